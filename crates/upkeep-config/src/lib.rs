@@ -28,7 +28,7 @@ mod schema;
 
 pub use ad_hoc::{ad_hoc, ad_hoc_server, ad_hoc_task};
 pub use describe::describe;
-pub use document::check_toml_size;
+pub use document::{Value, read_toml};
 pub use edits::edits;
 pub use load::{load, load_text, read_text};
 pub use problem::{Error, Problem};

@@ -11,7 +11,7 @@ use upkeep_ipc::{Connection, Versioned};
 use upkeep_mcp::connect::{ConnectRequest, Gateway};
 use upkeep_os::socket::LocalStream;
 use upkeep_store::{Home, gateway};
-use upkeep_tunnel::device::{Login, TunnelStatus, read_settings, stop_hub_commands};
+use upkeep_tunnel::device::{Login, Settings, TunnelStatus, stop_hub_commands};
 
 use crate::error::{Error, Result};
 use crate::service;
@@ -75,7 +75,7 @@ impl GatewayClient {
     /// Closes the tunnel and stops the servers it started. Returns whether there was a tunnel.
     pub fn log_out(&self) -> Result<bool> {
         // A gateway keeps its tunnel open even if the login file was deleted.
-        if matches!(read_settings(&self.home()), Ok(None)) && !service::is_running(&self.client) {
+        if matches!(Settings::read(&self.home()), Ok(None)) && !service::is_running(&self.client) {
             return Ok(false);
         }
         let had_tunnel = !matches!(self.request(&Request::Logout)?.1, Reply::NothingToDo);
@@ -87,8 +87,7 @@ impl GatewayClient {
 
     /// The tunnel's status. If no gateway is running, this does not start one.
     pub fn tunnel_status(&self) -> Result<TunnelStatus> {
-        let login =
-            read_settings(&self.home()).map_err(Error::reported)?.map(|tunnel| tunnel.login);
+        let login = Settings::read(&self.home()).map_err(Error::reported)?;
         let reply = match self.exchange(&Request::TunnelStatus) {
             Ok((_, Reply::NotUnderstood)) => self.request(&Request::TunnelStatus)?.1,
             Ok((_, reply)) => reply,
@@ -161,12 +160,14 @@ impl GatewayClient {
 }
 
 impl Gateway for GatewayClient {
-    fn connect(&self, request: ConnectRequest) -> Result<LocalStream, String> {
-        Ok(self.request(&Request::Connect(request)).map_err(|error| error.to_string())?.0)
+    type Error = Error;
+
+    fn connect(&self, request: ConnectRequest) -> Result<LocalStream> {
+        Ok(self.request(&Request::Connect(request))?.0)
     }
 
-    fn offered(&self, run: RunId, node: NodeName) -> Result<(), String> {
-        self.request(&Request::Offered { run, node }).map(drop).map_err(|error| error.to_string())
+    fn offered(&self, run: RunId, node: NodeName) -> Result<()> {
+        self.request(&Request::Offered { run, node }).map(drop)
     }
 }
 

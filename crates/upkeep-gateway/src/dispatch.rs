@@ -5,23 +5,26 @@
 
 use std::{cell::RefCell, rc::Rc};
 
-use axum::http::{Method, Uri};
-use axum::{Router, body::Body};
-use http_body_util::Either;
+use axum::{
+    Router,
+    extract::Request,
+    http::Method,
+    response::{IntoResponse, Response},
+};
 use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 use tower_service::Service;
 use upkeep_client::Client;
 use upkeep_client_core::{ClientExt, Principal, hosting::Server};
-use upkeep_mcp::http::{self, Endpoint, Request, ServerDirectory, guard};
+use upkeep_mcp::http::{Endpoint, ServerDirectory, guard};
 use upkeep_store::gateway::Settings;
 
-use crate::api::error::{ApiError, JSON};
-use crate::{api, dashboard};
+use crate::{
+    api::{self, error::ApiError},
+    dashboard,
+};
 
 /// The name under which events record commands that came through the API.
 const TOKEN_NAME: &str = "serve";
-
-type Response = axum::http::Response<Either<http::Body, Body>>;
 
 pub struct Dispatcher {
     /// `upkeep serve` can change these while connections are open.
@@ -38,23 +41,23 @@ impl Dispatcher {
         Self { settings: settings.into(), mcp: Endpoint::new(servers), router }
     }
 
-    pub async fn respond(self: Rc<Self>, mut request: Request) -> Response {
-        trim_slashes(request.uri_mut());
+    pub async fn respond(self: Rc<Self>, request: Request) -> Response {
         let decode = |segment| percent_decode_str(segment).decode_utf8_lossy().into_owned();
         let path: Vec<String> = request.uri().path().split('/').skip(1).map(decode).collect();
         let is_mcp = path.first().is_some_and(|first| first == "mcp");
         if let Some(denial) = self.authorize(&request, is_mcp) {
-            let api_error =
-                |status, why| http::Body::whole(status, JSON, ApiError::new(status, why).body());
-            let response =
-                if is_mcp { denial.into_json_rpc() } else { denial.into_response_with(api_error) };
-            return response.map(Either::Left);
+            let api_error = |status, why| ApiError::new(status, why).into_response();
+            return if is_mcp {
+                denial.into_json_rpc()
+            } else {
+                denial.into_response_with(api_error)
+            };
         }
         if is_mcp && let Ok([_, run, node]) = <[String; 3]>::try_from(path) {
-            return self.mcp.answer([run, node], request).await.map(Either::Left);
+            return self.mcp.answer([run, node], request).await;
         }
         let Ok(response) = self.router.clone().call(request).await;
-        response.map(Either::Right)
+        response
     }
 
     /// Returns why the request must be refused, if it must.
@@ -73,16 +76,6 @@ impl Dispatcher {
             (is_mcp || request.method() != Method::GET).then_some(guard::READ_ONLY)
         };
         guard::check_origin(headers, is_local).or_else(|| check_token().filter(|_| !needs_no_token))
-    }
-}
-
-/// Makes `//metrics/` the same as `/metrics`.
-fn trim_slashes(uri: &mut Uri) {
-    let (path, query) = (uri.path().trim_matches('/'), uri.query().unwrap_or_default());
-    if uri.path().len() != path.len() + 1
-        && let Ok(trimmed) = format!("/{path}?{query}").parse()
-    {
-        *uri = trimmed;
     }
 }
 

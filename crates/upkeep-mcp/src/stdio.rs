@@ -3,29 +3,20 @@
 
 use std::{cell::RefCell, collections::BTreeSet, io, rc::Rc, time::Duration};
 
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    sync::Notify,
-    time,
-};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::{sync::Notify, time};
 
-use crate::{
-    child::pipes::READ_SIZE,
-    driver::{ChildSource, ClientHandle, ClientSink, RelayDriver},
-    protocol::{
-        BatchResponses, Id, Message, Payload,
-        lines::{Line, LineSplitter, too_long_reason},
-        spec::Revision,
-    },
-    relay::{ClientKind, RelayConfig, Role},
-    runtime::{Backlog, Queue},
-};
+use crate::driver::{ChildSource, ClientHandle, ClientSink, RelayDriver};
+use crate::protocol::{BatchResponses, Id, Line, LineSplitter, Message, Payload, READ_SIZE};
+use crate::protocol::{Revision, too_long_reason};
+use crate::relay::{ClientKind, RelayConfig, Role};
+use crate::runtime::{Backlog, Queue};
 
 /// How long open calls have to finish after the end of stdin, as when a script pipes in requests.
 const EOF_GRACE: Duration = Duration::from_secs(5);
 
 /// Queues the lines for one client.
-#[derive(Debug)]
+#[derive(Default)]
 pub struct LineSink {
     lines: Queue<String>,
     batches: RefCell<Vec<PendingBatch>>,
@@ -40,11 +31,6 @@ struct PendingBatch {
 }
 
 impl LineSink {
-    pub fn new() -> Rc<Self> {
-        let (batches, evicted) = Default::default();
-        Rc::new(Self { lines: Queue::new(Rc::default()), batches, evicted })
-    }
-
     pub fn send(&self, line: String) {
         let bytes = line.len();
         self.lines.push(line, bytes);
@@ -66,7 +52,7 @@ impl LineSink {
 
 impl ClientSink for LineSink {
     fn deliver(&self, message: Message, _: Option<&Id>) {
-        let id = message.id().filter(|_| message.is_response()).cloned();
+        let id = message.response_id().cloned();
         let awaits =
             |batch: &&mut PendingBatch| id.as_ref().is_some_and(|id| batch.awaited.contains(id));
         match self.batches.borrow_mut().iter_mut().find(awaits) {
@@ -103,7 +89,7 @@ pub fn serve_stdio(name: String, source: Rc<dyn ChildSource>) -> io::Result<()> 
     };
     crate::runtime::run(async {
         let (stdin, stdout) = (tokio::io::stdin(), tokio::io::stdout());
-        serve(&RelayDriver::new(settings, source), LineSink::new(), stdin, stdout, EOF_GRACE).await;
+        serve(&RelayDriver::new(settings, source), Rc::default(), stdin, stdout, EOF_GRACE).await;
     })
 }
 

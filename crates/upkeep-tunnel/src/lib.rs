@@ -12,6 +12,17 @@
 //!
 //! Both ends run on the single-threaded runtime of `upkeep-mcp`.
 
+/// Like `eprintln!`, but does not panic when stderr has been closed.
+macro_rules! log {
+    ($($line:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($line)*);
+    }};
+}
+
 pub mod device;
 pub mod hub;
+mod server_status;
 mod wire;
+
+pub use server_status::{ServerState, ServerStatus};

@@ -1,6 +1,7 @@
 //! From the bytes of a file to TOML values that know their place.
 
 pub(crate) mod keys;
+mod other_files;
 mod quantity;
 mod size;
 mod source;
@@ -10,9 +11,11 @@ use std::rc::Rc;
 
 use toml::de::DeTable;
 
-pub use size::check_toml_size;
+pub use other_files::read_toml;
+pub(crate) use size::check_toml_size;
 pub(crate) use source::{ReadError, SourceFile, Span, read};
-pub(crate) use value::{MAX_STRING_BYTES, Table, Value};
+pub use value::Value;
+pub(crate) use value::{MAX_STRING_BYTES, Table};
 
 use crate::problem::{Diagnostics, Error, Secrets};
 

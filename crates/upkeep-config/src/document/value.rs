@@ -13,10 +13,10 @@ pub(crate) const MAX_STRING_BYTES: usize = 128 * 1024;
 
 /// A value, and the key that it stands under.
 #[derive(Clone)]
-pub(crate) struct Value<'a> {
+pub struct Value<'a> {
     pub key: &'a str,
     pub raw: &'a DeValue<'a>,
-    pub diagnostics: &'a Diagnostics,
+    pub(crate) diagnostics: &'a Diagnostics,
     source: &'a Rc<SourceFile>,
     key_range: Range<usize>,
     range: Range<usize>,
@@ -62,11 +62,11 @@ impl<'a> Value<'a> {
         Self { key, ..self }
     }
 
-    pub fn span(&self) -> Span {
+    pub(crate) fn span(&self) -> Span {
         self.source.span(self.range.clone())
     }
 
-    pub fn key_span(&self) -> Span {
+    pub(crate) fn key_span(&self) -> Span {
         self.source.span(self.key_range.clone())
     }
 
@@ -183,7 +183,7 @@ impl<'a> Value<'a> {
     }
 
     /// A table that may hold only the keys of `section`.
-    pub fn table(&self, section: &keys::Section) -> Option<Table<'a>> {
+    pub(crate) fn table(&self, section: &keys::Section) -> Option<Table<'a>> {
         let mut entries = self.entries(section.example)?;
         let written = entries.len();
         entries.retain(|entry| {

@@ -15,9 +15,10 @@ use rmcp::model::{
 };
 use rmcp::{ErrorData, RoleServer, ServerHandler, service::RequestContext};
 use tokio::{sync::Semaphore, task};
-use upkeep_mcp::child::{pipes::READ_SIZE, stream};
-use upkeep_mcp::driver::{ChildFuture, ChildLink, ChildSource};
-use upkeep_mcp::stdio;
+use upkeep_mcp::{
+    child::stream, driver::ChildFuture, driver::ChildLink, driver::ChildSource,
+    protocol::READ_SIZE, stdio,
+};
 
 /// The most commands that run at once. Further calls wait.
 const MAX_COMMANDS: usize = 32;

@@ -1,120 +1,115 @@
-//! Watching a child that the daemon has started for us: its process, and the daemon's word on it.
+//! Supervises an MCP server process that the daemon has started, for the gateway and for the tunnel.
 
 use std::{future, io, time::Duration};
-use upkeep_client::{Client, InstanceId, RunId};
-use upkeep_client_core::hosting::{self, ChildHandle, ExitReport};
-use upkeep_os::{
-    async_io::ReadinessWatcher,
-    process::{Identity, Process},
-    signal::Signal,
-};
 
-use crate::{driver::StopMode, runtime::blocking};
+use tokio::time;
+use upkeep_client::{Client, RunId};
+use upkeep_client_core::hosting::Child;
+use upkeep_os::async_io::{AsyncPipeWriter, pipe_reader, pipe_writer};
 
-/// How long the calls of a child that has ended wait for the daemon to say why.
-pub const EXIT_RECORD_TIMEOUT: Duration = Duration::from_millis(500);
+use super::exit::{AsyncChildHandle, ExitWatcher};
+use super::{stdin::WriteError, stdout::StdoutReader};
+use crate::driver::{MessageSink, StopMode};
+use crate::relay::ChildExit;
 
-/// The most noise that is logged of one read.
-const MAX_NOISE: usize = 1 << 20;
+/// How long the calls of an exiting child wait for the daemon to record why it exited.
+const EXIT_RECORD_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Adds to a child's log the lines of its stdout that were no messages.
-pub async fn log_noise(client: &Client, run: &RunId, instance: &InstanceId, mut noise: Vec<u8>) {
-    if noise.pop().is_some() {
-        noise.truncate(MAX_NOISE);
-        let (client, run, instance) = (client.clone(), run.clone(), instance.clone());
-        blocking(move || hosting::append_to_log(&client, &run, &instance, &noise)).await;
-    }
+/// How long a child that is being stopped keeps its stdin. If it exited at end of file before the
+/// daemon had read the stop request, the exit would count as a crash.
+const STDIN_DELAY: Duration = Duration::from_secs(1);
+
+/// The reason for an exit, until the daemon gives a better one.
+pub const EXITED: &str = "its process ended";
+
+/// Why [`ChildProcess::run`] has returned.
+pub enum Interruption {
+    Stop(StopMode),
+    /// The child has stopped reading its stdin.
+    Stalled,
+    /// The child has exited or closed a pipe. The text says which.
+    Exiting(&'static str),
 }
 
-/// A child's main process. Nothing else tells of its end in time: its descendants may hold its pipes
-/// open, and the daemon records the end only after theirs.
-pub enum ExitWatcher {
-    Watched(Process, ReadinessWatcher),
-    /// It had ended by the time that we looked.
-    Gone,
-    /// The system gives no handle on it.
-    Unknown,
+pub struct ChildProcess {
+    stdin: AsyncPipeWriter,
+    stdout: StdoutReader,
+    handle: AsyncChildHandle,
+    pub watcher: ExitWatcher,
 }
 
-impl ExitWatcher {
-    pub fn of(pid: u32) -> io::Result<Self> {
-        Ok(match Identity::of(pid).and_then(|it| Process::open(&it)) {
-            Ok(Some(process)) => {
-                ReadinessWatcher::new(&process).map(|bell| Self::Watched(process, bell))?
-            }
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Self::Unknown,
-            Ok(None) | Err(_) => Self::Gone,
-        })
+impl ChildProcess {
+    pub fn new(client: Client, run: RunId, child: Child) -> Result<Self, ChildExit> {
+        let open = || {
+            io::Result::Ok(Self {
+                stdin: pipe_writer(child.stdin)?,
+                stdout: StdoutReader::new(pipe_reader(child.stdout)?, client, run, child.instance),
+                handle: AsyncChildHandle::new(child.handle)?,
+                watcher: ExitWatcher::new(child.pid)?,
+            })
+        };
+        open().map_err(|cause| ChildExit::new(format!("its pipes failed: {cause}")))
     }
 
-    pub fn has_exited(&self) -> bool {
-        match self {
-            Self::Watched(process, _) => process.wait_timeout(Duration::ZERO).unwrap_or(true),
-            Self::Gone => true,
-            Self::Unknown => false,
+    /// Passes the child's messages to `sink` while `write` feeds its stdin, until `stop` resolves or
+    /// the child fails. All that an exiting child has written is passed on before this returns.
+    pub async fn run(
+        &mut self,
+        sink: &impl MessageSink,
+        write: impl AsyncFnOnce(&mut AsyncPipeWriter) -> WriteError,
+        stop: impl Future<Output = StopMode>,
+    ) -> Interruption {
+        let sign = tokio::select! {
+            biased;
+            mode = stop => return Interruption::Stop(mode),
+            () = self.watcher.exited() => EXITED,
+            () = self.handle.recorded() => "it ended",
+            error = write(&mut self.stdin) => match error {
+                WriteError::Closed => "it closed its stdin",
+                WriteError::Stalled => return Interruption::Stalled,
+            },
+            () = self.stdout.read_to_end(sink) => "it closed its stdout",
+        };
+        self.stdout.drain(sink);
+        Interruption::Exiting(sign)
+    }
+
+    /// Gives the daemon a moment to record an exit, and returns whether it has. Call this before
+    /// stopping an exiting child, or else its crash is recorded as a stop.
+    pub async fn wait_briefly(&mut self) -> bool {
+        let both = async { tokio::join!(self.stdout.flush_noise(), self.handle.recorded()) };
+        let _ = time::timeout(EXIT_RECORD_TIMEOUT, both).await;
+        matches!(self.handle, AsyncChildHandle::Exited(_))
+    }
+
+    /// Adds a line of upkeep's own to the child's log.
+    pub async fn log(&mut self, line: &str) {
+        self.stdout.push_note(line);
+        self.stdout.flush_noise().await;
+    }
+
+    pub fn stop(&self, mode: StopMode) {
+        self.handle.stop(mode);
+    }
+
+    /// Waits until the daemon has recorded the exit. `None` if the daemon exits first.
+    pub async fn wait(&mut self) -> Option<ChildExit> {
+        self.handle.wait().await
+    }
+
+    /// Like [`Self::wait`], and meanwhile reads stdout and closes stdin, so the child can exit cleanly.
+    pub async fn finish(mut self, sink: &impl MessageSink) -> Option<ChildExit> {
+        let close_stdin = async {
+            time::sleep(STDIN_DELAY).await;
+            drop(self.stdin);
+        };
+        let pipes = async {
+            tokio::join!(close_stdin, self.stdout.read_to_end(sink));
+            future::pending().await
+        };
+        tokio::select! {
+            exit = self.handle.wait() => exit,
+            never = pipes => never,
         }
-    }
-
-    pub async fn exited(&self) {
-        match self {
-            Self::Watched(_, bell) => drop(bell.readable().await),
-            Self::Gone => {}
-            Self::Unknown => future::pending().await,
-        }
-    }
-
-    pub fn kill(&self) {
-        if let Self::Watched(process, _) = self {
-            let _ = process.signal(Signal::KILL);
-        }
-    }
-}
-
-/// A tether that can be awaited.
-pub enum AsyncChildHandle {
-    Held {
-        tether: ChildHandle,
-        signal: ReadinessWatcher,
-    },
-    Parted(ExitReport),
-    /// The daemon has gone. The child serves on, until the next daemon ends it.
-    Dropped,
-}
-
-impl AsyncChildHandle {
-    pub fn new(tether: ChildHandle) -> io::Result<Self> {
-        Ok(Self::Held { signal: ReadinessWatcher::new(&tether)?, tether })
-    }
-
-    pub fn stop(&self, wish: StopMode) {
-        match (self, wish) {
-            (Self::Held { tether, .. }, StopMode::Graceful) => tether.stop(),
-            (Self::Held { tether, .. }, StopMode::Kill) => tether.kill(),
-            _ => {}
-        }
-    }
-
-    async fn settle(&mut self) {
-        if let Self::Held { signal, .. } = self {
-            drop(signal.readable().await);
-            // The daemon's line has come, so this does not wait.
-            if let Self::Held { tether, .. } = std::mem::replace(self, Self::Dropped) {
-                *self = tether.wait().map_or(Self::Dropped, Self::Parted);
-            }
-        }
-    }
-
-    /// Waits until the child's end is in the journal.
-    pub async fn parted(&mut self) {
-        self.settle().await;
-        if matches!(self, Self::Dropped) {
-            future::pending::<()>().await;
-        }
-    }
-
-    /// The same, unless the daemon goes first.
-    pub async fn end(mut self) -> Option<ExitReport> {
-        self.settle().await;
-        if let Self::Parted(parting) = self { Some(parting) } else { None }
     }
 }

@@ -1,90 +1,80 @@
-//! Talking to a child that is a part of upkeep, and so makes no noise and does not stop reading.
+//! Talks to a child that is a part of upkeep, over a byte stream. Unlike a server process, such a
+//! child prints no noise and never stops reading.
 
 use std::future;
 
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use upkeep_core::json_size;
 
-use super::pipes::READ_SIZE;
-use crate::{
-    driver::ChildLink,
-    protocol::{
-        Message, Payload,
-        lines::{Line, LineSplitter, too_long_reason},
-        spec::code,
-    },
-    relay::ChildExit,
-};
+use crate::driver::{ChildLink, MessageSink, Outbound};
+use crate::protocol::{Line, LineSplitter, Message, Payload, READ_SIZE, code, too_long_reason};
+use crate::relay::ChildExit;
 
-/// Carries messages until the stream ends, which is the loss `ended`. `aside` gets each line that
-/// starts with `#`.
+/// Carries messages until the stream ends, and then gives `eof_reason` as the reason for the exit.
+/// Lines that start with `#` go to `on_control`.
 pub async fn run(
     link: &ChildLink,
     stream: impl AsyncRead + AsyncWrite,
-    control: impl Fn(&[u8]),
-    ended: &str,
+    on_control: impl Fn(&[u8]),
+    eof_reason: &str,
 ) -> ChildExit {
-    run_filtered(link, stream, control, ended, |_| true).await
+    run_filtered(link, stream, on_control, eof_reason, |_| true).await
 }
 
-/// As [`carry`], for a peer that parses each message into a tree. One with too many values is refused.
+/// Like [`run`], for a child that parses each message into a tree. It rejects any message with too
+/// many JSON values.
 pub async fn run_with_size_limit(
     link: &ChildLink,
     stream: impl AsyncRead + AsyncWrite,
-    ended: &str,
+    eof_reason: &str,
 ) -> ChildExit {
-    run_filtered(link, stream, |_| (), ended, json_size::is_within_limit).await
+    run_filtered(link, stream, |_| (), eof_reason, json_size::fits).await
 }
 
 async fn run_filtered(
     link: &ChildLink,
     stream: impl AsyncRead + AsyncWrite,
-    control: impl Fn(&[u8]),
-    ended: &str,
+    on_control: impl Fn(&[u8]),
+    eof_reason: &str,
     fits: fn(&[u8]) -> bool,
 ) -> ChildExit {
     link.started(None);
-    let (reader, writer) = io::split(stream);
+    let (mut reader, mut writer) = io::split(stream);
+    let send = async {
+        while let Some(Outbound { message, .. }) = link.next().await {
+            if !fits(message.text().as_bytes()) {
+                let reason =
+                    format!("a message may hold at most {} JSON values", json_size::MAX_VALUES);
+                if let Some(id) = message.request_id() {
+                    link.on_message(Message::error(Some(id), code::INVALID_PARAMS, reason));
+                }
+            } else if writer.write_all(message.into_line().as_bytes()).await.is_err() {
+                break;
+            }
+        }
+        // The reader reports a failure, since it may have responses to deliver first.
+        future::pending().await
+    };
+    let receive = async {
+        let (mut lines, mut buffer) = (LineSplitter::default(), vec![0; READ_SIZE]);
+        while let Ok(length @ 1..) = reader.read(&mut buffer).await {
+            for line in lines.push(&buffer[..length]) {
+                match line {
+                    Line::Complete(bytes) if bytes.starts_with(b"#") => on_control(&bytes),
+                    Line::Complete(bytes) => {
+                        let messages = Payload::parse(bytes).into_iter().flat_map(|ok| ok.messages);
+                        messages.flatten().for_each(|message| link.on_message(message));
+                    }
+                    Line::TooLong(head) => link.on_invalid(&head, &too_long_reason()),
+                }
+            }
+            link.wait_for_room().await;
+        }
+    };
     tokio::select! {
         biased;
-        _ = link.stop_requested() => ChildExit { was_requested: true, ..ChildExit::new("it was stopped") },
-        never = send(link, writer, fits) => never,
-        () = receive(link, reader, control) => ChildExit::new(ended),
-    }
-}
-
-/// A failure is left for the reader to notice, which may have answers to pass on first.
-async fn send(
-    link: &ChildLink,
-    mut writer: impl AsyncWrite + Unpin,
-    fits: fn(&[u8]) -> bool,
-) -> ChildExit {
-    while let Some(outbound) = link.next().await {
-        if !fits(outbound.message.text().as_bytes()) {
-            let why = format!("a message may hold at most {} JSON values", json_size::MAX_VALUES);
-            if let Some(id) = outbound.message.request_id() {
-                link.on_message(Message::error(Some(id), code::INVALID_PARAMS, why));
-            }
-        } else if writer.write_all(outbound.message.into_line().as_bytes()).await.is_err() {
-            break;
-        }
-    }
-    future::pending().await
-}
-
-async fn receive(link: &ChildLink, mut reader: impl AsyncRead + Unpin, control: impl Fn(&[u8])) {
-    let (mut lines, mut buffer) = (LineSplitter::default(), vec![0; READ_SIZE]);
-    while let Ok(length @ 1..) = reader.read(&mut buffer).await {
-        for line in lines.push(&buffer[..length]) {
-            match line {
-                Line::Complete(bytes) if bytes.starts_with(b"#") => control(&bytes),
-                Line::Complete(bytes) => {
-                    let messages = Payload::parse(bytes).into_iter().flat_map(|it| it.messages);
-                    messages.flatten().for_each(|message| link.on_message(message));
-                }
-                Line::TooLong(head) => link.on_invalid(&head, &too_long_reason()),
-            }
-        }
-        link.wait_for_room().await;
+        _ = link.stop_requested() => ChildExit::requested("it was stopped"),
+        never = send => never,
+        () = receive => ChildExit::new(eof_reason),
     }
 }

@@ -1,29 +1,30 @@
 //! What `mcp connect` and the gateway send each other besides MCP messages.
 
 use serde::{Deserialize, Serialize};
-use upkeep_client::{InstanceId, NodeName, RunId};
-use upkeep_core::Environment;
+use upkeep_core::{Environment, InstanceId, NodeName, RunId};
 
+/// Asks the gateway to serve an MCP server on this connection.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ConnectRequest {
     pub run: RunId,
     pub node: NodeName,
-    /// What a child of its own inherits.
+    /// What a dedicated child inherits.
     pub environment: Environment,
-    /// Its child under an earlier connection, which must be gone before the next starts.
+    /// The client's child from an earlier connection, which must be gone before the next starts.
     pub replaces: Option<InstanceId>,
     /// Whether there was an earlier connection.
     pub is_resumed: bool,
 }
 
-/// A word for `mcp connect` itself. Its line starts with `#`, so no child's message can pass for one.
+/// A message from the gateway to `mcp connect` itself. Its line starts with `#`, so no server's
+/// message can be mistaken for it.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ControlLine {
-    /// This is the client's own child now.
-    Seated(InstanceId),
-    /// The daemon has gone, or has forgotten the server. Only a command can start the one, or read
-    /// the config for the other. It is to answer with [`Gateway::offered`](super::Gateway::offered).
+    /// This instance is now the client's dedicated child.
+    #[serde(rename = "seated")]
+    Spawned(InstanceId),
+    /// Make the server known to the daemon again, and then tell the gateway.
     Offer,
 }
 

@@ -1,7 +1,249 @@
-//! Runs a relay: feeds it inputs from clients and from its child, and carries out its effects.
+//! Runs a relay: feeds it inputs from its clients and its child, and carries out its effects.
+//!
+//! A transport adds a client with [`RelayDriver::join`]. A [`ChildSource`] supplies the children, and
+//! reports on each through a [`ChildLink`].
 
 mod inbox;
-mod relay_driver;
+mod sink;
 
-pub use inbox::{ChildFuture, ChildLink, ChildSource, Outbound, StopMode};
-pub use relay_driver::{ClientHandle, ClientSink, RelayDriver};
+use std::time::{Duration, Instant};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+
+use futures_util::future::LocalBoxFuture;
+use tokio::{sync::Notify, task};
+
+use self::inbox::ChildInbox;
+use crate::protocol::{MAX_MESSAGE, Message, MessageHead};
+use crate::relay::{ChildExit, ClientId, ClientKind, Effect, Relay, RelayConfig, Role};
+use crate::runtime::{Backlog, HIGH_WATER, Timer};
+
+pub use self::{
+    inbox::{Outbound, StopMode},
+    sink::{ClientSink, MessageSink},
+};
+
+/// How many bytes may wait for a client of a shared child. That child cannot wait for one client.
+const MAX_CLIENT_BACKLOG: usize = MAX_MESSAGE;
+
+/// How many bytes may wait for a child. Clients are paused long before this, so only the responses
+/// to a flood of the child's own requests can reach it.
+const MAX_CHILD_BACKLOG: usize = 4 * MAX_MESSAGE;
+
+/// Resolves once a child is gone and the next may be started.
+pub type ChildFuture = LocalBoxFuture<'static, ChildExit>;
+
+/// Supplies a relay's children, one at a time.
+pub trait ChildSource {
+    /// Starts a child, and carries messages between it and `link` until it exits.
+    fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture;
+}
+
+/// One relay, with its clients and its current child.
+///
+/// It must be used inside a `LocalSet`. A child keeps the driver alive until its idle timeout.
+pub struct RelayDriver {
+    relay: RefCell<Relay>,
+    source: Rc<dyn ChildSource>,
+    clients: RefCell<BTreeMap<ClientId, Rc<dyn ClientSink>>>,
+    inbox: RefCell<Option<Rc<ChildInbox>>>,
+    timer: Timer,
+    is_shared: bool,
+    /// Notified after each input to the relay.
+    updated: Notify,
+}
+
+impl RelayDriver {
+    /// No child is started until the first request.
+    pub fn new(config: RelayConfig, source: Rc<dyn ChildSource>) -> Rc<Self> {
+        let is_shared = config.role == Role::Shared;
+        let salt = upkeep_os::random::token().unwrap_or_default();
+        let relay = Relay::new(config, salt, Instant::now()).into();
+        let (clients, inbox, timer, updated) = Default::default();
+        Rc::new(Self { relay, source, clients, inbox, timer, is_shared, updated })
+    }
+
+    pub fn join(self: &Rc<Self>, kind: ClientKind, sink: Rc<dyn ClientSink>) -> ClientHandle {
+        let id = self.relay.borrow_mut().join(kind);
+        self.clients.borrow_mut().insert(id, sink);
+        ClientHandle { driver: self.clone(), id }
+    }
+
+    /// Waits until the child is not far behind with its reading. One that never reads is replaced.
+    pub async fn wait_for_room(&self) {
+        while self.relay.borrow().waiting_bytes() > HIGH_WATER {
+            self.updated.notified().await;
+        }
+        let backlog = self.inbox.borrow().as_ref().map(|inbox| inbox.messages.backlog().clone());
+        if let Some(backlog) = backlog {
+            backlog.wait_for_room().await;
+        }
+    }
+
+    /// The backlog of the client that a child must wait for. A shared child waits for none.
+    fn sole_client_backlog(&self) -> Option<Rc<Backlog>> {
+        let clients = self.clients.borrow();
+        clients.values().next().filter(|_| !self.is_shared).map(|sink| sink.backlog().clone())
+    }
+
+    fn update(self: &Rc<Self>, input: impl FnOnce(&mut Relay, Instant)) {
+        let (effects, deadline) = {
+            let mut relay = self.relay.borrow_mut();
+            input(&mut relay, Instant::now());
+            (relay.take_effects(), relay.deadline())
+        };
+        effects.into_iter().for_each(|effect| self.apply(effect));
+        if let Some(deadline) = deadline {
+            let this = Rc::downgrade(self);
+            self.timer
+                .set(deadline, move || _ = this.upgrade().map(|this| this.update(Relay::tick)));
+        }
+        self.updated.notify_waiters();
+    }
+
+    fn apply(self: &Rc<Self>, effect: Effect) {
+        let inbox = self.inbox.borrow().clone();
+        match (effect, inbox) {
+            (Effect::ToClient { client, message, call }, _) => {
+                match self.clients.borrow().get(&client) {
+                    Some(sink) if self.is_shared && sink.backlog().bytes() > MAX_CLIENT_BACKLOG => {
+                        sink.evict()
+                    }
+                    Some(sink) => sink.deliver(message, call.as_ref()),
+                    None => {}
+                }
+            }
+            (Effect::Spawn, _) => self.spawn(),
+            (_, None) => {}
+            (Effect::Stop, Some(inbox)) => inbox.stop(StopMode::Graceful),
+            (Effect::ToChild { message, is_idle }, Some(inbox))
+                if inbox.messages.backlog().bytes() <= MAX_CHILD_BACKLOG =>
+            {
+                let bytes = message.text().len();
+                inbox.messages.push(Outbound { message, is_idle }, bytes);
+            }
+            (Effect::Kill | Effect::ToChild { .. }, Some(inbox)) => inbox.stop(StopMode::Kill),
+        }
+    }
+
+    fn spawn(self: &Rc<Self>) {
+        let link = ChildLink { driver: self.clone(), inbox: Rc::default() };
+        self.inbox.replace(Some(link.inbox.clone()));
+        task::spawn_local(async move {
+            link.lost(&link.driver.source.clone().run_child(link.clone()).await);
+            link.driver.inbox.take();
+            link.driver.update(Relay::child_gone);
+        });
+    }
+}
+
+/// One client of a relay. Dropping it removes the client.
+pub struct ClientHandle {
+    driver: Rc<RelayDriver>,
+    id: ClientId,
+}
+
+impl ClientHandle {
+    pub fn driver(&self) -> &RelayDriver {
+        &self.driver
+    }
+
+    pub fn send(&self, message: Message) {
+        self.driver.update(|relay, now| relay.on_client_message(now, self.id, message));
+    }
+
+    /// Reports a message of the client's that is invalid or too long.
+    pub fn send_invalid(&self, head: &MessageHead, reason: &str) {
+        self.driver.update(|relay, _| relay.on_client_invalid(self.id, head, reason));
+    }
+
+    /// Drops the client's calls, and stops its dedicated child. Its next call starts another.
+    pub fn suspend(&self) {
+        self.driver.update(|relay, now| relay.suspend(now, self.id));
+    }
+
+    /// Marks a suspended client as present, without sending a message.
+    pub fn resume(&self) {
+        self.driver.update(|relay, _| relay.resume(self.id));
+    }
+
+    pub async fn wait_for_responses(&self) {
+        while self.driver.relay.borrow().has_open_calls(self.id) {
+            self.driver.updated.notified().await;
+        }
+    }
+}
+
+impl Drop for ClientHandle {
+    fn drop(&mut self) {
+        self.driver.clients.borrow_mut().remove(&self.id);
+        self.driver.update(|relay, now| relay.leave(now, self.id));
+    }
+}
+
+/// A [`ChildSource`]'s connection to the driver, for one child.
+#[derive(Clone)]
+pub struct ChildLink {
+    driver: Rc<RelayDriver>,
+    inbox: Rc<ChildInbox>,
+}
+
+impl ChildLink {
+    /// Reports that the child exists. It is stopped once it has been unused for `idle_stop`.
+    pub fn started(&self, idle_stop: Option<Duration>) {
+        self.driver.update(|relay, now| relay.child_started(now, idle_stop));
+    }
+
+    /// Reports that the child is a process which this relay or another has used before.
+    pub fn resumed(&self) {
+        self.driver.update(|relay, _| relay.child_resumed());
+    }
+
+    /// The next message for the child, or `None` once there will be no more.
+    pub async fn next(&self) -> Option<Outbound> {
+        self.inbox.messages.pop().await
+    }
+
+    pub async fn stop_requested(&self) -> StopMode {
+        self.inbox.stop_requested().await
+    }
+
+    /// Whether the child's only client is behind with its reading, so that the child must wait.
+    pub fn is_client_behind(&self) -> bool {
+        self.driver.sole_client_backlog().is_some_and(|backlog| backlog.is_full())
+    }
+
+    /// Reports that the child is exiting for a reason not yet known. New calls wait for the next.
+    pub fn exiting(&self) {
+        self.inbox.messages.discard();
+        self.update(|relay, _| relay.child_exiting());
+    }
+
+    /// Fails the child's calls now, without waiting until its processes are gone.
+    pub fn lost(&self, exit: &ChildExit) {
+        self.inbox.messages.discard();
+        self.update(|relay, now| relay.child_lost(now, exit));
+        self.inbox.is_lost.set(true);
+    }
+
+    fn update(&self, input: impl FnOnce(&mut Relay, Instant)) {
+        if !self.inbox.is_lost.get() {
+            self.driver.update(input);
+        }
+    }
+}
+
+impl MessageSink for ChildLink {
+    fn on_message(&self, message: Message) {
+        self.update(|relay, now| relay.on_child_message(now, message));
+    }
+
+    fn on_invalid(&self, head: &MessageHead, reason: &str) {
+        self.update(|relay, now| relay.on_child_invalid(now, head, reason));
+    }
+
+    async fn wait_for_room(&self) {
+        if let Some(backlog) = self.driver.sole_client_backlog() {
+            backlog.wait_for_room().await;
+        }
+    }
+}

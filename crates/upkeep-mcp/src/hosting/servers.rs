@@ -1,25 +1,23 @@
-//! The seats of this home's MCP servers.
+//! Finds or creates the relay for each client of this home's MCP servers.
+//!
+//! A server with `share` has one relay for all its clients. Otherwise each session gets a relay and a
+//! process of its own, and only stateless HTTP requests share one.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use upkeep_client::{Client, InstanceId, NodeName, RunId};
+use upkeep_client::{Client, Error, InstanceId, NodeName, RunId};
 use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::InstanceSlot;
 
-use super::{
-    offers::{Offers, ServerKey},
-    source::{DaemonSource, OnSpawn},
-};
-use crate::{
-    connect::{ConnectRequest, ControlLine},
-    driver::RelayDriver,
-    http::{LookupFuture, RelayLookup, ServerDirectory},
-    protocol::spec::Revision,
-    relay::{RelayConfig, Role},
-    runtime::{Activity, blocking},
-    stdio::{self, CloseReason, LineSink},
-};
+use super::offers::{Offers, ServerKey};
+use super::source::DaemonSource;
+use crate::connect::{ConnectRequest, ControlLine};
+use crate::http::{LookupFuture, RelayLookup, ServerDirectory, ServerPath};
+use crate::relay::{RelayConfig, Role};
+use crate::runtime::{Activity, blocking};
+use crate::stdio::{self, CloseReason, LineSink};
+use crate::{driver::RelayDriver, protocol::Revision};
 
 pub struct Servers {
     client: Client,
@@ -38,34 +36,36 @@ pub struct StdioClient {
 impl StdioClient {
     /// Relays MCP messages until the client disconnects.
     pub async fn serve(self, reader: impl AsyncRead + Unpin, writer: impl AsyncWrite + Unpin) {
-        let Self { node, driver, sink } = self;
-        if stdio::serve(&driver, sink, reader, writer, Duration::ZERO).await == CloseReason::Evicted
-        {
-            eprintln!("hung up on a client of {node} that had stopped reading");
+        let reason = stdio::serve(&self.driver, self.sink, reader, writer, Duration::ZERO).await;
+        if reason == CloseReason::Evicted {
+            eprintln!("disconnected a client of {} that had stopped reading", self.node);
         }
     }
 }
 
 impl Servers {
     pub fn new(client: Client, activity: Activity) -> Rc<Self> {
-        Rc::new(Self {
-            client,
-            activity,
-            offers: Rc::new(Offers::new()),
-            shared: RefCell::default(),
-        })
+        let offers = Rc::new(Offers::new());
+        Rc::new(Self { client, activity, offers, shared: RefCell::default() })
     }
 
-    /// Accepts the request of an `mcp connect`.
-    pub async fn accept(&self, request: ConnectRequest) -> Result<StdioClient, String> {
-        let (sink, run, node) = (LineSink::new(), request.run.clone(), request.node.clone());
-        let control_sink = sink.clone();
-        let on_spawn = Box::new(move |instance: &InstanceId| {
-            control_sink.send(ControlLine::Seated(instance.clone()).line())
-        });
-        let driver = self.relay_for(request, on_spawn).await?;
-        self.offers.register((run, node.clone()), &sink);
-        Ok(StdioClient { node, driver, sink })
+    pub async fn accept(&self, request: ConnectRequest) -> Result<StdioClient, Error> {
+        let ConnectRequest { run, node, environment, replaces, is_resumed } = request;
+        let (server, sink) = (self.look_up((run, node)).await?, Rc::<LineSink>::default());
+        let driver = if server.share {
+            self.shared(&server)
+        } else {
+            let (mut source, sink) =
+                (self.source(&server, InstanceSlot::Dedicated { replaces }), sink.clone());
+            // Only this process gets its client's environment. All others get the minimal one.
+            source.environment = Some(environment);
+            let announce =
+                move |id: &InstanceId| sink.send(ControlLine::Spawned(id.clone()).line());
+            source.on_spawn = Some(Box::new(announce));
+            relay(&server, Role::Dedicated, is_resumed, source)
+        };
+        self.offers.register((server.run, server.node.clone()), &sink);
+        Ok(StdioClient { node: server.node, driver, sink })
     }
 
     /// Notes that an `mcp connect` has tried to offer its server again.
@@ -73,85 +73,54 @@ impl Servers {
         self.offers.offered((run, node));
     }
 
-    async fn relay_for(
-        &self,
-        request: ConnectRequest,
-        on_spawn: OnSpawn,
-    ) -> Result<Rc<RelayDriver>, String> {
-        let ConnectRequest { run, node, environment, replaces, is_resumed } = request;
-        let server = self.look_up(run, node).await?;
-        if server.share {
-            return Ok(self.shared(&server));
-        }
-        // Only this process gets its client's environment. A shared one, or an HTTP client's, is
-        // requested with none, and gets the minimal set.
-        let (environment, on_spawn) = (Some(environment), Some(on_spawn));
-        let source = DaemonSource {
-            environment,
-            on_spawn,
-            ..self.source(&server, InstanceSlot::Dedicated { replaces })
-        };
-        Ok(RelayDriver::new(
-            RelayConfig { is_resumed, ..relay_config(&server, Role::Dedicated) },
-            Rc::new(source),
-        ))
-    }
-
-    async fn look_up(&self, run: RunId, node: NodeName) -> Result<Server, String> {
+    async fn look_up(&self, (run, node): ServerKey) -> Result<Server, Error> {
         let client = self.client.clone();
-        blocking(move || hosting::find_server(&client, &run, &node))
-            .await
-            .map_err(|error| error.to_string())
+        blocking(move || hosting::find_server(&client, &run, &node)).await
     }
 
     fn shared(&self, server: &Server) -> Rc<RelayDriver> {
-        let driver = || {
-            RelayDriver::new(
-                relay_config(server, Role::Shared),
-                Rc::new(self.source(server, InstanceSlot::Shared)),
-            )
-        };
+        let create =
+            || relay(server, Role::Shared, false, self.source(server, InstanceSlot::Shared));
         let key = (server.run.clone(), server.node.clone());
-        self.shared.borrow_mut().entry(key).or_insert_with(driver).clone()
+        self.shared.borrow_mut().entry(key).or_insert_with(create).clone()
     }
 
-    fn source(&self, server: &Server, seat: InstanceSlot) -> DaemonSource {
+    fn source(&self, server: &Server, slot: InstanceSlot) -> DaemonSource {
         DaemonSource {
             client: self.client.clone(),
             activity: self.activity.clone(),
             offers: self.offers.clone(),
-            run: server.run.clone(),
-            node: server.node.clone(),
-            seat: seat.into(),
+            server: (server.run.clone(), server.node.clone()),
+            slot: slot.into(),
             environment: None,
             on_spawn: None,
         }
     }
 }
 
-fn relay_config(server: &Server, role: Role) -> RelayConfig {
-    // A child of the old era can serve clients of both, and one of the new era cannot.
-    let first = if server.share { Revision::Stateful } else { Revision::Stateless };
-    RelayConfig { name: server.node.to_string(), role, first_revision: first, is_resumed: false }
+fn relay(server: &Server, role: Role, is_resumed: bool, source: DaemonSource) -> Rc<RelayDriver> {
+    // A stateful child can serve clients of both revisions, and a stateless child cannot.
+    let first_revision = if server.share { Revision::Stateful } else { Revision::Stateless };
+    let config = RelayConfig { name: server.node.to_string(), role, first_revision, is_resumed };
+    RelayDriver::new(config, Rc::new(source))
 }
 
 impl ServerDirectory for Servers {
-    fn find<'a>(&'a self, [run, node]: &'a [String; 2], revision: Revision) -> LookupFuture<'a> {
+    fn find<'a>(&'a self, [run, node]: &'a ServerPath, revision: Revision) -> LookupFuture<'a> {
         Box::pin(async move {
             let key = run.parse().and_then(|run| Ok((run, node.parse()?)));
             let key = key.map_err(|error| format!("there is no such server: {error}"))?;
-            // This is each stateless request's way, so it reads nothing from the disk.
-            if let Some(driver) =
-                self.shared.borrow().get(&key).filter(|_| revision == Revision::Stateless)
-            {
+            let is_stateless = revision == Revision::Stateless;
+            // Every stateless request comes through here, so this path reads nothing from disk.
+            if let Some(driver) = self.shared.borrow().get(&key).filter(|_| is_stateless) {
                 return Ok(RelayLookup { driver: driver.clone(), away_timeout: None });
             }
-            let server = self.look_up(key.0, key.1).await?;
-            let driver = if server.share || revision == Revision::Stateless {
+            let server = self.look_up(key).await.map_err(|error| error.to_string())?;
+            let driver = if server.share || is_stateless {
                 self.shared(&server)
             } else {
                 let source = self.source(&server, InstanceSlot::Dedicated { replaces: None });
-                RelayDriver::new(relay_config(&server, Role::Dedicated), Rc::new(source))
+                relay(&server, Role::Dedicated, false, source)
             };
             Ok(RelayLookup { driver, away_timeout: Some(server.idle_stop) })
         })

@@ -1,89 +1,78 @@
-//! Children that this home's daemon starts and keeps.
+//! Supplies a relay with processes of an `[mcp.NAME]`, which this home's daemon starts.
 
-use std::{cell::RefCell, future, io, rc::Rc, time::Duration};
+use std::{cell::RefCell, rc::Rc};
 
-use tokio::time;
-use upkeep_client::{Client, Error, ErrorKind, InstanceId, NodeName, RunId};
-use upkeep_client_core::hosting::{self, Child, ExitReport, Server};
+use upkeep_client::{Client, Error, ErrorKind, InstanceId};
+use upkeep_client_core::hosting::{self, Child, Server};
 use upkeep_core::{Environment, InstanceSlot};
-use upkeep_os::async_io::{pipe_reader, pipe_writer};
 
-use super::offers::Offers;
-use crate::{
-    child::{
-        pipes::{self, STALL_TIMEOUT, StdoutReader, WriteError},
-        process::{AsyncChildHandle, EXIT_RECORD_TIMEOUT, ExitWatcher, log_noise},
-    },
-    driver::{ChildFuture, ChildLink, ChildSource, StopMode},
-    relay::ChildExit,
-    runtime::{Activity, blocking},
-};
+use super::offers::{Offers, ServerKey};
+use crate::child::{self, ChildProcess, EXITED, Interruption, STALL_TIMEOUT};
+use crate::driver::{ChildFuture, ChildLink, ChildSource, StopMode};
+use crate::relay::ChildExit;
+use crate::runtime::{Activity, blocking};
 
-/// How long a child that is being stopped keeps its stdin. If it exited on the end of that before
-/// the daemon had read our order, its end would be an alarm.
-const STDIN_DELAY: Duration = Duration::from_secs(1);
-
-/// All that is known of a child's end until the daemon says more.
-const ENDED: &str = "its process ended";
-
-/// Is told the name of each child.
+/// Called with the instance of each new child.
 pub type OnSpawn = Box<dyn Fn(&InstanceId)>;
 
-/// One seat of an `[mcp.NAME]`.
 pub struct DaemonSource {
     pub client: Client,
     pub activity: Activity,
     pub offers: Rc<Offers>,
-    pub run: RunId,
-    pub node: NodeName,
-    pub seat: RefCell<InstanceSlot>,
-    /// What its children inherit, if not what the server was offered with.
+    pub server: ServerKey,
+    pub slot: RefCell<InstanceSlot>,
+    /// What the children inherit, in place of the environment that the server was offered with.
     pub environment: Option<Environment>,
     pub on_spawn: Option<OnSpawn>,
+}
+
+enum SpawnError {
+    /// Nothing was started, and offering the server again may help.
+    NotOffered(Error),
+    Failed(Error),
 }
 
 impl ChildSource for DaemonSource {
     fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture {
         Box::pin(async move {
             let _busy = self.activity.busy();
-            let (server, child) = match self.spawn().await {
-                Ok(spawned) => spawned,
-                Err(why) => return ChildExit::new(why),
-            };
-            self.on_spawn.iter().for_each(|on_spawn| on_spawn(&child.instance));
-            link.started(Some(server.idle_stop));
-            self.tend(&link, child)
-                .await
-                .unwrap_or_else(|cause| ChildExit::new(format!("its pipes failed: {cause}")))
+            match self.start(&link).await {
+                Ok(process) => supervise(&link, process).await,
+                Err(exit) => exit,
+            }
         })
     }
 }
 
 impl DaemonSource {
-    async fn spawn(&self) -> Result<(Server, Child), String> {
-        let key = (self.run.clone(), self.node.clone());
-        let (server, child) = match self.try_spawn().await {
-            Err(SpawnError::NotOffered(_)) if self.offers.request_offer(&key).await => {
-                self.try_spawn().await
-            }
-            outcome => outcome,
+    async fn start(&self, link: &ChildLink) -> Result<ChildProcess, ChildExit> {
+        let mut spawned = self.spawn().await;
+        if matches!(spawned, Err(SpawnError::NotOffered(_)))
+            && self.offers.request_offer(&self.server).await
+        {
+            spawned = self.spawn().await;
         }
-        .map_err(|(SpawnError::NotOffered(error) | SpawnError::Failed(error))| error.to_string())?;
-        if let InstanceSlot::Dedicated { replaces } = &mut *self.seat.borrow_mut() {
+        let (server, child) =
+            spawned.map_err(|(SpawnError::NotOffered(error) | SpawnError::Failed(error))| {
+                ChildExit::new(error)
+            })?;
+        if let InstanceSlot::Dedicated { replaces } = &mut *self.slot.borrow_mut() {
             *replaces = Some(child.instance.clone());
         }
-        Ok((server, child))
+        self.on_spawn.iter().for_each(|on_spawn| on_spawn(&child.instance));
+        link.started(Some(server.idle_stop));
+        ChildProcess::new(self.client.clone(), server.run, child)
     }
 
-    async fn try_spawn(&self) -> Result<(Server, Child), SpawnError> {
-        let (client, run, node) = (self.client.clone(), self.run.clone(), self.node.clone());
-        let (seat, environment) = (self.seat.borrow().clone(), self.environment.clone());
+    async fn spawn(&self) -> Result<(Server, Child), SpawnError> {
+        let (client, (run, node)) = (self.client.clone(), self.server.clone());
+        let (slot, environment) = (self.slot.borrow().clone(), self.environment.clone());
         blocking(move || {
-            // The gateway is a node, so this works only through a service manager.
+            // The gateway is one of the daemon's services, so this works only through a service manager.
             client.start_daemon().map_err(SpawnError::NotOffered)?;
             let server =
                 hosting::find_server(&client, &run, &node).map_err(SpawnError::NotOffered)?;
-            match hosting::spawn_child(&client, &server, seat, environment) {
+            match hosting::spawn_child(&client, &server, slot, environment) {
                 Ok(child) => Ok((server, child)),
                 Err(error) if error.kind() == ErrorKind::Refused => {
                     Err(SpawnError::NotOffered(error))
@@ -93,90 +82,33 @@ impl DaemonSource {
         })
         .await
     }
+}
 
-    /// Relays until the child's end is in the journal.
-    async fn tend(&self, link: &ChildLink, child: Child) -> io::Result<ChildExit> {
-        let Child { instance, pid, stdin, stdout, handle } = child;
-        let stdin = pipe_writer(stdin)?;
-        let mut stdout = StdoutReader::new(pipe_reader(stdout)?);
-        let mut handle = AsyncChildHandle::new(handle)?;
-        let watcher = ExitWatcher::of(pid)?;
-
-        let turn = tokio::select! {
-            biased;
-            wish = link.stop_requested() => Turn::Wished(wish),
-            () = watcher.exited() => Turn::Faded(ENDED),
-            () = handle.parted() => Turn::Faded("it ended"),
-            error = pipes::write_messages(link, &stdin) => match error {
-                WriteError::Closed => Turn::Faded("it closed its stdin"),
-                WriteError::Stalled => Turn::Stalled,
-            },
-            () = self.listen(link, &mut stdout, &instance) => Turn::Faded("it closed its stdout"),
-        };
-        match turn {
-            Turn::Wished(wish) => handle.stop(wish),
-            Turn::Stalled => {
-                let seconds = STALL_TIMEOUT.as_secs();
-                let why = format!("it read none of its input for {seconds}s, and was killed");
-                link.lost(&ChildExit::new(&why));
-                self.log(&instance, format!("[upkeep] {why}\n").into()).await;
-                handle.stop(StopMode::Kill);
-            }
-            Turn::Faded(why) => {
-                let noise = stdout.drain(link);
-                link.exiting();
-                let reason = time::timeout(EXIT_RECORD_TIMEOUT, handle.parted());
-                if tokio::join!(reason, self.log(&instance, noise)).0.is_err() {
-                    if !watcher.has_exited() {
-                        link.lost(&ChildExit::new(why));
-                        handle.stop(StopMode::Graceful);
-                    } else {
-                        // Its pipes closed because it ended, and the daemon has a crash to record.
-                        link.lost(&ChildExit::new(ENDED));
-                    }
+/// Relays messages until the daemon has recorded the child's exit.
+async fn supervise(link: &ChildLink, mut process: ChildProcess) -> ChildExit {
+    let stop = link.stop_requested();
+    match process.run(link, async |stdin| child::write_messages(link, stdin).await, stop).await {
+        Interruption::Stop(mode) => process.stop(mode),
+        Interruption::Stalled => {
+            let seconds = STALL_TIMEOUT.as_secs();
+            let reason = format!("it read none of its input for {seconds}s, and was killed");
+            link.lost(&ChildExit::new(&reason));
+            process.log(&reason).await;
+            process.stop(StopMode::Kill);
+        }
+        Interruption::Exiting(sign) => {
+            link.exiting();
+            match (process.wait_briefly().await, process.watcher.has_exited()) {
+                (true, _) => {}
+                // The child is not stopped, since the daemon has a crash to record.
+                (false, true) => link.lost(&ChildExit::new(EXITED)),
+                (false, false) => {
+                    link.lost(&ChildExit::new(sign));
+                    process.stop(StopMode::Graceful);
                 }
             }
         }
-        let see_off = async {
-            let close = async {
-                time::sleep(STDIN_DELAY).await;
-                drop(stdin);
-            };
-            tokio::join!(close, self.listen(link, &mut stdout, &instance));
-            future::pending().await
-        };
-        let parting = tokio::select! {
-            parting = handle.end() => parting,
-            never = see_off => never,
-        };
-        let orphaned = || ChildExit::new("it ended while upkeep's daemon was away");
-        Ok(parting.map_or_else(orphaned, |ExitReport { reason: why, was_requested, stderr }| {
-            ChildExit { reason: why, was_requested, stderr }
-        }))
     }
-
-    async fn listen(&self, link: &ChildLink, stdout: &mut StdoutReader, instance: &InstanceId) {
-        while let Some(noise) = stdout.next_noise(link).await {
-            self.log(instance, noise).await;
-        }
-    }
-
-    async fn log(&self, instance: &InstanceId, noise: Vec<u8>) {
-        log_noise(&self.client, &self.run, instance, noise).await;
-    }
-}
-
-/// Why there is no child.
-enum SpawnError {
-    /// Nothing was started, and a new offer may help.
-    NotOffered(Error),
-    Failed(Error),
-}
-
-/// What ends the relaying to a child.
-enum Turn {
-    Wished(StopMode),
-    Stalled,
-    /// It has ended or as good as, which showed in this way.
-    Faded(&'static str),
+    let exit = process.finish(link).await;
+    exit.unwrap_or_else(|| ChildExit::new("it ended while upkeep's daemon was not running"))
 }

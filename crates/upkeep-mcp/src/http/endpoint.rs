@@ -1,52 +1,24 @@
-//! Streamable HTTP, in both eras.
+//! Answers Streamable HTTP requests, in both protocol revisions.
 //!
-//! A request of the new era is a client of its server's shared desk for as long as it lasts. One of
-//! the old era belongs to a `session`.
+//! A stateless request is a client of its server's shared relay for as long as the request lasts. A
+//! stateful request belongs to a session, which `initialize` creates.
 
-use std::{pin::Pin, rc::Rc, time::Duration};
+use std::rc::Rc;
 
-use hyper::{
-    HeaderMap, Method, StatusCode,
-    header::{ALLOW, HeaderValue},
-};
+use axum::extract::Request;
+use axum::http::{HeaderMap, Method, StatusCode, header::ALLOW};
+use axum::response::{IntoResponse, Response};
 
-use super::{
-    body::{self, Body, Request, Response, rejection},
-    headers::{self, Accepts},
-    param_headers::ParamHeaders,
-    session::{self, Sessions},
-    stream::{self, ResponseStream},
-};
-use crate::{
-    driver::RelayDriver,
-    protocol::{
-        Message, Payload,
-        spec::{self, Revision},
-    },
-    relay::ClientKind,
-};
+use super::directory::{ServerDirectory, ServerPath};
+use super::headers::{self, Accepts};
+use super::response::{self, rejection};
+use super::session::{self, Sessions};
+use super::stream::{RequestKind, ResponseStream};
+use super::{body, param_headers::ParamHeaders};
+use crate::protocol::{Message, Payload, Revision};
+use crate::relay::ClientKind;
 
-/// The two parts of a path that name a server.
-pub type ServerPath = [String; 2];
-
-/// A desk, or why there is no such server.
-pub type LookupFuture<'a> = Pin<Box<dyn Future<Output = Result<RelayLookup, String>> + 'a>>;
-
-/// Where a client is to sit.
-pub struct RelayLookup {
-    /// Its desk.
-    pub driver: Rc<RelayDriver>,
-    /// How long a session with no connection keeps its calls going, and a child of its own.
-    pub away_timeout: Option<Duration>,
-}
-
-/// The servers behind an [`Endpoint`].
-pub trait ServerDirectory {
-    /// Finds the desk for a new session, or for a request of the new era, which must be shared.
-    fn find<'a>(&'a self, address: &'a [String; 2], revision: Revision) -> LookupFuture<'a>;
-}
-
-/// The MCP endpoints of some servers. Dropping this ends their sessions.
+/// The MCP endpoints of the servers in a directory. Dropping it ends their sessions.
 pub struct Endpoint {
     directory: Rc<dyn ServerDirectory>,
     sessions: Sessions,
@@ -54,27 +26,26 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// One with no sessions yet.
     pub fn new(directory: Rc<dyn ServerDirectory>) -> Self {
         Self { directory, sessions: Sessions::default(), param_headers: Rc::default() }
     }
 
-    /// Answers a request for the server at `address`. The caller has checked who sent it.
-    pub async fn answer(&self, address: [String; 2], request: Request) -> Response {
+    /// Answers a request for the server at `path`. The caller has authorized the request.
+    pub async fn answer(&self, path: ServerPath, request: Request) -> Response {
         let (head, body) = request.into_parts();
         let headers = &head.headers;
         match head.method {
             Method::POST => match headers::check_post(headers) {
                 Ok(accepts) => match body::read(body).await.map(Payload::parse) {
-                    Ok(Ok(payload)) => self.post(address, headers, accepts, payload).await,
-                    Ok(Err(error)) => Body::message(StatusCode::BAD_REQUEST, error),
-                    Err((status, why)) => rejection(status, why),
+                    Ok(Ok(payload)) => self.post(path, headers, accepts, payload).await,
+                    Ok(Err(error)) => response::message(StatusCode::BAD_REQUEST, error),
+                    Err((status, reason)) => rejection(status, reason),
                 },
-                Err((status, why)) => rejection(status, why),
+                Err((status, reason)) => rejection(status, reason),
             },
             Method::GET | Method::DELETE if headers.contains_key(session::HEADER) => {
-                match self.sessions.find(&address, headers) {
-                    Err(refusal) => *refusal,
+                match self.sessions.find(&path, headers) {
+                    Err(rejection) => *rejection,
                     Ok(session) if head.method == Method::DELETE => self.sessions.end(&session),
                     Ok(session) if Accepts::parse(headers).events => session.listen(),
                     Ok(_) => rejection(
@@ -84,85 +55,77 @@ impl Endpoint {
                 }
             }
             _ => {
-                let why = "this takes POST, and within a session GET and DELETE";
-                let mut response = rejection(StatusCode::METHOD_NOT_ALLOWED, why);
-                response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
-                response
+                let reason = "this endpoint takes POST, and within a session GET and DELETE";
+                ([(ALLOW, "POST")], rejection(StatusCode::METHOD_NOT_ALLOWED, reason))
+                    .into_response()
             }
         }
     }
 
     async fn post(
         &self,
-        address: ServerPath,
+        path: ServerPath,
         headers: &HeaderMap,
         accepts: Accepts,
         payload: Payload,
     ) -> Response {
         let mut messages = match payload.messages.into_iter().collect::<Result<Vec<_>, _>>() {
             Ok(messages) => messages,
-            Err(error) => return Body::message(StatusCode::BAD_REQUEST, error),
+            Err(error) => return response::message(StatusCode::BAD_REQUEST, error),
         };
-        let is_new = headers::is_stateless(headers)
-            || messages.iter().any(|it| it.revision() == Revision::Stateless);
-        let is_greeting =
-            messages.iter().any(|it| it.has_method(spec::INITIALIZE) && it.id().is_some());
-        if payload.is_batch && (is_new || is_greeting) {
-            let why = "neither `initialize` nor a message of 2026-07-28 or later can be in a batch";
-            return rejection(StatusCode::BAD_REQUEST, why);
+        let is_body_stateful =
+            messages.iter().all(|message| message.revision() == Revision::Stateful);
+        let is_stateless = headers::is_stateless(headers) || !is_body_stateful;
+        let is_initialize = messages.iter().any(Message::is_initialize);
+        if payload.is_batch && (is_stateless || is_initialize) {
+            let reason = "a batch cannot hold `initialize`, or a message of 2026-07-28 or later";
+            return rejection(StatusCode::BAD_REQUEST, reason);
         }
-        // A client that falls back from the new era may leave that header on its greeting.
-        let is_greeting =
-            is_greeting && messages.iter().all(|it| it.revision() == Revision::Stateful);
-        if is_greeting {
-            return match self.directory.find(&address, Revision::Stateful).await {
-                Ok(lookup) => self.sessions.initialize(address, lookup, messages, accepts).await,
-                Err(why) => rejection(StatusCode::NOT_FOUND, why),
+        // A client that falls back to `initialize` may leave the stateless version in its header.
+        if is_initialize && is_body_stateful {
+            return match self.directory.find(&path, Revision::Stateful).await {
+                Ok(lookup) => self.sessions.initialize(path, lookup, messages, accepts).await,
+                Err(reason) => rejection(StatusCode::NOT_FOUND, reason),
             };
         }
-        let is_in_session = headers.contains_key(session::HEADER)
-            && messages.iter().all(|it| it.revision() == Revision::Stateful);
-        if let Some(message) = messages.pop_if(|_| is_new && !is_in_session) {
-            return self.post_stateless(address, headers, accepts, message).await;
+        let is_in_session = headers.contains_key(session::HEADER) && is_body_stateful;
+        if let Some(message) = messages.pop_if(|_| is_stateless && !is_in_session) {
+            return self.post_stateless(path, headers, accepts, message).await;
         }
-        match self.sessions.find(&address, headers) {
+        match self.sessions.find(&path, headers) {
             Ok(session) => session.post(messages, payload.is_batch, accepts).await,
-            Err(refusal) => *refusal,
+            Err(rejection) => *rejection,
         }
     }
 
-    /// Serves a message of the new era. If the client hangs up, this is dropped, which cancels the call.
+    /// If the client disconnects, this future is dropped, which cancels the call.
     async fn post_stateless(
         &self,
-        address: ServerPath,
+        path: ServerPath,
         headers: &HeaderMap,
         accepts: Accepts,
         request: Message,
     ) -> Response {
-        let driver = match self.directory.find(&address, Revision::Stateless).await {
+        let driver = match self.directory.find(&path, Revision::Stateless).await {
             Ok(lookup) => lookup.driver,
-            Err(why) => return rejection(StatusCode::NOT_FOUND, why),
+            Err(reason) => return rejection(StatusCode::NOT_FOUND, reason),
         };
         if request.is_response() {
-            return rejection(
-                StatusCode::BAD_REQUEST,
-                "in this protocol version a client sends no responses",
-            );
+            let reason = "in this protocol version a client sends no responses";
+            return rejection(StatusCode::BAD_REQUEST, reason);
         }
         // With no session there is nothing that a notification could be about.
-        let Some(id) = request.id().cloned() else { return Body::empty(StatusCode::ACCEPTED) };
+        let Some(id) = request.id().cloned() else { return StatusCode::ACCEPTED.into_response() };
         if let Err(error) = headers::check_stateless(headers, &request)
-            .and_then(|()| self.param_headers.check(&address, headers, &request))
+            .and_then(|()| self.param_headers.check(&path, headers, &request))
         {
-            return Body::message(StatusCode::BAD_REQUEST, error);
+            return response::message(StatusCode::BAD_REQUEST, error);
         }
         driver.wait_for_room().await;
         let stream = ResponseStream::new(Rc::default(), [id]);
-        let client = driver.join(
-            ClientKind::SingleRequest,
-            self.param_headers.observe(address, &request, stream.clone()),
-        );
+        let sink = self.param_headers.observe(path, &request, stream.clone());
+        let client = driver.join(ClientKind::SingleRequest, sink);
         client.send(request);
-        stream.respond(client, accepts, stream::RequestKind::Stateless).await
+        stream.respond(client, accepts, RequestKind::Stateless).await
     }
 }

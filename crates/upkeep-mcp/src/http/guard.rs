@@ -3,19 +3,17 @@
 
 use std::net::IpAddr;
 
-use hyper::{
-    HeaderMap, StatusCode,
-    header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE},
-    http::uri::Authority,
-};
+use axum::http::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, StatusCode, uri::Authority};
+use axum::response::Response;
 use subtle::ConstantTimeEq;
 
-use super::body::{Response, rejection};
+use super::response::rejection;
 
 /// The status and the reason with which a request is refused.
 pub struct Denial(StatusCode, &'static str);
 
-const UNAUTHORIZED: Denial = Denial(
+pub const UNAUTHORIZED: Denial = Denial(
     StatusCode::UNAUTHORIZED,
     "the request needs `Authorization: Bearer TOKEN`, with the right token",
 );
@@ -73,11 +71,6 @@ pub fn check_bearer(headers: &HeaderMap, token: &str) -> Option<Denial> {
     (!bearer_token(headers).is_some_and(is_right)).then_some(UNAUTHORIZED)
 }
 
-/// The response for an MCP client with no token, or a wrong one.
-pub fn unauthorized() -> Response {
-    UNAUTHORIZED.into_json_rpc()
-}
-
 pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = single_header(headers, AUTHORIZATION.as_str())?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
@@ -89,7 +82,7 @@ pub fn single_header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
     values.next().filter(|_| values.next().is_none())?.to_str().ok()
 }
 
-pub fn is_loopback(authority: &Authority) -> bool {
+fn is_loopback(authority: &Authority) -> bool {
     let host = authority.host();
     host.eq_ignore_ascii_case("localhost")
         || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())

@@ -3,17 +3,12 @@
 
 use std::borrow::Cow;
 
+use axum::http::header::{ACCEPT, CONTENT_TYPE};
+use axum::http::{HeaderMap, StatusCode};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use hyper::{
-    HeaderMap, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE},
-};
 
 use super::guard::single_header;
-use crate::protocol::{
-    Message, json,
-    spec::{self, code, meta},
-};
+use crate::protocol::{Message, code, json, meta, spec};
 
 pub const VERSION: &str = "mcp-protocol-version";
 

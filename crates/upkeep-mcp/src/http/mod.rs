@@ -1,39 +1,55 @@
 //! MCP's Streamable HTTP transport, for the gateway and the hub.
+//!
+//! The caller runs each connection with [`serve`], checks each request with [`guard`], and passes it
+//! to an [`Endpoint`].
 
 mod body;
+mod directory;
 mod endpoint;
 pub mod guard;
 mod headers;
 mod param_headers;
+mod response;
 mod router;
 mod session;
 mod stream;
 
 use std::{convert::Infallible, time::Duration};
 
-pub use body::{Body, Request, Response, rejection};
-pub use endpoint::{Endpoint, LookupFuture, RelayLookup, ServerDirectory};
-use hyper::{server::conn::http1, service::service_fn};
+use axum::{body::Body, extract::Request, http::Uri, response::Response};
+use futures_util::FutureExt;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// How long a connection may go without a whole head. Clients drop their idle ones sooner.
+pub use self::directory::{LookupFuture, RelayLookup, ServerDirectory, ServerPath};
+pub use self::{endpoint::Endpoint, response::rejection};
+
+/// How long a connection may go without a complete request header. Clients close idle ones sooner.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Answers the requests of one connection, until either side closes it or it is upgraded.
-pub async fn serve<B, F>(
+/// Answers the requests of one connection, until either side closes it or it is upgraded. Unlike
+/// `axum::serve`, this sets a header timeout and does not need `Send` futures.
+pub async fn serve<F: Future<Output = Response>>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     answer: impl Fn(Request) -> F,
-) where
-    F: Future<Output = hyper::Response<B>>,
-    B: hyper::body::Body<Error: Into<axum::BoxError>> + 'static,
-{
-    let service = service_fn(|request| {
-        let response = answer(request);
-        async { Ok::<_, Infallible>(response.await) }
+) {
+    let service = service_fn(|mut request: Request<Incoming>| {
+        trim_slashes(request.uri_mut());
+        answer(request.map(Body::new)).map(Ok::<_, Infallible>)
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     // hyper has told the client of any error that it could.
     let _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+}
+
+/// Makes `//mcp/a/b/` the same as `/mcp/a/b`.
+fn trim_slashes(uri: &mut Uri) {
+    let (path, query) = (uri.path().trim_matches('/'), uri.query().unwrap_or_default());
+    if uri.path().len() != path.len() + 1
+        && let Ok(trimmed) = format!("/{path}?{query}").parse()
+    {
+        *uri = trimmed;
+    }
 }

@@ -5,15 +5,12 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
-use hyper::HeaderMap;
+use axum::http::HeaderMap;
 use serde_json::Value;
 
-use super::{endpoint::ServerPath, headers, stream::ResponseStream};
-use crate::{
-    driver::ClientSink,
-    protocol::{Id, Message, json},
-    runtime::Backlog,
-};
+use super::{directory::ServerPath, headers, stream::ResponseStream};
+use crate::protocol::{Id, Message, json};
+use crate::{driver::ClientSink, runtime::Backlog};
 
 const SCHEMA_KEY: &str = "x-mcp-header";
 

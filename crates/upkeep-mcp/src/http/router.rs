@@ -1,54 +1,61 @@
-//! Sorting a session's messages into its responses, each of which lives as long as its connection.
+//! Routes a session's messages to its open HTTP responses.
+//!
+//! A message goes to the POST whose call it belongs to. Other messages go to the session's GET
+//! stream, which the specification calls *standalone*, and are held while there is none.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::VecDeque,
-    rc::{Rc, Weak},
-};
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
 
 use super::stream::ResponseStream;
-use crate::{
-    driver::ClientSink,
-    protocol::{Id, Message},
-    runtime::Backlog,
-};
+use crate::protocol::{Id, Message};
+use crate::{driver::ClientSink, runtime::Backlog};
 
-/// The most that is kept for a session with no stream to send it on. The oldest goes first.
+/// The most bytes that are held for a session with no stream. The oldest message is dropped first.
 const MAX_HELD: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct ResponseRouter {
-    pub backlog: Rc<Backlog>,
-    /// Those of POSTs, and whether each takes more than answers.
-    calls: RefCell<Vec<(Weak<ResponseStream>, bool)>>,
+    backlog: Rc<Backlog>,
+    /// The stream of each POST, and whether its client accepts events or only responses.
+    posts: RefCell<Vec<(Weak<ResponseStream>, bool)>>,
     standalone: RefCell<Weak<ResponseStream>>,
+    /// The held messages, and their total size.
     held: RefCell<(VecDeque<Message>, usize)>,
-    pub last_response: Cell<Option<ResponseKind>>,
+    /// Whether the latest response was an error. `None` before the first response.
+    pub last_was_error: Cell<Option<bool>>,
     pub is_evicted: Cell<bool>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ResponseKind {
-    Result,
-    Error,
-}
-
 impl ResponseRouter {
-    pub fn open(&self, ids: Vec<Id>, takes_events: bool) -> Rc<ResponseStream> {
+    /// Opens the stream for a POST of requests with these ids.
+    pub fn open(&self, ids: Vec<Id>, accepts_events: bool) -> Rc<ResponseStream> {
         let stream = ResponseStream::new(self.backlog.clone(), ids);
-        let mut calls = self.calls.borrow_mut();
-        calls.retain(|(stream, _)| stream.strong_count() > 0);
-        calls.push((Rc::downgrade(&stream), takes_events));
+        let mut posts = self.posts.borrow_mut();
+        posts.retain(|(stream, _)| stream.strong_count() > 0);
+        posts.push((Rc::downgrade(&stream), accepts_events));
         stream
     }
 
-    pub fn stream_of(&self, id: &Id) -> Option<Rc<ResponseStream>> {
-        self.calls.borrow().iter().filter_map(|(it, _)| it.upgrade()).find(|it| it.awaits(id))
+    /// Opens the standalone stream, and closes any earlier one.
+    pub fn open_standalone(&self) -> Rc<ResponseStream> {
+        let stream = ResponseStream::new(self.backlog.clone(), []);
+        self.standalone.replace(Rc::downgrade(&stream)).upgrade().inspect(|old| old.close());
+        self.held.take().0.into_iter().for_each(|message| stream.deliver(message, None));
+        stream
+    }
+
+    /// The stream that awaits the response to a call. With `needs_events`, it must accept events.
+    pub fn stream_of(&self, id: &Id, needs_events: bool) -> Option<Rc<ResponseStream>> {
+        let posts = self.posts.borrow();
+        let able = posts.iter().filter(|(_, accepts_events)| *accepts_events || !needs_events);
+        able.filter_map(|(stream, _)| stream.upgrade()).find(|stream| stream.awaits(id))
     }
 
     pub fn streams(&self) -> Vec<Rc<ResponseStream>> {
-        let (calls, standing) = (self.calls.borrow(), self.standalone.borrow());
-        calls.iter().map(|(it, _)| it).chain([&*standing]).filter_map(Weak::upgrade).collect()
+        let (posts, standalone) = (self.posts.borrow(), self.standalone.borrow());
+        let streams = posts.iter().map(|(stream, _)| stream).chain([&*standalone]);
+        streams.filter_map(Weak::upgrade).collect()
     }
 
     fn hold(&self, message: Message) {
@@ -59,34 +66,18 @@ impl ResponseRouter {
             *bytes -= held.pop_front().map_or(*bytes, |oldest| oldest.text().len());
         }
     }
-
-    /// Opens the stream for all that belongs to no call, in place of an earlier one.
-    pub fn open_standalone(&self) -> Rc<ResponseStream> {
-        let stream = ResponseStream::new(self.backlog.clone(), []);
-        self.standalone.replace(Rc::downgrade(&stream)).upgrade().inspect(|old| old.close());
-        self.held.take().0.into_iter().for_each(|message| stream.deliver(message, None));
-        stream
-    }
 }
 
 impl ClientSink for ResponseRouter {
     fn deliver(&self, message: Message, call: Option<&Id>) {
-        let is_answer = message.is_response();
-        let stream = call.and_then(|id| {
-            let calls = self.calls.borrow();
-            let fit = calls.iter().filter(|(_, takes_events)| is_answer || *takes_events);
-            fit.filter_map(|(it, _)| it.upgrade()).find(|it| it.awaits(id))
-        });
-        if is_answer {
-            self.last_response.set(Some(if message.is_error() {
-                ResponseKind::Error
-            } else {
-                ResponseKind::Result
-            }));
+        let is_response = message.is_response();
+        if is_response {
+            self.last_was_error.set(Some(message.is_error()));
         }
-        match stream.or_else(|| self.standalone.borrow().upgrade().filter(|_| !is_answer)) {
+        let stream = call.and_then(|id| self.stream_of(id, !is_response));
+        match stream.or_else(|| self.standalone.borrow().upgrade().filter(|_| !is_response)) {
             Some(stream) => stream.deliver(message, call),
-            None if is_answer => {}
+            None if is_response => {}
             None => self.hold(message),
         }
     }

@@ -1,21 +1,20 @@
-//! The response to one request: a JSON body if the answer comes first, and else a stream of events.
+//! The response to one HTTP request: a JSON body if the JSON-RPC response comes first, and otherwise
+//! a stream of events.
 
-use std::{cell::RefCell, collections::BTreeSet, rc::Rc, task::Poll};
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
-use hyper::StatusCode;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
 use tokio::time;
 
-use super::{
-    body::{Body, KEEP_ALIVE, Response},
-    headers::Accepts,
-};
-use crate::{
-    driver::ClientSink,
-    protocol::{BatchResponses, Id, Message, spec::code},
-    runtime::{Backlog, Queue},
-};
+use super::headers::Accepts;
+use super::response::{self, KEEP_ALIVE};
+use crate::driver::ClientSink;
+use crate::protocol::{BatchResponses, Id, Message, code};
+use crate::runtime::{Backlog, Queue};
 
-/// What a POST held.
+/// What the body of a POST held.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RequestKind {
     Stateless,
@@ -23,8 +22,7 @@ pub enum RequestKind {
     Batch,
 }
 
-/// The messages for one response. It ends with the last answer that it awaits.
-#[derive(Debug)]
+/// The messages for one HTTP response. It ends with the last JSON-RPC response that it awaits.
 pub struct ResponseStream {
     messages: Queue<Message>,
     awaited: RefCell<BTreeSet<Id>>,
@@ -32,96 +30,84 @@ pub struct ResponseStream {
 
 impl ResponseStream {
     pub fn new(backlog: Rc<Backlog>, awaited: impl IntoIterator<Item = Id>) -> Rc<Self> {
-        Rc::new(Self {
-            messages: Queue::new(backlog),
-            awaited: RefCell::new(awaited.into_iter().collect()),
-        })
+        let awaited = BTreeSet::from_iter(awaited).into();
+        Rc::new(Self { messages: Queue::new(backlog), awaited })
     }
 
     pub fn awaits(&self, id: &Id) -> bool {
         self.awaited.borrow().contains(id)
     }
 
-    /// No longer waits for this answer.
     pub fn stop_awaiting(&self, id: &Id) {
         let mut awaited = self.awaited.borrow_mut();
         if awaited.remove(id) && awaited.is_empty() {
-            self.messages.close();
+            self.close();
         }
     }
 
-    /// Ends it after what it holds.
+    /// Ends the stream after the messages that are queued.
     pub fn close(&self) {
         self.messages.close();
     }
 
-    /// `hold` is kept until the response is over, or its client has hung up.
+    /// `guard` is dropped when the response is complete, or the client has disconnected.
     pub async fn respond(
         self: Rc<Self>,
-        hold: impl Sized + 'static,
+        guard: impl Sized + 'static,
         accepts: Accepts,
-        shape: RequestKind,
+        kind: RequestKind,
     ) -> Response {
         if !accepts.events {
-            return self.collect(shape).await;
+            return self.collect(kind).await;
         }
+        let may_be_json = accepts.json && kind != RequestKind::Batch;
         match time::timeout(KEEP_ALIVE, self.messages.pop()).await.ok().flatten() {
-            Some(answer) if answer.is_response() && accepts.json && shape != RequestKind::Batch => {
-                single(answer, shape)
-            }
-            first => self.events(hold, first),
+            Some(first) if first.is_response() && may_be_json => single(first, kind),
+            first => self.events(guard, first),
         }
     }
 
-    pub fn events(
-        self: Rc<Self>,
-        hold: impl Sized + 'static,
-        mut first: Option<Message>,
-    ) -> Response {
-        Body::events(move |context| {
-            let _held = &hold;
-            let next = first
-                .take()
-                .map_or_else(|| self.messages.poll_pop(context), |it| Poll::Ready(Some(it)));
-            next.map(|message| message.map(Message::into_line))
-        })
+    pub fn events(self: Rc<Self>, guard: impl Sized + 'static, first: Option<Message>) -> Response {
+        response::events(stream::iter(first).chain(stream::poll_fn(move |context| {
+            let _captured = &guard;
+            self.messages.poll_pop(context)
+        })))
     }
 
-    /// For a client that takes no events, and so nothing but answers.
-    async fn collect(&self, shape: RequestKind) -> Response {
-        let mut answers = BatchResponses::default();
+    /// For a client that accepts no events, and so gets only the responses.
+    async fn collect(&self, kind: RequestKind) -> Response {
+        let mut responses = BatchResponses::default();
         while let Some(message) = self.messages.pop().await {
-            match shape {
+            match kind {
                 _ if !message.is_response() => {}
-                RequestKind::Batch => answers.push(message),
-                RequestKind::Stateless | RequestKind::Stateful => return single(message, shape),
+                RequestKind::Batch => responses.push(message),
+                RequestKind::Stateless | RequestKind::Stateful => return single(message, kind),
             }
         }
-        match answers.to_json() {
-            None => Body::empty(StatusCode::ACCEPTED),
-            Some(all) => Body::whole(StatusCode::OK, "application/json", all),
+        match responses.to_json() {
+            None => StatusCode::ACCEPTED.into_response(),
+            Some(array) => response::json(StatusCode::OK, array),
         }
     }
 }
 
-/// In the new era some errors show in the status too.
-fn single(answer: Message, shape: RequestKind) -> Response {
-    let status = match answer.error_code().filter(|_| shape == RequestKind::Stateless) {
+/// In the stateless revision some JSON-RPC errors show in the HTTP status too.
+fn single(message: Message, kind: RequestKind) -> Response {
+    let status = match message.error_code().filter(|_| kind == RequestKind::Stateless) {
         Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => {
             StatusCode::BAD_REQUEST
         }
         _ => StatusCode::OK,
     };
-    Body::message(status, answer)
+    response::message(status, message)
 }
 
 impl ClientSink for ResponseStream {
     fn deliver(&self, message: Message, _: Option<&Id>) {
-        let (answered, bytes) =
-            (message.id().filter(|_| message.is_response()).cloned(), message.text().len());
+        let (answered, bytes) = (message.response_id().cloned(), message.text().len());
         self.messages.push(message, bytes);
-        answered.iter().for_each(|id| self.stop_awaiting(id));
+        answered.inspect(|id| self.stop_awaiting(id));
     }
 
     fn backlog(&self) -> &Rc<Backlog> {

@@ -1,9 +1,7 @@
 //! Collects the responses to a JSON-RPC batch, which are sent together as one array.
 
-use super::{
-    message::{MAX_MESSAGE, Message},
-    spec::code,
-};
+use super::message::{MAX_MESSAGE, Message};
+use super::spec::code;
 
 #[derive(Debug, Default)]
 pub struct BatchResponses {

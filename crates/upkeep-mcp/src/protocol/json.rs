@@ -3,10 +3,8 @@
 
 use std::fmt;
 
-use serde::{
-    Deserializer as _,
-    de::{DeserializeOwned, MapAccess, SeqAccess, Visitor},
-};
+use serde::Deserializer as _;
+use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use upkeep_core::json_size;
 

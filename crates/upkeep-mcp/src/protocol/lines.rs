@@ -4,6 +4,9 @@ use std::mem;
 
 use super::message::{Id, MAX_ID, MAX_MESSAGE};
 
+/// How many bytes to read from a stream at a time.
+pub const READ_SIZE: usize = 64 << 10;
+
 #[derive(Debug)]
 pub enum Line {
     /// Without its line break.

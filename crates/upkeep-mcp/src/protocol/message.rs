@@ -6,10 +6,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json, value::RawValue};
 use upkeep_core::error_text;
 
-use super::{
-    json,
-    spec::{self, Revision, code, meta},
-};
+use super::json;
+use super::spec::{self, Revision, code, meta};
 
 /// The longest message, in bytes.
 pub const MAX_MESSAGE: usize = 64 << 20;
@@ -162,6 +160,11 @@ impl Message {
         Self { method: Some(method.into()), ..Self::from_text(text) }
     }
 
+    pub(crate) fn cancellation(id: &Id, reason: &str) -> Self {
+        let params = json!({ "reason": reason }).to_string();
+        Self::notification(spec::CANCELLED, json::set(&params, &["requestId"], id.as_str()))
+    }
+
     pub(crate) fn result(id: &Id, result: impl Display) -> Self {
         let text = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#);
         Self { id: Some(id.clone()), ..Self::from_text(text) }
@@ -214,6 +217,14 @@ impl Message {
         self.id().filter(|_| !self.is_response())
     }
 
+    pub fn response_id(&self) -> Option<&Id> {
+        self.id().filter(|_| self.is_response())
+    }
+
+    pub fn is_initialize(&self) -> bool {
+        self.has_method(spec::INITIALIZE) && self.id.is_some()
+    }
+
     pub fn is_response(&self) -> bool {
         self.method.is_none()
     }
@@ -239,6 +250,19 @@ impl Message {
         let key =
             [meta::VERSION, meta::CAPABILITIES].into_iter().find(|key| self.meta(key).is_none())?;
         Some(Self::error(self.id(), code::INVALID_PARAMS, format!("`params._meta` lacks `{key}`")))
+    }
+
+    /// The error response that any stateless server would give this request, if there is one.
+    pub(crate) fn stateless_error(&self) -> Option<Self> {
+        let method = self.method().filter(|_| self.revision() == Revision::Stateless)?;
+        self.missing_meta_error().or_else(|| {
+            let reason = format!(
+                "there is no `{method}` since protocol version {}",
+                spec::STATELESS_VERSION
+            );
+            let is_removed = spec::STATEFUL_ONLY.contains(&method);
+            is_removed.then(|| Self::error(self.id(), code::METHOD_NOT_FOUND, reason))
+        })
     }
 
     /// The JSON text at a path of keys.
@@ -285,10 +309,11 @@ impl Message {
         Self { meta: Some(meta.clone()), ..self.with(&["params", "_meta"], &meta) }
     }
 
-    pub(crate) fn without_meta(self, keys: &[&str]) -> Self {
-        let Some(meta) = self.meta.as_deref().map(|meta| json::remove(meta, keys)) else {
-            return self;
-        };
+    /// Removes what would make a server that speaks both revisions switch to the stateless one.
+    pub(crate) fn without_stateless_meta(self) -> Self {
+        let Some(meta) = self.meta(meta::VERSION).and(self.meta.as_deref()) else { return self };
+        let keys = [meta::VERSION, meta::CLIENT, meta::CAPABILITIES, meta::LOG_LEVEL];
+        let meta = json::remove(meta, &keys);
         if meta != "{}" {
             return Self { meta: Some(meta.clone()), ..self.with(&["params", "_meta"], &meta) };
         }

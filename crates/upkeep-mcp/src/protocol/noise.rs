@@ -2,12 +2,8 @@
 
 use serde_json::value::RawValue;
 
-use super::{
-    json,
-    lines::MessageHead,
-    message::{Message, Payload},
-    spec,
-};
+use super::message::{Message, Payload};
+use super::{json, lines::MessageHead, spec};
 
 /// How many `{` of one line are tried as the start of a message.
 const MAX_TRIES: usize = 64;

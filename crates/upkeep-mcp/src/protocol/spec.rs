@@ -44,6 +44,11 @@ pub const TASK_METHODS: [&str; 3] = ["tasks/get", "tasks/update", "tasks/cancel"
 pub const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
+/// The index in [`LOG_LEVELS`] of a level that is given as JSON text.
+pub fn log_level(text: &str) -> Option<usize> {
+    LOG_LEVELS.iter().position(|level| *level == text.trim_matches('"'))
+}
+
 /// Keys of `_meta`.
 pub mod meta {
     pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";

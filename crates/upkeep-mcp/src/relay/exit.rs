@@ -1,6 +1,6 @@
 //! Why a relay's child has exited or is of no more use, and the error that its open calls get.
 
-use crate::protocol::{Id, Message, spec::code};
+use crate::protocol::{Id, Message, code};
 
 /// The most bytes of each line of an error. Every open call gets a copy, and a model may read it.
 const MAX_LINE: usize = 1000;
@@ -20,6 +20,10 @@ impl ChildExit {
     /// An exit that nobody asked for.
     pub fn new(reason: impl ToString) -> Self {
         Self { reason: reason.to_string(), ..Self::default() }
+    }
+
+    pub fn requested(reason: &str) -> Self {
+        Self { was_requested: true, ..Self::new(reason) }
     }
 
     pub(super) fn to_error(&self, name: &str, id: &Id) -> Message {

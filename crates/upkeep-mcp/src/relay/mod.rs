@@ -1,320 +1,466 @@
-//! The rules of relaying between clients and one child at a time. There is no I/O or clock here.
+//! The state machine that relays between clients and one child at a time. It has no I/O and no clock.
 //!
-//! A [`Relay`] is told what its clients and its child say, and gives [`Effect`]s. A client's
-//! message waits until a child can take it. `opening` starts and greets children, `life` sees to
-//! their ends, `calls` passes requests and their answers, `asks` does so for the child's own requests,
-//! and `news` delivers notifications. `bridge` lets a client of the new era use a child of the old.
+//! A [`Relay`] is given its peers' messages and the time, and returns [`Effect`]s. This file has the
+//! child's lifecycle: clients' messages wait while a child is spawned and does its `handshake`, and
+//! the child is replaced when it exits or speaks the wrong revision. Once the child is ready,
+//! messages go to the `router`, which uses `subscriptions`, `notifications`, `server_requests` and
+//! the `bridge` between revisions. All of those send through `peers`.
 
 mod bridge;
 mod calls;
+mod client;
+mod config;
 mod exit;
 mod handshake;
-mod lifecycle;
 mod notifications;
+mod peers;
+mod router;
 mod server_requests;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    mem,
-    time::{Duration, Instant},
+use std::mem;
+use std::time::{Duration, Instant};
+
+use upkeep_core::Backoff;
+
+use self::client::{Client, Waiting};
+use self::handshake::{HANDSHAKE_TIMEOUT, Handshake};
+use self::peers::{ChildState, MAX_OPEN, Peers};
+use self::router::Router;
+use crate::protocol::{Id, Message, MessageHead, Revision, code, spec};
+
+pub use self::{
+    client::{ClientId, ClientKind},
+    config::{RelayConfig, Role},
+    exit::ChildExit,
+    peers::Effect,
 };
 
-pub use self::exit::ChildExit;
-use self::{
-    bridge::Interlude, calls::Call, lifecycle::Child, notifications::Listen, server_requests::Ask,
-};
-use crate::protocol::{
-    Id, Message,
-    lines::MessageHead,
-    spec::{self, Revision, code},
-};
+/// The wait before replacing a child that exited without answering any call.
+const BACKOFF: Backoff = Backoff::millis(100, 5000);
 
-/// The most calls and subscriptions that one relay has open, waiting ones included.
-const MAX_OPEN: usize = 16_384;
-
-/// Whom a relay serves.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// One client, whose messages the child gets as they are.
-    Dedicated,
-    /// Any number of clients. The relay greets the child, and keeps their ids apart.
-    Shared,
-    /// One client, in front of another relay. That speaks both eras, so it need not be asked.
-    Proxy,
-}
-
-/// How a relay is set up.
-#[derive(Debug, Clone)]
-pub struct RelayConfig {
-    /// What errors call the child.
-    pub name: String,
-    /// Whom it serves.
-    pub role: Role,
-    /// The era that a child is tried in first, when only clients of the new one are waiting.
-    pub first_revision: Revision,
-    /// Whether its client or its child may have met another relay.
-    pub is_resumed: bool,
-}
-
-/// One client of a relay.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ClientId(u64);
-
-/// How long a client stays.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum ClientKind {
-    /// For a connection or a session.
-    #[default]
-    Session,
-    /// For one request, so it can be asked nothing.
-    SingleRequest,
-}
-
-/// What a relay wants done.
-#[derive(Debug)]
-pub enum Effect {
-    /// Start a child. The last one is gone.
-    Spawn,
-    /// Ask the child to end.
-    Stop,
-    /// End the child at once.
-    Kill,
-    /// Send the child a message. If it `is_idle`, it has no reason not to read that at once.
-    ToChild { message: Message, is_idle: bool },
-    /// Send a client a message, which may belong to one of its calls.
-    ToClient { client: ClientId, message: Message, call: Option<Id> },
-}
-
+/// What the relay remembers from one child to the next.
 #[derive(Debug, Default)]
-struct Client {
-    stay: ClientKind,
-    /// Whether it may have gone. Its subscriptions are kept, but keep no child alive.
-    is_away: bool,
-    /// What it declared in `initialize`. Only a client of the old era has.
-    capabilities: Option<String>,
-    /// The ids by which the child knows its calls.
-    calls: BTreeMap<Id, Id>,
-    /// The resources that it has subscribed to, in the way of the old era.
-    uris: BTreeSet<String>,
-    /// The least severe level of log message that it wants, in that way too.
-    level: Option<usize>,
+struct History {
+    /// A dedicated client's `initialize`, which is replayed to each new child.
+    initialize: Option<Message>,
+    /// The error with which a child rejected the relay's own `initialize`.
+    rejection: Option<Message>,
+    /// The revision for the next child, because the last child rejected the other one.
+    fallback: Option<Revision>,
+    /// How many children in a row have exited unexpectedly with no call answered.
+    failures: u32,
+    /// When the backoff ends.
+    not_before: Option<Instant>,
 }
 
-/// Messages for which no child is ready yet.
-#[derive(Debug, Default)]
-struct Waiting {
-    queue: VecDeque<(ClientId, Message)>,
-}
-
-impl Waiting {
-    fn requests(&self) -> impl Iterator<Item = (ClientId, &Message)> {
-        self.queue.iter().filter(|(_, it)| it.id().is_some()).map(|(client, it)| (*client, it))
-    }
-
-    fn take_if(&mut self, test: impl Fn(ClientId, &Message) -> bool) -> Vec<(ClientId, Message)> {
-        let (taken, kept): (Vec<_>, Vec<_>) =
-            self.queue.drain(..).partition(|(client, it)| test(*client, it));
-        self.queue = kept.into();
-        taken
-    }
-}
-
-/// See the module's documentation.
 #[derive(Debug)]
 pub struct Relay {
-    settings: RelayConfig,
-    child: Child,
-    past: lifecycle::Past,
-    clients: BTreeMap<ClientId, Client>,
+    peers: Peers,
+    router: Router,
     waiting: Waiting,
-    /// By the id that the child knows.
-    calls: BTreeMap<Id, Call>,
-    /// By the id that the client knows.
-    asks: BTreeMap<Id, Ask>,
-    listens: Vec<Listen>,
-    /// By the `requestState` that the client was given.
-    interludes: BTreeMap<String, Interlude>,
-    users: server_requests::Users,
+    history: History,
+    /// Whether the process of the latest child came to exist.
+    is_started: bool,
     idle_stop: Option<Duration>,
-    last_use: Instant,
-    counter: u64,
-    /// Keeps this relay's ids apart from those of any other that its clients have met.
-    salt: String,
-    effects: Vec<Effect>,
 }
 
+/// Inputs from clients, and queries.
 impl Relay {
-    pub fn new(settings: RelayConfig, salt: String, now: Instant) -> Self {
+    /// `salt` is random text for the ids that the relay makes up.
+    pub fn new(config: RelayConfig, salt: String, now: Instant) -> Self {
+        let (router, waiting, history, is_started, idle_stop) = Default::default();
         Self {
-            settings,
-            child: Child::Absent,
-            past: lifecycle::Past::default(),
-            clients: BTreeMap::new(),
-            waiting: Waiting::default(),
-            calls: BTreeMap::new(),
-            asks: BTreeMap::new(),
-            listens: Vec::new(),
-            interludes: BTreeMap::new(),
-            users: server_requests::Users::Nobody,
-            idle_stop: None,
-            last_use: now,
-            counter: 0,
-            salt,
-            effects: Vec::new(),
+            peers: Peers::new(config, salt, now),
+            router,
+            waiting,
+            history,
+            is_started,
+            idle_stop,
         }
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
-        mem::take(&mut self.effects)
+        mem::take(&mut self.peers.effects)
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.settings.role == Role::Shared
-    }
-
-    /// Whether a client has a call that is yet to be answered.
     pub fn has_open_calls(&self, client: ClientId) -> bool {
-        self.clients.get(&client).is_some_and(|it| !it.calls.is_empty())
-            || self.waiting.requests().any(|(sender, _)| sender == client)
+        self.peers.calls.child_ids(client).next().is_some()
+            || self.waiting.requests().any(|(sender, _)| *sender == client)
     }
 
-    /// The bytes that wait for a child to be ready.
-    pub fn backlog(&self) -> usize {
+    /// The size of the messages that wait for a child to be ready.
+    pub fn waiting_bytes(&self) -> usize {
         self.waiting.queue.iter().map(|(_, message)| message.text().len()).sum()
     }
 
-    pub fn join(&mut self, stay: ClientKind) -> ClientId {
-        let client = ClientId(self.count());
-        self.clients.insert(client, Client { stay, ..Client::default() });
+    pub fn join(&mut self, kind: ClientKind) -> ClientId {
+        let client = ClientId(self.peers.next_number());
+        self.peers.clients.insert(client, Client { kind, ..Client::default() });
         client
     }
 
-    /// The client has gone for good.
     pub fn leave(&mut self, now: Instant, client: ClientId) {
-        self.abandon(now, client);
-        self.end_subscriptions(client);
-        self.clients.remove(&client);
+        self.suspend(now, client);
+        self.router.subscriptions.cancel_all(&mut self.peers, client);
+        self.peers.clients.remove(&client);
     }
 
-    /// Nobody waits for the client's calls any more, though it may come back.
-    pub fn abandon(&mut self, now: Instant, client: ClientId) {
-        self.clients.entry(client).and_modify(|it| it.is_away = true);
+    /// Drops the calls, and the dedicated child, of a client that has gone but may come back.
+    pub fn suspend(&mut self, now: Instant, client: ClientId) {
+        self.peers.clients.entry(client).and_modify(|client| client.is_away = true);
         self.waiting.take_if(|sender, _| sender == client);
-        self.abandon_calls(now, client);
-        self.abandon_asks(client);
-        if !self.is_shared() {
-            self.dismiss("its client has gone");
+        self.router.abandon(&mut self.peers, now, client);
+        if !self.peers.is_shared() {
+            self.stop_child("its client disconnected");
         }
     }
 
-    /// The client has shown that it is there.
-    pub fn client_seen(&mut self, client: ClientId) {
-        self.clients.entry(client).and_modify(|it| it.is_away = false);
+    pub fn resume(&mut self, client: ClientId) {
+        self.peers.clients.entry(client).and_modify(|client| client.is_away = false);
     }
 
     pub fn on_client_message(&mut self, now: Instant, client: ClientId, message: Message) {
-        if !self.clients.contains_key(&client) {
+        if !self.peers.clients.contains_key(&client) {
             return;
         }
-        self.client_seen(client);
+        self.resume(client);
+        let Self { peers, router, waiting, .. } = self;
         if message.is_response() {
-            return self.answer_ask(client, message);
+            return router.server_requests.on_response(peers, client, message);
         }
         if let Some(id) = message.cancelled_id() {
-            return self.cancel(now, client, &id, message);
+            waiting.take_if(|sender, request| sender == client && request.id() == Some(&id));
+            return router.cancel(peers, now, client, &id, message);
         }
-        let is_full = self.waiting.queue.len() + self.calls.len() + self.listens.len() >= MAX_OPEN;
+        let open =
+            waiting.queue.len() + peers.calls.open().len() + router.subscriptions.open_listens();
         if let Some(id) = message.id() {
-            if let Some(error) = fault(&message) {
-                return self.answer(client, error);
+            if let Some(error) = message.stateless_error() {
+                return peers.respond(client, error);
+            } else if open >= MAX_OPEN {
+                let reason = format!("{} has {MAX_OPEN} calls open already", peers.config.name);
+                return peers.reject(client, id, code::INTERNAL, &reason);
             }
-            if is_full {
-                let why = format!("{} has {MAX_OPEN} calls open already", self.settings.name);
-                return self.refuse(client, id, code::INTERNAL, why);
-            }
-            self.last_use = now;
-        } else if is_full || !self.child.is_there() && self.waiting.queue.is_empty() {
+            peers.calls.last_use = now;
+        } else if open >= MAX_OPEN || !peers.child.is_running() && waiting.queue.is_empty() {
             // A notification is no reason to start a child.
             return;
         }
-        self.waiting.queue.push_back((client, message));
+        waiting.queue.push_back((client, message));
         self.advance(now);
     }
 
-    /// The client sent something that cannot be passed on.
-    pub fn on_client_invalid(&mut self, client: ClientId, head: &MessageHead, why: &str) {
-        let error = Message::error(head.id.as_ref(), code::INVALID_REQUEST, why);
-        if head.is_response { self.answer_ask(client, error) } else { self.answer(client, error) }
-    }
-
-    pub fn on_child_message(&mut self, now: Instant, message: Message) {
-        match (message.is_response(), message.id().cloned()) {
-            (true, Some(id)) if self.child.awaits(&id) => self.opened(now, message),
-            (true, Some(id)) => self.settle(now, &id, message),
-            (false, Some(id)) => self.ask(now, id, message),
-            (_, None) => self.spread(message),
-        }
-    }
-
-    /// The child sent something that cannot be passed on.
-    pub fn on_child_invalid(&mut self, now: Instant, head: &MessageHead, why: &str) {
-        let Some(id) = &head.id else { return };
+    /// Fails the one request that a client's invalid or oversized message belongs to.
+    pub fn on_client_invalid(&mut self, client: ClientId, head: &MessageHead, reason: &str) {
+        let error = Message::error(head.id.as_ref(), code::INVALID_REQUEST, reason);
         if head.is_response {
-            let why = format!("the answer of {} was dropped: {why}", self.settings.name);
-            self.on_child_message(now, Message::error(Some(id), code::INTERNAL, why));
+            self.router.server_requests.on_response(&mut self.peers, client, error);
         } else {
-            self.tell_child(Message::error(Some(id), code::INVALID_REQUEST, why));
+            self.peers.respond(client, error);
         }
-    }
-
-    fn count(&mut self) -> u64 {
-        self.counter += 1;
-        self.counter
-    }
-
-    /// An id that no client's message has. A shared child gets no ids but these.
-    fn fresh_id(&mut self) -> Id {
-        // A child that outlived another relay may still answer that one's numbers.
-        let is_alone = self.is_shared() && !self.settings.is_resumed;
-        if is_alone { Id::number(self.count()) } else { Id::string(&self.fresh_name()) }
-    }
-
-    fn fresh_name(&mut self) -> String {
-        let count = self.count();
-        format!("upkeep-{}-{count}", self.salt)
-    }
-
-    fn tell_child(&mut self, message: Message) {
-        if self.child.is_there() {
-            let is_idle = self.child.has_spoken() && self.calls.is_empty();
-            self.effects.push(Effect::ToChild { message, is_idle });
-        }
-    }
-
-    fn tell(&mut self, client: ClientId, message: Message, call: Option<Id>) {
-        self.effects.push(Effect::ToClient { client, message, call });
-    }
-
-    fn answer(&mut self, client: ClientId, response: Message) {
-        let call = response.id().cloned();
-        self.tell(client, response, call);
-    }
-
-    fn refuse(&mut self, client: ClientId, id: &Id, code: i64, why: String) {
-        self.answer(client, Message::error(Some(id), code, why));
     }
 }
 
-/// What any server of the new era would refuse a request for.
-fn fault(request: &Message) -> Option<Message> {
-    let method = request.method().filter(|_| request.revision() == Revision::Stateless)?;
-    request.missing_meta_error().or_else(|| {
-        let why =
-            format!("there is no `{method}` since protocol version {}", spec::STATELESS_VERSION);
-        spec::STATEFUL_ONLY
-            .contains(&method)
-            .then(|| Message::error(request.id(), code::METHOD_NOT_FOUND, why))
-    })
+/// Inputs from the child, and from the clock.
+impl Relay {
+    pub fn on_child_message(&mut self, now: Instant, message: Message) {
+        let Self { peers, router, .. } = self;
+        match (message.is_response(), message.id().cloned()) {
+            (true, Some(id)) if peers.child.is_handshake(&id) => {
+                self.finish_handshake(now, &id, message)
+            }
+            (true, Some(id)) => {
+                if peers.calls.is_in_use(&id) {
+                    self.history.failures = 0;
+                }
+                router.on_response(peers, now, &id, message);
+            }
+            (false, Some(id)) => router.server_requests.on_request(peers, now, id, message),
+            (_, None) => router.on_notification(peers, message),
+        }
+    }
+
+    /// Fails the one request that the child's invalid or oversized message belongs to.
+    pub fn on_child_invalid(&mut self, now: Instant, head: &MessageHead, reason: &str) {
+        let Some(id) = &head.id else { return };
+        if head.is_response {
+            let reason = format!("the answer of {} was dropped: {reason}", self.peers.config.name);
+            self.on_child_message(now, Message::error(Some(id), code::INTERNAL, reason));
+        } else {
+            self.peers.send_to_child(Message::error(Some(id), code::INVALID_REQUEST, reason));
+        }
+    }
+
+    /// The child's process exists. It is stopped once it has been unused for `idle_stop`.
+    pub fn child_started(&mut self, now: Instant, idle_stop: Option<Duration>) {
+        (self.idle_stop, self.is_started) = (idle_stop, true);
+        if let ChildState::Handshaking(handshake) = &mut self.peers.child {
+            handshake.since = Some(now);
+        }
+    }
+
+    /// The child is a process that has served clients before, and may still send requests for them.
+    pub fn child_resumed(&mut self) {
+        self.router.server_requests.child_resumed();
+    }
+
+    /// The child is exiting, and the reason is not known yet. New calls wait for the next child.
+    pub fn child_exiting(&mut self) {
+        if self.peers.child.is_ready() {
+            self.peers.child = ChildState::Exiting;
+        }
+    }
+
+    /// The child will answer nothing more, so its calls fail. Its process may still exist.
+    pub fn child_lost(&mut self, now: Instant, exit: &ChildExit) {
+        if self.is_started {
+            self.router.server_requests.child_lost();
+        }
+        if let ChildState::Handshaking(handshake) =
+            mem::replace(&mut self.peers.child, ChildState::Exiting)
+        {
+            if handshake.is_probe() && self.is_started && !exit.was_requested {
+                // Some stateful servers exit if their first message is not `initialize`.
+                self.history.fallback = Some(Revision::Stateful);
+            } else {
+                self.fail_waiting(exit, |_| true);
+            }
+        }
+        self.router.fail_calls(&mut self.peers, now, exit);
+        if !exit.was_requested {
+            let doublings = self.history.failures.checked_sub(1);
+            self.history.not_before = doublings.map(|doublings| now + BACKOFF.delay(doublings));
+            self.history.failures += 1;
+        }
+    }
+
+    /// The child's processes are all gone, so the next child can start.
+    pub fn child_gone(&mut self, now: Instant) {
+        self.peers.child = ChildState::Absent;
+        self.advance(now);
+    }
+
+    /// When [`Self::tick`] must next be called.
+    pub fn deadline(&self) -> Option<Instant> {
+        let paused = self.peers.calls.paused.values().map(|paused| paused.expires);
+        match &self.peers.child {
+            ChildState::Absent => {
+                self.history.not_before.filter(|_| !self.waiting.queue.is_empty())
+            }
+            ChildState::Handshaking(handshake) => handshake.deadline(),
+            ChildState::Exiting => None,
+            _ => paused.chain(self.idle_deadline()).min(),
+        }
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        let reason = "the client did not send the input in time";
+        bridge::cancel_paused(&mut self.peers, reason, |paused| paused.expires <= now);
+        let is_due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
+        match &self.peers.child {
+            ChildState::Handshaking(handshake) if is_due(handshake.deadline()) => {
+                let method = handshake.request.method().unwrap_or_default();
+                let reason = format!("it ignored `{method}` for {}s", HANDSHAKE_TIMEOUT.as_secs());
+                self.peers.effects.push(Effect::Kill);
+                self.child_lost(now, &ChildExit::new(reason));
+            }
+            child if child.is_ready() && is_due(self.idle_deadline()) => {
+                self.stop_child("it was idle")
+            }
+            _ => self.advance(now),
+        }
+    }
+}
+
+/// The child's lifecycle.
+impl Relay {
+    /// Forwards the waiting messages, and spawns or replaces the child if they need that.
+    fn advance(&mut self, now: Instant) {
+        if matches!(self.peers.child, ChildState::Absent) {
+            if self.waiting.requests().next().is_none() {
+                self.waiting.queue.clear();
+            } else if self.history.not_before.is_none_or(|time| time <= now) {
+                self.spawn();
+            }
+        }
+        if matches!(&self.peers.child, ChildState::Handshaking(handshake) if handshake.is_probe())
+            && self.waiting.requests().any(|(_, request)| request.has_method(spec::INITIALIZE))
+        {
+            self.stop_child("its client fell back to `initialize`");
+        }
+        while self.peers.child.is_ready()
+            && let Some((client, message)) = self.waiting.queue.pop_front()
+        {
+            match message.id().cloned() {
+                None => router::notify_child(&mut self.peers, message),
+                Some(_) if self.needs_another_child(&message) => {
+                    self.waiting.queue.push_front((client, message));
+                    self.stop_child("it was replaced, because a client began a new session");
+                }
+                Some(id) => self.forward(now, client, id, message),
+            }
+        }
+    }
+
+    fn needs_another_child(&self, request: &Message) -> bool {
+        let (is_initialize, is_shared) =
+            (request.has_method(spec::INITIALIZE), self.peers.is_shared());
+        match self.peers.child {
+            ChildState::Uninitialized => request.revision() == Revision::Stateless,
+            // Some servers reject a second `initialize`.
+            ChildState::Stateful { .. } => is_initialize && !is_shared,
+            _ => is_initialize && (!is_shared || self.history.rejection.is_none()),
+        }
+    }
+
+    fn forward(&mut self, now: Instant, client: ClientId, id: Id, request: Message) {
+        let is_stateful = request.revision() == Revision::Stateful;
+        let is_initialize = is_stateful && request.has_method(spec::INITIALIZE);
+        if self.peers.calls.child_id(client, &id).is_some() {
+            let reason = format!("the id {id} belongs to a call that is still open");
+            self.peers.reject(client, &id, code::INVALID_REQUEST, &reason);
+        } else if is_stateful && matches!(self.peers.child, ChildState::Stateless { .. }) {
+            let rejection = self.history.rejection.clone().filter(|_| is_initialize);
+            if let Some(error) = rejection.or_else(|| request.missing_meta_error()) {
+                self.peers.respond(client, error.with_id(&id));
+            }
+        } else if is_initialize {
+            self.initialize(now, client, id, request);
+        } else {
+            self.router.on_request(&mut self.peers, now, client, id, request);
+        }
+    }
+
+    /// Handles a client's `initialize`, which is the handshake if the child has not had one yet.
+    fn initialize(&mut self, now: Instant, client: ClientId, id: Id, request: Message) {
+        let Self { peers, router, .. } = self;
+        router.subscriptions.cancel_all(peers, client);
+        let capabilities = request.get(&["params", "capabilities"]).unwrap_or("{}").into();
+        peers.clients.entry(client).and_modify(|client| client.capabilities = Some(capabilities));
+        if let ChildState::Stateful { result, .. } = &peers.child {
+            return peers.respond(client, handshake::replay_initialize(result, &id, &request));
+        }
+        self.history.initialize = None;
+        let (child_id, since) = (peers.child_id_for(&id), self.is_started.then_some(now));
+        let handshake =
+            Handshake { request: request.clone().with_id(&child_id), is_last_try: true, since };
+        peers.child = ChildState::Handshaking(handshake.into());
+        router.server_requests.note_call(client, spec::INITIALIZE);
+        peers.start_call(child_id, client, id, request, None);
+    }
+
+    fn spawn(&mut self) {
+        let Self { peers, router, waiting, history, .. } = self;
+        peers.effects.push(Effect::Spawn);
+        router.server_requests.child_spawned();
+        self.is_started = false;
+        let fallback = history.fallback.take();
+
+        // An `initialize` goes first, since it decides the revision for all that waits.
+        let has_initialize = waiting.promote_initialize();
+        let Some((client, first)) = waiting.requests().next() else { return };
+        let try_stateless = fallback.unwrap_or(peers.config.first_revision) == Revision::Stateless;
+        let request = match (peers.config.role, first.revision(), history.initialize.clone()) {
+            (Role::Dedicated | Role::Proxy, _, Some(initialize)) if !has_initialize => initialize,
+            (Role::Dedicated | Role::Proxy, Revision::Stateful, _) => {
+                return peers.child = ChildState::Uninitialized;
+            }
+            (Role::Proxy, Revision::Stateless, _) => {
+                return self.set_ready(ChildState::Stateless { has_responded: false });
+            }
+            (_, Revision::Stateless, _) if try_stateless => handshake::discover(&peers.unique_id()),
+            _ => {
+                let capabilities =
+                    server_requests::capabilities_for(peers.clients.get(client), first);
+                handshake::initialize(&peers.unique_id(), &capabilities)
+            }
+        };
+        let handshake =
+            Handshake { request: request.clone(), is_last_try: fallback.is_some(), since: None };
+        peers.child = ChildState::Handshaking(handshake.into());
+        peers.send_to_child(request);
+    }
+
+    fn finish_handshake(&mut self, now: Instant, id: &Id, response: Message) {
+        let child = mem::replace(&mut self.peers.child, ChildState::Uninitialized);
+        let ChildState::Handshaking(handshake) = child else { return };
+        self.peers.calls.last_use = now;
+        match handshake.revision() {
+            // The request was the client's own `initialize`.
+            _ if self.peers.calls.open().contains_key(id) => {
+                self.router.on_response(&mut self.peers, now, id, response.clone());
+                if !response.is_error() {
+                    self.history.initialize = Some(handshake.request);
+                    self.peers.child =
+                        ChildState::Stateful { result: response, is_initialized: false };
+                }
+            }
+            Revision::Stateful if !response.is_error() => {
+                (self.peers.config.first_revision, self.history.rejection) =
+                    (Revision::Stateful, None);
+                self.peers.send_to_child(Message::notification(spec::INITIALIZED, "{}"));
+                self.set_ready(ChildState::Stateful { result: response, is_initialized: true });
+            }
+            Revision::Stateless if handshake::supports_stateless(&response) => {
+                self.peers.config.first_revision = Revision::Stateless;
+                self.set_ready(ChildState::Stateless { has_responded: true });
+            }
+            _ => self.on_handshake_rejected(&handshake, response),
+        }
+        self.advance(now);
+    }
+
+    fn set_ready(&mut self, child: ChildState) {
+        self.peers.child = child;
+        self.router.subscriptions.renew(&mut self.peers);
+    }
+
+    /// Stops the child, fails the requests that the other revision cannot help, and falls back to it.
+    fn on_handshake_rejected(&mut self, handshake: &Handshake, response: Message) {
+        let error = response.read::<String>(&["error", "message"]).unwrap_or_default();
+        let method = handshake.request.method().unwrap_or_default();
+        let exit = ChildExit::new(format!("it refused `{method}`: {error}"));
+        self.stop_child(&exit.reason);
+        // This is no rejection: the relay behind the proxy is saying why its own child failed.
+        if self.peers.config.role == Role::Proxy && response.error_code() == Some(code::INTERNAL) {
+            for (client, message) in mem::take(&mut self.waiting.queue) {
+                message.id().inspect(|id| self.peers.respond(client, response.clone().with_id(id)));
+            }
+        }
+        let was_stateful = handshake.revision() == Revision::Stateful;
+        if was_stateful {
+            self.history.rejection = Some(response);
+        }
+        let is_final = handshake.is_last_try || self.history.initialize.is_some();
+        self.fail_waiting(&exit, |message| {
+            is_final || was_stateful && message.revision() == Revision::Stateful
+        });
+        let other = if was_stateful { Revision::Stateless } else { Revision::Stateful };
+        self.history.fallback = self.waiting.requests().next().map(|_| other);
+    }
+
+    fn idle_deadline(&self) -> Option<Instant> {
+        let calls = &self.peers.calls;
+        let is_busy = !calls.open().is_empty() || !calls.paused.is_empty();
+        let is_in_use = is_busy || self.router.subscriptions.is_in_use(&self.peers);
+        calls.last_use.checked_add(self.idle_stop.filter(|_| !is_in_use)?)
+    }
+
+    fn stop_child(&mut self, reason: &str) {
+        if self.peers.child.is_running() {
+            self.peers.child = ChildState::Exiting;
+            self.peers.effects.push(Effect::Stop);
+            let last_use = self.peers.calls.last_use;
+            self.router.fail_calls(&mut self.peers, last_use, &ChildExit::new(reason));
+        }
+    }
+
+    fn fail_waiting(&mut self, exit: &ChildExit, test: impl Fn(&Message) -> bool) {
+        for (client, message) in self.waiting.take_if(|_, message| test(message)) {
+            message.id().inspect(|id| self.peers.fail(client, id, exit));
+        }
+    }
 }

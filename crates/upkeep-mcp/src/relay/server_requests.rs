@@ -1,161 +1,154 @@
 //! The child's requests to a client: sampling, elicitation and roots.
 //!
-//! Nothing in such a request says which call led to it, and that call may be long over. So a shared
-//! child's goes to a client only while no other has given that child any work.
+//! Such a request does not say which call led to it, and that call may be long over. So a shared
+//! child's request is forwarded only while a single client has given that child any work.
 
-use std::{mem, time::Instant};
+use std::{collections::BTreeMap, mem, time::Instant};
 
-use super::{ClientId, ClientKind, MAX_OPEN, Relay, calls::cancellation};
-use crate::protocol::{
-    Id, Message, json,
-    spec::{self, code, meta},
-};
+use super::bridge::{self, allows};
+use super::client::{Client, ClientId, ClientKind};
+use super::peers::{CLIENT_GONE, MAX_OPEN, Peers};
+use crate::protocol::{Id, Message, code, json, meta, spec};
 
-/// The capabilities that a child is offered for a client that did not greet it in person. Roots are
-/// not among them: a server asks for those before any call, and keeps them for every caller.
-const OFFERED: [&str; 2] = ["sampling", "elicitation"];
+/// The client capabilities that the relay declares in its own `initialize`. Roots are left out: a
+/// server asks for those before any call, and keeps them for every caller.
+const FORWARDED_CAPABILITIES: [&str; 2] = ["sampling", "elicitation"];
 
-/// A request that a client has been sent, and has not answered.
-#[derive(Debug)]
-pub(super) struct Ask {
-    client: ClientId,
-    /// The id that the child gave it.
-    id: Id,
-}
-
-/// Who has given the current child work.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Users {
+/// Which clients have given a child work.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Users {
+    #[default]
     Nobody,
     Only(ClientId),
     Several,
 }
 
-impl Users {
-    pub fn add(&mut self, client: ClientId, method: &str) {
-        let is_work =
-            !method.ends_with("/list") && ![spec::PING, spec::SET_LEVEL].contains(&method);
-        if is_work && *self != Self::Only(client) {
-            *self = if *self == Self::Nobody { Self::Only(client) } else { Self::Several };
-        }
-    }
+#[derive(Debug, Default)]
+pub(super) struct ServerRequests {
+    /// The unanswered requests, by the id that the client sees: the client, and the child's id.
+    open: BTreeMap<Id, (ClientId, Id)>,
+    users: Users,
+    /// The users of the previous child, in case the next child is the same process.
+    previous_users: Option<Users>,
+    /// How many children the relay has spawned.
+    children: u64,
 }
 
-impl Relay {
-    /// The capabilities to declare to a child that is started for this request.
-    pub(super) fn offer_of(&self, client: ClientId, request: &Message) -> String {
-        let client = self.clients.get(&client).filter(|it| it.stay == ClientKind::Session);
-        let declared = client.and_then(|client| {
-            let greeted = request
-                .has_method(spec::INITIALIZE)
-                .then(|| request.get(&["params", "capabilities"]));
-            greeted
-                .flatten()
-                .or(request.meta(meta::CAPABILITIES))
-                .or(client.capabilities.as_deref())
-        });
-        OFFERED.iter().fold("{}".into(), |offer, name| {
-            match declared.and_then(|declared| json::get(declared, &[name])) {
-                Some(value) => json::set(&offer, &[name], value),
-                None => offer,
-            }
-        })
+impl ServerRequests {
+    pub fn child_spawned(&mut self) {
+        (self.users, self.children) = (Users::Nobody, self.children + 1);
     }
 
-    /// The client that whatever the child does must be for, if there is one.
-    pub(super) fn only_user(&self) -> Option<ClientId> {
+    pub fn child_lost(&mut self) {
+        self.previous_users = Some(self.users);
+    }
+
+    pub fn child_resumed(&mut self) {
+        self.users = self.previous_users.unwrap_or(Users::Several);
+    }
+
+    /// Notes a client's call. Listing, pinging and setting the log level do not count as work.
+    pub fn note_call(&mut self, client: ClientId, method: &str) {
+        let is_work =
+            !method.ends_with("/list") && ![spec::PING, spec::SET_LEVEL].contains(&method);
+        if is_work && self.users != Users::Only(client) {
+            self.users =
+                if self.users == Users::Nobody { Users::Only(client) } else { Users::Several };
+        }
+    }
+
+    /// The client that all of the child's work must be for, if there is one.
+    pub fn only_user(&self, peers: &Peers) -> Option<ClientId> {
         match self.users {
-            _ if !self.is_shared() => self.clients.keys().next().copied(),
-            Users::Only(client) => self.clients.contains_key(&client).then_some(client),
+            _ if !peers.is_shared() => peers.clients.keys().next().copied(),
+            Users::Only(client) => peers.clients.contains_key(&client).then_some(client),
             _ => None,
         }
     }
 
-    /// The id of a client's latest open call.
-    pub(super) fn latest_call(&self, client: ClientId) -> Option<Id> {
-        let calls = self.clients.get(&client)?.calls.values().filter_map(|it| self.calls.get(it));
-        calls.max_by_key(|call| call.order).map(|call| call.id.clone())
-    }
-
-    pub(super) fn ask(&mut self, now: Instant, id: Id, request: Message) {
+    /// Forwards the child's request to a client, or else answers it.
+    pub fn on_request(&mut self, peers: &mut Peers, now: Instant, id: Id, request: Message) {
         let method = request.method().unwrap_or_default().to_owned();
-        let user = self.only_user().and_then(|id| Some((id, self.clients.get(&id)?)));
-        let declared = user.and_then(|(_, it)| it.capabilities.as_deref());
-        let is_direct = !self.is_shared() && (declared.is_some() || !self.child.has_spoken());
-        let outcome = match user {
-            _ if !self.child.is_there() => return,
-            _ if self.asks.len() + self.interludes.len() >= MAX_OPEN => {
-                Err("too many are unanswered")
+        let user = self.only_user(peers).and_then(|id| Some((id, peers.clients.get(&id)?)));
+        let declared = user.and_then(|(_, client)| client.capabilities.as_deref());
+        let is_direct = !peers.is_shared() && (declared.is_some() || !peers.child.has_responded());
+        let reason = match user.map(|(id, client)| (id, client.kind)) {
+            _ if !peers.child.is_running() => return,
+            _ if self.open.len() + peers.calls.paused.len() >= MAX_OPEN => {
+                "too many are unanswered"
             }
-            Some((client, _)) if is_direct => return self.put(client, id, request),
-            _ if method == spec::PING => return self.tell_child(Message::result(&id, "{}")),
-            _ if method.starts_with("roots/") && self.is_shared() => {
-                Err("this server is shared, and each client has its own roots")
+            Some((client, _)) if is_direct => return self.forward(peers, client, id, request),
+            _ if method == spec::PING => return peers.send_to_child(Message::result(&id, "{}")),
+            _ if method.starts_with("roots/") && peers.is_shared() => {
+                "this server is shared, and each client has its own roots"
             }
-            Some((client, _)) if declared.is_some_and(|it| allows(it, &method)) => {
-                return self.put(client, id, request);
+            Some((client, _)) if declared.is_some_and(|declared| allows(declared, &method)) => {
+                return self.forward(peers, client, id, request);
             }
-            Some(_) if declared.is_some() => Err("its client has not declared that capability"),
-            Some((client, it)) if it.stay == ClientKind::Session => {
-                self.interrupt(now, client, &id, &request)
+            Some(_) if declared.is_some() => "the client has not declared that capability",
+            Some((client, ClientKind::Session)) => {
+                let None = bridge::request_input(peers, now, client, &request) else { return };
+                "the client can only be asked during a call that declares that capability"
             }
-            _ => Err("this server is shared, so there is no telling which client it is for"),
+            _ => "this server is shared, and the request does not say which client it is for",
         };
-        if let Err(why) = outcome {
-            let why = format!("upkeep cannot pass on `{method}`: {why}");
-            self.tell_child(Message::error(Some(&id), code::METHOD_NOT_FOUND, why));
-        }
+        let reason = format!("upkeep cannot forward `{method}`: {reason}");
+        peers.send_to_child(Message::error(Some(&id), code::METHOD_NOT_FOUND, reason));
     }
 
-    fn put(&mut self, client: ClientId, id: Id, request: Message) {
-        // Each child counts from the start, and a late answer to the last must not pass for one to this.
-        let is_first = self.past.spawns == 1 && !self.settings.is_resumed && id.is_portable();
-        let shown = if is_first { id.clone() } else { Id::string(&self.fresh_name()) };
-        self.tell(client, request.with_id(&shown), self.latest_call(client));
-        self.asks.insert(shown, Ask { client, id });
+    fn forward(&mut self, peers: &mut Peers, client: ClientId, id: Id, request: Message) {
+        // Each child reuses the same ids, and a late response to one child must not reach the next.
+        let can_keep = self.children == 1 && !peers.config.is_resumed && id.is_portable();
+        let shown_id = if can_keep { id.clone() } else { Id::string(&peers.unique_name()) };
+        peers.send_with_latest_call(client, request.with_id(&shown_id));
+        self.open.insert(shown_id, (client, id));
     }
 
-    pub(super) fn answer_ask(&mut self, client: ClientId, answer: Message) {
-        let is_theirs = |id: &&Id| self.asks.get(id).is_some_and(|ask| ask.client == client);
-        if let Some(ask) =
-            answer.id().filter(is_theirs).cloned().and_then(|id| self.asks.remove(&id))
+    /// Passes a client's response to the child, if that client was sent the request.
+    pub fn on_response(&mut self, peers: &mut Peers, client: ClientId, response: Message) {
+        let was_requested = |id: &&Id| self.open.get(id).is_some_and(|(asked, _)| *asked == client);
+        if let Some((_, id)) =
+            response.id().filter(was_requested).and_then(|id| self.open.remove(id))
         {
-            self.tell_child(answer.with_id(&ask.id));
+            peers.send_to_child(response.with_id(&id));
         }
     }
 
-    /// The child no longer wants an answer.
-    pub(super) fn cancel_ask(&mut self, id: &Id, notice: Message) {
-        let shown = self.asks.iter().find(|(_, ask)| ask.id == *id).map(|(shown, _)| shown.clone());
-        if let Some((shown, ask)) = shown.and_then(|shown| self.asks.remove_entry(&shown)) {
-            let notice = notice.with(&["params", "requestId"], shown.as_str());
-            self.tell(ask.client, notice, self.latest_call(ask.client));
+    /// Forwards the child's cancellation of its request `id`.
+    pub fn cancel(&mut self, peers: &mut Peers, id: &Id, notification: Message) {
+        let cancelled = self.open.extract_if(.., |_, (_, child_id)| child_id == id).next();
+        if let Some((shown_id, (client, _))) = cancelled {
+            let notification = notification.with(&["params", "requestId"], shown_id.as_str());
+            peers.send_with_latest_call(client, notification);
         }
     }
 
-    pub(super) fn withdraw_asks(&mut self, why: &str) {
-        for (shown, ask) in mem::take(&mut self.asks) {
-            self.tell(ask.client, cancellation(&shown, why), self.latest_call(ask.client));
+    pub fn cancel_all(&mut self, peers: &mut Peers, reason: &str) {
+        for (shown_id, (client, _)) in mem::take(&mut self.open) {
+            peers.send_with_latest_call(client, Message::cancellation(&shown_id, reason));
         }
     }
 
-    pub(super) fn abandon_asks(&mut self, client: ClientId) {
-        for (shown, ask) in mem::take(&mut self.asks) {
-            if ask.client == client {
-                self.tell_child(Message::error(
-                    Some(&ask.id),
-                    code::INTERNAL,
-                    "the client has gone",
-                ));
-            } else {
-                self.asks.insert(shown, ask);
-            }
+    /// Fails the requests that wait for a client which has gone.
+    pub fn abandon(&mut self, peers: &mut Peers, client: ClientId) {
+        for (_, (_, id)) in self.open.extract_if(.., |_, (asked, _)| *asked == client) {
+            peers.send_to_child(Message::error(Some(&id), code::INTERNAL, CLIENT_GONE));
         }
-        self.end_interludes("the client has gone", |it| it.client() == client);
+        bridge::cancel_paused(peers, CLIENT_GONE, |paused| paused.call.client == client);
     }
 }
 
-/// Whether capabilities cover a method, such as `sampling/createMessage`.
-pub(super) fn allows(capabilities: &str, method: &str) -> bool {
-    method.split('/').next().is_some_and(|family| json::get(capabilities, &[family]).is_some())
+/// The capabilities to declare to a child that is started for this client's request, as JSON.
+pub(super) fn capabilities_for(client: Option<&Client>, request: &Message) -> String {
+    let declared = client.filter(|client| client.kind == ClientKind::Session).and_then(|client| {
+        let params = request.get(&["params", "capabilities"]);
+        let initialize = params.filter(|_| request.has_method(spec::INITIALIZE));
+        initialize.or(request.meta(meta::CAPABILITIES)).or(client.capabilities.as_deref())
+    });
+    FORWARDED_CAPABILITIES.iter().fold("{}".into(), |capabilities, name| {
+        match declared.and_then(|declared| json::get(declared, &[name])) {
+            Some(value) => json::set(&capabilities, &[name], value),
+            None => capabilities,
+        }
+    })
 }

@@ -93,10 +93,7 @@ fn a_child_that_ignores_the_probe_is_replaced_by_one_that_is_greeted() {
     assert_eq!(harness.wait(), Duration::from_secs(10));
     assert_eq!(harness.effects(), ["Spawn", "child server/discover", "Kill"]);
 
-    harness.relay.child_lost(
-        harness.now,
-        &ChildExit { was_requested: true, ..ChildExit::new("it was stopped") },
-    );
+    harness.relay.child_lost(harness.now, &ChildExit::requested("it was stopped"));
     harness.relay.child_gone(harness.now);
     harness.answer_all();
     assert_eq!(harness.effects(), ["child notifications/initialized", "child tools/list"]);
@@ -165,11 +162,11 @@ fn a_subscription_keeps_no_child_while_its_client_is_away() {
     let (mut harness, [client, _]) = Harness::shared();
     harness.send(client, json!({ "id": 1, "method": spec::SUBSCRIBE, "params": { "uri": "a:b" } }));
     harness.answer_all();
-    harness.relay.abandon(harness.now, client);
-    harness.relay.client_seen(client);
+    harness.relay.suspend(harness.now, client);
+    harness.relay.resume(client);
     assert_eq!(harness.relay.deadline(), None);
 
-    harness.relay.abandon(harness.now, client);
+    harness.relay.suspend(harness.now, client);
     assert_eq!(harness.wait(), Duration::from_secs(60));
     assert_eq!(harness.effects(), ["client result", "Stop"]);
 }

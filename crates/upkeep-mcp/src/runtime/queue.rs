@@ -1,12 +1,8 @@
 //! Queues between the tasks of one thread, with backpressure that is measured in bytes.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::VecDeque,
-    future::poll_fn,
-    rc::Rc,
-    task::{Context, Poll, Waker},
-};
+use std::cell::{Cell, RefCell};
+use std::task::{Context, Poll, Waker};
+use std::{collections::VecDeque, future::poll_fn, rc::Rc};
 
 use tokio::sync::Notify;
 
@@ -110,6 +106,12 @@ impl<T> Queue<T> {
 
     fn wake(&self) {
         self.reader.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self::new(Rc::default())
     }
 }
 

@@ -2,10 +2,8 @@
 
 use std::{cell::RefCell, rc::Rc, time::Instant};
 
-use tokio::{
-    task::{self, AbortHandle},
-    time,
-};
+use tokio::task::{self, AbortHandle};
+use tokio::time;
 
 /// Dropping the timer cancels it.
 #[derive(Default)]

@@ -1,43 +1,42 @@
-//! Where a hub is.
+//! Parses a hub's address into the URL of its WebSocket.
 
-use hyper::Uri;
-use upkeep_mcp::http::guard;
+use url::{Host, Url};
 
+use super::error::LoginError;
 use crate::wire::frame::PATH;
 
-#[derive(Debug, PartialEq, Eq)]
 pub struct HubAddress {
-    /// With no brackets.
+    /// A name or an IP address, with no brackets.
     pub host: String,
     pub port: u16,
     pub is_secure: bool,
-    /// That of the WebSocket.
-    pub url: String,
+    pub url: Url,
 }
 
 impl HubAddress {
-    /// An error does not quote the text, in which someone may have put a secret.
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        const FORM: &str = "the hub's address must be a URL such as https://hub.example.com:7434";
-        let uri: Uri = text.parse().map_err(|_| FORM)?;
-        let (is_secure, scheme, usual) = match uri.scheme_str() {
-            Some("https" | "wss") => (true, "wss", 443),
-            Some("http" | "ws") => (false, "ws", 80),
-            _ => return Err(FORM),
+    /// Refuses an address that would expose the token.
+    pub fn parse(text: &str) -> Result<Self, LoginError> {
+        let mut url = Url::parse(text).map_err(|_| LoginError::InvalidUrl)?;
+        let (is_secure, scheme) = match url.scheme() {
+            "https" | "wss" => (true, "wss"),
+            "http" | "ws" => (false, "ws"),
+            _ => return Err(LoginError::InvalidUrl),
         };
-        let authority = uri.authority().filter(|it| !it.host().is_empty()).ok_or(FORM)?;
+        let (host, is_loopback) = match url.host().ok_or(LoginError::InvalidUrl)? {
+            Host::Domain(name) => (name.to_owned(), name == "localhost"),
+            Host::Ipv4(ip) => (ip.to_string(), ip.is_loopback()),
+            Host::Ipv6(ip) => (ip.to_string(), ip.is_loopback()),
+        };
         if text.contains(['@', '?', '#']) {
-            return Err("the hub's address cannot have a user, a query or a fragment\n\
-                        help: give the token with `--token-file`");
+            return Err(LoginError::UrlHasExtras);
+        } else if !is_secure && !is_loopback {
+            return Err(LoginError::Cleartext);
         }
-        let has_port = authority.as_str().len() > authority.host().len();
-        let port = if has_port { authority.port_u16().ok_or(FORM)? } else { usual };
-        if !is_secure && !guard::is_loopback(authority) {
-            return Err("cleartext is for a hub on loopback only\nhelp: use `https://`");
-        }
-        let base = uri.path().trim_end_matches('/').trim_end_matches(PATH);
-        let host = authority.host().trim_matches(['[', ']']).into();
-        Ok(Self { host, port, is_secure, url: format!("{scheme}://{authority}{base}{PATH}") })
+        let path = [url.path().trim_end_matches('/').trim_end_matches(PATH), PATH].concat();
+        url.set_path(&path);
+        url.set_scheme(scheme).map_err(|()| LoginError::InvalidUrl)?;
+        let port = url.port_or_known_default().ok_or(LoginError::InvalidUrl)?;
+        Ok(Self { host, port, is_secure, url })
     }
 }
 
@@ -53,7 +52,7 @@ mod tests {
             ("http://[::1]:9/api/v1/stdio-tunnel/ws", "ws://[::1]:9", 9),
         ] {
             let address = HubAddress::parse(text).unwrap();
-            assert_eq!((address.url, address.port), (format!("{url}{PATH}"), port));
+            assert_eq!((String::from(address.url), address.port), (format!("{url}{PATH}"), port));
         }
     }
 

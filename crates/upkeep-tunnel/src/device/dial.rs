@@ -1,35 +1,28 @@
-//! Opening a link to a hub.
+//! Opens the device's link to a hub: TCP, then TLS if the address asks for it, then a WebSocket.
 
-use std::{io, path::Path, sync::Arc};
+use std::{env, io, net::ToSocketAddrs, path::Path, sync::Arc};
 
-use hyper::header::{AUTHORIZATION, HeaderValue};
-use rustls::{
-    CertificateError, RootCertStore,
-    pki_types::{CertificateDer, ServerName, pem::PemObject},
-};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-};
+use axum::http::header::{AUTHORIZATION, HeaderValue};
+use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
+use rustls::{CertificateError, RootCertStore};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_tungstenite::{
-    WebSocketStream,
-    tungstenite::{
-        Error, client::IntoClientRequest, error::ProtocolError, handshake::client::Request,
-    },
-};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::client::Request;
+use tokio_tungstenite::tungstenite::{Error, client::IntoClientRequest, error::ProtocolError};
+use upkeep_mcp::runtime::blocking;
 
-use super::{address::HubAddress, settings::Login};
-use crate::wire::{
-    frame::DEVICE_HEADER,
-    socket::{self, LinkError},
-};
+use super::{address::HubAddress, error::LoginError, settings::Login};
+use crate::wire::frame::DEVICE_HEADER;
+use crate::wire::socket::{self, LinkError};
 
+/// A TCP stream, with or without TLS.
 pub trait Transport: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Transport for T {}
 
-/// All that one attempt needs.
+/// All that one connection attempt needs.
 pub struct Dialer {
     address: HubAddress,
     request: Request,
@@ -37,30 +30,22 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    /// This reads the certificates to trust.
-    pub fn new(login: &Login) -> Result<Self, String> {
+    /// Blocks while it reads the certificates to trust.
+    pub fn new(login: &Login) -> Result<Self, LoginError> {
         let address = HubAddress::parse(&login.url)?;
-        let mut request = (&address.url).into_client_request().map_err(|it| it.to_string())?;
-        let is_word = |text: &str, limit| {
-            (1..=limit).contains(&text.len()) && text.bytes().all(|it| it.is_ascii_graphic())
-        };
-        let header = |text: &str| HeaderValue::from_str(text).ok();
-        let bearer = header(&format!("Bearer {}", login.token));
-        let bearer = bearer
-            .filter(|_| is_word(&login.token, 8192))
-            .ok_or("the token must be one word of ASCII, of at most 8192 bytes")?;
-        let device = header(&login.device)
-            .filter(|_| is_word(&login.device, 128))
-            .ok_or("the device's id must be one word of ASCII, of at most 128 bytes")?;
-        request.headers_mut().insert(AUTHORIZATION, bearer);
-        request.headers_mut().insert(DEVICE_HEADER, device);
+        let request = address.url.as_str().into_client_request();
+        let mut request = request.map_err(|_| LoginError::InvalidUrl)?;
+        let headers = request.headers_mut();
+        headers.insert(AUTHORIZATION, header("Bearer ", &login.token, "token", 8192)?);
+        headers.insert(DEVICE_HEADER, header("", &login.device, "device's id", 128)?);
 
-        let tls = address.is_secure.then(|| {
+        let mut tls = None;
+        if address.is_secure {
             let name = ServerName::try_from(address.host.clone());
-            let name = name.map_err(|_| format!("`{}` is not a host's name", address.host))?;
-            Ok::<_, String>((connector(login.ca_file.as_deref())?, name))
-        });
-        Ok(Self { tls: tls.transpose()?, address, request })
+            let name = name.map_err(|_| LoginError::InvalidHost(address.host.clone()))?;
+            tls = Some((connector(login.ca_file.as_deref())?, name));
+        }
+        Ok(Self { address, request, tls })
     }
 
     pub async fn dial(self) -> Result<WebSocketStream<Box<dyn Transport>>, LinkError> {
@@ -69,72 +54,72 @@ impl Dialer {
             LinkError::Other(format!("cannot connect to {host}:{port}: {}", explain(&cause)))
         };
         let name = (host.clone(), port);
-        let found =
-            upkeep_mcp::runtime::blocking(move || std::net::ToSocketAddrs::to_socket_addrs(&name))
-                .await
-                .map_err(failed)?;
-        // Nothing makes a resolver keep `localhost` on this machine.
-        let found: Vec<_> = found.filter(|it| is_secure || it.ip().is_loopback()).collect();
+        let found = blocking(move || name.to_socket_addrs()).await.map_err(failed)?;
+        // A resolver could map `localhost` to another machine.
+        let found = Vec::from_iter(found.filter(|found| is_secure || found.ip().is_loopback()));
         let stream = TcpStream::connect(&found[..]).await.map_err(failed)?;
-        // Without this, a link is only slower.
+        // If this fails, the link is only slower.
         let _ = stream.set_nodelay(true);
         let stream: Box<dyn Transport> = match self.tls {
             Some((tls, name)) => Box::new(tls.connect(name, stream).await.map_err(failed)?),
             None => Box::new(stream),
         };
         let config = Some(socket::config());
-        match tokio_tungstenite::client_async_with_config(self.request, stream, config).await {
-            Ok((socket, _)) => Ok(socket),
-            Err(Error::Http(response)) => Err(LinkError::Refused(response.status().as_u16())),
-            Err(Error::Protocol(ProtocolError::HttparseError(_))) if !is_secure => {
-                Err(LinkError::Other(format!(
-                    "{host}:{port} does not answer in HTTP\nhelp: if the hub has `tls`, use `https://`"
-                )))
-            }
-            Err(cause) => {
-                Err(LinkError::Other(format!("{host}:{port} opened no WebSocket: {cause}")))
-            }
-        }
+        let opened =
+            tokio_tungstenite::client_async_with_config(self.request, stream, config).await;
+        opened.map(|(socket, _)| socket).map_err(|error| match error {
+            Error::Http(response) => LinkError::Refused(response.status().as_u16()),
+            Error::Protocol(ProtocolError::HttparseError(_)) if !is_secure => LinkError::Other(format!(
+                "{host}:{port} does not answer in HTTP\nhelp: if the hub has `tls`, use `https://`"
+            )),
+            cause => LinkError::Other(format!("cannot open a WebSocket to {host}:{port}: {cause}")),
+        })
     }
+}
+
+/// The header value `prefix` + `word`. `what` names the word in an error.
+fn header(
+    prefix: &str,
+    word: &str,
+    what: &'static str,
+    limit: usize,
+) -> Result<HeaderValue, LoginError> {
+    let is_word = (1..=limit).contains(&word.len()) && word.bytes().all(|b| b.is_ascii_graphic());
+    let value = HeaderValue::try_from(format!("{prefix}{word}")).ok();
+    value.filter(|_| is_word).ok_or(LoginError::InvalidHeader(what, limit))
 }
 
 /// Puts the usual mistakes with TLS in plain words.
 fn explain(cause: &io::Error) -> String {
     use rustls::Error::{InvalidCertificate, InvalidMessage};
-    match cause.get_ref().and_then(|it| it.downcast_ref()) {
+    let explanation = match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(InvalidCertificate(CertificateError::UnknownIssuer)) => {
             "its certificate is not signed by anyone whom this device trusts\n\
              help: log in again, and name the signer's certificate with `--ca-file`"
-                .into()
         }
-        // rustls has no name of its own for this one.
-        Some(InvalidCertificate(it)) if format!("{it:?}").contains("CaUsedAsEndEntity") => {
+        // rustls has no variant for this error, and passes on that of webpki.
+        Some(InvalidCertificate(error)) if format!("{error:?}").contains("CaUsedAsEndEntity") => {
             "its certificate is marked as that of a CA\n\
-             help: make the hub one with `basicConstraints=critical,CA:FALSE`"
-                .into()
+             help: give the hub a certificate with `basicConstraints=critical,CA:FALSE`"
         }
-        Some(InvalidMessage(_)) => {
-            "it does not answer in TLS\nhelp: set `tls` in the hub's config".into()
-        }
-        _ => cause.to_string(),
-    }
+        Some(InvalidMessage(_)) => "it does not answer in TLS\nhelp: set `tls` in the hub's config",
+        _ => return cause.to_string(),
+    };
+    explanation.into()
 }
 
-fn connector(ca_file: Option<&Path>) -> Result<TlsConnector, String> {
-    let certificates = match ca_file {
+fn connector(ca_file: Option<&Path>) -> Result<TlsConnector, LoginError> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match ca_file {
         Some(file) => CertificateDer::pem_file_iter(file)
             .and_then(Iterator::collect)
-            .map_err(|cause| format!("cannot read {}: {cause}", file.display()))?,
-        None => upkeep_http::tls::roots(&|name| std::env::var(name).ok()),
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
+            .map_err(|cause| LoginError::CaFile(file.into(), cause))?,
+        None => upkeep_http::tls::roots(&|name| env::var(name).ok()),
+    });
     if roots.is_empty() {
-        let place = ca_file.map_or("this system".into(), |file| file.display().to_string());
-        return Err(format!(
-            "{place} has no certificate to trust\nhelp: name a PEM file with `--ca-file`"
-        ));
+        let source = ca_file.map_or("this system".into(), |file| file.display().to_string());
+        return Err(LoginError::NoCertificates(source));
     }
-    let config = upkeep_http::tls::client().map_err(|cause| cause.to_string())?;
-    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
+    let config = upkeep_http::tls::client()?.with_root_certificates(roots).with_no_client_auth();
+    Ok(Arc::new(config).into())
 }

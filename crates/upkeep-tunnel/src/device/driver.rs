@@ -1,44 +1,36 @@
-//! Carrying out what a device decides.
+//! Runs the device's state machine: feeds it inputs, and carries out its effects as async tasks.
 
-use std::{
-    cell::RefCell,
-    collections::BTreeMap,
-    env,
-    rc::Rc,
-    time::{Instant, SystemTime},
-};
+use std::time::{Duration, Instant, SystemTime};
+use std::{cell::RefCell, collections::BTreeMap, env, rc::Rc};
 
-use tokio::{
-    sync::Notify,
-    task::{self, JoinHandle},
-    time,
-};
+use tokio::task::{self, JoinHandle};
+use tokio::{sync::Notify, time};
 use upkeep_client::{Client, InstanceId};
 use upkeep_client_core::daemon::raise_alarm;
 use upkeep_core::alert::HomeAlarm;
-use upkeep_mcp::runtime::{Activity, BusyGuard, Timer, blocking};
+use upkeep_mcp::protocol::{Message, MessageHead, code};
+use upkeep_mcp::runtime::{BusyGuard, Timer, blocking};
+use upkeep_mcp::{child::ChildProcess, driver::MessageSink};
 use upkeep_store::{FileError, Home};
 
-use super::{
-    child::{self, DeviceInbox},
-    dial::Dialer,
-    machine::{ChildId, Device, Effect, Input, LinkId, Now},
-    settings,
-    status::TunnelStatus,
-};
-use crate::wire::{
-    frame::{Hello, VERSION},
-    socket::{self, CloseReason, DroppedFrames, FrameSender, LinkError},
-};
+use super::launch::{Launched, launch};
+use super::machine::{ChildId, Device, Effect, Input, LaunchSource, LinkId, Now, Spawned};
+use super::{child::ChildTask, dial::Dialer, settings::Settings, status::TunnelStatus};
+use crate::wire::frame::{Hello, VERSION};
+use crate::wire::socket::{self, CloseReason, FrameSender, LinkError};
+
+/// How long the daemon has to start a child. The protocol allows 10 s for a kill and a start together.
+const SPAWN_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub struct DeviceDriver {
-    pub client: Client,
-    /// The instances whose end the daemon has yet to see, by server. Each holds up its successor.
-    pub exiting: RefCell<BTreeMap<String, InstanceId>>,
+    client: Client,
     device: RefCell<Device>,
     link: RefCell<Option<(Rc<FrameSender>, JoinHandle<()>)>>,
-    children: RefCell<BTreeMap<ChildId, Rc<DeviceInbox>>>,
+    children: RefCell<BTreeMap<ChildId, Rc<ChildTask>>>,
+    /// By server, the instance whose exit the daemon has not confirmed. Its successor waits for it.
+    exiting: RefCell<BTreeMap<String, InstanceId>>,
     timer: Timer,
+    /// Notified after each input to the device.
     updated: Notify,
     _busy: BusyGuard,
 }
@@ -48,13 +40,8 @@ fn now() -> Now {
 }
 
 impl DeviceDriver {
-    /// Writes the login and the hub's values to `tunnel.json`.
-    pub fn save(&self, home: &Home) -> Result<(), FileError> {
-        settings::write(home, self.device.borrow().settings())
-    }
-
-    /// It goes on until it is told to [leave](Self::leave).
-    pub fn start(client: Client, activity: &Activity, settings: settings::Settings) -> Rc<Self> {
+    /// Connects to the hub, and keeps running until [`Self::shut_down`].
+    pub fn start(client: Client, _busy: BusyGuard, settings: Settings) -> Rc<Self> {
         let hello = Hello {
             protocol_version: VERSION,
             device_id: settings.login.device.clone(),
@@ -65,17 +52,9 @@ impl DeviceDriver {
             ..Hello::default()
         };
         let device = Device::new(settings, hello, fastrand::u64(..), now()).into();
-        let (exiting, link, children, timer, updated) = Default::default();
-        let driver = Rc::new(Self {
-            _busy: activity.busy(),
-            client,
-            exiting,
-            device,
-            link,
-            children,
-            timer,
-            updated,
-        });
+        let (link, children, exiting, timer, updated) = Default::default();
+        let driver =
+            Rc::new(Self { client, device, link, children, exiting, timer, updated, _busy });
         driver.handle(Input::Tick);
         driver
     }
@@ -84,49 +63,49 @@ impl DeviceDriver {
         self.device.borrow().status()
     }
 
-    /// Returns once the children are gone, and the hub has been told or has had its chance.
+    pub fn save_settings(&self) -> Result<(), FileError> {
+        self.device.borrow().settings().write(&Home::at(self.client.home()))
+    }
+
+    /// Returns once the children are gone, and the link has been closed or has timed out.
     pub async fn shut_down(self: Rc<Self>) {
         self.handle(Input::ShutDown);
         self.wait_until(Device::has_shut_down).await;
         self.timer.cancel();
         if let Some((sender, mut task)) = self.link.take() {
             sender.close(CloseReason::Normal("logged out"));
-            // One that is still dialling has nothing to say.
             let _ = time::timeout(socket::CLOSE_TIMEOUT, &mut task).await;
             task.abort();
         }
     }
 
-    /// Waits until the link, if there is one, is not far behind.
-    pub async fn wait_for_room(&self) {
-        let sender = self.link.borrow().as_ref().map(|(sender, _)| sender.clone());
-        if let Some(sender) = sender {
-            sender.wait_for_room().await;
-        }
-    }
-
-    pub fn handle(self: &Rc<Self>, input: Input) {
+    fn handle(self: &Rc<Self>, input: Input) {
         let effects = self.device.borrow_mut().handle(now(), input);
         effects.into_iter().for_each(|effect| self.apply(effect));
-        self.device.borrow().deadline().into_iter().for_each(|deadline| self.set_timer(deadline));
+        if let Some(deadline) = self.device.borrow().deadline() {
+            let driver = self.clone();
+            self.timer.set(deadline, move || driver.handle(Input::Tick));
+        }
         self.updated.notify_waiters();
     }
 
-    async fn wait_until(&self, holds: impl Fn(&Device) -> bool) {
-        while !holds(&self.device.borrow()) {
+    async fn wait_until(&self, condition: impl Fn(&Device) -> bool) {
+        while !condition(&self.device.borrow()) {
             self.updated.notified().await;
         }
     }
 
     fn apply(self: &Rc<Self>, effect: Effect) {
-        let inbox = |id| self.children.borrow().get(&id).cloned();
+        let child = |id| self.children.borrow().get(&id).cloned();
         match effect {
             Effect::Dial(id) => {
-                let sender = FrameSender::new();
+                let sender = Rc::<FrameSender>::default();
                 let task = task::spawn_local(self.clone().run_link(id, sender.clone()));
                 self.link.replace(Some((sender, task)));
             }
-            Effect::Send(frame) => self.link.borrow().iter().for_each(|(it, _)| it.send(&frame)),
+            Effect::Send(frame) => {
+                self.link.borrow().iter().for_each(|(link, _)| link.send(&frame))
+            }
             Effect::Disconnect => {
                 if let Some((sender, task)) = self.link.take() {
                     sender.abort(CloseReason::Normal("reconnecting"));
@@ -134,23 +113,18 @@ impl DeviceDriver {
                 }
             }
             Effect::Spawn(id, source) => {
-                let (driver, inbox) = (self.clone(), Rc::new(DeviceInbox::new()));
-                self.children.borrow_mut().insert(id.clone(), inbox.clone());
+                let (driver, task) = (self.clone(), Rc::<ChildTask>::default());
+                self.children.borrow_mut().insert(id.clone(), task.clone());
                 task::spawn_local(async move {
-                    child::run(&driver, &id, source, &inbox).await;
+                    driver.run_child(&id, source, &task).await;
                     driver.children.borrow_mut().remove(&id);
                 });
             }
-            Effect::Write(id, text) => {
-                if let Some(inbox) = inbox(id) {
-                    inbox.write(text);
-                }
-            }
-            Effect::Kill(id) => inbox(id).into_iter().for_each(|it| it.kill()),
+            Effect::Write(id, text) => _ = child(id).map(|child| child.messages.push(text, 0)),
+            Effect::Kill(id) => child(id).iter().for_each(|child| child.kill.notify_one()),
             Effect::SaveSettings => {
-                let home = Home::at(self.client.home());
-                if let Err(error) = self.save(&home) {
-                    eprintln!("tunnel: the hub's values last only until a restart: {error}");
+                if let Err(error) = self.save_settings() {
+                    eprintln!("tunnel: the hub's values will be lost at the next restart: {error}");
                 }
             }
             Effect::Revoked(reason) => {
@@ -166,24 +140,67 @@ impl DeviceDriver {
     async fn run_link(self: Rc<Self>, id: LinkId, sender: Rc<FrameSender>) {
         let login = self.device.borrow().settings().login.clone();
         let link = async {
-            let dialer = blocking(move || Dialer::new(&login)).await.map_err(LinkError::Other)?;
-            let (socket, mut drops) = (dialer.dial().await?, DroppedFrames::default());
+            let dialer = blocking(move || Dialer::new(&login)).await;
+            let socket =
+                dialer.map_err(|error| LinkError::Other(error.to_string()))?.dial().await?;
             self.handle(Input::Opened(id));
-            let carried = socket::run(socket, &sender, async |frame| {
-                if let Some(line) = frame.as_ref().err().and_then(|error| drops.note(*error)) {
-                    eprintln!("tunnel: {line}");
-                }
-                self.handle(Input::Received(id, frame.unwrap_or_default()));
+            let on_frame = async |frame| {
+                self.handle(Input::Received(id, frame));
                 self.wait_until(|device| !device.is_behind()).await;
-            });
-            Ok(carried.await)
+            };
+            Ok(socket::run(socket, &sender, "tunnel", on_frame).await)
         };
         let (Ok(error) | Err(error)) = link.await;
         self.handle(Input::Closed(id, error));
     }
 
-    fn set_timer(self: &Rc<Self>, deadline: Instant) {
-        let driver = self.clone();
-        self.timer.set(deadline, move || driver.handle(Input::Tick));
+    async fn run_child(self: &Rc<Self>, id: &ChildId, source: LaunchSource, task: &ChildTask) {
+        let (client, server) = (self.client.clone(), id.server.clone());
+        let replaces = self.exiting.borrow_mut().remove(&server);
+        // A child that starts too late is dropped, which stops it.
+        let launching = blocking(move || launch(&client, &server, source, replaces));
+        let late = |_| format!("it was not started within {}s", SPAWN_TIMEOUT.as_secs());
+        let Launched { run, child, secrets } =
+            match time::timeout(SPAWN_TIMEOUT, launching).await.map_err(late).flatten() {
+                Ok(launched) => launched,
+                Err(reason) => return self.handle(Input::Spawned(id.clone(), Err(reason))),
+            };
+        let (can_mask_secrets, instance) = (secrets.is_some(), child.instance.clone());
+        let spawned = Spawned { pid: child.pid, secrets: secrets.unwrap_or_default() };
+        self.handle(Input::Spawned(id.clone(), Ok(spawned)));
+
+        let on_written = || self.handle(Input::Written(id.clone()));
+        let (mut exit, may_be_running) = match ChildProcess::new(self.client.clone(), run, child) {
+            Ok(process) => task.run(process, &ChildSink(self, id), on_written).await,
+            Err(exit) => (exit, false),
+        };
+        if may_be_running {
+            self.exiting.borrow_mut().insert(id.server.clone(), instance);
+        }
+        exit.stderr.retain(|_| can_mask_secrets);
+        self.handle(Input::Exited(id.clone(), exit));
+    }
+}
+
+/// Turns one child's messages into inputs of the device.
+struct ChildSink<'a>(&'a Rc<DeviceDriver>, &'a ChildId);
+
+impl MessageSink for ChildSink<'_> {
+    fn on_message(&self, message: Message) {
+        self.0.handle(Input::ChildMessage(self.1.clone(), message));
+    }
+
+    fn on_invalid(&self, head: &MessageHead, reason: &str) {
+        if let Some(id) = head.id.as_ref().filter(|_| head.is_response) {
+            let reason = format!("the server's answer was dropped: {reason}");
+            self.on_message(Message::error(Some(id), code::INTERNAL, reason));
+        }
+    }
+
+    async fn wait_for_room(&self) {
+        let sender = self.0.link.borrow().as_ref().map(|(sender, _)| sender.clone());
+        if let Some(sender) = sender {
+            sender.wait_for_room().await;
+        }
     }
 }

@@ -4,21 +4,14 @@ use std::{env, path::PathBuf, time::Duration};
 
 use sha2::{Digest, Sha256};
 use upkeep_client::{Client, InstanceId, NodeName, Run, RunId};
-use upkeep_client_core::{
-    RunExt,
-    hosting::{self, Child, Server},
-    standing_run,
-};
-use upkeep_core::{
-    Environment, EnvironmentUpdate, InstanceSlot, Kind, Node, Plan, Policy, Project, Readiness,
-    Restart, Spec, Template,
-};
+use upkeep_client_core::hosting::{self, Child, Server};
+use upkeep_client_core::{RunExt, standing_run};
+use upkeep_core::{Environment, EnvironmentUpdate, InstanceSlot, Kind, Node, Plan, Policy};
+use upkeep_core::{Project, Readiness, Restart, Spec, Template};
 use upkeep_store::secrets::{self, Secrets};
 
-use super::{
-    machine::{HubCommand, LaunchSource},
-    report,
-};
+use super::machine::{HubCommand, LaunchSource};
+use super::{error::TunnelError, report};
 
 /// The key of the project that holds a trusted hub's commands.
 const PROJECT: &str = "upkeep:tunnel";
@@ -74,14 +67,11 @@ pub fn launch(
 
 /// Takes down the run of a trusted hub's commands, so that none can be started and `prune` removes
 /// it.
-pub fn stop_hub_commands(client: &Client) -> Result<(), String> {
+pub fn stop_hub_commands(client: &Client) -> Result<(), TunnelError> {
     let down = |run: Option<Run>| run.map(|run| run.down()?.finish()).transpose();
-    match standing_run(client, PROJECT).and_then(down) {
-        Ok(Some(report)) if !report.ok => {
-            Err(format!("not all of the run {} was seen to stop", report.run))
-        }
-        Ok(_) => Ok(()),
-        Err(cause) => Err(format!("the hub's commands were not taken down: {cause}")),
+    match standing_run(client, PROJECT).and_then(down).map_err(TunnelError::Stop)? {
+        Some(report) if !report.ok => Err(TunnelError::StopUnconfirmed(report.run)),
+        _ => Ok(()),
     }
 }
 

@@ -1,13 +1,13 @@
-//! The device's end of the tunnel, and what both ends have in common.
+//! The device's end of the tunnel, which runs in a home's gateway.
 //!
-//! `frame` is what crosses the wire, and `socket` carries that over a WebSocket. `device` holds the
-//! rules, and does no I/O. A `driver` carries them out: it has `dial` open links, and `child` run the
-//! servers, which the daemon keeps as it does any other. `commands` is what the command line calls.
+//! `machine` is the state machine, and does no I/O. The `driver` carries out its effects: `dial` opens
+//! links to the hub, `launch` has the daemon start servers, and `child` runs each of those.
 
 mod address;
 mod child;
 mod dial;
 mod driver;
+mod error;
 mod launch;
 mod machine;
 mod report;
@@ -22,18 +22,20 @@ use upkeep_mcp::runtime::Activity;
 use upkeep_store::{Home, files};
 
 use self::{dial::Dialer, driver::DeviceDriver};
+
 pub use self::{
+    error::{LoginError, TunnelError},
     launch::stop_hub_commands,
-    settings::Login,
-    status::{ServerState, ServerStatus, TunnelState, TunnelStatus},
+    settings::{Login, Settings},
+    status::{TunnelState, TunnelStatus},
 };
 
-/// Says why this could never connect, if that is plain without trying.
-pub fn check_login(login: &Login) -> Result<(), String> {
+/// Finds the mistakes in a login that show without connecting.
+pub fn check_login(login: &Login) -> Result<(), LoginError> {
     Dialer::new(login).map(drop)
 }
 
-/// A gateway's tunnel, if it has one.
+/// A gateway's tunnel. It runs a device while the home is logged in.
 pub struct Tunnel {
     client: Client,
     activity: Activity,
@@ -42,39 +44,36 @@ pub struct Tunnel {
 }
 
 impl Tunnel {
-    /// Dials again if an earlier gateway did.
+    /// Connects to the hub if the home is logged in.
     pub fn resume(client: Client, activity: Activity) -> Self {
         let home = Home::at(client.home());
-        let settings = read_settings(&home).inspect_err(|why| eprintln!("{why}")).ok().flatten();
-        Self {
-            driver: settings.map(|it| DeviceDriver::start(client.clone(), &activity, it)).into(),
-            client,
-            activity,
-            home,
-        }
+        let settings =
+            Settings::read(&home).inspect_err(|error| eprintln!("{error}")).ok().flatten();
+        let start = |settings| DeviceDriver::start(client.clone(), activity.busy(), settings);
+        Self { driver: settings.map(start).into(), client, activity, home }
     }
 
-    pub async fn log_in(&self, login: Login) -> Result<TunnelStatus, String> {
+    /// Stores a login, and replaces any running device with one that uses it.
+    pub async fn log_in(&self, login: Login) -> Result<TunnelStatus, TunnelError> {
         let mut driver = self.driver.lock().await;
-        // One hub's values are not for another's commands.
-        let is_same = |old: &settings::Settings| {
-            (&old.login.url, &old.login.device) == (&login.url, &login.device)
-                && login.trust.is_some()
-        };
-        let values = read_settings(&self.home).ok().flatten().filter(is_same).map(|old| old.values);
-        let tunnel = settings::Settings { login, values: values.unwrap_or_default() };
-        settings::write(&self.home, &tunnel).map_err(|error| error.to_string())?;
+        // One hub's values must not reach another hub's commands.
+        let old = Settings::read(&self.home).ok().flatten().filter(|old| {
+            old.login.url == login.url && old.login.device == login.device && login.trust.is_some()
+        });
+        let settings = Settings { login, values: old.map(|old| old.values).unwrap_or_default() };
+        settings.write(&self.home)?;
         if let Some(old) = driver.take() {
             old.shut_down().await;
         }
-        Ok(driver.insert(DeviceDriver::start(self.client.clone(), &self.activity, tunnel)).status())
+        let new = DeviceDriver::start(self.client.clone(), self.activity.busy(), settings);
+        Ok(driver.insert(new).status())
     }
 
-    /// Returns once its children are gone, and says whether there was a tunnel.
-    pub async fn log_out(&self) -> Result<bool, String> {
+    /// Forgets the login, and waits until the servers are gone. Returns whether there was a tunnel.
+    pub async fn log_out(&self) -> Result<bool, TunnelError> {
         let mut driver = self.driver.lock().await;
         let had_tunnel = driver.is_some() || self.home.tunnel().exists();
-        files::remove_synced(&self.home.tunnel()).map_err(|error| error.to_string())?;
+        files::remove_synced(&self.home.tunnel())?;
         if let Some(old) = driver.take() {
             old.shut_down().await;
         }
@@ -83,24 +82,17 @@ impl Tunnel {
 
     /// Writes `tunnel.json` again if it was deleted while the tunnel is in use.
     pub async fn restore_login(&self) {
-        if let (Some(driver), Ok(None)) = (&*self.driver.lock().await, read_settings(&self.home))
-            && let Err(error) = driver.save(&self.home)
+        if let (Some(driver), Ok(None)) = (&*self.driver.lock().await, Settings::read(&self.home))
+            && let Err(error) = driver.save_settings()
         {
             eprintln!("{error}");
         }
     }
 
-    pub async fn status(&self) -> Result<TunnelStatus, String> {
+    pub async fn status(&self) -> Result<TunnelStatus, TunnelError> {
         match &*self.driver.lock().await {
             Some(driver) => Ok(driver.status()),
-            None => Ok(TunnelStatus::not_running(
-                read_settings(&self.home)?.as_ref().map(|it| &it.login),
-            )),
+            None => Ok(TunnelStatus::not_running(Settings::read(&self.home)?.as_ref())),
         }
     }
-}
-
-pub fn read_settings(home: &Home) -> Result<Option<settings::Settings>, String> {
-    settings::read(home)
-        .map_err(|error| format!("{error}\nhelp: `upkeep tunnel login` replaces it"))
 }

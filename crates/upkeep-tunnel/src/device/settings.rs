@@ -1,6 +1,4 @@
-//! `tunnel.json`: what `upkeep tunnel login` was told, and the values that the hub has sent since.
-//!
-//! Nothing here shows its contents with `Debug`, so that no secret reaches a log.
+//! `tunnel.json`: the arguments of `upkeep tunnel login`, and the values that the hub has sent since.
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
@@ -8,62 +6,55 @@ use serde::{Deserialize, Serialize};
 use upkeep_core::{Environment, NodeName, RunId};
 use upkeep_store::{FileError, Home, json};
 
+use super::error::TunnelError;
+
 const VERSION: u32 = 1;
 
-/// Which hub to dial, as whom, and what it may have.
+/// Which hub to connect to, as which device, and what the hub may run.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Login {
-    /// The hub's address, as it was given.
     pub url: String,
-    /// The bearer token.
     pub token: String,
-    /// This device's id.
+    /// The id that this device gives the hub.
     pub device: String,
     /// The certificates to trust, in place of the system's.
     pub ca_file: Option<PathBuf>,
-    /// This machine's own servers that the hub may use, and the run of each.
+    /// This machine's servers that the hub may use, and the run of each.
     pub offers: BTreeMap<NodeName, RunId>,
-    /// What the hub's own commands inherit. Without this it may name none.
+    /// With `--trust-hub`, the environment that the hub's own commands inherit.
     pub trust: Option<Environment>,
 }
 
+/// Leaves out the token and the environment, so that no secret reaches a log.
 impl fmt::Debug for Login {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Login").field("device", &self.device).finish_non_exhaustive()
     }
 }
 
-/// What a hub has sent for one server.
+/// The values that a hub has sent for one server. They are secret, so there is no `Debug`.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HubValues {
-    /// Its variables.
     pub env: BTreeMap<String, String>,
-    /// What stands in its arguments in place of each key.
+    /// The text that replaces each key in the server's arguments.
     pub templated_args: BTreeMap<String, String>,
 }
 
-impl fmt::Debug for HubValues {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.env.keys().chain(self.templated_args.keys())).finish()
-    }
-}
-
-/// All of the file.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Settings {
-    /// The last `login`.
     pub login: Login,
-    /// By the id of the server.
+    /// By server id.
     pub values: BTreeMap<String, HubValues>,
 }
 
-/// `None` if this home is not logged in.
-pub fn read(home: &Home) -> Result<Option<Settings>, FileError> {
-    json::optional(json::read(&home.tunnel(), VERSION))
-}
+impl Settings {
+    /// `None` if this home is not logged in.
+    pub fn read(home: &Home) -> Result<Option<Self>, TunnelError> {
+        json::optional(json::read(&home.tunnel(), VERSION)).map_err(TunnelError::Read)
+    }
 
-/// Replaces it. Only the gateway does.
-pub fn write(home: &Home, tunnel: &Settings) -> Result<(), FileError> {
-    json::write_versioned(&home.tunnel(), VERSION, tunnel)
+    pub(super) fn write(&self, home: &Home) -> Result<(), FileError> {
+        json::write_versioned(&home.tunnel(), VERSION, self)
+    }
 }

@@ -1,26 +1,19 @@
-//! What commands and a running hub say on its private socket: one JSON line each way.
+//! The hub's private socket, on which `upkeep hub` commands send one request and get one reply.
 
-use std::{
-    io::{self, ErrorKind},
-    rc::Rc,
-    time::Duration,
-};
+use std::io::{self, ErrorKind};
+use std::{rc::Rc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::{task, time};
 use upkeep_ipc::{AsyncConnection, Connection, Versioned};
 use upkeep_mcp::runtime::ACCEPT_RETRY_DELAY;
-use upkeep_os::{
-    async_io::{AsyncLocalListener, AsyncLocalStream},
-    socket::LocalStream,
-};
+use upkeep_os::async_io::{AsyncLocalListener, AsyncLocalStream};
+use upkeep_os::socket::LocalStream;
 
-use super::{Error, registry::Registry, state_dir::StateDir};
-use crate::device::ServerStatus;
-
-const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
+use super::{error::Error, registry::Registry, state_dir::StateDir, status::HubStatus};
 
 const VERSION: u32 = 1;
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The longest message, in bytes.
 const MAX_LINE: usize = 16 << 20;
@@ -30,73 +23,25 @@ const MAX_LINE: usize = 16 << 20;
 pub enum AdminRequest {
     Status,
     Reload,
-    /// Leave the config, which someone may be in the middle of changing.
+    /// Reload the tokens but not the config, which someone may be in the middle of editing.
     ReadTokens,
 }
 
-/// What a running hub sees.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct HubStatus {
-    /// Where it listens.
-    pub url: String,
-    /// Those in its config.
-    pub devices: Vec<DeviceStatus>,
-    /// The same.
-    pub clients: Vec<ClientStatus>,
-}
-
-/// One `[device.NAME]`.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct DeviceStatus {
-    /// Its name.
-    pub name: String,
-    /// Whether it has a token.
-    pub has_token: bool,
-    /// Whether it has a link.
-    pub connected: bool,
-    /// What it said of itself on that.
-    pub hostname: Option<String>,
-    /// The same.
-    pub os: Option<String>,
-    /// The same.
-    pub version: Option<String>,
-    /// Its servers.
-    pub servers: Vec<ServerStatus>,
-}
-
-/// One `[client.NAME]`.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ClientStatus {
-    /// Its name.
-    pub name: String,
-    /// Whether it has a token.
-    pub has_token: bool,
-}
-
-/// `None` if no hub runs.
-pub fn send(dir: &StateDir, order: AdminRequest) -> Result<Option<HubStatus>, Error> {
-    let path = dir.socket();
+/// Returns the hub's status after the request, or `None` if no hub is running.
+pub fn send(dir: &StateDir, request: AdminRequest) -> Result<Option<HubStatus>, Error> {
     let exchange = || {
-        let mut connection = Connection::new(LocalStream::connect(&path)?, MAX_LINE);
+        let mut connection = Connection::new(LocalStream::connect(&dir.socket())?, MAX_LINE);
         connection.stream().set_read_timeout(Some(ADMIN_TIMEOUT))?;
-        connection.send(&Versioned { v: VERSION, body: order })?;
+        connection.send(&Versioned { v: VERSION, body: request })?;
         io::Result::Ok(connection.receive::<Versioned<Result<HubStatus, String>>>()?.body)
     };
     match exchange() {
-        Ok(reply) => reply.map(Some).map_err(Error::Refused),
-        Err(it) if [ErrorKind::NotFound, ErrorKind::ConnectionRefused].contains(&it.kind()) => {
-            Ok(None)
-        }
-        Err(cause) => {
-            Err(Error::Failed(format!("the hub does not answer at {}: {cause}", path.display())))
-        }
+        Ok(reply) => reply.map(Some).map_err(Error::Remote),
+        Err(cause) => match cause.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => Ok(None),
+            _ => Err(Error::NotResponding(dir.socket(), cause)),
+        },
     }
-}
-
-pub fn listen(dir: &StateDir) -> Result<AsyncLocalListener, Error> {
-    let path = dir.socket();
-    AsyncLocalListener::bind(&path)
-        .map_err(|cause| Error::Failed(format!("cannot listen on {}: {cause}", path.display())))
 }
 
 pub async fn accept(listener: AsyncLocalListener, registry: &Rc<Registry>) {
@@ -111,15 +56,14 @@ pub async fn accept(listener: AsyncLocalListener, registry: &Rc<Registry>) {
     }
 }
 
-async fn answer(stream: AsyncLocalStream, registry: Rc<Registry>) -> io::Result<()> {
+async fn answer(stream: AsyncLocalStream, registry: Rc<Registry>) -> Result<(), upkeep_ipc::Error> {
     let mut connection = AsyncConnection::new(stream, MAX_LINE);
-    let outcome = match connection.receive::<Versioned<AdminRequest>>().await.map(|it| it.body) {
+    let outcome = match connection.receive().await.map(|Versioned { body, .. }| body) {
         Ok(AdminRequest::Status) => Ok(()),
         Ok(AdminRequest::Reload) => registry.reload(),
         Ok(AdminRequest::ReadTokens) => registry.read_tokens(),
-        Err(_) => Err("the hub is of another release, and does not understand this one".into()),
+        Err(_) => Err(Error::Remote("the hub runs another release, and needs a restart".into())),
     };
-    Ok(connection
-        .send(&Versioned { v: VERSION, body: outcome.map(|()| registry.status()) })
-        .await?)
+    let body = outcome.map(|()| registry.status()).map_err(|error| error.to_string());
+    connection.send(&Versioned { v: VERSION, body }).await
 }

@@ -1,233 +1,198 @@
-//! A hub's config file.
+//! Reads and checks `hub.toml`, with the same diagnostics as `upkeep.toml`.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::Read,
-    net::{Ipv4Addr, SocketAddr},
-    num::NonZeroUsize,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::io::{self, Read};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc};
 
-use serde::Deserialize;
 use upkeep_client::NodeName;
+use upkeep_config::Value;
 
-use super::{TokenOwner, tls};
+use super::{error::Error, tls, tokens::TokenOwner};
 use crate::wire::frame::{Frame, MAX_CONTROL, MAX_SERVERS, ServerEntry, VERSION};
 
 /// The longest file, in bytes.
 const MAX_SIZE: u64 = 64 << 20;
 
-const MAX_CONNECTIONS: usize = 16_384;
+const DEFAULT_MAX_CONNECTIONS: usize = 16_384;
 
-/// A config that has been checked.
+/// A device's servers, by name.
+type Servers = BTreeMap<String, ServerEntry>;
+
 pub struct Config {
     pub listen: SocketAddr,
     pub tls: Option<Arc<rustls::ServerConfig>>,
-    /// Whether only this machine can reach it, and so by no name but `localhost`.
+    /// Whether only this machine can reach the hub, so that `Host` must be loopback.
     pub is_local: bool,
     pub max_connections: usize,
-    /// The entries of each device, by their ids.
-    pub devices: BTreeMap<String, BTreeMap<String, ServerEntry>>,
+    pub devices: BTreeMap<String, Servers>,
     pub clients: BTreeMap<String, Grants>,
 }
 
-/// What a client may use: each is `DEVICE`, or `DEVICE/SERVER`.
-#[derive(Debug, Clone, Default, Deserialize)]
-pub struct Grants(Vec<String>);
+/// What a client may use. Each grant is a device, with one of its servers or with `None` for all.
+#[derive(Debug, Clone, Default)]
+pub struct Grants(Vec<(String, Option<String>)>);
 
 impl Grants {
-    /// Whether they cover a server, or with none all of a device.
+    /// Whether the grants cover a server or, with `None`, all of a device.
     pub fn allows(&self, device: &str, server: Option<&str>) -> bool {
-        self.parts().any(|(it, only)| it == device && only.is_none_or(|it| Some(it) == server))
+        self.0
+            .iter()
+            .any(|(name, only)| name == device && (only.is_none() || only.as_deref() == server))
     }
 
-    /// Whether they cover all that those do.
     pub fn includes(&self, others: &Self) -> bool {
-        others.parts().all(|(device, server)| self.allows(device, server))
+        others.0.iter().all(|(device, server)| self.allows(device, server.as_deref()))
     }
-
-    fn parts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
-        self.0.iter().map(|it| it.split_once('/').map_or((&**it, None), |(a, b)| (a, Some(b))))
-    }
-}
-
-/// The file as it is written.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Document {
-    listen: Option<SocketAddr>,
-    tls: Option<Tls>,
-    #[serde(default)]
-    behind_proxy: bool,
-    max_connections: Option<NonZeroUsize>,
-    #[serde(default)]
-    device: BTreeMap<NodeName, Device>,
-    #[serde(default)]
-    client: BTreeMap<NodeName, Client>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Tls {
-    cert: PathBuf,
-    key: PathBuf,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Device {
-    #[serde(default)]
-    server: BTreeMap<NodeName, Server>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Server {
-    run: Option<Vec<String>>,
-    #[serde(default)]
-    env: BTreeMap<String, String>,
-    dir: Option<String>,
-    enabled: Option<bool>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Client {
-    allow: Grants,
 }
 
 impl Config {
-    pub fn read(file: &Path) -> Result<Self, String> {
-        let Document { listen, tls, behind_proxy, max_connections, device, client } =
-            Self::parse(file)?;
-        let listen = listen.unwrap_or((Ipv4Addr::LOCALHOST, 7434).into());
-        let is_local = tls.is_none() && !behind_proxy;
-        if is_local && !listen.ip().is_loopback() {
-            return Err(format!(
-                "{listen} is open to other machines, and nothing on it would be encrypted\n\
-                 help: set `tls` in {}, or else `behind_proxy = true`",
-                file.display()
-            ));
-        }
-        let beside = |path| file.parent().unwrap_or(file).join(path);
-        let tls = tls.map(|Tls { cert, key }| tls::load(&beside(cert), &beside(key)));
-        Ok(Self {
-            listen,
-            tls: tls.transpose()?,
-            is_local,
-            max_connections: max_connections.map_or(MAX_CONNECTIONS, NonZeroUsize::get),
-            devices: device.iter().map(|(name, it)| (name.to_string(), it.entries())).collect(),
-            clients: client.into_iter().map(|(name, it)| (name.to_string(), it.allow)).collect(),
-        })
+    pub fn read(file: &Path) -> Result<Self, Error> {
+        Self::read_with(file, true)
     }
 
-    /// Checks all that does not depend on other files.
-    pub fn parse(file: &Path) -> Result<Document, String> {
-        let (mut text, name) = (String::new(), file.display());
-        let read = File::open(file).and_then(|it| it.take(MAX_SIZE + 1).read_to_string(&mut text));
-        let size = read.map_err(|cause| {
-            format!("cannot read {name}: {cause}\nhelp: name the hub's config with `--config`")
-        })?;
-        if size as u64 > MAX_SIZE {
-            return Err(format!("{name} is over the limit of {} MiB", MAX_SIZE >> 20));
-        }
-        upkeep_config::check_toml_size(&text)
-            .map_err(|why| format!("{name} is too large: {why}"))?;
-        let document: Document = toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let line = before.matches('\n').count() + 1;
-            format!("{name}:{line}: {}", reworded(error.message()))
-        })?;
-        document.check().map_err(|why| format!("{name}: {why}"))?;
-        Ok(document)
+    /// For commands that only need the names. The certificate need not exist yet.
+    pub fn read_without_tls(file: &Path) -> Result<Self, Error> {
+        Self::read_with(file, false)
     }
-}
 
-/// The parser speaks of Rust's types, and quotes a wrong value, which may be a secret.
-fn reworded(message: &str) -> String {
-    let expected = match message.rsplit_once(", expected ") {
-        Some((_, expected)) if message.starts_with("invalid ") => expected,
-        None if message.contains("socket address") => "socket address",
-        _ => return message.into(),
-    };
-    let wanted = match expected {
-        "socket address" => r#"an IP address and a port, such as "0.0.0.0:7434""#,
-        "a sequence" => "an array of strings",
-        "a nonzero usize" => "a whole number above 0",
-        "path string" => "a string",
-        _ if expected == "a map" || expected.starts_with("struct ") => "a table",
-        _ => expected,
-    };
-    format!("this must be {wanted}")
-}
-
-impl Document {
     pub fn has(&self, owner: &TokenOwner) -> bool {
         match owner {
-            TokenOwner::Device(name) => self.device.contains_key(name),
-            TokenOwner::Client(name) => self.client.contains_key(name),
+            TokenOwner::Device(name) => self.devices.contains_key(name.as_str()),
+            TokenOwner::Client(name) => self.clients.contains_key(name.as_str()),
         }
     }
 
-    fn check(&self) -> Result<(), String> {
-        for (name, device) in &self.device {
-            device.check().map_err(|why| format!("[device.{name}] {why}"))?;
-        }
-        let exists = |(device, server): &(&str, Option<&str>)| {
-            let device = device.parse().ok().and_then(|name: NodeName| self.device.get(&name));
-            let has = |it: &Device, name| it.server.keys().any(|it| it.as_str() == name);
-            device.is_some_and(|device| server.is_none_or(|name| has(device, name)))
-        };
-        for (name, client) in &self.client {
-            if let Some((device, server)) = client.allow.parts().find(|it| !exists(it)) {
-                let server = server.map(|it| format!(".server.{it}")).unwrap_or_default();
-                return Err(format!(
-                    "[client.{name}] is allowed [device.{device}{server}], and there is none"
-                ));
+    fn read_with(file: &Path, with_tls: bool) -> Result<Self, Error> {
+        let bytes = read_file(file).map_err(|cause| Error::ReadConfig(file.into(), cause))?;
+        Ok(upkeep_config::read_toml(file, &bytes, |root| {
+            let keys = ["listen", "tls", "behind_proxy", "max_connections", "device", "client"];
+            let [listen, tls, behind_proxy, max_connections, devices, clients] = root.fields(keys);
+            let is_local =
+                tls.is_none() && behind_proxy.and_then(|value| value.boolean()) != Some(true);
+            let listen = listen.and_then(|value| address(&value, with_tls && is_local));
+            let max_connections =
+                max_connections.and_then(|value| match value.integer(0..=usize::MAX) {
+                    Some(0) => value.reject("`max_connections` must be a whole number above 0", ""),
+                    number => number,
+                });
+            let devices = named_tables(devices, device);
+            Self {
+                listen: listen.unwrap_or((Ipv4Addr::LOCALHOST, 7434).into()),
+                tls: tls.and_then(|value| certificate(&value, file, with_tls)),
+                is_local,
+                max_connections: max_connections.unwrap_or(DEFAULT_MAX_CONNECTIONS),
+                clients: named_tables(clients, |table| client(table, &devices)),
+                devices,
             }
-        }
-        Ok(())
+        })?)
     }
 }
 
-impl Device {
-    fn check(&self) -> Result<(), String> {
-        for (name, Server { run, env, dir, .. }) in &self.server {
-            match run {
-                Some(run) if run.first().is_none_or(String::is_empty) => {
-                    return Err(format!("has an empty `run` for {name}"));
-                }
-                None if dir.is_some() || !env.is_empty() => {
-                    return Err(format!("has `env` or `dir` for {name}, which need a `run`"));
-                }
-                _ => {}
-            }
-        }
-        let servers = self.entries().into_values().collect();
-        let hello = Frame::ServerHello { protocol_version: VERSION, servers };
-        // An update holds as much, and the ids of what was removed.
-        if self.server.len() > MAX_SERVERS || hello.to_json().len() > MAX_CONTROL / 2 {
-            return Err(format!("has over {MAX_SERVERS} servers, or {} MiB", MAX_CONTROL >> 21));
-        }
-        Ok(())
+fn read_file(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if File::open(file)?.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_SIZE {
+        return Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_SIZE >> 20)));
     }
+    Ok(bytes)
+}
 
-    fn entries(&self) -> BTreeMap<String, ServerEntry> {
-        let entry = |(name, server): (&NodeName, &Server)| {
-            let mut words = server.run.iter().flatten().cloned();
-            let entry = ServerEntry {
-                server_id: name.to_string(),
-                name: name.to_string(),
-                command: words.next().unwrap_or_default(),
-                args: words.collect(),
-                env: server.env.clone(),
-                working_dir: server.dir.clone(),
-                enabled: server.enabled.unwrap_or(true),
-            };
-            (name.to_string(), entry)
-        };
-        self.server.iter().map(entry).collect()
+fn address(value: &Value<'_>, must_be_loopback: bool) -> Option<SocketAddr> {
+    let address = value.raw.as_str().and_then(|text| text.parse::<SocketAddr>().ok());
+    match address {
+        None => value.reject("`listen` must be an IP address and a port", "try \"0.0.0.0:7434\""),
+        Some(address) if must_be_loopback && !address.ip().is_loopback() => value.reject(
+            format!("{address} is open to other machines, and nothing on it would be encrypted"),
+            "set `tls`, or else `behind_proxy = true`",
+        ),
+        address => address,
     }
+}
+
+fn certificate(table: &Value<'_>, file: &Path, load: bool) -> Option<Arc<rustls::ServerConfig>> {
+    let [Some(cert), Some(key)] = table.fields(["cert", "key"]) else {
+        return table.reject("`tls` needs `cert` and `key`", "");
+    };
+    let [cert, key] =
+        [cert, key].map(|path| Some(file.parent().unwrap_or(file).join(path.text()?)));
+    let (cert, key) = cert.zip(key).filter(|_| load)?;
+    tls::load(&cert, &key).map_err(|reason| table.error(reason, "")).ok()
+}
+
+/// Reads each `[PARENT.NAME]` with `read`.
+fn named_tables<T>(
+    parent: Option<Value<'_>>,
+    read: impl Fn(&Value<'_>) -> T,
+) -> BTreeMap<String, T> {
+    let tables = parent.and_then(|parent| parent.entries(&format!("[{}.NAME]", parent.key)));
+    let read = |table: Value<'_>| {
+        if let Err(error) = table.key.parse::<NodeName>() {
+            table.error_at_key(error.to_string(), "");
+        }
+        (table.key.into(), read(&table))
+    };
+    tables.into_iter().flatten().map(read).collect()
+}
+
+fn device(table: &Value<'_>) -> Servers {
+    let [servers] = table.fields(["server"]);
+    let servers = named_tables(servers, server);
+    let entries = servers.values().cloned().collect();
+    let hello = Frame::ServerHello { protocol_version: VERSION, servers: entries };
+    // An update frame must hold as much again, for the ids of the servers that were removed.
+    if servers.len() > MAX_SERVERS || hello.to_json().len() > MAX_CONTROL / 2 {
+        let limits = format!("{MAX_SERVERS} servers, or {} MiB", MAX_CONTROL >> 21);
+        table.error_at_key(format!("this device has over {limits}"), "");
+    }
+    servers
+}
+
+fn server(table: &Value<'_>) -> ServerEntry {
+    let [run, env, dir, enabled] = table.fields(["run", "env", "dir", "enabled"]);
+    let env = env.and_then(|env| env.entries("env = { NAME = \"value\" }")).unwrap_or_default();
+    let mut words = run.iter().flat_map(Value::list).filter_map(|word| string(&word));
+    let command = words.next().unwrap_or_default();
+    match &run {
+        Some(run) if run.raw.is_array() && command.is_empty() => {
+            run.error("this is an empty `run`", "")
+        }
+        None if dir.is_some() || !env.is_empty() => {
+            table.error_at_key("`env` and `dir` need a `run`", "")
+        }
+        _ => {}
+    }
+    ServerEntry {
+        server_id: table.key.into(),
+        name: table.key.into(),
+        command,
+        args: words.collect(),
+        env: env.iter().filter_map(|value| Some((value.key.into(), string(value)?))).collect(),
+        working_dir: dir.as_ref().and_then(string),
+        enabled: enabled.and_then(|value| value.boolean()).unwrap_or(true),
+    }
+}
+
+fn client(table: &Value<'_>, devices: &BTreeMap<String, Servers>) -> Grants {
+    let [Some(allow)] = table.fields(["allow"]) else {
+        table.error_at_key(
+            "a client needs `allow`",
+            "list its devices, as in `allow = [\"laptop\"]`",
+        );
+        return Grants::default();
+    };
+    let grant = |value: &Value<'_>| {
+        let text = value.text()?;
+        let (device, server) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
+        let has_server = |servers: &Servers| server.is_none_or(|name| servers.contains_key(name));
+        if !devices.get(device).is_some_and(has_server) {
+            let table = text.replacen('/', ".server.", 1);
+            value.error(format!("this allows [device.{table}], and there is none"), "");
+        }
+        Some((device.into(), server.map(String::from)))
+    };
+    Grants(allow.list().iter().filter_map(grant).collect())
+}
+
+/// Any string. Whether it can be passed to a process is for the device to say.
+fn string(value: &Value<'_>) -> Option<String> {
+    value.raw.as_str().or_else(|| value.text()).map(String::from)
 }

@@ -1,40 +1,31 @@
-//! One device, as its hub sees it: its link, and the frames on that.
+//! One device, as its hub sees it: its link, the frames that arrive on that, and its servers.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-    future,
-    rc::Rc,
-};
+use std::cell::{Cell, RefCell};
+use std::{collections::BTreeMap, future, rc::Rc, time::Duration};
 
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    time::{self, Instant},
-};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{self, Instant};
 use tokio_tungstenite::WebSocketStream;
 use upkeep_mcp::driver::RelayDriver;
 
-use super::{DeviceStatus, listener::HELLO_TIMEOUT, server::RemoteServer};
-use crate::wire::{
-    frame::{
-        Frame, Hello, PING_INTERVAL, SILENCE_TIMEOUT, ServerEntry, Update, VERSION, reason,
-        sanitize,
-    },
-    socket::{self, CloseReason, DroppedFrames, FrameSender, LinkError},
-};
+use super::{server::RemoteServer, status::DeviceStatus};
+use crate::wire::frame::{Frame, Hello, PING_INTERVAL, SILENCE_TIMEOUT, ServerEntry, Update};
+use crate::wire::frame::{VERSION, reason, sanitize};
+use crate::wire::socket::{self, CloseReason, FrameSender, LinkError};
 
-const OTHER_VERSION: &str = "this hub speaks only protocol_version 2";
+/// How long a connection has to show a valid token, and a device then has to send its hello.
+pub const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 type ServerRelay = (Rc<RemoteServer>, Rc<RelayDriver>);
 
 pub struct RemoteDevice {
     pub name: String,
     link: RefCell<Option<ActiveLink>>,
-    /// Every server that has been in the config, with its desk. A session may outlast its removal.
+    /// Every server that has ever been in the config, since a session may outlast its removal.
     servers: RefCell<BTreeMap<String, ServerRelay>>,
 }
 
-/// A link on which the device has said hello.
+/// A link on which the device has sent its hello.
 struct ActiveLink {
     sender: Rc<FrameSender>,
     hostname: String,
@@ -43,13 +34,14 @@ struct ActiveLink {
 }
 
 impl RemoteDevice {
-    pub fn new(name: String) -> Rc<Self> {
-        Rc::new(Self { name, link: RefCell::default(), servers: RefCell::default() })
+    pub fn new(name: &str) -> Rc<Self> {
+        Rc::new(Self { name: name.into(), link: RefCell::default(), servers: RefCell::default() })
     }
 
-    pub fn relay(&self, server: &str) -> Option<Rc<RelayDriver>> {
-        let servers = self.servers.borrow();
-        servers.get(server).filter(|(it, _)| it.entry().is_some()).map(|(_, relay)| relay.clone())
+    /// The relay of a server that is in the config.
+    pub fn relay(&self, id: &str) -> Option<Rc<RelayDriver>> {
+        let (server, relay) = self.servers.borrow().get(id)?.clone();
+        server.entry().map(|_| relay)
     }
 
     pub fn status(&self, has_token: bool) -> DeviceStatus {
@@ -58,21 +50,20 @@ impl RemoteDevice {
             name: self.name.clone(),
             has_token,
             connected: link.is_some(),
-            hostname: link.as_ref().map(|it| it.hostname.clone()),
-            os: link.as_ref().map(|it| it.os.clone()),
-            version: link.as_ref().map(|it| it.version.clone()),
-            servers: servers.values().filter_map(|(it, _)| it.status()).collect(),
+            hostname: link.as_ref().map(|link| link.hostname.clone()),
+            os: link.as_ref().map(|link| link.os.clone()),
+            version: link.as_ref().map(|link| link.version.clone()),
+            servers: servers.values().filter_map(|(server, _)| server.status()).collect(),
         }
     }
 
-    /// Takes over the config's entries, and tells the device of those that have changed.
+    /// Applies the config's entries, and sends the device those that have changed.
     pub fn configure(&self, entries: &BTreeMap<String, ServerEntry>) {
         let (mut servers, mut update) = (self.servers.borrow_mut(), Update::default());
-        let sender = self.link.borrow().as_ref().map(|it| it.sender.clone());
+        let sender = self.link.borrow().as_ref().map(|link| link.sender.clone());
         for id in entries.keys() {
-            servers
-                .entry(id.clone())
-                .or_insert_with(|| RemoteServer::new(&self.name, id, sender.clone()));
+            let create = || RemoteServer::new(&self.name, id, sender.clone());
+            servers.entry(id.clone()).or_insert_with(create);
         }
         for (id, (server, _)) in servers.iter() {
             let new = entries.get(id);
@@ -84,77 +75,71 @@ impl RemoteDevice {
             }
             server.redefine(new.cloned());
         }
-        let is_news = update.added.len() + update.updated.len() + update.removed.len() > 0;
-        if let Some(sender) = sender.filter(|_| is_news) {
+        let changes = update.added.len() + update.updated.len() + update.removed.len();
+        if let Some(sender) = sender.filter(|_| changes > 0) {
             sender.send(&Frame::DesiredStateUpdate(update));
         }
     }
 
-    /// Ends its link, if it has one, and fails its calls in flight.
-    pub fn disconnect(&self, close_reason: CloseReason) {
-        let (CloseReason::Normal(why) | CloseReason::Policy(why)) = close_reason;
-        self.link.borrow().iter().for_each(|link| link.sender.abort(close_reason));
-        self.on_disconnect(why);
+    /// Closes the link, if there is one, and fails the calls in flight.
+    pub fn disconnect(&self, reason: CloseReason) {
+        let (CloseReason::Normal(text) | CloseReason::Policy(text)) = reason;
+        self.link.borrow().iter().for_each(|link| link.sender.abort(reason));
+        self.on_disconnect(text);
     }
 
-    fn on_disconnect(&self, why: &str) {
+    fn on_disconnect(&self, reason: &str) {
         if self.link.take().is_some() {
-            log!("{} is gone: {why}", self.name);
-            self.servers.borrow().values().for_each(|(server, _)| server.detach(why));
+            log!("{} is disconnected: {reason}", self.name);
+            self.servers.borrow().values().for_each(|(server, _)| server.detach(reason));
         }
     }
 
-    /// Runs a link to its end. `is_admitted` says whether its token still holds.
+    /// Runs a link until it closes. The link replaces the current one when its hello arrives.
     pub async fn run_link(
         &self,
         socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>,
-        is_admitted: impl Fn() -> bool,
+        is_token_valid: impl Fn() -> bool,
     ) {
-        let (sender, mut drops) = (FrameSender::new(), DroppedFrames::default());
+        let sender = Rc::<FrameSender>::default();
         let is_current =
-            || self.link.borrow().as_ref().is_some_and(|it| Rc::ptr_eq(&it.sender, &sender));
-        // When it last showed life, once it has said hello.
-        let heard = Cell::new(None);
-        let carry = socket::run(socket, &sender, async |frame| match (frame, heard.get()) {
-            (Ok(Some(Frame::ClientHello(hello))), None) if !sender.is_closed() => {
-                if !is_admitted() {
+            || self.link.borrow().as_ref().is_some_and(|link| Rc::ptr_eq(&link.sender, &sender));
+        // When the last frame arrived. `None` until the hello.
+        let last_frame = Cell::new(None);
+        let on_frame = async |frame| match (frame, last_frame.get()) {
+            (Some(Frame::ClientHello(hello)), None) if !sender.is_closed() => {
+                if !is_token_valid() {
                     sender.abort(CloseReason::Policy(reason::CREDENTIAL_REVOKED));
                 } else if hello.protocol_version != VERSION {
-                    sender.abort(CloseReason::Policy(OTHER_VERSION));
+                    sender.abort(CloseReason::Policy("this hub speaks only protocol_version 2"));
                 } else {
-                    heard.set(Some(Instant::now()));
+                    last_frame.set(Some(Instant::now()));
                     self.on_hello(hello, &sender);
                 }
             }
-            (frame, since) => {
-                heard.set(since.map(|_| Instant::now()));
-                match frame {
-                    Ok(frame) => frame
-                        .into_iter()
-                        .filter(|_| is_current())
-                        .for_each(|it| self.on_frame(it, &sender)),
-                    Err(error) => {
-                        drops.note(error).iter().for_each(|it| log!("{}: {it}", self.name))
-                    }
+            (frame, previous) => {
+                last_frame.set(previous.map(|_| Instant::now()));
+                if let Some(frame) = frame.filter(|_| is_current()) {
+                    self.on_frame(frame, &sender);
                 }
             }
-        });
-        let mind = async {
-            let close_reason = CloseReason::Normal(keep_alive(&sender, &heard).await);
+        };
+        let time_out = async {
+            let reason = CloseReason::Normal(keep_alive(&sender, &last_frame).await);
             if is_current() {
-                self.disconnect(close_reason)
+                self.disconnect(reason)
             } else {
-                sender.abort(close_reason)
+                sender.abort(reason)
             }
             future::pending().await
         };
         let error = tokio::select! {
-            error = carry => error,
-            never = mind => never,
+            error = socket::run(socket, &sender, &self.name, on_frame) => error,
+            never = time_out => never,
         };
         if is_current() {
             match error {
-                LinkError::Policy(why) | LinkError::Other(why) => self.on_disconnect(&why),
+                LinkError::Policy(reason) | LinkError::Other(reason) => self.on_disconnect(&reason),
                 LinkError::Refused(status) => self.on_disconnect(&status.to_string()),
             }
         }
@@ -163,53 +148,49 @@ impl RemoteDevice {
     fn on_hello(&self, mut hello: Hello, sender: &Rc<FrameSender>) {
         self.disconnect(CloseReason::Normal("a newer link of this device took its place"));
         let servers = self.servers.borrow();
-        let entries = servers.values().filter_map(|(it, _)| it.entry()).collect();
+        let entries = servers.values().filter_map(|(server, _)| server.entry()).collect();
         sender.send(&Frame::ServerHello { protocol_version: VERSION, servers: entries });
         for (id, (server, _)) in servers.iter() {
             let is_running = hello.currently_running.contains(id);
             server.attach(sender.clone(), is_running, hello.upkeep_handshakes.remove(id));
         }
         let [hostname, os, version] =
-            [hello.hostname, hello.os, hello.client_version].map(|it| sanitize(&it));
+            [hello.hostname, hello.os, hello.client_version].map(|text| sanitize(&text));
         log!("{} is connected", self.name);
         self.link.replace(Some(ActiveLink { sender: sender.clone(), hostname, os, version }));
     }
 
     fn on_frame(&self, frame: Frame, sender: &FrameSender) {
-        let server = |id: &str| self.servers.borrow().get(id).map(|(it, _)| it.clone());
+        let server = |id: &str| self.servers.borrow().get(id).map(|(server, _)| server.clone());
         match frame {
             Frame::Ping => sender.send(&Frame::Pong),
             Frame::Mcp { server_id, message } => {
-                if let Some(server) = server(&server_id) {
-                    server.on_message(message);
-                }
+                server(&server_id).inspect(|server| server.on_message(message));
             }
             Frame::ServerSpawnResult { server_id, ok, error } => {
                 let outcome = if ok { Ok(()) } else { Err(error.unwrap_or_default()) };
-                server(&server_id).inspect(|it| it.on_spawn_result(outcome));
+                server(&server_id).inspect(|server| server.on_spawn_result(outcome));
             }
             Frame::TunnelError { server_id: Some(id), related_jsonrpc_id, code, message } => {
-                server(&id).inspect(|it| it.on_error(&code, &message, related_jsonrpc_id));
+                server(&id).inspect(|server| server.on_error(&code, &message, related_jsonrpc_id));
             }
             _ => {}
         }
     }
 }
 
-/// Pings, until there is a reason to give the link up.
-async fn keep_alive(sender: &FrameSender, heard: &Cell<Option<Instant>>) -> &'static str {
-    let mut pinged = Instant::now();
+/// Pings the device until the link times out, and returns the reason.
+async fn keep_alive(sender: &FrameSender, last_frame: &Cell<Option<Instant>>) -> &'static str {
+    let mut last_ping = Instant::now();
     time::sleep(HELLO_TIMEOUT).await;
-    loop {
-        let (Some(heard), now) = (heard.get(), Instant::now()) else {
-            return "no hello came in time";
-        };
-        if heard + SILENCE_TIMEOUT <= now {
-            return "it has been silent for too long";
-        } else if pinged + PING_INTERVAL <= now {
-            pinged = now;
+    while let (Some(last_frame), now) = (last_frame.get(), Instant::now()) {
+        if last_frame + SILENCE_TIMEOUT <= now {
+            return "it is not responding";
+        } else if last_ping + PING_INTERVAL <= now {
+            last_ping = now;
             sender.send(&Frame::Ping);
         }
-        time::sleep_until((heard + SILENCE_TIMEOUT).min(pinged + PING_INTERVAL)).await;
+        time::sleep_until((last_frame + SILENCE_TIMEOUT).min(last_ping + PING_INTERVAL)).await;
     }
+    "no hello came in time"
 }

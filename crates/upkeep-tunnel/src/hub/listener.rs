@@ -1,38 +1,27 @@
-//! Taking connections, and routing their requests.
+//! Accepts the hub's TCP connections, authenticates their requests, and routes them: a device's to
+//! its WebSocket, and a client's to the MCP endpoint.
 
-use std::{future, rc::Rc, time::Duration};
+use std::{future, rc::Rc};
 
-use hyper::{
-    Method, StatusCode,
-    header::{CONNECTION, HeaderValue, SEC_WEBSOCKET_ACCEPT, UPGRADE},
-};
+use axum::extract::{Path, Request, rejection::PathRejection};
+use axum::{Extension, Router, body::Body, http::StatusCode, response::Response, routing::any};
 use hyper_util::rt::TokioIo;
-use percent_encoding::percent_decode_str;
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::watch,
-    task, time,
-};
+use send_wrapper::SendWrapper;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::{sync::watch, task, time};
 use tokio_rustls::TlsAcceptor;
-use tokio_tungstenite::{
-    WebSocketStream,
-    tungstenite::{handshake::derive_accept_key, protocol::Role},
-};
-use upkeep_mcp::{
-    http::{self, Body, Request, Response, guard, rejection},
-    runtime::ACCEPT_RETRY_DELAY,
-};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+use tokio_tungstenite::tungstenite::protocol::Role;
+use tower_service::Service;
+use upkeep_mcp::http::{self, ServerPath, guard, rejection};
+use upkeep_mcp::runtime::ACCEPT_RETRY_DELAY;
 
+use super::device::HELLO_TIMEOUT;
 use super::registry::{ClientGrant, NO_SUCH_SERVER, Registry};
-use crate::wire::{
-    frame::{DEVICE_HEADER, PATH},
-    socket,
-};
+use crate::wire::{frame, socket};
 
-/// How long a connection has to show a valid token, and a device then to say hello.
-pub const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Whose a connection is, as far as its requests have shown.
+/// Who is at the other end of a connection, going by the tokens in its requests.
 #[derive(Clone)]
 enum Caller {
     Unknown,
@@ -43,20 +32,32 @@ enum Caller {
 struct Connection {
     registry: Rc<Registry>,
     caller: watch::Sender<Caller>,
-    /// It counts towards the limit for as long as it has this.
+    /// The clones of this `Rc` count the connections, for `max_connections`.
     _slot: Rc<()>,
 }
 
+/// A request's connection. axum requires `Send`, but nothing leaves the runtime's only thread.
+type ConnectionRef = Extension<SendWrapper<Rc<Connection>>>;
+
 pub async fn accept(socket: TcpListener, registry: &Rc<Registry>) {
+    let device = |Extension(connection): ConnectionRef, request| {
+        future::ready(connection.take().upgrade(request))
+    };
+    let client = |Extension(connection): ConnectionRef, path, request| {
+        SendWrapper::new(connection.take().serve_mcp(path, request))
+    };
+    let router = Router::new()
+        .route(frame::PATH, any(device))
+        .route("/mcp/{device}/{server}", any(client))
+        .fallback(client);
     let slots = Rc::new(());
     loop {
         match socket.accept().await {
             Ok(_) if Rc::strong_count(&slots) > registry.config().max_connections => {}
             Ok((stream, _)) => {
-                let caller = watch::Sender::new(Caller::Unknown);
-                let connection =
-                    Connection { registry: registry.clone(), caller, _slot: slots.clone() };
-                task::spawn_local(Rc::new(connection).run(stream));
+                let (registry, caller) = (registry.clone(), watch::Sender::new(Caller::Unknown));
+                let connection = Rc::new(Connection { registry, caller, _slot: slots.clone() });
+                task::spawn_local(connection.run(stream, router.clone()));
             }
             Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
         }
@@ -64,20 +65,20 @@ pub async fn accept(socket: TcpListener, registry: &Rc<Registry>) {
 }
 
 impl Connection {
-    async fn run(self: Rc<Self>, stream: TcpStream) {
-        // Without this, a connection is only slower.
+    async fn run(self: Rc<Self>, stream: TcpStream, router: Router) {
+        // If this fails, the connection is only slower.
         let _ = stream.set_nodelay(true);
         let tls = self.registry.config().tls.clone().map(TlsAcceptor::from);
-        let answer = |request| self.clone().answer(request);
+        let answer = |mut request: Request| {
+            request.extensions_mut().insert(SendWrapper::new(self.clone()));
+            let response = router.clone().call(request);
+            async { response.await.unwrap_or_else(|never| match never {}) }
+        };
         let serve = async {
-            match tls {
-                None => http::serve(stream, answer).await,
-                // rustls has told the other side of any error.
-                Some(tls) => {
-                    if let Ok(stream) = tls.accept(stream).await {
-                        http::serve(stream, answer).await;
-                    }
-                }
+            let Some(tls) = tls else { return http::serve(stream, answer).await };
+            // rustls has told the peer of any error.
+            if let Ok(stream) = tls.accept(stream).await {
+                http::serve(stream, answer).await;
             }
         };
         tokio::select! {
@@ -87,90 +88,76 @@ impl Connection {
         }
     }
 
-    /// Waits until it has been a stranger for too long, or its client's pass is void.
+    /// Waits until the connection has shown no valid token in time, or its client's token is revoked.
     async fn auth_expired(&self) {
         let mut callers = self.caller.subscribe();
         loop {
             let caller = callers.borrow_and_update().clone();
-            let end = async {
+            let expired = async {
                 match caller {
                     Caller::Unknown => time::sleep(HELLO_TIMEOUT).await,
                     Caller::Device => future::pending().await,
-                    Caller::Client(pass) => pass.revoked().await,
+                    Caller::Client(grant) => grant.revoked().await,
                 }
             };
             tokio::select! {
                 biased;
                 _ = callers.changed() => {}
-                () = end => return,
+                () = expired => return,
             }
         }
     }
 
-    async fn answer(self: Rc<Self>, request: Request) -> Response {
-        if request.uri().path() == PATH {
-            return self.upgrade(request);
-        }
-        if let Some(denial) =
-            guard::check_origin(request.headers(), self.registry.config().is_local)
-        {
+    async fn serve_mcp(
+        self: Rc<Self>,
+        path: Result<Path<ServerPath>, PathRejection>,
+        request: Request,
+    ) -> Response {
+        let (headers, is_local) = (request.headers(), self.registry.config().is_local);
+        if let Some(denial) = guard::check_origin(headers, is_local) {
             return denial.into_json_rpc();
         }
-        let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
-        let path: Vec<_> = request.uri().path().trim_matches('/').split('/').map(decode).collect();
-        // Before the token is looked at, since 401 tells a device that it has been revoked.
-        let Some([_, device, server]) =
-            <[String; 3]>::try_from(path).ok().filter(|[first, ..]| first == "mcp")
-        else {
-            let why = "there is nothing here: MCP servers are at /mcp/DEVICE/SERVER";
-            return rejection(StatusCode::NOT_FOUND, why);
+        // This comes before the token, since a device with a wrong URL would take 401 for a revocation.
+        let Ok(Path([device, server])) = path else {
+            let reason = "there is nothing here: MCP servers are at /mcp/DEVICE/SERVER";
+            return rejection(StatusCode::NOT_FOUND, reason);
         };
-        let Some(pass) =
-            guard::bearer_token(request.headers()).and_then(|it| self.registry.client(it))
-        else {
-            return guard::unauthorized();
-        };
-        self.caller.send_replace(Caller::Client(pass.clone()));
-        if !pass.grants.borrow().allows(&device, Some(&server)) {
+        let grant = guard::bearer_token(headers).and_then(|token| self.registry.client(token));
+        let Some(grant) = grant else { return guard::UNAUTHORIZED.into_json_rpc() };
+        self.caller.send_replace(Caller::Client(grant.clone()));
+        if !grant.allowed.borrow().allows(&device, Some(&server)) {
             return rejection(StatusCode::NOT_FOUND, NO_SUCH_SERVER);
         }
-        pass.endpoint.answer([device, server], request).await
+        grant.endpoint.answer([device, server], request).await
     }
 
+    /// Opens a device's WebSocket. This uses tungstenite and not axum's extractor, so that both ends
+    /// of a link have the same type of socket.
     fn upgrade(self: Rc<Self>, request: Request) -> Response {
-        let header = |name| guard::single_header(request.headers(), name).unwrap_or_default();
         let token = guard::bearer_token(request.headers()).unwrap_or_default().to_owned();
-        let Some(device) = self.registry.device(&token) else { return guard::unauthorized() };
-        // The token says which device it is. Its id is most often just the name of its host.
-        let claimed = header(DEVICE_HEADER);
-        if claimed != device.name && self.registry.config().devices.contains_key(claimed) {
-            log!("refused the token of {} from a device that calls itself {claimed}", device.name);
-            return rejection(StatusCode::FORBIDDEN, "this token is another device's");
-        }
-        let key = header("sec-websocket-key");
-        let is_websocket = request.method() == Method::GET
-            && header("upgrade").eq_ignore_ascii_case("websocket")
-            && header("sec-websocket-version") == "13"
-            && !key.is_empty();
-        let accept = HeaderValue::from_str(&derive_accept_key(key.as_bytes())).ok();
-        let Some(accept) = accept.filter(|_| is_websocket) else {
-            return rejection(StatusCode::BAD_REQUEST, "this takes a WebSocket, of version 13");
+        let Some(device) = self.registry.device(&token) else {
+            return guard::UNAUTHORIZED.into_json_rpc();
         };
-
+        // The token identifies the device. The id in the header is usually just its host name.
+        let claimed = guard::single_header(request.headers(), frame::DEVICE_HEADER);
+        if let Some(claimed) = claimed.filter(|claimed| *claimed != device.name)
+            && self.registry.config().devices.contains_key(claimed)
+        {
+            log!("refused the token of {} from a device that calls itself {claimed}", device.name);
+            return rejection(StatusCode::FORBIDDEN, "this token belongs to another device");
+        }
+        let Ok(response) = create_response_with_body(&request, Body::empty) else {
+            return rejection(StatusCode::BAD_REQUEST, "this path takes a WebSocket of version 13");
+        };
         self.caller.send_replace(Caller::Device);
         task::spawn_local(async move {
             let upgrade = time::timeout(HELLO_TIMEOUT, hyper::upgrade::on(request));
             let Ok(Ok(stream)) = upgrade.await else { return };
             let (stream, config) = (TokioIo::new(stream), Some(socket::config()));
             let socket = WebSocketStream::from_raw_socket(stream, Role::Server, config).await;
-            // It may be revoked before it has said hello.
+            // The token may be revoked before the device has sent its hello.
             device.run_link(socket, || self.registry.device(&token).is_some()).await;
         });
-        let mut response = Body::empty(StatusCode::SWITCHING_PROTOCOLS);
-        let headers = response.headers_mut();
-        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-        headers.insert(SEC_WEBSOCKET_ACCEPT, accept);
         response
     }
 }

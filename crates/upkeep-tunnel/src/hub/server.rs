@@ -8,24 +8,14 @@ use std::{cell::RefCell, future, rc::Rc, time::Duration};
 
 use serde_json::Value;
 use tokio::{sync::Notify, time};
-use upkeep_mcp::{
-    driver::{ChildFuture, ChildLink, ChildSource, Outbound, RelayDriver},
-    protocol::{
-        Id, Message,
-        lines::MessageHead,
-        noise::{self, Piece},
-        spec::{self, Revision, code::METHOD_NOT_FOUND},
-    },
-    relay::{ChildExit, RelayConfig, Role},
-};
+use upkeep_mcp::driver::{ChildFuture, ChildLink, ChildSource, MessageSink, Outbound, RelayDriver};
+use upkeep_mcp::protocol::noise::{self, Piece};
+use upkeep_mcp::protocol::{Id, Message, MessageHead, Revision, code::METHOD_NOT_FOUND, spec};
+use upkeep_mcp::relay::{ChildExit, RelayConfig, Role};
 
-use crate::{
-    device::{ServerState, ServerStatus},
-    wire::{
-        frame::{Frame, Handshake, ServerEntry, Update, code, sanitize},
-        socket::FrameSender,
-    },
-};
+use crate::server_status::{ServerState, ServerStatus};
+use crate::wire::frame::{Frame, Handshake, ServerEntry, Update, code, sanitize};
+use crate::wire::socket::FrameSender;
 
 /// How long a device has to report a start. The protocol gives it 10 s.
 const SPAWN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -114,7 +104,7 @@ impl RemoteServer {
     /// Takes a changed entry, which the device is about to be sent.
     pub fn redefine(&self, entry: Option<ServerEntry>) {
         self.entry.replace(entry);
-        self.enter(Phase::Starting, &expected_exit("the hub's config for it has changed"));
+        self.enter(Phase::Starting, &ChildExit::requested("the hub's config for it has changed"));
     }
 
     pub fn attach(&self, sender: Rc<FrameSender>, is_running: bool, handshake: Option<Handshake>) {
@@ -129,7 +119,7 @@ impl RemoteServer {
         self.sender.take();
         self.enter(
             Phase::Starting,
-            &expected_exit(&format!("the link to its device ended: {reason}")),
+            &ChildExit::requested(&format!("the link to its device ended: {reason}")),
         );
     }
 
@@ -216,12 +206,15 @@ impl RemoteServer {
         let mut is_first = true;
         loop {
             match self.entry.borrow().as_ref().map(|entry| entry.enabled) {
-                None => return Err(expected_exit("it is no longer in the hub's config")),
-                Some(false) => return Err(expected_exit("it is disabled in the hub's config")),
+                None => return Err(ChildExit::requested("it is no longer in the hub's config")),
+                Some(false) => {
+                    return Err(ChildExit::requested("it is disabled in the hub's config"));
+                }
                 Some(true) => {}
             }
             let sender = self.sender.borrow().clone();
-            let sender = sender.ok_or_else(|| expected_exit("its device is not connected"))?;
+            let sender =
+                sender.ok_or_else(|| ChildExit::requested("its device is not connected"))?;
             let needs_respawn = match &*self.phase.borrow() {
                 Phase::Running(History::InUse) => true,
                 Phase::Running(History::Inherited(Some(past)))
@@ -282,7 +275,7 @@ impl ChildSource for RemoteServer {
     fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture {
         Box::pin(async move {
             let Some(Outbound { message: first, .. }) = link.next().await else {
-                return expected_exit("it was stopped");
+                return ChildExit::requested("it was stopped");
             };
             let (sender, past) =
                 match time::timeout(SPAWN_TIMEOUT, self.wait_for_process(&first)).await {
@@ -314,12 +307,7 @@ impl ChildSource for RemoteServer {
                 _ = link.stop_requested() => drop(self.link.take()),
                 () = forward => {}
             }
-            expected_exit("it was stopped")
+            ChildExit::requested("it was stopped")
         })
     }
-}
-
-/// A loss that is not the server's fault, and so no reason to wait before the next try.
-fn expected_exit(reason: &str) -> ChildExit {
-    ChildExit { was_requested: true, ..ChildExit::new(reason) }
 }

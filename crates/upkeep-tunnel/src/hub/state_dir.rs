@@ -1,25 +1,14 @@
 //! The private folder beside a hub's config, which holds its token hashes, its socket and its
 //! locks.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use upkeep_os::lock::Lock;
 use upkeep_store::{FileError, IoContext, files, json};
 
-const VERSION: u32 = 1;
+use super::tokens::TokenHashes;
 
-/// The SHA-256 of each holder's token, in hexadecimal, by the holder's name.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct TokenHashes {
-    /// Those of devices.
-    pub devices: BTreeMap<String, String>,
-    /// Those of clients.
-    pub clients: BTreeMap<String, String>,
-}
+const VERSION: u32 = 1;
 
 #[derive(Debug, Clone)]
 pub struct StateDir(PathBuf);

@@ -1,19 +1,23 @@
-//! Tokens, and who holds them.
+//! The hub's bearer tokens. Each device and each client has one, and the hub stores only its hash.
 
 use std::{collections::BTreeMap, fmt, io};
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use upkeep_client::NodeName;
 use upkeep_os::random;
 
-use super::state_dir::TokenHashes;
+/// The [`hash`] of each token, by its owner's name.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct TokenHashes {
+    pub devices: BTreeMap<String, String>,
+    pub clients: BTreeMap<String, String>,
+}
 
-/// Whom a token is for.
+/// Displays as the header of its table in the hub's config.
 #[derive(Debug, Clone)]
 pub enum TokenOwner {
-    /// A `[device.NAME]`.
     Device(NodeName),
-    /// A `[client.NAME]`.
     Client(NodeName),
 }
 
@@ -23,14 +27,11 @@ impl TokenOwner {
         name.as_str()
     }
 
-    /// The hashes of its kind.
-    pub(super) fn hashes<'a>(
-        &self,
-        tokens: &'a mut TokenHashes,
-    ) -> &'a mut BTreeMap<String, String> {
+    /// The hashes of this kind of owner.
+    pub(super) fn hashes<'a>(&self, all: &'a mut TokenHashes) -> &'a mut BTreeMap<String, String> {
         match self {
-            Self::Device(_) => &mut tokens.devices,
-            Self::Client(_) => &mut tokens.clients,
+            Self::Device(_) => &mut all.devices,
+            Self::Client(_) => &mut all.clients,
         }
     }
 }
@@ -44,14 +45,13 @@ impl fmt::Display for TokenOwner {
     }
 }
 
-/// A token of 256 random bits, and its hash.
-pub fn generate() -> io::Result<(String, String)> {
-    let token = format!("upk_{}", random::secret()?);
-    Ok((token.clone(), hash(&token)))
+/// A token of 256 random bits.
+pub fn generate() -> io::Result<String> {
+    Ok(format!("upk_{}", random::secret()?))
 }
 
-/// A token cannot be guessed, so a quick hash will do. Nor does the time that it takes to look one
-/// up tell anything about a token.
+/// A token is too long to guess, so a fast hash will do. Looking a token up by its hash also keeps
+/// the timing from revealing anything about it.
 pub fn hash(token: &str) -> String {
     hex::encode(Sha256::digest(token))
 }

@@ -1,35 +1,30 @@
-//! Carrying frames over a WebSocket. Neither direction ever waits for the other.
+//! Carries frames over a *link*: one WebSocket between a device and a hub. Neither direction of a
+//! link ever waits for the other.
 
-use std::{cell::Cell, future, io::ErrorKind, rc::Rc, time::Duration};
+use std::{cell::Cell, future, io::ErrorKind, time::Duration};
 
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    sync::Notify,
-    task, time,
-};
-use tokio_tungstenite::{
-    WebSocketStream,
-    tungstenite::{
-        Error, Message,
-        protocol::{CloseFrame, WebSocketConfig, frame::coding::CloseCode},
-    },
-};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{sync::Notify, task, time};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{Error, Message};
 use upkeep_mcp::runtime::Queue;
 
 use super::frame::{Frame, FrameError, MAX_FRAME, sanitize};
 
-/// How long the last frames have to get through, once a link is to be closed.
+/// How long the last frames have to get through, once a link is being closed.
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How much may wait for the other end. Messages wait for room long before, so this is replies to
-/// an end that talks and does not listen.
+/// How many bytes may wait for the peer. MCP messages are paused long before this, so only the
+/// replies to a peer that sends without reading can reach it.
 const MAX_UNSENT: usize = 4 * MAX_FRAME;
 
-/// Each link has a buffer of this size, and a hub has thousands.
+/// Small, because each link has a buffer of this size, and a hub has thousands of links.
 const READ_BUFFER: usize = 8 << 10;
 
-const DROPPED: &str = "it was broken off";
+const DROPPED: &str = "the connection dropped";
 
 pub fn config() -> WebSocketConfig {
     WebSocketConfig::default()
@@ -38,26 +33,27 @@ pub fn config() -> WebSocketConfig {
         .max_message_size(Some(MAX_FRAME))
 }
 
-/// Why a link ended, or never began.
+/// Why a link ended, or could not be opened.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum LinkError {
-    /// The upgrade was answered with this HTTP status.
+    /// The hub answered the upgrade request with this HTTP status.
     Refused(u16),
-    /// The other end closed it with code 1008, and this reason.
+    /// The peer closed the link with code 1008 and this reason.
     Policy(String),
-    /// A clause for people.
+    /// Any other cause, in words for a user.
     Other(String),
 }
 
-/// Why this end closes a link.
+/// The code and the reason with which this end closes a link.
 #[derive(Debug, Clone, Copy)]
 pub enum CloseReason {
     Normal(&'static str),
-    /// With code 1008.
+    /// Code 1008.
     Policy(&'static str),
 }
 
-/// The frames that wait for one link, in order. They are lost with it, so that none is ever late.
+/// The queue of frames for one link. They are lost with the link, so none arrives late on the next.
+#[derive(Default)]
 pub struct FrameSender {
     frames: Queue<String>,
     close_reason: Cell<Option<CloseReason>>,
@@ -65,12 +61,6 @@ pub struct FrameSender {
 }
 
 impl FrameSender {
-    pub fn new() -> Rc<Self> {
-        let frames = Queue::new(Rc::default());
-        Rc::new(Self { frames, close_reason: Cell::default(), closing: Notify::new() })
-    }
-
-    /// Never waits.
     pub fn send(&self, frame: &Frame) {
         let text = frame.to_json();
         let bytes = text.len();
@@ -80,14 +70,13 @@ impl FrameSender {
         }
     }
 
-    /// Waits until the link is not far behind.
     pub async fn wait_for_room(&self) {
         self.frames.backlog().wait_for_room().await;
     }
 
-    /// Ends the link after the frames that wait, or else after a while.
-    pub fn close(&self, close_reason: CloseReason) {
-        self.close_reason.update(|first| first.or(Some(close_reason)));
+    /// Closes the link after the queued frames, or after [`CLOSE_TIMEOUT`].
+    pub fn close(&self, reason: CloseReason) {
+        self.close_reason.update(|first| first.or(Some(reason)));
         self.frames.close();
         self.closing.notify_one();
     }
@@ -96,103 +85,87 @@ impl FrameSender {
         self.close_reason.get().is_some()
     }
 
-    /// Ends it without them.
-    pub fn abort(&self, close_reason: CloseReason) {
-        self.close(close_reason);
+    /// Closes the link, and drops the queued frames.
+    pub fn abort(&self, reason: CloseReason) {
+        self.close(reason);
         self.frames.discard();
     }
 }
 
-/// Runs a link to its end. `hear` gets each frame, or `None` for a mere sign of life, and the next
-/// is not read until it is done.
+/// Runs a link until it ends. `on_frame` gets each frame, or `None` for any other sign of life, and
+/// the next frame is not read until it returns. Invalid frames are logged under `name`.
 pub async fn run(
     socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>,
     sender: &FrameSender,
-    hear: impl AsyncFnMut(Result<Option<Frame>, FrameError>),
+    name: &str,
+    on_frame: impl AsyncFnMut(Option<Frame>),
 ) -> LinkError {
     let (sink, stream) = socket.split();
+    let write = async {
+        // The reader reports a failure, since it may yet receive the peer's reason.
+        let _ = send(sink, sender).await;
+        future::pending().await
+    };
     let closed = async {
         sender.closing.notified().await;
         time::sleep(CLOSE_TIMEOUT).await;
     };
     let error = tokio::select! {
-        error = receive(stream, hear) => error,
-        never = send(sink, sender) => never,
+        error = receive(stream, name, on_frame) => error,
+        never = write => never,
         () = closed => LinkError::Other("it was closed from this end".into()),
     };
     sender.frames.discard();
     error
 }
 
-/// A failure is left for the reader to notice, which may yet find the other end's reason.
-async fn send(
-    mut sink: impl Sink<Message, Error = Error> + Unpin,
-    sender: &FrameSender,
-) -> LinkError {
-    let _: Result<(), Error> = async {
-        while let Some(first) = sender.frames.pop().await {
-            sink.feed(Message::text(first)).await?;
-            while let Some(next) = sender.frames.try_pop() {
-                sink.feed(Message::text(next)).await?;
-            }
-            sink.flush().await?;
+async fn send<S: Sink<Message> + Unpin>(mut sink: S, sender: &FrameSender) -> Result<(), S::Error> {
+    while let Some(first) = sender.frames.pop().await {
+        sink.feed(Message::text(first)).await?;
+        while let Some(next) = sender.frames.try_pop() {
+            sink.feed(Message::text(next)).await?;
         }
-        let frame = sender.close_reason.get().map(|close_reason| match close_reason {
-            CloseReason::Normal(why) => CloseFrame { code: CloseCode::Normal, reason: why.into() },
-            CloseReason::Policy(why) => CloseFrame { code: CloseCode::Policy, reason: why.into() },
-        });
-        sink.send(Message::Close(frame)).await
+        sink.flush().await?;
     }
-    .await;
-    future::pending().await
+    let frame = sender.close_reason.get().map(|reason| match reason {
+        CloseReason::Normal(text) => CloseFrame { code: CloseCode::Normal, reason: text.into() },
+        CloseReason::Policy(text) => CloseFrame { code: CloseCode::Policy, reason: text.into() },
+    });
+    sink.send(Message::Close(frame)).await
 }
 
 async fn receive(
     mut stream: impl Stream<Item = Result<Message, Error>> + Unpin,
-    mut hear: impl AsyncFnMut(Result<Option<Frame>, FrameError>),
+    name: &str,
+    mut on_frame: impl AsyncFnMut(Option<Frame>),
 ) -> LinkError {
-    loop {
-        let heard = match stream.next().await {
+    let mut dropped = 0_u64;
+    LinkError::Other(loop {
+        let frame = match stream.next().await {
             Some(Ok(Message::Text(text))) => Frame::parse(&text).map(Some),
             Some(Ok(Message::Binary(_))) => Err(FrameError::NotAnObject),
-            Some(Ok(Message::Close(Some(CloseFrame { code, reason })))) => {
-                return match code {
-                    CloseCode::Policy => LinkError::Policy(sanitize(&reason)),
-                    _ => LinkError::Other(format!(
-                        "it was closed with {code}: {}",
-                        sanitize(&reason)
-                    )),
-                };
-            }
-            None | Some(Ok(Message::Close(None))) => {
-                return LinkError::Other("it was closed".into());
-            }
+            Some(Ok(Message::Close(Some(CloseFrame { code, reason })))) => match code {
+                CloseCode::Policy => return LinkError::Policy(sanitize(&reason)),
+                _ => break format!("it was closed with {code}: {}", sanitize(&reason)),
+            },
+            None | Some(Ok(Message::Close(None))) => break "it was closed".into(),
             Some(Ok(_)) => Ok(None),
-            Some(Err(Error::Protocol(_) | Error::Utf8(_))) => {
-                return LinkError::Other(DROPPED.into());
+            Some(Err(Error::Protocol(_) | Error::Utf8(_))) => break DROPPED.into(),
+            // This is how a link ends over TLS if the peer is killed.
+            Some(Err(Error::Io(io))) if io.kind() == ErrorKind::UnexpectedEof => {
+                break DROPPED.into();
             }
-            // This is how a link ends over TLS, if the other end is killed.
-            Some(Err(Error::Io(cause))) if cause.kind() == ErrorKind::UnexpectedEof => {
-                return LinkError::Other(DROPPED.into());
-            }
-            Some(Err(cause)) => return LinkError::Other(cause.to_string()),
+            Some(Err(cause)) => break cause.to_string(),
         };
-        hear(heard).await;
-        // A buffer that is full of small frames would otherwise keep every other task waiting.
+        if let Err(error) = frame {
+            dropped += 1;
+            // A flood of invalid frames must not fill the log.
+            if dropped <= 8 || dropped.is_power_of_two() {
+                log!("{name}: dropped a frame ({dropped} on this link): {error}");
+            }
+        }
+        on_frame(frame.unwrap_or_default()).await;
+        // A buffer full of small frames would otherwise keep every other task waiting.
         task::coop::consume_budget().await;
-    }
-}
-
-/// Counts the frames that one link has dropped, so that a flood of them does not fill the log.
-#[derive(Debug, Default)]
-pub struct DroppedFrames(u64);
-
-impl DroppedFrames {
-    /// The line to log for one more, if any.
-    pub fn note(&mut self, error: FrameError) -> Option<String> {
-        self.0 += 1;
-        let count = self.0;
-        (count <= 8 || count.is_power_of_two())
-            .then(|| format!("dropped a frame ({count} on this link): {error}"))
-    }
+    })
 }

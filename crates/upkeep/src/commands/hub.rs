@@ -107,8 +107,9 @@ impl HubArgs {
 impl From<hub::Error> for CliError {
     fn from(error: hub::Error) -> Self {
         match error {
-            hub::Error::Refused(why) => Self::refused(why),
-            hub::Error::Failed(why) => Self::failed(why),
+            hub::Error::Config(error) => error.into(),
+            error if error.is_refusal() => Self::refused(error),
+            error => Self::failed(error),
         }
     }
 }

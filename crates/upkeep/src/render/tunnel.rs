@@ -4,7 +4,8 @@ use console::Alignment::Left;
 use serde::Serialize;
 use upkeep_text::single_line;
 use upkeep_tunnel::{
-    device::{ServerStatus, TunnelState, TunnelStatus},
+    ServerStatus,
+    device::{TunnelState, TunnelStatus},
     hub::{self, DeviceStatus},
 };
 

@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use upkeep_client::{NodeName, RunId};
 use upkeep_core::Environment;
 
-use crate::{
-    device::settings::{HubValues, Settings},
-    wire::frame::{MAX_SERVERS, ServerEntry},
-};
+use crate::device::settings::{HubValues, Settings};
+use crate::wire::frame::{MAX_SERVERS, ServerEntry};
 
 /// The most bytes of one server's stored values, and of its arguments once those are filled in.
 const MAX_SIZE: usize = 1 << 20;

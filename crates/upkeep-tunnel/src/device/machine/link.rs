@@ -5,14 +5,10 @@ use std::time::{Duration, Instant};
 
 use upkeep_core::Backoff;
 
-use super::{Context, Effect, LinkId, Now};
-use crate::{
-    device::status::TunnelState,
-    wire::{
-        frame::{Frame, PING_INTERVAL, SILENCE_TIMEOUT, reason},
-        socket::LinkError,
-    },
-};
+use super::context::{Context, Effect, LinkId, Now};
+use crate::device::status::TunnelState;
+use crate::wire::frame::{Frame, PING_INTERVAL, SILENCE_TIMEOUT, reason};
+use crate::wire::socket::LinkError;
 
 /// The wait before another attempt. Jitter adds up to a quarter.
 const BACKOFF: Backoff = Backoff::millis(1000, 24_000);

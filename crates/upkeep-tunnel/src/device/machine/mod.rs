@@ -4,6 +4,7 @@
 //! applies the hub's operations to each server, and `launch_source` decides what the hub may start.
 //! An input names the link or the child that it is about, so a late one is dropped.
 
+mod context;
 mod handshake;
 mod launch_source;
 mod link;
@@ -11,118 +12,16 @@ mod server;
 #[cfg(test)]
 mod simulation;
 
-use std::{
-    collections::BTreeMap,
-    mem,
-    time::{Instant, SystemTime},
-};
+use std::{collections::BTreeMap, mem, time::Instant};
 
-use upkeep_mcp::{protocol::Message, relay::ChildExit};
-use upkeep_store::secrets::Secrets;
+use self::server::{Operation, ServerSlot};
+use self::{context::Context, link::LinkState};
+use super::settings::{HubValues, Settings};
+use super::status::TunnelStatus;
+use crate::wire::frame::{Frame, Hello, MAX_SERVERS, ServerEntry, Update, sanitize};
 
-use self::{
-    link::LinkState,
-    server::{Operation, ServerSlot},
-};
-use super::{
-    settings::{HubValues, Settings},
-    status::TunnelStatus,
-};
-use crate::wire::{
-    frame::{Frame, Hello, MAX_SERVERS, ServerEntry, Update, sanitize},
-    socket::LinkError,
-};
-
+pub use self::context::{ChildId, Effect, Input, LinkId, Now, Spawned};
 pub use self::launch_source::{HubCommand, LaunchSource};
-
-/// The time by two clocks. Only the second goes on while the machine is suspended.
-#[derive(Debug, Clone, Copy)]
-pub struct Now {
-    pub monotonic: Instant,
-    pub wall: SystemTime,
-}
-
-/// One attempt to connect.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct LinkId(u64);
-
-/// One attempt to start a server.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ChildId {
-    pub server: String,
-    number: u64,
-}
-
-/// A process that exists.
-pub struct Spawned {
-    pub pid: u32,
-    /// The values in its environment.
-    pub secrets: Secrets,
-}
-
-pub enum Input {
-    Opened(LinkId),
-    /// `None` is anything else that shows the hub to be there.
-    Received(LinkId, Option<Frame>),
-    Closed(LinkId, LinkError),
-    Spawned(ChildId, Result<Spawned, String>),
-    ChildMessage(ChildId, Message),
-    /// All of the last [`Effect::Write`] is in the child's stdin.
-    Written(ChildId),
-    Exited(ChildId, ChildExit),
-    /// End the children, and then the link, for good.
-    ShutDown,
-    Tick,
-}
-
-pub enum Effect {
-    Dial(LinkId),
-    /// Queue this for the link that is open.
-    Send(Frame),
-    /// Drop the link, with all that is queued for it.
-    Disconnect,
-    /// This is answered by one [`Input::Spawned`], within seconds.
-    Spawn(ChildId, LaunchSource),
-    Write(ChildId, String),
-    /// This is answered by [`Input::Ended`] within seconds, whatever state the child's pipes are in.
-    Kill(ChildId),
-    /// [`Device::stored`] has changed.
-    SaveSettings,
-    /// The hub has refused the token, in these words. Raise the alarm.
-    Revoked(String),
-    Log(String),
-}
-
-/// What the parts of a device have in common.
-struct Context {
-    settings: Settings,
-    spawns: u64,
-    /// Whether a frame that is made now has a link to go on.
-    is_open: bool,
-    effects: Vec<Effect>,
-}
-
-impl Context {
-    fn send(&mut self, frame: Frame) {
-        if self.is_open {
-            self.effects.push(Effect::Send(frame));
-        }
-    }
-
-    fn log(&mut self, line: impl AsRef<str>) {
-        self.effects.push(Effect::Log(self.secrets().scrub(line.as_ref())));
-    }
-
-    /// The token, and every stored value.
-    fn secrets(&self) -> Secrets {
-        let mut secrets = Secrets::default();
-        secrets.add([&self.settings.login.token]);
-        for values in self.settings.values.values() {
-            secrets.add(values.env.values().chain(values.templated_args.values()));
-        }
-        secrets
-    }
-}
 
 pub struct Device {
     context: Context,
@@ -203,7 +102,7 @@ impl Device {
             state,
             error,
             servers,
-            ..TunnelStatus::not_running(Some(&self.context.settings.login))
+            ..TunnelStatus::not_running(Some(&self.context.settings))
         }
     }
 

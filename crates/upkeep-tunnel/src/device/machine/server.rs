@@ -4,27 +4,18 @@
 //! in order: a child is spawned by an operation, and so only after the previous child's exit has
 //! been reported.
 
-use std::{
-    collections::VecDeque,
-    mem,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
+use std::{collections::VecDeque, mem};
 
-use upkeep_mcp::{
-    protocol::{MAX_MESSAGE, Message},
-    relay::ChildExit,
-};
+use upkeep_mcp::protocol::{MAX_MESSAGE, Message};
+use upkeep_mcp::relay::ChildExit;
 use upkeep_store::secrets::Secrets;
 
-use super::{ChildId, Context, Effect, Spawned, handshake::HandshakeObserver, launch_source};
-use crate::{
-    device::{
-        report,
-        settings::HubValues,
-        status::{ServerState, ServerStatus},
-    },
-    wire::frame::{Frame, Handshake, ServerEntry, code, sanitize},
-};
+use super::context::{ChildId, Context, Effect, Spawned};
+use super::{handshake::HandshakeObserver, launch_source};
+use crate::device::{report, settings::HubValues};
+use crate::server_status::{ServerState, ServerStatus};
+use crate::wire::frame::{Frame, Handshake, ServerEntry, code, sanitize};
 
 /// A child's queue is full at this many messages, or at [`MAX_MESSAGE`] bytes.
 const FULL_QUEUE: usize = 64;

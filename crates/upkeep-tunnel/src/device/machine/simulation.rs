@@ -3,26 +3,18 @@
 //! A seed decides what the hub asks for, what fails, and how late each outcome arrives. Then the
 //! faults stop, and the device must come to run exactly what the hub wants.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant, SystemTime},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
 use upkeep_core::Environment;
 use upkeep_mcp::relay::ChildExit;
 
 use super::{ChildId, Device, Effect, Input, LaunchSource, LinkId, Now, Spawned};
-use crate::{
-    device::{
-        settings::{Login, Settings},
-        status::TunnelState,
-    },
-    wire::{
-        frame::{Frame, Hello, ServerEntry, Update, VERSION, code},
-        socket::LinkError,
-    },
-};
+use crate::device::settings::{Login, Settings};
+use crate::device::status::TunnelState;
+use crate::wire::frame::{Frame, Hello, ServerEntry, Update, VERSION, code};
+use crate::wire::socket::LinkError;
 
 const SERVERS: [&str; 3] = ["a", "b", "c"];
 const SECRET: &str = "s3cret";

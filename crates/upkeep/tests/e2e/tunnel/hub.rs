@@ -211,12 +211,15 @@ fn a_bad_config_is_refused_with_its_cause() {
     let sandbox = sandbox();
     sandbox.run("hub").exits(2).says("cannot read hub.toml");
     for (config, reason) in [
-        ("lisen = 1", "hub.toml:1: unknown field `lisen`"),
+        ("lisen = 1", "unknown key `lisen`"),
+        ("\nlisen = 1", "hub.toml:2:1"),
         ("listen = 'localhost:1'", "must be an IP address and a port"),
         ("listen = 1", "must be an IP address and a port"),
         ("max_connections = 0", "must be a whole number above 0"),
         ("tls = true", "must be a table"),
-        ("[device.a.server.b]\nrun = 'x y'", "hub.toml:2: this must be an array of strings"),
+        ("[device.a.server.b]\nrun = 'x y'", "`run` must be an array of strings"),
+        ("[device.a.server.b]\nrun = 'x y'", "hub.toml:2:7"),
+        ("[client.c]", "a client needs `allow`"),
         ("[device.'a/b']", "a name cannot hold '/'"),
         ("[device.a.server.b]\nrun = []", "empty `run`"),
         ("[device.a.server.b]\nenv.A = 'b'", "need a `run`"),

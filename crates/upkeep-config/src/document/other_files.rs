@@ -1,0 +1,40 @@
+//! Lets other crates read their own TOML files, such as `hub.toml`, with the same diagnostics.
+
+use std::path::Path;
+
+use super::{SourceFile, Value, parse_and_read};
+use crate::problem::{Diagnostics, Error, Secrets};
+
+/// Parses a file's bytes, and passes its top level to `read`. Fails if `read` reports any problem.
+pub fn read_toml<T>(
+    file: &Path,
+    bytes: &[u8],
+    read: impl FnOnce(Value<'_>) -> T,
+) -> Result<T, Error> {
+    let source = SourceFile::decode(file.display().to_string(), 0, bytes);
+    let diagnostics = Diagnostics::default();
+    source.check_encoding(&diagnostics);
+    diagnostics.finish(|| Secrets::Guessed(&source.text))?;
+    parse_and_read(&source, read)
+}
+
+impl Value<'_> {
+    /// The values of a table's `keys`, in that order. Any other key is reported.
+    pub fn fields<const N: usize>(&self, keys: [&str; N]) -> [Option<Self>; N] {
+        let entries = self.entries(&format!("{} = {{ … }}", self.key)).unwrap_or_default();
+        for unknown in entries.iter().filter(|entry| !keys.contains(&entry.key)) {
+            let help = self.diagnostics.suggest(unknown.key, keys);
+            let help = help.unwrap_or_else(|| format!("the keys here are {}", keys.join(", ")));
+            unknown.error_at_key(format!("unknown key `{}`", unknown.key), help);
+        }
+        keys.map(|key| entries.iter().find(|entry| entry.key == key).cloned())
+    }
+
+    /// The items of a list of strings. Unlike [`Self::items`], this reports a single value.
+    pub fn list(&self) -> Vec<Self> {
+        let items = self.raw.is_array().then(|| self.items());
+        items
+            .or_else(|| self.type_error("an array of strings", "put it in `[ ]`"))
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,96 @@
+//! The two ways to learn that a server process has exited: from the OS, and from the daemon.
+
+use std::{future, io, mem, time::Duration};
+
+use upkeep_client_core::hosting::{ChildHandle, ExitReport};
+use upkeep_os::process::{Identity, Process};
+use upkeep_os::{async_io::ReadinessWatcher, signal::Signal};
+
+use crate::{driver::StopMode, relay::ChildExit};
+
+/// Watches a child's main process. Nothing else shows its exit promptly: its descendants may hold
+/// its pipes open, and the daemon records the exit only after theirs.
+pub enum ExitWatcher {
+    Watching(Process, ReadinessWatcher),
+    /// The process had exited before it could be watched.
+    Gone,
+    /// The OS gives no handle on the process.
+    Unknown,
+}
+
+impl ExitWatcher {
+    pub fn new(pid: u32) -> io::Result<Self> {
+        Ok(match Identity::of(pid).and_then(|identity| Process::open(&identity)) {
+            Ok(Some(process)) => {
+                ReadinessWatcher::new(&process).map(|ready| Self::Watching(process, ready))?
+            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Self::Unknown,
+            Ok(None) | Err(_) => Self::Gone,
+        })
+    }
+
+    pub fn has_exited(&self) -> bool {
+        match self {
+            Self::Watching(process, _) => process.wait_timeout(Duration::ZERO).unwrap_or(true),
+            Self::Gone => true,
+            Self::Unknown => false,
+        }
+    }
+
+    pub async fn exited(&self) {
+        match self {
+            Self::Watching(_, ready) => drop(ready.readable().await),
+            Self::Gone => {}
+            Self::Unknown => future::pending().await,
+        }
+    }
+
+    pub fn kill(&self) {
+        if let Self::Watching(process, _) = self {
+            let _ = process.signal(Signal::KILL);
+        }
+    }
+}
+
+/// The daemon's handle on a child, made awaitable. Dropping it stops the child.
+pub enum AsyncChildHandle {
+    Open(ReadinessWatcher, ChildHandle),
+    Exited(ChildExit),
+    /// The child goes on serving until the next daemon stops it.
+    DaemonGone,
+}
+
+impl AsyncChildHandle {
+    pub fn new(handle: ChildHandle) -> io::Result<Self> {
+        Ok(Self::Open(ReadinessWatcher::new(&handle)?, handle))
+    }
+
+    pub fn stop(&self, mode: StopMode) {
+        match (self, mode) {
+            (Self::Open(_, handle), StopMode::Graceful) => handle.stop(),
+            (Self::Open(_, handle), StopMode::Kill) => handle.kill(),
+            _ => {}
+        }
+    }
+
+    /// Waits until the daemon has recorded the child's exit. `None` if the daemon exits first.
+    pub async fn wait(&mut self) -> Option<ChildExit> {
+        if let Self::Open(ready, _) = self {
+            drop(ready.readable().await);
+            // The daemon's reply has arrived, so reading it does not block.
+            if let Self::Open(_, handle) = mem::replace(self, Self::DaemonGone)
+                && let Some(ExitReport { reason, was_requested, stderr }) = handle.wait()
+            {
+                *self = Self::Exited(ChildExit { reason, was_requested, stderr });
+            }
+        }
+        if let Self::Exited(exit) = self { Some(exit.clone()) } else { None }
+    }
+
+    /// Like [`Self::wait`], but never returns if the daemon exits first.
+    pub async fn recorded(&mut self) {
+        if self.wait().await.is_none() {
+            future::pending().await
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Writes a relay's messages to a child's stdin, and detects a child that has stopped reading.
+
+use std::{future, io, time::Duration};
+
+use tokio::time::{self, Instant};
+use upkeep_os::{async_io::AsyncPipeWriter, pipe};
+
+use crate::driver::ChildLink;
+
+/// How long a child may leave its input unread, if the pipe is full or the child has no work.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub enum WriteError {
+    /// The child has closed its stdin, most likely by exiting.
+    Closed,
+    /// The child has read nothing for [`STALL_TIMEOUT`].
+    Stalled,
+}
+
+/// Returns only on an error, even once the link has no more messages.
+pub async fn write_messages(link: &ChildLink, stdin: &AsyncPipeWriter) -> WriteError {
+    // When the child was last sent a message while idle, and how many bytes it has been sent since.
+    let mut unconfirmed: Option<(Instant, usize)> = None;
+    let has_read = |sent| pipe::unread_bytes(stdin) < sent;
+    loop {
+        let outbound = match unconfirmed {
+            None => link.next().await,
+            Some((since, sent)) => match time::timeout_at(since + STALL_TIMEOUT, link.next()).await
+            {
+                Ok(outbound) => outbound,
+                Err(_) if !has_read(sent) && !link.is_client_behind() => {
+                    return WriteError::Stalled;
+                }
+                Err(_) => {
+                    unconfirmed = None;
+                    continue;
+                }
+            },
+        };
+        let Some(outbound) = outbound else { return future::pending().await };
+        let line = outbound.message.into_line();
+        // A cancelled call makes a stalled child look idle again, and must not reset its timeout.
+        if outbound.is_idle && unconfirmed.is_none_or(|(_, sent)| has_read(sent)) {
+            unconfirmed = Some((Instant::now(), 0));
+        }
+        unconfirmed = unconfirmed.map(|(since, sent)| (since, sent + line.len()));
+        if let Err(error) = write(link, stdin, line.as_bytes()).await {
+            return error;
+        }
+    }
+}
+
+async fn write(
+    link: &ChildLink,
+    stdin: &AsyncPipeWriter,
+    mut bytes: &[u8],
+) -> Result<(), WriteError> {
+    while !bytes.is_empty() {
+        match stdin.try_write(bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                let is_late = time::timeout(STALL_TIMEOUT, stdin.writable()).await.is_err();
+                // A child whose own output is blocked by its client cannot be expected to read.
+                if is_late && !link.is_client_behind() {
+                    return Err(WriteError::Stalled);
+                }
+            }
+            Err(_) => return Err(WriteError::Closed),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! How the HTTP transport finds the relay for a URL. The gateway and the hub each implement this.
+
+use std::{rc::Rc, time::Duration};
+
+use futures_util::future::LocalBoxFuture;
+
+use crate::{driver::RelayDriver, protocol::Revision};
+
+/// The two path segments that name a server: a run and a node, or a device and a server.
+pub type ServerPath = [String; 2];
+
+/// The error is the text of a 404 response.
+pub type LookupFuture<'a> = LocalBoxFuture<'a, Result<RelayLookup, String>>;
+
+pub struct RelayLookup {
+    pub driver: Rc<RelayDriver>,
+    /// How long a session with no connection keeps its calls and its dedicated child.
+    pub away_timeout: Option<Duration>,
+}
+
+pub trait ServerDirectory {
+    /// Finds the relay for a new session, or the shared relay for a stateless request.
+    fn find<'a>(&'a self, path: &'a ServerPath, revision: Revision) -> LookupFuture<'a>;
+}

@@ -1,0 +1,199 @@
+//! Routes messages between the clients and a child that is ready, and cancels or fails their calls.
+
+use std::{mem, time::Instant};
+
+use super::peers::{CLIENT_GONE, ChildState, Peers};
+use super::{bridge, calls::SessionSetting, client::ClientId, exit::ChildExit, notifications};
+use super::{server_requests::ServerRequests, subscriptions::Subscriptions};
+use crate::protocol::{Id, Message, Revision, code, json, meta, spec};
+
+#[derive(Debug, Default)]
+pub(super) struct Router {
+    pub subscriptions: Subscriptions,
+    pub server_requests: ServerRequests,
+}
+
+impl Router {
+    /// Forwards a client's request other than a stateful `initialize`, or answers it for the child.
+    pub fn on_request(
+        &mut self,
+        peers: &mut Peers,
+        now: Instant,
+        client: ClientId,
+        id: Id,
+        request: Message,
+    ) {
+        if request.revision() == Revision::Stateful {
+            let merged = self.subscriptions.merge_request(peers, client, &id, request);
+            let Some((request, setting)) = merged else { return };
+            return self.start_call(peers, client, id, request, setting);
+        }
+        let version =
+            || request.meta(meta::VERSION).and_then(json::parse::<String>).unwrap_or_default();
+        match &peers.child {
+            ChildState::Stateful { .. } if version() != spec::STATELESS_VERSION => {
+                let supported = [spec::STATELESS_VERSION];
+                peers.respond(
+                    client,
+                    Message::unsupported_version(Some(&id), &version(), &supported),
+                );
+            }
+            ChildState::Stateful { result, .. } if request.has_method(spec::DISCOVER) => {
+                peers.respond(client, bridge::discovery(&id, result));
+            }
+            _ if request.has_method(spec::LISTEN) => {
+                self.subscriptions.listen(peers, client, id, request)
+            }
+            ChildState::Stateful { .. } => {
+                match request.read::<String>(&["params", "requestState"]) {
+                    Some(state) => {
+                        if let Some((id, response)) =
+                            bridge::resume(peers, client, id, &state, &request)
+                        {
+                            self.on_response(peers, now, &id, response);
+                        }
+                    }
+                    None => self.start_call(peers, client, id, request, None),
+                }
+            }
+            _ => self.start_call(peers, client, id, request, None),
+        }
+    }
+
+    fn start_call(
+        &mut self,
+        peers: &mut Peers,
+        client: ClientId,
+        id: Id,
+        request: Message,
+        setting: Option<SessionSetting>,
+    ) {
+        self.server_requests.note_call(client, request.method().unwrap_or_default());
+        let child_id = peers.child_id_for(&id);
+        peers.start_call(child_id, client, id, request, setting);
+    }
+
+    /// Delivers the child's response. One that no client waits for is dropped.
+    pub fn on_response(
+        &mut self,
+        peers: &mut Peers,
+        now: Instant,
+        child_id: &Id,
+        mut response: Message,
+    ) {
+        let Some(mut call) = peers.calls.remove(now, child_id) else {
+            let mut paused = peers.calls.paused.values_mut();
+            match paused.find(|paused| paused.child_id == *child_id) {
+                Some(paused) if self.subscriptions.find(child_id).is_none() => {
+                    paused.response = Some(response)
+                }
+                _ => self.subscriptions.complete(peers, child_id, response),
+            }
+            return;
+        };
+        if let ChildState::Stateless { has_responded } = &mut peers.child {
+            *has_responded = true;
+        }
+        let client = peers.clients.get_mut(&call.client).filter(|_| !response.is_error());
+        match client.zip(call.setting.take()) {
+            Some((client, SessionSetting::Subscribe(uri))) => _ = client.uris.insert(uri),
+            Some((client, SessionSetting::LogLevel(level))) => client.level = Some(level),
+            None => {}
+        }
+        if peers.is_bridged(&call) {
+            response = bridge::to_stateless(&call.method, response);
+        }
+        peers.respond(call.client, response.with_id(&call.id));
+    }
+
+    /// Delivers the child's notification to the clients that it concerns.
+    pub fn on_notification(&mut self, peers: &mut Peers, notification: Message) {
+        if let Some(child_id) = notification.meta(meta::SUBSCRIPTION).and_then(Id::parse) {
+            self.subscriptions.deliver(peers, &child_id, notification);
+        } else if let Some(id) = notification.cancelled_id() {
+            let response = Message::result(&id, r#"{"resultType":"complete"}"#);
+            self.subscriptions.complete(peers, &id, response);
+            self.server_requests.cancel(peers, &id, notification);
+        } else if notification.has_method(spec::PROGRESS) {
+            notifications::send_progress(peers, notification);
+        } else {
+            let only_user = self.server_requests.only_user(peers);
+            self.subscriptions.broadcast(peers, &notification);
+            notifications::send_to_caller(peers, &notification);
+            notifications::send_to_sessions(peers, &notification, only_user);
+        }
+    }
+
+    /// Forwards a client's cancellation of its call or listen `id`.
+    pub fn cancel(
+        &mut self,
+        peers: &mut Peers,
+        now: Instant,
+        client: ClientId,
+        id: &Id,
+        mut message: Message,
+    ) {
+        // The specification does not allow `initialize` to be cancelled.
+        let call =
+            peers.calls.child_id(client, id).filter(|id| !peers.child.is_handshake(id)).cloned();
+        if let Some(child_id) =
+            call.clone().or_else(|| self.subscriptions.cancel(peers, client, id))
+        {
+            if child_id != *id {
+                message = message.with(&["params", "requestId"], child_id.as_str());
+            }
+            if peers.child.is_stateful() {
+                message = message.without_stateless_meta();
+            }
+            peers.send_to_child(message);
+        }
+        call.and_then(|child_id| peers.calls.remove(now, &child_id));
+    }
+
+    /// Forgets the calls of a client that has gone. Only in the stateless revision does that cancel them.
+    pub fn abandon(&mut self, peers: &mut Peers, now: Instant, client: ClientId) {
+        for child_id in Vec::from_iter(peers.calls.child_ids(client).cloned()) {
+            if peers
+                .calls
+                .open()
+                .get(&child_id)
+                .is_some_and(|call| call.revision == Revision::Stateless)
+            {
+                peers.send_to_child(Message::cancellation(&child_id, CLIENT_GONE));
+            }
+            peers.calls.remove(now, &child_id);
+        }
+        self.server_requests.abandon(peers, client);
+    }
+
+    /// Fails every open call, oldest first. None is retried, since the child may have acted on it.
+    pub fn fail_calls(&mut self, peers: &mut Peers, now: Instant, exit: &ChildExit) {
+        self.server_requests.cancel_all(peers, &exit.reason);
+        let mut child_ids = Vec::from_iter(peers.calls.open().keys().cloned());
+        child_ids.sort_by_key(|child_id| peers.calls.open()[child_id].sequence);
+        for child_id in child_ids {
+            if let Some(call) = peers.calls.remove(now, &child_id) {
+                peers.fail(call.client, &call.id, exit);
+            }
+        }
+        peers.calls.paused.clear();
+        self.subscriptions.detach(peers, exit);
+    }
+}
+
+/// Forwards a client's notification, unless the child has no use for it.
+pub(super) fn notify_child(peers: &mut Peers, notification: Message) {
+    let is_shared = peers.is_shared();
+    let is_forwarded = match (&mut peers.child, notification.method().unwrap_or_default()) {
+        (ChildState::Stateful { is_initialized, .. }, spec::INITIALIZED) => {
+            !mem::replace(is_initialized, true)
+        }
+        (ChildState::Stateless { .. }, spec::INITIALIZED) => false,
+        // A shared child is not told of roots, and has no use for one client's progress.
+        (_, "notifications/roots/list_changed" | spec::PROGRESS) => !is_shared,
+        _ => true,
+    };
+    if is_forwarded {
+        peers.send_to_child(notification);
+    }
+}

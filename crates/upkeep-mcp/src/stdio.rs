@@ -81,15 +81,11 @@ pub enum CloseReason {
 
 /// Serves the client on this process's stdin and stdout, from a source that speaks both revisions.
 pub fn serve_stdio(name: String, source: Rc<dyn ChildSource>) -> io::Result<()> {
-    let settings = RelayConfig {
-        name,
-        role: Role::Proxy,
-        first_revision: Revision::Stateless,
-        is_resumed: false,
-    };
+    let (role, first_revision) = (Role::Proxy, Revision::Stateless);
+    let config = RelayConfig { name, role, first_revision, is_resumed: false };
     crate::runtime::run(async {
         let (stdin, stdout) = (tokio::io::stdin(), tokio::io::stdout());
-        serve(&RelayDriver::new(settings, source), Rc::default(), stdin, stdout, EOF_GRACE).await;
+        serve(&RelayDriver::new(config, source), Rc::default(), stdin, stdout, EOF_GRACE).await;
     })
 }
 
@@ -141,10 +137,8 @@ fn on_line(client: &ClientHandle, sink: &LineSink, line: Line) {
     if is_batch {
         let awaited = messages.iter().flatten().filter_map(Message::request_id).cloned().collect();
         let mut responses = BatchResponses::default();
-        messages
-            .iter()
-            .filter_map(|message| message.as_ref().err().cloned())
-            .for_each(|error| responses.push(error));
+        let errors = messages.iter().filter_map(|message| message.as_ref().err());
+        errors.for_each(|error| responses.push(error.clone()));
         sink.batches.borrow_mut().push(PendingBatch { awaited, responses });
     }
     for message in messages.into_iter().flatten() {

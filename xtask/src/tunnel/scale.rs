@@ -72,7 +72,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let hub = &fleets[1].hub;
     report.check(&format!("{} devices have kept their first link", options.devices), || {
         let log = fs::read_to_string(hub.folder.join("hub.log"))?;
-        ensure!(!log.contains(" is gone"), "{log}");
+        ensure!(!log.contains(" is disconnected"), "{log}");
         hub.wait_until_running()
     });
     Ok(())

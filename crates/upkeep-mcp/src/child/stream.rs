@@ -28,7 +28,7 @@ pub async fn run_with_size_limit(
     stream: impl AsyncRead + AsyncWrite,
     eof_reason: &str,
 ) -> ChildExit {
-    run_filtered(link, stream, |_| (), eof_reason, json_size::fits).await
+    run_filtered(link, stream, |_| (), eof_reason, json_size::is_within_limit).await
 }
 
 async fn run_filtered(

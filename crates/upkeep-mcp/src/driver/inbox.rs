@@ -1,6 +1,6 @@
 //! The messages and the stop request that a driver has queued for its current child.
 
-use std::{cell::Cell, rc::Rc};
+use std::cell::Cell;
 
 use tokio::sync::Notify;
 

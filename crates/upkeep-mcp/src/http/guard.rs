@@ -51,14 +51,11 @@ pub fn check_origin(headers: &HeaderMap, is_local: bool) -> Option<Denial> {
         return Some(Denial(StatusCode::BAD_REQUEST, "the request needs one valid `Host`"));
     };
     if is_local && !is_loopback(&host) {
-        return Some(Denial(
-            StatusCode::FORBIDDEN,
-            "`Host` must be `localhost` or a loopback address",
-        ));
+        let reason = "`Host` must be `localhost` or a loopback address";
+        return Some(Denial(StatusCode::FORBIDDEN, reason));
     }
-    let origin = single_header(headers, ORIGIN.as_str());
-    let origin =
-        origin.and_then(|url| url.strip_prefix("http://").or(url.strip_prefix("https://")));
+    let origin = single_header(headers, ORIGIN.as_str())
+        .and_then(|url| url.strip_prefix("http://").or(url.strip_prefix("https://")));
     let is_ours = origin.and_then(authority).is_some_and(|origin| {
         origin == host || is_loopback(&origin) && is_loopback(&host) && origin.port() == host.port()
     });

@@ -106,7 +106,7 @@ mod tests {
     #[test]
     fn a_log_of_traffic_is_not_traffic() {
         let request = r#"got {"jsonrpc":"2.0","id":1,"method":"tools/list"}"#;
-        for line in [request, &format!(r#"{{"level":30,"sent":{ANSWER}}}"#), "[1]"] {
+        for line in [request, &format!(r#"{{"level":30,"sent":{RESPONSE}}}"#), "[1]"] {
             assert_eq!(pieces_of(line), [line]);
         }
     }

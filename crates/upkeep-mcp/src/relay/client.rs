@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::protocol::{Message, spec};
+use crate::protocol::Message;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClientId(pub(super) u64);
@@ -25,7 +25,7 @@ pub(super) struct Client {
     pub capabilities: Option<String>,
     /// The resources that it has subscribed to with `resources/subscribe`.
     pub uris: BTreeSet<String>,
-    /// The level from its `logging/setLevel`, as an index into [`spec::LOG_LEVELS`].
+    /// The level from its `logging/setLevel`, as an index into `spec::LOG_LEVELS`.
     pub level: Option<usize>,
 }
 

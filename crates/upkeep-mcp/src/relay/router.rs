@@ -5,7 +5,7 @@ use std::{mem, time::Instant};
 use super::peers::{CLIENT_GONE, ChildState, Peers};
 use super::{bridge, calls::SessionSetting, client::ClientId, exit::ChildExit, notifications};
 use super::{server_requests::ServerRequests, subscriptions::Subscriptions};
-use crate::protocol::{Id, Message, Revision, code, json, meta, spec};
+use crate::protocol::{Id, Message, Revision, json, meta, spec};
 
 #[derive(Debug, Default)]
 pub(super) struct Router {

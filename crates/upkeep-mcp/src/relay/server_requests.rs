@@ -106,9 +106,10 @@ impl ServerRequests {
 
     /// Passes a client's response to the child, if that client was sent the request.
     pub fn on_response(&mut self, peers: &mut Peers, client: ClientId, response: Message) {
-        let was_requested = |id: &&Id| self.open.get(id).is_some_and(|(asked, _)| *asked == client);
+        let is_its_request =
+            |id: &&Id| self.open.get(id).is_some_and(|(asked, _)| *asked == client);
         if let Some((_, id)) =
-            response.id().filter(was_requested).and_then(|id| self.open.remove(id))
+            response.id().filter(is_its_request).and_then(|id| self.open.remove(id))
         {
             peers.send_to_child(response.with_id(&id));
         }

@@ -6,8 +6,8 @@ use sha2::{Digest, Sha256};
 use upkeep_client::{Client, InstanceId, NodeName, Run, RunId};
 use upkeep_client_core::hosting::{self, Child, Server};
 use upkeep_client_core::{RunExt, standing_run};
-use upkeep_core::{Environment, EnvironmentUpdate, InstanceSlot, Kind, Node, Plan, Policy};
-use upkeep_core::{Project, Readiness, Restart, Spec, Template};
+use upkeep_core::{CommandLine, Environment, EnvironmentUpdate, InstanceSlot, Kind, Node, Plan};
+use upkeep_core::{Policy, Project, Readiness, Restart, Spec, Template};
 use upkeep_store::secrets::{self, Secrets};
 
 use super::machine::{HubCommand, LaunchSource};
@@ -65,8 +65,7 @@ pub fn launch(
     }
 }
 
-/// Takes down the run of a trusted hub's commands, so that none can be started and `prune` removes
-/// it.
+/// Takes down the run of a trusted hub's commands, so that none can be started.
 pub fn stop_hub_commands(client: &Client) -> Result<(), TunnelError> {
     let down = |run: Option<Run>| run.map(|run| run.down()?.finish()).transpose();
     match standing_run(client, PROJECT).and_then(down).map_err(TunnelError::Stop)? {
@@ -81,8 +80,7 @@ fn offer_command(
     argv: &[String],
     dir: Option<String>,
 ) -> Result<Server, String> {
-    let argv =
-        upkeep_core::CommandLine::Argv(argv.iter().map(|arg| Template::literal(arg)).collect());
+    let argv = CommandLine::Argv(argv.iter().map(|arg| Template::literal(arg)).collect());
     let ready = Readiness::After(Duration::ZERO);
     let policy = Policy { ready, restart: Restart::Never, ..Policy::default() };
     let spec = Spec { dir: dir.as_deref().map(Template::literal), ..Spec::new(argv) };
@@ -98,11 +96,10 @@ fn offer_command(
         alerts: Vec::new(),
         prune: None,
     };
-    let server =
-        hosting::offer(client, plan, &[], Environment::default(), EnvironmentUpdate::Named)
-            .map_err(|error| error.to_string())?
-            .pop();
-    server.ok_or_else(|| "the daemon has not taken it over".into())
+    let offered =
+        hosting::offer(client, plan, &[], Environment::default(), EnvironmentUpdate::Named);
+    let server = offered.map_err(|error| error.to_string())?.pop();
+    server.ok_or_else(|| "the daemon did not accept it".into())
 }
 
 /// The server's id if that is a valid name, and otherwise a name that no other id gets.

@@ -60,27 +60,14 @@ impl RemoteServer {
         id: &str,
         sender: Option<Rc<FrameSender>>,
     ) -> (Rc<Self>, Rc<RelayDriver>) {
-        let name = format!("{device}/{id}");
+        let (name, id) = (format!("{device}/{id}"), id.into());
+        // Translating loses some stateless features, so a stateless child is tried first.
+        let (role, first_revision) = (Role::Shared, Revision::Stateless);
+        let config = RelayConfig { name: name.clone(), role, first_revision, is_resumed: true };
         let (entry, link, changed) = Default::default();
         let (sender, phase) = (sender.into(), Phase::Starting.into());
-        let server = Rc::new(Self {
-            name: name.clone(),
-            id: id.into(),
-            entry,
-            sender,
-            phase,
-            link,
-            changed,
-        });
-        // Translation loses some stateless features, so it is used only once a stateful client
-        // comes.
-        let settings = RelayConfig {
-            name,
-            role: Role::Shared,
-            first_revision: Revision::Stateless,
-            is_resumed: true,
-        };
-        (server.clone(), RelayDriver::new(settings, server))
+        let server = Rc::new(Self { name, id, entry, sender, phase, link, changed });
+        (server.clone(), RelayDriver::new(config, server))
     }
 
     pub fn entry(&self) -> Option<ServerEntry> {
@@ -117,10 +104,8 @@ impl RemoteServer {
 
     pub fn detach(&self, reason: &str) {
         self.sender.take();
-        self.enter(
-            Phase::Starting,
-            &ChildExit::requested(&format!("the link to its device ended: {reason}")),
-        );
+        let reason = format!("the link to its device ended: {reason}");
+        self.enter(Phase::Starting, &ChildExit::requested(&reason));
     }
 
     pub fn on_spawn_result(&self, outcome: Result<(), String>) {
@@ -140,10 +125,8 @@ impl RemoteServer {
                 self.enter(Phase::Offline(reason.clone()), &ChildExit::new(reason));
             }
             code::UNRESPONSIVE if is_running => {
-                self.enter(
-                    Phase::Starting,
-                    &ChildExit::new(self.log_report("is unresponsive", message)),
-                );
+                let reason = self.log_report("is not responding", message);
+                self.enter(Phase::Starting, &ChildExit::new(reason));
             }
             _ => {
                 let id = call.and_then(|id| Id::parse(&id.to_string()));
@@ -168,8 +151,7 @@ impl RemoteServer {
         self.link.borrow().clone()
     }
 
-    /// Gives up the current process. Its calls fail now, before any frame about the next can
-    /// arrive.
+    /// Gives up the current process. Its calls fail now, before any frame about the next.
     fn enter(&self, phase: Phase, exit: &ChildExit) {
         self.phase.replace(phase);
         self.link.take().inspect(|link| link.lost(exit));
@@ -197,24 +179,20 @@ impl RemoteServer {
         self.phase.replace(Phase::Starting);
     }
 
-    /// Waits for a process that can be sent `first` as its first message, and asks for one if
-    /// needed.
-    async fn wait_for_process(
-        &self,
-        first: &Message,
-    ) -> Result<(Rc<FrameSender>, History), ChildExit> {
+    /// The link to the device, or the reason why the server cannot run now.
+    fn usable_sender(&self) -> Result<Rc<FrameSender>, &'static str> {
+        match self.entry.borrow().as_ref().map(|entry| entry.enabled) {
+            None => Err("it is no longer in the hub's config"),
+            Some(false) => Err("it is disabled in the hub's config"),
+            Some(true) => self.sender.borrow().clone().ok_or("its device is not connected"),
+        }
+    }
+
+    /// Waits for a process that can be sent `first`. Asks for one if needed.
+    async fn process_for(&self, first: &Message) -> Result<(Rc<FrameSender>, History), ChildExit> {
         let mut is_first = true;
         loop {
-            match self.entry.borrow().as_ref().map(|entry| entry.enabled) {
-                None => return Err(ChildExit::requested("it is no longer in the hub's config")),
-                Some(false) => {
-                    return Err(ChildExit::requested("it is disabled in the hub's config"));
-                }
-                Some(true) => {}
-            }
-            let sender = self.sender.borrow().clone();
-            let sender =
-                sender.ok_or_else(|| ChildExit::requested("its device is not connected"))?;
+            let sender = self.usable_sender().map_err(ChildExit::requested)?;
             let needs_respawn = match &*self.phase.borrow() {
                 Phase::Running(History::InUse) => true,
                 Phase::Running(History::Inherited(Some(past)))
@@ -239,25 +217,24 @@ impl RemoteServer {
 
     /// Sends the relay's messages to the device until there are no more.
     async fn forward(&self, link: &ChildLink, sender: &FrameSender, first: Message, past: History) {
-        let (mut next, mut is_initialized) = (Some(first), false);
+        let (mut next, mut is_replayed) = (Some(first), false);
         if let History::Inherited(Some(handshake)) = past
             && let Some(first) = next.take()
         {
             link.resumed();
-            is_initialized = true;
+            is_replayed = true;
             link.on_message(replay_handshake(handshake, &first));
         }
+        let is_repeat = |message: &Message| is_replayed && message.has_method(spec::INITIALIZED);
         loop {
-            if let Some(message) =
-                next.filter(|next| !(is_initialized && next.has_method(spec::INITIALIZED)))
-            {
+            if let Some(message) = next.filter(|message| !is_repeat(message)) {
                 self.phase.replace(Phase::Running(History::InUse));
                 let (server_id, message) = (self.id.clone(), message.text().into());
                 sender.send(&Frame::Mcp { server_id, message });
                 sender.wait_for_room().await;
             }
-            let Some(parcel) = link.next().await else { return };
-            next = Some(parcel.message);
+            let Some(outbound) = link.next().await else { return };
+            next = Some(outbound.message);
         }
     }
 }
@@ -267,7 +244,7 @@ impl RemoteServer {
 fn replay_handshake(Handshake { method, answer }: Handshake, first: &Message) -> Message {
     match (Message::parse(answer), first.id()) {
         (Ok(answer), Some(id)) if first.has_method(&method) => answer.with_id(id),
-        (_, id) => Message::error(id, METHOD_NOT_FOUND, "it is of the old era"),
+        (_, id) => Message::error(id, METHOD_NOT_FOUND, "this server is stateful"),
     }
 }
 
@@ -277,17 +254,16 @@ impl ChildSource for RemoteServer {
             let Some(Outbound { message: first, .. }) = link.next().await else {
                 return ChildExit::requested("it was stopped");
             };
-            let (sender, past) =
-                match time::timeout(SPAWN_TIMEOUT, self.wait_for_process(&first)).await {
-                    Ok(Ok(process)) => process,
-                    Ok(Err(exit)) => return exit,
-                    Err(_) => {
-                        let reason =
-                            format!("its device reported no start in {}s", SPAWN_TIMEOUT.as_secs());
-                        self.phase.replace(Phase::Failed(reason.clone()));
-                        return ChildExit::new(reason);
-                    }
-                };
+            let (sender, past) = match time::timeout(SPAWN_TIMEOUT, self.process_for(&first)).await
+            {
+                Ok(Ok(process)) => process,
+                Ok(Err(exit)) => return exit,
+                Err(_) => {
+                    let reason = format!("its device reported no start in {SPAWN_TIMEOUT:?}");
+                    self.phase.replace(Phase::Failed(reason.clone()));
+                    return ChildExit::new(reason);
+                }
+            };
             self.link.replace(Some(link.clone()));
             link.started(None);
             let forward = async {
@@ -299,8 +275,7 @@ impl ChildSource for RemoteServer {
                     self.changed.notified().await;
                 }
             };
-            // A process that the relay has stopped is replaced only when the relay wants another
-            // child.
+            // A process that the relay has stopped is replaced only when it needs another.
             tokio::select! {
                 biased;
                 () = replaced => {}

@@ -155,8 +155,8 @@ impl fmt::Display for FrameError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotAnObject => f.write_str("it is not a JSON object in a text message"),
-            Self::TooLong => f.write_str("it is over the limit for its type, or an id in it is"),
-            Self::Unknown => f.write_str("its type is unknown, or its members do not fit that"),
+            Self::TooLong => f.write_str("it is too long, or has an id that is too long"),
+            Self::Unknown => f.write_str("its type is unknown, or it has the wrong members"),
         }
     }
 }

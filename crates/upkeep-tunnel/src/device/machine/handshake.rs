@@ -1,5 +1,4 @@
-//! Observes the MCP handshake between the hub and a child, without changing or delaying any
-//! message.
+//! Observes the MCP handshake between the hub and a child, and changes no message.
 //!
 //! A child outlives its link, and the hub may restart meanwhile. Some servers reject a second
 //! `initialize`, so the next hub is told how the first one was answered.
@@ -35,16 +34,7 @@ impl HandshakeObserver {
         let message = || Message::parse(text.into()).ok();
         match self {
             Self::NotStarted => {
-                let request = message().filter(|request| {
-                    request.has_method(spec::INITIALIZE) || request.has_method(spec::DISCOVER)
-                });
-                let requested = request.and_then(|request| {
-                    Some(Self::Requested {
-                        id: request.id()?.clone(),
-                        method: request.method()?.into(),
-                    })
-                });
-                *self = requested.unwrap_or(Self::Unknown);
+                *self = message().and_then(Self::requested).unwrap_or(Self::Unknown);
             }
             Self::Answered(handshake)
                 if message().is_some_and(|sent| sent.has_method(spec::INITIALIZED)) =>
@@ -55,10 +45,16 @@ impl HandshakeObserver {
         }
     }
 
+    fn requested(request: Message) -> Option<Self> {
+        let method = request
+            .method()
+            .filter(|method| [spec::INITIALIZE, spec::DISCOVER].contains(method))?;
+        Some(Self::Requested { id: request.id()?.clone(), method: method.into() })
+    }
+
     pub fn on_child_message(&mut self, message: &Message) {
         if let Self::Requested { id, method } = self
-            && message.is_response()
-            && message.id() == Some(id)
+            && message.response_id() == Some(id)
         {
             let handshake = Handshake { method: method.clone(), answer: message.text().into() };
             *self = match method.as_str() {

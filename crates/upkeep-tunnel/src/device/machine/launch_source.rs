@@ -103,9 +103,9 @@ pub fn merge(settings: &mut Settings, id: &str, new: HubValues) -> Result<bool, 
     } else if settings.login.trust.is_none() {
         Err("the hub is not trusted".into())
     } else if size_of_values(&merged) > MAX_SIZE || merged.templated_args.len() > MAX_SERVERS {
-        Err(format!("they are over {} MiB, or {MAX_SERVERS} templates", MAX_SIZE >> 20))
+        Err(format!("the limit is {} MiB and {MAX_SERVERS} templates", MAX_SIZE >> 20))
     } else if settings.values.len() >= MAX_SERVERS && !settings.values.contains_key(id) {
-        Err(format!("{MAX_SERVERS} servers have some already"))
+        Err(format!("{MAX_SERVERS} servers have stored values already"))
     } else {
         settings.values.insert(id.into(), merged);
         Ok(true)

@@ -1,5 +1,4 @@
-//! The state of the device's link to its hub: dialing, pings, timeouts, and backoff between
-//! attempts.
+//! The state of the device's link to its hub: dialing, pings, timeouts and backoff.
 
 use std::time::{Duration, Instant};
 
@@ -17,18 +16,9 @@ const BACKOFF: Backoff = Backoff::millis(1000, 24_000);
 const SUSPEND_CHECK: Duration = Duration::from_secs(5);
 
 enum Phase {
-    Waiting {
-        until: Instant,
-    },
-    Dialing {
-        since: Instant,
-    },
-    /// Until the hub has sent its hello, no other frame resets the timeout.
-    Open {
-        last_frame: Instant,
-        last_ping: Instant,
-        has_hello: bool,
-    },
+    Waiting { until: Instant },
+    Dialing { since: Instant },
+    Open { last_frame: Instant, last_ping: Instant, has_hello: bool },
     Revoked,
     Outdated,
 }
@@ -46,8 +36,8 @@ pub struct LinkState {
 
 impl LinkState {
     pub fn new(seed: u64, now: Now) -> Self {
-        let (phase, random) =
-            (Phase::Waiting { until: now.monotonic }, fastrand::Rng::with_seed(seed));
+        let phase = Phase::Waiting { until: now.monotonic };
+        let random = fastrand::Rng::with_seed(seed);
         Self { phase, id: LinkId::default(), failures: 0, error: None, last_seen: now, random }
     }
 
@@ -124,7 +114,7 @@ impl LinkState {
         is_awaited
     }
 
-    /// Notes a sign of life. Returns `false` if `id` is not the open link.
+    /// Resets the timeout after the hello. Returns `false` if `id` is not the open link.
     pub fn on_frame(&mut self, now: Instant, id: LinkId) -> bool {
         match &mut self.phase {
             Phase::Open { last_frame, has_hello, .. } if id == self.id => {
@@ -153,7 +143,7 @@ impl LinkState {
                 format!("the hub answered with HTTP {status}{}", explain_status(status)),
             ),
             LinkError::Policy(text) => (
-                (revocations.iter().any(|text| text.contains(text)).then_some(Phase::Revoked))
+                (revocations.iter().any(|known| text.contains(known)).then_some(Phase::Revoked))
                     .or(text.contains(reason::VERSION).then_some(Phase::Outdated)),
                 format!("the hub closed the link: {text}"),
             ),
@@ -192,8 +182,8 @@ impl LinkState {
 /// What upkeep's own hub means by an HTTP status, if that is not obvious.
 fn explain_status(status: u16) -> &'static str {
     match status {
-        403 => ", as it does if `--device`, or else the host's name, is that of another device",
-        404 => ", as it does if the URL has a wrong path",
+        403 => "; the name from `--device`, or else the host name, may belong to another device",
+        404 => "; the URL may have a wrong path",
         _ => "",
     }
 }

@@ -81,8 +81,7 @@ impl Device {
         self.servers.values().filter_map(ServerSlot::deadline).chain(link).min()
     }
 
-    /// Whether reading from the hub should pause, because a server's queue is full. That lasts only
-    /// seconds.
+    /// Whether a server's queue is so full that reading from the hub should pause briefly.
     pub fn is_behind(&self) -> bool {
         self.servers.values().any(ServerSlot::is_behind)
     }
@@ -96,23 +95,18 @@ impl Device {
     }
 
     pub fn status(&self) -> TunnelStatus {
-        let (state, error) = self.link.status();
-        let servers = self.servers.values().map(ServerSlot::status).collect();
-        TunnelStatus {
-            state,
-            error,
-            servers,
-            ..TunnelStatus::not_running(Some(&self.context.settings))
-        }
+        let mut status = TunnelStatus::not_running(Some(self.settings()));
+        (status.state, status.error) = self.link.status();
+        status.servers = self.servers.values().map(ServerSlot::status).collect();
+        status
     }
 
     fn send_hello(&mut self) {
         let mut hello = self.hello.clone();
         for (id, server) in self.servers.iter().filter(|(_, server)| server.is_reported_running()) {
             hello.currently_running.push(id.clone());
-            hello
-                .upkeep_handshakes
-                .extend(server.handshake().map(|done| (id.clone(), done.clone())));
+            let handshake = server.handshake().cloned();
+            hello.upkeep_handshakes.extend(handshake.map(|handshake| (id.clone(), handshake)));
         }
         self.context.send(Frame::ClientHello(hello));
     }
@@ -133,10 +127,8 @@ impl Device {
                 added.into_iter().chain(updated).for_each(|entry| self.want(entry));
             }
             Frame::ServerEnvUpdate { server_id, env } => {
-                self.enqueue(
-                    server_id,
-                    Operation::Merge(HubValues { env, ..HubValues::default() }),
-                );
+                let values = HubValues { env, ..HubValues::default() };
+                self.enqueue(server_id, Operation::Merge(values));
             }
             Frame::ServerSpecUpdate { server_id, env, templated_args } => {
                 self.enqueue(server_id, Operation::Merge(HubValues { env, templated_args }));
@@ -147,14 +139,11 @@ impl Device {
                 }
             }
             Frame::TunnelError { server_id, code, message, .. } => {
-                let text = sanitize(&self.context.secrets().scrub(&format!("{code}: {message}")));
+                let context = &mut self.context;
+                let text = sanitize(&context.secrets().scrub(&format!("{code}: {message}")));
                 match server_id {
-                    Some(id) => {
-                        self.context.log(format!("the hub says of {}: {text}", sanitize(&id)))
-                    }
-                    None => {
-                        self.link.retry(now, &format!("the hub said {text}"), &mut self.context)
-                    }
+                    Some(id) => context.log(format!("{}: the hub reported {text}", sanitize(&id))),
+                    None => self.link.retry(now, &format!("the hub reported {text}"), context),
                 }
             }
             Frame::Pong | Frame::ClientHello(_) | Frame::ServerSpawnResult { .. } => {}
@@ -174,10 +163,8 @@ impl Device {
     }
 
     fn enqueue(&mut self, id: String, operation: Operation) {
-        self.servers
-            .entry(id)
-            .or_insert_with_key(|id| ServerSlot::new(id.clone()))
-            .enqueue(operation);
+        let slot = self.servers.entry(id).or_insert_with_key(|id| ServerSlot::new(id.clone()));
+        slot.enqueue(operation);
     }
 
     fn with_server(&mut self, child: &ChildId, update: impl FnOnce(&mut ServerSlot, &mut Context)) {

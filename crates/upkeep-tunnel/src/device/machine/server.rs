@@ -20,8 +20,7 @@ use crate::wire::frame::{Frame, Handshake, ServerEntry, code, sanitize};
 /// A child's queue is full at this many messages, or at [`MAX_MESSAGE`] bytes.
 const FULL_QUEUE: usize = 64;
 
-/// How long a child with a full queue has to read one message. A burst alone is not the child's
-/// fault.
+/// How long a child with a full queue has to read one message. A mere burst is not a stall.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How many operations or messages may wait before reading from the link pauses.
@@ -126,28 +125,26 @@ impl ServerSlot {
     }
 
     pub fn is_unused(&self) -> bool {
-        self.entry.is_none()
-            && self.operations.is_empty()
-            && matches!(self.child, ChildState::Absent(_))
+        let has_child = !matches!(self.child, ChildState::Absent(_));
+        self.entry.is_none() && self.operations.is_empty() && !has_child
     }
 
     pub fn is_behind(&self) -> bool {
-        self.operations.len() > MAX_QUEUED
-            || self.operation_bytes > MAX_MESSAGE
-            || matches!(&self.child, ChildState::Running(process)
-                if process.queue.len() > MAX_QUEUED || process.queued_bytes > MAX_MESSAGE)
+        let is_over = |count, bytes| count > MAX_QUEUED || bytes > MAX_MESSAGE;
+        is_over(self.operations.len(), self.operation_bytes)
+            || self.running().is_some_and(|child| is_over(child.queue.len(), child.queued_bytes))
+    }
+
+    fn running(&self) -> Option<&Process> {
+        if let ChildState::Running(process) = &self.child { Some(process) } else { None }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        if let ChildState::Running(process) = &self.child { process.deadline() } else { None }
+        self.running()?.deadline()
     }
 
     pub fn handshake(&self) -> Option<&Handshake> {
-        if let ChildState::Running(process) = &self.child {
-            process.observer.handshake()
-        } else {
-            None
-        }
+        self.running()?.observer.handshake()
     }
 
     pub fn status(&self) -> ServerStatus {
@@ -282,15 +279,8 @@ impl ServerSlot {
             Ok(Spawned { pid, secrets: more }) => {
                 secrets.extend(more);
                 let (observer, queue, queued_bytes, writing) = Default::default();
-                self.child = ChildState::Running(Process {
-                    id,
-                    pid,
-                    secrets,
-                    observer,
-                    queue,
-                    queued_bytes,
-                    writing,
-                });
+                let process = Process { id, pid, secrets, observer, queue, queued_bytes, writing };
+                self.child = ChildState::Running(process);
                 let server_id = self.id.clone();
                 context.send(Frame::ServerSpawnResult { server_id, ok: true, error: None });
             }
@@ -321,10 +311,7 @@ impl ServerSlot {
 }
 
 pub fn report_failure(id: &str, reason: &str, context: &mut Context) {
-    context.send(Frame::ServerSpawnResult {
-        server_id: id.into(),
-        ok: false,
-        error: Some(reason.into()),
-    });
+    let (server_id, error) = (id.into(), Some(reason.into()));
+    context.send(Frame::ServerSpawnResult { server_id, ok: false, error });
     context.send(Frame::error(id, code::SPAWN_FAILED, reason));
 }

@@ -67,7 +67,7 @@ fn a_shared_childs_question_goes_to_its_only_user_or_to_nobody() {
     // client.
     first.ok(tool(3, "ask-later", question("sampling/createMessage")));
     second.send(call("hang"));
-    wait_for_stderr(&sandbox, "no telling which client it is for");
+    wait_for_stderr(&sandbox, "does not say which client it is for");
     second.ok(call("whoami"));
 }
 

@@ -121,7 +121,7 @@ fn over_tls_a_hub_is_used_only_if_its_certificate_is_trusted() {
     assert_eq!(hub.process.stderr().matches("laptop is connected").count(), 1);
 
     kill(pid(&sandbox.json("status --run upkeep-gateway")["nodes"][0]));
-    hub.process.wait_for_stderr("laptop is gone: it was broken off");
+    hub.process.wait_for_stderr("laptop is disconnected: the connection dropped");
 }
 
 #[test]

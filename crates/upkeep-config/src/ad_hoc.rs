@@ -1,4 +1,5 @@
-//! The plan of a service or task that is given on the command line.
+//! Builds the plan for a service, task or MCP server that is given on the command line instead of
+//! in a config.
 
 use std::path::Path;
 
@@ -30,7 +31,8 @@ pub fn ad_hoc(
     let port = port.map(parse_port).transpose()?;
     let mut spec = Spec::new(argv(command, port.is_some())?);
 
-    // The probe goes through the config's reader, so that both take and refuse the same.
+    // The probe is turned into TOML and read as a config would be, so that both accept the same
+    // probes.
     let ready = ready.map(probe_table).transpose()?;
     let text = ready.map(|table| format!("ready = {table}")).unwrap_or_default();
     let source = SourceFile::decode(String::new(), 0, text.as_bytes());
@@ -104,12 +106,12 @@ fn argv(command: Vec<String>, has_port: bool) -> Result<CommandLine, Error> {
     command.into_iter().map(template).collect::<Result<_, _>>().map(CommandLine::Argv)
 }
 
-/// The inline table that the value of `--ready` stands for.
+/// Converts the value of `--ready` to an inline TOML table.
 fn probe_table(probe: &str) -> Result<String, Error> {
     let refusal = || Error::new("--ready: this is not a probe", PROBES);
     let probe = probe.trim_start();
     if probe.starts_with('{') {
-        // What followed the table would be read as further keys of the service.
+        // Any text after the table would be read as more keys of the service.
         let source = SourceFile::decode(String::new(), 0, format!("ready = {probe}").as_bytes());
         let has_more = document::parse(&source).is_ok_and(|keys| keys.len() > 1);
         return (!has_more).then(|| probe.into()).ok_or_else(refusal);

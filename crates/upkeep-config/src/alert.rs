@@ -1,4 +1,4 @@
-//! Reads each `[[alert]]`.
+//! Reads the `[[alert]]` tables of a config.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -24,13 +24,13 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const SLACK_REPEAT: Duration = Duration::from_secs(30 * 60);
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(60);
 
-/// The shortest `repeat` and `heartbeat_every`. Each message takes a process and a request.
+/// The minimum for `repeat` and `heartbeat_every`. Each message costs a process and a request.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The keys that say how events are sent, and so need somewhere to send them.
+/// The keys that configure how events are sent, and so require `run` or `webhook`.
 const FOR_EVENTS: [&str; 5] = ["format", "headers", "on", "repeat", "output"];
 
-/// The headers that say where a body ends, which only the sender can know.
+/// The headers that delimit the request body. Only upkeep can set them correctly.
 const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
 
 /// Every alert, in the order of the file. `inherit` is the project's `inherit_env`.
@@ -101,7 +101,8 @@ fn kinds(item: &Value<'_>) -> Option<Vec<&'static str>> {
     }
     Some(kinds_matching(glob)).filter(|kinds| !kinds.is_empty()).or_else(|| {
         let all = event_kinds();
-        let ending = all.iter().find(|kind| kind.split_once('-').is_some_and(|it| it.1 == glob));
+        let ending =
+            all.iter().find(|kind| kind.split_once('-').is_some_and(|parts| parts.1 == glob));
         let help = ending.map(|kind| format!("did you mean `{kind}`?"));
         let help = help.or_else(|| item.diagnostics.suggest(glob, all.iter().copied()));
         item.reject(
@@ -112,13 +113,13 @@ fn kinds(item: &Value<'_>) -> Option<Vec<&'static str>> {
 }
 
 fn timeout(value: &Value<'_>) -> Option<Duration> {
-    Some(value.positive_duration()?).filter(|it| *it <= MAX_TIMEOUT).or_else(|| {
+    Some(value.positive_duration()?).filter(|timeout| *timeout <= MAX_TIMEOUT).or_else(|| {
         let message = format!("`timeout` may be at most {}m", MAX_TIMEOUT.as_secs() / 60);
         value.reject(message, "it is the time for one try, and there is no limit to the tries")
     })
 }
 
-/// The inner `None` is for `false`.
+/// Returns `Some(None)` for `repeat = false`.
 fn repeat(value: &Value<'_>) -> Option<Option<Duration>> {
     match value.raw.as_bool() {
         Some(false) => Some(None),
@@ -131,7 +132,7 @@ fn repeat(value: &Value<'_>) -> Option<Option<Duration>> {
 }
 
 fn interval(value: &Value<'_>) -> Option<Duration> {
-    Some(value.duration()?).filter(|it| *it >= MIN_INTERVAL).or_else(|| {
+    Some(value.duration()?).filter(|interval| *interval >= MIN_INTERVAL).or_else(|| {
         let message = format!("`{}` must be at least {}ms", value.key, MIN_INTERVAL.as_millis());
         let help = if value.key == "repeat" { "`repeat = false` sends every alarm" } else { "" };
         value.reject(message, help)
@@ -145,7 +146,7 @@ fn heartbeat(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<Hear
         return None;
     };
     let every = table.read("heartbeat_every", interval).unwrap_or(HEARTBEAT_EVERY);
-    let url = variables.alert_scope().checked_template(url, |it| check_url("heartbeat", it))?;
+    let url = variables.alert_scope().checked_template(url, |url| check_url("heartbeat", url))?;
     Some(HeartbeatSpec { url, every })
 }
 
@@ -164,7 +165,7 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
         (None, Some(url)) => {
             let formats = [("json", WebhookFormat::Json), ("slack", WebhookFormat::Slack)];
             let format =
-                table.read("format", |it| it.choice(&formats)).unwrap_or(WebhookFormat::Json);
+                table.read("format", |value| value.choice(&formats)).unwrap_or(WebhookFormat::Json);
             let headers = table.read("headers", |value| {
                 let headers = node::headers(value, &scope)?;
                 match headers.keys().find(|name| FRAMING.contains(&&*name.to_lowercase())) {
@@ -172,7 +173,7 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
                     None => Some(headers),
                 }
             });
-            let url = scope.checked_template(url, |it| check_url("webhook", it))?;
+            let url = scope.checked_template(url, |url| check_url("webhook", url))?;
             Some(AlertTarget::Webhook { url, format, headers: headers.unwrap_or_default() })
         }
         (Some(_), Some(webhook)) => {

@@ -1,4 +1,4 @@
-//! A plan as `check --json` prints it.
+//! Converts a plan to the JSON that `upkeep check --json` prints.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -13,8 +13,8 @@ use upkeep_core::{
 
 use crate::document::keys::{MCP, NODE, SERVICE_ONLY, TASK_ONLY};
 
-/// Each setting under its config key, with defaults filled in. Variables and headers are given
-/// by name only, and templates stay unexpanded.
+/// Lists each setting under its config key, with defaults filled in. To keep secrets out, variables
+/// and headers appear by name only and templates stay unexpanded.
 pub fn describe(plan: &Plan) -> Value {
     json!({
         "name": plan.project.name,
@@ -23,7 +23,7 @@ pub fn describe(plan: &Plan) -> Value {
         "boot": plan.project.boot,
         "prune": prune(plan.prune.unwrap_or_default()),
         "env": names(&plan.env),
-        "nodes": plan.nodes.iter().map(|it| node(it, plan)).collect::<Vec<_>>(),
+        "nodes": plan.nodes.iter().map(|declared| node(declared, plan)).collect::<Vec<_>>(),
         "releases": plan.releases.iter().map(release).collect::<Vec<_>>(),
         "alerts": plan.alerts.iter().map(alert).collect::<Vec<_>>(),
     })
@@ -56,7 +56,7 @@ fn release(release: &ReleaseSpec) -> Value {
     })
 }
 
-/// A webhook's URL is a secret, so this says only that there is one.
+/// A webhook's URL is a secret, so it is omitted.
 fn alert(alert: &AlertSpec) -> Value {
     let AlertSpec { name, on, timeout, target, .. } = alert;
     let timeout = exact_duration(*timeout);
@@ -79,7 +79,7 @@ fn alert(alert: &AlertSpec) -> Value {
     described["repeat"] = json!(alert.repeat.map(exact_duration));
     described["output"] = json!(!alert.omits_output);
     described["heartbeat_every"] =
-        json!(alert.heartbeat.as_ref().map(|it| exact_duration(it.every)));
+        json!(alert.heartbeat.as_ref().map(|beat| exact_duration(beat.every)));
     described
 }
 
@@ -91,7 +91,7 @@ fn node(node: &Node, plan: &Plan) -> Value {
     let root = spec.location.as_ref().and_then(|berth| berth.root.as_ref());
     let dir = spec.dir.as_ref().map_or(".", |dir| dir.as_str());
     let dir = if dir.starts_with("${") { dir.into() } else { root.unwrap_or(&plan.dir).join(dir) };
-    let limits = spec.limits.iter().map(|(name, it)| (name.clone(), limit(*it)));
+    let limits = spec.limits.iter().map(|(name, rlimit)| (name.clone(), limit(*rlimit)));
     let mut described = json!({
         "name": node.name,
         "kind": node.kind,
@@ -224,7 +224,7 @@ fn log(policy: LogPolicy) -> Value {
     log
 }
 
-/// A duration that reads back as the same one, which [`duration::format`] does not promise.
+/// Formats a duration so that it parses back to the same value. [`duration::format`] rounds.
 fn exact_duration(duration: Duration) -> String {
     match duration::to_millis(duration) {
         millis if millis % 1000 != 0 => format!("{millis}ms"),

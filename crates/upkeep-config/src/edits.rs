@@ -1,4 +1,4 @@
-//! Reads a batch of edits for a task run.
+//! Parses a batch of edits for a task run, as given to `upkeep edit` in JSON.
 
 use std::{cell::RefCell, path::Path};
 
@@ -32,7 +32,7 @@ pub fn edits(
     if !json_size::is_within_limit(json) {
         return Err(format!("a batch may hold at most {} JSON values", json_size::MAX_VALUES));
     }
-    // Each node may bring a whole env file with it.
+    // Limit the total size, since each node can pull in a whole env file.
     let room = RefCell::new(SizeLimit(MAX_PLAN_BYTES));
     let read_within_room = |table, id: Option<&NodeName>| {
         let node = read_node(table, id, dir, known, inherit)?;
@@ -41,7 +41,9 @@ pub fn edits(
     };
     let shape = "help: write {\"commands\": [{\"op\": …}]}";
     let batch = match serde_json::from_slice::<Value>(json) {
-        Ok(object @ Value::Object(_)) => Batch::deserialize(object).map_err(|it| it.to_string()),
+        Ok(object @ Value::Object(_)) => {
+            Batch::deserialize(object).map_err(|error| error.to_string())
+        }
         Ok(_) => Err("it is not a JSON object".into()),
         Err(error) => Err(format!("it is not JSON: {error}")),
     };
@@ -70,7 +72,7 @@ pub fn edits(
         .collect()
 }
 
-/// The node goes through the config's reader, so that both take and refuse the same.
+/// The node is turned into TOML and read as a config would be, so that both accept the same keys.
 fn read_node(
     mut table: Map<String, Value>,
     id: Option<&NodeName>,
@@ -119,6 +121,7 @@ fn read_node(
 
 fn first_problem(error: &Error) -> String {
     let problem = error.problems().first();
-    let help = problem.and_then(|it| it.help.as_ref()).map(|help| format!("\nhelp: {help}"));
-    format!("{}{}", problem.map_or("", |it| &it.message), help.unwrap_or_default())
+    let help =
+        problem.and_then(|problem| problem.help.as_ref()).map(|help| format!("\nhelp: {help}"));
+    format!("{}{}", problem.map_or("", |problem| &problem.message), help.unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! What must hold between nodes: names, needs and ports.
+//! Checks the rules that involve several nodes: unique names, valid needs and distinct ports.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,13 +6,13 @@ use upkeep_core::{Kind, NodeName, Port, cycles, port_variable};
 
 use crate::{document::Value, node::NodeOutline};
 
-/// Checks the nodes against each other, and gives the needs of each.
+/// Checks the nodes against each other, and returns the needs of each.
 pub(crate) fn check(nodes: &[NodeOutline<'_>]) -> Vec<Vec<NodeName>> {
     check_names(nodes);
     check_port_variables(nodes);
     check_fixed_ports(nodes);
 
-    let index: HashMap<_, _> = nodes.iter().enumerate().map(|(i, it)| (it.key(), i)).collect();
+    let index: HashMap<_, _> = nodes.iter().enumerate().map(|(i, node)| (node.key(), i)).collect();
     let edges: Vec<_> = nodes.iter().map(|node| needs(node, nodes, &index)).collect();
     for cycle in cycles::find(&edges) {
         report_cycle(&cycle, nodes);
@@ -23,7 +23,7 @@ pub(crate) fn check(nodes: &[NodeOutline<'_>]) -> Vec<Vec<NodeName>> {
 fn check_names(nodes: &[NodeOutline<'_>]) {
     let mut taken = HashMap::new();
     for node in nodes {
-        // A name is also a folder's, and some file systems ignore case.
+        // A name is also used as a folder name, and some file systems ignore case.
         if let Some(other) = taken.insert(node.key().to_lowercase(), node) {
             node.table.value.error_at_key(
                 format!(
@@ -43,7 +43,8 @@ fn check_port_variables(nodes: &[NodeOutline<'_>]) {
     for node in nodes.iter().filter(|node| node.port.is_some() && node.autostart) {
         let variable = port_variable(&node.name);
         let other = taken.insert(variable.clone(), node.key());
-        if let Some(other) = other.filter(|it| it.to_lowercase() != node.key().to_lowercase()) {
+        if let Some(other) = other.filter(|other| other.to_lowercase() != node.key().to_lowercase())
+        {
             let message = format!("`{other}` and `{}` would both set {variable}", node.key());
             node.table.value.error_at_key(message, "rename one of them");
         }

@@ -1,4 +1,4 @@
-//! Reads a whole config.
+//! Reads a whole config into a plan. This is the crate's main entry point.
 
 use std::{io, path::Path, rc::Rc};
 
@@ -14,13 +14,13 @@ use crate::{
     project, release,
 };
 
-/// Reads and checks a config. `environment` holds what its templates may use; they are tried,
-/// but stay unexpanded in the plan.
+/// Reads and checks a config. Its templates are checked against `environment`, but stay unexpanded
+/// in the plan.
 pub fn load(file: &Path, environment: &Environment) -> Result<Plan, Error> {
     load_source(file, &read_source(file, MAX_CONFIG_BYTES)?, environment)
 }
 
-/// As [`load`], if `file` held this text. It need not exist.
+/// Like [`load`], as if `file` contained `text`. The file need not exist.
 pub fn load_text(file: &Path, text: &str, environment: &Environment) -> Result<Plan, Error> {
     load_source(
         file,
@@ -29,14 +29,14 @@ pub fn load_text(file: &Path, text: &str, environment: &Environment) -> Result<P
     )
 }
 
-/// Any file of at most `limit` bytes, decoded as a config is: with no byte order mark, and with
-/// `\n` ending each line.
+/// Reads any text file of at most `limit` bytes, and decodes it as a config is decoded: without a
+/// byte order mark, and with Unix line endings.
 pub fn read_text(file: &Path, limit: u64) -> Result<String, Error> {
     Ok(read_source(file, limit)?.text.clone())
 }
 
 fn read_source(file: &Path, limit: u64) -> Result<Rc<SourceFile>, Error> {
-    let bytes = document::read(file, limit).map_err(|it| project::unreadable(file, &it))?;
+    let bytes = document::read(file, limit).map_err(|error| project::unreadable(file, &error))?;
     let source = SourceFile::decode(file.display().to_string(), 0, &bytes);
     let report = Diagnostics::default();
     source.check_encoding(&report);
@@ -65,8 +65,9 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
     let env = variables.declare_shared(&top, &outlines);
     let inherit = top.read("inherit_env", env::read_inherit_env).unwrap_or(InheritEnv::Default);
     let nodes = outlines.iter().zip(needs);
-    let mut nodes: Vec<_> =
-        nodes.filter_map(|(it, needs)| node::read(it, needs, &inherit, &variables)).collect();
+    let mut nodes: Vec<_> = nodes
+        .filter_map(|(outline, needs)| node::read(outline, needs, &inherit, &variables))
+        .collect();
     node::timezone::apply_default(&top, &mut nodes);
     let releases = release::read_all(&top, &outlines, &mut nodes, &variables, dir);
     let alerts = alert::read_all(&top, &inherit, &variables);

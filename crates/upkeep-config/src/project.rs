@@ -1,4 +1,4 @@
-//! Finds a config file, and tells which project it is.
+//! Finds a config file, and works out which project it belongs to.
 
 use std::{
     fs, io,
@@ -13,23 +13,24 @@ use crate::{
     problem::Error,
 };
 
-/// What a config file is called.
+/// The name of a config file.
 pub const FILE_NAME: &str = "upkeep.toml";
 
 /// The longest `id`, in bytes.
 const MAX_ID: usize = 256;
 
-/// The longest line that is read of a broken file, in bytes.
+/// The longest line that is parsed in a file with syntax errors, in bytes.
 const MAX_RECOVERED_LINE: usize = 64 << 10;
 
-/// The `upkeep.toml` in this folder, or in the nearest one above it.
+/// Finds `upkeep.toml` in `start`, or in the nearest folder above it.
 pub fn find(start: &Path) -> Option<PathBuf> {
-    // A dangling link counts: passing over it would act on the project further up.
+    // A dangling link counts as found. Skipping it would act on the project in a parent folder.
     let start = real_path(start).ok()?;
     start.ancestors().map(|dir| dir.join(FILE_NAME)).find(|file| file.symlink_metadata().is_ok())
 }
 
-/// The project of a file that may be broken or gone, so that it can still be seen and stopped.
+/// Identifies the project even if its config is invalid or deleted, so that it can still be
+/// inspected and stopped.
 pub fn identify(file: &Path) -> Result<Project, Error> {
     let (_, mut project) = locate(file)?;
     let bytes = match document::read(file, MAX_CONFIG_BYTES) {
@@ -51,28 +52,30 @@ pub fn identify(file: &Path) -> Result<Project, Error> {
     if let Some(key) = text("id").and_then(id_key) {
         project.key = key;
     }
-    project.boot = top.get("boot").and_then(|it| it.get_ref().as_bool()).unwrap_or(true);
+    project.boot = top.get("boot").and_then(|boot| boot.get_ref().as_bool()).unwrap_or(true);
     Ok(project)
 }
 
-/// The top-level settings of a broken file. Each line is parsed alone, since the parser's own
-/// recovery may skip good lines after a bad one.
+/// Recovers the top-level settings of a file with syntax errors. Each line is parsed alone, because
+/// the parser's own recovery may skip valid lines after an invalid line.
 fn recover_top_level(text: &str) -> DeTable<'_> {
     let lines = text.lines().map(str::trim_start).take_while(|line| !line.starts_with('['));
     let keys = ["name", "id", "boot"];
-    let wanted = lines
-        .filter(|it| it.len() <= MAX_RECOVERED_LINE && keys.iter().any(|key| it.contains(key)));
+    let wanted = lines.filter(|line| {
+        line.len() <= MAX_RECOVERED_LINE && keys.iter().any(|key| line.contains(key))
+    });
     let entries =
-        wanted.filter_map(|line| DeTable::parse(line).ok()).flat_map(|it| it.into_inner());
+        wanted.filter_map(|line| DeTable::parse(line).ok()).flat_map(|table| table.into_inner());
     entries.filter(|(key, _)| keys.contains(&key.get_ref().as_ref())).collect()
 }
 
-/// The project of a folder that has no config. It stays the same project when it gets one.
+/// The project of a folder that has no config. Adding a config later keeps the same project.
 pub fn folder_project(dir: &Path) -> Result<Project, Error> {
     locate(&dir.join(FILE_NAME)).map(|(_, project)| Project { file: None, ..project })
 }
 
-/// The folder at which a file's relative paths start, and its project if it sets nothing.
+/// Returns the folder that the file's relative paths start from, and the project's default
+/// identity.
 pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Project), Error> {
     let (Some(parent), Some(file_name)) = (file.parent(), file.file_name()) else {
         return Err(unreadable(file, &ReadError::IsFolder));
@@ -117,7 +120,7 @@ fn id_key(id: &str) -> Option<String> {
     is_valid.then(|| format!("id:{id}"))
 }
 
-/// The real path, which must be UTF-8 because it is stored as JSON.
+/// Returns the real path, which must be UTF-8 because it is stored as JSON.
 pub fn resolve(path: &Path) -> Result<PathBuf, Error> {
     let real = real_path(path).map_err(|error| unreadable(path, &error.into()))?;
     require_utf8(&real)?;

@@ -6,7 +6,7 @@ use upkeep_core::{PruneLimits, PrunePolicy};
 
 use crate::document::{self, MAX_CONFIG_BYTES, SourceFile, Table, Value, keys};
 
-/// A command needs a moment to start following the run that it has made.
+/// A command needs time to start following the run that it created.
 const MIN_AGE: Duration = Duration::from_secs(1);
 
 const MAX_KEEP: u32 = 1_000_000;
@@ -16,7 +16,7 @@ pub(crate) fn read(top: &Table<'_>) -> PrunePolicy {
     top.read("prune", policy).unwrap_or_default()
 }
 
-/// The same for a command that uses nothing else of the config. `None` if that cannot be told.
+/// Reads only `prune` from a config file. Returns `None` if the file or the setting is invalid.
 pub(crate) fn read_file(file: &Path) -> Option<PrunePolicy> {
     let source =
         SourceFile::decode(String::new(), 0, &document::read(file, MAX_CONFIG_BYTES).ok()?);
@@ -38,7 +38,7 @@ fn policy(value: &Value<'_>) -> Option<PrunePolicy> {
         keep: table.read(keep_key, |it| it.integer(0..=MAX_KEEP)).unwrap_or(default.keep),
     };
     let succeeded = limits("max_age", "keep", default.succeeded);
-    // Raising the first pair alone must not make failures the first to go.
+    // Raising only `max_age` or `keep` must not make failed runs the first to be pruned.
     let at_least = PruneLimits {
         max_age: default.failed.max_age.max(succeeded.max_age),
         keep: default.failed.keep.max(succeeded.keep),

@@ -1,4 +1,4 @@
-//! Reads `[release.NAME]`, and puts nodes into the release that they name.
+//! Reads the `[release.NAME]` tables of a config.
 
 use std::{path::Path, time::Duration};
 
@@ -18,7 +18,7 @@ const MAX_KEEP: u32 = 1000;
 const KEEP: u32 = 3;
 const SETTLE: Duration = Duration::from_secs(10);
 
-/// Says which release each node runs in: the one that it names, or whose `before_swap` names it.
+/// Sets each node's release: the release that it names, or whose `before_swap` lists it.
 pub(crate) fn assign(top: &Table<'_>, nodes: &mut [NodeOutline<'_>]) {
     let releases = top.get("release").and_then(|value| value.raw.as_table());
     let names =
@@ -30,8 +30,8 @@ pub(crate) fn assign(top: &Table<'_>, nodes: &mut [NodeOutline<'_>]) {
                 None => tasks.as_str() == Some(node.key()),
             };
             let mut all = releases.into_iter().flatten().filter(|_| node.kind == Kind::Task);
-            let holder = all.find(|(_, it)| {
-                it.get_ref().get("before_swap").is_some_and(|tasks| lists(tasks.get_ref()))
+            let holder = all.find(|(_, table)| {
+                table.get_ref().get("before_swap").is_some_and(|tasks| lists(tasks.get_ref()))
             });
             node.release = holder.and_then(|(name, _)| name.get_ref().parse().ok());
             continue;
@@ -47,7 +47,7 @@ pub(crate) fn assign(top: &Table<'_>, nodes: &mut [NodeOutline<'_>]) {
     }
 }
 
-/// Reads the releases, and tells each of `nodes` that runs in one where that is.
+/// Reads the releases, and sets the location of each node that runs in a release.
 pub(crate) fn read_all(
     top: &Table<'_>,
     outlines: &[NodeOutline<'_>],
@@ -64,8 +64,8 @@ pub(crate) fn read_all(
     let mut releases = Vec::<ReleaseSpec>::new();
     for entry in &entries {
         let Some(release) = read(entry, outlines, variables, base) else { continue };
-        let overlaps = |it: &&ReleaseSpec| {
-            it.dir.starts_with(&release.dir) || release.dir.starts_with(&it.dir)
+        let overlaps = |other: &&ReleaseSpec| {
+            other.dir.starts_with(&release.dir) || release.dir.starts_with(&other.dir)
         };
         if let Some(other) = releases.iter().find(overlaps) {
             let message = format!("`{}` and `{}` would share a folder", other.name, release.name);
@@ -107,7 +107,7 @@ fn read(
         keep: table.read("keep", |value| value.integer(1..=MAX_KEEP)).unwrap_or(KEEP),
         before_swap: table
             .get("before_swap")
-            .map(|it| tasks(it, &name, outlines))
+            .map(|list| tasks(list, &name, outlines))
             .unwrap_or_default(),
         version: command("version"),
         public_key: table.read("public_key", public_key),
@@ -117,7 +117,8 @@ fn read(
     })
 }
 
-/// What an upgrade runs is named after its release, and no node may be in the way of that.
+/// Reads a release's name. An upgrade's own tasks are named after the release, so no node may have
+/// their names.
 fn name(entry: &Value<'_>, outlines: &[NodeOutline<'_>]) -> Option<NodeName> {
     let name = entry.key.parse::<NodeName>().map_err(|error| {
         entry.error_at_key(error.to_string(), format!("try `{}`", RunId::sanitized(entry.key)));
@@ -167,7 +168,7 @@ fn tasks(value: &Value<'_>, release: &NodeName, outlines: &[NodeOutline<'_>]) ->
     tasks
 }
 
-/// minisign writes a comment, and then 42 bytes in base64 that start with "Ed".
+/// A minisign key file has a comment line, and then 42 bytes in base64 that start with "Ed".
 fn public_key(value: &Value<'_>) -> Option<String> {
     let key = value.non_empty_text()?.trim().lines().last().unwrap_or_default().trim();
     let is_base64 = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '+' || c == '/');

@@ -1,22 +1,23 @@
-//! What a command is going to do, as users are told before it happens.
+//! The list of changes that a command makes, as shown before it acts and by `--dry-run`.
 
 use std::fmt;
 
 use schemars::JsonSchema;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{InstanceId, NodeName, status::words};
 
-/// What a command does to a run. It names keys and variables, and holds none of their values.
+/// What a command does to a run. It names keys and variables, but never holds their values.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ChangeSet {
-    /// The instances that it starts, restarts, stops or runs.
+    /// The instances that the command starts, restarts, stops or runs.
     pub changes: Vec<Change>,
-    /// The nodes that take new settings with no restart.
+    /// The nodes that take new settings without a restart.
     pub updated: Vec<Difference>,
-    /// The nodes that it leaves running with settings that differ from the config.
+    /// The nodes that keep running with settings that differ from the config.
     pub outdated: Vec<Difference>,
     /// The variables that keep their stored value, because the caller has not set them.
     pub kept_variables: Vec<String>,
@@ -31,7 +32,7 @@ pub struct ChangeSet {
 pub struct Change {
     /// The instance.
     pub node: InstanceId,
-    /// What is done to it.
+    /// What the command does to the instance.
     pub action: ChangeAction,
     /// Why, in phrases such as `.env changed (API_URL)`.
     pub reasons: Vec<String>,
@@ -40,13 +41,13 @@ pub struct Change {
 words! {
     /// What is done to an instance.
     ChangeAction {
-        /// A service that has no process gets one.
+        /// A service that has no process is started.
         Start = "start",
-        /// Its process is replaced.
+        /// The instance's process is replaced.
         Restart = "restart",
-        /// Its process is ended, and none follows.
+        /// The instance's process is stopped.
         Stop = "stop",
-        /// A task is run, or a gate is asked.
+        /// A task is run, or a gate asks its question.
         Run = "run",
     }
 }

@@ -1,4 +1,4 @@
-//! A place in a run's journal.
+//! Cursors, which let a reader resume a run's events where it left off.
 
 use std::{fmt, str::FromStr};
 
@@ -6,7 +6,7 @@ use crate::RunId;
 
 const VERSION: &str = "1";
 
-/// A place between two events of a run, written `1:RUN:BYTE`.
+/// A position between two events of a run, written as `1:RUN:BYTE`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Cursor {
     run: RunId,
@@ -14,30 +14,30 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// The place `byte` bytes into everything that the run ever journalled.
+    /// The position `byte` bytes from the start of the run's journal, counting trimmed events.
     pub fn new(run: RunId, byte: u64) -> Self {
         Self { run, byte }
     }
 
-    /// The run whose journal this is a place in.
+    /// The run that the cursor belongs to.
     pub fn run(&self) -> &RunId {
         &self.run
     }
 
-    /// The offset. It keeps its meaning when old events are trimmed.
+    /// The byte offset. It stays valid when old events are trimmed.
     pub fn byte(&self) -> u64 {
         self.byte
     }
 }
 
-/// Why some text is not a cursor.
+/// Why a string is not a valid cursor.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CursorError {
-    /// It does not have the form of one.
+    /// The string does not have the form `1:RUN:BYTE`.
     #[error("a cursor looks like `1:RUN:BYTE`")]
     Malformed,
-    /// It is of a version that this release does not know.
+    /// The cursor has a version that this release does not support.
     #[error("the cursor is of version {0}, and this upkeep reads version {VERSION}")]
     OtherVersion(u32),
 }

@@ -1,15 +1,16 @@
-//! Finds cycles without recursion, since a chain may be as long as the project is large.
+//! Finds cycles in a directed graph, such as the needs of nodes. It uses no recursion, because a
+//! chain can be thousands of nodes long.
 
 #[derive(Clone, Copy)]
 enum Visit {
     NotYet,
-    /// It is on the current path, at this depth.
+    /// The vertex is on the current path, at this depth.
     Open(usize),
     Done,
 }
 
-/// Cycles that share no vertex; at least one, if the graph has any. `edges` lists where each
-/// vertex leads.
+/// Returns cycles that share no vertex, and at least one if the graph has any. `edges[v]` lists the
+/// successors of vertex `v`.
 pub fn find(edges: &[Vec<usize>]) -> Vec<Vec<usize>> {
     let mut visits = vec![Visit::NotYet; edges.len()];
     let mut cycles = Vec::new();
@@ -19,7 +20,7 @@ pub fn find(edges: &[Vec<usize>]) -> Vec<Vec<usize>> {
         }
         visits[root] = Visit::Open(0);
         let mut path = vec![(root, edges[root].iter())];
-        // The path above this depth is in no cycle found so far.
+        // The part of the path from this depth on is in no cycle found so far.
         let mut clean_from = 0;
         while let Some((vertex, onward)) = path.last_mut() {
             match onward.next().map(|&next| (next, visits[next])) {
@@ -43,7 +44,7 @@ pub fn find(edges: &[Vec<usize>]) -> Vec<Vec<usize>> {
     cycles
 }
 
-/// Writes a cycle as `a → b → a`.
+/// Formats a cycle as `a → b → a`.
 pub fn format<'a>(cycle: &[usize], name: impl Fn(usize) -> &'a str) -> String {
     cycle.iter().chain(cycle.first()).map(|vertex| name(*vertex)).collect::<Vec<_>>().join(" → ")
 }

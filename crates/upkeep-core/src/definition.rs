@@ -1,4 +1,4 @@
-//! A node as the journal knows it.
+//! A node as recorded in the journal: its settings without commands, paths or variables.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{InstanceId, Kind, Node, NodeName, Policy, Schedule, is_default};
 
-/// Names one of a run's private side files.
+/// The number of one of a run's private side files.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -18,54 +18,52 @@ impl fmt::Display for FileId {
     }
 }
 
-/// A node with its port chosen and its spec put away in a side file.
+/// A [`Node`] after the daemon has chosen its port and stored its spec in a side file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Definition {
-    /// Its name.
     pub name: NodeName,
-    /// Whether it stays up or runs to its end.
     pub kind: Kind,
-    /// The nodes that must be ready or done before it starts.
+    /// The nodes that must be ready or done before this node starts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs: Vec<NodeName>,
-    /// The port of its first instance.
+    /// The port of the first instance.
     #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<u16>,
-    /// The ports of the nodes that it needs or mentions. When one moves, it has changed too.
+    /// The ports of the nodes that this node needs or mentions. If one changes, so does this
+    /// definition.
     #[serde(default, skip_serializing_if = "is_default")]
     pub peers: BTreeMap<NodeName, u16>,
-    /// How many instances it has.
     pub replicas: u32,
-    /// Whether it came from a command line and not from a file.
+    /// Whether the node came from a command line instead of a config file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ad_hoc: bool,
-    /// Whether it is an ad-hoc service that is pruned some time after it is stopped. One that an
-    /// earlier release stored is not.
+    /// Whether the node is an ad-hoc service that is pruned some time after it stops. False for
+    /// nodes that older releases stored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prunable: bool,
-    /// Its place in a task run. Of the tasks that could start, the lowest does first.
+    /// Among the tasks of a task run that can start, the lowest order starts first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: u32,
-    /// What a gate asks.
+    /// A gate's question.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prompt: Option<String>,
-    /// When a task runs by itself, if this is the standing run.
+    /// A task's cron schedule. Only set in the standing run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub schedule: Option<Schedule>,
-    /// The IANA name of the time zone of that schedule, unless it is the machine's.
+    /// The IANA time zone of `schedule`. `None` means the machine's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timezone: Option<String>,
-    /// The release that it runs in.
+    /// The release that the node runs in.
     #[serde(default, skip_serializing_if = "is_default")]
     pub release: Option<NodeName>,
-    /// What the model decides by.
     pub policy: Policy,
-    /// The [`Recipes`](crate::Recipes) that hold its spec. An unchanged spec keeps its file.
+    /// The side file with the node's spec, a [`StoredSpecs`](crate::StoredSpecs). An unchanged spec
+    /// keeps its file.
     pub spec: FileId,
 }
 
 impl Definition {
-    /// That of a declared node with no port, whose spec is in `spec`.
+    /// The definition of `node`, with no port chosen yet.
     pub fn from_node(node: &Node, spec: FileId) -> Self {
         Self {
             needs: node.needs.clone(),
@@ -78,7 +76,7 @@ impl Definition {
         }
     }
 
-    /// That of a task which needs nothing, and is of no config.
+    /// A task that comes from no config and has no needs.
     pub fn ad_hoc_task(name: NodeName, policy: Policy, spec: FileId) -> Self {
         Self { ad_hoc: true, ..Self::with_defaults(name, Kind::Task, policy, spec) }
     }
@@ -105,24 +103,21 @@ impl Definition {
         }
     }
 
-    /// Its instances.
     pub fn instances(&self) -> impl Iterator<Item = InstanceId> + '_ {
         InstanceId::all_of(&self.name, self.replicas)
     }
 
-    /// The ports of all of its instances.
     pub fn ports(&self) -> impl Iterator<Item = u16> {
         self.port.into_iter().flat_map(|first| (first..=u16::MAX).take(self.replicas as usize))
     }
 
-    /// The port of one of its instances.
     pub fn port_of(&self, instance: &InstanceId) -> Option<u16> {
         let offset = instance.replica().map_or(0, |replica| replica - 1);
         self.port?.checked_add(u16::try_from(offset).ok()?)
     }
 
-    /// Whether a process that was started from `other` goes on running under this definition, even
-    /// if the change is not made in place.
+    /// Whether a process started under `other` can keep running under this definition, even when
+    /// the change is not applied in place.
     pub fn launches_same_process(&self, other: &Self) -> bool {
         (self.kind, self.port, self.spec) == (other.kind, other.port, other.spec)
             && (&self.peers, &self.release) == (&other.peers, &other.release)

@@ -1,25 +1,21 @@
-//! Durations as people write them, read them, and as records store them.
+//! Parses, formats and serializes durations.
 
 use std::time::Duration;
 
-/// The longest duration accepted anywhere, so that no sum of deadlines can overflow a clock.
+/// The longest duration accepted anywhere, so that adding deadlines cannot overflow a clock.
 pub const MAX: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
-/// Why some text is not a duration.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ParseError {
-    /// It is not a number with a unit.
     #[error("this is not a duration: write a number and a unit, such as 500ms, 10s, 2m or 1h30m")]
     Malformed,
-    /// It is below zero.
     #[error("a duration cannot be negative")]
     Negative,
-    /// It is above [`MAX`].
     #[error("a duration may be at most 366 days")]
     TooLong,
 }
 
-/// Reads `500ms`, `1.5s`, `1h30m` or `2 days`.
+/// Parses `500ms`, `1.5s`, `1h30m` or `2 days`.
 pub fn parse(text: &str) -> Result<Duration, ParseError> {
     let span: jiff::Span = text.trim().parse().map_err(|_| ParseError::Malformed)?;
     let signed = span
@@ -29,7 +25,7 @@ pub fn parse(text: &str) -> Result<Duration, ParseError> {
     if duration > MAX { Err(ParseError::TooLong) } else { Ok(duration) }
 }
 
-/// As [`parse`], but a bare number is seconds, as scripts write it.
+/// Like [`parse`], but also accepts a bare number of seconds.
 pub fn parse_or_seconds(text: &str) -> Result<Duration, ParseError> {
     parse(text).or_else(|error| match text.trim().parse::<f64>() {
         Ok(_) => parse(&format!("{}s", text.trim())),
@@ -37,7 +33,7 @@ pub fn parse_or_seconds(text: &str) -> Result<Duration, ParseError> {
     })
 }
 
-/// Writes a duration to the precision that a person wants: `40ms`, `0.4s`, `12s`, `3m05s`, `2d4h`.
+/// Formats a duration for people, dropping small units: `40ms`, `0.4s`, `12s`, `3m05s`, `2d4h`.
 pub fn format(duration: Duration) -> String {
     let (seconds, millis) = (duration.as_secs(), duration.subsec_millis());
     let (minutes, hours) = (seconds / 60, seconds / 3600);
@@ -51,7 +47,6 @@ pub fn format(duration: Duration) -> String {
     }
 }
 
-/// A duration in whole milliseconds, as events give it.
 pub fn to_millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
@@ -70,7 +65,7 @@ pub(crate) mod millis {
     }
 }
 
-/// As [`millis`], for one that may be absent.
+/// Like [`millis`], for an `Option<Duration>`.
 pub(crate) mod optional_millis {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
     use std::time::Duration;

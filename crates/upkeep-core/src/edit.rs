@@ -1,4 +1,4 @@
-//! The commands that change a task run while it goes.
+//! Edits: the commands that change a task run while it is running. They are applied in batches.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,81 +7,55 @@ use crate::{NodeName, Outcome};
 /// The most commands in one batch.
 pub const MAX_EDITS: usize = 10_000;
 
-/// One command of a batch. `N` is a node: JSON as a user wrote it, a checked [`Node`](crate::Node)
-/// on its way to the daemon, or a [`Definition`](crate::Definition) in the journal.
+/// One command of a batch.
+///
+/// `N` is the form that nodes take: JSON as the user wrote it, a checked [`Node`](crate::Node) in a
+/// request to the daemon, or a [`Definition`](crate::Definition) in the journal.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "kebab-case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum Edit<N> {
     /// Adds a task or gate.
-    Add {
-        /// The node.
-        node: N,
-    },
+    Add { node: N },
     /// Replaces the needs of a node that has yet to run.
-    Reparent {
-        /// The node.
-        id: NodeName,
-        /// Its needs from now on.
-        needs: Vec<NodeName>,
-    },
-    /// Takes a node out of the run, and stops it if it runs.
+    Reparent { id: NodeName, needs: Vec<NodeName> },
+    /// Removes a node from the run, and stops it if it is running.
     Drop {
-        /// The node.
         id: NodeName,
-        /// What becomes of the nodes that need it. It may be left out if there are none.
+        /// Required if other nodes need this node.
         dependents: Option<Dependents>,
     },
-    /// Runs a failed node again, and takes back the skipping of what needs it.
+    /// Runs a failed node again, along with the nodes that were skipped because of it.
     Retry {
-        /// The node.
         id: NodeName,
-        /// What it is to be, if not what it was.
+        /// A new definition to retry with.
         node: Option<N>,
     },
-    /// Stops a node, or keeps it from starting.
-    Cancel {
-        /// The node.
-        id: NodeName,
-    },
-    /// Puts a cancelled node back.
-    Requeue {
-        /// The node.
-        id: NodeName,
-    },
-    /// Says how a node went, in place of what was seen or of running it.
-    Settle {
-        /// The node.
-        id: NodeName,
-        /// How it went.
-        outcome: ManualOutcome,
-        /// What shows that.
-        evidence: String,
-    },
-    /// Starts nothing more, and stops the run once what runs has ended.
-    Complete {
-        /// Why.
-        reason: String,
-    },
+    /// Stops a node, or prevents it from starting.
+    Cancel { id: NodeName },
+    /// Puts a cancelled node back in the queue.
+    Requeue { id: NodeName },
+    /// Sets a node's outcome by hand, overriding its result or skipping its execution.
+    Settle { id: NodeName, outcome: ManualOutcome, evidence: String },
+    /// Starts nothing more, and stops the run once the running tasks have ended.
+    Complete { reason: String },
 }
 
-/// What becomes of the nodes that need a dropped one.
+/// What happens to the nodes that need a dropped node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Dependents {
-    /// They go too, and so on upward.
+    /// They are dropped too, transitively.
     Drop,
-    /// They stay, and no longer need it.
+    /// They stay, without that need.
     Detach,
 }
 
-/// What a node can be settled as by hand.
+/// The outcomes that [`Edit::Settle`] can set.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ManualOutcome {
-    /// It succeeded.
     Done,
-    /// It did not.
     Failed,
 }
 
@@ -95,7 +69,7 @@ impl From<ManualOutcome> for Outcome {
 }
 
 impl<N> Edit<N> {
-    /// The word in its `op`.
+    /// The value of the command's `op` field.
     pub fn op(&self) -> &'static str {
         match self {
             Self::Add { .. } => "add",
@@ -109,7 +83,7 @@ impl<N> Edit<N> {
         }
     }
 
-    /// The node of the run that it is about, if any.
+    /// The existing node that the command acts on.
     pub fn id(&self) -> Option<&NodeName> {
         match self {
             Self::Reparent { id, .. }
@@ -122,7 +96,7 @@ impl<N> Edit<N> {
         }
     }
 
-    /// The node that it brings along, if any.
+    /// The new node definition that the command carries.
     pub fn node(&self) -> Option<&N> {
         match self {
             Self::Add { node } => Some(node),
@@ -131,12 +105,12 @@ impl<N> Edit<N> {
         }
     }
 
-    /// Whether it changes which nodes there are, what they are, or what they need.
+    /// Whether the command changes the set of nodes, their definitions or their needs.
     pub fn changes_graph(&self) -> bool {
         self.node().is_some() || matches!(self, Self::Reparent { .. } | Self::Drop { .. })
     }
 
-    /// The same command, with its node in another form. `convert` is also given a retry's `id`.
+    /// Converts the command's node to another form. For a retry, `convert` also gets the `id`.
     #[doc(hidden)]
     pub fn try_map<M, E>(
         self,

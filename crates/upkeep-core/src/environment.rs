@@ -1,4 +1,4 @@
-//! A set of variables, and the names of those that upkeep sets itself.
+//! A set of environment variables, and the names of the variables that upkeep sets itself.
 
 use std::{
     collections::BTreeMap,
@@ -9,22 +9,20 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::NodeName;
 
-/// A set of variables. Names and values need not be UTF-8.
+/// A set of environment variables. Names and values need not be UTF-8.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Environment(BTreeMap<OsString, OsString>);
 
 impl Environment {
-    /// The value of one variable.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.0.get(OsStr::new(name)).map(OsString::as_os_str)
     }
 
-    /// Sets one variable.
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
         self.0.insert(name.into(), value.into());
     }
 
-    /// Sets one variable or, with `None`, removes it.
+    /// Sets a variable, or removes it if `value` is `None`.
     pub fn assign(&mut self, name: &str, value: Option<&OsStr>) {
         match value {
             Some(value) => self.set(name, value),
@@ -32,12 +30,12 @@ impl Environment {
         }
     }
 
-    /// Each variable, by name.
+    /// Iterates in order of name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }
 
-    /// Sets each variable of `other`.
+    /// Sets every variable of `other`, replacing existing values.
     pub fn overlay(&mut self, other: &Self) {
         self.0.extend(other.0.clone());
     }
@@ -49,14 +47,14 @@ impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environment 
     }
 }
 
-/// Shows names only, so that no value reaches a log by way of `{:?}`.
+/// Shows only names, so that `{:?}` cannot leak a secret into a log.
 impl std::fmt::Debug for Environment {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_set().entries(self.0.keys()).finish()
     }
 }
 
-/// A plain JSON string where that is possible.
+/// A name or value as serialized: a plain JSON string unless it is not UTF-8.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum Stored {
@@ -67,7 +65,7 @@ enum Stored {
 impl Serialize for Environment {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let store =
-            |it: &OsStr| it.to_owned().into_string().map_or_else(Stored::Bytes, Stored::Text);
+            |text: &OsStr| text.to_owned().into_string().map_or_else(Stored::Bytes, Stored::Text);
         serializer.collect_seq(self.iter().map(|(name, value)| (store(name), store(value))))
     }
 }
@@ -83,13 +81,13 @@ impl<'de> Deserialize<'de> for Environment {
     }
 }
 
-/// The variable through which every node learns a node's port: `UPKEEP_PORT_MY_DB` for `my-db`.
+/// The variable that gives other nodes the port of `node`: `UPKEEP_PORT_MY_DB` for `my-db`.
 pub fn port_variable(node: &NodeName) -> String {
     let upper = node.as_str().to_uppercase();
     format!("UPKEEP_PORT_{}", upper.replace(|c: char| !c.is_alphanumeric(), "_"))
 }
 
-/// Whether upkeep sets this variable, or may, so that a user's value for it would have no effect.
+/// Whether upkeep may set this variable itself, which would override a user's value.
 pub fn is_reserved_variable(name: &str) -> bool {
     name == "PWD"
         || name.strip_prefix("UPKEEP_").is_some_and(|rest| {

@@ -1,6 +1,6 @@
-//! Making a message safe to show, whatever input it quotes.
+//! Makes error messages safe to print, by escaping control characters and limiting their length.
 //!
-//! This is applied where messages leave upkeep, so the code that words one can quote freely.
+//! This is applied where messages leave upkeep, so code that builds a message can quote any input.
 
 use std::borrow::Cow;
 
@@ -10,19 +10,19 @@ pub const MAX_LINE: usize = 2 << 10;
 /// The longest message, in bytes.
 pub const MAX_TEXT: usize = 32 << 10;
 
-/// Room for the words that say that something was left out.
+/// The bytes reserved for the note that says text was left out.
 const NOTE_ROOM: usize = 48;
 
-/// A message of one line, with its control characters escaped and at most [`MAX_LINE`] bytes.
+/// Escapes control characters, newlines included, and truncates to [`MAX_LINE`] bytes.
 pub fn sanitize_line(text: &str) -> String {
-    // Escaping only lengthens, so what cannot fit is cut before it.
+    // Escaping only makes text longer, so truncate first to avoid escaping a huge input.
     let text = truncate_middle(text, MAX_LINE);
     truncate_middle(&escape(&text, |_| false), MAX_LINE).into_owned()
 }
 
-/// A message of several such lines, and at most [`MAX_TEXT`] bytes.
+/// Sanitizes each line, and truncates the whole to [`MAX_TEXT`] bytes.
 pub fn sanitize_lines(text: &str) -> String {
-    // Lines come first: a long one must not push out the `help:` after it.
+    // Each line is limited first, so that a long line cannot push out the `help:` after it.
     let (mut shown, mut rest) = (String::new(), text.split('\n'));
     while shown.len() + 2 * (MAX_LINE + NOTE_ROOM) < MAX_TEXT {
         let Some(next) = rest.next() else { break };
@@ -38,8 +38,8 @@ pub fn sanitize_lines(text: &str) -> String {
     shown
 }
 
-/// The start and the end of a text that is longer than `limit` bytes. The end of a message often
-/// says what was expected.
+/// Cuts the middle out of a text that is longer than `limit` bytes. The end is kept because it
+/// often says what was expected.
 pub fn truncate_middle(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
@@ -49,10 +49,10 @@ pub fn truncate_middle(text: &str, limit: usize) -> Cow<'_, str> {
     format!("{}…[left out]…{}", &text[..head], &text[tail..]).into()
 }
 
-/// Writes each character that a terminal would obey as an escape such as `\u{1b}`, unless `passes`
-/// holds for the text that starts with it. Tabs always pass.
+/// Replaces terminal control characters with escapes such as `\u{1b}`. Tabs are kept, and so is a
+/// character for which `passes`, given the text from there on, returns true.
 pub fn escape(text: &str, passes: impl Fn(&str) -> bool) -> Cow<'_, str> {
-    // The two ranges are the marks that reorder the text after them.
+    // The two ranges are Unicode's bidirectional controls, which reorder the text after them.
     let is_obeyed = |c: char| {
         c.is_control() && c != '\t'
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -78,7 +78,7 @@ mod tests {
             let shown =
                 sanitize_lines(&format!("unknown `{}`\nhelp: do this", filler.repeat(100_000)));
             assert!(shown.starts_with("unknown `") && shown.ends_with("\nhelp: do this"));
-            assert!(shown.len() <= MAX_TEXT && shown.lines().all(|it| it.len() <= MAX_LINE));
+            assert!(shown.len() <= MAX_TEXT && shown.lines().all(|line| line.len() <= MAX_LINE));
         }
     }
 }

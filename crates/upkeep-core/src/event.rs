@@ -1,4 +1,4 @@
-//! One line of a journal.
+//! The event: one line of a run's journal, in the form that users and scripts also read.
 
 use schemars::JsonSchema;
 use serde::{
@@ -21,31 +21,32 @@ const NODE_SOURCE: &str = "node";
 pub struct Event {
     /// The version of this format.
     pub v: u32,
-    /// Its number in the run, counted from 1.
+    /// The event's sequence number in its run, starting at 1.
     pub seq: u64,
     /// When it was recorded.
     pub ts: Timestamp,
-    /// Its run.
+    /// The run that the event belongs to.
     pub run: RunId,
-    /// Who says so: `upkeep` for the supervisor's own events, and `node` for those of `emit`.
+    /// `upkeep` for the supervisor's own events, and `node` for those written with `upkeep emit`.
     pub source: String,
     /// What happened, such as `service-crashed`.
     pub kind: String,
-    /// The instance that it is about, if it is about one.
+    /// The instance that the event is about, if any.
     pub node: Option<InstanceId>,
-    /// Whether nobody asked for it.
+    /// Whether the event is an alarm: a problem that nobody asked for, such as a crash.
     pub alarm: bool,
     /// The details, as a JSON object.
     #[schemars(extend("type" = "object"))]
     pub data: Value,
-    /// Marks the event that a request led to, so that a client which got no answer can find it.
+    /// The token of the request that caused the event, so that a client that lost the reply can
+    /// find it.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
-    /// Who asked for it, if it records a command.
+    /// Who gave the command, if the event records one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<Box<Requester>>,
-    /// The alerts that are not sent this alarm, since it repeats one of the same incident.
+    /// The alerts that do not receive this alarm, because it repeats an alarm of the same incident.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<u64>")]
@@ -59,19 +60,19 @@ impl Event {
         ts: Timestamp,
         run: RunId,
         node: Option<InstanceId>,
-        fact: &EventData,
+        content: &EventData,
     ) -> Self {
-        // serde writes each variant of a fact as `{"kind": {data}}`.
-        let (kind, data) = match serde_json::to_value(fact) {
+        // serde serializes each variant as `{"kind": {data}}`.
+        let (kind, data) = match serde_json::to_value(content) {
             Ok(Value::Object(tagged)) => tagged.into_iter().next().unwrap_or_default(),
             _ => Default::default(),
         };
-        let (source, alarm) = (OWN_SOURCE.to_owned(), fact.is_alarm());
+        let (source, alarm) = (OWN_SOURCE.to_owned(), content.is_alarm());
         let (request, by, muted) = Default::default();
         Self { v: VERSION, seq, ts, run, source, kind, node, alarm, data, request, by, muted }
     }
 
-    /// One that a node has asked to be written.
+    /// An event that a node wrote with `upkeep emit`.
     #[doc(hidden)]
     pub fn emitted(
         seq: u64,
@@ -86,7 +87,8 @@ impl Event {
         Self { v: VERSION, seq, ts, run, source, kind, node, alarm, data, request, by, muted }
     }
 
-    /// What the event says, if it is one of upkeep's own and of a kind that this release knows.
+    /// The typed form of `kind` and `data`. Returns `None` for a node's events and for unknown
+    /// kinds.
     #[doc(hidden)]
     pub fn parse_data(&self) -> Option<EventData> {
         if !self.is_own() {
@@ -96,7 +98,7 @@ impl Event {
         EventData::deserialize(MapAccessDeserializer::new(tagged)).ok()
     }
 
-    /// Whether upkeep itself wrote it.
+    /// Whether upkeep itself wrote the event.
     pub fn is_own(&self) -> bool {
         self.source == OWN_SOURCE
     }
@@ -109,27 +111,27 @@ mod tests {
 
     fn crash() -> (EventData, Event) {
         let exit = Exit { code: None, signal: Some(9) };
-        let fact = EventData::ServiceCrashed(ExitDetails {
+        let content = EventData::ServiceCrashed(ExitDetails {
             incarnation: 3,
             exit,
             ..ExitDetails::default()
         });
         let ts = "2027-01-05T10:00:00.100Z".parse().unwrap();
-        let event = Event::new(17, ts, "shop".parse().unwrap(), "web".parse().ok(), &fact);
-        (fact, event)
+        let event = Event::new(17, ts, "shop".parse().unwrap(), "web".parse().ok(), &content);
+        (content, event)
     }
 
     #[test]
     fn an_event_is_written_in_the_documented_shape_and_read_back() {
-        let (fact, event) = crash();
+        let (content, event) = crash();
         let line = serde_json::to_string(&event).unwrap();
         let start = r#"{"v":1,"seq":17,"ts":"2027-01-05T10:00:00.100Z","run":"shop","source":"upkeep","kind":"service-crashed","node":"web","alarm":true,"data":{"incarnation":3,"code":null,"signal":9"#;
         assert!(line.starts_with(start), "{line}");
-        assert_eq!(serde_json::from_str::<Event>(&line).unwrap().parse_data(), Some(fact));
+        assert_eq!(serde_json::from_str::<Event>(&line).unwrap().parse_data(), Some(content));
     }
 
     #[test]
-    fn an_event_of_another_source_or_an_unknown_kind_is_no_fact() {
+    fn an_event_of_another_source_or_an_unknown_kind_has_no_typed_data() {
         assert_eq!(Event { source: "node".into(), ..crash().1 }.parse_data(), None);
         assert_eq!(Event { kind: "from-the-future".into(), ..crash().1 }.parse_data(), None);
     }

@@ -1,4 +1,4 @@
-//! Which events a reader wants to be shown.
+//! Event filters, as given to `--filter`.
 
 use std::str::FromStr;
 
@@ -9,8 +9,10 @@ use crate::Event;
 /// The longest filter, in bytes.
 const MAX_LENGTH: usize = 64 * 1024;
 
-/// Terms such as `kind=service-*,node!=db`. An event is shown if, for each field, it matches one
-/// of the `=` terms, if there are any, and none of the `!=` terms.
+/// A list of terms such as `kind=service-*,node!=db`.
+///
+/// For each field, an event must match none of the `!=` terms and, if there are `=` terms, at least
+/// one of those.
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
     kind: Globs,
@@ -31,20 +33,20 @@ impl Globs {
     }
 }
 
-/// Why some text is not a filter.
+/// Why a string is not a valid filter.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FilterError {
-    /// One term has another form.
+    /// This term is malformed.
     #[error("`{0}` is not one of kind=GLOB, kind!=GLOB, node=GLOB and node!=GLOB")]
     Term(String),
-    /// It is past the limit.
+    /// The filter exceeds the length limit.
     #[error("a filter may be at most {MAX_LENGTH} bytes long")]
     TooLong,
 }
 
 impl Filter {
-    /// Whether an event is shown. `node=web` takes in each replica of `web`.
+    /// Whether `event` passes the filter. `node=web` matches every replica of `web`.
     pub fn shows(&self, event: &Event) -> bool {
         let instance = event.node.as_ref().map(|id| (id.to_string(), id.node().as_str()));
         let names: Vec<&str> = instance.iter().flat_map(|(id, node)| [id.as_str(), node]).collect();
@@ -83,13 +85,13 @@ mod tests {
 
     fn shows(filter: &str, node: Option<&str>) -> bool {
         let (run, node) = ("shop".parse().unwrap(), node.map(|node| node.parse().unwrap()));
-        let fact = EventData::ServiceRecovered { incarnation: 1 };
+        let content = EventData::ServiceRecovered { incarnation: 1 };
         filter.parse::<Filter>().unwrap().shows(&Event::new(
             1,
             Default::default(),
             run,
             node,
-            &fact,
+            &content,
         ))
     }
 

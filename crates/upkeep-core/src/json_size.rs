@@ -1,11 +1,12 @@
-//! Telling beforehand whether some JSON would take too much memory as a tree.
+//! Counts the values in a JSON text before it is parsed, to bound the memory that parsing takes.
 //!
-//! A limit in bytes does not: `0,` is two bytes of text, and about a hundred in a tree.
+//! A limit in bytes is not enough: `0,` is two bytes of text, but about a hundred bytes in a parsed
+//! tree.
 
-/// The most values in JSON that is parsed whole.
+/// The most values in a JSON text that is parsed into a tree.
 pub const MAX_VALUES: usize = 500_000;
 
-/// Whether it has at most [`MAX_VALUES`] values. It need not be valid.
+/// Whether `json` has at most [`MAX_VALUES`] values. It need not be valid JSON.
 pub fn is_within_limit(json: &[u8]) -> bool {
     if json.len() < MAX_VALUES {
         return true;

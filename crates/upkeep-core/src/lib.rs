@@ -1,12 +1,16 @@
-//! The words that every part of upkeep shares.
+//! The types that all of upkeep's crates share, and the fold from events to state.
 //!
-//! A config file becomes a [`Plan`]. A client sends it to the daemon. What the
-//! daemon decides and sees is written down as [`Event`]s, each holding one [`Fact`]. Folding the
-//! events of a run gives its [`RunState`], the only state there is: the model decides from it,
-//! a new daemon resumes from it, and [`Status`] is a view of it.
+//! A config file becomes a [`Plan`], which a client sends to the daemon in a [`StartRequest`]. The
+//! daemon records what it decides and observes as [`Event`]s in a journal, and [`EventData`] is
+//! their typed content. [`RunState::apply`] folds a run's events into its state. There is no other
+//! state: the model decides from it, a new daemon resumes from it, and [`Status`] is the view of it
+//! that users get.
 //!
-//! Nothing here does I/O. The crate is internal and has no stable API, apart from the items
-//! that `upkeep-client` re-exports.
+//! Commands, paths and variables may be secret, so they stay out of the journal. A node is split
+//! into a [`Definition`], which is journalled, and a [`Spec`], which goes in a private side file.
+//!
+//! Nothing here does I/O. The crate is internal and has no stable API, except for the items that
+//! `upkeep-client` re-exports.
 
 pub mod alert;
 mod change;
@@ -81,7 +85,7 @@ pub use template::{ExpandError, Template, TemplateError, VariableRef};
 pub use timestamp::Timestamp;
 pub use unknown_node::UnknownNode;
 
-/// For `skip_serializing_if`: stored records leave out what has its default value.
+/// For `skip_serializing_if`, so that stored records omit default values.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

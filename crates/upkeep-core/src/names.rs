@@ -1,33 +1,34 @@
-//! Names of runs, nodes and instances. Each is used as a file name, so each is checked once, here.
+//! The names of runs, nodes and instances. They are used as file names, so they are validated when
+//! parsed.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-/// The longest name, in bytes. File systems allow 255, and suffixes need some of that.
+/// The longest name, in bytes. File systems allow 255, and upkeep appends suffixes.
 const MAX_NAME: usize = 128;
 
-/// Why some text cannot be a name.
+/// Why a string is not a valid name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum NameError {
-    /// There is no text.
+    /// The name is empty.
     #[error("a name cannot be empty")]
     Empty,
-    /// It is longer than the limit.
+    /// The name exceeds the length limit.
     #[error("a name may be at most {MAX_NAME} bytes long")]
     TooLong,
-    /// It would be a hidden file, or be taken for a flag.
+    /// The name would be a hidden file, or look like a command-line flag.
     #[error("a name cannot start with {0:?}")]
     BadStart(char),
-    /// It holds something that is unsafe in a file name.
+    /// The name has a character that is unsafe in a file name.
     #[error("a name cannot hold {0:?}: use letters, digits, `-`, `_` and `.`")]
     BadCharacter(char),
-    /// What follows `#` is not the number of a replica.
+    /// The text after `#` is not a replica number.
     #[error("`#` must be followed by the number of a replica, as in `web#2`")]
     BadReplica,
 }
 
 fn is_allowed(c: char) -> bool {
-    // The range is the combining accents, which is how macOS spells `é` in a folder's name.
+    // The range is the combining accents: macOS stores `é` in a folder name as two characters.
     c.is_alphanumeric() || matches!(c, '-' | '_' | '.' | '\u{300}'..='\u{36f}')
 }
 
@@ -87,19 +88,19 @@ name_type! {
 }
 
 impl RunId {
-    /// Makes a name out of any text, such as the name of a folder.
+    /// Makes a valid name from any text, such as a folder's name.
     pub fn sanitized(text: &str) -> Self {
         let safe: String = text.chars().map(|c| if is_allowed(c) { c } else { '-' }).collect();
         let safe = truncate(safe.trim_start_matches(['.', '-']), MAX_NAME).trim_end_matches('-');
         Self(if safe.is_empty() { "project" } else { safe }.into())
     }
 
-    /// The name for another project that is called the same: `shop-2`.
+    /// Appends a number, to tell apart projects with the same name: `shop-2`.
     pub fn numbered(&self, number: u32) -> Self {
         self.suffixed(&number.to_string())
     }
 
-    /// The name with a dash and a few letters or digits after it.
+    /// Appends a dash and `suffix`, truncating to fit the length limit.
     #[doc(hidden)]
     pub fn suffixed(&self, suffix: &str) -> Self {
         let suffix = format!("-{}", truncate(Self::sanitized(suffix).as_str(), MAX_NAME / 2));
@@ -112,7 +113,7 @@ fn truncate(text: &str, bytes: usize) -> &str {
     &text[..end.unwrap_or(0)]
 }
 
-/// What is supervised: `web`, or `web#2` of a node that has replicas.
+/// One supervised instance of a node: `web`, or `web#2` if the node has replicas.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstanceId {
     node: NodeName,
@@ -120,7 +121,7 @@ pub struct InstanceId {
 }
 
 impl InstanceId {
-    /// The instances of a node that has this many replicas.
+    /// The instances of a node that has `replicas` replicas.
     pub fn all_of(node: &NodeName, replicas: u32) -> impl Iterator<Item = Self> + '_ {
         (1..=replicas)
             .map(move |n| Self { node: node.clone(), replica: (replicas > 1).then_some(n) })
@@ -137,12 +138,13 @@ impl InstanceId {
         &self.node
     }
 
-    /// Which replica this is, counted from 1, if the node has several.
+    /// The replica number, starting at 1, if the node has several replicas.
     pub fn replica(&self) -> Option<u32> {
         self.replica
     }
 
-    /// Whether someone who types this name means `other`: `web` means each of its replicas.
+    /// Whether this name, typed by a user, refers to `other`. `web` refers to every replica of
+    /// `web`.
     pub fn selects(&self, other: &Self) -> bool {
         self.node == other.node && (self.replica.is_none() || self.replica == other.replica)
     }
@@ -177,7 +179,7 @@ impl fmt::Display for InstanceId {
 
 crate::serde_as_text!(InstanceId);
 
-/// The candidate that `typed` is most likely a slip for, if any is close.
+/// The candidate closest to `typed`, if it is close enough to suggest as a correction.
 pub fn closest_match<'a>(
     typed: &str,
     candidates: impl IntoIterator<Item = &'a str>,

@@ -1,8 +1,9 @@
-//! A project as its config declares it, checked and with defaults filled in.
+//! The plan: a project as its config declares it, validated and with defaults filled in.
 
 use std::{fmt, path::PathBuf};
 
 use schemars::JsonSchema;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Assignment, NodeName, Policy, RunId, Schedule, Spec};
@@ -13,80 +14,71 @@ pub const MAX_INSTANCES: usize = 20_000;
 /// The most replicas of one node.
 pub const MAX_REPLICAS: u32 = 1_000;
 
-/// All that a config file asks for. Its needs name its own nodes and form no cycle.
+/// Everything that a config file declares. Every need names a node of the plan, and there is no
+/// cycle.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    /// Whose plan it is.
     pub project: Project,
-    /// The absolute folder at which relative paths start.
+    /// The absolute folder that relative paths start from.
     pub dir: PathBuf,
-    /// The variables of every node, in the order in which they are assigned.
+    /// The project's variables, in the order in which they are assigned.
     pub env: Vec<Assignment>,
-    /// The `inherit_env` of a node that has none, for those that are added to a task run.
+    /// The project's `inherit_env`, kept for nodes that an edit adds to a task run.
     #[serde(default)]
     pub inherit_env: crate::InheritEnv,
-    /// The nodes, in the order of the file.
+    /// In the order of the file, as are `releases` and `alerts`.
     pub nodes: Vec<Node>,
-    /// The releases, in the order of the file.
     #[serde(default)]
     pub releases: Vec<crate::upgrade::ReleaseSpec>,
-    /// The alerts, in the order of the file.
     #[serde(default)]
     pub alerts: Vec<crate::alert::AlertSpec>,
-    /// How long finished runs are kept. With `None`, the project's stored setting stays.
+    /// `None` leaves the project's stored setting unchanged.
     #[serde(default)]
     pub prune: Option<crate::PrunePolicy>,
 }
 
-/// What tells one project from another.
+/// The identity of a project.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Project {
-    /// What its run is called, unless another project took that name first.
+    /// The name of the project's run, unless another project took that name first.
     pub name: RunId,
-    /// `id:ID` if the file sets `id`. Otherwise `file:PATH`, with the real path of the file, or
-    /// of where `upkeep.toml` would be in a folder that has none.
+    /// `id:ID` if the config sets `id`. Otherwise `file:PATH`, with the real path of the config
+    /// file, or of where `upkeep.toml` would be in a folder without one.
     pub key: String,
-    /// The config file, if there is one.
     pub file: Option<PathBuf>,
-    /// Whether what was wanted comes back after the machine restarts.
+    /// Whether wanted services start again after a reboot.
     pub boot: bool,
 }
 
 /// One service, task or gate.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Node {
-    /// Its name.
     pub name: NodeName,
-    /// Whether it stays up or runs to its end.
     pub kind: Kind,
-    /// The nodes that must be ready or done before it starts.
+    /// The nodes that must be ready or done before this node starts.
     pub needs: Vec<NodeName>,
-    /// The port of its first instance. Those of further replicas count up.
+    /// The port of the first instance. Further replicas take the ports after it.
     pub port: Option<Port>,
-    /// How many instances it has.
     pub replicas: u32,
-    /// Whether a bare `up` starts it.
+    /// Whether `upkeep up` without names starts the node.
     pub autostart: bool,
-    /// What a gate asks.
+    /// A gate's question.
     #[serde(default)]
     pub prompt: Option<String>,
-    /// When a task runs by itself.
     #[serde(default)]
     pub schedule: Option<Schedule>,
-    /// The IANA name of the time zone of that schedule, unless it is the machine's.
+    /// The IANA time zone of `schedule`. `None` means the machine's.
     #[serde(default)]
     pub timezone: Option<String>,
-    /// The release that it runs in.
+    /// The release that the node runs in.
     #[serde(default)]
     pub release: Option<NodeName>,
-    /// What the model needs to decide about it.
     pub policy: Policy,
-    /// What the daemon needs to run and probe it.
     pub spec: Spec,
 }
 
 impl Node {
-    /// A single one that needs nothing, and has no port, schedule or release.
+    /// A node with one replica, and no needs, port, schedule or release.
     pub fn new(name: NodeName, kind: Kind, policy: Policy, spec: Spec) -> Self {
         let (needs, port, prompt, schedule, timezone, release) = Default::default();
         let (replicas, autostart) = (1, true);
@@ -107,23 +99,23 @@ impl Node {
     }
 }
 
-/// What sort of thing a node is.
+/// The kind of a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Kind {
-    /// It stays up.
+    /// A process that stays up.
     Service,
-    /// It runs to its end.
+    /// A process that runs to completion.
     Task,
-    /// It waits for a person.
+    /// A point that waits for a person's approval.
     Gate,
-    /// It is a stdio MCP server, and has a process for as long as a client holds one.
+    /// A stdio MCP server, which has a process only while a client uses it.
     Mcp,
 }
 
 impl Kind {
-    /// Whether it comes to an end and is then done with, as tasks and gates do.
+    /// Whether nodes of this kind reach a final outcome, as tasks and gates do.
     pub fn settles(self) -> bool {
         matches!(self, Self::Task | Self::Gate)
     }
@@ -140,12 +132,11 @@ impl fmt::Display for Kind {
     }
 }
 
-/// The `port` of a node.
+/// The value of a node's `port` key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Port {
-    /// The daemon picks a free one.
+    /// The daemon picks a free port.
     Auto,
-    /// This one.
     Fixed(u16),
 }

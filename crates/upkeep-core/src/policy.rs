@@ -1,7 +1,7 @@
-//! The part of a node's config that the model decides by. It holds no command, path or variable,
-//! so it can be journalled.
+//! The part of a node's config that the model bases its decisions on. It holds no command, path or
+//! variable, so it can go in the journal.
 //!
-//! Records leave out default values, which makes each `Default` here part of the stored format.
+//! Stored records omit default values, so changing a `Default` here changes the stored format.
 
 use std::time::Duration;
 
@@ -12,72 +12,65 @@ use crate::{
     is_default,
 };
 
-/// How long a service must have been ready for its earlier failures to be forgiven.
+/// How long a service must stay ready before its earlier failures stop counting.
 pub const STABLE_AFTER: Duration = Duration::from_secs(10);
 
-/// When a node counts as started, and what happens when it ends, hangs or is stopped.
+/// When a node counts as started, and what happens when it exits, hangs or is stopped. Most fields
+/// are the config key of the same name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Policy {
-    /// What shows that a service has started.
     #[serde(skip_serializing_if = "is_default")]
     pub ready: Readiness,
-    /// How long that may take.
     #[serde(with = "millis", rename = "start_timeout_ms")]
     pub start_timeout: Duration,
-    /// What shows that it still works.
     #[serde(skip_serializing_if = "is_default")]
     pub health: Option<Health>,
-    /// Whether it has a control socket, which can be asked if it is draining.
+    /// Whether the service has a control socket, on which it can report that it is draining.
     #[serde(skip_serializing_if = "is_default")]
     pub control: bool,
-    /// After which ends it is started again.
     #[serde(skip_serializing_if = "is_default")]
     pub restart: Restart,
-    /// How long to wait before that.
     #[serde(skip_serializing_if = "is_default")]
     pub backoff: Backoff,
-    /// How many restarts in a row are tried.
+    /// The most consecutive restarts.
     #[serde(skip_serializing_if = "is_default")]
     pub max_restarts: Option<u32>,
-    /// How often a first start that fails is tried again.
+    /// The most retries of a failed first start.
     #[serde(skip_serializing_if = "is_default")]
     pub start_retries: u32,
-    /// How long a stop may take.
     #[serde(skip_serializing_if = "is_default")]
     pub stop: StopPolicy,
-    /// What becomes of the processes that outlive the main one.
     #[serde(skip_serializing_if = "is_default")]
     pub leftovers: Leftovers,
-    /// Whether its failure for good takes the project down.
+    /// Whether a permanent failure of the node takes the project down.
     #[serde(skip_serializing_if = "is_default")]
     pub critical: bool,
-    /// How long one attempt at a task may take.
+    /// The timeout of one attempt at a task.
     #[serde(with = "optional_millis", rename = "timeout_ms", skip_serializing_if = "is_default")]
     pub timeout: Option<Duration>,
-    /// How often a task that fails is tried again.
+    /// The most retries of a failed task.
     #[serde(skip_serializing_if = "is_default")]
     pub retries: u32,
-    /// Whether upkeep holds its socket.
+    /// Whether upkeep holds the service's listening socket.
     #[serde(skip_serializing_if = "is_default")]
     pub listens: bool,
-    /// Whether it is started only once there is a connection on that.
+    /// Whether the service starts only on the first connection to that socket.
     #[serde(skip_serializing_if = "is_default")]
     pub on_demand: bool,
-    /// The most bytes of memory that its tree may take.
+    /// The limit for the whole process tree, in bytes.
     #[serde(skip_serializing_if = "is_default")]
     pub max_memory: Option<u64>,
-    /// How long it may go unused before it is stopped.
+    /// How long the service may be unused before it is stopped.
     #[serde(with = "optional_millis", rename = "idle_stop_ms", skip_serializing_if = "is_default")]
     pub idle_stop: Option<Duration>,
-    /// Whether one process of an MCP server serves all of its clients.
     #[serde(skip_serializing_if = "is_default")]
     pub share: bool,
     /// Whether it runs on a terminal.
     #[serde(skip_serializing_if = "is_default")]
     pub tty: bool,
 
-    /// Whether a change to some files restarts it.
+    /// Whether the node has `restart_on_change`.
     #[serde(skip_serializing_if = "is_default")]
     pub watches_files: bool,
 }
@@ -111,22 +104,25 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// Whether the service may have no process while all is well.
+    /// Whether the service can be healthy without a process, because a connection starts it.
     pub fn can_be_dormant(&self) -> bool {
         self.listens && (self.on_demand || self.idle_stop.is_some())
     }
 
-    /// Whether the service is given a socket for sd_notify.
+    /// Whether the service needs a socket for sd_notify.
     pub fn uses_notify(&self) -> bool {
         self.ready == Readiness::Notify || self.watchdog().is_some()
     }
 
-    /// How often the service must send `WATCHDOG=1`, if it must.
+    /// The interval at which the service must send `WATCHDOG=1`, if it must.
     pub fn watchdog(&self) -> Option<Duration> {
-        self.health.filter(|it| it.source == HealthSource::Watchdog).map(|it| it.every)
+        self.health
+            .filter(|health| health.source == HealthSource::Watchdog)
+            .map(|health| health.every)
     }
 
-    /// Whether it has health checks that the config did not ask for.
+    /// Whether the service has health checks that the config did not ask for. See
+    /// [`Health::implied`].
     pub fn has_implied_health(&self) -> bool {
         self.health.is_some_and(|health| health.implied)
     }
@@ -136,14 +132,14 @@ impl Policy {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Readiness {
-    /// It is still alive after this long.
+    /// The process is still alive after this long.
     #[serde(rename = "after_ms")]
     After(#[serde(with = "millis")] Duration),
-    /// A probe that is tried again and again passes.
+    /// A repeated probe passes.
     Polled,
-    /// It prints a match.
+    /// The output matches a pattern.
     Output,
-    /// It sends `READY=1`.
+    /// The service sends `READY=1` by sd_notify.
     Notify,
 }
 
@@ -153,24 +149,20 @@ impl Default for Readiness {
     }
 }
 
-/// How a running service is checked.
+/// The health checks of a running service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Health {
-    /// Who speaks first.
     pub source: HealthSource,
-    /// The time between checks.
     #[serde(with = "millis", rename = "every_ms")]
     pub every: Duration,
-    /// How long one probe may take.
     #[serde(with = "millis", rename = "timeout_ms")]
     pub timeout: Duration,
-    /// How many misses in a row make it silent.
+    /// The number of consecutive failed checks after which the service is not responding.
     pub misses: u32,
-    /// What happens then.
     pub on_silent: OnSilent,
-    /// Whether the config has no `health`, and the ready probe is repeated in its place. Such checks
-    /// change the service's state and raise alarms, and have no other effect.
+    /// Whether the config has no `health`, and the ready probe is repeated instead. Implied checks
+    /// only change the service's state and raise alarms.
     #[serde(skip_serializing_if = "is_default")]
     pub implied: bool,
 }
@@ -188,46 +180,41 @@ impl Default for Health {
     }
 }
 
-/// Where signs of life come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum HealthSource {
     /// upkeep probes the service.
     Polled,
-    /// The service sends `WATCHDOG=1`.
+    /// The service sends `WATCHDOG=1` by sd_notify.
     Watchdog,
 }
 
-/// What is done about a silent service.
+/// What to do about a service that is not responding.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnSilent {
-    /// Raise the alarm and leave it running.
+    /// Raise an alarm and leave the service running.
     Report,
-    /// Raise the alarm and replace it.
+    /// Raise an alarm and restart the service.
     Restart,
 }
 
-/// After which unrequested ends a service is started again.
+/// When a service that ended by itself is restarted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Restart {
-    /// After a failure, once it has been ready.
+    /// After a failure, provided that the service has been ready before.
     #[default]
     OnFailure,
-    /// After any end.
     Always,
-    /// After none.
     Never,
 }
 
-/// The bounds of the wait before a restart, which doubles each time.
+/// The bounds of the delay before a restart, which doubles each time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backoff {
-    /// The first wait.
     #[serde(with = "millis", rename = "min_ms")]
     pub min: Duration,
-    /// The longest wait.
     #[serde(with = "millis", rename = "max_ms")]
     pub max: Duration,
 }
@@ -255,31 +242,29 @@ impl Default for Backoff {
     }
 }
 
-/// Who is asked to end, and how long that may take before the kill.
+/// How a node is stopped, and how long upkeep waits before killing it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StopPolicy {
-    /// The usual time.
     #[serde(with = "millis", rename = "grace_ms")]
     pub grace: Duration,
-    /// The time for a service that is silent already.
+    /// Replaces `grace` for a service that is already not responding.
     #[serde(with = "millis", rename = "silent_grace_ms")]
     pub silent_grace: Duration,
-    /// The most time, for a service that says that it is draining.
+    /// The limit to which a draining service can extend its grace period.
     #[serde(with = "millis", rename = "max_drain_ms")]
     pub max_drain: Duration,
-    /// Who gets the signal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub to: StopTarget,
 }
 
-/// Who gets the signal that asks a node to end.
+/// Which processes get the stop signal.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StopTarget {
-    /// Every process.
+    /// The whole process group.
     #[default]
     Group,
-    /// Only the program. The others have until the end of the grace to exit by themselves.
+    /// Only the main process. The others have until the end of the grace period to exit.
     Main,
 }
 
@@ -294,13 +279,11 @@ impl Default for StopPolicy {
     }
 }
 
-/// What becomes of the processes that outlive an incarnation's main process.
+/// What happens to processes that outlive the main process.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Leftovers {
-    /// They are ended.
     #[default]
     Kill,
-    /// They are spared.
     Keep,
 }

@@ -1,5 +1,7 @@
-//! The one place where a process's environment is put together. The daemon, `exec`, alerts and the
-//! tunnel all use it, so they cannot disagree.
+//! Builds a process's environment and working folder.
+//!
+//! The daemon, `exec`, alerts and the tunnel all use [`EnvLayers::resolve`], so they cannot
+//! disagree.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -12,7 +14,7 @@ use crate::{
     RunId, RunState, SideFileCache, Spec, StoredSpecs, Template, port_variable,
 };
 
-/// Inherited variables that were addressed to the caller, and would mislead another process.
+/// Variables that describe the calling process, and would mislead a child that inherited them.
 const NOT_INHERITED: [&str; 12] = [
     "LISTEN_FDNAMES",
     "LISTEN_FDS",
@@ -28,50 +30,48 @@ const NOT_INHERITED: [&str; 12] = [
     "WATCHDOG_USEC",
 ];
 
-/// What a process is for, which decides how much of the environment it gets.
+/// What a process is for, which decides how many variables it gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ProcessRole {
-    /// A service, task or alert, which gets the project's variables.
+    /// A service, task or alert. It gets the project's variables.
     Node,
-    /// An MCP server for shared or remote use. It gets its own table's variables and the minimal set.
+    /// An MCP server for shared or remote use. It gets only its own `env` and the minimal set.
     SharedMcpServer,
-    /// An MCP server that one local client has to itself. It also inherits that client's variables.
+    /// An MCP server for one local client. It also inherits that client's variables.
     ClientMcpServer,
 }
 
-/// All that a process's environment is made from.
+/// The inputs from which a process's environment is built.
 #[derive(Debug, Clone)]
 pub struct EnvLayers {
-    /// The project's folder and variables.
+    /// Supplies the project's folder and variables.
     pub specs: Arc<StoredSpecs>,
-    /// The node's settings.
     pub spec: Spec,
-    /// The environment of the command that started it.
+    /// The environment of the command that started the node.
     pub inherited: Environment,
-    /// Values for templates whose variable `inherited` lacks.
+    /// Values that templates use for variables missing from `inherited`.
     pub fallback: Environment,
-    /// The variables that every layer can use, and that none overrides.
+    /// The variables that upkeep sets. Every layer can use them, and no layer overrides them.
     pub builtin: Environment,
-    /// What the process is for.
     pub role: ProcessRole,
-    /// Whether it runs as another user than the daemon's.
+    /// Whether the process runs as a different user from the daemon.
     pub switches_user: bool,
 }
 
 impl EnvLayers {
-    /// Those of a service, task or alert.
+    /// The layers of a service, task or alert.
     pub fn new(
-        recipes: Arc<StoredSpecs>,
+        specs: Arc<StoredSpecs>,
         spec: Spec,
         inherited: Environment,
-        own: Environment,
+        builtin: Environment,
     ) -> Self {
         let mut layers = Self {
-            fallback: recipes.fallback.clone(),
-            specs: recipes,
+            fallback: specs.fallback.clone(),
+            specs,
             spec,
             inherited,
-            builtin: own,
+            builtin,
             role: ProcessRole::Node,
             switches_user: false,
         };
@@ -79,8 +79,8 @@ impl EnvLayers {
         layers
     }
 
-    /// Those of an instance's process or, if it has none, of its next one. `None` if the instance
-    /// is unknown, or `files` lacks its spec.
+    /// The layers of an instance's running process or, if it has none, of its next process. Returns
+    /// `None` if the instance is unknown or `files` lacks its spec.
     pub fn for_instance(
         state: &RunState,
         files: &SideFileCache,
@@ -89,18 +89,18 @@ impl EnvLayers {
         id: &InstanceId,
     ) -> Option<Self> {
         let (node, definition) = (state.nodes.get(id.node())?, state.definition(id)?);
-        let recipes = files.specs.get(&definition.spec)?;
-        let mut spec = recipes.nodes.get(id.node())?.clone();
+        let specs = files.specs.get(&definition.spec)?;
+        let mut spec = specs.nodes.get(id.node())?.clone();
         let current = state.current(id);
         spec.location = current.and_then(|current| current.location.clone()).or(spec.location);
 
         let file = current.map_or(node.environment, |current| current.environment);
         let inherited = files.environment(file).cloned().unwrap_or_default();
-        let own =
+        let builtin =
             ResolvedEnv::builtin_variables(home, run, id, definition.port_of(id), state.ports());
-        let mut layers = Self::new(Arc::clone(recipes), spec, inherited, own);
+        let mut layers = Self::new(Arc::clone(specs), spec, inherited, builtin);
         if definition.kind == Kind::Mcp {
-            // The instance with no number is the one that clients share.
+            // The instance without a replica number is the one that clients share.
             let is_from_client = id.replica().is_some()
                 && current.is_some_and(|current| current.has_client_environment);
             layers.role = if is_from_client {
@@ -108,29 +108,36 @@ impl EnvLayers {
             } else {
                 ProcessRole::SharedMcpServer
             };
-            // A client may lack a variable that the config names.
-            files.environment(node.environment).inspect(|it| layers.fallback.overlay(it));
+            // The client's environment may lack a variable that the config uses.
+            files.environment(node.environment).inspect(|offered| layers.fallback.overlay(offered));
         }
         Some(layers)
     }
 
-    /// Applies what is inherited, then the project's variables, then the node's.
+    /// Applies the inherited variables, then the project's, then the node's.
     pub fn resolve(&self) -> Result<ResolvedEnv, ExpandError> {
-        let Self { specs: recipes, spec, inherited, .. } = self;
-        let mut own = self.builtin.clone();
-        if let Some(berth) = &spec.location {
-            own.set("UPKEEP_VERSION", berth.version.as_ref().map_or("", |it| it.as_str()));
+        let Self { specs, spec, inherited, .. } = self;
+        let mut builtin = self.builtin.clone();
+        if let Some(location) = &spec.location {
+            builtin.set(
+                "UPKEEP_VERSION",
+                location.version.as_ref().map_or("", |version| version.as_str()),
+            );
         }
         let inherit = self.inherit();
-        let mut env: Environment = inherited.iter().filter(|(it, _)| inherit.allows(it)).collect();
-        env.overlay(&own);
+        let mut env: Environment =
+            inherited.iter().filter(|(name, _)| inherit.allows(name)).collect();
+        env.overlay(&builtin);
         let mut visible = self.fallback.clone();
         visible.overlay(inherited);
-        visible.overlay(&own);
+        visible.overlay(&builtin);
 
-        let shared = recipes.env.iter().map(|it| (it, self.role == ProcessRole::Node));
-        for (assignment, is_passed) in shared.chain(spec.env.iter().map(|it| (it, true))) {
-            if own.get(&assignment.name).is_none() {
+        let shared =
+            specs.env.iter().map(|assignment| (assignment, self.role == ProcessRole::Node));
+        for (assignment, is_passed) in
+            shared.chain(spec.env.iter().map(|assignment| (assignment, true)))
+        {
+            if builtin.get(&assignment.name).is_none() {
                 let value = assignment.value.expand(|name| visible.get(name))?;
                 if is_passed {
                     env.set(&assignment.name, &value);
@@ -138,19 +145,19 @@ impl EnvLayers {
                 visible.set(&assignment.name, value);
             }
         }
-        // Python holds back what it prints to a pipe, and loses that when it is stopped.
+        // Python buffers output to a pipe, and loses the buffer when it is stopped.
         if spec.defaults >= DefaultsVersion::V2 && env.get("PYTHONUNBUFFERED").is_none() {
             env.set("PYTHONUNBUFFERED", visible.get("PYTHONUNBUFFERED").unwrap_or("1".as_ref()));
         }
 
-        let root = spec.location.as_ref().and_then(|berth| berth.root.as_ref());
-        let mut dir = root.unwrap_or(&recipes.dir).clone();
+        let root = spec.location.as_ref().and_then(|location| location.root.as_ref());
+        let mut dir = root.unwrap_or(&specs.dir).clone();
         if let Some(template) = &spec.dir {
             dir = dir.join(template.expand(|name| visible.get(name))?).components().collect();
         }
         env.set("PWD", &dir);
         visible.set("PWD", &dir);
-        Ok(ResolvedEnv { env, dir, base: recipes.dir.clone(), visible })
+        Ok(ResolvedEnv { env, dir, base: specs.dir.clone(), visible })
     }
 
     fn inherit(&self) -> InheritEnv {
@@ -165,7 +172,7 @@ impl EnvLayers {
 }
 
 impl InheritEnv {
-    /// Whether a process gets this inherited variable.
+    /// Whether a process inherits the variable `name`.
     pub fn allows(&self, name: &OsStr) -> bool {
         match self {
             Self::Only(names) => names.iter().any(|listed| name == listed.as_str()),
@@ -184,15 +191,13 @@ impl InheritEnv {
     }
 }
 
-/// One instance in its place: its variables, and what its templates expand to.
+/// A process's final environment and working folder, which can also expand its templates.
 #[derive(Debug, Clone)]
 pub struct ResolvedEnv {
-    /// What the process gets.
     pub env: Environment,
-    /// Its working folder.
     pub dir: PathBuf,
     base: PathBuf,
-    /// What templates can use, which includes variables that the process does not get.
+    /// The variables that templates can use. This includes some that the process does not get.
     visible: Environment,
 }
 
@@ -205,18 +210,18 @@ impl ResolvedEnv {
         port: Option<u16>,
         ports: impl IntoIterator<Item = (&'a NodeName, u16)>,
     ) -> Environment {
-        let mut own: Environment =
+        let mut builtin: Environment =
             ports.into_iter().map(|(node, port)| (port_variable(node), port.to_string())).collect();
-        own.set("UPKEEP_HOME", home);
-        own.set("UPKEEP_RUN", run.as_str());
-        own.set("UPKEEP_NODE", instance.to_string());
+        builtin.set("UPKEEP_HOME", home);
+        builtin.set("UPKEEP_RUN", run.as_str());
+        builtin.set("UPKEEP_NODE", instance.to_string());
         if let Some(replica) = instance.replica() {
-            own.set("UPKEEP_REPLICA", replica.to_string());
+            builtin.set("UPKEEP_REPLICA", replica.to_string());
         }
         if let Some(port) = port {
-            own.set("PORT", port.to_string());
+            builtin.set("PORT", port.to_string());
         }
-        own
+        builtin
     }
 
     /// The project's folder.
@@ -224,13 +229,12 @@ impl ResolvedEnv {
         &self.base
     }
 
-    /// Sets a variable for the process, and for the templates that are expanded from now on.
+    /// Sets a variable for the process and for later template expansions.
     pub fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {
         self.env.set(name, &value);
         self.visible.set(name, &value);
     }
 
-    /// Expands a template.
     pub fn expand(&self, template: &Template) -> Result<OsString, ExpandError> {
         template.expand(|name| self.visible.get(name))
     }
@@ -248,7 +252,8 @@ impl ResolvedEnv {
         }
     }
 
-    /// A template for an error or an event: ports are filled in, and no other value is.
+    /// Formats a template for an error or event. Ports are expanded, but other variables may be
+    /// secret and are not.
     pub fn redacted(&self, template: &Template) -> String {
         template.redacted(|name| {
             let is_port = name == "PORT" || name.starts_with("UPKEEP_PORT_");

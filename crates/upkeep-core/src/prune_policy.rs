@@ -8,27 +8,26 @@ use crate::duration::millis;
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
-/// The `prune` table of a config. It is stored, so its fields are a format.
+/// The `prune` table of a config. This is stored on disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PrunePolicy {
-    /// Whether anything is pruned by itself.
+    /// Whether pruning is automatic.
     pub enabled: bool,
-    /// Nothing younger goes, however many there are, so that a script can collect a burst of runs.
+    /// Nothing younger is pruned, whatever the count, so that a script can collect the results of a
+    /// burst of runs.
     #[serde(with = "millis", rename = "min_age_ms")]
     pub min_age: Duration,
-    /// For those that did not fail.
     pub succeeded: PruneLimits,
-    /// For those that did.
     pub failed: PruneLimits,
 }
 
-/// What is past either limit goes.
+/// A run or service is pruned once it is past either limit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PruneLimits {
-    /// How long after its end one is kept.
+    /// Measured from when it ended.
     #[serde(with = "millis", rename = "max_age_ms")]
     pub max_age: Duration,
-    /// How many of the newest are kept.
+    /// How many of the newest to keep.
     pub keep: u32,
 }
 

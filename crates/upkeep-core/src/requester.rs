@@ -1,11 +1,12 @@
-//! Who gave a command.
+//! Records who gave a command, for the `by` field of events.
 
 use std::fmt;
 
 use schemars::JsonSchema;
+
 use serde::{Deserialize, Serialize};
 
-/// Who asked for an event: a user of this machine, or the bearer of a token.
+/// Who gave a command: a user of this machine, or the holder of an API token.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
@@ -13,10 +14,10 @@ pub struct Requester {
     /// The user that the command ran as.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
-    /// The user who became root for it with `sudo`.
+    /// The user who ran the command with `sudo`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sudo_user: Option<String>,
-    /// The name of the token, and never its value.
+    /// The name of the token. Never its value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
 }

@@ -1,7 +1,7 @@
-//! When a task runs by itself.
+//! Cron schedules for tasks.
 //!
-//! What cronie accepts means here what it means there. `croner` finds the times, and [`cron`] makes up
-//! for the places where it reads an expression otherwise.
+//! An expression means the same as in cronie. The `croner` crate computes the times, and [`cron`]
+//! rewrites the forms that `croner` would read differently.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -20,11 +20,11 @@ const MONTHS: [&str; 12] =
     ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"];
 const WEEKDAYS: [&str; 7] = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
 
-/// The values that one field of an expression takes.
+/// The valid values of one field of an expression.
 struct Field {
     first: u64,
     last: u64,
-    /// The names of the values, from `first` on.
+    /// The names of the values, starting at `first`.
     names: &'static [&'static str],
 }
 
@@ -42,27 +42,28 @@ const FIELDS: [Field; 6] = [
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Schedule(Arc<str>);
 
-/// Why some text is not a schedule.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ScheduleError(String);
 
 impl Schedule {
-    /// The first of its times after `time`, on the clocks of `zone`. `seed` picks the value of each
-    /// random range, such as `0~30`.
+    /// The first scheduled time after `time`, in `zone`. `seed` picks the value of each random
+    /// range, such as `0~30`.
     ///
-    /// A fixed time that daylight saving skips comes at the end of the gap, and one that it repeats
-    /// comes once. A schedule whose minute or hour starts with `*` keeps its pace through both.
+    /// A fixed time that daylight saving skips fires at the end of the gap, and one that it repeats
+    /// fires once. A schedule whose minute or hour starts with `*` keeps its interval through both
+    /// changes.
     pub fn next_after(&self, time: Timestamp, zone: &TimeZone, seed: u64) -> Option<Timestamp> {
-        // To the second, since the search would keep the fraction.
+        // Round down to the second, because the search would keep the fraction.
         let time = jiff::Timestamp::from_second(time.0.as_second()).ok()?;
         let time = time.to_zoned_datetime(zone.clone());
         let next = |seed| cron(&self.0, seed).ok()?.find_next_occurrence(&time, false).ok();
-        // A random day may be one that the month lacks. The values of seed 0 have passed `check`.
+        // The month may lack a randomly picked day. Seed 0 is known to work, because `check` uses
+        // it.
         next(seed).or_else(|| next(0)).map(|next| Timestamp(next.timestamp()))
     }
 
-    /// Refuses one that names no day, such as the 30th of February.
+    /// Fails for a schedule that never fires, such as on the 30th of February.
     pub fn check(&self) -> Result<(), ScheduleError> {
         let first = self.next_after(Timestamp::default(), &TimeZone::UTC, 0);
         first.map(drop).ok_or_else(|| ScheduleError("there is no such day".into()))
@@ -80,7 +81,8 @@ fn cron(text: &str, mut seed: u64) -> Result<Cron, ScheduleError> {
         words.insert(0, "0".into());
     }
     if let [second, minute, hour, day, _, weekday] = &words[..] {
-        // cronie looks only at a field's first character, so `*/2` counts as `*` in both rules.
+        // cronie looks only at a field's first character, so `*/2` counts as `*` in both rules
+        // below.
         parser = parser.dom_and_dow(day.starts_with('*') || weekday.starts_with('*'));
         if ![second, minute, hour].iter().any(|word| is_interval(word)) {
             parser = parser.fixed_time_rule(FixedTimeRule::All);
@@ -99,7 +101,7 @@ fn is_interval(word: &str) -> bool {
 }
 
 impl Field {
-    /// One entry of a list, in a form that `croner` reads.
+    /// Rewrites one entry of a comma-separated list into a form that `croner` accepts.
     fn rewrite(&self, entry: &str, seed: &mut u64) -> Result<String, ScheduleError> {
         if let Some((from, to)) = entry.split_once('~') {
             let bound = |text: &str, or| if text.is_empty() { Some(or) } else { self.value(text) };
@@ -115,7 +117,7 @@ impl Field {
         }
         let (range, step) = entry.split_at(entry.find('/').unwrap_or(entry.len()));
         Ok(match range.split_once('-').filter(|_| self.names == WEEKDAYS) {
-            // Sunday is also the end of the week, unless the range starts with it.
+            // Sunday is 7 at the end of a range, unless the range also starts with Sunday.
             Some((from, to)) if self.value(to) == Some(0) => {
                 format!("{from}-{}{step}", if self.value(from) == Some(0) { 0 } else { 7 })
             }
@@ -124,7 +126,8 @@ impl Field {
     }
 
     fn value(&self, text: &str) -> Option<u64> {
-        let named = (self.first..).zip(self.names).find(|(_, it)| it.eq_ignore_ascii_case(text));
+        let named =
+            (self.first..).zip(self.names).find(|(_, name)| name.eq_ignore_ascii_case(text));
         let value = named.map(|(value, _)| value).or_else(|| text.parse().ok());
         value.filter(|value| (self.first..=self.last).contains(value))
     }
@@ -196,7 +199,7 @@ mod tests {
         assert_eq!(times("30 */2 * * *", autumn, 2), ["31 02:30+0200", "31 02:30+0100"]);
     }
 
-    /// The first four days on which it runs, from Friday 1 January 2027 on.
+    /// The first four days of the month on which `schedule` fires, from Friday 1 January 2027 on.
     fn days(schedule: &str) -> String {
         let times = times(schedule, "2026-12-31T22:00:00Z", 4);
         Vec::from_iter(times.iter().map(|time| &time[..2])).join(" ")

@@ -10,67 +10,61 @@ use crate::{Environment, NodeName, Template};
 /// How to launch, probe and stop a node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
-    /// The main process.
     pub run: CommandLine,
-    /// Its working folder, if not the project's.
+    /// The working folder. `None` means the project's folder.
     pub dir: Option<Template>,
-    /// Set if it runs in a release. The config can name only the link to the current version.
+    /// Set if the node runs in a release. In a plan, this points at the `current` link.
     #[serde(rename = "berth", default)]
     pub location: Option<crate::upgrade::ReleaseLocation>,
-    /// Its own variables, assigned in this order after the project's.
+    /// The node's variables, assigned in this order after the project's.
     pub env: Vec<Assignment>,
-    /// What it gets of the environment of the command that started it.
     pub inherit_env: InheritEnv,
-    /// Whom it runs as: a name or a number.
+    /// A name or a number, as is `group`.
     pub user: Option<String>,
-    /// Its group: a name or a number.
     pub group: Option<String>,
-    /// Its file mode mask.
     pub umask: Option<u32>,
-    /// Its rlimits, by lower-case name.
+    /// Keyed by lower-case name, such as `nofile`.
     pub limits: BTreeMap<String, Rlimit>,
-    /// How much of its output is kept.
     pub log: LogPolicy,
-    /// The ready probe, unless that is `after` or `notify`.
+    /// `None` for an `after` or `notify` probe.
     pub ready: Option<Probe>,
-    /// The health probe, unless there is none or it is `notify`.
+    /// `None` for a `notify` probe, or if the config has no health check.
     pub health: Option<Probe>,
-    /// The path of its control socket.
+    /// The path of the control socket.
     pub control: Option<Template>,
-    /// The address that upkeep listens on for it.
+    /// The address of the socket that upkeep holds for the service.
     #[serde(default)]
     pub listen: Option<Template>,
-    /// The file in which it writes the PID of its main process.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pidfile: Option<Template>,
     /// The globs of `restart_on_change`.
     #[serde(default)]
     pub watched: Vec<String>,
-    /// The name of the signal that asks it to end, without `SIG`.
+    /// The signal's name, without `SIG`.
     pub stop_signal: String,
-    /// A command that asks it to end, in place of the control socket and the signal.
+    /// A command that stops the node, tried before the control socket and the signal.
     pub stop_run: Option<CommandLine>,
-    /// The defaults that it is launched with.
     #[serde(default = "DefaultsVersion::first")]
     pub defaults: DefaultsVersion,
 }
 
-/// A generation of the defaults that change how a process is launched.
+/// The version of the defaults that affect how a process is launched.
 ///
-/// A stored spec keeps its generation until a command starts the node, so that upgrading upkeep
-/// changes nothing for a service that is restarted after a crash or a reboot.
+/// A stored spec keeps its version until a command starts the node. So upgrading upkeep changes
+/// nothing for a service that restarts after a crash or reboot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum DefaultsVersion {
-    /// The config is run as it is written.
+    /// The config is run exactly as written.
     V1,
-    /// A script of one command replaces its shell, Python's output is unbuffered, a task's script stops
-    /// at its first failure, and a process of another user inherits only [`Inherit::minimal`].
+    /// A single-command script replaces its shell, Python's output is unbuffered, a task's script
+    /// stops at its first failure, and a process of another user inherits only
+    /// [`InheritEnv::minimal`].
     V2,
 }
 
 impl DefaultsVersion {
-    /// The generation of a config that is read now.
+    /// The version for a config that is read now.
     pub const LATEST: Self = Self::V2;
 
     fn first() -> Self {
@@ -79,7 +73,7 @@ impl DefaultsVersion {
 }
 
 impl Spec {
-    /// The spec of a node that sets nothing but `run`.
+    /// The spec of a node that sets only `run`.
     pub fn new(run: CommandLine) -> Self {
         Self {
             run,
@@ -104,7 +98,7 @@ impl Spec {
         }
     }
 
-    /// The templates that decide how its main process is launched, apart from those of `env`.
+    /// The templates that affect how the main process is launched, except those in `env`.
     pub fn launch_templates(&self) -> impl Iterator<Item = &Template> {
         self.run.templates().iter().chain(self.paths())
     }
@@ -113,13 +107,13 @@ impl Spec {
         [&self.dir, &self.control, &self.listen, &self.pidfile].into_iter().flatten()
     }
 
-    /// The templates of its probes and of its stop command.
+    /// The templates in the probes and the stop command.
     pub fn supervision_templates(&self) -> impl Iterator<Item = &Template> {
         let probes = self.ready.iter().chain(&self.health).flat_map(Probe::templates);
         probes.chain(self.stop_run.iter().flat_map(CommandLine::templates))
     }
 
-    /// Each piece of text in which the node may name a variable, shell scripts included.
+    /// Every string in which the node may mention a variable, including shell scripts.
     pub fn texts(&self) -> Vec<&str> {
         let mut texts = self.run.texts();
         texts.extend(self.stop_run.iter().flat_map(CommandLine::texts));
@@ -130,18 +124,17 @@ impl Spec {
     }
 }
 
-/// Something to run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum CommandLine {
-    /// A script for `sh -c`, which does its own expanding.
+    /// A script for `sh -c`. The shell expands its variables.
     Shell(String),
     /// A program and its arguments.
     Argv(Vec<Template>),
 }
 
 impl CommandLine {
-    /// Its words. A script has none, since the shell does the expanding.
+    /// Empty for a script, because the shell expands that.
     pub fn templates(&self) -> &[Template] {
         match self {
             Self::Shell(_) => &[],
@@ -157,40 +150,36 @@ impl CommandLine {
     }
 }
 
-/// One variable being set. Its value may use the variables that were set before it.
+/// One variable assignment. Its value may use the variables assigned before it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
-    /// The variable.
     pub name: String,
-    /// Its value.
     pub value: Template,
-    /// The env file that it is from, as the config names it. `None` is an `env` table.
+    /// The env file that the assignment is from, as written in the config. `None` for an `env`
+    /// table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<Template>,
 }
 
 impl Assignment {
-    /// An entry of an `env` table.
     pub fn new(name: impl Into<String>, value: Template) -> Self {
         Self { name: name.into(), value, file: None }
     }
 }
 
-/// Which inherited variables a process gets. Templates can use all of them in any case.
+/// Which of the caller's variables a process inherits. Templates can always use all of them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum InheritEnv {
-    /// The config does not say: every one, or the minimal set if it runs as another user.
+    /// All variables, or the minimal set if the process runs as another user.
     #[default]
     Default,
-    /// Every one.
     All,
-    /// Only these.
     Only(Vec<String>),
 }
 
 impl InheritEnv {
-    /// What a process needs in order to run, with none of the caller's secrets.
+    /// The variables that a process needs in order to run, without the caller's secrets.
     pub fn minimal() -> Self {
         #[rustfmt::skip]
         let names = [
@@ -201,23 +190,21 @@ impl InheritEnv {
     }
 }
 
-/// One rlimit. `u64::MAX` means unlimited.
+/// A resource limit, as for `setrlimit`. `u64::MAX` means unlimited.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rlimit {
-    /// What is enforced.
     pub soft: u64,
-    /// How far the process may raise that, if the config says.
     pub hard: Option<u64>,
 }
 
 /// How much output is kept for one instance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogPolicy {
-    /// The size of one file, in bytes.
+    /// The size limit of one file, in bytes.
     pub max_size: u64,
-    /// The number of files.
+    /// The number of files to keep.
     pub keep: u32,
-    /// How long a file is kept after it was last written.
+    /// How long a file is kept after its last write.
     #[serde(default, with = "crate::duration::optional_millis", rename = "max_age_ms")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_age: Option<Duration>,
@@ -229,26 +216,25 @@ impl Default for LogPolicy {
     }
 }
 
-/// A question that the daemon puts to a service.
+/// A readiness or health check.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Probe {
-    /// Does it accept a connection? The text is `PORT` on loopback, or `HOST:PORT`.
+    /// Passes if a connection is accepted. The address is `HOST:PORT`, or `PORT` on loopback.
     Tcp(Template),
-    /// Does it answer a GET?
+    /// Passes if a GET request gets an accepted status.
     Http {
-        /// A whole URL, or a path that starts with `/`, on the instance's own port.
+        /// A full URL, or a path on the instance's own port.
         url: Template,
-        /// The statuses that pass; any 2xx if there are none.
+        /// The accepted statuses. Empty means any 2xx.
         status: Vec<u16>,
-        /// Headers to send.
         headers: BTreeMap<String, Template>,
     },
-    /// Does this command exit with 0?
+    /// Passes if the command exits with code 0.
     Exec(CommandLine),
-    /// Has this incarnation printed a line that matches this regular expression?
+    /// Passes once the incarnation has printed a line that matches this regular expression.
     Output(Template),
-    /// Does its control socket answer?
+    /// Passes if the control socket answers.
     Control,
 }
 
@@ -270,17 +256,17 @@ impl Probe {
     }
 }
 
-/// The content of one side file: the specs that one command declared.
+/// The content of one side file: the specs that one command declared, and what they share.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredSpecs {
-    /// The absolute folder at which relative paths start.
+    /// The absolute folder that relative paths start from.
     pub dir: PathBuf,
-    /// The variables of every node.
+    /// The project's variables.
     pub env: Vec<Assignment>,
-    /// The spec of each node.
     #[serde(rename = "specs")]
     pub nodes: BTreeMap<NodeName, Spec>,
-    /// Values for templates whose variable the inherited environment lacks. No process gets them.
+    /// Values that templates use for variables missing from the inherited environment. Processes do
+    /// not inherit them.
     pub fallback: Environment,
     /// The values of `run -e`, which override every other layer.
     #[serde(default, skip_serializing_if = "crate::is_default")]

@@ -1,4 +1,5 @@
-//! A run's state as users see it.
+//! A run's state as users see it in `upkeep status` and the API, and how that view is built from a
+//! [`RunState`].
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
@@ -18,17 +19,17 @@ use crate::{
 pub struct Status {
     /// The run.
     pub run: RunId,
-    /// Whether a daemon is in charge; `None` if its socket is blocked, so that nobody can tell.
+    /// The state of the daemon. `None` if access to its socket is denied, so that this is unknown.
     pub driver: Option<Driver>,
-    /// The place in the journal that this describes.
+    /// The position in the journal that this status describes.
     pub cursor: Cursor,
-    /// How far it has come, if it is a task run.
+    /// How far the run has got, if it is a task run.
     pub progress: Option<Progress>,
     /// One entry for each instance.
     pub nodes: Vec<NodeStatus>,
-    /// Why the journal cannot be written, if it cannot. `nodes` are then ahead of `cursor`.
+    /// Why the journal cannot be written, if it cannot. `nodes` is then ahead of `cursor`.
     pub unrecorded: Option<String>,
-    /// Why upkeep cannot check or launch some of the nodes, if it cannot.
+    /// Why upkeep cannot check or launch some nodes, if it cannot.
     #[serde(default)]
     pub impaired: Option<String>,
     /// The gates and surfaces that wait for a person.
@@ -48,57 +49,58 @@ pub struct Status {
 pub struct NodeStatus {
     /// The instance.
     pub name: InstanceId,
-    /// Whether it is a service, a task, a gate or an MCP server.
+    /// Whether the node is a service, task, gate or MCP server.
     pub kind: Kind,
-    /// Its state.
+    /// The instance's state.
     pub state: State,
-    /// Its main process.
+    /// The PID of the main process.
     pub pid: Option<u32>,
-    /// The upkeep process that keeps it.
+    /// The PID of the keeper, the upkeep process that is the main process's parent.
     pub keeper_pid: Option<u32>,
-    /// Its port.
+    /// The instance's port.
     pub port: Option<u16>,
-    /// How often its policy has restarted it since it was started.
+    /// The number of automatic restarts since the instance was started.
     pub restarts: u32,
-    /// How its last process ended.
+    /// How the last process ended.
     pub last_exit: Option<Exit>,
-    /// When its process was spawned.
+    /// When the current process was spawned.
     pub started_at: Option<Timestamp>,
-    /// How long ago that was.
+    /// How long the current process has been running.
     pub uptime_seconds: Option<u64>,
-    /// The resident memory of its whole tree.
+    /// The resident memory of the whole process tree.
     pub memory_bytes: Option<u64>,
-    /// Whether it was asked for, and not stopped since.
+    /// Whether the instance was started by a command and has not been stopped since.
     pub wanted: bool,
-    /// The needs that it waits for.
+    /// The needs that the instance is waiting for.
     pub waiting_for: Vec<NodeName>,
-    /// The instance whose trouble keeps it from starting.
+    /// The failed instance that prevents this one from starting.
     pub blocked_by: Option<InstanceId>,
     /// When a scheduled task runs next.
     pub next_run: Option<Timestamp>,
-    /// The time zone that its schedule goes by.
+    /// The time zone of the task's schedule.
     #[serde(default)]
     pub timezone: Option<String>,
-    /// How a task's runs in the standing run have gone.
+    /// The result of a task's last run in the standing run.
     #[serde(default)]
     pub last_run: Option<crate::LastRun>,
-    /// Why it is in this state, for people.
+    /// Why the instance is in this state, as text for people.
     pub reason: Option<String>,
-    /// The version of its release that its process runs.
+    /// The version of the release that the process runs.
     #[serde(default)]
     pub version: Option<Version>,
-    /// What it says of itself on its control socket.
+    /// What the service reports about itself on its control socket.
     pub instance: Option<SelfReport>,
-    /// The last `STATUS=` that it sent by sd_notify.
+    /// The last `STATUS=` that the service sent by sd_notify.
     pub status_text: Option<String>,
-    /// Whether upkeep may not see all of its tree: its keeper was replaced, or this is macOS.
+    /// Whether upkeep may miss part of the process tree, because the keeper was replaced or this is
+    /// macOS.
     pub best_effort: bool,
-    /// How much of its output could not be logged.
+    /// The amount of output that could not be logged.
     pub dropped_bytes: u64,
-    /// Whether it has crashed again and again, and has not stayed up for 10 seconds since.
+    /// Whether the service has crashed repeatedly, and has not stayed up for 10 seconds since.
     #[serde(default)]
     pub crash_loop: bool,
-    /// How its settings differ from the config, if the config was read.
+    /// How the running settings differ from the config, if the config was read.
     #[serde(default)]
     pub differs: Option<Vec<String>>,
 }
@@ -123,27 +125,27 @@ macro_rules! words {
 pub(crate) use words;
 
 words! {
-    /// How the daemon looks from outside.
+    /// The state of the daemon, as seen by a client.
     Driver {
-        /// It answers.
+        /// The daemon responds.
         Active = "active",
-        /// It is alive, and does not answer.
+        /// The daemon is running but not responding.
         Silent = "silent",
-        /// There is none.
+        /// No daemon is running.
         Absent = "absent",
     }
 }
 
 words! {
-    /// How far a task run has come.
+    /// How far a task run has got.
     Progress {
-        /// A task runs or has yet to, or a gate waits.
+        /// A task is running or has yet to run, or a gate is waiting.
         Running = "running",
-        /// Each node is done.
+        /// Every node is done.
         Done = "done",
-        /// Each node is settled, and not all are done. An edit can set it going again.
+        /// Every node has ended, but not all succeeded. An edit can resume the run.
         Failed = "failed",
-        /// It was cancelled or completed, and takes no more edits.
+        /// The run was cancelled or completed, and accepts no more edits.
         Stopped = "stopped",
     }
 }
@@ -151,38 +153,38 @@ words! {
 words! {
     /// The state of a service, task or gate.
     State {
-        /// A service is wanted, and something must happen before it starts; or a gate waits for a
-        /// person.
+        /// A service is wanted but cannot start yet, or a gate is waiting for a person.
         Waiting = "waiting",
         /// A service has been spawned, and is not ready yet.
         Starting = "starting",
         /// A service is ready, or a task has a process.
         Running = "running",
-        /// A service is alive, and does not answer.
+        /// A service is running but not responding.
         Silent = "silent",
-        /// A service has been asked to end, or its main process has ended and its tree may not have.
+        /// A service was asked to stop, or its main process has ended and other processes may
+        /// remain.
         Stopping = "stopping",
-        /// A service is not wanted, and nothing of it is left.
+        /// A service is not wanted, and has no processes left.
         Stopped = "stopped",
-        /// A service exited with 0, unasked.
+        /// A service exited by itself with code 0.
         Exited = "exited",
-        /// A service ended in any other way, unasked.
+        /// A service ended by itself in any other way.
         Crashed = "crashed",
         /// A service did not start or gave up, or a task did not succeed.
         Failed = "failed",
-        /// A task has yet to run, or a gate to be reached.
+        /// A task has not run yet, or a gate has not been reached.
         Pending = "pending",
         /// A task succeeded, or a gate was attested.
         Done = "done",
         /// A task was stopped, or kept from starting.
         Cancelled = "cancelled",
-        /// A task did not get its turn: a need was not done, or the run was completed first.
+        /// A task never ran, because a need did not succeed or the run was completed first.
         Skipped = "skipped",
     }
 }
 
 impl Status {
-    /// What the journal says at `cursor`. The client adds what only the OS can tell.
+    /// The status according to the journal at `cursor`. The client adds what only the OS knows.
     #[doc(hidden)]
     pub fn new(state: &RunState, cursor: Cursor, driver: Option<Driver>, now: Timestamp) -> Self {
         let view = StatusBuilder { state, blockers: state.blockers(), now };
@@ -192,7 +194,9 @@ impl Status {
         let shown = state.instances().filter(|(id, instance)| !is_vacant(id, instance));
         let mut nodes: Vec<NodeStatus> =
             shown.filter_map(|(id, instance)| view.node(id, instance)).collect();
-        nodes.sort_by_cached_key(|node| state.definition(&node.name).map(|it| it.order));
+        nodes.sort_by_cached_key(|node| {
+            state.definition(&node.name).map(|definition| definition.order)
+        });
         let (progress, waiting) = (state.progress(), state.inbox.decisions());
         Self {
             run: cursor.run().clone(),
@@ -210,13 +214,13 @@ impl Status {
 }
 
 impl NodeStatus {
-    /// One instance's entry, but for `blocked_by`, which takes a look at the whole run.
+    /// The status of one instance, without `blocked_by`, which is costly to compute.
     #[doc(hidden)]
     pub fn of(state: &RunState, id: &InstanceId, now: Timestamp) -> Option<Self> {
         StatusBuilder { state, blockers: BTreeMap::new(), now }.node(id, state.instance(id)?)
     }
 
-    /// An instance that nothing has been recorded about.
+    /// The status of an instance that has no events yet.
     #[doc(hidden)]
     pub fn initial(name: InstanceId, kind: Kind, port: Option<u16>) -> Self {
         Self {
@@ -250,7 +254,7 @@ impl NodeStatus {
 }
 
 impl State {
-    /// The word for an instance, going by the journal.
+    /// The state of an instance according to the journal.
     #[doc(hidden)]
     pub fn of(instance: &Instance, kind: Kind) -> Self {
         match (kind, &instance.current) {
@@ -301,7 +305,7 @@ fn release((name, release): (&NodeName, &ReleaseState)) -> ReleaseStatus {
         current: release.current.clone(),
         proved: release.proved.iter().map(|(version, _)| version.clone()).collect(),
         last_upgrade: release.record.clone(),
-        needs_attention: release.unresolved_failure.as_ref().map(|trouble| trouble.record.clone()),
+        needs_attention: release.unresolved_failure.as_ref().map(|failure| failure.record.clone()),
     }
 }
 
@@ -320,8 +324,8 @@ impl StatusBuilder<'_> {
             restarts: instance.restarts,
             last_exit: ran.map(|last| last.details.exit),
             wanted: instance.wanted,
-            next_run: instance.schedule.as_ref().and_then(|timetable| timetable.next),
-            timezone: instance.schedule.as_ref().and_then(|it| it.timezone.clone()),
+            next_run: instance.schedule.as_ref().and_then(|schedule| schedule.next),
+            timezone: instance.schedule.as_ref().and_then(|schedule| schedule.timezone.clone()),
             last_run: instance
                 .last_run()
                 .filter(|_| definition.kind == Kind::Task && self.state.task_run.is_none()),
@@ -329,9 +333,9 @@ impl StatusBuilder<'_> {
             crash_loop: instance.is_crash_looping_at(self.now) && instance.is_in_progress(),
             ..NodeStatus::initial(id.clone(), definition.kind, definition.port_of(id))
         };
-        // After `down` a server has no environment, and a call to it is refused.
+        // After `down`, an MCP server has no environment and calls to it are rejected.
         let is_offered =
-            || self.state.nodes.get(id.node()).is_some_and(|it| it.environment.is_some());
+            || self.state.nodes.get(id.node()).is_some_and(|node| node.environment.is_some());
         match &instance.current {
             Some(current) => self.add_live(&mut node, instance, current),
             None if instance.is_start_pending() => match self.state.inbox.gates.get(id.node()) {
@@ -362,7 +366,7 @@ impl StatusBuilder<'_> {
             node.uptime_seconds = Some(self.now.since(current.since).as_secs());
         }
         node.instance.clone_from(&current.report);
-        node.version = current.location.as_ref().and_then(|berth| berth.version.clone());
+        node.version = current.location.as_ref().and_then(|location| location.version.clone());
         node.reason = current.status_reason().or_else(|| {
             let waits = current.stopping.is_none() && self.state.should_stop(instance);
             let mut questions = self.state.inbox.questions.values();
@@ -416,7 +420,7 @@ impl StatusBuilder<'_> {
 }
 
 impl Incarnation {
-    /// What is worth saying about a live incarnation beyond its state.
+    /// Explains a running incarnation's state, if there is anything to add.
     pub fn status_reason(&self) -> Option<String> {
         if let Some(survivors) = &self.survivors {
             let names: Vec<String> = survivors.iter().map(ToString::to_string).collect();

@@ -1,4 +1,4 @@
-//! Messages for whoever supervises a run.
+//! Surfaces: messages from a run to whoever supervises it, some of which wait for an answer.
 
 use std::{fmt, str::FromStr};
 
@@ -10,12 +10,11 @@ use crate::{InstanceId, NodeName, Timestamp};
 /// The longest surface, answer, prompt, reason or piece of evidence, in bytes.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
-/// Names a surface in its run: `s1`, `s2` and so on.
+/// Identifies a surface within its run: `s1`, `s2` and so on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SurfaceId(u64);
 
 impl SurfaceId {
-    /// The one after it.
     #[doc(hidden)]
     #[must_use]
     pub fn successor(self) -> Self {
@@ -23,7 +22,7 @@ impl SurfaceId {
     }
 }
 
-/// Some text is not the id of a surface.
+/// A string is not a valid surface id.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the id of a surface looks like `s1`")]
 #[non_exhaustive]
@@ -45,21 +44,21 @@ impl fmt::Display for SurfaceId {
 
 crate::serde_as_text!(SurfaceId);
 
-/// A message from a node, or from upkeep about one.
+/// A message from a node, or from upkeep about a node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Surface {
-    /// What a reply names.
+    /// The id that a reply refers to.
     pub id: SurfaceId,
-    /// The instance that raised it, or that it is about.
+    /// The instance that raised the surface, or that it is about.
     pub node: InstanceId,
-    /// What sort of message it is, in a word that its sender chose.
+    /// A category chosen by the sender.
     pub kind: String,
     /// The message.
     pub text: String,
-    /// Whether it waits for an answer.
+    /// Whether the sender waits for an answer.
     pub blocking: bool,
-    /// When it was raised.
+    /// When the surface was raised.
     pub raised_at: Timestamp,
 }
 
@@ -71,14 +70,11 @@ impl Surface {
     }
 }
 
-/// A surface that has yet to be raised.
+/// The content of a [`Surface`] that has not been raised yet.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SurfaceDraft {
-    /// What sort of message it is.
     pub kind: String,
-    /// The message.
     pub text: String,
-    /// Whether it waits for an answer.
     pub blocking: bool,
 }
 
@@ -86,15 +82,15 @@ pub struct SurfaceDraft {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Decision {
-    /// The gate that `attest` opens.
+    /// The gate, which `upkeep attest` opens.
     pub gate: Option<NodeName>,
-    /// The surface that `reply` answers.
+    /// The surface, which `upkeep reply` answers.
     pub surface: Option<SurfaceId>,
     /// The gate, or the instance that the surface is from.
     pub node: InstanceId,
-    /// What is being asked.
+    /// The question.
     pub prompt: String,
-    /// Since when.
+    /// When the wait began.
     pub since: Timestamp,
 }
 

@@ -1,7 +1,7 @@
-//! Text with `${VAR}` and `${VAR:-default}` in it.
+//! Templates: strings that contain `${VAR}` and `${VAR:-default}`.
 //!
-//! Templates stay unexpanded until a process is launched. So what a config declares can be
-//! compared and quoted in errors without touching the values, which may be secrets.
+//! A template stays unexpanded until a process is launched. So a config can be compared and quoted
+//! in errors without touching the values of variables, which may be secret.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -17,44 +17,40 @@ const MAX_DEPTH: usize = 16;
 /// without a limit a few lines of `B = "${A}${A}"` would use up all memory.
 const MAX_EXPANSION: usize = 128 * 1024;
 
-/// Text whose references are known to be well formed.
+/// A string whose variable references are known to be well formed.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Template(String);
 
-/// Why some text is not a template.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TemplateError {
     /// A reference has no closing brace.
     #[error("a `${{` is never closed; write `$${{` for those two characters themselves")]
     Unclosed,
-    /// The braces hold something else than a name and a default.
+    /// The braces hold something other than a name and an optional default.
     #[error("only `${{NAME}}` and `${{NAME:-default}}` expand; write `$${{` for a plain `${{`")]
     BadReference,
-    /// Defaults nest past the limit.
     #[error("defaults may nest at most {MAX_DEPTH} deep")]
     TooDeep,
-    /// The OS cannot pass this to a process.
+    /// The OS cannot pass a NUL character to a process.
     #[error("a NUL character cannot be passed to a process")]
     Nul,
 }
 
-/// Why a template has no expansion.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ExpandError {
     /// A variable without a default is not set.
     #[error("the variable {0} is not set")]
     Unset(String),
-    /// The result is past the limit.
+    /// Expanding this variable took the result past the size limit.
     #[error("expanding {0} gives more than {MAX_EXPANSION} bytes")]
     TooLong(String),
 }
 
-/// One use of a variable.
+/// One use of a variable in a template.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct VariableRef<'a> {
-    /// The variable.
     pub name: &'a str,
-    /// Where the whole `${…}` stands in the template's text.
+    /// The position of the whole `${…}` in the template.
     pub span: Range<usize>,
     default: Option<Vec<Piece<'a>>>,
 }
@@ -71,12 +67,12 @@ impl Template {
         Self(text.replace("${", "$${"))
     }
 
-    /// The text as it was written.
+    /// The template as it was written.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// Each use of a variable, those inside defaults too.
+    /// Every use of a variable, including uses inside defaults.
     pub fn references(&self) -> Vec<VariableRef<'_>> {
         let (mut found, mut pending) = (Vec::new(), self.pieces());
         while let Some(piece) = pending.pop() {
@@ -89,14 +85,15 @@ impl Template {
         found
     }
 
-    /// The name in each of [`Self::references`].
+    /// The names in [`Self::references`].
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        // Most texts have none, and a project may have many thousands.
+        // A fast path: most templates have no variables, and a project may have many thousands.
         let references = if self.0.contains("${") { self.references() } else { Vec::new() };
         references.into_iter().map(|reference| reference.name)
     }
 
-    /// Fills in the variables. As in a shell, a default also stands in for an empty value.
+    /// Replaces each variable with its value. As in a shell, a default also replaces an empty
+    /// value.
     pub fn expand<'v>(
         &self,
         lookup: impl Fn(&str) -> Option<&'v OsStr>,
@@ -106,18 +103,20 @@ impl Template {
         Ok(expanded)
     }
 
-    /// Fills in only the variables that `lookup` knows, for text that is shown to people. A default is
-    /// left out, since it may be a secret.
+    /// Expands only the variables that `lookup` knows, for showing to people. Defaults are omitted,
+    /// because they may be secret.
     pub fn redacted(&self, lookup: impl Fn(&str) -> Option<String>) -> String {
         let show = |piece: &Piece<'_>| match piece {
             Piece::Text(text) => (*text).to_owned(),
-            Piece::Variable(it) => lookup(it.name).unwrap_or_else(|| format!("${{{}}}", it.name)),
+            Piece::Variable(variable) => {
+                lookup(variable.name).unwrap_or_else(|| format!("${{{}}}", variable.name))
+            }
         };
         self.pieces().iter().map(show).collect()
     }
 
     fn pieces(&self) -> Vec<Piece<'_>> {
-        // Both ways to make a template leave text that parses.
+        // Both constructors guarantee that the text parses.
         Parser { text: &self.0, at: 0 }.pieces(0).unwrap_or_default()
     }
 }
@@ -154,7 +153,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    /// Reads to the end of the text or, inside a default, up to its closing brace.
+    /// Parses to the end of the text or, inside a default, up to the closing brace.
     fn pieces(&mut self, depth: usize) -> Result<Vec<Piece<'a>>, TemplateError> {
         let mut pieces = Vec::new();
         loop {

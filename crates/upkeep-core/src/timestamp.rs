@@ -1,4 +1,4 @@
-//! Wall-clock time, for records and schedules: no other deadline is computed from it.
+//! Wall-clock time, for records and schedules. Other deadlines use a monotonic clock.
 
 use std::{
     fmt,
@@ -6,17 +6,18 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-/// A moment in UTC, written to the millisecond: `2027-01-05T10:00:00.123Z`.
+/// A moment in UTC, written with millisecond precision: `2027-01-05T10:00:00.123Z`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(pub(crate) jiff::Timestamp);
 
 impl Timestamp {
-    /// How long after `earlier` this is; zero if the clock was set back between them.
+    /// The time since `earlier`, or zero if the clock was set back in between.
     pub fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
     }
 
-    /// How far this is from `other` either way, so that a clock which is set back prolongs no wait.
+    /// The time between two moments in either order, so that setting the clock back does not
+    /// prolong a wait.
     #[doc(hidden)]
     pub fn abs_diff(self, other: Self) -> Duration {
         self.0.duration_since(other.0).unsigned_abs()

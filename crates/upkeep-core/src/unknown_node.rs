@@ -1,11 +1,10 @@
-//! The error for a name that means no instance.
+//! The error for a name that matches no node or instance, with a suggestion.
 
 use crate::{InstanceId, closest_match};
 
-/// How many names the error lists.
+/// The most names that the error lists.
 const MAX_LISTED: usize = 20;
 
-/// No instance goes by a name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("there is no node named `{name}`\nhelp: {help}")]
 pub struct UnknownNode {
@@ -14,7 +13,6 @@ pub struct UnknownNode {
 }
 
 impl UnknownNode {
-    /// Says that `name` is none of `known`, and what may have been meant.
     pub fn new(name: &InstanceId, known: impl IntoIterator<Item = InstanceId>) -> Self {
         let known: Vec<InstanceId> = known.into_iter().collect();
         let siblings = known.iter().filter(|id| id.node() == name.node());

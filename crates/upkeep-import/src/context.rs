@@ -1,4 +1,5 @@
-//! What an importer can look at, and where it leaves its warnings and refusals.
+//! The state that every importer shares: the environment, the size limits, and the warnings and
+//! errors collected so far.
 
 use std::{
     cell::{Cell, RefCell},
@@ -18,22 +19,22 @@ use crate::text::Text;
 /// The largest file, in bytes.
 pub(crate) const MAX_FILE: u64 = 4 << 20;
 
-/// The most characters that includes, aliases, expansions and copies may come to.
+/// The limit on the characters produced by includes, aliases, expansions and copies.
 const MAX_EXPANDED: usize = 16 << 20;
 
-/// The most values, or lines that set something, in all of the files.
+/// The limit on the values, or setting lines, in all files together.
 const MAX_VALUES: usize = 200_000;
 
 /// The most warnings that are kept. Each also becomes a comment in the converted file.
 const MAX_WARNINGS: usize = 10_000;
 
-/// What [`Context::spend`] counts for a copy of a value, besides its characters.
+/// What [`Context::charge`] counts for a copy of a value, in addition to its characters.
 pub(crate) const VALUE_OVERHEAD: usize = 32;
 
-/// The most characters of a setting's name that a message repeats.
+/// The most characters of a setting's name that a message quotes.
 const MAX_SETTING: usize = 80;
 
-/// Where a setting was written.
+/// Where a setting was written in the other tool's file.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Location {
     pub file: Rc<str>,
@@ -47,7 +48,7 @@ impl Location {
         Self { file: file.display().to_string().into(), line: 1, setting: name.into() }
     }
 
-    /// Another place in the same file.
+    /// Another location in the same file.
     pub fn at(&self, line: usize, setting: &str) -> Self {
         let setting: String = setting.chars().take(MAX_SETTING).collect();
         Self { file: Rc::clone(&self.file), line, setting: setting.into() }
@@ -64,12 +65,12 @@ impl Location {
 }
 
 pub(crate) struct Context {
-    /// The file's folder, which stands for the one in which the other tool was started.
+    /// The file's folder, which is assumed to be the other tool's working folder.
     pub folder: PathBuf,
-    /// The caller's variables, and those of `.env` once that is loaded.
+    /// The caller's variables, and those of `.env` once it is loaded.
     pub environment: Environment,
     warnings: RefCell<BTreeSet<(Location, String)>>,
-    /// The warnings that no node of the draft has taken as its comments.
+    /// The warnings that have not yet been attached to a node as comments.
     unclaimed: RefCell<Vec<Problem>>,
     errors: RefCell<BTreeMap<(Location, String), String>>,
     required: RefCell<BTreeMap<String, Location>>,
@@ -77,7 +78,7 @@ pub(crate) struct Context {
     pub values: ValueCount,
 }
 
-/// Counts values as they are read. A short one takes a hundred times its length in memory.
+/// Counts values as they are read. A short value takes a hundred times its length in memory.
 #[derive(Default)]
 pub(crate) struct ValueCount(Cell<usize>);
 
@@ -109,7 +110,7 @@ impl Context {
         }
     }
 
-    /// Says what happens instead of a setting. The message goes on from the setting's name.
+    /// Warns that a setting is not converted as written. `message` follows the setting's name.
     pub fn warn(&self, at: &Location, message: impl Display) {
         let count = self.warnings.borrow().len();
         if count >= MAX_WARNINGS {
@@ -127,7 +128,7 @@ impl Context {
         }
     }
 
-    /// Refuses a setting. The message goes on from the setting's name.
+    /// Records an error and returns `None`. `message` follows the setting's name.
     pub fn reject<T>(&self, at: &Location, message: impl Display, help: impl Display) -> Option<T> {
         self.error(at, message, help);
         None
@@ -138,17 +139,18 @@ impl Context {
         self.errors.borrow_mut().insert((at.clone(), message), help.to_string());
     }
 
-    /// Notes the variables without which this cannot run.
+    /// Records the variables in `text` that must be set for the converted config to load.
     pub fn require_variables(&self, text: &Text, at: &Location) {
-        for variable in text.variables().filter(|it| it.default.is_none()) {
+        for variable in text.variables().filter(|variable| variable.default.is_none()) {
             self.required.borrow_mut().entry(variable.name.clone()).or_insert_with(|| at.clone());
         }
     }
 
-    /// The value of a setting that upkeep takes no variables in.
+    /// Expands `text` with the current environment, for a setting in which upkeep allows no
+    /// variables.
     pub fn expand_now(&self, text: &Text, at: &Location) -> Option<String> {
-        let size = |name| self.environment.get(name).map_or(0, |it| it.len());
-        self.charge(text.variables().map(|it| size(&it.name)).sum(), at)?;
+        let size = |name| self.environment.get(name).map_or(0, |value| value.len());
+        self.charge(text.variables().map(|variable| size(&variable.name)).sum(), at)?;
         let value = match text.expand(&self.environment) {
             Ok(value) => value,
             Err(name) => {
@@ -162,7 +164,8 @@ impl Context {
         Some(value)
     }
 
-    /// Counts what is about to be copied, so that a small file cannot fill memory.
+    /// Counts characters that are about to be copied, so that a small file cannot exhaust memory.
+    /// Returns `None` once the budget is used up.
     pub fn charge(&self, characters: usize, at: &Location) -> Option<()> {
         self.budget.set(self.budget.get()?.checked_sub(characters));
         self.budget.get().map(drop).or_else(|| {
@@ -173,7 +176,7 @@ impl Context {
 
     /// The variables of the `.env` beside the file, if there is one.
     pub fn dotenv(&self) -> Result<Option<Environment>, Error> {
-        // A folder of that name is someone's Python environment.
+        // A folder named `.env` is usually a Python virtual environment.
         if !self.folder.join(".env").is_file() {
             return Ok(None);
         }
@@ -181,7 +184,7 @@ impl Context {
         let plan = upkeep_config::load_text(&holder, "env_file = '.env'", &self.environment)?;
         let mut values = Environment::default();
         for entry in plan.env {
-            let value = entry.value.expand(|it| values.get(it).or(self.environment.get(it)));
+            let value = entry.value.expand(|name| values.get(name).or(self.environment.get(name)));
             let value = value.unwrap_or_default();
             if self.charge(value.len(), &Location::start_of(&self.folder.join(".env"))).is_some() {
                 values.set(entry.name, value);
@@ -190,40 +193,41 @@ impl Context {
         Ok(Some(values))
     }
 
-    /// Makes a path in the file's own folder relative, so that the folder can move. `%(here)s` and
-    /// `__dirname` give such paths. A leading `~` becomes `${HOME}`.
+    /// Makes a path inside the file's folder relative, so that the folder can be moved. `%(here)s`
+    /// and `__dirname` produce such paths. A leading `~` becomes `${HOME}`.
     pub fn relative_path(&self, path: Text) -> Text {
         let inner =
-            |it: String| Some(Path::new(&it).strip_prefix(&self.folder).ok()?.to_str()?.into());
+            |text: String| Some(Path::new(&text).strip_prefix(&self.folder).ok()?.to_str()?.into());
         match path.literal().and_then(inner).unwrap_or(path.with_home()) {
             path if path.is_empty() => ".".into(),
             path => path,
         }
     }
 
-    /// Where the caller's `PATH` has a program.
+    /// Finds a program on the caller's `PATH`.
     pub fn which(&self, program: &str) -> Option<PathBuf> {
         let folders = env::split_paths(self.environment.get("PATH")?);
         folders.map(|folder| folder.join(program)).find(|path| path.is_file())
     }
 
-    /// The warnings since this was last called.
+    /// Takes the warnings recorded since the last call.
     pub fn take_warnings(&self) -> Vec<Problem> {
         let mut warnings = mem::take(&mut *self.unclaimed.borrow_mut());
-        warnings.sort_by_key(|it| it.line);
+        warnings.sort_by_key(|warning| warning.line);
         warnings
     }
 
-    /// Undoes [`Self::claim_warnings`].
+    /// Undoes [`Self::take_warnings`].
     pub fn restore_warnings(&self, warnings: Vec<Problem>) {
         self.unclaimed.borrow_mut().extend(warnings);
     }
 
-    /// The warnings and the variables that must be set, unless anything was refused.
+    /// Returns the warnings and the variables that must be set, or all errors if there were any.
     pub fn finish(self) -> Result<(Vec<Problem>, BTreeMap<String, Location>), Error> {
         let refusals = self.errors.into_inner();
         if !refusals.is_empty() {
-            let problems = refusals.iter().map(|((at, it), help)| at.problem(it, Some(help)));
+            let problems =
+                refusals.iter().map(|((at, message), help)| at.problem(message, Some(help)));
             return Err(Error::from_problems(problems.collect()));
         }
         let warnings = self.warnings.into_inner();

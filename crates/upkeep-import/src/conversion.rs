@@ -1,4 +1,4 @@
-//! From a file to its conversion, and from that to a plan.
+//! Runs the right importer on a file, and loads the resulting TOML as a plan.
 
 use std::{
     collections::BTreeMap,
@@ -18,19 +18,19 @@ use crate::{
     tree::{json, yaml},
 };
 
-/// Another tool's config, as an `upkeep.toml`.
+/// Another tool's config, converted to an `upkeep.toml`.
 pub struct Conversion {
-    /// The settings that are not honoured as written, each with what happens instead.
+    /// The settings that were not converted as written, each with what happens instead.
     pub warnings: Vec<Problem>,
-    /// For an MCP client's config, the entries that replace the converted ones.
+    /// For an MCP client's config: the entries that should replace the converted servers.
     pub client_config: Option<serde_json::Value>,
     rendered: Rendered,
     required: BTreeMap<String, Location>,
     target: PathBuf,
 }
 
-/// Converts `file` for saving as `target`, from whose folder paths are then written. To run a
-/// file as it is, give it as both.
+/// Converts `file` for saving as `target`. Paths are written relative to the folder of `target`. To
+/// run a file without saving it, pass it as both.
 pub fn convert(
     file: &Path,
     format: Format,
@@ -79,24 +79,26 @@ fn folder_of(file: &Path) -> Result<PathBuf, Error> {
 }
 
 impl Conversion {
-    /// The `upkeep.toml`.
+    /// The text of the `upkeep.toml`.
     pub fn text(&self) -> &str {
         &self.rendered.text
     }
 
-    /// Loads the text. Problems point at the other tool's file.
+    /// Loads the converted config. Problems refer to lines of the original file.
     pub fn plan(&self, environment: &Environment) -> Result<Plan, Error> {
         let missing: Vec<_> = self.missing(environment).map(|(_, problem)| problem).collect();
         if !missing.is_empty() {
             return Err(Error::from_problems(missing));
         }
         upkeep_config::load_text(&self.target, self.text(), environment).map_err(|error| {
-            Error::from_problems(error.problems().iter().map(|it| self.map_to_source(it)).collect())
+            Error::from_problems(
+                error.problems().iter().map(|problem| self.map_to_source(problem)).collect(),
+            )
         })
     }
 
-    /// Checks the text as one that may be meant for another machine. What only this one lacks, a
-    /// variable or an account, is given back as warnings.
+    /// Checks a conversion that may be meant for another machine. A variable or account that this
+    /// machine lacks is returned as a warning instead of an error.
     pub fn check(&self, environment: &Environment) -> Result<Vec<Problem>, Error> {
         let (names, mut warnings): (Vec<_>, Vec<_>) = self.missing(environment).unzip();
         let mut padded = environment.clone();
@@ -104,8 +106,9 @@ impl Conversion {
         let Err(error) = upkeep_config::load_text(&self.target, self.text(), &padded) else {
             return Ok(warnings);
         };
-        let is_local = |it| self.source(it).is_some_and(|(key, _)| key == "user" || key == "group");
-        let problems = error.problems().iter().map(|it| self.map_to_source(it));
+        let is_local =
+            |problem| self.source(problem).is_some_and(|(key, _)| key == "user" || key == "group");
+        let problems = error.problems().iter().map(|problem| self.map_to_source(problem));
         if !error.problems().iter().all(is_local) {
             return Err(Error::from_problems(problems.collect()));
         }
@@ -122,7 +125,8 @@ impl Conversion {
         )
     }
 
-    /// The key and origin of the line that a problem is on, unless that is in an env file.
+    /// The key and original location of the line that `problem` is on. Returns `None` for a problem
+    /// in an env file.
     fn source(&self, problem: &Problem) -> Option<&(String, Location)> {
         problem.file.as_ref().filter(|file| Path::new(file) == self.target)?;
         self.rendered.lines.get(problem.line?.checked_sub(1)?)?.as_ref()

@@ -1,4 +1,4 @@
-//! An `upkeep.toml` in the making, and how it is written out.
+//! The `upkeep.toml` that an importer builds up, and how it is rendered as text.
 
 use std::collections::HashSet;
 
@@ -12,10 +12,10 @@ use crate::{
     text::Text,
 };
 
-/// The width past which a list or a comment goes on several lines.
+/// The width at which a list or comment is wrapped.
 const WIDTH: usize = 100;
 
-/// The order in which keys are written, by their first part. Any other comes last.
+/// The order in which keys are written, by their first component. Other keys come last.
 const ORDER: [&str; 7] = ["run", "dir", "needs", "replicas", "env_file", "env", "ready"];
 
 #[derive(Debug, Clone, PartialEq)]
@@ -25,9 +25,9 @@ pub(crate) enum Value {
     /// A string in which upkeep expands nothing.
     Plain(String),
     Template(Text),
-    /// A template that starts at the folder of the other tool's file.
+    /// A template for a path relative to the folder of the other tool's file.
     Path(Text),
-    /// The same for a pattern of `restart_on_change`.
+    /// A `restart_on_change` pattern, relative to the same folder.
     Glob {
         pattern: String,
         excludes: bool,
@@ -48,16 +48,16 @@ struct Node {
 }
 
 pub(crate) struct Draft {
-    /// What the file was, as in "a Procfile".
+    /// Describes the original file, as in "a Procfile".
     description: &'static str,
-    /// Explains what the importer adds of its own.
+    /// Comments that explain settings which the importer adds by itself.
     pub remarks: Vec<&'static str>,
     pub top: Table,
     nodes: Vec<Node>,
     names: HashSet<String>,
 }
 
-/// The text, and for each of its lines the key on it and where that came from.
+/// The TOML text, and for each line the key on it and where that setting came from.
 #[derive(Default)]
 pub(crate) struct Rendered {
     pub text: String,
@@ -109,7 +109,7 @@ impl Value {
                 format!("{}{pattern}", if *excludes { "!" } else { "" }).to_toml_value()
             }
             Self::List(items) => {
-                let items: Vec<_> = items.iter().map(|it| it.write(folder)).collect();
+                let items: Vec<_> = items.iter().map(|item| item.write(folder)).collect();
                 let line = format!("[{}]", items.join(", "));
                 if line.len() <= WIDTH || items.len() == 1 {
                     return line;
@@ -126,7 +126,7 @@ impl Table {
         self.0.insert(key.into(), (value.into(), at.clone()));
     }
 
-    /// Sets an entry, whose name is the user's, of a table such as `env`.
+    /// Sets an entry with a user-chosen name in a table such as `env`.
     pub fn set_entry(&mut self, table: &str, name: &str, value: Text, at: &Location) {
         self.set(&format!("{table}.{}", name.to_toml_key()), Value::Template(value), at);
     }
@@ -135,8 +135,8 @@ impl Table {
         self.set_entry("env", name, value.into(), at);
     }
 
-    /// The other tools pass their whole environment to a process of another user, as upkeep does only
-    /// when told to.
+    /// Also sets `inherit_env`, because the other tools pass their whole environment to a process
+    /// of another user and upkeep by default does not.
     pub fn set_user(&mut self, user: &str, at: &Location) {
         self.set("user", user, at);
         self.set("inherit_env", Value::Flag(true), at);
@@ -146,17 +146,17 @@ impl Table {
         self.0.contains_key(key)
     }
 
-    /// Whether both say the same, wherever they were written.
+    /// Compares keys and values, ignoring where they were written.
     pub fn has_same_settings(&self, other: &Self) -> bool {
         self.0.len() == other.0.len()
             && self
                 .0
                 .iter()
-                .all(|(key, (value, _))| other.0.get(key).is_some_and(|it| it.0 == *value))
+                .all(|(key, (value, _))| other.0.get(key).is_some_and(|theirs| theirs.0 == *value))
     }
 
     fn write(&self, folder: &Text, written: &mut Rendered) {
-        let rank = |key: &str| ORDER.iter().position(|it| key.split('.').next() == Some(it));
+        let rank = |key: &str| ORDER.iter().position(|first| key.split('.').next() == Some(first));
         let mut entries: Vec<_> = self.0.iter().collect();
         entries.sort_by_key(|(key, _)| rank(key).unwrap_or(ORDER.len()));
         for (key, (value, at)) in entries {
@@ -171,7 +171,7 @@ impl Draft {
         Self { description: what, remarks, top, nodes, names }
     }
 
-    /// Takes a name for a node, as close to the wanted one as upkeep allows.
+    /// Returns a valid, unused node name that is as close to `wanted` as possible.
     pub fn reserve_name(&mut self, wanted: &str, at: &Location, cx: &Context) -> String {
         let mut name = RunId::sanitized(wanted);
         while !self.names.insert(name.as_str().to_lowercase()) {
@@ -184,7 +184,7 @@ impl Draft {
         name.to_string()
     }
 
-    /// Adds a node, with the warnings since the last one as its comments.
+    /// Adds a node. The warnings recorded since the previous node become its comments.
     pub fn add(&mut self, kind: &str, name: &str, table: Table, at: &Location, cx: &Context) {
         if let Some(last) = self.nodes.get(MAX_INSTANCES) {
             let message =
@@ -206,16 +206,17 @@ impl Draft {
         self.nodes.is_empty()
     }
 
-    /// `folder` leads from the new file's folder to the old one's, and is empty if they are one.
-    /// `warnings` are all of them; those that no node has go at the top.
+    /// Renders the draft. `folder` is the path from the new file's folder to the original's, and is
+    /// empty if they are the same. Any of `warnings` that belong to no node go at the top.
     pub fn write(mut self, source: &str, folder: &Text, warnings: &[Problem]) -> Rendered {
         let mut written = Rendered::default();
         written.comment(&format!("Converted from {}: {source}", self.description));
         written.comment("`upkeep check` checks this file, and `upkeep up` makes it true.");
-        let key = |it: &Problem| (it.file.clone(), it.line, it.message.clone());
-        let claimed: HashSet<_> = self.nodes.iter().flat_map(|it| &it.notes).map(key).collect();
-        let general: Vec<_> = warnings.iter().filter(|it| !claimed.contains(&key(it))).collect();
-        let general = general.into_iter().map(|it| it.message.clone());
+        let key = |note: &Problem| (note.file.clone(), note.line, note.message.clone());
+        let claimed: HashSet<_> = self.nodes.iter().flat_map(|node| &node.notes).map(key).collect();
+        let general: Vec<_> =
+            warnings.iter().filter(|warning| !claimed.contains(&key(warning))).collect();
+        let general = general.into_iter().map(|warning| warning.message.clone());
         let general: Vec<_> = general.chain(self.take_common_notes()).collect();
         if !general.is_empty() {
             written.add("", None);
@@ -238,7 +239,8 @@ impl Draft {
         written
     }
 
-    /// Takes the notes that several nodes have, and gives each once, with the names of those.
+    /// Removes the comments that several nodes share, and returns each once with the names of those
+    /// nodes.
     fn take_common_notes(&mut self) -> Vec<String> {
         let mut holders = IndexMap::<_, IndexSet<_>>::new();
         for Node { name, notes, .. } in &self.nodes {

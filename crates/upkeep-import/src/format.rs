@@ -1,10 +1,10 @@
-//! Tells whose config a file is.
+//! Detects the format of another tool's config file.
 
 use std::path::Path;
 
 use crate::context::MAX_FILE;
 
-/// The names under which another tool's config is looked for.
+/// The file names under which upkeep looks for another tool's config.
 #[rustfmt::skip]
 pub const USUAL_NAMES: [&str; 17] = [
     "Procfile", "Procfile.dev",
@@ -19,23 +19,22 @@ pub const USUAL_NAMES: [&str; 17] = [
 pub const CLIENT_NAMES: [&str; 5] =
     [".mcp.json", "mcp.json", ".vscode/mcp.json", ".cursor/mcp.json", "claude_desktop_config.json"];
 
-/// How a file that is not upkeep's own is read.
+/// The syntax of a config that is not an `upkeep.toml`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
-    /// A Procfile.
     Procfile,
-    /// supervisord's.
+    /// A supervisord config.
     Ini,
-    /// pm2's, or an MCP client's.
+    /// A config of pm2 or of an MCP client.
     Json,
-    /// pm2's, or process-compose's.
+    /// A config of pm2 or process-compose.
     Yaml,
-    /// pm2's. It is a program, and converting it runs it.
+    /// A pm2 config. Converting it runs it, because it is a program.
     JavaScript,
 }
 
 impl Format {
-    /// Goes by the name, and by the content where that says nothing. `None` is upkeep's own.
+    /// Detects the format by file name, or else by content. Returns `None` for upkeep's own format.
     pub fn detect(file: &Path) -> Option<Self> {
         let name = file.file_name()?.to_string_lossy().to_lowercase();
         match name.rsplit_once('.').map(|(_, extension)| extension) {
@@ -49,10 +48,10 @@ impl Format {
         }
     }
 
-    /// Looks for a line that no upkeep.toml starts with.
+    /// Recognises lines that cannot occur in an `upkeep.toml`.
     fn from_line(line: &str) -> Option<Self> {
         let sections = ["[program:", "[fcgi-program:", "[supervisord]", "[include]"];
-        if sections.iter().any(|it| line.trim_start().starts_with(it)) {
+        if sections.iter().any(|header| line.trim_start().starts_with(header)) {
             Some(Self::Ini)
         } else {
             matches!(line.trim_end(), "processes:" | "apps:").then_some(Self::Yaml)

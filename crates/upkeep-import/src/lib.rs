@@ -1,14 +1,14 @@
-//! Turns another tool's config into the text of an `upkeep.toml`.
+//! Converts another tool's config to the text of an `upkeep.toml`.
 //!
-//! There is one way through: an importer (`procfile`, `supervisord`, `pm2`, `compose`, `mcp`)
-//! fills a `draft`, which is written out as TOML. `init` saves that text, and running the file
-//! directly loads it, so the two cannot differ. Each line of the text remembers the line that it
-//! came from, and upkeep-config's problems are moved there.
+//! An importer (`procfile`, `supervisord`, `pm2`, `compose` or `mcp`) fills in a `draft`, which is
+//! rendered as TOML. `upkeep init` saves that text, and `upkeep up` on the other tool's file loads
+//! the same text, so the two cannot differ. Each generated line remembers its original line, so
+//! problems found by `upkeep-config` point at the original file.
 //!
-//! An importer takes each setting that it knows out of a `tree`, and what is left over becomes a
-//! warning, so none is dropped in silence. Like upkeep-config, it notes a refusal in the
-//! `context` and goes on, so one pass finds them all. Values are `text`, in which a variable of
-//! the caller stays a reference.
+//! An importer removes each setting that it understands from a parsed `tree`. Whatever is left
+//! becomes a warning, so nothing is dropped silently. It records errors in the `context` and
+//! continues, so one pass finds them all. Values are `text`, in which the caller's variables stay
+//! references and are not expanded.
 //!
 //! The crate is internal to upkeep and has no stable API.
 

@@ -1,4 +1,5 @@
-//! An MCP client's list of servers, and the entries that take their place in it.
+//! Imports the servers in an MCP client's config, and builds the client entries that connect to
+//! them through upkeep.
 
 use std::path::{Path, PathBuf};
 
@@ -11,13 +12,13 @@ use crate::{
     tree::{Data, Fields, Item, json},
 };
 
-/// The keys that lead to the servers, for each family of clients.
+/// The path of keys under which each family of clients lists its servers.
 const SERVER_KEY_PATHS: [&[&str]; 4] =
     [&["mcpServers"], &["servers"], &["mcp", "servers"], &["context_servers"]];
 
 const URLS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
 
-/// Variables that programs rely on, and so cannot carry something else.
+/// Variables that programs rely on, and so cannot be used to forward another value.
 const RESERVED_VARIABLES: [&str; 10] =
     ["HOME", "LANG", "LOGNAME", "PATH", "PORT", "PWD", "SHELL", "TERM", "TMPDIR", "USER"];
 
@@ -26,10 +27,11 @@ const CLIENT_FOLDERS: [&str; 8] =
     [".vscode", ".cursor", ".claude", ".gemini", ".roo", ".zed", ".amazonq", ".kiro/settings"];
 
 pub(crate) fn is_client_config(root: &Item) -> bool {
-    let is_server =
-        |it: &Item| it.get("command").is_some() || URLS.iter().any(|key| it.get(key).is_some());
-    let is_bare = |it: &Fields| {
-        !it.0.is_empty() && !it.0.contains_key("apps") && it.0.values().all(is_server)
+    let is_server = |item: &Item| {
+        item.get("command").is_some() || URLS.iter().any(|key| item.get(key).is_some())
+    };
+    let is_bare = |fields: &Fields| {
+        !fields.0.is_empty() && !fields.0.contains_key("apps") && fields.0.values().all(is_server)
     };
     find_servers(root).is_some() || matches!(&root.data, Data::Map(fields) if is_bare(fields))
 }
@@ -37,28 +39,29 @@ pub(crate) fn is_client_config(root: &Item) -> bool {
 fn find_servers(root: &Item) -> Option<(&'static [&'static str], &Item)> {
     SERVER_KEY_PATHS
         .into_iter()
-        .find_map(|keys| Some((keys, keys.iter().try_fold(root, |it, key| it.get(key))?)))
+        .find_map(|keys| Some((keys, keys.iter().try_fold(root, |item, key| item.get(key))?)))
 }
 
-/// Whether a client's config has no server that is a process. One that cannot be read may have.
+/// Whether a client's config has no server with a `command`. False if the file cannot be read.
 pub fn has_no_stdio_servers(file: &Path) -> bool {
     let text = upkeep_config::read_text(file, MAX_FILE);
     let Ok(root) = text.and_then(|text| json::parse(&text, &Location::start_of(file))) else {
         return false;
     };
     let (_, servers) = find_servers(&root).unwrap_or((&[], &root));
-    matches!(&servers.data, Data::Map(all) if all.0.values().all(|it| it.get("command").is_none()))
+    matches!(&servers.data, Data::Map(all) if all.0.values().all(|server| server.get("command").is_none()))
 }
 
-/// The folder in which a client starts servers. For a config that lies in no project, that is the
-/// one of the new file.
+/// The folder in which the client starts servers. For a config outside any project, this is
+/// `target`, the folder of the new file.
 pub(crate) fn workspace(folder: &Path, target: &Path) -> PathBuf {
-    let own = CLIENT_FOLDERS.iter().map(Path::new).find(|it| folder.ends_with(it));
-    let project = folder.ancestors().nth(own.map_or(0, |it| it.iter().count())).unwrap_or(folder);
+    let own = CLIENT_FOLDERS.iter().map(Path::new).find(|name| folder.ends_with(name));
+    let project =
+        folder.ancestors().nth(own.map_or(0, |name| name.iter().count())).unwrap_or(folder);
     if folder.starts_with(target) { project } else { target }.into()
 }
 
-/// `config` is where the upkeep.toml will be.
+/// Returns the draft and the client's new entries. `config` is the path of the new `upkeep.toml`.
 pub(crate) fn import(root: Item, config: &Path, cx: &Context) -> (Draft, Json) {
     let (keys, servers) = find_servers(&root).unwrap_or((&[], &root));
     let (mut draft, mut entries) = (Draft::new("an MCP client's config"), Map::new());
@@ -74,9 +77,10 @@ pub(crate) fn import(root: Item, config: &Path, cx: &Context) -> (Draft, Json) {
     (draft, keys.iter().rfold(entries.into(), |inner: Json, key| json!({ *key: inner })))
 }
 
-/// Claude Code's own file has servers for each project too, which run in that project's folder.
+/// Claude Code's global file also lists servers for each project. They run in that project's
+/// folder, so they are not converted.
 fn warn_of_projects(root: &Item, cx: &Context) {
-    let Some(Data::Map(projects)) = root.get("projects").map(|it| &it.data) else { return };
+    let Some(Data::Map(projects)) = root.get("projects").map(|item| &item.data) else { return };
     for servers in projects.0.values().filter_map(|project| project.get("mcpServers")) {
         if matches!(&servers.data, Data::Map(all) if !all.0.is_empty()) {
             let instead = "to convert them, move them to that project's .mcp.json";
@@ -88,7 +92,8 @@ fn warn_of_projects(root: &Item, cx: &Context) {
 
 struct Server<'a> {
     fields: Fields,
-    /// The variables that only the client can fill in, each with the reference that it expands.
+    /// The variables that only the client can fill in, each with the reference that the client
+    /// expands.
     passed: Map<String, Json>,
     cx: &'a Context,
 }
@@ -111,8 +116,11 @@ impl Server<'_> {
             );
         };
         let args = self.fields.take("args").map(Item::items).unwrap_or_default();
-        let words: Vec<_> =
-            [&command].into_iter().chain(&args).map(|it| self.text(it)).collect::<Option<_>>()?;
+        let words: Vec<_> = [&command]
+            .into_iter()
+            .chain(&args)
+            .map(|word| self.text(word))
+            .collect::<Option<_>>()?;
         if words.starts_with(&["upkeep".into(), "mcp".into()]) {
             cx.warn(at, "is left out: it goes through upkeep already");
             return None;
@@ -132,7 +140,8 @@ impl Server<'_> {
         Some(table)
     }
 
-    /// What is the client's own business, such as which tools it allows, stays in its entry.
+    /// Builds the client's new entry. Settings that only the client uses, such as allowed tools,
+    /// stay in it.
     fn entry(self, node: &str, config: &Path) -> Json {
         let args = json!(["mcp", "connect", node, "--file", config.to_string_lossy()]);
         let mut entry =
@@ -140,7 +149,7 @@ impl Server<'_> {
         if !self.passed.is_empty() {
             entry.insert("env".into(), self.passed.into());
         }
-        entry.extend(self.fields.0.iter().map(|(key, it)| (key.clone(), json::write(it))));
+        entry.extend(self.fields.0.iter().map(|(key, item)| (key.clone(), json::write(item))));
         entry.into()
     }
 
@@ -157,14 +166,15 @@ impl Server<'_> {
         Some(text.concat(rest))
     }
 
-    /// The variable in which the client passes a value of its own, such as `${input:id}`.
+    /// Picks the name of a variable through which the client forwards a value such as
+    /// `${input:id}`.
     fn forwarding_variable(&self, id: &str, inner: &str) -> String {
         let reference = format!("${{{inner}}}");
         let is_free = |name: &str| {
             is_variable_name(name)
                 && !RESERVED_VARIABLES.contains(&name)
                 && !name.starts_with("UPKEEP_")
-                && self.passed.get(name).is_none_or(|it| *it == reference)
+                && self.passed.get(name).is_none_or(|passed| *passed == reference)
         };
         let mut name = id.to_uppercase().replace(|c| !is_name_character(c), "_");
         while !is_free(&name) {

@@ -1,4 +1,4 @@
-//! Procfiles: foreman's ports and `.env`, and Heroku's `release`.
+//! Imports a Procfile, with foreman's rules for ports and `.env`, and Heroku's `release` entry.
 
 use indexmap::IndexMap;
 use upkeep_config::Error;
@@ -30,8 +30,9 @@ pub(crate) fn import(text: &str, start: &Location, cx: &Context) -> Result<Draft
         let at = Location::start_of(&cx.folder.join(".foreman"));
         cx.warn(&at, "is left out: each entry runs once, with the variables of .env");
     }
-    let given = dotenv.as_ref().and_then(|it| it.get("PORT")).or(cx.environment.get("PORT"));
-    let given = given.filter(|it| !it.is_empty()).map(|it| it.to_string_lossy().parse::<u16>());
+    let given = dotenv.as_ref().and_then(|env| env.get("PORT")).or(cx.environment.get("PORT"));
+    let given =
+        given.filter(|port| !port.is_empty()).map(|port| port.to_string_lossy().parse::<u16>());
     let Ok(base) = given.transpose() else {
         return Err(
             start.error("the variable PORT is not a port", "set it to a number, or unset it")

@@ -1,4 +1,5 @@
-//! Text in which variables stay references, so that their values are not written to a file.
+//! Text in which variables stay references, so that their values, which may be secret, are never
+//! written to the converted file.
 
 use std::{mem, rc::Rc};
 
@@ -7,7 +8,8 @@ use upkeep_core::{Environment, Template};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Text(pub Vec<Atom>);
 
-/// Each tool's rules of quoting can walk over these as they would over characters.
+/// One character or one variable reference. Each tool's quoting rules can process atoms as they
+/// would characters.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Atom {
     Char(char),
@@ -17,11 +19,11 @@ pub(crate) enum Atom {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Variable {
     pub name: String,
-    /// Stands in if it is unset or empty. With none, it must be set.
+    /// Used if the variable is unset or empty. Without a default, the variable must be set.
     pub default: Option<String>,
 }
 
-/// Whether this can stand in `${…}`, for upkeep and for a shell.
+/// Whether `name` is valid in `${…}`, both for upkeep and for a shell.
 pub(crate) fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_name_character)
 }
@@ -41,16 +43,18 @@ impl Atom {
 }
 
 impl Variable {
-    /// `None` if no template can say this.
+    /// Returns `None` if upkeep's templates cannot express this name and default.
     pub fn reference(name: &str, default: Option<&str>) -> Option<Text> {
-        let fits = default.is_none_or(|it| !it.contains('}') && !it.contains("${"));
+        let fits = default.is_none_or(|default| !default.contains('}') && !default.contains("${"));
         let variable = Self { name: name.into(), default: default.map(String::from) };
         (fits && is_variable_name(name)).then(|| Text(vec![Atom::Variable(variable.into())]))
     }
 
     pub fn value(&self, environment: &Environment) -> Option<String> {
-        let value = environment.get(&self.name).map(|it| it.to_string_lossy().into_owned());
-        value.filter(|it| !it.is_empty() || self.default.is_none()).or_else(|| self.default.clone())
+        let value = environment.get(&self.name).map(|value| value.to_string_lossy().into_owned());
+        value
+            .filter(|value| !value.is_empty() || self.default.is_none())
+            .or_else(|| self.default.clone())
     }
 }
 
@@ -67,7 +71,7 @@ impl From<String> for Text {
 }
 
 impl Text {
-    /// A variable that is known to be set, such as one of upkeep's own.
+    /// A reference to a variable that is known to be set, such as one of upkeep's own.
     pub fn variable(name: &'static str) -> Self {
         Self(vec![Atom::Variable(Variable { name: name.into(), default: None }.into())])
     }
@@ -95,32 +99,36 @@ impl Text {
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
-        self.0.iter().filter_map(|it| if let Atom::Variable(it) = it { Some(&**it) } else { None })
+        self.0.iter().filter_map(|atom| {
+            if let Atom::Variable(variable) = atom { Some(&**variable) } else { None }
+        })
     }
 
-    /// What it comes to, or else the variable that is not set.
+    /// Expands every variable, or fails with the name of a variable that is not set.
     pub fn expand(&self, environment: &Environment) -> Result<String, &str> {
         let mut expanded = String::new();
         for atom in &self.0 {
             match atom {
                 Atom::Char(c) => expanded.push(*c),
-                Atom::Variable(it) => expanded += &it.value(environment).ok_or(&*it.name)?,
+                Atom::Variable(variable) => {
+                    expanded += &variable.value(environment).ok_or(&*variable.name)?
+                }
             }
         }
         Ok(expanded)
     }
 
-    /// Whether, as a path, it starts at some folder. One that starts with a variable is taken not
-    /// to, as with `${HOME}/app`.
+    /// Whether the text is a relative path. A path that starts with a variable, such as
+    /// `${HOME}/app`, counts as absolute.
     pub fn is_relative(&self) -> bool {
         self.0.first().is_none_or(|first| first.char().is_some_and(|c| c != '/'))
     }
 
-    /// This path with `${HOME}` for a leading `~`, which upkeep does not expand.
+    /// Replaces a leading `~`, which upkeep does not expand, with `${HOME}`.
     pub fn with_home(self) -> Self {
         match self.0.as_slice() {
             [Atom::Char('~'), rest @ ..]
-                if rest.first().is_none_or(|it| it.char() == Some('/')) =>
+                if rest.first().is_none_or(|atom| atom.char() == Some('/')) =>
             {
                 Self::variable("HOME").concat(Self(rest.into()))
             }
@@ -128,7 +136,7 @@ impl Text {
         }
     }
 
-    /// This path, as seen from where `folder` is seen.
+    /// Prefixes a relative path with `folder`.
     pub fn joined_to(mut self, folder: &Self) -> Self {
         if !self.is_relative() || folder.is_empty() || *folder == Self::from(".") {
             return self;
@@ -143,7 +151,7 @@ impl Text {
         folder.clone().concat(slash).concat(self)
     }
 
-    /// As upkeep's templates write it.
+    /// Formats the text as an upkeep template.
     pub fn template(&self) -> String {
         self.write(|literal, variable| {
             let mut text = Template::literal(literal).to_string();
@@ -162,7 +170,7 @@ impl Text {
         })
     }
 
-    /// As one word for a shell.
+    /// Formats the text as one shell word.
     pub fn quoted(&self) -> String {
         if self.is_empty() {
             return "''".into();
@@ -179,13 +187,16 @@ impl Text {
         })
     }
 
-    /// Calls `piece` with each stretch of characters, and the variable that ends it.
+    /// Calls `piece` with each run of literal characters and the variable that follows it, and
+    /// joins the results.
     fn write(&self, piece: impl Fn(&str, Option<&Variable>) -> String) -> String {
         let (mut written, mut literal) = (String::new(), String::new());
         for atom in &self.0 {
             match atom {
                 Atom::Char(c) => literal.push(*c),
-                Atom::Variable(it) => written += &piece(&mem::take(&mut literal), Some(it)),
+                Atom::Variable(variable) => {
+                    written += &piece(&mem::take(&mut literal), Some(variable))
+                }
             }
         }
         written + &piece(&literal, None)
@@ -214,7 +225,7 @@ mod tests {
             .prop_map(|default| Variable::reference("UNSET", Some(&default)).unwrap());
         let piece = prop_oneof![literal, variable, Just(Text::variable("SET"))];
         prop::collection::vec(piece, 0..5)
-            .prop_map(|it| it.into_iter().fold("".into(), Text::concat))
+            .prop_map(|parts| parts.into_iter().fold("".into(), Text::concat))
     }
 
     proptest! {

@@ -22,12 +22,14 @@ use crate::problem::{Diagnostics, Error, Secrets};
 /// The largest config file, in bytes.
 pub(crate) const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
-/// The largest file in which every syntax error is looked for. Each error takes memory, and the
-/// wrong file altogether has millions.
+/// The largest file in which the parser looks for more than the first syntax error. Each error
+/// takes memory, and a file that is not TOML at all can have millions.
 const MAX_RECOVERY_BYTES: usize = 1 << 20;
 
-/// Parses a file and hands its top level to `read`, whose result counts only if no problem is
-/// reported. Syntax errors come alone, since what a parser guesses past one breeds false problems.
+/// Parses a file and passes its top-level table to `read`. Fails if either reports a problem.
+///
+/// If there are syntax errors, `read` is not called: the parser's guesses would cause false
+/// problems.
 pub(crate) fn parse_and_read<T>(
     source: &Rc<SourceFile>,
     read: impl FnOnce(Value<'_>) -> T,
@@ -49,19 +51,23 @@ pub(crate) fn parse_and_read<T>(
     Ok(result)
 }
 
-/// The top level of a file, or its syntax errors.
+/// Returns the top-level table, or the syntax errors.
 pub(crate) fn parse(source: &SourceFile) -> Result<DeTable<'_>, Vec<toml::de::Error>> {
     if source.text.len() > MAX_RECOVERY_BYTES {
-        return DeTable::parse(&source.text).map(|it| it.into_inner()).map_err(|first| vec![first]);
+        return DeTable::parse(&source.text)
+            .map(|table| table.into_inner())
+            .map_err(|first| vec![first]);
     }
     let (table, errors) = DeTable::parse_recoverable(&source.text);
     if errors.is_empty() { Ok(table.into_inner()) } else { Err(errors) }
 }
 
-/// Reports the first error of each line; the others on it are mostly its echoes.
+/// Reports only the first error on each line, because it usually causes the others.
 fn report_syntax(source: &Rc<SourceFile>, errors: &[toml::de::Error], report: &Diagnostics) {
-    let mut errors: Vec<_> =
-        errors.iter().map(|it| (source.span(it.span().unwrap_or(0..0)), it.message())).collect();
+    let mut errors: Vec<_> = errors
+        .iter()
+        .map(|error| (source.span(error.span().unwrap_or(0..0)), error.message()))
+        .collect();
     errors.sort_by_key(|(place, _)| place.range.start);
     let mut next_line = 0;
     for (place, message) in errors {
@@ -87,7 +93,9 @@ fn syntax_help(line: &str, message: &str) -> &'static str {
         "a key with more than ASCII letters, digits, `_` and `-` in it goes in quotes"
     } else if message.contains("escape") || message.contains("unicode") {
         "in single quotes, a backslash is only a backslash"
-    } else if ["must be quoted", "invalid float", "mantissa"].iter().any(|it| message.contains(it))
+    } else if ["must be quoted", "invalid float", "mantissa"]
+        .iter()
+        .any(|hint| message.contains(hint))
     {
         "text goes in quotes, as in `run = \"npm start\"` or `grace = \"10s\"`"
     } else if message.contains("leading zero") {
@@ -101,7 +109,7 @@ fn syntax_help(line: &str, message: &str) -> &'static str {
     }
 }
 
-/// Whether a line starts as YAML would.
+/// Whether a line looks like YAML's `key: value`.
 fn has_colon_for_equals(line: &str) -> bool {
     let is_key = |key: &str| key.trim().chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
     line.split_once(':').is_some_and(|(key, _)| is_key(key))

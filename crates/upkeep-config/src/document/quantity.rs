@@ -1,4 +1,4 @@
-//! Values that are numbers, durations and sizes.
+//! Reads TOML values as integers, durations and sizes.
 
 use std::{fmt::Display, ops::RangeInclusive, time::Duration};
 
@@ -17,7 +17,8 @@ impl Value<'_> {
             return self.type_error("a whole number", "write only digits, with no quotes");
         };
         let wide = i128::from_str_radix(integer.as_str(), integer.radix()).ok();
-        let number = wide.and_then(|it| T::try_from(it).ok()).filter(|it| range.contains(it));
+        let number =
+            wide.and_then(|wide| T::try_from(wide).ok()).filter(|number| range.contains(number));
         number.or_else(|| {
             let (least, most) = range.into_inner();
             self.reject(format!("`{}` must be from {least} to {most}", self.key), "")
@@ -36,7 +37,7 @@ impl Value<'_> {
             return self.reject(format!("`{key}` needs a unit"), help);
         }
         match duration::parse(text) {
-            // Plans are stored in whole milliseconds, and must come back from storage unchanged.
+            // Plans are stored with whole milliseconds, and must compare equal after a round trip.
             Ok(exact) => Some(Duration::from_millis(duration::to_millis(exact))),
             Err(error) => {
                 self.reject(format!("`{key}` is not a usable duration"), error.to_string())
@@ -53,7 +54,7 @@ impl Value<'_> {
         Some(duration)
     }
 
-    /// A number of bytes, or a string with a unit.
+    /// Reads a number of bytes, or a string with a unit.
     pub fn size(&self) -> Option<u64> {
         let help = "write a number and a unit, such as \"512KiB\", \"10MiB\" or \"1GB\"";
         match self.raw {

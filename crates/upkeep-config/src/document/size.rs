@@ -1,13 +1,14 @@
-//! Refusing TOML that is within its limit in bytes, and would still fill memory once parsed.
+//! Rejects TOML that is within the limit in bytes but would use too much memory once parsed.
 //!
-//! The parser holds about 50 bytes for each token and 1 KiB for each table. Counting takes none.
+//! The parser needs about 50 bytes for each token and 1 KiB for each table. Counting them allocates
+//! nothing.
 
 use toml_parser::{Source, lexer::TokenKind};
 
 const MAX_TOKENS: usize = 3_000_000;
 const MAX_TABLES: usize = 300_000;
 
-/// Says which limit a text is over, if any.
+/// Fails with a description of the limit that `text` exceeds.
 pub fn check_toml_size(text: &str) -> Result<(), String> {
     if text.len() <= MAX_TABLES {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Files as text, and places in them.
+//! Reads and decodes text files, and refers to spans within them.
 
 use std::{
     fs::{self, File},
@@ -10,18 +10,18 @@ use std::{
 
 use crate::problem::Diagnostics;
 
-/// The text of a config or an env file, with no byte order mark and with `\n` ending each line.
+/// The text of a config or env file, without a byte order mark and with Unix line endings.
 pub(crate) struct SourceFile {
-    /// What errors call the file.
+    /// The file's name in error messages.
     pub name: String,
     pub text: String,
-    /// Orders problems: 0 for the config, then each env file as it is met.
+    /// Sorts problems by file: 0 for the config, then each env file in the order read.
     pub order: usize,
-    /// Where the first bytes that were not text have been replaced.
+    /// The offset of the first replacement for bytes that could not be decoded.
     first_invalid: Option<usize>,
 }
 
-/// A stretch of a source.
+/// A range of bytes in a [`SourceFile`].
 #[derive(Clone)]
 pub(crate) struct Span {
     pub source: Rc<SourceFile>,
@@ -50,7 +50,7 @@ impl From<io::Error> for ReadError {
 
 /// Reads a regular file of at most `limit` bytes.
 pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, ReadError> {
-    // Looking comes first, because merely opening a FIFO waits for a writer.
+    // Check the type first, because opening a FIFO blocks until it has a writer.
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
         return Err(if metadata.is_dir() { ReadError::IsFolder } else { ReadError::NotRegular });
@@ -71,7 +71,7 @@ impl SourceFile {
                 (String::from_utf8_lossy(rest).into_owned(), damage)
             }
         };
-        // A `\r` left in a script of several lines would break it in the shell.
+        // A `\r` in a multi-line script would break it in the shell.
         let unix = |text: &str| text.replace("\r\n", "\n").replace('\r', "\n");
         let damage = damage.map(|offset| unix(&text[..offset]).len());
         Rc::new(Self { name, text: unix(&text), order: rank, first_invalid: damage })
@@ -97,9 +97,11 @@ impl SourceFile {
         Span { source: Rc::clone(self), range }
     }
 
-    /// The nearest offset, at or before this one, at which the text can be cut.
+    /// The last character boundary at or before `offset`.
     pub fn boundary(&self, offset: usize) -> usize {
-        (0..=offset.min(self.text.len())).rfind(|it| self.text.is_char_boundary(*it)).unwrap_or(0)
+        (0..=offset.min(self.text.len()))
+            .rfind(|index| self.text.is_char_boundary(*index))
+            .unwrap_or(0)
     }
 }
 
@@ -119,14 +121,14 @@ impl Span {
         &self.source.text[self.range.clone()]
     }
 
-    /// The first `needle` in this place, or else all of it.
+    /// The first occurrence of `needle` in this span, or the whole span if there is none.
     pub fn narrow(&self, needle: &str) -> Self {
         let Some(index) = self.text().find(needle) else { return self.clone() };
         let start = self.range.start + index;
         self.source.span(start..start + needle.len())
     }
 
-    /// The line on which it starts, without the newline.
+    /// The line on which the span starts, without its newline.
     pub fn line(&self) -> Range<usize> {
         let (before, after) = self.source.text.split_at(self.range.start);
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);

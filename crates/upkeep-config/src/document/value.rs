@@ -1,4 +1,7 @@
-//! TOML values that report, at their own place, when they are not what was asked for.
+//! TOML values that know their position in the file.
+//!
+//! Each reader either returns the value in the requested type, or reports a problem at that
+//! position and returns `None`.
 
 use std::{ops::Range, rc::Rc};
 
@@ -8,10 +11,10 @@ use upkeep_core::Template;
 use super::{SourceFile, Span, keys};
 use crate::problem::Diagnostics;
 
-/// The longest string, in bytes. Linux passes no longer argument or variable to a process.
+/// Linux cannot pass a longer argument or variable to a process.
 pub(crate) const MAX_STRING_BYTES: usize = 128 * 1024;
 
-/// A value, and the key that it stands under.
+/// A TOML value, and the key that it belongs to.
 #[derive(Clone)]
 pub struct Value<'a> {
     pub key: &'a str,
@@ -22,11 +25,12 @@ pub struct Value<'a> {
     range: Range<usize>,
 }
 
-/// A table whose keys have been checked.
+/// A table from which unknown keys have been reported and removed.
 pub(crate) struct Table<'a> {
-    /// The table as a value, for problems that are about all of it.
+    /// The table as a value, for reporting problems with the whole table.
     pub value: Value<'a>,
-    /// Whether an unknown key was dropped. That may be the one which seems to be missing.
+    /// Whether an unknown key was removed. It may be a misspelling of a key that now seems to be
+    /// missing.
     pub had_unknown_key: bool,
     entries: Vec<Value<'a>>,
 }
@@ -57,7 +61,6 @@ impl<'a> Value<'a> {
         Self { key: "", raw, diagnostics: report, source, key_range: 0..0, range: 0..0 }
     }
 
-    /// The same value, as if it stood under `key`.
     pub fn with_key(self, key: &'a str) -> Self {
         Self { key, ..self }
     }
@@ -80,13 +83,13 @@ impl<'a> Value<'a> {
         self.diagnostics.add(self.key_span(), message, help);
     }
 
-    /// Reports a problem at the value, and gives up on it.
+    /// Reports a problem at the value, and returns `None`.
     pub fn reject<T>(&self, message: impl Into<String>, help: impl Into<String>) -> Option<T> {
         self.error(message, help);
         None
     }
 
-    /// Reports that the value has the wrong type.
+    /// Reports that the value is not `what`, and returns `None`.
     pub fn type_error<T>(&self, what: &str, help: impl Into<String>) -> Option<T> {
         let found = match self.raw {
             DeValue::String(_) => "a string",
@@ -118,7 +121,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A string that has something in it.
+    /// Reads a string that is not empty or blank.
     pub fn non_empty_text(&self) -> Option<&'a str> {
         let text = self.text()?;
         if text.trim().is_empty() {
@@ -141,7 +144,7 @@ impl<'a> Value<'a> {
         self.raw.as_bool().or_else(|| self.type_error("true or false", help()))
     }
 
-    /// One of a few words.
+    /// Reads one of the words in `choices`.
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
         let typed = self.raw.as_str().unwrap_or_default();
         if let Some((_, chosen)) = choices.iter().find(|(word, _)| *word == typed) {
@@ -153,12 +156,12 @@ impl<'a> Value<'a> {
         self.reject(message, help.unwrap_or_default())
     }
 
-    /// The items of a list. Any other value is a list of one.
+    /// The items of a list. Any other value counts as a list with one item.
     pub fn items(&self) -> Vec<Self> {
         let Some(items) = self.raw.as_array() else { return vec![self.clone()] };
         items
             .iter()
-            .map(|it| Self { raw: it.get_ref(), range: it.span(), ..self.clone() })
+            .map(|item| Self { raw: item.get_ref(), range: item.span(), ..self.clone() })
             .collect()
     }
 

@@ -1,7 +1,8 @@
-//! Parses `.env` files. dotenvy will not do: it expands variables at once, from this process's
-//! environment, and does not say where an entry stands.
+//! Parses `.env` files.
 //!
-//! No message here quotes the file, since any part of a broken line may be a secret.
+//! The `dotenvy` crate does not fit: it expands variables immediately from this process's
+//! environment, and does not report positions. No message here quotes the file, because any part of
+//! an invalid line may be a secret.
 
 use std::rc::Rc;
 
@@ -15,10 +16,10 @@ use crate::{
 
 const KEEP_AS_IS: &str = "put the value in single quotes to keep it exactly as it is";
 
-/// After this many broken lines the rest is not read, since it is most likely another kind of file.
+/// Parsing stops after this many invalid lines, because the file is probably not an env file.
 const MAX_LINE_ERRORS: usize = 50;
 
-/// The entries in the order of the file, or `None` if a line had to be skipped.
+/// Returns the entries in the order of the file, or `None` if any line is invalid.
 pub(super) fn parse(source: &Rc<SourceFile>, report: &Diagnostics) -> Option<Vec<Declaration>> {
     let mut parser = Parser { source, at: 0 };
     let (mut entries, mut flaws) = (Vec::new(), 0);
@@ -138,7 +139,7 @@ impl<'a> Parser<'a> {
                 [b'r', ..] => "\r",
                 [b't', ..] => "\t",
                 [b'\n', ..] => "",
-                // As in a shell, any other backslash is just that: "C:\Users".
+                // As in a shell, any other backslash is literal: "C:\Users".
                 _ => {
                     text.push('\\');
                     continue;
@@ -149,7 +150,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Passes the closing quote, which only a comment may follow.
+    /// Consumes the closing quote, which only a comment may follow.
     fn close(&mut self, quote: char, start: usize) -> Result<(), LineError> {
         if !self.eat(quote) {
             return Err(LineError::new(

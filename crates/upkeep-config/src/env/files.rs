@@ -1,4 +1,4 @@
-//! Reads the files that `env_file` names, each once however many nodes name it.
+//! Reads the files named by `env_file`, and caches them because many nodes may name the same file.
 
 use std::{
     cell::{Cell, RefCell},
@@ -15,7 +15,7 @@ use crate::document::{self, ReadError, SourceFile, Value};
 /// The largest env file, in bytes.
 const MAX_ENV_FILE: u64 = 1 << 20;
 
-/// The most that a project's env files may come to, in bytes.
+/// The limit on the total size of a project's env files, in bytes.
 const MAX_TOTAL: usize = 32 << 20;
 
 type Entries = Option<Rc<[Declaration]>>;
@@ -31,7 +31,7 @@ impl<'a> EnvFiles<'a> {
         Self { dir, parsed: RefCell::default(), total: Cell::new(0) }
     }
 
-    /// The entries of the file that `item` names, unless it has problems.
+    /// Returns the entries of the file that `item` names, or `None` if it has problems.
     pub fn read(&self, item: &Value<'_>, inherited: &Environment) -> Entries {
         item.non_empty_text()?;
         let template = item.template()?;
@@ -49,7 +49,7 @@ impl<'a> EnvFiles<'a> {
         if self.total.get() > MAX_TOTAL {
             return None;
         }
-        // The path is shown unexpanded, since it may hold the value of a variable.
+        // Errors show the path unexpanded, because it may contain a secret variable.
         let shown = self.dir.join(template.as_str()).display().to_string();
         let bytes = match document::read(&path, MAX_ENV_FILE) {
             Ok(bytes) => bytes,
@@ -65,7 +65,10 @@ impl<'a> EnvFiles<'a> {
         let source = SourceFile::decode(shown, self.parsed.borrow().len() + 1, &bytes);
         let is_text = source.check_encoding(item.diagnostics);
         let mut entries = is_text.then(|| dotenv::parse(&source, item.diagnostics)).flatten();
-        entries.iter_mut().flatten().for_each(|it| it.assignment.file = Some(template.clone()));
+        entries
+            .iter_mut()
+            .flatten()
+            .for_each(|entry| entry.assignment.file = Some(template.clone()));
         let entries = entries.map(Rc::from);
         self.parsed.borrow_mut().insert(template.as_str().into(), entries.clone());
         entries

@@ -1,7 +1,9 @@
-//! Tries templates in the variables that a node will have.
+//! Checks that every template in a config can be expanded with the variables that its node will
+//! have.
 //!
-//! The layers are those of [`upkeep_core::Placement`], but looked through, not copied: with
-//! thousands of nodes that each see every port, copies would take quadratic time.
+//! The layers are the same as in [`upkeep_core::EnvLayers`], but each lookup searches them instead
+//! of merging them first. With thousands of nodes that each see every port, merging would take
+//! quadratic time.
 
 mod exec_limits;
 
@@ -25,33 +27,34 @@ use crate::{
     problem::Diagnostics,
 };
 
-/// Stands for a port, a replica or a name that is known only at the start.
+/// Stands in for a value that is known only at launch, such as a port or a replica number.
 const PLACEHOLDER: &str = "1";
 
 /// The most unset variables that are reported in one template.
 const MAX_UNSET: usize = 8;
 
-/// About what holding one variable costs, beyond its name and value.
+/// The approximate memory cost of a variable beyond its name and value, in bytes.
 const OVERHEAD: usize = 24;
 
-/// What all of a project's nodes can use.
+/// The variables that all of a project's nodes can use.
 pub(crate) struct ProjectVariables<'a> {
     inherited: &'a Environment,
     diagnostics: &'a Diagnostics,
     files: EnvFiles<'a>,
     ports: BTreeSet<String>,
-    /// What the variables of the ports, and the inherited ones, count towards the kernel's limit.
+    /// How many bytes the port variables and the inherited variables count towards the `exec`
+    /// limit.
     ports_size: usize,
     inherited_size: usize,
-    /// The project's variables, as they come out for each shape of node.
+    /// The project's variables, expanded once for each [`NodeShape`].
     shared: BTreeMap<NodeShape, Layer>,
-    /// The same, for alerts.
+    /// The project's variables, expanded for alerts.
     for_alerts: Layer,
-    /// What is left of [`MAX_PLAN`], or `None` once that was passed and reported.
+    /// The bytes left of [`MAX_PLAN_BYTES`]. `None` once the limit was exceeded and reported.
     budget: Cell<Option<usize>>,
 }
 
-/// Which of upkeep's own variables a node has that others may lack.
+/// Which of the optional built-in variables (`PORT`, `UPKEEP_REPLICA`) a node has.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct NodeShape {
     has_port: bool,
@@ -61,14 +64,15 @@ struct NodeShape {
 #[derive(Default)]
 struct Layer {
     values: BTreeMap<String, OsString>,
-    /// Whether some names are not known, so that no variable can be said to be unset.
+    /// Whether an error hid some declarations, so that no variable should be reported as unset.
     is_partial: bool,
-    /// In a shared layer, the size of its variables, and of the inherited ones that they replace.
+    /// Only in a shared layer: the `exec` size of its variables, and of the inherited variables
+    /// that they override.
     size: usize,
     hidden_size: usize,
 }
 
-/// What one node can use.
+/// The variables that one node or alert can use.
 pub(crate) struct Scope<'a> {
     variables: &'a ProjectVariables<'a>,
     node: &'a str,
@@ -94,7 +98,7 @@ impl<'a> ProjectVariables<'a> {
         let with_port = nodes.iter().filter(|node| node.port.is_some());
         let ports: BTreeSet<_> = with_port.map(|node| port_variable(&node.name)).collect();
         let ports_size = ports.iter().map(|name| variable_size(name, "65535")).sum();
-        let inherited_size = inherited.iter().map(|(name, it)| variable_size(name, it)).sum();
+        let inherited_size = inherited.iter().map(|(name, value)| variable_size(name, value)).sum();
         let room = Cell::new(Some(MAX_PLAN_BYTES));
         let (shared, for_alerts) = Default::default();
         Self {
@@ -127,18 +131,20 @@ impl<'a> ProjectVariables<'a> {
         }
         if top.get("alert").or(top.get("release")).is_some() {
             let mut scope = self.alert_scope();
-            // What every node has, the project's variables may use. For an alert it is empty.
+            // The project's variables may use what nodes have. For an alert, those values are
+            // empty.
             NODE_VARIABLES.into_iter().for_each(|name| scope.add_builtin(name));
             scope.assign(&declared, is_partial);
             let mut layer = scope.into_shared_layer();
-            let is_declared = |name: &str| declared.iter().any(|it| it.assignment.name == name);
+            let is_declared =
+                |name: &str| declared.iter().any(|entry| entry.assignment.name == name);
             layer.values.retain(|name, _| !NODE_VARIABLES.contains(&&**name) || is_declared(name));
             self.for_alerts = layer;
         }
-        declared.into_iter().map(|it| it.assignment).collect()
+        declared.into_iter().map(|entry| entry.assignment).collect()
     }
 
-    /// What an alert has, or a release's own command.
+    /// The scope of an alert, or of a release's own commands.
     pub fn alert_scope(&self) -> Scope<'_> {
         let (shape, shared) = (NodeShape::default(), Some(&self.for_alerts));
         Scope {
@@ -151,7 +157,7 @@ impl<'a> ProjectVariables<'a> {
         }
     }
 
-    /// What a node has before its own `env_file` and `env`.
+    /// The scope of a node before its own `env_file` and `env` are declared.
     pub fn scope<'s>(&'s self, node: &'s NodeOutline<'_>) -> Scope<'s> {
         let shape = NodeShape::of(node);
         let shared = self.shared.get(&shape);
@@ -165,7 +171,8 @@ impl<'a> ProjectVariables<'a> {
         }
     }
 
-    /// Counts what is about to be copied or expanded, so that a small file cannot fill memory.
+    /// Counts bytes that are about to be copied or expanded, so that a small file cannot exhaust
+    /// memory. Returns false once the budget is used up.
     pub fn charge(&self, bytes: usize, place: &Span) -> bool {
         let Some(room) = self.budget.get() else { return false };
         self.budget.set(room.checked_sub(bytes + OVERHEAD));
@@ -175,14 +182,17 @@ impl<'a> ProjectVariables<'a> {
         self.budget.get().is_some()
     }
 
-    /// What `env_file` and `env` declare, and whether a problem hid some of it.
+    /// Reads `env_file` and `env`. Also returns whether an error hid some declarations.
     fn read(&self, holder: &Table<'_>) -> (Vec<Declaration>, bool) {
         let (mut declared, mut is_partial) = (Vec::new(), false);
         for item in holder.get("env_file").map(Value::items).unwrap_or_default() {
-            let size =
-                |it: &Declaration| it.name_span.range.len() + it.value_span.range.len() + OVERHEAD;
+            let size = |entry: &Declaration| {
+                entry.name_span.range.len() + entry.value_span.range.len() + OVERHEAD
+            };
             let entries = self.budget.get().and_then(|_| self.files.read(&item, self.inherited));
-            match entries.filter(|it| self.charge(it.iter().map(size).sum(), &item.span())) {
+            match entries
+                .filter(|entries| self.charge(entries.iter().map(size).sum(), &item.span()))
+            {
                 Some(entries) => declared.extend_from_slice(&entries),
                 None => is_partial = true,
             }
@@ -207,24 +217,25 @@ impl Scope<'_> {
     /// Reads a node's `env_file` and `env`.
     pub fn declare(&mut self, node: &Table<'_>) -> Vec<Assignment> {
         let (declared, is_partial) = self.variables.read(node);
-        // An env file may well be shared with other tools that need its PORT.
-        let sets_port =
-            |it: &&Declaration| it.assignment.name == "PORT" && it.name_span.source.is_config();
+        // PORT is allowed in an env file, which other tools may share.
+        let sets_port = |entry: &&Declaration| {
+            entry.assignment.name == "PORT" && entry.name_span.source.is_config()
+        };
         if let Some(port) = declared.iter().find(sets_port).filter(|_| self.shape.has_port) {
             let message =
                 format!("PORT is set by upkeep itself, from the `port` of `{}`", self.node);
             self.variables.diagnostics.add(port.name_span.clone(), message, "take it out of `env`");
         }
         self.assign(&declared, is_partial);
-        declared.into_iter().map(|it| it.assignment).collect()
+        declared.into_iter().map(|entry| entry.assignment).collect()
     }
 
-    /// Adds a variable that upkeep sets for whatever is read from here on.
+    /// Adds a variable that upkeep sets, for the templates that are read after this call.
     pub fn add_builtin(&mut self, name: &str) {
         self.own.values.insert(name.into(), PLACEHOLDER.into());
     }
 
-    /// Takes any variable to be set, for when the environment is not at hand.
+    /// Treats every variable as set, for when the real environment is not available.
     pub fn assume_all_set(&mut self) {
         self.own.is_partial = true;
     }
@@ -234,7 +245,8 @@ impl Scope<'_> {
         self.checked_template(value, |_| Ok(()))
     }
 
-    /// Also lets `check` judge the expansion. Its message and help must not quote it.
+    /// Like [`Self::template`], but also validates the expansion with `check`. The expansion may be
+    /// secret, so the message and help that `check` returns must not quote it.
     pub fn checked_template(
         &self,
         value: &Value<'_>,
@@ -285,12 +297,13 @@ impl Scope<'_> {
         declared.map(OsString::as_os_str).or_else(|| self.variables.inherited.get(name))
     }
 
-    /// The expansion, if it is known. What prevents it is reported.
+    /// Expands a template, or reports why that is impossible.
     fn expand(&self, template: &Template, place: &Span) -> Option<OsString> {
         self.variables.budget.get()?;
         let mut unset = Vec::<String>::new();
         while unset.len() < MAX_UNSET {
-            let reported = |name: &str| unset.iter().any(|it| it == name).then_some(OsStr::new(""));
+            let reported =
+                |name: &str| unset.iter().any(|known| known == name).then_some(OsStr::new(""));
             match template.expand(|name| self.get(name).or_else(|| reported(name))) {
                 Ok(text) => {
                     let growth = text.len().saturating_sub(template.as_str().len());
@@ -327,7 +340,8 @@ impl Scope<'_> {
                 .suggest(name, ports.iter().map(String::as_str))
                 .unwrap_or_else(|| "it is set only for a service that has a `port`".into()),
             _ => {
-                let declared = self.layers().flat_map(|it| it.values.keys()).map(String::as_str);
+                let declared =
+                    self.layers().flat_map(|layer| layer.values.keys()).map(String::as_str);
                 let names = declared.chain(inherited.iter().filter_map(|(name, _)| name.to_str()));
                 report.suggest(name, names).unwrap_or_else(|| {
                     format!("set it, or give it a default: ${{{name}:-default}}")

@@ -8,8 +8,8 @@ use upkeep_core::{Assignment, Template, cycles};
 use super::{Declaration, NAME_HELP, is_name};
 use crate::{document::Value, problem::Diagnostics};
 
-/// The entries, each after those that it uses and otherwise by name. So the order of the keys
-/// in the file makes no difference to the plan.
+/// Returns the entries sorted so that each comes after the entries that it uses, and otherwise by
+/// name. The order of keys in the file therefore does not affect the plan.
 pub(super) fn read(value: &Value<'_>) -> Option<Vec<Declaration>> {
     let entries = value.entries("env = { NAME = \"value\" }")?;
     let mut declared: Vec<_> = entries.iter().filter_map(entry).collect();
@@ -25,7 +25,7 @@ pub(super) fn read(value: &Value<'_>) -> Option<Vec<Declaration>> {
 
 fn entry(value: &Value<'_>) -> Option<Declaration> {
     if !is_name(value.key) {
-        // A key such as "A=b" holds a value, so it is not repeated.
+        // A key such as "A=b" contains a value that may be secret, so it is not quoted.
         value.error("this value's key cannot be the name of a variable", NAME_HELP);
         return None;
     }
@@ -37,18 +37,24 @@ fn entry(value: &Value<'_>) -> Option<Declaration> {
         DeValue::Table(_) => value.type_error("a string", "a name with a dot in it goes in quotes"),
         _ => value.type_error("a string, a number or a boolean", "put the value in quotes"),
     };
-    // A refused value still declares its name, or each use of it would be a second problem.
+    // An invalid value still declares its name. Otherwise each use would be reported too.
     let assignment = Assignment::new(value.key, template.unwrap_or_default());
     Some(Declaration { assignment, name_span: value.key_span(), value_span: value.span() })
 }
 
-/// The other entries that one uses. Its own name means the layer below.
+/// The other entries that entry `index` uses. A use of its own name refers to the layer below.
 fn uses(index: usize, sorted: &[Declaration]) -> Vec<usize> {
-    let position = |name: &str| sorted.binary_search_by(|it| it.assignment.name.as_str().cmp(name));
+    let position =
+        |name: &str| sorted.binary_search_by(|entry| entry.assignment.name.as_str().cmp(name));
     let references = sorted[index].assignment.value.references();
-    references.iter().filter_map(|it| position(it.name).ok()).filter(|it| *it != index).collect()
+    references
+        .iter()
+        .filter_map(|reference| position(reference.name).ok())
+        .filter(|used| *used != index)
+        .collect()
 }
 
+/// Sorts topologically, taking the lowest index first.
 fn order(uses: &[Vec<usize>]) -> Vec<usize> {
     let mut users = vec![Vec::new(); uses.len()];
     for (user, used) in uses.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Reads `user` and `group`.
+//! Reads a node's `user` and `group`, and checks that they exist.
 
 use std::collections::{HashMap, hash_map::Entry};
 
@@ -12,7 +12,7 @@ use crate::document::Value;
 
 pub(super) fn read(value: &Value<'_>) -> Option<String> {
     if value.raw.is_integer() {
-        // To the OS, the highest number means "leave it as it is".
+        // The OS takes the highest id to mean "do not change".
         return value.integer(0..=u32::MAX - 1).map(|id| id.to_string());
     }
     let name = value.non_empty_text()?;
@@ -23,8 +23,9 @@ pub(super) fn read(value: &Value<'_>) -> Option<String> {
     Some(name.into())
 }
 
-/// Reports the names that this machine does not know. Each is looked up once, since that may
-/// ask a directory server. Whether the daemon may switch to it is for the daemon to say.
+/// Reports user and group names that this machine does not know. Each name is looked up only once,
+/// because a lookup may query a directory server. The daemon checks later whether it may switch to
+/// the account.
 pub(crate) fn check_accounts(nodes: &[NodeOutline<'_>]) {
     let mut verdicts = HashMap::new();
     let values = nodes.iter().flat_map(|node| [node.table.get("user"), node.table.get("group")]);
@@ -37,7 +38,8 @@ pub(crate) fn check_accounts(nodes: &[NodeOutline<'_>]) {
                 let look_up = move || {
                     if is_user { resolve(Some(&name), None) } else { resolve(None, Some(&name)) }
                 };
-                // A directory server that is down must not hang `status`. The launch reports a bad name too.
+                // A directory server that is down must not hang `status`. A bad name is also
+                // reported at launch.
                 let Some(verdict) = shortage::with_timeout(LOOKUP_TIMEOUT, look_up) else { return };
                 unknown.insert(verdict)
             }

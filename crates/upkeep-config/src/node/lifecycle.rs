@@ -1,4 +1,4 @@
-//! Reads how a node is restarted and stopped.
+//! Reads the keys that say how a node is restarted and stopped.
 
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ fn stop_policy(stop: &Table<'_>) -> StopPolicy {
     StopPolicy { grace, silent_grace, max_drain, to }
 }
 
-/// Two durations of which the first cannot be the longer. A default gives way to what is written.
+/// Reads a lower and an upper bound. If only one is set, the other's default is adjusted to fit.
 fn bounds<'a>(
     table: &Table<'a>,
     read: fn(&Value<'a>) -> Option<Duration>,

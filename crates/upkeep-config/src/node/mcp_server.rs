@@ -1,4 +1,4 @@
-//! Reads what only an MCP server has.
+//! Reads the keys that only an MCP server has, and supplies its policy.
 
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use crate::document::{Table, Value};
 
 const IDLE_STOP: Duration = Duration::from_secs(10 * 60);
 
-/// A server is ready as soon as it runs, since its client is the judge of that. Its client also
-/// asks for its successor.
+/// An MCP server counts as ready as soon as it runs, and is never restarted automatically. Its
+/// client decides both.
 pub(crate) fn policy(rest: Policy) -> Policy {
     let ready = Readiness::After(Duration::ZERO);
     Policy { ready, restart: Restart::Never, idle_stop: Some(IDLE_STOP), ..rest }

@@ -1,4 +1,5 @@
-//! Reads one service, task or gate.
+//! Reads one node: a service, task, gate or MCP server. Each submodule reads a group of related
+//! keys.
 
 mod account;
 mod lifecycle;
@@ -28,7 +29,7 @@ use crate::{
     env::{self, ProjectVariables, Scope},
 };
 
-/// Reads what the outline left. `inherit` is the project's `inherit_env`.
+/// Reads the keys that are not in the node's outline. `inherit` is the project's `inherit_env`.
 pub(crate) fn read(
     outline: &NodeOutline<'_>,
     needs: Vec<NodeName>,

@@ -1,4 +1,5 @@
-//! The first look at a node: the little that other nodes depend on.
+//! The first pass over a config's nodes, which reads only what other nodes depend on: names, kinds,
+//! ports and releases.
 
 use upkeep_core::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, NodeName, Policy, Port, RunId, Spec};
 
@@ -16,7 +17,7 @@ pub(crate) struct NodeOutline<'a> {
 }
 
 impl<'a> NodeOutline<'a> {
-    /// Every node, in the order of the file, unless there are too many.
+    /// Returns every node in the order of the file, or `None` if there are too many.
     pub fn all(top: &Table<'a>) -> Option<Vec<Self>> {
         let mut values = Vec::new();
         for kind in [Kind::Service, Kind::Task, Kind::Gate, Kind::Mcp] {
@@ -81,7 +82,7 @@ impl<'a> NodeOutline<'a> {
                 );
             }
         }
-        // A refused port still counts as one, or each use of it would be a second problem.
+        // An invalid port still counts as a port. Otherwise each use would be reported too.
         let port = table.get("port").map(|value| read_port(value).unwrap_or(Port::Auto));
         let replicas = table.read("replicas", |it| it.integer(1..=MAX_REPLICAS)).unwrap_or(1);
         let port = port.or_else(|| table.read("listen", socket::port).filter(|_| replicas == 1));
@@ -89,12 +90,12 @@ impl<'a> NodeOutline<'a> {
         Some(Self { name, kind, port, replicas, autostart, release: None, table })
     }
 
-    /// The name as it was written, which is how other nodes refer to it even if it is not valid.
+    /// The name as written. Other nodes refer to this even if it is not a valid name.
     pub fn key(&self) -> &'a str {
         self.table.value.key
     }
 
-    /// The node, with no needs.
+    /// Builds the node, without its needs.
     pub fn to_node(&self, policy: Policy, spec: Spec) -> Node {
         let Self { kind, port, replicas, autostart, .. } = *self;
         let plain = Node::new(self.name.clone(), kind, policy, spec);

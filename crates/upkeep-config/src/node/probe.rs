@@ -1,4 +1,4 @@
-//! Reads the one probe of a `ready` or `health` table.
+//! Reads the probe in a `ready` or `health` table.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -14,7 +14,7 @@ use crate::{
 
 const KINDS: [&str; 6] = ["tcp", "http", "exec", "output", "after", "notify"];
 
-/// The longest `output` pattern, in bytes. The time to compile one grows faster than its length.
+/// The longest `output` pattern, in bytes. Compile time grows faster than linearly with length.
 const MAX_PATTERN: usize = 1 << 10;
 
 /// The most memory that a compiled `output` pattern may take, in bytes.
@@ -22,16 +22,15 @@ const MAX_REGEX: usize = 2 << 20;
 
 type CheckResult = Result<(), (String, &'static str)>;
 
-/// What a table asks for.
+/// The probe that a table names.
 pub(super) enum ProbeSetting {
-    /// It names no probe.
     Unspecified,
     Probe(Probe),
     After(Duration),
     Notify,
 }
 
-/// The probe of `tcp = true`.
+/// The probe that `tcp = true` stands for.
 pub(super) fn own_port() -> Probe {
     Probe::Tcp("${PORT}".parse().unwrap_or_default())
 }
@@ -88,7 +87,7 @@ fn tcp(value: &Value<'_>, scope: &Scope<'_>, has_port: bool) -> Option<Probe> {
 
 fn check_address(address: &str) -> CheckResult {
     let (host, port) = address.rsplit_once(':').unwrap_or(("localhost", address));
-    let is_host = host.parse::<http::uri::Authority>().is_ok_and(|it| it.host() == host);
+    let is_host = host.parse::<http::uri::Authority>().is_ok_and(|parsed| parsed.host() == host);
     if is_host && !host.is_empty() && is_port(port) {
         return Ok(());
     }
@@ -121,7 +120,7 @@ fn check_url(url: &str, has_port: bool) -> CheckResult {
 
 pub(crate) fn is_whole_url(uri: &Uri) -> bool {
     let host = uri.host().unwrap_or_default();
-    let after_host = uri.authority().and_then(|it| it.as_str().rsplit_once(host));
+    let after_host = uri.authority().and_then(|authority| authority.as_str().rsplit_once(host));
     let port = after_host.and_then(|(_, rest)| rest.strip_prefix(':'));
     matches!(uri.scheme_str(), Some("http" | "https"))
         && !host.is_empty()
@@ -164,7 +163,7 @@ fn check_regex(pattern: &str) -> CheckResult {
     }
     match regex::bytes::RegexBuilder::new(pattern).size_limit(MAX_REGEX).build() {
         Ok(_) => Ok(()),
-        // The lines before the last quote the pattern, with the values of its variables.
+        // Only the last line is safe: the others quote the pattern with its variables expanded.
         Err(regex::Error::Syntax(text)) => {
             let reason = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
             let help = "a character such as ( [ or * needs a backslash before it, in single quotes";

@@ -1,4 +1,4 @@
-//! Reads what a node's process is given: `user`, `group`, `umask`, `limits` and `log`.
+//! Reads the keys that set up a node's process: `user`, `group`, `umask`, `limits` and `log`.
 
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
@@ -13,7 +13,7 @@ const LOG_SIZES: RangeInclusive<u64> = 1 << 10..=1 << 40;
 const LOG_FILES: RangeInclusive<u32> = 1..=1000;
 const MIN_LOG_AGE: Duration = Duration::from_secs(1);
 
-/// Only these take a unit. Otherwise `cpu = "10m"` would mean ten million seconds.
+/// Only these limits accept a unit. Otherwise `cpu = "10m"` would mean ten million seconds.
 const BYTE_LIMITS: [&str; 8] =
     ["as", "core", "data", "fsize", "memlock", "msgqueue", "rss", "stack"];
 

@@ -1,4 +1,4 @@
-//! Reads the socket that upkeep holds for a service: `listen`, `on_demand` and `idle_stop`.
+//! Reads the keys for socket activation: `listen`, `on_demand` and `idle_stop`.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ pub(super) fn port(value: &Value<'_>) -> Option<Port> {
     Address::parse(text, Path::new(""))?.port().map(Port::Fixed)
 }
 
-/// It comes after the probes have been read, some of which a held socket would mislead.
+/// Must be called after the probes are read, because some probes do not work with a held socket.
 pub(super) fn read(
     node: &NodeOutline<'_>,
     scope: &Scope<'_>,
@@ -69,7 +69,8 @@ fn address(value: &Value<'_>, node: &NodeOutline<'_>, scope: &Scope<'_>) -> Opti
     }
 }
 
-/// Why a probe would say something else than how the process is.
+/// Explains why a probe would not reflect the state of the process, if that is so. `is_use` means
+/// that a probe's connection would reset `idle_stop`.
 fn why_misleading(probe: &Probe, is_shared: bool, is_use: bool) -> Option<&'static str> {
     match probe {
         Probe::Tcp(_) => {
@@ -87,7 +88,7 @@ fn why_misleading(probe: &Probe, is_shared: bool, is_use: bool) -> Option<&'stat
     }
 }
 
-/// Whether each replica gets another expansion.
+/// Whether the template expands differently for each replica.
 fn differs_by_replica(template: &Template) -> bool {
     let is_own = |name| matches!(name, "PORT" | "UPKEEP_REPLICA" | "UPKEEP_NODE");
     template.references().iter().any(|reference| is_own(reference.name))

@@ -1,5 +1,5 @@
-//! Reads how a service is seen to have started and to be well: `control`, `pidfile`, `ready` and
-//! `health`.
+//! Reads the keys that say how upkeep tells that a service has started and is healthy: `control`,
+//! `pidfile`, `ready` and `health`.
 
 use upkeep_core::{Health, HealthSource, OnSilent, Policy, Probe, Readiness, Spec, Template};
 
@@ -41,7 +41,7 @@ pub(crate) fn read(
     };
     match (table.read("start_timeout", Value::positive_duration), policy.ready) {
         (Some(timeout), _) => policy.start_timeout = timeout,
-        // The default must not end a wait that was asked for.
+        // The default timeout must not cut `ready.after` short.
         (None, Readiness::After(wait)) if wait >= policy.start_timeout => {
             policy.start_timeout = (wait + policy.start_timeout).min(upkeep_core::duration::MAX);
         }
@@ -72,7 +72,7 @@ pub(crate) fn read(
     };
 }
 
-/// A path that no two replicas may share.
+/// Reads a path that must differ between replicas.
 fn own_path(
     value: &Value<'_>,
     what: &str,
@@ -84,7 +84,7 @@ fn own_path(
         "PORT" => node.port.is_some(),
         other => matches!(other, "UPKEEP_REPLICA" | "UPKEEP_NODE"),
     };
-    if node.replicas > 1 && !path.references().iter().any(|it| differs(it.name)) {
+    if node.replicas > 1 && !path.references().iter().any(|variable| differs(variable.name)) {
         let help = "put ${UPKEEP_REPLICA} or ${PORT} in the path";
         return value.reject(format!("every replica would have the same {what}"), help);
     }

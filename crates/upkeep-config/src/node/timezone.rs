@@ -1,4 +1,4 @@
-//! The time zone of a schedule.
+//! Reads `timezone`, the time zone of a task's schedule.
 
 use jiff::tz::{self, TimeZone};
 use upkeep_core::Node;
@@ -22,12 +22,12 @@ pub(super) fn of_task(table: &Table<'_>) -> Option<String> {
 /// Gives the project's `timezone` to each scheduled task that has none of its own.
 pub(crate) fn apply_default(top: &Table<'_>, nodes: &mut [Node]) {
     let default = top.read("timezone", read);
-    for node in nodes.iter_mut().filter(|it| it.schedule.is_some() && it.timezone.is_none()) {
+    for node in nodes.iter_mut().filter(|node| node.schedule.is_some() && node.timezone.is_none()) {
         node.timezone.clone_from(&default);
     }
 }
 
-/// The name as the database spells it.
+/// Returns the name as the time zone database spells it.
 fn read(value: &Value<'_>) -> Option<String> {
     let name = Some(value.non_empty_text()?).filter(|name| name.len() <= MAX_NAME);
     let zone = name.and_then(|name| TimeZone::get(name).ok());
@@ -36,7 +36,7 @@ fn read(value: &Value<'_>) -> Option<String> {
     }
     let known = Vec::from_iter(tz::db().available().map(|name| name.to_string()));
     let help = match name
-        .and_then(|it| value.diagnostics.suggest(it, known.iter().map(String::as_str)))
+        .and_then(|name| value.diagnostics.suggest(name, known.iter().map(String::as_str)))
     {
         _ if known.is_empty() => "this machine has no time zone database; install tzdata".into(),
         Some(suggestion) => suggestion,

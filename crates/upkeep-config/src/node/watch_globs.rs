@@ -1,4 +1,4 @@
-//! Reads `restart_on_change`.
+//! Reads `restart_on_change`, the globs of the files whose change restarts a service.
 
 use globset::Glob;
 

@@ -1,4 +1,4 @@
-//! Collects problems while a config is read.
+//! Collects problems while a config is read, so that one run reports them all.
 
 use std::{
     cell::{Cell, RefCell},
@@ -14,17 +14,18 @@ use crate::document::Span;
 /// The most problems that an error lists.
 pub(super) const MAX_SHOWN: usize = 100;
 
-/// The most problems that are remembered. Those further down are only counted.
+/// The most problems that are stored. Problems later in the file are only counted.
 const MAX_KEPT: usize = 20_000;
 
 /// The most bytes of one line that are quoted.
 const MAX_EXCERPT: usize = 400;
 
-/// The most names that are compared, in all, to find suggestions. Thousands of wrong names among
-/// thousands of right ones would otherwise take minutes.
+/// The limit on name comparisons for suggestions. Thousands of wrong names among thousands of valid
+/// names would otherwise take minutes.
 const MAX_COMPARISONS: usize = 50_000;
 
-/// The problems found so far. One found twice, as in a file that two nodes share, counts once.
+/// The problems found so far. A problem found twice, as in an env file that two nodes share, counts
+/// once.
 #[derive(Default)]
 pub(crate) struct Diagnostics {
     found: RefCell<BTreeMap<SortKey, (Span, Option<String>)>>,
@@ -53,7 +54,7 @@ impl Diagnostics {
         }
     }
 
-    /// A "did you mean", if one of the candidates is close.
+    /// Returns a "did you mean" help text, if one of the candidates is close.
     pub fn suggest<'a>(
         &self,
         typed: &str,
@@ -66,7 +67,7 @@ impl Diagnostics {
         closest_match(typed, counted).map(|name| format!("did you mean `{name}`?"))
     }
 
-    /// Fails if there was any problem.
+    /// Fails with the problems found so far, if there are any.
     pub fn finish<'a>(&self, secrecy: impl FnOnce() -> Secrets<'a>) -> Result<(), Error> {
         let found = self.found.take();
         if found.is_empty() {
@@ -90,7 +91,8 @@ impl Problem {
     }
 }
 
-/// The line of a place, cut off where a secret may begin. `None` if that would cut off the place.
+/// The line that contains `span`, cut off where a secret may begin. Returns `None` if the span
+/// itself would be cut off.
 fn excerpt(place: &Span, secrecy: &Secrets<'_>) -> Option<Excerpt> {
     if !place.source.is_config() {
         return None;

@@ -1,4 +1,4 @@
-//! What is wrong with a config, and how that is shown.
+//! The error for an invalid config, and how it is shown to people.
 
 mod diagnostics;
 mod secrets;
@@ -12,7 +12,7 @@ use upkeep_core::error_text;
 pub(crate) use diagnostics::Diagnostics;
 pub(crate) use secrets::Secrets;
 
-/// Why there is no plan: one problem or more, in the order of the file.
+/// One or more problems with a config, in the order of the file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{}", self.render(false))]
 pub struct Error {
@@ -23,21 +23,19 @@ pub struct Error {
 /// One thing to fix. It never holds the value of a variable or a header.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Problem {
-    /// The file that it is in, unless it is on the command line.
+    /// The file, unless the problem is in a command-line argument.
     pub file: Option<String>,
-    /// Its line, counted from 1.
+    /// Starts at 1.
     pub line: Option<usize>,
-    /// Its column, in characters, counted from 1.
+    /// In characters, starting at 1.
     pub column: Option<usize>,
-    /// What is wrong.
     pub message: String,
-    /// What to do about it.
     pub help: Option<String>,
     #[serde(skip)]
     excerpt: Option<Excerpt>,
 }
 
-/// As much of a line as is safe to show, and the part of it to underline.
+/// The part of a line that is safe to show, and the range to underline.
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Excerpt {
     text: String,
@@ -45,12 +43,12 @@ struct Excerpt {
 }
 
 impl Error {
-    /// An error that is about no place in a file.
+    /// An error without a position in a file.
     pub(crate) fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self { problems: vec![Problem::new(message.into(), Some(help.into()))], omitted: 0 }
     }
 
-    /// An error of these problems, of which the first hundred are kept.
+    /// Keeps the first hundred problems, and counts the rest.
     pub fn from_problems(mut problems: Vec<Problem>) -> Self {
         let omitted = problems.len().saturating_sub(diagnostics::MAX_SHOWN);
         problems.truncate(diagnostics::MAX_SHOWN);
@@ -65,26 +63,29 @@ impl Error {
         self
     }
 
-    /// Blames a command-line option, in place of the TOML that was made from it.
+    /// Attributes the problems to a command-line option, instead of to the TOML generated from it.
     pub(crate) fn in_option(self, option: &str) -> Self {
-        let reword = |it: Problem| Problem::new(format!("{option}: {}", it.message), it.help);
+        let reword =
+            |problem: Problem| Problem::new(format!("{option}: {}", problem.message), problem.help);
         Self { problems: self.problems.into_iter().map(reword).collect(), ..self }
     }
 
-    /// The problems; the first hundred, if there are more.
+    /// At most a hundred problems.
     pub fn problems(&self) -> &[Problem] {
         &self.problems
     }
 
-    /// How many more problems there are than [`Self::problems`] gives.
+    /// The number of problems that [`Self::problems`] leaves out.
     pub fn omitted(&self) -> usize {
         self.omitted
     }
 
-    /// The text for people. Each problem starts with `error:`, and there is no final newline.
+    /// Formats the error for a terminal. Each problem starts with `error:`, and there is no final
+    /// newline.
     pub fn render(&self, colour: bool) -> String {
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-        let mut parts: Vec<_> = self.problems.iter().map(|it| it.render(&renderer)).collect();
+        let mut parts: Vec<_> =
+            self.problems.iter().map(|problem| problem.render(&renderer)).collect();
         match self.omitted {
             0 => {}
             1 => parts.push("and 1 more problem".into()),
@@ -95,8 +96,8 @@ impl Error {
 }
 
 impl Problem {
-    /// A problem on a line of a file that is not TOML. The line is not quoted, since nothing is
-    /// known of where its secrets are.
+    /// A problem on a line of another tool's file. The line is not quoted, because it may hold
+    /// secrets anywhere.
     pub fn on_line(file: &str, line: usize, message: String, help: Option<String>) -> Self {
         Self { file: Some(file.into()), line: Some(line), ..Self::new(message, help) }
     }

@@ -1,7 +1,7 @@
-//! Decides how much of a config's line an error may quote.
+//! Decides how much of a config line an error may quote without revealing a secret.
 //!
-//! The values of variables, headers and webhooks are secret. So is the value of an unknown key, which may
-//! be a misspelt `env` or a variable in the wrong place.
+//! The values of variables, headers and webhooks are secret. So is the value of an unknown key,
+//! which may be a misspelt `env` or a misplaced variable.
 
 use std::ops::Range;
 
@@ -13,9 +13,9 @@ use crate::document::keys;
 const NAMED: [&str; 5] = ["service", "task", "gate", "mcp", "release"];
 
 pub(crate) enum Secrets<'a> {
-    /// The file parsed, and these are its secret values.
+    /// The file is valid TOML, and these ranges hold its secret values.
     Known(Vec<Range<usize>>),
-    /// This text did not parse, so whatever might be secret is taken to be.
+    /// The file has syntax errors, so anything that might be secret is treated as secret.
     Guessed(&'a str),
 }
 
@@ -30,7 +30,7 @@ impl Secrets<'_> {
                         collect(node, false, &mut secrets);
                     }
                 }
-                // `alert = "https://…"` is an easy slip.
+                // `alert = "https://…"` is a likely mistake, and the URL is secret.
                 DeValue::String(_) if key == "alert" => secrets.push(value.span()),
                 _ => collect(value, is_secret(key), &mut secrets),
             }
@@ -38,12 +38,14 @@ impl Secrets<'_> {
         Self::Known(secrets)
     }
 
-    /// Where the part of a line that is safe to quote ends.
+    /// The offset up to which `line` is safe to quote.
     pub fn safe_end(&self, line: Range<usize>) -> usize {
         let first_secret = match self {
-            Self::Known(secrets) => {
-                secrets.iter().filter(|it| it.end > line.start).map(|it| it.start).min()
-            }
+            Self::Known(secrets) => secrets
+                .iter()
+                .filter(|secret| secret.end > line.start)
+                .map(|secret| secret.start)
+                .min(),
             Self::Guessed(text) => guess(text, &line),
         };
         first_secret.map_or(line.end, |offset| offset.clamp(line.start, line.end))
@@ -67,8 +69,9 @@ fn collect(value: &toml::Spanned<DeValue<'_>>, secret: bool, secrets: &mut Vec<R
     }
 }
 
-/// Distrusts all that follows a word like `env` in the same node, and any line that does not
-/// start as a header or a known key does.
+/// Guesses where the secret part of `line` starts. Everything after a word like `env` in the same
+/// node counts as secret, and so does a line that does not start with a table header or a known
+/// key.
 fn guess(text: &str, line: &Range<usize>) -> Option<usize> {
     let upto = &text[..line.end];
     let header = NAMED.iter().filter_map(|kind| upto.rfind(&format!("\n[{kind}."))).max();
@@ -78,7 +81,7 @@ fn guess(text: &str, line: &Range<usize>) -> Option<usize> {
         offset += piece.len();
         let word = piece.trim_end_matches(|c: char| !is_word(c)).to_ascii_lowercase();
         let starts_secret =
-            ["env", "header", "webhook", "heartbeat"].iter().any(|it| word.starts_with(it));
+            ["env", "header", "webhook", "heartbeat"].iter().any(|start| word.starts_with(start));
         if starts_secret && word != "env_file" {
             after_word = Some(offset);
             break;

@@ -22,7 +22,7 @@ fn alerts_are_described_with_their_defaults_and_without_their_secrets() {
 fn only_slack_groups_alarms_into_incidents_by_default() {
     let repeat = |lines: &str| {
         let plan = plan(&alert(&format!("webhook = 'http://h.test'\n{lines}")));
-        plan.alerts[0].repeat.map(|it| it.as_secs())
+        plan.alerts[0].repeat.map(|repeat| repeat.as_secs())
     };
     assert_eq!(repeat(""), None);
     assert_eq!(repeat("repeat = '1h'"), Some(3600));

@@ -44,7 +44,7 @@ fn only_an_unknown_key_excuses_a_missing_one() {
 #[test]
 fn several_syntax_errors_come_at_once() {
     let error = error("name = shop\n[service.web]\nrun = \"x\nport = 80 80\n");
-    assert_eq!(positions(&error).iter().map(|it| it.0).collect::<Vec<_>>(), [1, 3, 4]);
+    assert_eq!(positions(&error).iter().map(|position| position.0).collect::<Vec<_>>(), [1, 3, 4]);
 }
 
 #[test]
@@ -119,7 +119,8 @@ fn no_error_shows_the_value_of_a_variable_or_a_header() {
 fn junk() -> impl Strategy<Value = Vec<u8>> {
     let words = "[service.a]\n|run|env|A|ready.tcp|needs|export |=| = |'|\"|\\|${|}|{|[|]|\n|\r|#| |\
                  ,|.|é|\t|1|0x|\u{feff}|$|:-|\"\"\"";
-    let word = select(words.split('|').collect::<Vec<_>>()).prop_map(|it| it.as_bytes().to_vec());
+    let word =
+        select(words.split('|').collect::<Vec<_>>()).prop_map(|word| word.as_bytes().to_vec());
     let piece = prop_oneof![60 => word, 1 => any::<[u8; 2]>().prop_map(Vec::from)];
     prop_oneof![
         8 => prop::collection::vec(piece, 0..24).prop_map(|pieces| pieces.concat()),

@@ -72,7 +72,7 @@ fn assert_says(error: &Error, words: &str) {
 }
 
 fn positions(error: &Error) -> Vec<(usize, usize)> {
-    error.problems().iter().filter_map(|it| it.line.zip(it.column)).collect()
+    error.problems().iter().filter_map(|problem| problem.line.zip(problem.column)).collect()
 }
 
 /// The value that the first node's process would get.

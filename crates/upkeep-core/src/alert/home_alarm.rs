@@ -1,26 +1,26 @@
-//! Alarms that arise outside the daemon, and concern a whole home.
+//! Alarms that are raised outside the daemon and concern every project in an `UPKEEP_HOME`.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{EventData, RunId, upgrade::UpgradeRecord};
 
-/// An alarm for every project that is up. It is stored while no daemon runs, so it is a format.
+/// An alarm for every project that is up. It is stored on disk while no daemon runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum HomeAlarm {
-    /// The hub has refused the tunnel's token.
+    /// The hub rejected the tunnel's token.
     TunnelRevoked {
-        /// How it said so.
         reason: String,
-        /// The runs of the servers that were offered. They get the alarm even with nothing up.
+        /// The runs whose servers the tunnel offered. They get the alarm even if nothing in them is
+        /// up.
         runs: Vec<RunId>,
     },
-    /// An upgrade of upkeep itself has ended in anything but success.
+    /// An upgrade of upkeep itself did not succeed.
     DaemonUpgradeFailed(UpgradeRecord),
 }
 
 impl HomeAlarm {
-    /// What is recorded of it.
+    /// The event to record in each run.
     pub fn event_data(&self) -> EventData {
         match self.clone() {
             Self::TunnelRevoked { reason, .. } => EventData::TunnelRevoked { reason },
@@ -28,7 +28,7 @@ impl HomeAlarm {
         }
     }
 
-    /// The runs that get it whether or not they are up.
+    /// The runs that get the alarm whether or not they are up.
     pub fn runs(&self) -> &[RunId] {
         match self {
             Self::TunnelRevoked { runs, .. } => runs,

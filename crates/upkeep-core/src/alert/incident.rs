@@ -1,6 +1,8 @@
-//! Incidents: the alarms about one subject, as an alert with `repeat` is told of them.
+//! Incidents, which group the alarms about one subject so that an alert with `repeat` sends
+//! reminders in place of duplicates.
 //!
-//! The fold keeps count of them here. When to remind, and when one is over, is for the model.
+//! The fold counts alarms here. The model decides when to send a reminder and when an incident is
+//! over.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -10,10 +12,10 @@ use serde_json::Value;
 use super::AlertId;
 use crate::{Event, InstanceId, Kind, NodeName, RunState, Timestamp, duration::millis, is_default};
 
-/// The kinds of the events that report on an incident.
+/// The event kinds that report on an incident.
 pub const INCIDENT_KINDS: [&str; 2] = ["incident-reminder", "incident-resolved"];
 
-/// The alarms which say that a node does not work, so that its state shows when they are over.
+/// The alarms that mean a node is broken. The node's state shows when such an incident is over.
 const NODE_FAILURES: [&str; 9] = [
     "service-start-failed",
     "service-crashed",
@@ -26,89 +28,75 @@ const NODE_FAILURES: [&str; 9] = [
     "schedule-skipped",
 ];
 
-/// The alarms that answer a command. Each is news, however soon it follows another.
+/// Alarms that are the result of a command. They are never muted.
 const ALWAYS_SENT: [&str; 2] = ["upgrade-failed", "daemon-upgrade-failed"];
 
 /// What the alarms of one incident have in common.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum IncidentSubject {
-    /// This service or task fails, in any way and in any of its replicas.
+    /// A service or task is failing, in any way and in any replica.
     Node(NodeName),
-    /// upkeep itself cannot check some of the run's processes.
+    /// upkeep cannot check some of the run's processes.
     Supervision,
-    /// They are of a kind that no state shows the end of. It is over when they stop coming.
-    Kind {
-        /// That kind.
-        kind: String,
-        /// The node that they are about, if any.
-        node: Option<NodeName>,
-    },
+    /// Alarms of one kind whose end no state shows. The incident is over when they stop coming.
+    Kind { kind: String, node: Option<NodeName> },
 }
 
-/// What is kept of an incident's latest alarm.
+/// The parts of an incident's latest alarm that reminders quote.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LastAlarm {
-    /// When it was recorded.
     pub ts: Timestamp,
-    /// Its kind.
     pub kind: String,
-    /// The instance that it is about, if any.
     pub node: Option<InstanceId>,
-    /// Its details.
     pub data: Value,
 }
 
 impl LastAlarm {
-    /// The alarm as an event, with the run and the number of the `report` that quotes it.
+    /// Rebuilds the alarm as an event, with the run and sequence number of the `report` that quotes
+    /// it.
     pub fn to_event(&self, report: &Event) -> Event {
         let Self { ts, kind, node, data } = self.clone();
         Event { ts, kind, node, data, alarm: true, ..report.clone() }
     }
 }
 
-/// One incident of one alert.
+/// One incident, as tracked for one alert.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Incident {
-    /// What it is about.
     pub subject: IncidentSubject,
-    /// When its first alarm was recorded.
+    /// When the first alarm was recorded.
     pub since: Timestamp,
-    /// The kinds of its alarms. The first of each is sent, so that a turn for the worse is news.
+    /// The alarm kinds seen so far. The first alarm of each kind is sent, in case things got worse.
     pub kinds: BTreeSet<String>,
-    /// How many alarms it has had.
     pub count: u64,
-    /// How many of them have been neither sent nor counted in a reminder.
+    /// The number of alarms that were neither sent nor counted in a reminder.
     pub unreported: u64,
-    /// The latest of them.
     pub last: LastAlarm,
-    /// When it last led to a message.
+    /// When a message about the incident was last raised.
     pub reported: Timestamp,
-    /// Whether it began within `repeat` of the subject's last recovery.
+    /// Whether the incident began within `repeat` of the subject's last recovery.
     pub is_flapping: bool,
-    /// Whether the subject has recovered. It is remembered for `repeat`, to detect flapping.
+    /// Whether the subject has recovered. The incident is then kept for `repeat`, to detect
+    /// flapping.
     pub is_resolved: bool,
 }
 
-/// The `data` of an event that reports on an incident.
+/// The `data` of an `incident-reminder` or `incident-resolved` event.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct IncidentReport {
-    /// The name of the one alert that it is for.
+    /// The only alert that receives this report.
     pub alert: NodeName,
-    /// That alert's id.
     pub alert_id: AlertId,
-    /// What the incident is about.
     pub subject: IncidentSubject,
-    /// How long ago its first alarm was.
+    /// The time since the first alarm.
     #[serde(with = "millis", rename = "duration_ms")]
     pub duration: Duration,
-    /// How many alarms it has had.
     pub count: u64,
-    /// How many of them no earlier message told of.
+    /// The number of alarms that no earlier message covered.
     pub new: u64,
-    /// The latest of them.
     pub last: LastAlarm,
-    /// Why it is over, if it is.
+    /// Set if the incident is over.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resolution: Option<Resolution>,
 }
@@ -121,7 +109,7 @@ pub enum Resolution {
     Recovered,
     /// The node is no longer wanted.
     Stopped,
-    /// There has been no such alarm for a whole `repeat`.
+    /// No such alarm was raised for a whole `repeat` interval.
     Quiet,
 }
 
@@ -130,24 +118,23 @@ pub enum Resolution {
 pub struct Incidents(Vec<Incident>);
 
 impl Incidents {
-    /// Those that have not been reported to be over.
     pub fn unresolved(&self) -> impl Iterator<Item = &Incident> {
         self.0.iter().filter(|incident| !incident.is_resolved)
     }
 
-    /// Whether an alarm only repeats one that was sent.
+    /// Whether `alarm` repeats an alarm that was already sent.
     pub(super) fn mutes(&self, subject: &IncidentSubject, alarm: &Event, repeat: Duration) -> bool {
-        self.unresolved().any(|it| {
-            it.subject == *subject
-                && it.kinds.contains(&alarm.kind)
-                && !it.has_expired(alarm.ts, repeat)
+        self.unresolved().any(|incident| {
+            incident.subject == *subject
+                && incident.kinds.contains(&alarm.kind)
+                && !incident.has_expired(alarm.ts, repeat)
         })
     }
 
     pub(super) fn add(&mut self, subject: &IncidentSubject, alarm: &Event, repeat: Duration) {
         let Event { ts, kind, node, data, .. } = alarm.clone();
-        self.0.retain(|it| !it.has_expired(ts, repeat));
-        let old = self.0.extract_if(.., |it| it.subject == *subject).next();
+        self.0.retain(|incident| !incident.has_expired(ts, repeat));
+        let old = self.0.extract_if(.., |incident| incident.subject == *subject).next();
         let (is_flapping, last) = (old.is_some(), LastAlarm { ts, kind, node, data });
         let mut incident = old.filter(|old| !old.is_resolved).unwrap_or_else(|| Incident {
             subject: subject.clone(),
@@ -170,7 +157,10 @@ impl Incidents {
     }
 
     pub(super) fn apply_report(&mut self, report: &IncidentReport, at: Timestamp) {
-        let Some(place) = self.0.iter().position(|it| it.subject == report.subject) else { return };
+        let Some(place) = self.0.iter().position(|incident| incident.subject == report.subject)
+        else {
+            return;
+        };
         if matches!(report.resolution, Some(Resolution::Stopped | Resolution::Quiet)) {
             self.0.remove(place);
         } else {
@@ -182,7 +172,7 @@ impl Incidents {
 }
 
 impl Incident {
-    /// Whether it is a single alarm with no known end. That needs no further message.
+    /// Whether this is a single alarm with no detectable end, which needs no follow-up message.
     pub fn is_one_off(&self) -> bool {
         matches!(self.subject, IncidentSubject::Kind { .. }) && self.count == 1
     }
@@ -193,15 +183,17 @@ impl Incident {
 }
 
 impl RunState {
-    /// The incident that an event is an alarm of, if any.
+    /// The subject of the incident that `event` belongs to, if the event is an alarm that can be
+    /// grouped.
     pub(crate) fn incident_subject(&self, event: &Event) -> Option<IncidentSubject> {
         let kind = event.kind.as_str();
         if !event.alarm || ALWAYS_SENT.contains(&kind) {
             return None;
         }
         let node = event.node.as_ref().map(|id| id.node().clone());
-        // An MCP server has no process between its clients, so its state shows no recovery.
-        let is_mcp = |name| self.nodes.get(name).is_some_and(|it| it.definition.kind == Kind::Mcp);
+        // An MCP server has no process between clients, so its state cannot show a recovery.
+        let is_mcp =
+            |name| self.nodes.get(name).is_some_and(|node| node.definition.kind == Kind::Mcp);
         Some(match &node {
             _ if kind == "supervision-impaired" => IncidentSubject::Supervision,
             Some(name) if NODE_FAILURES.contains(&kind) && !is_mcp(name) => {
@@ -211,11 +203,11 @@ impl RunState {
         })
     }
 
-    /// The alerts that are to count the next event, and not be sent it.
+    /// The alerts that count `event` towards an incident instead of receiving it.
     pub fn muted_alerts(&self, event: &Event) -> Vec<AlertId> {
         let Some(subject) = self.incident_subject(event) else { return Vec::new() };
-        let muted = self.alerts.all.iter().filter(|it| {
-            it.policy.repeat.is_some_and(|repeat| it.incidents.mutes(&subject, event, repeat))
+        let muted = self.alerts.all.iter().filter(|alert| {
+            alert.policy.repeat.is_some_and(|repeat| alert.incidents.mutes(&subject, event, repeat))
         });
         muted.map(|alert| alert.id).collect()
     }

@@ -1,4 +1,4 @@
-//! The kinds of event that `on` can name.
+//! The list of event kinds, for matching the globs in an alert's `on` key.
 
 use serde::{
     Deserialize, Deserializer,
@@ -9,20 +9,21 @@ use wildmatch::WildMatch;
 use super::INCIDENT_KINDS;
 use crate::EventData;
 
-/// What the kinds of the events about alerts start with.
 const ALERT_EVENT_PREFIX: &str = "alert-";
 
 /// Every kind of event that upkeep writes.
 pub fn event_kinds() -> &'static [&'static str] {
     let mut kinds: &[&str] = &[];
-    // This fails, but only after serde has listed the variants, so no second list can go stale.
+    // Deserializing fails, but serde first passes in the variant names. That avoids a second list.
     let _ = EventData::deserialize(VariantNames(&mut kinds));
     kinds
 }
 
-/// The kinds that a glob stands for. Those about alerts must be asked for as such, or two flaky
-/// alerts with `on = "*"` would tell each other of their troubles for ever. Reports on an
-/// incident go to the one alert whose `repeat` they come from.
+/// The event kinds that match `glob`.
+///
+/// `alert-*` kinds match only a glob that starts with `alert-`. Otherwise two failing alerts with
+/// `on = "*"` would report each other's failures for ever. Incident reports never match, since they
+/// go only to the alert that they are about.
 pub fn kinds_matching(glob: &str) -> Vec<&'static str> {
     let (pattern, takes_alerts) = (WildMatch::new(glob), glob.starts_with(ALERT_EVENT_PREFIX));
     let kinds = event_kinds().iter().copied().filter(|kind| pattern.matches(kind));
@@ -30,6 +31,7 @@ pub fn kinds_matching(glob: &str) -> Vec<&'static str> {
     kinds.filter(|kind| takes_alerts || !kind.starts_with(ALERT_EVENT_PREFIX)).collect()
 }
 
+/// A deserializer that only captures the names of an enum's variants.
 struct VariantNames<'a>(&'a mut &'static [&'static str]);
 
 impl<'de> Deserializer<'de> for VariantNames<'_> {

@@ -1,8 +1,9 @@
-//! Alerts: whom to tell of a run's alarms.
+//! Alerts: the commands and webhooks that receive a run's alarms.
 //!
-//! An [`AlertSpec`] may hold secrets, so it is kept in a side file, the [`AlertBook`]. The journal
-//! has only what decides which events an alert is owed, which the fold makes a [`Subscription`].
-//! How far an alert has got is its [`Progress`]. What lies between those two is its backlog.
+//! An [`AlertSpec`] may hold secrets, so it is stored in a private side file ([`StoredAlerts`]).
+//! The journal holds only an [`AlertDefinition`], from which the fold builds a [`Subscription`]:
+//! the events that the alert should receive. [`DeliveryProgress`] records those that it has
+//! received, and the difference is a [`PendingRange`].
 
 mod home_alarm;
 mod incident;
@@ -35,41 +36,38 @@ use crate::{
     is_default,
 };
 
-/// The first argument that makes the binary deliver the [`Order`] on its stdin.
+/// The first argument that makes the binary deliver the [`SendRequest`] on its stdin.
 ///
-/// It exits with 0 if the alert was taken. If not, it exits with 1, and its last line is a
+/// The process exits with 0 on success. Otherwise it exits with 1, and its last line of output is a
 /// [`SendError`] in JSON.
 pub const SENDER_ARG: &str = "__alert";
 
-/// One `[[alert]]`.
+/// One `[[alert]]` table of the config.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AlertSpec {
-    /// Its `name`, or else `alert-N` after its place in the file.
+    /// The `name` key, or else `alert-N` after the alert's position in the file.
     pub name: NodeName,
-    /// Whether the config gives the name.
+    /// Whether `name` comes from the config.
     pub is_named: bool,
-    /// The kinds of event that it gets beyond alarms.
+    /// The event kinds to send in addition to alarms.
     pub on: BTreeSet<String>,
-    /// How long one try may take.
+    /// The timeout of one delivery attempt.
     #[serde(with = "millis", rename = "timeout_ms")]
     pub timeout: Duration,
-    /// Where events go.
     pub target: AlertTarget,
-    /// What it gets of the inherited environment.
     pub inherit_env: InheritEnv,
-    /// The time between reminders, if its alarms are grouped into incidents.
+    /// The time between reminders, if alarms are grouped into incidents.
     #[serde(default, with = "optional_millis", rename = "repeat_ms")]
     pub repeat: Option<Duration>,
-    /// Whether it is sent no output.
+    /// Whether to leave the node's last lines of output out of messages.
     #[serde(default, skip_serializing_if = "is_default")]
     pub omits_output: bool,
-    /// Its dead man's switch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub heartbeat: Option<HeartbeatSpec>,
 }
 
 impl AlertSpec {
-    /// What the journal is told of it.
+    /// The part of the alert that holds no secrets, for the journal.
     pub fn definition(&self, id: AlertId) -> AlertDefinition {
         let policy = AlertPolicy {
             repeat: self.repeat,
@@ -79,7 +77,7 @@ impl AlertSpec {
         AlertDefinition { id, name: self.name.clone(), on: self.on.clone(), policy }
     }
 
-    /// Each of its texts in which variables are expanded.
+    /// Every template in the alert's settings.
     pub fn templates(&self) -> Vec<&Template> {
         let mut templates = match &self.target {
             AlertTarget::Run(CommandLine::Shell(_)) | AlertTarget::HeartbeatOnly => Vec::new(),
@@ -91,71 +89,59 @@ impl AlertSpec {
     }
 }
 
-/// A URL that is requested for as long as the project is supervised.
+/// A dead man's switch: a URL that is requested regularly while the project is supervised.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HeartbeatSpec {
-    /// An http or https URL.
     pub url: Template,
-    /// The time between requests.
     #[serde(with = "millis", rename = "every_ms")]
     pub every: Duration,
 }
 
-/// Where an alert's events go.
+/// Where an alert sends events.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AlertTarget {
-    /// To the stdin of this command.
+    /// To a command's stdin.
     Run(CommandLine),
-    /// Into a POST.
-    Webhook {
-        /// An http or https URL.
-        url: Template,
-        /// The shape of the body.
-        format: WebhookFormat,
-        /// Headers to send.
-        headers: BTreeMap<String, Template>,
-    },
-    /// The alert has only a heartbeat.
+    /// To an http or https URL, in a POST.
+    Webhook { url: Template, format: WebhookFormat, headers: BTreeMap<String, Template> },
     #[serde(rename = "nowhere")]
     HeartbeatOnly,
 }
 
-/// The shape of a webhook's body.
+/// The format of a webhook's request body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WebhookFormat {
-    /// The event.
+    /// The event itself.
     Json,
-    /// A message for an incoming webhook of Slack.
+    /// A message for a Slack incoming webhook.
     Slack,
 }
 
-/// The variables that upkeep sets for an alert's command, beyond the run and the home: the alert's
-/// name, the event's kind, and the event in one line.
+/// The extra variables of an alert's command: the alert's name, the event's kind, and a one-line
+/// summary.
 pub const ALERT_VARIABLES: [&str; 3] = ["UPKEEP_ALERT", "UPKEEP_EVENT", "UPKEEP_SUMMARY"];
 
-/// What the project's variables may use because every node has it. For an alert these are empty.
+/// Variables that exist only for nodes. The project's `env` may use them, so for alerts they are
+/// set to the empty string.
 pub const NODE_VARIABLES: [&str; 2] = ["PORT", "UPKEEP_REPLICA"];
 
-/// What a project's alerts share.
+/// The working folder and variables that all of a project's alerts share.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AlertEnv {
-    /// The project's folder.
     pub dir: PathBuf,
-    /// The project's variables.
+    /// The project's `env_file` and `env` entries.
     pub env: Vec<Assignment>,
-    /// The inherited environment.
     pub inherited: Environment,
 }
 
 /// The content of the side file that holds a run's alerts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredAlerts {
-    /// What they share.
     #[serde(rename = "surroundings")]
     pub env: AlertEnv,
-    /// The alerts, in the order of the config.
+    /// In the order of the config.
     pub alerts: Vec<(AlertId, AlertSpec)>,
 }
 
@@ -183,33 +169,32 @@ impl StoredAlerts {
     }
 }
 
-/// One event for one alert, with all that a sender needs.
+/// Everything that the sender process needs to deliver one event to one alert.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SendRequest {
-    /// What the project's alerts share.
     #[serde(rename = "surroundings")]
     pub env: AlertEnv,
-    /// The variables that upkeep sets for the run: its name, its home and its ports.
+    /// The variables that upkeep sets for the run: its name, home and ports.
     #[serde(rename = "own")]
     pub builtin: Environment,
-    /// The alert.
     pub alert: AlertSpec,
-    /// The event. With none, the heartbeat is sent.
+    /// `None` sends the heartbeat.
     pub event: Option<Event>,
-    /// Where the output of the incarnation that it is about starts and, if it has, ends.
+    /// Where the output of the event's process starts in the logs, and where it ends if the process
+    /// has exited.
     pub log: Option<(LogOffsets, Option<LogOffsets>)>,
-    /// Whether the event is made up, and a person is watching.
+    /// Whether the event comes from `upkeep alert test`.
     pub is_test: bool,
 }
 
-/// Why a sender did not deliver its order.
+/// Why a delivery failed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SendError {
-    /// One line, which holds no secret.
+    /// One line that holds no secret.
     pub reason: String,
-    /// Whether the server will never take this event, though it may take others.
+    /// Whether the server rejected this event for good. It may still accept other events.
     pub is_rejection: bool,
-    /// How long the server asked to be left alone.
+    /// The delay that the server asked for before the next attempt.
     pub retry_after: Option<Duration>,
 }
 

@@ -1,4 +1,4 @@
-//! How far an alert has got, and what that leaves.
+//! Tracks which events an alert has received, and which are still to be delivered.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,51 +6,50 @@ use serde::{Deserialize, Serialize};
 use super::Subscription;
 use crate::{Event, NodeName, Timestamp};
 
-/// How far an alert has got. It is stored, so its fields are a format.
+/// How far delivery to one alert has got. This is stored on disk.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeliveryProgress {
-    /// The event up to which it is owed nothing more.
+    /// No event up to this sequence number is pending.
     pub seq: u64,
-    /// A byte of the journal before which it is owed nothing more.
+    /// No event before this journal offset is pending.
     pub offset: u64,
-    /// How many of its events are delivered or lost.
+    /// The number of events that were delivered or lost.
     pub done: u64,
-    /// How many left the journal before they could be delivered, or were rejected.
+    /// The number of events that were rejected, or trimmed from the journal before delivery.
     pub lost: u64,
-    /// Why its last try failed, if it did.
+    /// Set if the last attempt failed.
     #[serde(rename = "trouble")]
     pub failure: Option<DeliveryFailure>,
-    /// How its server rejected an event, until it takes another.
+    /// Why the server rejected an event. Cleared when it accepts another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejection: Option<String>,
 }
 
-/// An unbroken series of failed tries.
+/// A series of consecutive failed delivery attempts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeliveryFailure {
-    /// When the first failed.
+    /// When the first attempt failed.
     pub since: Timestamp,
-    /// Why the last did.
+    /// Why the last attempt failed.
     pub reason: String,
-    /// Until when its server has asked for no further try.
+    /// The earliest time for the next attempt, if the server named one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Timestamp>,
 }
 
-/// What an alert is owed at one moment.
+/// The events that were waiting for delivery to one alert at some moment.
 #[derive(Debug, Clone, PartialEq)]
 pub struct PendingRange {
     subscription: Subscription,
     after: u64,
-    /// The byte of the journal from which to look.
+    /// The journal offset at which to start looking for the events.
     pub from: u64,
-    /// How many events it is.
     pub count: u64,
 }
 
 impl PendingRange {
-    /// `None` if the alert is owed nothing.
+    /// Returns `None` if no event is pending.
     pub fn new(subscription: &Subscription, progress: &DeliveryProgress) -> Option<Self> {
         (subscription.last_matched > progress.seq).then(|| Self {
             subscription: subscription.clone(),
@@ -60,41 +59,41 @@ impl PendingRange {
         })
     }
 
-    /// The alert, as it was then.
+    /// The alert's subscription at the time when this range was computed.
     pub fn subscription(&self) -> &Subscription {
         &self.subscription
     }
 
-    /// Whether an event is one of those owed.
+    /// Whether `event` is one of the pending events.
     pub fn covers(&self, event: &Event) -> bool {
         event.seq > self.after && !self.ends_before(event) && self.subscription.matches(event)
     }
 
-    /// Whether there is no need to look at this event, or further.
+    /// Whether all pending events come before `event`.
     pub fn ends_before(&self, event: &Event) -> bool {
         event.seq > self.subscription.last_matched
     }
 }
 
-/// The state of one alert.
+/// The delivery status of one alert.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 #[schemars(rename = "Alert")]
 pub struct AlertStatus {
-    /// Its name.
+    /// The alert's name.
     pub name: NodeName,
-    /// How many events it has yet to get.
+    /// The number of events that are waiting for delivery.
     pub undelivered: u64,
-    /// How many left the journal before it could get them, or were rejected by its server.
+    /// The number of events that the server rejected, or that left the journal before delivery.
     pub lost: u64,
-    /// Since when every try has failed.
+    /// When the current series of failed attempts began.
     pub failing_since: Option<Timestamp>,
-    /// Why the last try failed.
+    /// Why the last attempt failed.
     pub error: Option<String>,
-    /// How its server rejected an event, until it takes another.
+    /// Why the server rejected an event. Cleared when it accepts another.
     #[serde(default)]
     pub rejection: Option<String>,
-    /// Why its heartbeat fails, if it does.
+    /// Why the heartbeat is failing, if it is.
     #[serde(default)]
     pub heartbeat_error: Option<String>,
 }
@@ -106,8 +105,8 @@ impl AlertStatus {
             name: subscription.name.clone(),
             undelivered: PendingRange::new(subscription, progress).map_or(0, |claim| claim.count),
             lost: progress.lost,
-            failing_since: progress.failure.as_ref().map(|trouble| trouble.since),
-            error: progress.failure.as_ref().map(|trouble| trouble.reason.clone()),
+            failing_since: progress.failure.as_ref().map(|failure| failure.since),
+            error: progress.failure.as_ref().map(|failure| failure.reason.clone()),
             rejection: progress.rejection.clone(),
             heartbeat_error: subscription.heartbeat_error.clone(),
         }

@@ -1,4 +1,4 @@
-//! Which events each alert is owed, going by the journal.
+//! The part of a run's state that says which events each alert should receive.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,102 +10,94 @@ use serde::{Deserialize, Serialize};
 use super::{INCIDENT_KINDS, IncidentSubject, Incidents};
 use crate::{Event, EventData, FileId, NodeName, Timestamp, duration::optional_millis, is_default};
 
-/// Tells an alert from every other that its run has had, whatever becomes of its name and target.
+/// Identifies an alert within its run, even if the alert's name or target changes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AlertId(pub u64);
 
-/// An alert as the journal knows it.
+/// An alert as recorded in the journal, without its secrets.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AlertDefinition {
-    /// Which alert it is.
     pub id: AlertId,
-    /// What it is called now.
     pub name: NodeName,
-    /// The kinds of event that it gets beyond alarms.
+    /// The event kinds to send in addition to alarms.
     pub on: BTreeSet<String>,
-    /// When it is sent what.
     #[serde(flatten)]
     pub policy: AlertPolicy,
 }
 
-/// The settings of an alert that the model decides by.
+/// The settings of an alert that the model uses to decide what to send.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AlertPolicy {
-    /// The time between reminders, if its alarms are grouped into incidents.
+    /// The time between reminders, if alarms are grouped into incidents.
     #[serde(with = "optional_millis", rename = "repeat_ms", skip_serializing_if = "is_default")]
     pub repeat: Option<Duration>,
-    /// The time between heartbeats, if it has any.
+    /// The time between heartbeats.
     #[serde(with = "optional_millis", rename = "heartbeat_ms", skip_serializing_if = "is_default")]
     pub heartbeat: Option<Duration>,
-    /// Whether it has nowhere to send events.
+    /// Whether the alert has only a heartbeat, and so receives no events.
     #[serde(skip_serializing_if = "is_default")]
     pub heartbeat_only: bool,
 }
 
-/// The alerts of a run.
+/// All alerts of a run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Subscriptions {
-    /// The side file that holds their [`AlertBook`](super::AlertBook).
+    /// The side file that holds the [`StoredAlerts`](super::StoredAlerts).
     pub file: Option<FileId>,
-    /// The highest id that has been used.
+    /// The highest id assigned so far.
     pub last_id: AlertId,
-    /// Each of them, in the order of the config.
+    /// In the order of the config.
     pub all: Vec<Subscription>,
-    /// Set while they are a task run's, to the alerts that come back after it.
+    /// The alerts to restore, while a task run's alerts temporarily replace them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saved: Option<SavedAlerts>,
 }
 
-/// The alerts that a run had before a task run applied its own. There may be none.
+/// The alerts, possibly none, that a run had before a task run applied its own.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedAlerts {
-    /// Each of them.
     pub alerts: Vec<AlertDefinition>,
-    /// Their side file.
     pub file: Option<FileId>,
 }
 
-/// What one alert is owed.
+/// One alert, and the events that have matched it. Events are identified by sequence number.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Subscription {
-    /// Which alert it is.
     pub id: AlertId,
-    /// What it is called.
     pub name: NodeName,
-    /// The event that added it. It is owed nothing from before.
+    /// The event that added the alert. Earlier events never match.
     pub since: u64,
-    /// Each kind that it gets beyond alarms, with the event that added that kind.
+    /// Each kind to send in addition to alarms, with the event that added the kind.
     pub on: BTreeMap<String, u64>,
-    /// The last event that it is owed.
+    /// The last event that matched.
     #[serde(rename = "due")]
     pub last_matched: u64,
-    /// How many events it has been owed.
+    /// The number of events that have matched.
     #[serde(rename = "raised")]
     pub matched: u64,
-    /// When it is sent what.
     #[serde(default, skip_serializing_if = "is_default")]
     pub policy: AlertPolicy,
-    /// Its incidents, if it has a `repeat`.
+    /// Empty unless the alert has `repeat`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub incidents: Incidents,
-    /// Why its heartbeat began to fail, while it does.
+    /// The first error, while the heartbeat is failing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub heartbeat_error: Option<String>,
 }
 
 impl Subscriptions {
-    /// The alert with this id.
     pub fn get(&self, id: AlertId) -> Option<&Subscription> {
-        self.all.iter().find(|it| it.id == id)
+        self.all.iter().find(|alert| alert.id == id)
     }
 
-    /// The side files that they need.
+    /// The side files that the alerts still need.
     pub(crate) fn files(&self) -> impl Iterator<Item = FileId> {
         self.file.into_iter().chain(self.saved.as_ref().and_then(|saved| saved.file))
     }
 
+    /// Replaces the alerts. An alert that keeps its id keeps its counters and incidents.
     pub(crate) fn redefine(
         &mut self,
         seq: u64,
@@ -120,14 +112,15 @@ impl Subscriptions {
         self.saved = is_temporary.then_some(saved);
         let subscribe = |AlertDefinition { id, name, on, policy }| {
             let old = self.get(id);
-            let since = |kind: &String| old.and_then(|old| old.on.get(kind)).map_or(seq, |it| *it);
+            let since =
+                |kind: &String| old.and_then(|old| old.on.get(kind)).map_or(seq, |added| *added);
             let on = on.iter().map(|kind| (kind.clone(), since(kind))).collect();
             let (since, due, raised) =
-                old.map_or((seq, 0, 0), |it| (it.since, it.last_matched, it.matched));
+                old.map_or((seq, 0, 0), |old| (old.since, old.last_matched, old.matched));
             let incidents =
-                policy.repeat.and(old).map(|it| it.incidents.clone()).unwrap_or_default();
+                policy.repeat.and(old).map(|old| old.incidents.clone()).unwrap_or_default();
             let heartbeat_error =
-                policy.heartbeat.and(old).and_then(|it| it.heartbeat_error.clone());
+                policy.heartbeat.and(old).and_then(|old| old.heartbeat_error.clone());
             Subscription {
                 id,
                 name,
@@ -141,7 +134,7 @@ impl Subscriptions {
             }
         };
         self.all = alerts.into_iter().map(subscribe).collect();
-        self.last_id = self.all.iter().map(|it| it.id).fold(self.last_id, Ord::max);
+        self.last_id = self.all.iter().map(|alert| alert.id).fold(self.last_id, Ord::max);
         self.file = file;
     }
 
@@ -157,10 +150,10 @@ impl Subscriptions {
         }
     }
 
-    /// Takes in what is said of one alert's incidents or heartbeat.
-    pub(crate) fn apply(&mut self, fact: &EventData, at: Timestamp) {
+    /// Applies an event about an alert's incidents or heartbeat.
+    pub(crate) fn apply(&mut self, data: &EventData, at: Timestamp) {
         for subscription in &mut self.all {
-            match fact {
+            match data {
                 EventData::IncidentReminder(report) | EventData::IncidentResolved(report)
                     if report.alert_id == subscription.id =>
                 {
@@ -186,7 +179,7 @@ impl Subscription {
         AlertDefinition { id: self.id, name: self.name.clone(), on, policy: self.policy }
     }
 
-    /// Whether an event is for this alert. One about the alert itself never is.
+    /// Whether the alert should receive `event`. It never receives events about itself.
     pub fn matches(&self, event: &Event) -> bool {
         if !event.is_own() || self.policy.heartbeat_only || event.muted.contains(&self.id) {
             return false;

@@ -1,74 +1,71 @@
-//! The parts that facts about a process are made of. They are stored and public, as facts are.
+//! The structs that several kinds of event have in their `data`. Their serialized names are stored
+//! in journals and documented.
 
 use std::fmt;
 
 use schemars::JsonSchema;
+
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
 
-/// Where an incarnation's process is, and who keeps it.
+/// The main process and the keeper of an incarnation.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SpawnInfo {
-    /// Its number.
     pub incarnation: u64,
-    /// Its main process.
     pub pid: u32,
-    /// Tells that process from any other that has or will have its PID.
+    /// Distinguishes the process from any other that has the same PID, now or later.
     pub identity: String,
-    /// Its keeper.
     pub keeper_pid: u32,
-    /// Whether that keeper may not see the whole tree: it took over from another, or is on macOS.
+    /// Whether the keeper may miss part of the process tree, because it replaced another keeper or
+    /// runs on macOS.
     #[serde(default, skip_serializing_if = "is_default")]
     pub best_effort: bool,
-    /// Where its output starts in the instance's logs.
+    /// Where the incarnation's output starts in the instance's logs.
     pub log_start: LogOffsets,
 }
 
-/// The end of an incarnation.
+/// How an incarnation ended.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExitDetails {
-    /// Its number.
     pub incarnation: u64,
-    /// How its main process ended.
     #[serde(flatten)]
     pub exit: Exit,
-    /// How long it lived.
     pub uptime_ms: u64,
-    /// Whether it had to be killed.
+    /// Whether upkeep had to kill the process.
     #[serde(default, skip_serializing_if = "is_default")]
     pub killed: bool,
-    /// Where its output starts and ends in the instance's logs, if it ran.
+    /// Where the incarnation's output starts and ends in the logs. `None` if it never ran.
     #[serde(default, skip_serializing_if = "is_default")]
     pub log: Option<(LogOffsets, LogOffsets)>,
-    /// What the restart policy makes of it, unless that is nothing.
+    /// Set if the restart policy applies to this exit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restart: Option<RestartDecision>,
 }
 
-/// What a restart policy decided.
+/// What the restart policy decided after an exit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RestartDecision {
-    /// Which restart in a row comes next, counted from 1.
+    /// The number of the next consecutive restart, starting at 1.
     pub attempt: u32,
-    /// How long until then; `None` if it would be one too many.
+    /// The delay before that restart. `None` if the restart limit is reached.
     pub in_ms: Option<u64>,
-    /// Whether it is one of the `start_retries` of a first start, which a command waits for.
+    /// Whether the restart is one of a first start's `start_retries`, which commands wait for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub start_retry: bool,
 }
 
-/// How a process ended. With neither field, that is not known.
+/// How a process ended. If both fields are empty, the exit status is unknown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Exit {
-    /// Its exit code, if it exited.
+    /// The exit code, if the process exited.
     pub code: Option<i32>,
-    /// The number of the signal that ended it, if one did.
+    /// The number of the signal that ended the process, if one did.
     pub signal: Option<i32>,
 }
 
 impl Exit {
-    /// Whether it was seen to exit with 0.
+    /// Whether the process is known to have exited with code 0.
     pub fn is_success(self) -> bool {
         self.code == Some(0)
     }
@@ -87,33 +84,34 @@ impl fmt::Display for Exit {
 /// Why a service did not start.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StartFailure {
-    /// One word for programs: `exited`, `daemonized`, `timeout`, `launch`, `resources` or `port-taken`.
+    /// For programs: `exited`, `daemonized`, `timeout`, `launch`, `resources` or `port-taken`.
     pub reason: String,
-    /// The rest of a sentence that starts "It did not start:".
+    /// For people: completes the sentence "It did not start: …".
     pub message: String,
 }
 
 impl StartFailure {
-    /// A launch that upkeep lacked the means for, such as a free process or descriptor.
+    /// A launch that failed because the machine ran out of something, such as processes or file
+    /// descriptors.
     pub fn resource_shortage(message: impl ToString) -> Self {
         Self { reason: "resources".into(), message: message.to_string() }
     }
 
-    /// Whether it is such a launch, which says nothing about the service.
+    /// Whether the machine is at fault, and not the service.
     pub fn is_resource_shortage(&self) -> bool {
         self.reason == "resources"
     }
 }
 
-/// What sort of end an incarnation had.
+/// The result of an incarnation or a task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
-    /// A service ended as asked.
+    /// A service stopped on request.
     Stopped,
-    /// A service exited with 0, unasked.
+    /// A service exited with code 0 by itself.
     Exited,
-    /// A service ended in any other way, unasked; or an attempt failed that was not a task's last.
+    /// A service ended by itself in any other way, or a task failed and will be retried.
     Crashed,
     /// A service did not start or gave up, or a task did not succeed.
     Failed,
@@ -121,46 +119,44 @@ pub enum Outcome {
     Done,
     /// A task was stopped, or kept from starting.
     Cancelled,
-    /// A task did not get its turn.
+    /// A task never ran, because a need failed or the run was completed first.
     Skipped,
 }
 
-/// Why upkeep ends a process.
+/// Why upkeep stops a process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StopReason {
-    /// A command stopped, restarted, changed or removed it.
+    /// A command stopped, restarted, changed or removed the node.
     Requested,
-    /// It was not ready in time.
+    /// The service was not ready within `start_timeout`.
     StartTimeout,
-    /// It is silent, and `on_silent` says to replace it.
+    /// The service is not responding, and `on_silent` is `"restart"`.
     Silent,
-    /// It is a task, and has used up its `timeout`.
+    /// The task exceeded its `timeout`.
     Timeout,
-    /// Nobody has used it for its `idle_stop`.
+    /// The service was unused for `idle_stop`.
     Idle,
-    /// It takes more than its `max_memory`.
+    /// The service exceeded `max_memory`.
     Memory,
 }
 
-/// What a service says of itself on its control socket.
+/// What a service reports about itself on its control socket.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SelfReport {
-    /// Which running copy it is.
+    /// The service's own id for this running copy.
     pub id: Option<String>,
-    /// What program it is.
+    /// The program's name.
     pub name: Option<String>,
-    /// That program's version.
+    /// The program's version.
     pub version: Option<String>,
 }
 
-/// A process, as a person would look for it.
+/// A process's PID and program name, for messages.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessName {
-    /// Its PID.
     pub pid: u32,
-    /// The name of its program.
     pub name: String,
 }
 
@@ -170,11 +166,9 @@ impl fmt::Display for ProcessName {
     }
 }
 
-/// A place in an instance's two logs.
+/// A position in an instance's logs, as byte offsets into stdout and stderr.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogOffsets {
-    /// Bytes of stdout before it.
     pub out: u64,
-    /// Bytes of stderr before it.
     pub err: u64,
 }

@@ -1,5 +1,7 @@
-//! What upkeep's own events say. A variant's name is the event's `kind`, and its fields are the
-//! event's `data`, so both are a stored format and a public one.
+//! The typed content of upkeep's own events.
+//!
+//! A variant's name is the event's `kind`, and its fields are the event's `data`. Both are stored
+//! in journals and documented, so their serialized names must not change.
 
 mod details;
 
@@ -17,486 +19,357 @@ use crate::{
     upgrade::{ReleaseInfo, StepStart, UpgradePlan, UpgradeRecord},
 };
 
-/// Something that was asked for, decided or seen.
+/// Something that was requested, decided or observed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum EventData {
     /// Nodes were added, changed or removed.
     PlanApplied {
-        /// The project as it is now.
         project: Project,
-        /// The nodes that are new or different.
+        /// The nodes that are new or changed.
         nodes: Vec<Definition>,
-        /// The nodes that go once they have stopped.
+        /// The nodes to forget once they have stopped.
         removed: Vec<NodeName>,
-        /// Those of `nodes` that take their new definition with nothing started or stopped.
+        /// The subset of `nodes` whose change starts and stops nothing.
         #[serde(default, skip_serializing_if = "is_default")]
         in_place: BTreeSet<NodeName>,
     },
     /// Stopped ad-hoc services were removed, with their logs.
-    NodesPruned {
-        /// The services.
-        nodes: Vec<NodeName>,
-    },
-    /// These nodes inherit another environment from now on.
-    EnvironmentsApplied {
-        /// The side file of each.
-        nodes: BTreeMap<NodeName, FileId>,
-    },
-    /// These instances are wanted from now on, and get a process if they have none.
+    NodesPruned { nodes: Vec<NodeName> },
+    /// These nodes now inherit the environment in another side file.
+    EnvironmentsApplied { nodes: BTreeMap<NodeName, FileId> },
+    /// These instances are now wanted, and get a process if they have none.
     StartRequested {
-        /// The instances.
         nodes: Vec<InstanceId>,
-        /// Those of them whose running process is to be replaced.
+        /// The subset of `nodes` whose running process is to be replaced.
         replace: Vec<InstanceId>,
-        /// The environment of the command that asked, if a command did.
+        /// The environment of the requesting command, if there was one.
         environment: Option<FileId>,
     },
-    /// These instances are no longer wanted.
     StopRequested {
-        /// The instances.
         nodes: Vec<InstanceId>,
-        /// Whether the whole project goes down, and forgets its inherited environments.
+        /// Whether the whole project goes down, which also drops its stored environments.
         down: bool,
-        /// The critical instance whose failure is the cause, if nobody asked.
+        /// The `critical` instance whose failure caused the stop.
         #[serde(default, skip_serializing_if = "is_default")]
         critical: Option<InstanceId>,
     },
-    /// The machine is shutting down: everything stops, and stays wanted.
+    /// The machine is shutting down. Everything stops, but stays wanted.
     HaltRequested {},
-    /// What is wanted may run again.
+    /// Wanted instances may run again after a halt.
     HaltLifted {},
-    /// A daemon took charge of the run.
+    /// A daemon took over the run.
     DriverAdopted {
-        /// The daemon's process.
         pid: u32,
-        /// Names this boot of the machine or container.
+        /// Identifies the current boot of the machine or container.
         epoch: String,
     },
-    /// The previous daemon ended without being asked to.
+    /// The previous daemon ended unexpectedly.
     DaemonCrashed {
-        /// The process that it was.
         pid: u32,
-        /// Whether upkeep killed it because it had stopped answering.
+        /// Whether upkeep killed that daemon because it was not responding.
         #[serde(default, skip_serializing_if = "is_default")]
         hung: bool,
     },
-    /// The home is a copy, so nothing of the run is running or wanted in it.
+    /// This home is a copy of another, so nothing in the run is running or wanted here.
     HomeCopied {
-        /// The path of the home that has its processes.
+        /// The path of the home that owns the processes.
         original: String,
     },
-    /// upkeep cannot check or launch some of the run's processes, for a cause that is not theirs.
+    /// upkeep cannot check or launch some processes, through no fault of theirs.
     SupervisionImpaired {
-        /// The first instance that it concerns, and the cause.
+        /// The first affected instance, and the cause.
         reason: String,
     },
-    /// upkeep can check all of the run's processes again.
+    /// upkeep can check all processes again.
     SupervisionRestored {},
-    /// Every process of the run went with a restart of the machine or container.
+    /// The machine or container restarted, which ended every process.
     MachineRestarted {
-        /// Whether what was wanted is started again.
+        /// Whether wanted services are started again.
         resume: bool,
     },
 
     /// Alerts were added, changed or removed.
     AlertsApplied {
-        /// All that the run has now.
+        /// The complete new list.
         alerts: Vec<crate::alert::AlertDefinition>,
-        /// The side file that says where their events go.
+        /// The side file with the alerts' targets.
         file: Option<FileId>,
-        /// Whether a task run applied them, so that they last only while it borrows services.
+        /// Whether a task run applied the alerts, so that they last only while it borrows services.
         #[serde(default, skip_serializing_if = "is_default")]
         temporary: bool,
     },
-    /// An alert did not take an event. This is said once, however often it is tried.
-    AlertFailing {
-        /// Its name.
-        alert: NodeName,
-        /// Why the first try failed.
-        reason: String,
-    },
-    /// A failing alert has taken an event.
-    AlertRecovered {
-        /// Its name.
-        alert: NodeName,
-    },
-    /// Events that an alert was owed left the journal before it took them, or it rejected one.
+    /// A delivery to an alert failed. Recorded once for a series of failures.
+    AlertFailing { alert: NodeName, reason: String },
+    /// A delivery to a failing alert succeeded.
+    AlertRecovered { alert: NodeName },
+    /// An alert lost events: they were trimmed from the journal before delivery, or rejected.
     AlertSkipped {
-        /// Its name.
         alert: NodeName,
-        /// How many.
         events: u64,
-        /// How its server rejected the event, if it did.
+        /// Set if the server rejected the event.
         #[serde(default, skip_serializing_if = "is_default")]
         reason: Option<String>,
     },
-    /// An alert's `heartbeat` was not taken. This is said once, however often it is tried.
-    AlertHeartbeatFailing {
-        /// Its name.
-        alert: NodeName,
-        /// Why the first try failed.
-        reason: String,
-    },
-    /// It is taken again.
-    AlertHeartbeatRecovered {
-        /// Its name.
-        alert: NodeName,
-    },
-    /// An incident has lasted for another `repeat` of one alert.
+    /// An alert's heartbeat request failed. Recorded once for a series of failures.
+    AlertHeartbeatFailing { alert: NodeName, reason: String },
+    /// A failing heartbeat succeeded.
+    AlertHeartbeatRecovered { alert: NodeName },
+    /// An incident has lasted for another `repeat` interval of one alert.
     IncidentReminder(Box<crate::alert::IncidentReport>),
-    /// It is over.
+    /// An incident is over.
     IncidentResolved(Box<crate::alert::IncidentReport>),
-    /// The hub has refused the tunnel's token, so the tunnel stays down until the next login.
-    TunnelRevoked {
-        /// How the hub said so.
-        reason: String,
-    },
-    /// An upgrade of upkeep itself has ended in anything but success.
+    /// The hub rejected the tunnel's token, so the tunnel stays down until the next login.
+    TunnelRevoked { reason: String },
+    /// An upgrade of upkeep itself did not succeed.
     DaemonUpgradeFailed(UpgradeRecord),
 
-    /// A process is about to be launched. If the daemon dies now, the next one knows to look.
-    NodeSpawning {
-        /// Its number, unique in the run.
-        incarnation: u64,
-    },
+    /// A process is about to be launched. If the daemon dies now, the next daemon knows to look for
+    /// that process.
+    NodeSpawning { incarnation: u64 },
     /// A service's process exists.
     ServiceSpawned(SpawnInfo),
     /// A task's process exists.
     NodeStarted(SpawnInfo),
-    /// No process was launched, since one that upkeep did not start answers on the control socket.
-    NodeAdopted {
-        /// The number that it goes by.
-        incarnation: u64,
-    },
-    /// The keeper or the main process of a live incarnation is another than before.
+    /// A process that upkeep did not start already answers on the control socket, so none was
+    /// launched.
+    NodeAdopted { incarnation: u64 },
+    /// A live incarnation has a new keeper or a new main process.
     NodeTracked(SpawnInfo),
     /// A service passed its ready probe.
     ServiceStarted {
-        /// Which process did.
         incarnation: u64,
-        /// Its main process, unless it was adopted.
+        /// `None` if the process was adopted.
         pid: Option<u32>,
-        /// What it says of itself on its control socket.
         #[serde(default, skip_serializing_if = "is_default")]
         instance: Option<SelfReport>,
     },
-    /// A service that kept crashing has stayed up for long enough to be trusted again.
-    ServiceStable {
-        /// Which process has.
-        incarnation: u64,
-    },
-    /// A live service stopped answering.
+    /// A service that was crash-looping has stayed up long enough to count as stable.
+    ServiceStable { incarnation: u64 },
+    /// A running service stopped responding.
     ServiceUnresponsive {
-        /// Which process did.
         incarnation: u64,
-        /// How many checks in a row it missed.
+        /// The number of consecutive failed health checks.
         misses: u32,
-        /// How the last one failed.
+        /// Why the last check failed.
         probe: String,
     },
-    /// A silent service answers again.
-    ServiceRecovered {
-        /// Which process does.
-        incarnation: u64,
-    },
-    /// A service's tree takes more memory than it may, and is about to be replaced.
-    ServiceOverMemory {
-        /// Which process's does.
-        incarnation: u64,
-        /// How much it takes.
-        bytes: u64,
-        /// Its `max_memory`.
-        limit: u64,
-    },
-    /// Files that a service watches have changed, so it is about to be restarted.
+    /// An unresponsive service responds again.
+    ServiceRecovered { incarnation: u64 },
+    /// A service's process tree exceeds `max_memory`, so the service is about to be restarted.
+    ServiceOverMemory { incarnation: u64, bytes: u64, limit: u64 },
+    /// Watched files changed, so the service is about to be restarted.
     FilesChanged {
-        /// The first of them.
+        /// The first changed file.
         path: String,
-        /// How many have.
         count: usize,
     },
-    /// Some of the files that a service should watch are not watched.
-    FilesUnwatched {
-        /// Why not.
-        reason: String,
-    },
-    /// upkeep holds a service's socket, and starts it once there is a connection.
+    /// Some files in `restart_on_change` cannot be watched.
+    FilesUnwatched { reason: String },
+    /// upkeep holds a service's socket, and will start the service on the first connection.
     ServiceListening {},
-    /// There is one.
+    /// A connection arrived on that held socket.
     ServiceDemanded {},
-    /// A process is about to be asked to end.
-    NodeStopping {
-        /// Which process.
-        incarnation: u64,
-        /// Why.
-        reason: StopReason,
-    },
+    /// A process is about to be asked to stop.
+    NodeStopping { incarnation: u64, reason: StopReason },
     /// A stopping service asked for more time.
     NodeDraining {
-        /// Which process did.
         incarnation: u64,
-        /// How much work it says that it has left.
+        /// The amount of unfinished work that the service reports.
         open_work: Option<u64>,
     },
-    /// Something that should have ended is still there.
+    /// Some processes survived a stop.
     StopFailed {
-        /// Whose tree it is in.
         incarnation: u64,
-        /// Some of the processes, where they are known.
+        /// A sample, possibly empty.
         survivors: Vec<ProcessName>,
     },
-    /// Processes that outlived the main one are gone.
+    /// Processes that outlived the main process have been stopped.
     LeftoversEnded {
-        /// Whose they were.
         incarnation: u64,
-        /// How many there were.
         count: u32,
-        /// Some of them.
+        /// A sample of the `count` processes.
         processes: Vec<ProcessName>,
     },
     /// Output could not be written to the log.
     OutputDropped {
-        /// How much more was lost.
+        /// The bytes lost since the previous such event.
         bytes: u64,
     },
 
-    /// A service never became ready, and nothing of it is left.
+    /// A service never became ready, and all of its processes are gone.
     ServiceStartFailed {
-        /// Why.
         #[serde(flatten)]
         failure: StartFailure,
-        /// How it ended.
         #[serde(flatten)]
         end: ExitDetails,
     },
-    /// A service ended unasked, by a signal, a code other than 0, or in a way not known.
+    /// A service ended by itself with a signal, a non-zero code or an unknown status.
     ServiceCrashed(ExitDetails),
-    /// A service ended unasked, with code 0.
+    /// A service exited by itself with code 0.
     ServiceExited(ExitDetails),
-    /// A service ended as it was asked to, and its whole tree is gone.
+    /// A service stopped on request, and its whole process tree is gone.
     ServiceStopped(ExitDetails),
-    /// A service used up its `max_restarts`.
-    ServiceGaveUp {
-        /// How many restarts in a row it had.
-        restarts: u32,
-    },
-    /// An attempt at a task failed, and it has another.
+    /// A service reached `max_restarts`.
+    ServiceGaveUp { restarts: u32 },
+    /// An attempt at a task failed, and the task will be retried.
     NodeRetrying {
-        /// Why it failed, if its exit does not say.
+        /// The cause, if the exit status does not explain it.
         #[serde(default, skip_serializing_if = "is_default")]
         message: Option<String>,
-        /// How it ended.
         #[serde(flatten)]
         end: ExitDetails,
     },
-    /// A task or gate is over. If no process led to that, its `incarnation` is 0.
+    /// A task or gate reached its final outcome. `incarnation` is 0 if no process ran.
     NodeSettled {
         /// `done`, `failed`, `skipped` or `cancelled`.
         outcome: Outcome,
-        /// Why it failed, if its exit does not say.
+        /// The cause of a failure, if the exit status does not explain it.
         #[serde(default, skip_serializing_if = "is_default")]
         message: Option<String>,
-        /// How it ended.
         #[serde(flatten)]
         end: ExitDetails,
     },
 
-    /// A task run was made.
+    /// A task run was created.
     RunCreated(Box<TaskRunConfig>),
-    /// A task run that was done is about to be edited, and has new side files.
+    /// A finished task run is about to be edited, and gets new side files for its
+    /// [`TaskRunConfig`].
     RunReopened {
-        /// As in its [`Charter`].
         #[serde(rename = "recipes")]
         spec_file: FileId,
-        /// As in its [`Charter`].
         environment: FileId,
     },
-    /// A batch of edits applied, and the graph changed.
-    EditCommitted {
-        /// The batch.
-        commands: Vec<Edit<Definition>>,
-    },
-    /// A batch of edits applied, and the graph is as it was.
-    CommandAccepted {
-        /// The batch.
-        commands: Vec<Edit<Definition>>,
-    },
-    /// A batch of edits changed nothing.
-    EditRejected {
-        /// Why.
-        reason: String,
-    },
-    /// A task run starts nothing more, and stops once what runs has ended.
-    CompletionRequested {
-        /// What the command said.
-        reason: String,
-    },
-    /// A task run starts nothing more, and ends what runs.
+    /// A batch of edits was applied, and changed the task graph.
+    EditCommitted { commands: Vec<Edit<Definition>> },
+    /// A batch of edits was applied, and left the task graph unchanged.
+    CommandAccepted { commands: Vec<Edit<Definition>> },
+    /// A batch of edits was rejected as a whole.
+    EditRejected { reason: String },
+    /// A task run starts nothing more, and stops once its running tasks have ended.
+    CompletionRequested { reason: String },
+    /// A task run starts nothing more, and stops its running tasks.
     CancellationRequested {},
-    /// Each node of a task run is settled. An edit can set it going again.
+    /// Every node of a task run has a final outcome. An edit can still resume the run.
     RunFinished {
-        /// `done` if all of them are, and otherwise `failed`.
+        /// `done` if every node is done, and otherwise `failed`.
         outcome: Outcome,
     },
-    /// A task run is over for good.
+    /// A task run has ended, and accepts no more edits.
     RunStopped {
         /// `cancelled` or `completed`.
         reason: String,
     },
-    /// A task run learned something about the standing run.
-    LoansChanged {
-        /// The borrowed nodes that are in another state.
-        loans: BTreeMap<NodeName, Lease>,
-        /// The services that have another port.
-        ports: BTreeMap<NodeName, u16>,
-    },
-    /// A task run holds these instances. Those that were not wanted run only while one does.
+    /// In a task run: the services that it borrows from the standing run changed state or port.
+    LoansChanged { loans: BTreeMap<NodeName, Lease>, ports: BTreeMap<NodeName, u16> },
+    /// In the standing run: a task run borrows these instances. An instance that was not already
+    /// wanted runs only while it is borrowed.
     ServicesLent {
-        /// The task run.
         to: RunId,
-        /// What it borrows, and all that those need.
+        /// The borrowed instances, and everything that they need.
         nodes: Vec<InstanceId>,
     },
-    /// A command asked for instances that ran only for a task run, so they outlast it.
-    ServicesKept {
-        /// The instances.
-        nodes: Vec<InstanceId>,
-    },
-    /// A task run holds nothing any more.
-    ServicesReturned {
-        /// The task run.
-        by: RunId,
-    },
+    /// A command started instances that were running only for a task run, so they now outlive it.
+    ServicesKept { nodes: Vec<InstanceId> },
+    /// A task run no longer borrows any instance.
+    ServicesReturned { by: RunId },
 
-    /// Clients may use these MCP servers.
-    ServersOffered {
-        /// The servers.
-        nodes: Vec<InstanceId>,
-        /// The environment of the command that said so.
-        environment: FileId,
-    },
-    /// A client wants a process of an MCP server, in place of any that the instance has.
+    /// Clients may now use these MCP servers.
+    ServersOffered { nodes: Vec<InstanceId>, environment: FileId },
+    /// A client requested a process of an MCP server. It replaces any process that the instance
+    /// has.
     ChildRequested {
-        /// What it inherits, if not what the server was offered with.
+        /// The environment to inherit. `None` means the one that the server was offered with.
         environment: Option<FileId>,
     },
-    /// The client is done with it, or is gone.
+    /// The client released an MCP server's process, or disconnected.
     ChildDismissed {},
-    /// These tasks run by their `schedule` from now on.
-    SchedulesArmed {
-        /// The tasks.
-        nodes: Vec<InstanceId>,
-        /// The environment of the command that asked.
-        environment: FileId,
-    },
-    /// A task's next time was worked out anew.
+    /// These tasks now run on their `schedule`.
+    SchedulesArmed { nodes: Vec<InstanceId>, environment: FileId },
+    /// A task's next scheduled time was computed.
     ScheduleSet {
-        /// That time.
         next: Timestamp,
-        /// The time zone that the schedule goes by.
         #[serde(default)]
         timezone: Option<String>,
     },
-    /// A task's time has come.
+    /// A task's scheduled time has come.
     ScheduleFired {
-        /// That time. If it is long past, the times since then were missed.
+        /// The scheduled time. If it is long past, the times since then were missed.
         due: Timestamp,
-        /// Its next.
         next: Timestamp,
         /// The task, and the needs that run with it.
         nodes: Vec<InstanceId>,
     },
-    /// A task's time has come while its last run is still under way.
+    /// A task's scheduled time came while its previous run was still in progress.
     ScheduleSkipped {
-        /// That time.
         due: Timestamp,
-        /// Its next.
         next: Timestamp,
-        /// How many times in a row have been skipped, this one included.
+        /// The number of consecutive skipped times, including this one.
         #[serde(default)]
         count: u32,
-        /// What keeps the task from running.
         #[serde(default)]
         reason: Option<String>,
     },
-    /// The present run of a scheduled task is to end, and its schedule to go on.
+    /// The current run of a scheduled task is being stopped. Its schedule continues.
     ScheduledRunStopped {
         /// The task, and the needs that run with it.
         nodes: Vec<InstanceId>,
     },
-    /// A task waits, because another run is running the same scheduled task.
-    NodeWaiting {
-        /// That run.
-        run: RunId,
-    },
-    /// A command has sent a signal to an instance's program.
-    SignalSent {
-        /// The signal's name.
-        name: String,
-    },
+    /// A task is waiting because another run is executing the same scheduled task.
+    NodeWaiting { run: RunId },
+    /// A command sent a signal to an instance's program.
+    SignalSent { name: String },
 
     /// Releases were added, changed or removed, or one was found at another version.
     ReleasesApplied {
-        /// All that the run has now.
+        /// The complete new list.
         releases: Vec<ReleaseInfo>,
     },
-    /// A release is to be moved to a version.
+    /// An upgrade or rollback of a release was requested.
     UpgradeRequested {
-        /// Which, and how.
         #[serde(flatten)]
         plan: Box<UpgradePlan>,
-        /// How that stands.
         #[serde(flatten)]
         record: UpgradeRecord,
     },
-    /// An upgrade has begun a step.
+    /// An upgrade began a step.
     UpgradeProgress(Box<StepStart>),
-    /// It is over, and the version has proved itself.
+    /// An upgrade ended with the new version healthy.
     UpgradeSucceeded {
-        /// The release.
         release: NodeName,
-        /// How it ended.
         #[serde(flatten)]
         record: UpgradeRecord,
     },
-    /// It is over in any other way.
+    /// An upgrade ended in any other way.
     UpgradeFailed {
-        /// The release.
         release: NodeName,
-        /// How it ended.
         #[serde(flatten)]
         record: UpgradeRecord,
-        /// The surface that follows, if it needs a person.
+        /// The surface that is raised next, if a person must step in.
         #[serde(default, skip_serializing_if = "is_default")]
         surface: Option<SurfaceId>,
     },
-    /// The services of a release that needed a person are healthy again.
-    ReleaseRecovered {
-        /// The release.
-        release: NodeName,
-    },
-    /// There is a message for whoever supervises the run.
+    /// The services of a release that needed attention are healthy again.
+    ReleaseRecovered { release: NodeName },
+    /// A message was queued for whoever supervises the run.
     SurfaceQueued(Surface),
-    /// `next` gave out a surface.
+    /// `upkeep next` returned a surface.
     SurfaceRead(Surface),
-    /// A gate or a blocking surface waits for a person.
+    /// A gate or a blocking surface is waiting for a person.
     DecisionPending(Decision),
-    /// It waits no more.
+    /// That gate or surface is no longer waiting.
     DecisionCleared {
-        /// Which gate, if it is one.
         gate: Option<NodeName>,
-        /// Which surface, if it is one.
         surface: Option<SurfaceId>,
-        /// The reply, or the note that came with an attestation.
+        /// The reply, or the note given to `upkeep attest`.
         answer: Option<String>,
-        /// Whether the question went away unanswered.
+        /// Whether the question was withdrawn without an answer.
         withdrawn: bool,
     },
 }
 
 impl EventData {
-    /// Whether nobody asked for this, in a standing run.
+    /// Whether the event is an alarm when it occurs in a standing run.
     pub fn is_alarm(&self) -> bool {
         matches!(
             self,
@@ -518,7 +391,7 @@ impl EventData {
         )
     }
 
-    /// If this reports the end of an incarnation: what sort of end, and its details.
+    /// The outcome and details, if the event reports the end of an incarnation.
     pub fn exit_details(&self) -> Option<(Outcome, &ExitDetails)> {
         match self {
             Self::ServiceStartFailed { end, .. } => Some((Outcome::Failed, end)),

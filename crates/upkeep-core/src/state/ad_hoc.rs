@@ -1,41 +1,42 @@
-//! Which ad-hoc services have been stopped, and when, so that they can be pruned later.
+//! Tracks when ad-hoc services (those started from a command line) stopped, so that they can be
+//! pruned later.
 
 use serde::{Deserialize, Serialize};
 
 use super::RunState;
 use crate::{Definition, Outcome, Timestamp};
 
-/// An ad-hoc service that is no longer wanted. This outlasts its node, which `up` removes while
-/// its logs stay.
+/// An ad-hoc service that is no longer wanted. This record outlives the node, because `up` removes
+/// the node but leaves its logs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoppedService {
-    /// When it was stopped. Its last process may have ended long before.
+    /// When the service was stopped. Its last process may have ended long before.
     pub at: Timestamp,
-    /// Whether it was down by then, after a crash or a failed start.
+    /// Whether the service had already crashed or failed to start by then.
     pub has_failed: bool,
 }
 
 impl RunState {
-    /// Call it before these nodes are defined.
+    /// Must be called before `nodes` are defined.
     pub(super) fn note_definitions(&mut self, nodes: &[Definition]) {
-        self.is_ad_hoc_only =
-            (self.is_ad_hoc_only || self.project.is_none()) && nodes.iter().all(|it| it.prunable);
+        self.is_ad_hoc_only = (self.is_ad_hoc_only || self.project.is_none())
+            && nodes.iter().all(|node| node.prunable);
         for definition in nodes {
             self.stopped_services.remove(&definition.name);
         }
     }
 
-    /// Call it after any event that may change which are wanted.
+    /// Must be called after any event that can change which services are wanted.
     pub(super) fn note_stopped_services(&mut self, at: Timestamp) {
-        for (name, node) in self.nodes.iter().filter(|(_, it)| it.definition.prunable) {
+        for (name, node) in self.nodes.iter().filter(|(_, node)| node.definition.prunable) {
             let mut instances = node.instances.values();
-            if instances.clone().any(|it| it.wanted) {
+            if instances.clone().any(|instance| instance.wanted) {
                 self.stopped_services.remove(name);
                 continue;
             }
-            let has_failed = instances.any(|it| {
-                it.current.is_none()
-                    && matches!(it.outcome(), Some(Outcome::Failed | Outcome::Crashed))
+            let has_failed = instances.any(|instance| {
+                instance.current.is_none()
+                    && matches!(instance.outcome(), Some(Outcome::Failed | Outcome::Crashed))
             });
             self.stopped_services.entry(name.clone()).or_insert(StoppedService { at, has_failed });
         }

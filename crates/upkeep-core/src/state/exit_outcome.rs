@@ -1,5 +1,7 @@
-//! What sort of end a process had. The model records this, and a client that finds an end which no
-//! daemon has recorded yet shows the same.
+//! Classifies a process's exit as a crash, a stop, a success and so on.
+//!
+//! The model records this outcome. A client uses the same rule for an exit that no daemon has
+//! recorded yet.
 
 use std::time::Duration;
 
@@ -7,8 +9,8 @@ use super::{RunState, ServiceCondition};
 use crate::{Exit, InstanceId, Kind, Outcome, Readiness, StopReason};
 
 impl RunState {
-    /// The outcome of an instance's incarnation, if its main process ended with `exit`. One that
-    /// could not be launched has no known exit.
+    /// The outcome of an instance's incarnation if its main process ends with `exit`. A process
+    /// that could not be launched has an unknown exit status.
     pub fn outcome_of(&self, id: &InstanceId, exit: Exit) -> Option<Outcome> {
         let (current, definition) = (self.current(id)?, self.definition(id)?);
         if definition.kind == Kind::Task {
@@ -20,17 +22,17 @@ impl RunState {
             });
         }
         let policy = &definition.policy;
-        // With no wait asked for, an exit with 0 shows that it ran, however soon it comes.
+        // With `ready.after = "0s"`, exit code 0 shows that the service ran, however soon it exits.
         let needs_no_wait =
             (definition.kind, policy.ready) == (Kind::Service, Readiness::After(Duration::ZERO));
         let was_ready =
             current.condition != ServiceCondition::Starting || needs_no_wait && exit.is_success();
         Some(match current.stopping {
             Some(StopReason::StartTimeout) => Outcome::Failed,
-            // An end that upkeep asked for is never a crash, however the process took it.
+            // A stop that upkeep requested is never a crash, whatever the exit status.
             Some(_) => Outcome::Stopped,
-            // It has done its work, and the next connection brings it back. Only a new version must
-            // become ready first.
+            // A socket-activated service may exit when idle, and the next connection restarts it.
+            // During an upgrade, the new version must become ready first.
             None if exit.is_success()
                 && policy.can_be_dormant()
                 && (was_ready || !self.is_managed_by_upgrade(id)) =>

@@ -1,7 +1,6 @@
-//! What each event changes.
+//! The fold: applies one event to a run's state.
 //!
-//! The fold takes any event in any state without failing, since a damaged journal may have lost
-//! the event that came before.
+//! It accepts any event in any state, because a damaged journal may have lost the preceding event.
 
 use std::collections::BTreeMap;
 
@@ -16,24 +15,24 @@ use crate::{
 const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and what it left in the background was ended; a program that daemonizes needs `pidfile`";
 
 impl RunState {
-    /// Adds one event.
     pub fn apply(&mut self, event: &Event) {
         match event.parse_data() {
-            Some(fact) => self.apply_parsed(event, fact),
+            Some(data) => self.apply_parsed(event, data),
             None => self.apply_common(event),
         }
     }
 
-    /// Adds one event whose fact is at hand already.
-    pub fn apply_parsed(&mut self, event: &Event, fact: EventData) {
+    /// Like [`Self::apply`], for a caller that has already parsed the event's data.
+    pub fn apply_parsed(&mut self, event: &Event, data: EventData) {
         self.apply_common(event);
-        self.alerts.apply(&fact, event.ts);
-        self.apply_data(event.node.as_ref(), fact, event.ts);
+        self.alerts.apply(&data, event.ts);
+        self.apply_data(event.node.as_ref(), data, event.ts);
     }
 
-    /// Changes the state as an event with this fact would. A command is planned on a copy this way.
-    pub fn apply_data(&mut self, about: Option<&InstanceId>, fact: EventData, at: Timestamp) {
-        match (about, fact) {
+    /// Changes the state as an event with this data would. The planner uses this on a copy of the
+    /// state.
+    pub fn apply_data(&mut self, about: Option<&InstanceId>, data: EventData, at: Timestamp) {
+        match (about, data) {
             (_, EventData::SurfaceQueued(surface)) => {
                 let asker = self.current(&surface.node).map(|current| current.number);
                 let asker = asker.filter(|_| !self.is_upgrade_failure_surface(surface.id));
@@ -55,19 +54,19 @@ impl RunState {
                 }
             }
             (Some(id), EventData::ScheduleSet { next, timezone }) => {
-                self.set_next_time(id, next, at, |it| it.timezone = timezone);
+                self.set_next_time(id, next, at, |schedule| schedule.timezone = timezone);
             }
             (Some(id), EventData::ScheduleSkipped { next, count, .. }) => {
-                self.set_next_time(id, next, at, |it| it.skipped = count);
+                self.set_next_time(id, next, at, |schedule| schedule.skipped = count);
             }
             (Some(id), EventData::NodeWaiting { run }) => {
-                self.update_instance(id, |it| it.waits_for = Some(run))
+                self.update_instance(id, |task| task.waits_for = Some(run))
             }
             (_, EventData::ScheduledRunStopped { nodes }) => {
                 nodes.iter().for_each(|id| self.update_instance(id, Instance::stop_this_run));
             }
             (Some(id), EventData::ScheduleFired { next, nodes, .. }) => {
-                self.set_next_time(id, next, at, |it| it.skipped = 0);
+                self.set_next_time(id, next, at, |schedule| schedule.skipped = 0);
                 let environment = self.nodes.get(id.node()).and_then(|node| node.environment);
                 nodes
                     .iter()
@@ -79,9 +78,9 @@ impl RunState {
             (Some(id), EventData::ChildDismissed {}) => {
                 self.update_instance(id, Instance::mark_unwanted)
             }
-            (Some(id), fact) => self.apply_to_instance(id, fact, at),
-            (None, fact) => {
-                self.apply_to_run(fact, at);
+            (Some(id), data) => self.apply_to_instance(id, data, at),
+            (None, data) => {
+                self.apply_to_run(data, at);
                 if self.task_run.is_none() {
                     self.note_stopped_services(at);
                 }
@@ -89,14 +88,14 @@ impl RunState {
         }
     }
 
-    /// What any event changes, even one of a kind that only a later release knows.
+    /// The changes that every event makes, even one of a kind that this release does not know.
     fn apply_common(&mut self, event: &Event) {
         self.seq = event.seq;
         self.alerts.record_event(event, self.incident_subject(event));
     }
 
-    fn apply_to_run(&mut self, fact: EventData, at: Timestamp) {
-        match fact {
+    fn apply_to_run(&mut self, data: EventData, at: Timestamp) {
+        match data {
             EventData::PlanApplied { project, nodes, removed, in_place } => {
                 self.note_definitions(&nodes);
                 self.project = Some(project);
@@ -112,7 +111,8 @@ impl RunState {
             EventData::EnvironmentsApplied { nodes } => self.set_environments(nodes),
             EventData::StartRequested { nodes, replace, environment } => {
                 self.stopped_by = None;
-                // A snapshot of the first release still has what a node proved before `down`.
+                // A snapshot from upkeep's first release still says that a node was ready before
+                // `down`.
                 for id in &nodes {
                     if let Some(node) = self.nodes.get_mut(id.node())
                         && node.environment.is_none()
@@ -149,10 +149,8 @@ impl RunState {
                 self.alerts.redefine(self.seq, alerts, file, temporary);
             }
             EventData::ReleasesApplied { releases } => self.register_releases(releases),
-            EventData::UpgradeRequested { plan: mission, record } => {
-                self.begin_upgrade(*mission, record)
-            }
-            EventData::UpgradeProgress(stride) => self.begin_step(*stride),
+            EventData::UpgradeRequested { plan, record } => self.begin_upgrade(*plan, record),
+            EventData::UpgradeProgress(start) => self.begin_step(*start),
             EventData::UpgradeSucceeded { release, record } => {
                 self.end_upgrade(&release, record, None)
             }
@@ -178,15 +176,15 @@ impl RunState {
                     .for_each(|id| self.update_instance(id, |instance| instance.is_leased = false));
             }
             EventData::ServicesReturned { by } => self.revoke_leases(&by),
-            fact => self.apply_to_task_run(fact, at),
+            data => self.apply_to_task_run(data, at),
         }
     }
 
-    fn apply_to_task_run(&mut self, fact: EventData, at: Timestamp) {
-        match (fact, &mut self.task_run) {
-            (EventData::RunCreated(charter), _) => self.create_task_run(*charter, at),
-            (EventData::RunReopened { spec_file: recipes, environment }, _) => {
-                self.reopen(recipes, environment)
+    fn apply_to_task_run(&mut self, data: EventData, at: Timestamp) {
+        match (data, &mut self.task_run) {
+            (EventData::RunCreated(config), _) => self.create_task_run(*config, at),
+            (EventData::RunReopened { spec_file, environment }, _) => {
+                self.reopen(spec_file, environment)
             }
             (
                 EventData::EditCommitted { commands } | EventData::CommandAccepted { commands },
@@ -211,31 +209,31 @@ impl RunState {
         }
     }
 
-    fn apply_to_instance(&mut self, id: &InstanceId, fact: EventData, at: Timestamp) {
-        match &fact {
+    fn apply_to_instance(&mut self, id: &InstanceId, data: EventData, at: Timestamp) {
+        match &data {
             EventData::NodeSpawning { incarnation } => {
                 self.incarnations = self.incarnations.max(*incarnation);
             }
-            // The intent was lost. Left owed, a task that has run would run again.
-            EventData::ServiceSpawned(it) | EventData::NodeStarted(it)
+            // The `node-spawning` event was lost. Without it, a task that has run would run again.
+            EventData::ServiceSpawned(process) | EventData::NodeStarted(process)
                 if self.current(id).is_none() =>
             {
                 self.apply_to_instance(
                     id,
-                    EventData::NodeSpawning { incarnation: it.incarnation },
+                    EventData::NodeSpawning { incarnation: process.incarnation },
                     at,
                 );
             }
             _ => {}
         }
-        let is_intent = matches!(fact, EventData::NodeSpawning { .. });
-        let berth = is_intent.then(|| self.release_location(id.node())).flatten();
+        let is_intent = matches!(data, EventData::NodeSpawning { .. });
+        let location = is_intent.then(|| self.release_location(id.node())).flatten();
         let has_implied_health =
-            self.definition(id).is_some_and(|it| it.policy.has_implied_health());
+            self.definition(id).is_some_and(|definition| definition.policy.has_implied_health());
         let Some(node) = self.nodes.get_mut(id.node()) else { return };
         let Some(instance) = node.instances.get_mut(id) else { return };
-        if let Some((outcome, end)) = fact.exit_details() {
-            let message = match &fact {
+        if let Some((outcome, end)) = data.exit_details() {
+            let message = match &data {
                 EventData::ServiceStartFailed { failure, .. } => Some(failure.message.clone()),
                 EventData::NodeSettled { message, .. }
                 | EventData::NodeRetrying { message, .. } => message.clone(),
@@ -246,29 +244,31 @@ impl RunState {
                 (instance.wanted, instance.next, instance.forced_outcome) =
                     (true, NextAction::Nothing, None);
             }
-            // In a task run, only an edit starts anew what was stopped, even by a halt.
-            // And a task that was done before its cancellation reached it is done.
+            // In a task run, only an edit restarts a task that was stopped, even by a halt. A task
+            // that finished before its cancellation took effect stays done.
             if self.task_run.is_some() && !instance.is_start_pending() && !instance.removed {
                 instance.wanted = outcome != Outcome::Cancelled;
             }
-            // A successor would have nobody to talk to.
+            // An MCP server is not restarted, because no client would be connected to the new
+            // process.
             if node.definition.kind == Kind::Mcp && !instance.is_start_pending() {
                 instance.mark_unwanted();
             }
-            let dozes = outcome == Outcome::Stopped
+            let goes_dormant = outcome == Outcome::Stopped
                 && node.definition.policy.can_be_dormant()
                 && !instance.is_start_pending();
-            let has_left_processes = instance.current.as_ref().is_some_and(|it| it.leftovers_ended);
+            let has_left_processes =
+                instance.current.as_ref().is_some_and(|current| current.leftovers_ended);
             let message = message.or_else(|| {
                 (outcome == Outcome::Exited && has_left_processes)
                     .then(|| EXITED_WITH_LEFTOVERS.into())
             });
-            let ending = ExitRecord { outcome, at, details: end.clone(), message };
+            let exit_record = ExitRecord { outcome, at, details: end.clone(), message };
             if node.definition.kind == Kind::Task && self.task_run.is_none() {
-                instance.record_result(&ending);
+                instance.record_result(&exit_record);
             }
-            instance.end_incarnation(ending);
-            if dozes && instance.next == NextAction::Start {
+            instance.end_incarnation(exit_record);
+            if goes_dormant && instance.next == NextAction::Start {
                 instance.dormant = Some(DormantState::Binding);
             }
             if instance.removed {
@@ -276,14 +276,14 @@ impl RunState {
             }
             return;
         }
-        match fact {
+        match data {
             EventData::NodeSpawning { incarnation: number } => {
                 let has_client_environment = instance.environment.is_some();
                 let environment = instance.environment.take().or(node.environment);
                 instance.begin_incarnation(Incarnation {
                     number,
                     since: at,
-                    location: berth,
+                    location,
                     environment,
                     has_client_environment,
                     ..Default::default()
@@ -301,21 +301,22 @@ impl RunState {
                     current.dropped_bytes = current.dropped_bytes.saturating_add(bytes);
                 }
             }
-            fact => {
+            data => {
                 let Some(current) = &mut instance.current else { return };
-                // A process that is being replaced proves nothing about its successor.
+                // A process that is being replaced says nothing about the readiness of its
+                // replacement.
                 let answers = matches!(
-                    fact,
+                    data,
                     EventData::ServiceStarted { .. } | EventData::ServiceRecovered { .. }
                 );
                 if answers && instance.next == NextAction::Nothing {
                     instance.ready_since_request = true;
                     node.pinned |= instance.wanted && !current.has_client_environment;
                 }
-                if matches!(fact, EventData::ServiceUnresponsive { .. }) {
+                if matches!(data, EventData::ServiceUnresponsive { .. }) {
                     current.is_silence_implied = has_implied_health;
                 }
-                current.apply(fact, at);
+                current.apply(data, at);
             }
         }
     }
@@ -340,8 +341,9 @@ impl RunState {
         node.redefine(definition, in_place);
     }
 
-    /// A node with no process is forgotten at once. One that has yet to stop takes over the needs
-    /// of those, so that `web` still stops before `db` when `migrate` between them has gone.
+    /// Removes nodes. A node without a process is forgotten at once, and a node that is still
+    /// stopping inherits its needs. So `web` still stops before `db` after `migrate` between them
+    /// is gone.
     pub(super) fn remove(&mut self, names: &[NodeName]) {
         for name in names {
             let node = self.nodes.get_mut(name).into_iter();
@@ -352,7 +354,7 @@ impl RunState {
         for name in names {
             let Some(node) = self.nodes.get(name).filter(|node| !is_over(node)) else { continue };
             let staying = DependencyGraph::walk_needs(self, &node.definition.needs, is_over)
-                .filter(|it| !is_over(it));
+                .filter(|need| !is_over(need));
             let needs = staying.map(|need| need.definition.name.clone()).collect();
             self.nodes.entry(name.clone()).and_modify(|node| node.definition.needs = needs);
         }
@@ -367,18 +369,20 @@ impl RunState {
         }
     }
 
+    /// Applies `change` to an instance that a command asked for, and stores the command's
+    /// environment unless the node's is pinned.
     pub(super) fn request_instance(
         &mut self,
         id: &InstanceId,
         environment: Option<FileId>,
-        wish: fn(&mut Instance),
+        change: fn(&mut Instance),
     ) {
         let Some(node) = self.nodes.get_mut(id.node()) else { return };
         let Some(instance) = node.instances.get_mut(id) else { return };
         if !node.pinned {
             node.environment = environment.or(node.environment);
         }
-        wish(instance);
+        change(instance);
         instance.defer_until_connection(&node.definition);
     }
 
@@ -386,7 +390,7 @@ impl RunState {
         self.nodes.get_mut(id.node()).and_then(|node| node.instances.get_mut(id)).map(change);
     }
 
-    /// Keepers go too, and with them the sockets that they hold.
+    /// A halt also stops the keepers, which closes the sockets that they hold.
     fn halt(&mut self) {
         self.halted = true;
         for instance in self.nodes.values_mut().flat_map(|node| node.instances.values_mut()) {
@@ -394,9 +398,8 @@ impl RunState {
         }
     }
 
-    /// Leaves the run with no process. Services that were meant to be up are owed a start, if the
-    /// run resumes. Which tasks run again is for the model to say. A task run goes on with what is
-    /// left, and borrows anew.
+    /// Forgets every process. If `resume` is set, wanted services get a pending start; the model
+    /// decides which tasks run again. A task run always continues, and requests its leases again.
     pub(super) fn reboot(&mut self, resume: bool) {
         self.halted = false;
         for borrower in self.borrowers.keys().cloned().collect::<Vec<_>>() {

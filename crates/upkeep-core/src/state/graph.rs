@@ -1,5 +1,5 @@
-//! Who needs whom, and so who waits for whom. Every walk is a loop, since a chain of needs may
-//! be thousands of nodes long.
+//! The dependency graph of a run: which nodes wait for which. No traversal recurses, because a
+//! chain of needs can be thousands of nodes long.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,11 +7,11 @@ use super::{Lease, NodeState, RunState};
 use crate::{InstanceId, Kind, NodeName};
 
 impl RunState {
-    /// The needs that keep an instance from starting.
+    /// The needs that prevent an instance from starting.
     ///
-    /// A service also waits for the services behind its tasks: with `web` → `migrate` → `db`, it
-    /// waits for `db` although `migrate` is done. One that has been ready before waits only for
-    /// services, so that a task which failed on another's behalf does not keep it down.
+    /// A service also waits for the services behind its tasks: with `web` → `migrate` → `db`, `web`
+    /// waits for `db` even if `migrate` is done. A service that has already been ready waits only
+    /// for services, so a task that failed when run for another node does not keep it down.
     pub fn unmet_needs<'a>(
         &'a self,
         id: &InstanceId,
@@ -19,7 +19,7 @@ impl RunState {
         let node = self.nodes.get(id.node());
         let is_service = node.is_some_and(|node| node.definition.kind == Kind::Service);
         let ignores_tasks =
-            is_service && self.instance(id).is_some_and(|it| it.ready_since_request);
+            is_service && self.instance(id).is_some_and(|instance| instance.ready_since_request);
         let mut direct = node.into_iter().flat_map(|node| &node.definition.needs);
         let (mut behind, mut seen) = (Vec::new(), BTreeSet::new());
 
@@ -29,7 +29,7 @@ impl RunState {
                     Some(name) => (name, true),
                     None => (behind.pop()?, false),
                 };
-                if self.lease(name).is_some_and(|loan| *loan != Lease::Ready) {
+                if self.lease(name).is_some_and(|lease| *lease != Lease::Ready) {
                     return Some(name);
                 }
                 let Some(need) = self.nodes.get(name) else { continue };
@@ -47,41 +47,45 @@ impl RunState {
         })
     }
 
-    /// For each waiting node that cannot start as things are, the instance that is to blame.
+    /// For each waiting node that cannot start, the failed instance that is the root cause.
     pub fn blockers(&self) -> BTreeMap<&NodeName, &InstanceId> {
         let mut waiters: BTreeMap<&NodeName, Vec<&NodeName>> = BTreeMap::new();
         for (name, node) in &self.nodes {
-            let waiting = node.declared_instances().find(|(_, it)| {
-                it.is_start_pending() && it.current.is_none() && it.dormant.is_none()
+            let waiting = node.declared_instances().find(|(_, instance)| {
+                instance.is_start_pending()
+                    && instance.current.is_none()
+                    && instance.dormant.is_none()
             });
             for need in waiting.into_iter().flat_map(|(id, _)| self.unmet_needs(id)) {
                 waiters.entry(need).or_default().push(name);
             }
         }
         let culprit_in = |name| {
-            self.nodes.get(name)?.declared_instances().find(|(_, it)| it.blocks_dependents())
+            self.nodes
+                .get(name)?
+                .declared_instances()
+                .find(|(_, instance)| instance.blocks_dependents())
         };
         let mut pending: Vec<(&NodeName, &InstanceId)> =
             waiters.keys().filter_map(|need| Some((*need, culprit_in(*need)?.0))).collect();
         let mut blockers = BTreeMap::new();
-        while let Some((need, culprit)) = pending.pop() {
+        while let Some((need, failed)) = pending.pop() {
             for waiter in waiters.remove(need).unwrap_or_default() {
-                blockers.entry(waiter).or_insert(culprit);
-                pending.push((waiter, culprit));
+                blockers.entry(waiter).or_insert(failed);
+                pending.push((waiter, failed));
             }
         }
         blockers
     }
 }
 
-/// The needs of a run's nodes, in both directions.
+/// The reverse of the nodes' `needs`, for walking the graph in both directions.
 #[derive(Debug, Clone, Default)]
 pub struct DependencyGraph {
     dependents: BTreeMap<NodeName, Vec<NodeName>>,
 }
 
 impl DependencyGraph {
-    /// The graph of a run as it is now.
     pub fn new(state: &RunState) -> Self {
         let mut dependents: BTreeMap<NodeName, Vec<NodeName>> = BTreeMap::new();
         for (name, node) in &state.nodes {
@@ -92,12 +96,12 @@ impl DependencyGraph {
         Self { dependents }
     }
 
-    /// The nodes that need this one directly.
+    /// The nodes that directly need `of`.
     pub fn dependents(&self, of: &NodeName) -> &[NodeName] {
         self.dependents.get(of).map_or(&[], Vec::as_slice)
     }
 
-    /// The nodes that need `from`, and those that need any of them for which `through` holds.
+    /// Walks the nodes that need `from`, continuing past a node only if `through` accepts it.
     pub fn walk_dependents<'a>(
         &'a self,
         state: &'a RunState,
@@ -107,7 +111,8 @@ impl DependencyGraph {
         walk(state, self.dependents(from), |node| self.dependents(&node.definition.name), through)
     }
 
-    /// The nodes that `from` needs, and the needs of any of them for which `through` holds.
+    /// Walks the nodes in `from` and their needs, continuing past a node only if `through` accepts
+    /// it.
     pub fn walk_needs<'a: 'n, 'n>(
         state: &'a RunState,
         from: &'n [NodeName],

@@ -1,17 +1,19 @@
-//! What is left of a run in a copy of its home.
+//! Resets a run's state when its `UPKEEP_HOME` turns out to be a copy of another.
 
 use super::RunState;
 
 impl RunState {
-    /// The processes, upgrades and undelivered alerts are the original's. The definitions and the
-    /// history stay, and nothing is wanted.
+    /// Drops the processes, upgrades and undelivered alerts, which belong to the original home.
+    /// Definitions and history stay, and nothing is wanted.
     pub fn reset_for_copy(&mut self) {
         if self.task_run.as_ref().is_some_and(|run| run.ended.is_none()) {
-            self.nodes.values_mut().flat_map(|it| it.instances.values_mut()).for_each(|it| {
-                if it.current.take().is_some() {
-                    it.mark_wanted();
-                }
-            });
+            self.nodes.values_mut().flat_map(|node| node.instances.values_mut()).for_each(
+                |instance| {
+                    if instance.current.take().is_some() {
+                        instance.mark_wanted();
+                    }
+                },
+            );
             self.cancel();
         }
         self.reboot(false);
@@ -21,7 +23,8 @@ impl RunState {
 
     fn abandon_upgrades(&mut self) {
         let upgrades = self.releases.values_mut().filter_map(|release| release.upgrade.take());
-        let tasks = upgrades.flat_map(|it| it.plan.tasks.into_values()).map(|it| it.name);
+        let tasks =
+            upgrades.flat_map(|upgrade| upgrade.plan.tasks.into_values()).map(|task| task.name);
         let tasks = Vec::from_iter(tasks);
         self.remove(&tasks);
     }

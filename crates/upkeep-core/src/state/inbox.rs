@@ -1,4 +1,4 @@
-//! What a run has to say to whoever supervises it, and what it waits to hear.
+//! A run's inbox: the messages (surfaces) and gates that wait for whoever supervises the run.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Decision, NodeName, Surface, SurfaceId};
 
-/// The surfaces that are unread or unanswered, and the gates that wait.
+/// The surfaces that are unread or unanswered, and the gates that are waiting.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Inbox {
-    /// The last surface that was raised.
+    /// The id of the most recent surface.
     pub last: SurfaceId,
     /// Unread surfaces that need no answer.
     pub notes: BTreeMap<SurfaceId, Surface>,
@@ -20,19 +20,18 @@ pub struct Inbox {
     pub gates: BTreeMap<NodeName, Decision>,
 }
 
-/// A blocking surface.
+/// A surface that waits for an answer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct BlockingSurface {
-    /// What it says.
     pub surface: Surface,
-    /// The incarnation that waits for the answer, unless it is upkeep that asks.
+    /// The incarnation that waits for the answer. `None` if upkeep itself asks.
     pub asker: Option<u64>,
-    /// Whether `next` has given it out.
+    /// Whether `upkeep next` has returned the surface.
     pub read: bool,
 }
 
 impl Inbox {
-    /// The unread surfaces, in the order in which `next` gives them.
+    /// The unread surfaces, in the order in which `upkeep next` returns them.
     pub fn unread(&self) -> impl Iterator<Item = &Surface> {
         let questions = self.questions.values().filter(|question| !question.read);
         questions.map(|question| &question.surface).chain(self.notes.values())
@@ -43,9 +42,9 @@ impl Inbox {
         !self.gates.is_empty() || !self.questions.is_empty()
     }
 
-    /// All that waits for a person, oldest first.
+    /// Everything that waits for a person, oldest first.
     pub fn decisions(&self) -> Vec<Decision> {
-        let asked = self.questions.values().map(|it| Decision::on_surface(&it.surface));
+        let asked = self.questions.values().map(|question| Decision::on_surface(&question.surface));
         let mut all: Vec<Decision> = self.gates.values().cloned().chain(asked).collect();
         all.sort_by_key(|decision| decision.since);
         all

@@ -1,4 +1,5 @@
-//! What is wanted of one instance, kept apart from what it is.
+//! The state of one instance: what is wanted of it ([`Instance`]), and the process that it actually
+//! has ([`Incarnation`]).
 
 use serde::{Deserialize, Serialize};
 
@@ -7,189 +8,177 @@ use crate::{
     StopReason, Timestamp, is_default,
 };
 
-/// How many crashes in a row are a crash loop.
+/// The number of consecutive crashes that make a crash loop.
 const CRASH_LOOP: u32 = 2;
 
-/// All that is known of an instance.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Instance {
-    /// Whether it was asked for, and not stopped since.
+    /// Whether the instance was started by a command and has not been stopped since.
     pub wanted: bool,
-    /// Whether it is owed a new process.
     #[serde(skip_serializing_if = "is_default")]
     pub next: NextAction,
-    /// Set while that process waits for a connection.
+    /// Set while a pending start waits for the first connection.
     #[serde(skip_serializing_if = "is_default")]
     pub dormant: Option<DormantState>,
-    /// Whether it has left the plan. It is forgotten once its process is gone.
+    /// Whether the instance has left the plan. It is forgotten once its process is gone.
     #[serde(skip_serializing_if = "is_default")]
     pub removed: bool,
-    /// Whether it is wanted only for as long as a task run holds it.
+    /// Whether the instance is wanted only while a task run borrows it.
     #[serde(rename = "on_loan", skip_serializing_if = "is_default")]
     pub is_leased: bool,
-    /// What its next process inherits, if not what its node does.
+    /// The environment for the next process, if it differs from the node's.
     #[serde(skip_serializing_if = "is_default")]
     pub environment: Option<FileId>,
-    /// How it is about to be settled, because a command said so.
+    /// The outcome to record once the instance has no process.
     #[serde(rename = "ruling", skip_serializing_if = "is_default")]
     pub forced_outcome: Option<ForcedOutcome>,
-    /// Set while it runs by its `schedule`.
+    /// Set while the task's `schedule` is active.
     #[serde(rename = "timetable", skip_serializing_if = "is_default")]
     pub schedule: Option<ScheduleState>,
-    /// The run whose copy of the same scheduled task it waits for.
+    /// Another run that is executing the same scheduled task, which this instance waits for.
     #[serde(skip_serializing_if = "is_default")]
     pub waits_for: Option<crate::RunId>,
-    /// How a task's runs have gone. Unlike `last`, this outlasts `down`. Read it with
-    /// [`Self::last_run`].
+    /// Unlike `last`, this survives `down`. Read it through [`Self::last_run`].
     #[serde(skip_serializing_if = "is_default")]
     pub result: Option<super::LastRun>,
-    /// Whether it has been ready since it was asked for.
+    /// Whether the service has been ready since its start was last requested. If so, a restart does
+    /// not wait for its tasks.
     #[serde(rename = "proven")]
     pub ready_since_request: bool,
-    /// Whether it had been before that, since the project came up. Unlike `proven`, this does not let
-    /// it start without its tasks.
+    /// Whether the service was ready before that request, at some time since the project came up.
     #[serde(
         rename = "was_ready",
         alias = "proven_before_boot",
         skip_serializing_if = "is_default"
     )]
     pub ready_before_request: bool,
-    /// How many of its processes in a row became ready, and then failed before they were stable.
+    /// The number of consecutive processes that became ready and then failed before they were
+    /// stable.
     #[serde(skip_serializing_if = "is_default")]
     pub crashes: u32,
-    /// Automatic restarts since it last ran stably.
+    /// Automatic restarts since the service was last stable.
     #[serde(rename = "streak", skip_serializing_if = "is_default")]
     pub consecutive_restarts: u32,
-    /// Automatic restarts since it became wanted.
+    /// Automatic restarts since the instance became wanted.
     #[serde(skip_serializing_if = "is_default")]
     pub restarts: u32,
-    /// Bytes of output that could not be logged since it became wanted.
+    /// Output that could not be logged since the instance became wanted.
     #[serde(rename = "dropped", skip_serializing_if = "is_default")]
     pub dropped_bytes: u64,
-    /// Its process.
     #[serde(skip_serializing_if = "is_default")]
     pub current: Option<Incarnation>,
-    /// How its last process ended.
     #[serde(skip_serializing_if = "is_default")]
     pub last: Option<ExitRecord>,
 }
 
-/// What comes next for an instance.
+/// What is pending for an instance.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NextAction {
-    /// Nothing, until it ends or someone asks.
     #[default]
     Nothing,
-    /// A start that was asked for. A process that it still has is stopped first.
+    /// A requested start. Any current process is stopped first.
     Start,
-    /// A restart by its policy.
+    /// An automatic restart.
     Retry,
-    /// Saying that it has had too many of those.
+    /// Recording that the restart limit was reached.
     GiveUp,
 }
 
-/// How far a service that waits for a connection has come.
+/// The state of a socket-activated service that has no process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum DormantState {
-    /// Nobody has seen yet that its socket is held.
+    /// upkeep has not yet confirmed that it holds the socket.
     #[serde(rename = "unheld")]
     Binding,
-    /// It is.
     Listening,
 }
 
 /// When a scheduled task runs next.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScheduleState {
-    /// That time, once it has been worked out.
+    /// `None` until the time has been computed.
     pub next: Option<Timestamp>,
-    /// When it was.
     #[serde(rename = "reckoned")]
     pub computed_at: Timestamp,
-    /// The time zone that it was worked out in.
+    /// The time zone in which `next` was computed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timezone: Option<String>,
-    /// How many times in a row have been skipped.
+    /// The number of consecutive skipped times.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped: u32,
 }
 
-/// The settling of a task or gate by something other than its own process.
+/// An outcome of a task or gate that comes from a command or an edit, instead of from a process.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ForcedOutcome {
-    /// As what.
     pub outcome: Outcome,
-    /// Why.
     pub message: Option<String>,
 }
 
-/// One spawn of an instance, from the intent until its end is reported.
+/// One launch of an instance, from the decision to spawn until the exit is recorded.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Incarnation {
-    /// Its number, unique in the run.
+    /// Unique in the run.
     pub number: u64,
-    /// When it was decided on.
+    /// When the spawn was decided.
     pub since: Timestamp,
-    /// The environment that it inherited.
+    /// The environment that the process inherited.
     pub environment: Option<FileId>,
-    /// Whether that is the environment of the MCP client that it serves, and not its node's.
+    /// Whether `environment` is an MCP client's instead of the node's.
     #[serde(skip_serializing_if = "is_default")]
     pub has_client_environment: bool,
-    /// Where in a release it runs.
     #[serde(rename = "berth", skip_serializing_if = "is_default")]
     pub location: Option<crate::upgrade::ReleaseLocation>,
-    /// The definition that it was started from, if its node has changed since.
+    /// The definition that the process was started from, if the node's definition has changed
+    /// since.
     #[serde(skip_serializing_if = "is_default")]
     pub outdated: Option<Box<Definition>>,
-    /// Its process, once that has been seen.
+    /// `None` until the process is known to exist.
     pub process: Option<SpawnInfo>,
-    /// Whether upkeep did not launch it, and knows it only by its control socket.
+    /// Whether upkeep did not launch the process, and knows it only through its control socket.
     #[serde(skip_serializing_if = "is_default")]
     pub adopted: bool,
-    /// Whether it answers.
     pub condition: ServiceCondition,
-    /// Whether it was an implied health check that found it silent, if it is.
+    /// Whether it was an implied health check that found the service not responding.
     #[serde(skip_serializing_if = "is_default")]
     pub is_silence_implied: bool,
-    /// When it became ready.
     pub ready_at: Option<Timestamp>,
-    /// What it says of itself.
     #[serde(skip_serializing_if = "is_default")]
     pub report: Option<SelfReport>,
-    /// How the check failed that made it silent, while it is.
+    /// Why the health check failed, while the service is not responding.
     #[serde(skip_serializing_if = "is_default")]
     pub failed_probe: Option<String>,
-    /// Whether it is to end although its task stays wanted, as after `stop --this-run`.
+    /// Whether the process must stop although its task stays wanted, as after `stop --this-run`.
     #[serde(skip_serializing_if = "is_default")]
     pub is_cancelled: bool,
-    /// Why it is being ended, if it is.
+    /// Set while the process is being stopped.
     #[serde(skip_serializing_if = "is_default")]
     pub stopping: Option<StopReason>,
-    /// Set when it says that it is draining.
     #[serde(skip_serializing_if = "is_default")]
     pub draining: Option<Draining>,
-    /// Set when it could not be ended, to those of its processes that are known to survive.
+    /// Set if a stop failed. Lists the processes that are known to have survived.
     #[serde(skip_serializing_if = "is_default")]
     pub survivors: Option<Vec<ProcessName>>,
-    /// Whether the end of its leftovers has been journalled.
+    /// Whether `leftovers-ended` has been recorded.
     #[serde(rename = "swept", skip_serializing_if = "is_default")]
     pub leftovers_ended: bool,
-    /// Bytes of its output that could not be logged.
+    /// Output of this process that could not be logged.
     #[serde(rename = "dropped", skip_serializing_if = "is_default")]
     pub dropped_bytes: u64,
 }
 
 impl Incarnation {
-    /// Whether nothing has asked it to end, so that it goes on if its instance is wanted again.
+    /// Whether nothing requires the process to stop, so that a new start request can reuse it.
     pub fn can_keep_running(&self) -> bool {
         self.stopping.is_none() && self.outdated.is_none() && !self.is_cancelled
     }
 
-    /// Whether it misses health checks that the config asked for.
+    /// Whether the service fails health checks that the config asked for, as opposed to implied
+    /// checks.
     pub fn is_silent_by_config(&self) -> bool {
         self.condition == ServiceCondition::Silent && !self.is_silence_implied
     }
@@ -199,112 +188,111 @@ impl Incarnation {
     }
 }
 
-/// What a live service's probes have shown.
+/// What a running service's probes show.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ServiceCondition {
-    /// It has not been ready yet. A task stays so.
+    /// Not ready yet. A task always has this condition.
     #[default]
     Starting,
-    /// It answers.
     Ready,
-    /// It was ready, and no longer answers.
+    /// Ready earlier, and now not responding.
     Silent,
 }
 
-/// A stopping service's plea for more time.
+/// A stopping service's request for more time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Draining {
-    /// How much work it has left, if it says.
+    /// The amount of unfinished work, if the service reports it.
     pub open_work: Option<u64>,
 }
 
-/// How an incarnation ended.
+/// How and when an incarnation ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ExitRecord {
-    /// What sort of end it was.
     pub outcome: Outcome,
-    /// When it was recorded.
     pub at: Timestamp,
-    /// Its details.
     #[serde(rename = "end")]
     pub details: ExitDetails,
-    /// What went wrong, where the exit does not say it all.
+    /// The cause, if the exit status does not explain it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub message: Option<String>,
 }
 
 impl ExitRecord {
-    /// What is said of a task that a reboot took.
+    /// The message for a task that a reboot interrupted. Stored records are compared with it, so it
+    /// must not change.
     pub const REBOOT_MESSAGE: &str = "the machine restarted while it ran";
 
-    /// Whether it is that of such a task.
     pub fn was_lost_in_reboot(&self) -> bool {
         self.message.as_deref() == Some(Self::REBOOT_MESSAGE)
     }
 }
 
 impl Instance {
-    /// Whether it is to get a new process, once nothing stands in the way.
+    /// Whether the instance gets a new process as soon as its needs and backoff allow.
     pub fn is_start_pending(&self) -> bool {
         matches!(self.next, NextAction::Start | NextAction::Retry)
     }
 
-    /// Whether it is a service that answers, and is meant to go on doing so.
+    /// Whether the service responds, and is meant to keep running.
     pub fn is_ready(&self) -> bool {
-        let serves =
-            |it: &Incarnation| it.condition == ServiceCondition::Ready && it.stopping.is_none();
+        let serves = |current: &Incarnation| {
+            current.condition == ServiceCondition::Ready && current.stopping.is_none()
+        };
         self.is_wanted_as_is() && !self.is_stuck() && self.current.as_ref().is_some_and(serves)
     }
 
-    /// Whether it is a service that others may count on: it answers, a connection would start it, or
-    /// only an implied health check finds fault with it.
+    /// Whether dependents can use the service: it responds, a connection would start it, or only an
+    /// implied health check fails.
     pub fn is_available(&self) -> bool {
-        let serves = |it: &Incarnation| it.counts_as_ready() && it.stopping.is_none();
+        let serves =
+            |current: &Incarnation| current.counts_as_ready() && current.stopping.is_none();
         self.is_wanted_as_is() && !self.is_stuck() && self.current.as_ref().is_some_and(serves)
             || self.dormant == Some(DormantState::Listening)
     }
 
-    /// Whether it is a service that runs, and misses its health checks, implied ones too.
+    /// Whether the service is running but fails its health checks, including implied checks.
     pub fn is_silent(&self) -> bool {
-        let is_silent =
-            |it: &Incarnation| it.condition == ServiceCondition::Silent && it.stopping.is_none();
+        let is_silent = |current: &Incarnation| {
+            current.condition == ServiceCondition::Silent && current.stopping.is_none()
+        };
         self.current.as_ref().is_some_and(is_silent)
     }
 
-    /// Whether it has been ready at any time since the project came up.
+    /// Whether the service has been ready at any time since the project came up.
     pub fn has_been_ready(&self) -> bool {
         self.ready_since_request || self.ready_before_request
     }
 
-    /// Whether it is a service that has crashed again and again, and has not been stable since.
     pub fn is_crash_looping(&self) -> bool {
         self.wanted && self.crashes >= CRASH_LOOP
     }
 
-    /// As [`Self::keeps_crashing`], for a reader. The journal says that a loop is over only if a daemon
-    /// was at work when it had been ready for long enough.
+    /// Like [`Self::is_crash_looping`], but also true to the clock. The journal records the end of
+    /// a crash loop only if a daemon is running at that moment.
     pub fn is_crash_looping_at(&self, now: Timestamp) -> bool {
         let ready_at = self.current.as_ref().and_then(|current| current.ready_at);
         self.is_crash_looping() && ready_at.is_none_or(|at| now.since(at) < STABLE_AFTER)
     }
 
-    /// Whether it is a task or gate that has come to an end of any sort, and is not meant to run again.
+    /// Whether the task or gate has ended, with any outcome, and is not meant to run again.
     pub fn is_finished(&self) -> bool {
         self.last.is_some() && !self.is_in_progress()
     }
 
-    /// Whether it is a task or gate that has succeeded, and is not meant to run again.
+    /// Whether the task or gate has succeeded, and is not meant to run again.
     pub fn is_done(&self) -> bool {
         self.is_wanted_as_is() && self.current.is_none() && self.outcome() == Some(Outcome::Done)
     }
 
-    /// Whether upkeep tried to end its process, and could not.
+    /// Whether upkeep tried to stop the process and failed.
     pub fn is_stuck(&self) -> bool {
         self.current.as_ref().is_some_and(|current| current.survivors.is_some())
     }
 
-    /// Whether it is neither ready nor on its way there, so that waiting for it is in vain for now.
+    /// Whether the instance is neither ready nor becoming ready, so that waiting for it is
+    /// pointless for now.
     pub fn blocks_dependents(&self) -> bool {
         match (&self.current, self.next) {
             _ if !self.wanted || self.is_stuck() => true,
@@ -313,26 +301,26 @@ impl Instance {
             (Some(current), _) => current.is_silent_by_config() && current.stopping.is_none(),
             (None, NextAction::Retry) => self.last.as_ref().is_some_and(|last| {
                 last.outcome == Outcome::Failed
-                    && !last.details.restart.is_some_and(|it| it.start_retry)
+                    && !last.details.restart.is_some_and(|retry| retry.start_retry)
             }),
             (None, NextAction::Nothing | NextAction::GiveUp) => !self.is_done(),
         }
     }
 
-    /// What sort of end its last process had.
+    /// The outcome of the last process.
     pub fn outcome(&self) -> Option<Outcome> {
         self.last.as_ref().map(|last| last.outcome)
     }
 
-    /// What a task or gate is settled as, or is about to be by a ruling.
+    /// The final outcome of a task or gate, including a forced outcome that is not yet recorded.
     pub fn final_outcome(&self) -> Option<Outcome> {
         match &self.forced_outcome {
-            Some(ruling) => Some(ruling.outcome),
+            Some(forced) => Some(forced.outcome),
             None => self.outcome().filter(|_| !self.is_in_progress()),
         }
     }
 
-    /// Whether it has a process, is owed one, or is about to be settled.
+    /// Whether the instance has a process, a pending start or a pending forced outcome.
     pub fn is_in_progress(&self) -> bool {
         self.current.is_some() || self.is_start_pending() || self.forced_outcome.is_some()
     }

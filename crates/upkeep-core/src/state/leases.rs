@@ -1,12 +1,13 @@
-//! What a standing run keeps running for task runs.
+//! The standing run's side of leases: the services that it keeps running because task runs borrow
+//! them.
 
 use super::RunState;
 use crate::{InstanceId, RunId};
 
 impl RunState {
-    /// Whether anything is wanted, apart from what runs only for a task run.
+    /// Whether any instance is wanted for its own sake, and not just for a task run.
     pub fn has_wanted_nodes(&self) -> bool {
-        self.instances().any(|(_, it)| it.wanted && !it.is_leased)
+        self.instances().any(|(_, instance)| instance.wanted && !instance.is_leased)
     }
 
     pub(super) fn grant_leases(&mut self, to: RunId, nodes: Vec<InstanceId>) {
@@ -16,7 +17,7 @@ impl RunState {
         self.borrowers.entry(to).or_default().extend(nodes);
     }
 
-    /// Lets go of what ran only for `borrower`.
+    /// Ends the leases of `borrower`, and stops wanting the instances that ran only for it.
     pub(super) fn revoke_leases(&mut self, borrower: &RunId) {
         for id in self.borrowers.remove(borrower).unwrap_or_default() {
             let is_held = self.borrowers.values().any(|held| held.contains(&id));
@@ -24,7 +25,7 @@ impl RunState {
                 self.update_instance(&id, |instance| instance.mark_unwanted());
                 let node = self.nodes.get_mut(id.node());
                 if let Some(node) =
-                    node.filter(|it| it.declared_instances().all(|(_, it)| !it.wanted))
+                    node.filter(|node| node.declared_instances().all(|(_, each)| !each.wanted))
                 {
                     node.forget_environment();
                 }

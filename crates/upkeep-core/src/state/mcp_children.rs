@@ -1,15 +1,15 @@
-//! The instances of MCP servers, each of which is wanted for one process and no longer.
+//! The state of MCP server instances. Each is wanted only for the life of one process.
 
 use super::{Instance, RunState};
 use crate::{FileId, InstanceId, Kind};
 
 impl RunState {
-    /// Whether an instance is one of an MCP server.
+    /// Whether `id` is an instance of an MCP server.
     pub fn is_mcp_server(&self, id: &InstanceId) -> bool {
         self.nodes.get(id.node()).is_some_and(|node| node.definition.kind == Kind::Mcp)
     }
 
-    /// Numbered instances are made as clients come, and are used again once they are free.
+    /// Numbered instances are created as clients connect, and reused once they are free.
     pub(super) fn request_child(&mut self, id: &InstanceId, environment: Option<FileId>) {
         if let Some(node) = self.nodes.get_mut(id.node()) {
             let instance: &mut Instance = node.instances.entry(id.clone()).or_default();

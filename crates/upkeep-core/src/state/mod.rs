@@ -1,7 +1,8 @@
-//! What a run's events add up to.
+//! The state of a run, computed by folding its events.
 //!
-//! [`RunState::apply`], in `fold`, is the only thing that changes these types. Snapshots store
-//! them, but only as a cache of the journal.
+//! [`RunState::apply`] is the only way in which this state changes. `fold` dispatches each event,
+//! and `transitions` and the modules named after features hold the individual changes. Snapshots
+//! store these types, but only as a cache of the journal.
 
 mod ad_hoc;
 mod exit_outcome;
@@ -40,85 +41,79 @@ use crate::{
     Definition, FileId, InstanceId, NodeName, Progress, Project, RunId, UnknownNode, is_default,
 };
 
-/// All that is known of a run.
+/// Everything that is known about a run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunState {
-    /// The number of the last event.
+    /// The sequence number of the last event.
     pub seq: u64,
     /// The number of the last incarnation.
     pub incarnations: u64,
-    /// The boot of the machine in which a daemon last took charge.
+    /// Identifies the boot of the machine in which a daemon last took over the run.
     pub epoch: Option<String>,
-    /// Whether everything is held stopped for a shutdown.
+    /// Whether everything is stopped for a shutdown.
     pub halted: bool,
-    /// The critical instance whose failure took the project down, until the next start.
+    /// The `critical` instance whose failure took the project down. Cleared by the next start.
     #[serde(rename = "felled_by")]
     pub stopped_by: Option<InstanceId>,
-    /// Why upkeep cannot check or launch some of its processes, while it cannot.
+    /// Why upkeep cannot check or launch some processes, while that lasts.
     #[serde(skip_serializing_if = "is_default")]
     pub impaired: Option<String>,
-    /// Whose run it is.
     pub project: Option<Project>,
-    /// Its alerts.
     #[serde(skip_serializing_if = "is_default")]
     pub alerts: crate::alert::Subscriptions,
-    /// Its nodes.
     pub nodes: BTreeMap<NodeName, NodeState>,
-    /// Its ad-hoc services that have been stopped, and will be pruned.
+    /// Stopped ad-hoc services, which will be pruned.
     #[serde(skip_serializing_if = "is_default")]
     pub stopped_services: BTreeMap<NodeName, StoppedService>,
-    /// Whether it has never had any other node than ad-hoc services that are pruned.
+    /// Whether the run has only ever had prunable ad-hoc services.
     #[serde(skip_serializing_if = "is_default")]
     pub is_ad_hoc_only: bool,
-    /// Its releases.
     #[serde(skip_serializing_if = "is_default")]
     pub releases: BTreeMap<NodeName, ReleaseState>,
-    /// Set unless it is a standing run.
+    /// `None` for a standing run.
     #[serde(skip_serializing_if = "is_default")]
     pub task_run: Option<TaskRun>,
-    /// The task runs that hold instances of this one.
+    /// The instances that each task run borrows from this run.
     #[serde(skip_serializing_if = "is_default")]
     pub borrowers: BTreeMap<RunId, BTreeSet<InstanceId>>,
-    /// What it has for whoever supervises it.
     #[serde(skip_serializing_if = "is_default")]
     pub inbox: Inbox,
 }
 
-/// All that is known of a node.
+/// Everything that is known about a node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeState {
-    /// What its next process is started from.
+    /// What the node's next process is started from.
     pub definition: Definition,
-    /// The environment that it inherits.
+    /// The side file with the environment that the node inherits.
     pub environment: Option<FileId>,
-    /// Whether it has been ready or done since the project came up. Until then a later command's
-    /// environment replaces its own, so that a wrong `PATH` can be corrected by trying again.
+    /// Whether the node has been ready or done since the project came up. Until then, each command
+    /// replaces its stored environment, so a user can fix a wrong `PATH` by trying again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pinned: bool,
-    /// Its instances, with those that were removed and still have a process.
+    /// Includes removed instances that still have a process.
     pub instances: BTreeMap<InstanceId, Instance>,
 }
 
 impl NodeState {
-    /// Its instances that have not been removed.
+    /// The instances that have not been removed.
     pub fn declared_instances(&self) -> impl Iterator<Item = (&InstanceId, &Instance)> {
         self.instances.iter().filter(|(_, instance)| !instance.removed)
     }
 
-    /// Whether any of its instances is wanted or has a process.
+    /// Whether any instance is wanted or has a process.
     pub fn is_in_use(&self) -> bool {
         self.instances.values().any(|instance| instance.wanted || instance.current.is_some())
     }
 
-    /// Whether a node that needs this one may start.
+    /// Whether a node that needs this node may start.
     pub fn satisfies_dependents(&self) -> bool {
         self.declared_instances().all(|(_, instance)| instance.is_available() || instance.is_done())
     }
 }
 
 impl RunState {
-    /// One instance.
     pub fn instance(&self, id: &InstanceId) -> Option<&Instance> {
         self.nodes.get(id.node())?.instances.get(id)
     }
@@ -128,18 +123,19 @@ impl RunState {
         self.instance(id)?.current.as_ref()
     }
 
-    /// Each instance, by name.
+    /// Every instance, in order of name.
     pub fn instances(&self) -> impl Iterator<Item = (&InstanceId, &Instance)> {
         self.nodes.values().flat_map(|node| &node.instances)
     }
 
-    /// The instances that someone means by a name.
+    /// The instances that `name` refers to: one replica, or all replicas of a node.
     pub fn select<'a>(&'a self, name: &'a InstanceId) -> impl Iterator<Item = &'a InstanceId> {
-        let instances = self.nodes.get(name.node()).into_iter().flat_map(|it| it.instances.keys());
+        let instances =
+            self.nodes.get(name.node()).into_iter().flat_map(|node| node.instances.keys());
         instances.filter(|id| name.selects(id))
     }
 
-    /// The instances that `names` mean, each once.
+    /// The instances that `names` refer to, without duplicates.
     pub fn resolve(&self, names: &[InstanceId]) -> Result<Vec<InstanceId>, UnknownNode> {
         if let Some(name) = names.iter().find(|name| self.select(name).next().is_none()) {
             return Err(UnknownNode::new(name, self.instances().map(|(id, _)| id.clone())));
@@ -148,22 +144,27 @@ impl RunState {
         Ok(selected.into_iter().cloned().collect())
     }
 
-    /// The definition that an instance's process runs under or, with none, that its next will.
+    /// The definition of an instance's running process or, if it has none, of its next process.
     pub fn definition(&self, id: &InstanceId) -> Option<&Definition> {
         let node = self.nodes.get(id.node())?;
-        let outdated =
-            node.instances.get(id)?.current.as_ref().and_then(|it| it.outdated.as_deref());
+        let outdated = node
+            .instances
+            .get(id)?
+            .current
+            .as_ref()
+            .and_then(|current| current.outdated.as_deref());
         Some(outdated.unwrap_or(&node.definition))
     }
 
     /// The first port of each node that has one.
     pub fn ports(&self) -> impl Iterator<Item = (&NodeName, u16)> {
         let own = self.task_run.is_none().then_some(&self.nodes).into_iter().flatten();
-        let lent = self.task_run.iter().flat_map(|run| &run.ports).map(|(name, it)| (name, *it));
+        let lent =
+            self.task_run.iter().flat_map(|run| &run.ports).map(|(name, port)| (name, *port));
         own.filter_map(|(name, node)| Some((name, node.definition.port?))).chain(lent)
     }
 
-    /// Whether an instance has a process that is no longer the one that is wanted.
+    /// Whether the instance has a process that is no longer wanted.
     pub fn should_stop(&self, instance: &Instance) -> bool {
         instance.current.as_ref().is_some_and(|current| {
             self.halted
@@ -173,15 +174,17 @@ impl RunState {
         })
     }
 
-    /// Whether anything runs, or is going to without being asked again, or waits for an answer.
+    /// Whether anything is running, will run without another command, or waits for an answer.
     pub fn is_active(&self) -> bool {
         match self.progress() {
-            _ if self.halted => self.instances().any(|(_, it)| it.current.is_some()),
+            _ if self.halted => self.instances().any(|(_, instance)| instance.current.is_some()),
             Some(progress) => progress == Progress::Running,
             None => {
                 self.inbox.awaits_decision()
                     || self.upgrades().next().is_some()
-                    || self.instances().any(|(_, it)| it.is_in_progress() || it.schedule.is_some())
+                    || self.instances().any(|(_, instance)| {
+                        instance.is_in_progress() || instance.schedule.is_some()
+                    })
             }
         }
     }
@@ -191,10 +194,10 @@ impl RunState {
         self.spec_files().chain(self.environment_files()).chain(self.alerts.files()).collect()
     }
 
-    /// Those of [`Self::files`] that hold specs, some of them more than once.
+    /// The needed side files that hold specs. May yield duplicates.
     pub fn spec_files(&self) -> impl Iterator<Item = FileId> {
         let live = self.instances().filter_map(|(_, instance)| instance.current.as_ref());
-        let of_upgrades = self.upgrades().flat_map(|it| it.plan.tasks.values());
+        let of_upgrades = self.upgrades().flat_map(|upgrade| upgrade.plan.tasks.values());
         (self.nodes.values().map(|node| &node.definition))
             .chain(live.filter_map(|current| current.outdated.as_deref()))
             .chain(of_upgrades)
@@ -203,10 +206,13 @@ impl RunState {
             .filter(|file| !self.is_file_deleted(*file))
     }
 
-    /// Those of [`Self::files`] that hold environments, some of them more than once.
+    /// The needed side files that hold environments. May yield duplicates.
     pub fn environment_files(&self) -> impl Iterator<Item = FileId> {
         let of_instances = self.instances().flat_map(|(_, instance)| {
-            [instance.environment, instance.current.as_ref().and_then(|it| it.environment)]
+            [
+                instance.environment,
+                instance.current.as_ref().and_then(|current| current.environment),
+            ]
         });
         (self.nodes.values().map(|node| node.environment))
             .chain(of_instances)

@@ -1,4 +1,4 @@
-//! What is known of a release, and what the events of an upgrade change.
+//! The state of releases, and how the events of an upgrade change it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,90 +18,87 @@ use crate::{
     },
 };
 
-/// All that is known of a release.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReleaseState {
-    /// Its folder.
     pub dir: PathBuf,
-    /// Whether a package manager has its files.
+    /// Whether the release is installed by a command, such as a package manager, instead of
+    /// unpacked by upkeep.
     pub is_packaged: bool,
-    /// The version that its nodes are started in.
+    /// The version that the release's nodes are started in.
     pub current: Option<Version>,
-    /// The versions that have been good and are kept, oldest first, with where each came from.
+    /// The kept versions that were healthy, oldest first, with the origin of each.
     pub proved: Vec<(Version, Option<VersionOrigin>)>,
-    /// How its latest upgrade stands.
+    /// The record of the latest upgrade.
     pub record: Option<UpgradeRecord>,
-    /// That upgrade, while it is in flight.
+    /// Set while an upgrade is in progress.
     pub upgrade: Option<UpgradeState>,
-    /// One that ended in need of a person, until the services are healthy again.
+    /// Set from an upgrade that needs a person until the services are healthy again.
     #[serde(rename = "trouble")]
     pub unresolved_failure: Option<UnresolvedFailure>,
 }
 
-/// An upgrade in flight.
+/// An upgrade in progress.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UpgradeState {
-    /// What it set out to do.
     #[serde(rename = "mission")]
     pub plan: UpgradePlan,
-    /// The version to go back to.
+    /// The version to roll back to.
     pub previous: Option<Version>,
-    /// Whether there is anything to go back to. A packaged one may run in a version not known.
+    /// Whether there is anything to roll back to. A packaged release may be running an unknown
+    /// version.
     #[serde(rename = "has_forerunner")]
     pub has_previous: bool,
-    /// What it is doing.
     pub step: UpgradeStep,
-    /// The number of the event that began that.
+    /// The sequence number of the event that began `step`.
     pub since: u64,
-    /// The instances that the step is about.
+    /// The instances that `step` acts on.
     pub nodes: Vec<InstanceId>,
-    /// Those that have been moved to the version that it is heading for.
+    /// The instances moved so far to the version that the upgrade is heading for.
     pub moved: BTreeSet<InstanceId>,
-    /// Those that were moved before it last turned.
+    /// The instances that were moved before the upgrade last changed direction.
     pub touched: BTreeSet<InstanceId>,
-    /// What the nodes of the mission's `environments` inherited before, and do again if it fails.
+    /// The environments that `plan.environments` replaces, to restore if the upgrade fails.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub former_environments: BTreeMap<NodeName, FileId>,
-    /// Why it is going back, once it is.
+    /// Why the upgrade is rolling back, if it is.
     pub cause: Option<String>,
-    /// How it ends, once that is decided.
+    /// The result, once it is decided.
     #[serde(rename = "verdict")]
     pub final_record: Option<UpgradeRecord>,
 }
 
-/// What an upgrade has left for a person to mend.
+/// A failed upgrade that a person must repair.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UnresolvedFailure {
-    /// How it ended.
     pub record: UpgradeRecord,
-    /// The surface that says so.
+    /// The surface that reports the failure.
     pub surface: Option<SurfaceId>,
-    /// How long the services must be healthy for it to be over.
+    /// How long the services must be healthy for the failure to count as repaired.
     #[serde(with = "millis", rename = "settle_ms")]
     pub settle: Duration,
 }
 
 impl ReleaseState {
-    /// The last version that was good, other than the current one.
+    /// The most recent healthy version other than the current version.
     pub fn fallback(&self) -> Option<&Version> {
         let mut proved = self.proved.iter().rev().map(|(version, _)| version);
         proved.find(|version| Some(*version) != self.current.as_ref())
     }
 
-    /// Whether a version has been good, and is kept.
+    /// Whether `version` was healthy and is still kept.
     pub fn has_proved(&self, version: &Version) -> bool {
         self.proved.iter().any(|(proved, _)| proved == version)
     }
 
-    /// Where a version that was good came from.
     pub fn origin(&self, version: &Version) -> Option<&VersionOrigin> {
         self.proved.iter().find(|(proved, _)| proved == version)?.1.as_ref()
     }
 
     fn location_of(&self, version: Option<&Version>) -> Option<ReleaseLocation> {
-        let root =
-            version.filter(|_| !self.is_packaged).map(|it| ReleaseInfo::version_dir(&self.dir, it));
+        let root = version
+            .filter(|_| !self.is_packaged)
+            .map(|version| ReleaseInfo::version_dir(&self.dir, version));
         version.map(|version| ReleaseLocation { version: Some(version.clone()), root })
     }
 
@@ -113,22 +110,22 @@ impl ReleaseState {
 }
 
 impl UpgradeState {
-    /// Whether the services are the upgrade's to stop and start.
+    /// Whether the upgrade is in control of stopping and starting the release's services.
     pub fn is_swapping(&self) -> bool {
         let has_moved_any = !self.moved.is_empty() || !self.touched.is_empty();
         has_moved_any && self.step != UpgradeStep::Concluding
     }
 
-    /// The instance of the task that the step runs.
+    /// The task that the current step runs, if any.
     pub fn step_task(&self) -> Option<InstanceId> {
         match self.step.task() {
-            Some(chore) => Some(self.plan.tasks.get(&chore)?.name.clone().into()),
+            Some(task) => Some(self.plan.tasks.get(&task)?.name.clone().into()),
             None => self.nodes.first().filter(|_| self.step == UpgradeStep::BeforeSwap).cloned(),
         }
     }
 
     fn task_named(&self, name: &NodeName) -> Option<UpgradeTask> {
-        self.plan.tasks.iter().find(|(_, it)| it.name == *name).map(|(chore, _)| *chore)
+        self.plan.tasks.iter().find(|(_, task)| task.name == *name).map(|(task, _)| *task)
     }
 
     pub(super) fn environment_files(&self) -> impl Iterator<Item = FileId> {
@@ -143,44 +140,45 @@ impl RunState {
         &'a self,
         release: &'a NodeName,
     ) -> impl Iterator<Item = (&'a InstanceId, &'a Instance)> {
-        let is_ours =
-            move |it: &Definition| it.kind == Kind::Service && it.release.as_ref() == Some(release);
+        let is_ours = move |definition: &Definition| {
+            definition.kind == Kind::Service && definition.release.as_ref() == Some(release)
+        };
         self.nodes
             .values()
-            .filter(move |it| is_ours(&it.definition))
-            .flat_map(|it| it.declared_instances())
+            .filter(move |node| is_ours(&node.definition))
+            .flat_map(|node| node.declared_instances())
     }
 
-    /// The upgrade in flight of the release that a node runs in.
+    /// The upgrade in progress of the release that `node` runs in.
     pub fn upgrade_of(&self, node: &NodeName) -> Option<&UpgradeState> {
         let release = self.nodes.get(node)?.definition.release.as_ref()?;
         self.releases.get(release)?.upgrade.as_ref()
     }
 
-    /// Whether an instance is a service's, and an upgrade stands in for its restart policy.
+    /// Whether `id` is a service whose restart policy is suspended while an upgrade swaps versions.
     pub fn is_managed_by_upgrade(&self, id: &InstanceId) -> bool {
         self.upgrade_of(id.node()).is_some_and(UpgradeState::is_swapping)
             && self.definition(id).is_some_and(|definition| definition.kind == Kind::Service)
     }
 
-    /// Whether an instance is one that an upgrade runs for itself.
+    /// Whether `id` is one of the tasks that an upgrade creates for its own steps.
     pub fn is_upgrade_task(&self, id: &InstanceId) -> bool {
         self.upgrades().any(|upgrade| upgrade.task_named(id.node()).is_some())
     }
 
-    /// Whether a surface is the one of an upgrade's trouble.
+    /// Whether `surface` reports an [`UnresolvedFailure`].
     pub fn is_upgrade_failure_surface(&self, surface: SurfaceId) -> bool {
-        let mut troubles =
+        let mut failures =
             self.releases.values().filter_map(|release| release.unresolved_failure.as_ref());
-        troubles.any(|trouble| trouble.surface == Some(surface))
+        failures.any(|failure| failure.surface == Some(surface))
     }
 
-    /// Those in flight.
+    /// The upgrades in progress.
     pub fn upgrades(&self) -> impl Iterator<Item = &UpgradeState> {
         self.releases.values().filter_map(|release| release.upgrade.as_ref())
     }
 
-    /// Where a process of a node would run if it were started now.
+    /// The version and folder in which a process of `node` would run if it started now.
     pub(super) fn release_location(&self, node: &NodeName) -> Option<ReleaseLocation> {
         for release in self.releases.values() {
             let Some(upgrade) = &release.upgrade else { continue };
@@ -199,17 +197,18 @@ impl RunState {
         }
         let definition = &self.nodes.get(node)?.definition;
         let release = self.releases.get(definition.release.as_ref()?)?;
-        let is_early = |it: &&UpgradeState| {
-            it.step == UpgradeStep::BeforeSwap && definition.kind == Kind::Task
+        let is_early = |upgrade: &&UpgradeState| {
+            upgrade.step == UpgradeStep::BeforeSwap && definition.kind == Kind::Task
         };
-        let target = release.upgrade.as_ref().filter(is_early).map(|it| &it.plan.target);
+        let target = release.upgrade.as_ref().filter(is_early).map(|upgrade| &upgrade.plan.target);
         release.location_of(target.or(release.current.as_ref()))
     }
 
-    /// A version that is found to be current counts as good, since someone has chosen it.
-    pub(super) fn register_releases(&mut self, shelves: Vec<ReleaseInfo>) {
-        self.releases.retain(|name, _| shelves.iter().any(|shelf| shelf.name == *name));
-        for ReleaseInfo { name, dir, is_packaged, current } in shelves {
+    /// Replaces the set of releases. A version that is already current counts as healthy, because
+    /// someone chose it.
+    pub(super) fn register_releases(&mut self, releases: Vec<ReleaseInfo>) {
+        self.releases.retain(|name, _| releases.iter().any(|release| release.name == *name));
+        for ReleaseInfo { name, dir, is_packaged, current } in releases {
             let release = self.releases.entry(name).or_default();
             if (&release.dir, release.is_packaged) != (&dir, is_packaged) {
                 *release = ReleaseState { dir, is_packaged, ..ReleaseState::default() };
@@ -221,20 +220,23 @@ impl RunState {
         }
     }
 
-    pub(super) fn begin_upgrade(&mut self, mission: UpgradePlan, record: UpgradeRecord) {
-        let has_run = self.services_of(&mission.release).any(|(_, it)| it.current.is_some());
+    pub(super) fn begin_upgrade(&mut self, plan: UpgradePlan, record: UpgradeRecord) {
+        let has_run =
+            self.services_of(&plan.release).any(|(_, instance)| instance.current.is_some());
         let former = |name: &NodeName| Some((name.clone(), self.nodes.get(name)?.environment?));
-        let former_environments = mission.environments.keys().filter_map(former).collect();
-        let Some(release) = self.releases.get_mut(&mission.release) else { return };
-        // What is published under one name each time no longer holds the version that it did.
-        let source = mission.origin.as_ref().map(|origin| &origin.source);
-        for (_, origin) in release.proved.iter_mut().filter(|(it, _)| *it != mission.target) {
+        let former_environments = plan.environments.keys().filter_map(former).collect();
+        let Some(release) = self.releases.get_mut(&plan.release) else { return };
+        // A source that is reused, such as `latest.tar.gz`, no longer holds the version that it
+        // held before.
+        let source = plan.origin.as_ref().map(|origin| &origin.source);
+        for (_, origin) in release.proved.iter_mut().filter(|(version, _)| *version != plan.target)
+        {
             origin.take_if(|origin| Some(&origin.source) == source);
         }
         let previous = release.current.clone();
         release.record = Some(record);
         release.upgrade = Some(UpgradeState {
-            plan: mission,
+            plan,
             has_previous: previous.is_some() || release.is_packaged && has_run,
             previous,
             step: UpgradeStep::Requested,
@@ -248,24 +250,25 @@ impl RunState {
         });
     }
 
-    pub(super) fn begin_step(&mut self, stride: StepStart) {
-        let StepStart { release: name, step, nodes, current, record, cause, final_record: verdict } =
-            stride;
+    pub(super) fn begin_step(&mut self, start: StepStart) {
+        let StepStart { release: name, step, nodes, current, record, cause, final_record } = start;
         let Some(release) = self.releases.get_mut(&name) else { return };
         let Some(upgrade) = &mut release.upgrade else { return };
         let target = &upgrade.plan.target;
         match (upgrade.step, step) {
-            // A source that was never read says nothing of where the version came from.
+            // The source was never read, so it is not this version's origin.
             (UpgradeStep::Requested, UpgradeStep::Concluding) => upgrade.plan.origin = None,
             (UpgradeStep::Fetching, UpgradeStep::Concluding) => {}
-            // The files that proved themselves have just been replaced.
+            // Fetching replaced the files that had proved healthy.
             (UpgradeStep::Fetching, _) if record.method == Method::Source => {
-                release.proved.retain(|(it, _)| it != target || current.as_ref() == Some(it));
+                release
+                    .proved
+                    .retain(|(version, _)| version != target || current.as_ref() == Some(version));
             }
             _ => {}
         }
         (release.current, release.record) = (current, Some(record));
-        (upgrade.step, upgrade.since, upgrade.final_record) = (step, self.seq, verdict);
+        (upgrade.step, upgrade.since, upgrade.final_record) = (step, self.seq, final_record);
         upgrade.cause = upgrade.cause.take().or(cause);
         if step == UpgradeStep::Draining {
             upgrade.touched.append(&mut upgrade.moved);
@@ -275,32 +278,33 @@ impl RunState {
         }
         upgrade.nodes.clone_from(&nodes);
 
-        let (chores, environment) = (upgrade.plan.tasks.clone(), upgrade.plan.environment);
-        let mut owed = nodes;
-        for (chore, definition) in chores {
+        let (tasks, environment) = (upgrade.plan.tasks.clone(), upgrade.plan.environment);
+        let mut to_start = nodes;
+        for (task, definition) in tasks {
             let id = InstanceId::from(definition.name.clone());
-            if step.task() == Some(chore) {
+            if step.task() == Some(task) {
                 self.define(definition);
-                owed.push(id);
+                to_start.push(id);
             } else {
                 self.update_instance(&id, Instance::mark_unwanted);
             }
         }
-        for id in &owed {
+        for id in &to_start {
             self.request_instance(id, Some(environment), Instance::mark_wanted);
             self.update_instance(id, Instance::queue_replacement);
         }
         self.switch_environments(&name);
     }
 
-    /// A release's tasks get their new environments for `before_swap`, and its services at the swap.
-    /// Until then a service that crashes comes back as it was.
+    /// Applies the upgrade's environments: to tasks at `before_swap`, and to services at the swap.
+    /// Until then, a service that crashes restarts with its old environment.
     fn switch_environments(&mut self, release: &NodeName) {
-        let Some(upgrade) = self.releases.get(release).and_then(|it| it.upgrade.as_ref()) else {
+        let Some(upgrade) = self.releases.get(release).and_then(|release| release.upgrade.as_ref())
+        else {
             return;
         };
         let has_failed =
-            upgrade.final_record.as_ref().is_some_and(|it| it.status == Status::Failed);
+            upgrade.final_record.as_ref().is_some_and(|record| record.status == Status::Failed);
         let is_due = |node: &NodeState| match upgrade.step {
             _ if has_failed || upgrade.cause.is_some() => true,
             UpgradeStep::Requested
@@ -314,7 +318,7 @@ impl RunState {
             true => &upgrade.former_environments,
             false => &upgrade.plan.environments,
         };
-        // A node that `down` has made forget its environment stays without one.
+        // A node whose environment `down` has dropped stays without one.
         let is_started = |node: &&NodeState| node.environment.is_some();
         let due = environments
             .iter()
@@ -332,19 +336,19 @@ impl RunState {
     ) {
         let Some(release) = self.releases.get_mut(name) else { return };
         release.record = Some(record.clone());
-        let Some(UpgradeState { plan: mission, .. }) = release.upgrade.take() else { return };
+        let Some(UpgradeState { plan, .. }) = release.upgrade.take() else { return };
         if record.status == Status::Success {
-            release.mark_proved(mission.target, mission.origin);
-            let surplus = release.proved.len().saturating_sub(mission.keep.max(2) as usize);
+            release.mark_proved(plan.target, plan.origin);
+            let surplus = release.proved.len().saturating_sub(plan.keep.max(2) as usize);
             release.proved.drain(..surplus);
         }
         release.unresolved_failure = match record.status {
             Status::Success | Status::RolledBack => None,
             status if status.needs_a_person() => {
-                Some(UnresolvedFailure { record, surface, settle: mission.settle })
+                Some(UnresolvedFailure { record, surface, settle: plan.settle })
             }
             _ => release.unresolved_failure.take(),
         };
-        self.remove(&Vec::from_iter(mission.tasks.into_values().map(|chore| chore.name)));
+        self.remove(&Vec::from_iter(plan.tasks.into_values().map(|task| task.name)));
     }
 }

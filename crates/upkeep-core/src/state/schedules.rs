@@ -1,4 +1,4 @@
-//! What the events of a scheduled task change, and how a task's runs have gone.
+//! The state changes of scheduled tasks, and the summary of a task's last run.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,26 +6,26 @@ use serde::{Deserialize, Serialize};
 use super::{ExitRecord, Instance, NextAction, RunState, ScheduleState};
 use crate::{Exit, InstanceId, Outcome, Timestamp};
 
-/// How a task's last process ended, and when one last succeeded.
+/// How a task's last process ended, and when the task last succeeded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct LastRun {
-    /// How its last process ended.
+    /// How the last process ended.
     #[serde(flatten)]
     pub exit: Exit,
-    /// How long that took.
+    /// How long the last process ran.
     pub duration_ms: u64,
-    /// When it last succeeded, which may have been in an earlier run.
+    /// When the task last succeeded, which may have been in an earlier run.
     pub succeeded_at: Option<Timestamp>,
 }
 
 impl LastRun {
-    /// `None` for a task that was settled with no process.
-    fn of(ending: &ExitRecord, earlier: Option<Self>) -> Option<Self> {
-        let ExitRecord { outcome, at, details: end, .. } = ending;
+    /// Returns `None` if the task reached its outcome without a process.
+    fn of(exit_record: &ExitRecord, earlier: Option<Self>) -> Option<Self> {
+        let ExitRecord { outcome, at, details: end, .. } = exit_record;
         let succeeded_at = match outcome {
             Outcome::Done => Some(*at),
-            _ => earlier.and_then(|it| it.succeeded_at),
+            _ => earlier.and_then(|earlier| earlier.succeeded_at),
         };
         let (exit, duration_ms) = (end.exit, end.uptime_ms);
         (end.incarnation > 0).then_some(Self { exit, duration_ms, succeeded_at })
@@ -33,17 +33,17 @@ impl LastRun {
 }
 
 impl Instance {
-    /// How a task's runs have gone. A snapshot of an earlier release has only the last end.
+    /// Falls back to `last` for snapshots from older releases, which have no `result`.
     pub fn last_run(&self) -> Option<LastRun> {
         self.result.or_else(|| LastRun::of(self.last.as_ref()?, None))
     }
 
-    pub(super) fn record_result(&mut self, ending: &ExitRecord) {
+    pub(super) fn record_result(&mut self, exit_record: &ExitRecord) {
         let earlier = self.last_run();
-        self.result = LastRun::of(ending, earlier).or(earlier);
+        self.result = LastRun::of(exit_record, earlier).or(earlier);
     }
 
-    /// Ends what is under way, and keeps a schedule.
+    /// Cancels the task's current run, but keeps its schedule.
     pub(super) fn stop_this_run(&mut self) {
         match &mut self.current {
             _ if self.schedule.is_none() => self.mark_unwanted(),
@@ -62,9 +62,9 @@ impl RunState {
         change: impl FnOnce(&mut ScheduleState),
     ) {
         self.update_instance(id, |task| {
-            if let Some(timetable) = &mut task.schedule {
-                (timetable.next, timetable.computed_at) = (Some(next), at);
-                change(timetable);
+            if let Some(schedule) = &mut task.schedule {
+                (schedule.next, schedule.computed_at) = (Some(next), at);
+                change(schedule);
             }
         });
     }

@@ -1,4 +1,5 @@
-//! What a task run has that a standing run has not, and what its events change.
+//! The state of a task run, which executes a graph of tasks once, and how edits and other events
+//! change it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,65 +14,61 @@ use crate::{
     Timestamp,
 };
 
-/// How a task run was set up.
+/// The settings that a task run was created with.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskRunConfig {
-    /// Whose tasks it runs.
     pub project: Project,
-    /// Its tasks and gates. A need that is none of them is borrowed from the standing run.
+    /// The tasks and gates. A need that is not among them is borrowed from the standing run.
     pub nodes: Vec<Definition>,
-    /// The most tasks that work at once.
+    /// The most tasks that run at once.
     pub jobs: u32,
-    /// The environment that its tasks inherit.
+    /// The environment that the tasks inherit.
     pub environment: FileId,
-    /// The [`Recipes`](crate::Recipes) whose folder and variables an added node gets.
+    /// The [`StoredSpecs`](crate::StoredSpecs) that supplies the folder and variables of nodes
+    /// added by edits.
     #[serde(rename = "recipes")]
     pub spec_file: FileId,
     /// The ports of the project's services.
     pub ports: BTreeMap<NodeName, u16>,
-    /// `None` in a run of the first release, which keeps its side files for good.
+    /// `None` in a run from upkeep's first release, whose side files are never deleted.
     #[serde(default)]
     pub origin: Option<ConfigOrigin>,
 }
 
-/// What an edit must know of the config that a run was made from. Unlike the side files, it is kept.
+/// What edits need to know about the config that a run was created from. It outlives the side
+/// files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ConfigOrigin {
-    /// The folder at which relative paths start.
+    /// The folder that relative paths start from.
     pub dir: PathBuf,
-    /// Whether its tasks got variables from the top of the project's config.
+    /// Whether the config has a top-level `env` or `env_file`.
     pub has_project_variables: bool,
-    /// The `inherit_env` at the top of that config.
+    /// The config's top-level `inherit_env`.
     pub inherit_env: InheritEnv,
-    /// Whether the run is pruned some time after its end. One that an earlier release made is not.
+    /// Whether the run is pruned some time after it ends. False for runs that older releases
+    /// created.
     #[serde(default)]
     pub prunable: bool,
 }
 
-/// The state of a task run, beside that of its nodes.
+/// The state of a task run as a whole. `ports` and the fields after it come from its
+/// [`TaskRunConfig`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskRun {
-    /// How far it has come.
     pub progress: Progress,
-    /// When it was made.
     pub began: Timestamp,
-    /// When it last came to rest, unless it is going.
+    /// When the run last finished. `None` while it is running.
     pub ended: Option<Timestamp>,
-    /// Why it starts nothing more, once that is so.
+    /// Set once the run starts no more tasks.
     pub closing: Option<ClosingReason>,
-    /// What it needs of the standing run.
+    /// The nodes that the run borrows from the standing run.
     #[serde(rename = "loans")]
     pub leases: BTreeMap<NodeName, Lease>,
-    /// The ports of the project's services.
     pub ports: BTreeMap<NodeName, u16>,
-    /// As in its [`Charter`].
     pub jobs: u32,
-    /// As in its [`Charter`].
     pub environment: FileId,
-    /// As in its [`Charter`].
     #[serde(rename = "recipes")]
     pub spec_file: FileId,
-    /// As in its [`Charter`].
     #[serde(default)]
     pub origin: Option<ConfigOrigin>,
 }
@@ -80,69 +77,68 @@ pub struct TaskRun {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ClosingReason {
-    /// What runs is ended.
+    /// Running tasks are stopped.
     Cancelled,
-    /// What runs may finish.
+    /// Running tasks may finish.
     Completed {
-        /// What the command said.
         reason: String,
         /// Whether `completion-requested` has been recorded.
         announced: bool,
     },
 }
 
-/// How things stand with a node that a task run borrows.
+/// The state of a node that a task run borrows from the standing run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Lease {
-    /// The standing run is not holding it for this run.
+    /// The standing run does not hold the node for this run.
     #[serde(rename = "unasked")]
     NotRequested,
-    /// It is on its way.
+    /// The node is starting.
     #[serde(rename = "awaited")]
     Pending,
-    /// It can be used.
     Ready,
-    /// It is not coming, for this reason.
+    /// The node will not become ready, for this reason.
     #[serde(rename = "troubled")]
     Failed(String),
 }
 
 impl RunState {
-    /// How things stand with a need, if it is a borrowed one.
+    /// The lease on `name`, if that node is borrowed.
     pub fn lease(&self, name: &NodeName) -> Option<&Lease> {
         self.task_run.as_ref()?.leases.get(name)
     }
 
-    /// How far it has come, if it is a task run.
+    /// Returns `None` for a standing run.
     pub fn progress(&self) -> Option<Progress> {
         self.task_run.as_ref().map(|run| run.progress)
     }
 
-    /// Whether it is a task run that is done or stopped, and so keeps no side file.
+    /// Whether this is a task run that is done or stopped, and so has deleted its side files.
     pub fn has_deleted_files(&self) -> bool {
         let is_over = |run: &TaskRun| matches!(run.progress, Progress::Done | Progress::Stopped);
         self.task_run.as_ref().is_some_and(|run| run.origin.is_some() && is_over(run))
     }
 
-    /// Whether this side file was deleted when the task run was last done.
+    /// Whether `file` was deleted when the task run was last done.
     pub fn is_file_deleted(&self, file: FileId) -> bool {
         let is_earlier = |run: &TaskRun| file < run.spec_file;
         self.has_deleted_files() || self.task_run.as_ref().is_some_and(is_earlier)
     }
 
-    /// The one instance of a task or gate, unless it has been removed.
+    /// The single instance of a task or gate, unless it has been removed.
     pub fn task_instance(&self, name: &NodeName) -> Option<&Instance> {
         self.nodes.get(name)?.declared_instances().next().map(|(_, instance)| instance)
     }
 
-    /// The nodes that have not been removed, and need this one directly.
+    /// The nodes that directly need `of`, except removed nodes.
     pub fn dependents<'a>(&'a self, of: &'a NodeName) -> impl Iterator<Item = &'a NodeName> {
         let needing = self.nodes.iter().filter(|(_, node)| node.definition.needs.contains(of));
         needing.filter(|(_, node)| node.declared_instances().next().is_some()).map(|(name, _)| name)
     }
 
-    /// Applies one command of a batch. The model tries each on a copy before it records any.
+    /// Applies one command of a batch. The model tries a batch on a copy of the state before
+    /// recording it.
     pub fn apply_edit(&mut self, edit: Edit<Definition>) {
         match edit {
             Edit::Add { node } | Edit::Retry { node: Some(node), .. } => self.add_task(node),
@@ -156,11 +152,14 @@ impl RunState {
             Edit::Cancel { id } => self.update_instance(&id.into(), Instance::cancel),
             Edit::Settle { id, outcome, evidence } => {
                 let message = Some(format!("settled by hand: {evidence}"));
-                self.update_instance(&id.into(), |it| it.force_outcome(outcome.into(), message));
+                self.update_instance(&id.into(), |instance| {
+                    instance.force_outcome(outcome.into(), message)
+                });
             }
             Edit::Complete { reason } => {
                 let message = format!("the run was completed first: {reason}");
-                for instance in self.instances_mut().filter(|it| it.is_start_pending()) {
+                for instance in self.instances_mut().filter(|instance| instance.is_start_pending())
+                {
                     match (&instance.current, instance.next) {
                         (Some(_), _) => instance.cancel(),
                         (None, NextAction::Retry) => {
@@ -176,9 +175,8 @@ impl RunState {
         }
     }
 
-    pub(super) fn create_task_run(&mut self, charter: TaskRunConfig, at: Timestamp) {
-        let TaskRunConfig { project, nodes, jobs, environment, spec_file: recipes, ports, origin } =
-            charter;
+    pub(super) fn create_task_run(&mut self, config: TaskRunConfig, at: Timestamp) {
+        let TaskRunConfig { project, nodes, jobs, environment, spec_file, ports, origin } = config;
         self.project = Some(project);
         self.task_run = Some(TaskRun {
             progress: Progress::Running,
@@ -189,17 +187,17 @@ impl RunState {
             ports,
             jobs,
             environment,
-            spec_file: recipes,
+            spec_file,
             origin,
         });
         nodes.into_iter().for_each(|definition| self.add_task(definition));
-        // They are lent before the run is made, since only that command has the config.
+        // Leases are granted before the run is created, because only that command has the config.
         self.sync_leases(&Lease::Pending);
     }
 
-    pub(super) fn reopen(&mut self, recipes: FileId, environment: FileId) {
+    pub(super) fn reopen(&mut self, spec_file: FileId, environment: FileId) {
         if let Some(run) = &mut self.task_run {
-            (run.spec_file, run.environment) = (recipes, environment);
+            (run.spec_file, run.environment) = (spec_file, environment);
         }
     }
 
@@ -251,7 +249,9 @@ impl RunState {
         if dependents == Some(Dependents::Drop) {
             let graph = DependencyGraph::new(self);
             dropped.extend(
-                graph.walk_dependents(self, &name, |_| true).map(|it| it.definition.name.clone()),
+                graph
+                    .walk_dependents(self, &name, |_| true)
+                    .map(|node| node.definition.name.clone()),
             );
         }
         for node in self.nodes.values_mut() {
@@ -260,34 +260,38 @@ impl RunState {
         self.remove(&dropped);
     }
 
-    /// Puts back each skipped node that no failed or cancelled one holds down any more.
+    /// Requeues each skipped node that no longer depends on a failed or cancelled node.
     fn unskip(&mut self) {
         if self.task_run.as_ref().is_some_and(|run| run.closing.is_some()) {
             return;
         }
         let outcome = |node: &NodeState| node.declared_instances().next()?.1.final_outcome();
         let with = |wanted: &[Outcome]| -> BTreeSet<NodeName> {
-            let has = |node: &NodeState| outcome(node).is_some_and(|it| wanted.contains(&it));
+            let has =
+                |node: &NodeState| outcome(node).is_some_and(|outcome| wanted.contains(&outcome));
             self.nodes.iter().filter(|(_, node)| has(node)).map(|(name, _)| name.clone()).collect()
         };
         let (graph, mut skipped) = (DependencyGraph::new(self), with(&[Outcome::Skipped]));
         let mut holding = Vec::from_iter(with(&[Outcome::Failed, Outcome::Cancelled]));
         while let Some(name) = holding.pop() {
-            holding.extend(graph.dependents(&name).iter().filter_map(|it| skipped.take(it)));
+            holding.extend(
+                graph.dependents(&name).iter().filter_map(|dependent| skipped.take(dependent)),
+            );
         }
         for name in skipped {
             self.update_instance(&name.into(), Instance::requeue);
         }
     }
 
-    /// Makes the loans those that the nodes need. One that is new, or was not coming, is `fresh`.
+    /// Makes the set of leases match the nodes' needs. A new or failed lease gets the state
+    /// `fresh`.
     fn sync_leases(&mut self, fresh: &Lease) {
         let present = self.nodes.values().filter(|node| node.declared_instances().next().is_some());
         let needs = present.flat_map(|node| &node.definition.needs);
         let borrowed = needs.filter(|need| self.task_instance(need).is_none());
-        let standing = |name| self.lease(name).filter(|it| !matches!(it, Lease::Failed(_)));
+        let standing = |name| self.lease(name).filter(|lease| !matches!(lease, Lease::Failed(_)));
         let loans =
-            borrowed.map(|it| (it.clone(), standing(it).unwrap_or(fresh).clone())).collect();
+            borrowed.map(|name| (name.clone(), standing(name).unwrap_or(fresh).clone())).collect();
         if let Some(run) = &mut self.task_run {
             run.leases = loans;
         }
@@ -296,12 +300,12 @@ impl RunState {
 
 impl TaskRun {
     pub(super) fn reset_leases(&mut self) {
-        self.leases.values_mut().for_each(|loan| *loan = Lease::NotRequested);
+        self.leases.values_mut().for_each(|lease| *lease = Lease::NotRequested);
     }
 }
 
 impl Instance {
-    /// Has it settled as `outcome` once it has no process, whatever became of its last.
+    /// Makes `outcome` the instance's result once it has no process, whatever the last process did.
     pub(super) fn force_outcome(&mut self, outcome: Outcome, message: Option<String>) {
         (self.next, self.forced_outcome) =
             (NextAction::Nothing, Some(ForcedOutcome { outcome, message }));
@@ -314,7 +318,7 @@ impl Instance {
 
     fn cancel(&mut self) {
         self.mark_unwanted();
-        // The end of a process says so by itself.
+        // If there is a process, its exit records the cancellation.
         if self.current.is_none() {
             self.force_outcome(Outcome::Cancelled, None);
         }

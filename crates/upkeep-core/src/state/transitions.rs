@@ -1,4 +1,4 @@
-//! The steps that the fold takes on one node, instance or incarnation.
+//! The state transitions of one node, instance or incarnation. The fold calls these for each event.
 
 use super::{
     DormantState, Draining, ExitRecord, Incarnation, Instance, NextAction, NodeState,
@@ -9,12 +9,14 @@ use crate::{
 };
 
 impl NodeState {
-    /// With `in_place`, a process goes on under the new definition, and nothing is started.
+    /// Replaces the node's definition. With `in_place`, running processes continue under the new
+    /// definition and nothing is started.
     pub(super) fn redefine(&mut self, definition: Definition, in_place: bool) {
         let old = std::mem::replace(&mut self.definition, definition);
         let changed = !in_place && !self.definition.launches_same_process(&old);
         if in_place && self.definition.policy.health != old.policy.health {
-            let processes = self.instances.values_mut().filter_map(|it| it.current.as_mut());
+            let processes =
+                self.instances.values_mut().filter_map(|instance| instance.current.as_mut());
             let processes =
                 processes.filter(|current| current.outdated.is_none() && !current.adopted);
             processes.for_each(|current| current.change_health(self.definition.policy.health));
@@ -27,7 +29,7 @@ impl NodeState {
             if old.kind == Kind::Mcp || self.definition.kind == Kind::Mcp {
                 instance.mark_unwanted();
             } else if instance.wanted && instance.schedule.is_none() {
-                // A scheduled task takes up the change at its next time.
+                // A scheduled task is not restarted, and uses the new definition at its next run.
                 instance.queue_replacement();
                 instance.defer_until_connection(&self.definition);
             }
@@ -46,18 +48,20 @@ impl NodeState {
         former.retain(|_, surplus| surplus.current.is_some());
         former.values_mut().for_each(Instance::remove);
         self.instances.extend(former);
-        // Each `start -- COMMAND` is a first start, with the environment of its own shell.
+        // Each `start -- COMMAND` is a first start, with the environment of the calling shell.
         if self.definition.ad_hoc {
             self.forget_success();
         }
     }
 
-    /// Changes what it inherits. A process that is not being replaced goes on under the new values,
-    /// which its probes and its stop command may need.
+    /// Changes the inherited environment. A process that keeps running also switches to it, because
+    /// its probes and stop command may need the new values.
     pub(super) fn set_environment(&mut self, environment: FileId) {
         self.environment = Some(environment);
-        let staying =
-            self.instances.values_mut().filter(|it| it.wanted && it.next != NextAction::Start);
+        let staying = self
+            .instances
+            .values_mut()
+            .filter(|instance| instance.wanted && instance.next != NextAction::Start);
         for current in staying.filter_map(|instance| instance.current.as_mut()) {
             if !current.has_client_environment {
                 current.environment = Some(environment);
@@ -86,11 +90,11 @@ impl Instance {
         self.wanted = true;
         match &self.current {
             Some(current) if current.can_keep_running() => {
-                // It may have been reprieved from a restart, which forgot that it had been ready.
+                // A restart that was requested and then withdrawn has cleared this flag.
                 self.ready_since_request |=
                     self.next == NextAction::Nothing && current.ready_at.is_some();
             }
-            // This cuts a backoff short. If the try fails, the policy goes on where it was.
+            // Skip the rest of the backoff. If this start fails, the restart policy continues.
             None if self.next == NextAction::Retry => {
                 (self.next, self.consecutive_restarts) = (NextAction::Start, 0)
             }
@@ -100,7 +104,8 @@ impl Instance {
 
     pub(super) fn arm_schedule(&mut self) {
         if !self.wanted && self.current.is_none() {
-            // How it went before it was stopped meets no need now, and fells no project.
+            // An old result must not satisfy a need, or take the project down as a critical
+            // failure.
             (self.last, self.restarts) = (None, 0);
         }
         (self.wanted, self.is_leased, self.schedule) =
@@ -114,13 +119,13 @@ impl Instance {
             (NextAction::Start, false, 0);
     }
 
-    /// Owes it a start with other settings or files, of which its earlier crashes say nothing.
+    /// Queues a start with new settings or files, to which earlier crashes do not apply.
     pub(super) fn queue_replacement(&mut self) {
         self.queue_start();
         self.crashes = 0;
     }
 
-    /// Has a start that is owed wait for a connection, if the service is one that does.
+    /// Makes a pending start wait for the first connection, if the service is `on_demand`.
     pub(super) fn defer_until_connection(&mut self, definition: &Definition) {
         if definition.policy.on_demand && self.next == NextAction::Start && self.current.is_none() {
             self.dormant = Some(DormantState::Binding);
@@ -147,27 +152,29 @@ impl Instance {
         self.current = Some(incarnation);
     }
 
-    pub(super) fn end_incarnation(&mut self, ending: ExitRecord) {
-        let asked = matches!(ending.outcome, Outcome::Stopped | Outcome::Cancelled);
+    pub(super) fn end_incarnation(&mut self, exit_record: ExitRecord) {
+        let asked = matches!(exit_record.outcome, Outcome::Stopped | Outcome::Cancelled);
         if let Some(ready_at) = self.current.as_ref().and_then(|current| current.ready_at) {
-            // One that was stopped and is retried had gone silent, or over its memory limit.
-            let has_failed =
-                ending.outcome == Outcome::Crashed || asked && ending.details.restart.is_some();
-            let earlier = if ending.at.since(ready_at) < STABLE_AFTER { self.crashes } else { 0 };
+            // A stop followed by a restart means the service was unresponsive or over its memory
+            // limit.
+            let has_failed = exit_record.outcome == Outcome::Crashed
+                || asked && exit_record.details.restart.is_some();
+            let earlier =
+                if exit_record.at.since(ready_at) < STABLE_AFTER { self.crashes } else { 0 };
             self.crashes = if has_failed { earlier.saturating_add(1) } else { 0 };
         }
-        match ending.details {
+        match exit_record.details {
             ExitDetails { restart: Some(retry), .. } => {
                 self.consecutive_restarts = retry.attempt;
                 self.next =
                     if retry.in_ms.is_some() { NextAction::Retry } else { NextAction::GiveUp };
             }
-            // It was stopped for a halt, which may have been lifted since.
+            // The process was stopped for a halt, which may have been lifted since.
             _ if self.wanted && asked && self.schedule.is_none() => self.next = NextAction::Start,
             _ => {}
         }
         (self.current, self.waits_for) = (None, None);
-        self.last = Some(ending);
+        self.last = Some(exit_record);
     }
 
     pub(super) fn give_up(&mut self, restarts: u32) {
@@ -182,7 +189,7 @@ impl Instance {
 }
 
 impl Incarnation {
-    /// With no checks left, nothing says that it is silent.
+    /// A service whose health checks are removed no longer counts as unresponsive.
     fn change_health(&mut self, health: Option<Health>) {
         self.is_silence_implied = health.is_some_and(|health| health.implied);
         if health.is_none() && self.condition == ServiceCondition::Silent {
@@ -190,8 +197,8 @@ impl Incarnation {
         }
     }
 
-    pub(super) fn apply(&mut self, fact: EventData, at: Timestamp) {
-        match fact {
+    pub(super) fn apply(&mut self, data: EventData, at: Timestamp) {
+        match data {
             EventData::ServiceSpawned(process)
             | EventData::NodeStarted(process)
             | EventData::NodeTracked(process) => {

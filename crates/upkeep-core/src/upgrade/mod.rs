@@ -1,8 +1,9 @@
-//! Releases, and the upgrades that move one from version to version.
+//! Releases, and the upgrades that move a release from one version to another.
 //!
-//! The config declares a [`Release`]. Its commands may be secret, so the journal has only its
-//! [`Shelf`], and for each upgrade a [`Mission`]. An upgrade takes one [`Step`] at a time, each an
-//! event, and those that run something do so as a task: a [`Chore`]. Its [`Record`] is what users see.
+//! The config declares a [`ReleaseSpec`]. Its commands may be secret, so the journal holds only a
+//! [`ReleaseInfo`], and an [`UpgradePlan`] for each upgrade. An upgrade takes one [`UpgradeStep`]
+//! at a time, each recorded as an event. A step that runs a command does so as an [`UpgradeTask`].
+//! Users see the [`UpgradeRecord`].
 
 mod plan;
 mod record;

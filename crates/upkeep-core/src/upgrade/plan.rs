@@ -1,4 +1,4 @@
-//! What the journal holds of an upgrade: what it sets out to do, and each step that it takes.
+//! What the journal records about an upgrade: its plan, and the start of each step.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
@@ -7,72 +7,70 @@ use serde::{Deserialize, Serialize};
 use super::{Reason, UpgradeRecord, Version};
 use crate::{ChangeSet, Definition, FileId, InstanceId, NodeName, duration::millis, is_default};
 
-/// All that an upgrade goes by, whatever becomes of the config meanwhile.
+/// Everything that an upgrade needs, fixed at the start so that later config changes do not affect
+/// it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UpgradePlan {
-    /// The release.
     pub release: NodeName,
-    /// The version to move it to.
     pub target: Version,
-    /// Where that comes from, if that can be said and holds no secret.
+    /// Where the target version comes from. `None` if that is unknown or holds a secret.
     pub origin: Option<VersionOrigin>,
     /// How long a version must stay healthy.
     #[serde(with = "millis", rename = "settle_ms")]
     pub settle: Duration,
-    /// How many versions are kept.
+    /// How many versions to keep.
     pub keep: u32,
     /// The tasks to run before the swap, in order.
     pub before_swap: Vec<NodeName>,
-    /// The services to start if none of the release's is wanted.
+    /// The services to start if none of the release's services is wanted.
     pub services: Vec<NodeName>,
-    /// The tasks whose schedules are turned on if it succeeds.
+    /// The tasks whose schedules are activated if the upgrade succeeds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub schedules: Vec<NodeName>,
-    /// What it is going to do, unless it has to go back.
+    /// The changes that the upgrade makes if it is not rolled back.
     #[serde(default)]
     pub planned: ChangeSet,
-    /// The nodes that inherit another environment in the new version.
+    /// The nodes that inherit a different environment in the new version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub environments: BTreeMap<NodeName, FileId>,
-    /// Whether those differ enough for a restart even in the version that is current.
+    /// Whether `environments` requires a restart even if the target version is already current.
     #[serde(default, skip_serializing_if = "is_default")]
     pub changes_variables: bool,
-    /// The tasks that it has for itself. It leaves out the step of any other.
+    /// The upgrade's own tasks. A step whose task is absent is skipped.
     #[serde(rename = "chores")]
     pub tasks: BTreeMap<UpgradeTask, Definition>,
-    /// The environment of the command that asked.
+    /// The environment of the requesting command.
     pub environment: FileId,
 }
 
-/// What it takes to fetch a version again.
+/// What is needed to fetch a version again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VersionOrigin {
     /// A path or a URL.
     pub source: String,
-    /// The hash that it was held to.
+    /// The checksum that the source was verified against.
     pub sha256: Option<String>,
 }
 
-/// Something that an upgrade runs. It is a task of the standing run while the upgrade lasts, so it
-/// has a keeper and a log, and outlives the daemon.
+/// A command that an upgrade runs. It is a task of the standing run during the upgrade, so it has a
+/// keeper and a log, and survives a daemon crash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum UpgradeTask {
-    /// upkeep's own fetching, checking and unpacking.
+    /// Downloads, verifies and unpacks the version.
     Fetch,
-    /// The command that installs the target.
+    /// The release's `install` command.
     Install,
-    /// The one that goes back.
+    /// The release's `undo` command.
     Undo,
-    /// The one that prints the version.
+    /// The release's `version` command.
     Version,
 }
 
 impl UpgradeTask {
-    /// Each of them.
     pub const ALL: [Self; 4] = [Self::Fetch, Self::Install, Self::Undo, Self::Version];
 
-    /// Its task's name, such as `app.install`. `None` if that would be too long.
+    /// The task's node name, such as `app.install`. Returns `None` if that name would be too long.
     pub fn name(self, release: &NodeName) -> Option<NodeName> {
         format!("{release}.{self}").parse().ok()
     }
@@ -89,36 +87,35 @@ impl fmt::Display for UpgradeTask {
     }
 }
 
-/// What an upgrade is doing. Those from `Draining` on are taken again on the way back.
+/// The steps of an upgrade, in order. A rollback repeats the steps from `Draining` on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum UpgradeStep {
-    /// Nothing yet.
     Requested,
-    /// Getting the version into its folder.
+    /// Putting the version into its folder.
     Fetching,
     /// Running `install`.
     Installing,
     /// Running a task of `before_swap`.
     BeforeSwap,
-    /// Stopping the first instances.
+    /// Stopping the first batch of instances.
     Draining,
-    /// Repointing `current`.
+    /// Pointing the `current` link at the version.
     Linking,
     /// Running `undo`.
     Undoing,
-    /// Waiting until the instances that have been moved are ready.
+    /// Waiting for the moved instances to become ready.
     Starting,
     /// Running `version`.
     Checking,
-    /// Watching them stay healthy.
+    /// Checking that the instances stay healthy for `settle`.
     Settling,
-    /// Writing the record, and pruning.
+    /// Writing the record, and deleting old versions.
     Concluding,
 }
 
 impl UpgradeStep {
-    /// What runs in it.
+    /// The upgrade's own task that runs in this step.
     pub fn task(self) -> Option<UpgradeTask> {
         match self {
             Self::Fetching => Some(UpgradeTask::Fetch),
@@ -130,40 +127,35 @@ impl UpgradeStep {
     }
 }
 
-/// The beginning of a step.
+/// The `data` of the event that begins a step.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StepStart {
-    /// The release.
     pub release: NodeName,
-    /// The step.
     pub step: UpgradeStep,
-    /// The instances that get a new process for it.
+    /// The instances that get a new process in this step.
     #[serde(default, skip_serializing_if = "is_default")]
     pub nodes: Vec<InstanceId>,
     /// The version that the release's nodes are started in from now on.
     pub current: Option<Version>,
-    /// How the upgrade stands.
     #[serde(flatten)]
     pub record: UpgradeRecord,
-    /// Why it is going back, if this is the step with which it turns.
+    /// Why the upgrade rolls back, if this step begins the rollback.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cause: Option<String>,
-    /// How it ends, if this is its last step.
+    /// The result, if this is the last step.
     #[serde(rename = "verdict", default, skip_serializing_if = "is_default")]
     pub final_record: Option<UpgradeRecord>,
 }
 
-/// Why a step did not work.
+/// Why a step of an upgrade failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UpgradeError {
-    /// In a word for programs.
     pub reason: Reason,
-    /// In a sentence for people.
+    /// A sentence for people.
     pub detail: String,
 }
 
 impl UpgradeError {
-    /// A fault for this reason.
     pub fn new(reason: Reason, detail: impl ToString) -> Self {
         Self { reason, detail: detail.to_string() }
     }

@@ -1,4 +1,5 @@
-//! How an upgrade stands, as `last-upgrade.json`, its events and `status` say it.
+//! The record of an upgrade, as it appears in `last-upgrade.json`, in events and in `upkeep
+//! status`.
 
 use std::fmt;
 
@@ -11,36 +12,37 @@ use crate::{Timestamp, status::words};
 
 const SCHEMA_VERSION: u32 = 1;
 
-/// What stdout and the daemon's log say of [`Status::RollbackCriticalFailed`].
+/// Printed to stdout and the daemon's log for [`Status::RollbackCriticalFailed`].
 pub const ROLLBACK_FAILED_MESSAGE: &str = "CRITICAL: rollback also failed";
 
-/// How the latest upgrade or rollback of a release stands.
+/// The state or result of a release's latest upgrade or rollback.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 #[schemars(rename = "Upgrade")]
 pub struct UpgradeRecord {
     /// The version of this format.
     pub schema_version: u32,
-    /// How far it has come, or how it ended.
+    /// How far the upgrade has got, or how it ended.
     pub status: Status,
     /// Where the version comes from.
     pub method: Method,
-    /// The version that was asked for. `None` only while upkeep's own has yet to be read.
+    /// The requested version. `None` only in an upgrade of upkeep itself, before the version has
+    /// been read.
     pub target_version: Option<Version>,
-    /// The version that was current before, if one was known.
+    /// The version that was current before, if it was known.
     pub previous_version: Option<Version>,
-    /// When it was asked for.
+    /// When the upgrade was requested.
     pub started_at: Timestamp,
-    /// When it took its last step.
+    /// When the upgrade began its latest step.
     pub updated_at: Timestamp,
-    /// What went wrong first, in a word for programs.
+    /// The first thing that went wrong, for programs.
     pub reason: Option<Reason>,
-    /// What is being done, or what happened and what to do about it.
+    /// For people: what is being done, or what happened and what to do about it.
     pub detail: Option<String>,
 }
 
 impl UpgradeRecord {
-    /// That of an upgrade which has just been asked for.
+    /// The record of an upgrade that has just been requested.
     #[doc(hidden)]
     pub fn begin(
         method: Method,
@@ -63,30 +65,29 @@ impl UpgradeRecord {
 }
 
 words! {
-    /// How far an upgrade has come, or how it ended.
-    #[schemars(rename = "UpgradeStatus")]
-    Status {
+    /// How far an upgrade has got, or how it ended.
+    #[schemars(rename = "UpgradeStatus")]    Status {
         /// The new version is being prepared.
         InProgress = "IN_PROGRESS",
-        /// It is current, and has yet to prove itself.
+        /// The new version is current, but has not yet proved healthy.
         Swapped = "SWAPPED",
-        /// It has failed, and the old one is being brought back.
+        /// The new version failed, and the old version is being restored.
         RollingBack = "ROLLING_BACK",
-        /// It has proved itself.
+        /// The new version proved healthy.
         Success = "SUCCESS",
-        /// It was given up, and nothing that ran was touched.
+        /// The upgrade was abandoned before it touched anything that was running.
         Failed = "FAILED",
-        /// It failed, and the old version has proved itself again.
+        /// The new version failed, and the old version is healthy again.
         RolledBack = "ROLLED_BACK",
-        /// It failed, and there is no automatic way back.
+        /// The new version failed, and cannot be rolled back automatically.
         RollbackNeeded = "ROLLBACK_NEEDED",
-        /// It failed, and so did the old version.
+        /// The new version failed, and so did the rollback.
         RollbackCriticalFailed = "ROLLBACK_CRITICAL_FAILED",
     }
 }
 
 impl Status {
-    /// What `upkeep upgrade` exits with; `None` while the upgrade is in flight.
+    /// The exit code of `upkeep upgrade`. Returns `None` while the upgrade is in progress.
     pub fn exit_code(self) -> Option<u8> {
         match self {
             Self::InProgress | Self::Swapped | Self::RollingBack => None,
@@ -98,52 +99,50 @@ impl Status {
         }
     }
 
-    /// Whether it has left things in a state that only a person can mend.
+    /// Whether the upgrade left a state that a person must repair.
     pub fn needs_a_person(self) -> bool {
         matches!(self, Self::RollbackNeeded | Self::RollbackCriticalFailed)
     }
 }
 
 words! {
-    /// Where the version that an upgrade moves to comes from.
-    #[schemars(rename = "UpgradeMethod")]
-    Method {
+    /// Where an upgrade gets its version from.
+    #[schemars(rename = "UpgradeMethod")]    Method {
         /// A folder, a file or a URL.
         Source = "source",
         /// The release's `install` command.
         Install = "install",
-        /// It was current before.
+        /// A kept version that was current earlier.
         Rollback = "rollback",
     }
 }
 
 words! {
-    /// What went wrong first in an upgrade.
-    #[schemars(rename = "UpgradeReason")]
-    Reason {
+    /// The first thing that went wrong in an upgrade.
+    #[schemars(rename = "UpgradeReason")]    Reason {
         /// The source cannot be reached.
         Unreachable = "unreachable",
-        /// It was reached, and did not give the file.
+        /// The source was reached, but the download failed.
         Download = "download",
-        /// The file's hash is not the expected one.
+        /// The file's checksum is wrong.
         Checksum = "checksum",
-        /// Its signature is missing or wrong.
+        /// The file's signature is missing or wrong.
         Signature = "signature",
-        /// It cannot be unpacked, or not safely.
+        /// The archive cannot be unpacked safely.
         Archive = "archive",
-        /// A program that a node runs is not in it.
+        /// The version lacks a program that a node runs.
         MissingProgram = "missing-program",
-        /// Such a program cannot load on this machine.
+        /// A program in the version cannot be loaded on this machine.
         CannotLoad = "cannot-load",
-        /// There is no room for it.
+        /// There is not enough disk space.
         DiskSpace = "disk-space",
         /// A task of `before_swap` failed.
         Task = "task",
         /// The `install` command failed, or the version could not be put in place.
         Install = "install",
-        /// A stop, a kill or a reboot cut it short.
+        /// A stop, a kill or a reboot interrupted the upgrade.
         Interrupted = "interrupted",
-        /// The version did not start, did not stay healthy, or is another than it should be.
+        /// The version did not start, did not stay healthy, or reported another version number.
         Unhealthy = "unhealthy",
     }
 }

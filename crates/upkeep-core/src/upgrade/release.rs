@@ -1,4 +1,4 @@
-//! A release as the config declares it, and what a client may ask of it.
+//! A release as the config declares it, the layout of its folder, and the requests to upgrade it.
 
 use std::{
     path::{Path, PathBuf},
@@ -11,138 +11,128 @@ use serde::{Deserialize, Serialize};
 use super::{UpgradeRecord, Version};
 use crate::{CommandLine, Environment, EnvironmentUpdate, NodeName, Plan, duration::millis};
 
-/// One `[release.NAME]`.
+/// One `[release.NAME]` table of the config.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ReleaseSpec {
-    /// Its name.
     pub name: NodeName,
-    /// The absolute folder that holds its versions and its record.
+    /// The absolute folder that holds the versions and the upgrade record.
     pub dir: PathBuf,
     /// How long a version must stay healthy.
     #[serde(with = "millis", rename = "settle_ms")]
     pub settle: Duration,
-    /// How many versions are kept.
+    /// How many versions to keep.
     pub keep: u32,
-    /// The tasks that run in a new version while the old one serves, in order.
+    /// The tasks to run, in order, in the new version while the old version is still serving.
     pub before_swap: Vec<NodeName>,
     /// A command whose output must name the version.
     pub version: Option<CommandLine>,
     /// The minisign key that each source must be signed with.
     pub public_key: Option<String>,
-    /// A command that installs a version. With one, upkeep keeps no files.
+    /// A command that installs a version. If it is set, upkeep stores no versions itself.
     pub install: Option<CommandLine>,
-    /// A command that goes back to a version.
+    /// A command that restores an earlier version.
     pub undo: Option<CommandLine>,
 }
 
-/// A release as the journal knows it.
+/// A release as recorded in the journal, without its commands.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleaseInfo {
-    /// Its name.
     pub name: NodeName,
-    /// Its folder.
     pub dir: PathBuf,
-    /// Whether a package manager has its files.
+    /// Whether the release has an `install` command.
     pub is_packaged: bool,
-    /// The version that its nodes run.
+    /// The version that the release's nodes run.
     pub current: Option<Version>,
 }
 
 impl ReleaseInfo {
-    /// The link to the current version, in a release's folder.
+    /// The symbolic link to the current version, in the release folder `dir`.
     pub fn current_link(dir: &Path) -> PathBuf {
         dir.join("current")
     }
 
-    /// The folder of all its versions.
     pub fn versions_dir(dir: &Path) -> PathBuf {
         dir.join("versions")
     }
 
-    /// Where a version is put together.
+    /// The folder in which a version is unpacked before it is moved into place.
     pub fn staging_dir(dir: &Path) -> PathBuf {
         dir.join(".staging")
     }
 
-    /// The folder of one.
     pub fn version_dir(dir: &Path, version: &Version) -> PathBuf {
         Self::versions_dir(dir).join(version.as_str())
     }
 }
 
-/// What is in a release's folder.
+/// The contents of a release's folder on disk.
 #[derive(Debug, Clone, Default)]
 pub struct ReleaseFolder {
-    /// The version that `current` names.
+    /// The version that the `current` link points to.
     pub current: Option<Version>,
     /// The versions that have a folder.
     pub versions: Vec<Version>,
 }
 
-/// Where in a release a process runs.
+/// The version and folder of a release in which a process runs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleaseLocation {
-    /// Its `UPKEEP_VERSION`, if that is known.
+    /// The value of `UPKEEP_VERSION`, if it is known.
     pub version: Option<Version>,
-    /// The folder that stands in for the project's as its working folder.
+    /// Replaces the project's folder as the default working folder.
     pub root: Option<PathBuf>,
 }
 
-/// `upgrade` or `rollback`.
+/// The request of `upkeep upgrade` or `upkeep rollback`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct UpgradeRequest {
-    /// The config.
     pub plan: Plan,
-    /// Which of its releases.
     pub release: NodeName,
-    /// Where to.
     pub goal: UpgradeTarget,
     /// The caller's environment.
     pub environment: Environment,
-    /// How far that replaces what the nodes have stored.
     #[serde(default)]
     pub update: EnvironmentUpdate,
 }
 
-/// The version that an upgrade is to end at.
+/// The version that an upgrade moves to.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum UpgradeTarget {
-    /// A new one.
+    /// A new version.
     Upgrade {
-        /// What it is called.
         version: Version,
         /// An absolute path or a URL, unless the release has `install`.
         source: Option<String>,
-        /// The hash that the source must have.
+        /// The checksum that the source must have.
         sha256: Option<String>,
     },
-    /// One that is kept; with none named, the one that was good before the current one.
+    /// A kept version. `None` means the last healthy version before the current one.
     Rollback(Option<Version>),
 }
 
-/// What the child that fetches a version is to do. It prints its progress and then, if it fails,
-/// its [`Fault`](super::Fault), each as a line of JSON.
+/// The job of the child process that fetches a version. The child prints its progress and, on
+/// failure, an [`UpgradeError`](super::UpgradeError), each as a line of JSON.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FetchRequest {
-    /// Where from. With none, what is at `into` is only checked.
+    /// A path or URL. If `None`, the existing contents of `into` are only checked.
     pub source: Option<String>,
-    /// The hash that the source must have.
     pub sha256: Option<String>,
-    /// The key that it must be signed with.
+    /// The minisign key that the source must be signed with.
     pub public_key: Option<String>,
-    /// What must be there and be able to load, relative to `into`.
+    /// The programs that must exist and be loadable, relative to `into`.
     pub programs: Vec<PathBuf>,
     /// The version's folder.
     pub into: PathBuf,
-    /// Where to build it.
+    /// The folder in which to unpack.
     pub scratch: PathBuf,
 }
 
 impl FetchRequest {
-    /// The first argument that makes the binary that child.
+    /// The first argument that makes the binary run as the fetching child.
     pub const ARG: &str = "__fetch";
-    /// The variable that holds this as JSON. A URL may be secret, and arguments are not.
+    /// The variable that passes the request as JSON. A URL may be secret, and other users can read
+    /// arguments.
     pub const VARIABLE: &str = "UPKEEP_FETCH";
 }
 
@@ -151,14 +141,14 @@ impl FetchRequest {
 #[non_exhaustive]
 #[schemars(rename = "Release")]
 pub struct ReleaseStatus {
-    /// Its name.
+    /// The release's name.
     pub name: NodeName,
-    /// The version that its nodes run, if it has one.
+    /// The version that the release's nodes run, if there is one.
     pub current: Option<Version>,
-    /// The versions that have proved themselves and are kept, oldest first.
+    /// The kept versions that proved healthy, oldest first.
     pub proved: Vec<Version>,
-    /// Its latest upgrade or rollback, which may be in flight.
+    /// The latest upgrade or rollback, which may be in progress.
     pub last_upgrade: Option<UpgradeRecord>,
-    /// An upgrade that left it in need of a person, until its services are healthy again.
+    /// An upgrade that a person must repair. Cleared when the services are healthy again.
     pub needs_attention: Option<UpgradeRecord>,
 }

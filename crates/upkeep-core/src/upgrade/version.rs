@@ -1,19 +1,20 @@
-//! The name of one version of a release. It is also a folder's, so it is checked once, here.
+//! The version of a release. It is used as a folder name, so it is validated when parsed.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
 /// The longest version, in bytes.
 const MAX_VERSION: usize = 128;
 
-/// How many digits git gives a commit's hash: in full, with SHA-1 or SHA-256, and at the least.
+/// The length of a full git commit hash, with SHA-1 or SHA-256.
 const COMMIT_LENGTHS: [usize; 2] = [40, 64];
 const SHORTEST_COMMIT: usize = 7;
 
-/// Such as `1.4.2`, `2:1.0~rc1+deb12` or a commit's hash. Versions have no order of their own.
+/// A version such as `1.4.2`, `2:1.0~rc1+deb12` or a commit hash. upkeep does not treat one version
+/// as newer than another.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(Arc<str>);
 
-/// Some text is not a version.
+/// A string is not a valid version.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
     "a version starts with a letter or digit, goes on with those and `._-+~:@`, and has at most \
@@ -28,9 +29,8 @@ impl Version {
         &self.0
     }
 
-    /// Whether `text` names this version, and not just a longer one: `1.2` is in `app v1.2, linux`,
-    /// and not in `1.20`, `11.2`, `1.2.1` or `1.2-rc1`.
-    /// A short commit hash is also named by the whole one.
+    /// Whether `text` mentions exactly this version. `1.2` is found in `app v1.2, linux`, but not
+    /// in `1.20`, `11.2`, `1.2.1` or `1.2-rc1`. A short commit hash is also found in the full hash.
     #[doc(hidden)]
     pub fn is_named_in(&self, text: &str) -> bool {
         let is_digit = |c: char| c.is_ascii_digit();
@@ -55,7 +55,8 @@ impl Version {
     }
 }
 
-/// Whether what follows a version makes it an earlier one. `-linux` or Debian's `-1` does not.
+/// Whether `suffix`, the text after a version, marks a prerelease. `-linux` and Debian's `-1` do
+/// not.
 fn is_prerelease(suffix: &str) -> bool {
     let suffix = suffix.strip_prefix(['-', '~', '.']).unwrap_or(suffix);
     let word = suffix.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();

@@ -1,4 +1,5 @@
-//! What process-compose fills in: `${VAR}` throughout the file, then `{{.VAR}}` in some settings.
+//! Handles process-compose's two kinds of substitution: `${VAR}` anywhere in the file, and then
+//! `{{.VAR}}` in some settings.
 
 use std::collections::HashMap;
 
@@ -8,20 +9,20 @@ use crate::{
     tree::{Data, Item},
 };
 
-/// Turns each `${VAR}` and `$VAR` into a reference. One that is unset is empty.
+/// Turns each `${VAR}` and `$VAR` into a variable reference. An unset variable expands to nothing.
 pub(super) fn variables(item: &mut Item, cx: &Context) {
     match &mut item.data {
         Data::Null => {}
         Data::Scalar(text) => *text = references(&text.literal().unwrap_or_default(), &item.at, cx),
-        Data::List(items) => items.iter_mut().for_each(|it| variables(it, cx)),
+        Data::List(items) => items.iter_mut().for_each(|item| variables(item, cx)),
         Data::Map(fields) => {
             let settings = fields.0.iter_mut().filter(|(key, _)| !key.starts_with("x-"));
-            settings.for_each(|(_, it)| variables(it, cx));
+            settings.for_each(|(_, item)| variables(item, cx));
         }
     }
 }
 
-/// In a command, `$VAR` and what a template cannot say are left to the shell.
+/// In a `command`, `$VAR` and any form that upkeep's templates lack are left for the shell.
 fn references(mut rest: &str, at: &Location, cx: &Context) -> Text {
     let (mut text, has_shell) = (Text::default(), &*at.setting == "command");
     while let Some((before, after)) = rest.split_once('$') {
@@ -36,7 +37,7 @@ fn references(mut rest: &str, at: &Location, cx: &Context) -> Text {
             })
         } else {
             let (name, after) = split_name(after);
-            Variable::reference(name, Some("")).filter(|_| !has_shell).map(|it| (it, after))
+            Variable::reference(name, Some("")).filter(|_| !has_shell).map(|text| (text, after))
         };
         let (piece, after) = reference.unwrap_or(("$".into(), after));
         text.push(piece);
@@ -50,7 +51,7 @@ fn braced(text: &str) -> Option<(Text, &str)> {
     let operators = [":-", ":=", "="];
     let rest = operators
         .iter()
-        .find_map(|it| rest.strip_prefix(it))
+        .find_map(|operator| rest.strip_prefix(operator))
         .or(rest.starts_with('}').then_some(rest))?;
     let (default, after) = rest.split_at(rest.find(['}', '$'])?);
     Some((Variable::reference(name, Some(default))?, after.strip_prefix('}')?))
@@ -65,23 +66,23 @@ fn split_name(text: &str) -> (&str, &str) {
 pub(super) struct Vars(pub HashMap<String, Text>);
 
 impl Vars {
-    /// Renders `{{.NAME}}` and `{{"text"}}`, and refuses the rest of Go's template language.
+    /// Expands `{{.NAME}}` and `{{"text"}}`, and rejects the rest of Go's template language.
     pub fn render(&self, item: &Item, cx: &Context) -> Option<Text> {
         let find = |atoms: &[Atom], c| {
-            atoms.windows(2).position(|it| it.iter().all(|it| it.char() == Some(c)))
+            atoms.windows(2).position(|pair| pair.iter().all(|atom| atom.char() == Some(c)))
         };
         let (Text(atoms), mut text) = (item.text(cx)?, Text::default());
         let mut rest = atoms.as_slice();
         while let Some(open) = find(rest, '{') {
             text.0.extend_from_slice(&rest[..open]);
             rest = &rest[open + 2..];
-            let start = rest.iter().take_while(|it| it.is_space()).count();
-            // The braces in a string do not end the action.
+            let start = rest.iter().take_while(|atom| atom.is_space()).count();
+            // Braces inside a string do not end the action.
             let quote = Atom::Char('"');
             let string = rest[start..].strip_prefix(std::slice::from_ref(&quote));
-            let string = string.and_then(|it| it.iter().position(|it| *it == quote));
+            let string = string.and_then(|inner| inner.iter().position(|atom| *atom == quote));
             let skipped = string.map_or(0, |length| start + length + 2);
-            let close = find(&rest[skipped..], '}').map(|it| it + skipped);
+            let close = find(&rest[skipped..], '}').map(|index| index + skipped);
             let value = close.and_then(|close| self.action(&Text(rest[..close].into()).literal()?));
             let (Some(close), Some(value)) = (close, value) else {
                 let help = "upkeep fills in {{.NAME}} for a name in `vars`, and {{\"text\"}}; write \

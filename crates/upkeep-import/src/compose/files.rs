@@ -1,4 +1,4 @@
-//! Merges a file with those that it `extends`, and with its override.
+//! Merges a process-compose file with the files that it `extends`, and with its override file.
 
 use std::path::Path;
 
@@ -15,10 +15,10 @@ const MAX_CHAIN: usize = 16;
 
 pub(super) fn merged(root: Item, file: &Path, cx: &Context) -> Result<Item, Error> {
     let mut root = extended(root, file, 1, cx)?;
-    if file.file_stem().is_some_and(|it| it == "process-compose") {
+    if file.file_stem().is_some_and(|stem| stem == "process-compose") {
         let mut overrides =
-            ["override.yml", "override.yaml"].map(|it| file.with_extension(it)).into_iter();
-        if let Some(file) = overrides.find(|it| it.exists()) {
+            ["override.yml", "override.yaml"].map(|suffix| file.with_extension(suffix)).into_iter();
+        if let Some(file) = overrides.find(|file| file.exists()) {
             merge(&mut root, extended(read(&file, cx)?, &file, 1, cx)?);
         }
     }
@@ -34,7 +34,7 @@ fn read(file: &Path, cx: &Context) -> Result<Item, Error> {
 }
 
 fn extended(mut root: Item, file: &Path, chain: usize, cx: &Context) -> Result<Item, Error> {
-    let is_off = root.get("disable_env_expansion").and_then(|it| flag(&it.string(cx)?));
+    let is_off = root.get("disable_env_expansion").and_then(|item| flag(&item.string(cx)?));
     if is_off != Some(true) {
         expand::variables(&mut root, cx);
     }

@@ -1,4 +1,5 @@
-//! process-compose's project: its processes, and what they wait for. `process` reads each one.
+//! Imports a process-compose file. This module reads the project's settings and the dependencies
+//! between processes, and `process` reads each process.
 
 mod expand;
 mod files;
@@ -32,7 +33,7 @@ const UNUSED: &IgnoredSettings = &[
     (&["launch_timeout_seconds"], "it is only for `is_daemon`"),
 ];
 
-/// What the project gives to every process.
+/// The project's settings that apply to every process.
 struct Shared {
     shell: [Text; 2],
     vars: Vars,
@@ -42,7 +43,7 @@ struct Process {
     name: String,
     fields: Fields,
     at: Location,
-    /// Where it says that it is not started by itself.
+    /// The setting that disables automatic start, if there is one.
     disabled: Option<Location>,
     dependencies: Vec<Dependency>,
 }
@@ -72,20 +73,20 @@ pub(crate) fn import(root: Item, file: &Path, cx: &mut Context) -> Result<Draft,
     cx.take_warnings();
 
     let processes: Vec<_> =
-        processes.0.into_iter().map(|(name, it)| Process::new(name, it, cx)).collect();
-    let enabled = processes.iter().filter(|it| it.disabled.is_none());
-    let awaited = enabled.flat_map(|it| &it.dependencies).filter(|it| it.awaits_end);
-    let tasks: HashSet<_> = awaited.map(|it| &it.name).collect();
-    let is_task = |it: &Process| it.disabled.is_none() && tasks.contains(&it.name);
+        processes.0.into_iter().map(|(name, item)| Process::new(name, item, cx)).collect();
+    let enabled = processes.iter().filter(|process| process.disabled.is_none());
+    let awaited = enabled.flat_map(|process| &process.dependencies).filter(|need| need.awaits_end);
+    let tasks: HashSet<_> = awaited.map(|need| &need.name).collect();
+    let is_task = |process: &Process| process.disabled.is_none() && tasks.contains(&process.name);
 
-    // Each is read before any is added, since `needs` takes the names of all of its replicas.
+    // Read all processes before adding any, because `needs` must list the names of all replicas.
     let (mut nodes, mut names) = (Vec::new(), HashMap::new());
     for process in &processes {
         let mut own = process.nodes(is_task(process), &shared, cx).unwrap_or_default();
         own.iter_mut().for_each(|(name, _)| *name = draft.reserve_name(name, &process.at, cx));
         names.insert(
             &process.name,
-            (process, own.iter().map(|it| it.0.clone()).collect::<Vec<_>>()),
+            (process, own.iter().map(|node| node.0.clone()).collect::<Vec<_>>()),
         );
         nodes.push((process, own, cx.take_warnings()));
     }
@@ -111,7 +112,7 @@ pub(crate) fn import(root: Item, file: &Path, cx: &mut Context) -> Result<Draft,
 }
 
 fn shared(mut project: Fields, top: &mut Table, cx: &Context) -> Shared {
-    // These steer only how the file is read, or ask for what upkeep always does.
+    // These only affect parsing, or ask for what upkeep always does.
     for key in ["version", "is_strict", "disable_env_expansion", "ordered_shutdown"] {
         project.take(key);
     }
@@ -148,8 +149,8 @@ fn finish(mut fields: Fields, cx: &Context) {
 
 fn with_vars(mut vars: Vars, fields: &mut Fields, cx: &Context) -> Vars {
     let own = fields.section("vars", cx).0.into_iter();
-    vars.0.extend(own.filter_map(|(name, it)| {
-        if let Data::Scalar(it) = it.data { Some((name, it)) } else { None }
+    vars.0.extend(own.filter_map(|(name, item)| {
+        if let Data::Scalar(text) = item.data { Some((name, text)) } else { None }
     }));
     vars
 }
@@ -157,7 +158,7 @@ fn with_vars(mut vars: Vars, fields: &mut Fields, cx: &Context) -> Vars {
 fn environment(entries: Option<Item>, table: &mut Table, cx: &Context) {
     for entry in entries.map(Item::items).unwrap_or_default() {
         let pair = |Text(atoms): &Text| {
-            let equals = atoms.iter().position(|it| *it == Atom::Char('='))?;
+            let equals = atoms.iter().position(|atom| *atom == Atom::Char('='))?;
             Some((Text(atoms[..equals].into()).literal()?, Text(atoms[equals + 1..].into())))
         };
         match if let Data::Scalar(text) = &entry.data { pair(text) } else { None } {
@@ -183,11 +184,11 @@ impl Process {
         }));
         let dependencies = fields.section("depends_on", cx).0.into_iter();
         let dependencies =
-            dependencies.filter_map(|(name, it)| Dependency::new(name, it, cx)).collect();
+            dependencies.filter_map(|(name, item)| Dependency::new(name, item, cx)).collect();
         Self { name, fields, at, disabled, dependencies }
     }
 
-    /// A node for each replica, under the name that process-compose gives it.
+    /// Returns one node for each replica, with the name that process-compose gives it.
     fn nodes(&self, is_task: bool, shared: &Shared, cx: &Context) -> Option<Vec<(String, Table)>> {
         let mut fields = self.fields.clone();
         let (count, at) =
@@ -195,7 +196,7 @@ impl Process {
         if count > MAX_REPLICAS {
             return cx.reject(&at, format!("is above {MAX_REPLICAS}"), "run fewer replicas");
         }
-        cx.charge(shared.vars.0.iter().map(|(name, it)| name.len() + it.0.len()).sum(), &at)?;
+        cx.charge(shared.vars.0.iter().map(|(name, value)| name.len() + value.0.len()).sum(), &at)?;
         let mut vars = with_vars(shared.vars.clone(), &mut fields, cx);
         let mut nodes = Vec::new();
         for number in 0..count.max(1) {

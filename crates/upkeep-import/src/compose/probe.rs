@@ -1,4 +1,5 @@
-//! `readiness_probe`, `liveness_probe` and `ready_log_line`.
+//! Converts process-compose's `readiness_probe`, `liveness_probe` and `ready_log_line` to `ready`
+//! and `health`.
 
 use std::path::{Component, Path};
 
@@ -12,7 +13,7 @@ use crate::{
 
 pub(super) const KEYS: [&str; 3] = ["readiness_probe", "liveness_probe", "ready_log_line"];
 
-/// upkeep's own `start_timeout`, in seconds.
+/// upkeep's default `start_timeout`, in seconds.
 const START_TIMEOUT: u64 = 60;
 
 const UNUSED: &IgnoredSettings = &[(&["success_threshold"], "one pass is enough")];
@@ -28,7 +29,8 @@ struct Probe {
     at: Location,
 }
 
-/// process-compose goes on checking readiness, so that is the health check unless there is another.
+/// process-compose keeps checking readiness, so the readiness probe is also the health check unless
+/// there is a liveness probe.
 pub(super) fn read(
     fields: &mut Fields,
     restarts: bool,
@@ -71,11 +73,11 @@ impl Probe {
     ) -> Option<Self> {
         let at = item.at.clone();
         let mut fields = item.fields(cx);
-        let render = |it: &Item, cx: &Context| vars.render(it, cx);
+        let render = |item: &Item, cx: &Context| vars.render(item, cx);
         let (mut exec, mut http) = (fields.section("exec", cx), fields.section("http_get", cx));
         let mut headers = Vec::new();
         let check = if let Some(command) = exec.take("command") {
-            let own = exec.read("working_dir", cx, render).map(|it| cx.relative_path(it.0));
+            let own = exec.read("working_dir", cx, render).map(|found| cx.relative_path(found.0));
             let enter = own.filter(|own| Some(own) != dir).map(|own| {
                 format!("cd {} || exit; ", own.joined_to(&path_to_config_folder(dir, cx)).quoted())
             });
@@ -84,8 +86,9 @@ impl Probe {
                 in_shell(Text::from(enter.unwrap_or_default()).concat(render(&command, cx)?)),
             )]
         } else if !http.0.is_empty() {
-            let mut part =
-                |key| http.read(key, cx, render).map(|it| it.0).filter(|it| !it.is_empty());
+            let mut part = |key| {
+                http.read(key, cx, render).map(|found| found.0).filter(|text| !text.is_empty())
+            };
             let url = part("scheme").unwrap_or("http".into()).concat("://");
             let url = url.concat(part("host").unwrap_or("127.0.0.1".into()));
             let url = url
@@ -94,25 +97,26 @@ impl Probe {
             let status =
                 http.read("status_code", cx, Item::number).map_or(200, |(status, _)| status);
             let entries = http.section("headers", cx).0.into_iter();
-            headers.extend(entries.filter_map(|(name, it)| Some((name, it.text(cx)?))));
+            headers.extend(entries.filter_map(|(name, item)| Some((name, item.text(cx)?))));
             vec![("http", Value::Template(url)), ("status", Value::Number(status))]
         } else {
             return cx.reject(&at, "checks nothing", "give it `exec.command` or `http_get`");
         };
-        let delay = fields.read("initial_delay_seconds", cx, Item::number).filter(|it| it.0 > 0);
+        let delay =
+            fields.read("initial_delay_seconds", cx, Item::number).filter(|found| found.0 > 0);
         if let Some((_, at)) = &delay {
             cx.warn(at, "is left out: readiness is checked at once, and health once it is ready");
         }
         let mut number = |key, default| {
             fields
                 .read(key, cx, Item::number)
-                .map(|it| it.0)
-                .filter(|it| *it > 0)
+                .map(|found| found.0)
+                .filter(|number| *number > 0)
                 .unwrap_or(default)
         };
         let (period, timeout) = (number("period_seconds", 10), number("timeout_seconds", 1));
-        let (failures, delay) = (number("failure_threshold", 3), delay.map_or(0, |it| it.0));
-        [exec, http, fields].into_iter().for_each(|it| it.finish(UNUSED, cx));
+        let (failures, delay) = (number("failure_threshold", 3), delay.map_or(0, |found| found.0));
+        [exec, http, fields].into_iter().for_each(|rest| rest.finish(UNUSED, cx));
         Some(Self { check, headers, delay, period, timeout, failures, at })
     }
 
@@ -126,13 +130,14 @@ impl Probe {
     }
 }
 
-/// From a process's folder, where upkeep runs its probes, to the config's, where their paths start.
+/// The path from a process's working folder, where upkeep runs probes, to the config's folder,
+/// where process-compose's probe paths start.
 fn path_to_config_folder(dir: Option<&Text>, cx: &Context) -> Text {
     let Some(dir) = dir else { return Text::default() };
     let steps = |dir: String| {
-        let parts = Path::new(&dir).components().filter(|it| *it != Component::CurDir);
+        let parts = Path::new(&dir).components().filter(|part| *part != Component::CurDir);
         parts
-            .map(|it| matches!(it, Component::Normal(_)).then_some("../"))
+            .map(|part| matches!(part, Component::Normal(_)).then_some("../"))
             .collect::<Option<String>>()
     };
     dir.literal().and_then(steps).unwrap_or_else(|| cx.folder.to_string_lossy().into()).into()

@@ -1,4 +1,4 @@
-//! One replica of a process.
+//! Converts one replica of a process-compose process to a service or task.
 
 use super::{environment, expand::Vars, finish, probe};
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     tree::{Fields, Item},
 };
 
-/// What becomes of a setting that only a service takes.
+/// The warning for a setting that only a service can have.
 const AS_TASK: &str = "is left out: others wait for this process to end, so it is a task";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,17 +33,17 @@ pub(super) fn read(
     let command = fields.take("command");
     let (run, run_at) = match (command, fields.take("entrypoint")) {
         (Some(command), entrypoint) => {
-            entrypoint.inspect(|it| cx.warn(&it.at, "is left out: `command` is run"));
+            entrypoint.inspect(|item| cx.warn(&item.at, "is left out: `command` is run"));
             (in_shell(vars.render(&command, cx)?), command.at)
         }
         (None, Some(entrypoint)) => {
             let at = entrypoint.at.clone();
-            (Value::words(entrypoint.items().iter().filter_map(|it| it.text(cx))), at)
+            (Value::words(entrypoint.items().iter().filter_map(|word| word.text(cx))), at)
         }
         (None, None) => return cx.reject(at, "has no `command`", "add what it is to run"),
     };
     table.set("run", run, &run_at);
-    let dir = fields.read("working_dir", cx, |it, cx| vars.render(it, cx)).map(|(dir, at)| {
+    let dir = fields.read("working_dir", cx, |item, cx| vars.render(item, cx)).map(|(dir, at)| {
         let dir = cx.relative_path(dir);
         table.set("dir", Value::Path(dir.clone()), &at);
         dir
@@ -69,8 +69,9 @@ pub(super) fn read(
         }
     } else {
         probe::read(&mut fields, restarts, dir.as_ref(), &in_shell, vars, &mut table, cx);
-        // It may well be a script that ends at once, and process-compose waits for nothing.
-        if !restarts && !["ready.exec", "ready.http", "ready.output"].iter().any(|it| table.has(it))
+        // This may be a script that exits at once, and process-compose would not wait for it.
+        if !restarts
+            && !["ready.exec", "ready.http", "ready.output"].iter().any(|key| table.has(key))
         {
             table.set("ready.after", Value::seconds(0), at);
         }
@@ -79,7 +80,7 @@ pub(super) fn read(
     Some(table)
 }
 
-/// Ways of running that would be something else under upkeep.
+/// Rejects settings that upkeep cannot reproduce and that are unsafe to ignore.
 fn reject_unsupported(fields: &mut Fields, cx: &Context) {
     if let Some(at) = fields.take_if_flag("is_daemon", true, cx) {
         let help = "have the command stay in the foreground, as `postgres` does and `pg_ctl start` \
@@ -96,7 +97,7 @@ fn reject_unsupported(fields: &mut Fields, cx: &Context) {
     }
 }
 
-/// Says whether the process is restarted.
+/// Converts the restart settings, and returns whether the process is restarted.
 fn availability(
     mut fields: Fields,
     is_task: bool,
@@ -145,7 +146,7 @@ fn availability(
 
 fn shutdown(mut fields: Fields, in_shell: &dyn Fn(Text) -> Value, table: &mut Table, cx: &Context) {
     if let Some((command, at)) =
-        fields.read("command", cx, Item::text).filter(|it| !it.0.is_empty())
+        fields.read("command", cx, Item::text).filter(|found| !found.0.is_empty())
     {
         table.set("stop.run", in_shell(command), &at);
     }
@@ -153,7 +154,7 @@ fn shutdown(mut fields: Fields, in_shell: &dyn Fn(Text) -> Value, table: &mut Ta
         table.set("stop.signal", &*signal, &at);
     }
     if let Some((seconds, at)) =
-        fields.read("timeout_seconds", cx, Item::number).filter(|it| it.0 > 0)
+        fields.read("timeout_seconds", cx, Item::number).filter(|found| found.0 > 0)
     {
         table.set("stop.grace", Value::seconds(seconds), &at);
     }

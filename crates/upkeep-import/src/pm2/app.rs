@@ -1,4 +1,4 @@
-//! One app of an ecosystem file, and how it is kept running.
+//! Converts one app of a pm2 ecosystem file to a service.
 
 use std::thread;
 
@@ -32,7 +32,7 @@ pub(super) fn read(mut app: Fields, at: &Location, draft: &mut Draft, cx: &Conte
         }
     }
     let mut table = Table::default();
-    let dir = app.read("cwd", cx, |it, cx| Some(cx.relative_path(it.text(cx)?)));
+    let dir = app.read("cwd", cx, |item, cx| Some(cx.relative_path(item.text(cx)?)));
     if let Some((dir, at)) = &dir {
         cx.require_variables(dir, at);
         table.set("dir", Value::Path(dir.clone()), at);
@@ -47,7 +47,7 @@ pub(super) fn read(mut app: Fields, at: &Location, draft: &mut Draft, cx: &Conte
     if command.is_python {
         table.set_env("PYTHONUNBUFFERED", "1", &command.at);
     }
-    // upkeep's replicas count from 1, and only a shell can count from elsewhere.
+    // upkeep numbers replicas from 1, so a shell must compute counters that start elsewhere.
     let run = if instances > 1 {
         let export = |(name, first): &(String, i64)| {
             format!(
@@ -93,7 +93,7 @@ fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Contex
         _ => item.type_error("a mode", "write fork or cluster", cx),
     });
     let forced = app.take_if_flag("execute_command", true, cx).map(|at| (false, at));
-    // With no mode, merely naming a number of instances puts a Node.js app in cluster mode.
+    // Without `exec_mode`, setting `instances` puts a Node.js app in cluster mode.
     let implied = asked.clone().map(|(count, at)| (command.can_cluster && count >= -1, at));
     if let Some((true, at)) = forced.or(mode).or(implied) {
         if asked.as_ref().is_some_and(|(count, _)| *count != 1) {
@@ -106,7 +106,7 @@ fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Contex
         cx.warn(&at, "asks for a cluster of one, which runs as a plain process");
     }
     let Some((asked, at)) = asked else { return Some(1) };
-    let count = u32::try_from(asked).ok().filter(|it| *it > 0).unwrap_or_else(|| {
+    let count = u32::try_from(asked).ok().filter(|count| *count > 0).unwrap_or_else(|| {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let count = u32::try_from(cores).unwrap_or(1).saturating_add_signed(asked).max(1);
         cx.warn(&at, format!("becomes {count}, counted from this machine's cores"));
@@ -121,12 +121,13 @@ fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Contex
     Some(count)
 }
 
-/// Gives the variables that count up with each instance, and the first value of each.
+/// Converts the app's variables. Returns those that count up with each instance, with their first
+/// values.
 fn environment(app: &mut Fields, table: &mut Table, cx: &Context) -> Vec<(String, i64)> {
     let mut env = app.section("env", cx);
     env.0.extend(app.take("port").map(|port| ("PORT".to_owned(), port)));
     let name = |item: &Item, cx: &Context| {
-        let name = Some(item.string(cx)?).filter(|it| is_variable_name(it));
+        let name = Some(item.string(cx)?).filter(|name| is_variable_name(name));
         name.or_else(|| item.type_error("a variable's name", "use letters, digits and `_`", cx))
     };
     let mut counters = vec![(INSTANCE_VARIABLE.to_owned(), 0)];
@@ -162,7 +163,7 @@ fn restart_settings(app: &mut Fields, at: &Location, table: &mut Table, cx: &Con
     table.set("restart", "always", at);
     if let Some(codes) = app.take("stop_exit_codes") {
         let at = codes.at.clone();
-        let codes: Vec<u8> = codes.items().iter().filter_map(|it| it.number(cx)).collect();
+        let codes: Vec<u8> = codes.items().iter().filter_map(|code| code.number(cx)).collect();
         if codes.contains(&0) {
             table.set("restart", "on-failure", &at);
         }
@@ -187,7 +188,7 @@ fn restart_settings(app: &mut Fields, at: &Location, table: &mut Table, cx: &Con
     let mut delay = |key| app.read(key, cx, Item::number::<u64>).filter(|(millis, _)| *millis > 0);
     let steady = delay("restart_delay").map(|(millis, at)| (millis, millis, at));
     let growing =
-        delay("exp_backoff_restart_delay").map(|(it, at)| (it, it.max(MAX_BACKOFF_MS), at));
+        delay("exp_backoff_restart_delay").map(|(ms, at)| (ms, ms.max(MAX_BACKOFF_MS), at));
     if let Some((least, most, at)) = growing.or(steady) {
         table.set("backoff.min", Value::millis(least), &at);
         table.set("backoff.max", Value::millis(most), &at);
@@ -199,12 +200,13 @@ fn restart_settings(app: &mut Fields, at: &Location, table: &mut Table, cx: &Con
     let size = |item: &Item, cx: &Context| {
         scaled(item, &[("G", 1 << 30), ("M", 1 << 20), ("K", 1 << 10)], cx)
     };
-    if let Some((bytes, at)) = app.read("max_memory_restart", cx, size).filter(|it| it.0 > 0) {
+    if let Some((bytes, at)) = app.read("max_memory_restart", cx, size).filter(|found| found.0 > 0)
+    {
         table.set("max_memory", Value::size(bytes), &at);
     }
 }
 
-/// A number that may end in one of these units.
+/// Reads a number with an optional unit from `units`.
 fn scaled(item: &Item, units: &[(&str, u64)], cx: &Context) -> Option<u64> {
     let text = item.string(cx)?;
     let scale = |(unit, size): &(&str, u64)| {

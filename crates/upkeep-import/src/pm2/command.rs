@@ -1,4 +1,5 @@
-//! What an app runs: its `script`, the interpreter that pm2 picks for it, and their arguments.
+//! Works out the command line of a pm2 app: its `script`, the interpreter that pm2 would pick, and
+//! their arguments.
 
 use std::{
     fs::File,
@@ -19,15 +20,15 @@ const INTERPRETERS: [(&str, &str); 12] = [
     ("ls", "lsc"),
 ];
 
-/// What is used if the first is not installed and the second is.
+/// Pairs of an interpreter and the alternative to use if only the alternative is installed.
 const FALLBACK_INTERPRETERS: [(&str, &str); 2] = [("python", "python3"), ("bun", "node")];
 
-/// How much of a script tells whether it is text.
+/// How much of a script is read to tell whether it is text.
 const SNIFF_BYTES: u64 = 512;
 
 pub(super) struct Command {
     pub words: Vec<Text>,
-    /// What the app is called if it has no `name`.
+    /// The app's name if it has no `name`.
     pub name: String,
     pub can_cluster: bool,
     pub is_python: bool,
@@ -51,15 +52,19 @@ impl Command {
         let name = Path::new(&shown).file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let (args, options) = (app.take("args"), app.take("node_args"));
         let named = app.read("exec_interpreter", cx, Item::text);
-        if let Some((_, at)) = named.as_ref().filter(|(it, _)| it.template().contains("node@")) {
+        if let Some((_, at)) = named.as_ref().filter(|(name, _)| name.template().contains("node@"))
+        {
             let help = "give the path of that node, as `nvm which VERSION` prints it";
             return cx.reject(at, "names a version of Node.js for nvm to install", help);
         }
         cx.require_variables(&script, &at);
 
         if script.contains(' ') {
-            for item in
-                args.iter().chain(&options).map(|it| &it.at).chain(named.iter().map(|it| &it.1))
+            for item in args
+                .iter()
+                .chain(&options)
+                .map(|item| &item.at)
+                .chain(named.iter().map(|found| &found.1))
             {
                 cx.warn(
                     item,
@@ -74,13 +79,13 @@ impl Command {
         let interpreter = match named {
             Some((named, at)) => {
                 cx.require_variables(&named, &at);
-                Some(named).filter(|it| *it != "none".into())
+                Some(named).filter(|name| *name != "none".into())
             }
             None => interpreter(&local, on_path.clone(), cx).map(Text::from),
         };
         let program = interpreter.as_ref().map(Text::template).unwrap_or_default();
         let can_cluster = program.ends_with("node") || program.ends_with("bun");
-        // pm2 passes the whole path. Node.js makes it whole by itself.
+        // pm2 passes an absolute path. Node.js resolves a relative path by itself.
         let path = match on_path {
             Some(_) if interpreter.is_none() => script,
             Some(Some(found)) => (*found.to_string_lossy()).into(),
@@ -89,7 +94,9 @@ impl Command {
         };
         let mut words = Vec::from_iter(interpreter);
         match options {
-            Some(it) if words.is_empty() => cx.warn(&it.at, "is left out: there is no interpreter"),
+            Some(item) if words.is_empty() => {
+                cx.warn(&item.at, "is left out: there is no interpreter")
+            }
             options => words.extend(arguments(options, cx)),
         }
         words.push(path);
@@ -103,14 +110,15 @@ pub(super) fn reject_static_server<T>(at: &Location, cx: &Context) -> Option<T> 
     cx.reject(at, "asks for the file server that is built into pm2", help)
 }
 
-/// `on_path` is set for a bare name that is no file in the app's folder.
+/// Picks the interpreter as pm2 does. `on_path` is the result of a `PATH` search, which is made
+/// only for a bare name that is not a file in the app's folder.
 fn interpreter(
     local: &Path,
     on_path: Option<Option<PathBuf>>,
     cx: &Context,
 ) -> Option<&'static str> {
     let extension = local.extension().unwrap_or_default();
-    if let Some((_, program)) = INTERPRETERS.into_iter().find(|(it, _)| extension == *it) {
+    if let Some((_, program)) = INTERPRETERS.into_iter().find(|(known, _)| extension == *known) {
         let is_needed = |(usual, other): &(&str, &str)| {
             *usual == program && cx.which(usual).is_none() && cx.which(other).is_some()
         };
@@ -120,13 +128,14 @@ fn interpreter(
     }
     let file = on_path.clone().flatten().unwrap_or_else(|| local.into());
     let mut head = Vec::new();
-    File::open(Some(file).filter(|it| it.is_file())?)
+    File::open(Some(file).filter(|file| file.is_file())?)
         .ok()?
         .take(SNIFF_BYTES)
         .read_to_end(&mut head)
         .ok()?;
-    let first_line = String::from_utf8_lossy(head.split(|it| *it == b'\n').next()?);
-    // pm2 gives all text to node. A program that says how it is run, such as npm, needs no help.
+    let first_line = String::from_utf8_lossy(head.split(|byte| *byte == b'\n').next()?);
+    // pm2 runs every text file with node. A program with its own `#!` line, such as npm, runs
+    // directly.
     let says_how =
         first_line.starts_with("#!") && (on_path.is_some() || !first_line.contains("node"));
     (!says_how && !head.contains(&0)).then_some("node")
@@ -138,36 +147,39 @@ fn arguments(item: Option<Item>, cx: &Context) -> Vec<Text> {
     let words = match item.data {
         Data::Scalar(_) => {
             let text = item.text(cx).unwrap_or_default();
-            let value = |it: &Variable| it.value(&cx.environment).unwrap_or_default();
-            let is_split = text.variables().any(|it| value(it).contains([' ', '"', '\'']));
+            let value = |variable: &Variable| variable.value(&cx.environment).unwrap_or_default();
+            let is_split =
+                text.variables().any(|variable| value(variable).contains([' ', '"', '\'']));
             split(&if is_split {
                 cx.expand_now(&text, &at).unwrap_or_default().into()
             } else {
                 text
             })
         }
-        _ => item.items().iter().filter_map(|it| it.text(cx)).collect(),
+        _ => item.items().iter().filter_map(|word| word.text(cx)).collect(),
     };
     words.iter().for_each(|word| cx.require_variables(word, &at));
     words
 }
 
-/// Quotes hold a word together at its start, and after its first `=`. There they are kept.
+/// Splits `args` as pm2 does. Quotes group a word only at its start or right after its first `=`,
+/// and those after `=` are kept.
 fn split(Text(atoms): &Text) -> Vec<Text> {
     let is_quote = |atom: &Atom| matches!(atom.char(), Some('"' | '\''));
     let quoted = |atoms: &[Atom]| {
         let (first, rest) = atoms.split_first().filter(|(first, _)| is_quote(first))?;
-        Some(rest.iter().position(|it| it == first)? + 2)
+        Some(rest.iter().position(|atom| atom == first)? + 2)
     };
     let (mut words, mut rest) = (Vec::new(), atoms.as_slice());
-    while let Some(start) = rest.iter().position(|it| !it.is_space()) {
+    while let Some(start) = rest.iter().position(|atom| !atom.is_space()) {
         rest = &rest[start..];
-        let key =
-            rest.iter().take_while(|it| !it.is_space() && !is_quote(it) && it.char() != Some('='));
+        let key = rest
+            .iter()
+            .take_while(|atom| !atom.is_space() && !is_quote(atom) && atom.char() != Some('='));
         let key = key.count();
         let is_option = key > 0 && rest.get(key) == Some(&Atom::Char('='));
         let option = is_option.then(|| Some(key + 1 + quoted(&rest[key + 1..])?)).flatten();
-        let bare = || rest.iter().take_while(|it| !it.is_space()).count();
+        let bare = || rest.iter().take_while(|atom| !atom.is_space()).count();
         let (word, after) = rest.split_at(option.or_else(|| quoted(rest)).unwrap_or_else(bare));
         let word = match word {
             [first, inner @ .., last] if is_quote(first) && first == last => inner,

@@ -1,4 +1,5 @@
-//! pm2's ecosystem file. `app` reads each app, and `command` what that runs.
+//! Imports a pm2 ecosystem file. This module finds the apps, and `app` converts each of them. A
+//! JavaScript file is first evaluated by `program`.
 
 mod app;
 mod command;

@@ -1,4 +1,4 @@
-//! Runs an ecosystem file that is a program, with the caller's `node`.
+//! Evaluates a JavaScript ecosystem file by running the caller's `node`.
 
 use std::{
     collections::BTreeMap,
@@ -25,15 +25,15 @@ const USE_JSON: &str = "or write the same settings as ecosystem.json, which need
 pub(super) struct Evaluation {
     #[serde(default)]
     pub config: Value,
-    /// The variables that the file looked at.
+    /// The variables that the file read.
     pub read: Vec<String>,
-    /// Those that it set, which pm2 passes on to every app.
+    /// The variables that the file set, which pm2 passes on to every app.
     pub written: BTreeMap<String, String>,
     error: Option<String>,
     line: Option<usize>,
 }
 
-/// The file sees `replaced` in place of those variables' values.
+/// Evaluates `file`, which sees the values in `replaced` instead of those variables' real values.
 pub(super) fn run(
     file: &Path,
     replaced: &Value,
@@ -43,7 +43,7 @@ pub(super) fn run(
     let cannot = |why: &str, help: &str| {
         at.error(format!("this file is a program, and {why}"), &format!("{help}, {USE_JSON}"))
     };
-    let Some(node) = cx.which("node").and_then(|it| path::absolute(it).ok()) else {
+    let Some(node) = cx.which("node").and_then(|node| path::absolute(node).ok()) else {
         return Err(cannot("there is no `node` on PATH to evaluate it", "install Node.js"));
     };
     let mut command = Command::new(node);
@@ -52,15 +52,15 @@ pub(super) fn run(
     command.current_dir(&cx.folder).env_clear().envs(cx.environment.iter());
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
     let mut child =
-        child.map_err(|it| cannot(&format!("`node` cannot be run: {it}"), "mend it"))?;
+        child.map_err(|error| cannot(&format!("`node` cannot be run: {error}"), "mend it"))?;
 
     let (sender, receiver) = mpsc::channel();
     let stdout = child.stdout.take();
-    // With no thread to be had, the sender is dropped, which fails the import.
+    // If the thread cannot be spawned, the sender is dropped and the import fails below.
     let _ = thread::Builder::new()
-        .spawn(move || sender.send(stdout.and_then(|it| receive(it).ok())).is_ok());
+        .spawn(move || sender.send(stdout.and_then(|pipe| receive(pipe).ok())).is_ok());
     let report = receiver.recv_timeout(EVALUATION_TIMEOUT);
-    // Both fail only if it has ended already.
+    // Both calls fail only if the child has already ended.
     let _ = (child.kill(), child.wait());
 
     let help = format!("see what `node {}` says", at.file);
@@ -79,7 +79,8 @@ pub(super) fn run(
     }
 }
 
-/// Stops at the end of the report, since a process that the file started may hold the pipe open.
+/// Reads only to the end of the result, because a process that the file started may keep the pipe
+/// open.
 fn receive(stdout: ChildStdout) -> io::Result<Evaluation> {
     let (mut stdout, mut report) = (BufReader::new(stdout), Vec::new());
     stdout.skip_until(0)?;

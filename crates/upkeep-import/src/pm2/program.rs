@@ -1,8 +1,9 @@
-//! Makes a tree of what an ecosystem program exports, with its variables still as references.
+//! Turns the exports of a JavaScript ecosystem file into a tree in which variables are still
+//! references.
 //!
-//! A program that reads variables is evaluated twice more: with a marker as the value of each,
-//! which shows where they end up, and with each unset, which shows their defaults. A reference is
-//! used only if it expands to what the real evaluation gave.
+//! A file that reads variables is evaluated twice more. With a marker as each variable's value, the
+//! result shows where the variables end up. With each variable unset, it shows their defaults. A
+//! reference is used only if it expands to the value from the real evaluation.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -21,27 +22,27 @@ use crate::{
     tree::{Data, Fields, Item, LineIndex},
 };
 
-/// Stands on both sides of a variable's name. It is a character for private use.
+/// A private-use character that is put on both sides of a variable's name.
 const MARKER: char = '\u{e000}';
 
-/// One value as each of the three evaluations gave it.
+/// The same value as it came out of each of the three evaluations.
 #[derive(Clone, Copy)]
 struct Evaluations<'a> {
     real: &'a Json,
     marked: Option<&'a Json>,
     unset: Option<&'a Json>,
-    /// The real `env` of the app that it is part of.
+    /// The real `env` of the app that the value belongs to.
     own: Option<&'a Json>,
 }
 
 struct Builder<'a> {
-    /// The offsets of each word of the source.
+    /// The offsets at which each word occurs as a key in the source.
     words: HashMap<&'a str, Vec<usize>>,
     lines: LineIndex,
     cx: &'a Context,
 }
 
-/// Also gives the project's settings for the variables that the program sets.
+/// Returns the exported config, and project-level settings for the variables that the file sets.
 pub(super) fn evaluate(
     file: &Path,
     source: &str,
@@ -50,10 +51,11 @@ pub(super) fn evaluate(
 ) -> Result<(Item, Table), Error> {
     let mut real = nodejs::run(file, &Json::Object(Default::default()), start, cx)?;
     let mut shared = Table::default();
-    // As a rule, a program that sets variables has them from `dotenv`.
+    // A file that sets variables has usually loaded them with `dotenv`.
     let dotenv = if real.written.is_empty() { None } else { cx.dotenv()? }.unwrap_or_default();
-    let is_loaded =
-        |(name, value): &(String, String)| dotenv.get(name).is_some_and(|it| it == &**value);
+    let is_loaded = |(name, value): &(String, String)| {
+        dotenv.get(name).is_some_and(|loaded| loaded == &**value)
+    };
     let (from_file, own): (BTreeMap<_, _>, _) = real.written.into_iter().partition(is_loaded);
     if !from_file.is_empty() {
         shared.set("env_file", Value::Path(".env".into()), start);
@@ -66,7 +68,7 @@ pub(super) fn evaluate(
 
     let again = |value: fn(&str) -> Json| {
         let replaced = real.read.iter().map(|name| (name.clone(), value(name))).collect();
-        nodejs::run(file, &replaced, start, cx).ok().map(|it| it.config)
+        nodejs::run(file, &replaced, start, cx).ok().map(|result| result.config)
     };
     let (marked, unset) = match real.read.is_empty() {
         true => (Some(real.config.clone()), None),
@@ -102,8 +104,8 @@ impl<'a> Builder<'a> {
         Self { words, lines: LineIndex::of(source), cx }
     }
 
-    /// A program's values have no lines, so a key is taken to be where it is next written after
-    /// `offset`. Gives the offset to go on from.
+    /// Evaluated values have no line numbers, so each key is assumed to be its next occurrence
+    /// after `offset` in the source. Also returns the offset to continue from.
     fn item(&self, outcomes: Evaluations<'_>, at: Location, mut offset: usize) -> (Item, usize) {
         let data = match outcomes.real {
             Json::Null => Data::Null,
@@ -119,14 +121,17 @@ impl<'a> Builder<'a> {
                 let mut fields = Fields::default();
                 for (key, real) in entries {
                     let places = self.words.get(key.as_str()).map_or(&[][..], Vec::as_slice);
-                    let next = places.get(places.partition_point(|it| *it < offset));
-                    let line = next.or(places.last()).map_or(at.line, |it| self.lines.at(*it));
-                    let from = next.map_or(offset, |it| it + 1);
+                    let next = places.get(places.partition_point(|place| *place < offset));
+                    let line =
+                        next.or(places.last()).map_or(at.line, |place| self.lines.at(*place));
+                    let from = next.map_or(offset, |place| place + 1);
                     let inner = outcomes.inner(real, key);
-                    // `...process.env` passes on what is inherited anyway.
+                    // `...process.env` only repeats variables that are inherited anyway.
                     let is_inherited = &*at.setting == "env"
                         && inner.unset.is_none()
-                        && inner.marked.is_some_and(|it| *it == format!("{MARKER}{key}{MARKER}"));
+                        && inner
+                            .marked
+                            .is_some_and(|marked| *marked == format!("{MARKER}{key}{MARKER}"));
                     if !is_inherited {
                         let (item, next) = self.item(inner, at.at(line, key), from);
                         fields.0.insert(key.clone(), item);
@@ -141,7 +146,7 @@ impl<'a> Builder<'a> {
         (Item { at, data, is_string: outcomes.real.is_string() }, offset)
     }
 
-    /// A setting is missing if it is no more than a variable that is not set.
+    /// Warns about settings that are missing because their whole value is an unset variable.
     fn warn_of_absent(&self, outcomes: Evaluations<'_>, at: &Location) {
         for (key, marked) in outcomes.marked.and_then(Json::as_object).into_iter().flatten() {
             if outcomes.real.get(key).is_none() && *marked != format!("{MARKER}{key}{MARKER}") {
@@ -156,20 +161,23 @@ impl<'a> Builder<'a> {
         Evaluations { real, marked, unset, own }: Evaluations<'_>,
         at: &Location,
     ) -> Text {
-        let show = |it: &Json| it.as_str().map_or_else(|| it.to_string(), String::from);
+        let show = |value: &Json| value.as_str().map_or_else(|| value.to_string(), String::from);
         let (real, marked, unset) =
-            (show(real), marked.map(show), unset.filter(|it| !it.is_null()).map(show));
-        if marked.as_ref() == Some(&real) && unset.as_ref().is_none_or(|it| *it == real) {
+            (show(real), marked.map(show), unset.filter(|unset| !unset.is_null()).map(show));
+        if marked.as_ref() == Some(&real) && unset.as_ref().is_none_or(|unset| *unset == real) {
             return real.into();
         }
         let text = marked.and_then(|marked| references(&marked, &real, unset.as_deref(), self.cx));
-        // The program read the caller's variable, and a template would find the app's own.
-        let is_hidden = |it: &Variable| {
-            let own = own.and_then(|env| env.get(&it.name)).filter(|_| *at.setting != it.name);
-            own.is_some_and(|own| Some(show(own)) != it.value(&self.cx.environment))
+        // The file read the caller's variable, but a template would get the app's variable of the
+        // same name.
+        let is_hidden = |variable: &Variable| {
+            let own = own
+                .and_then(|env| env.get(&variable.name))
+                .filter(|_| *at.setting != variable.name);
+            own.is_some_and(|own| Some(show(own)) != variable.value(&self.cx.environment))
         };
         let text = text.filter(|text| !text.variables().any(is_hidden));
-        text.filter(|it| it.expand(&self.cx.environment).as_ref() == Ok(&real)).unwrap_or_else(
+        text.filter(|text| text.expand(&self.cx.environment).as_ref() == Ok(&real)).unwrap_or_else(
             || {
                 self.cx.warn(at, "is computed from variables, and keeps the value that it has now");
                 real.into()
@@ -178,22 +186,24 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// The marked text with a reference for each marker. The default is what stands in its place where
-/// the variable is unset: in `real` if it is so now, and else in `unset`.
+/// Replaces each marker in `marked` with a variable reference. Its default is the text in that
+/// position when the variable is unset: in `real` if it is unset now, and otherwise in `unset`.
 fn references(marked: &str, real: &str, unset: Option<&str>, cx: &Context) -> Option<Text> {
     let pieces: Vec<_> = marked.split(MARKER).collect();
-    let literals: Vec<_> = pieces.iter().step_by(2).map(|it| regex::escape(it)).collect();
+    let literals: Vec<_> = pieces.iter().step_by(2).map(|piece| regex::escape(piece)).collect();
     let pattern = Regex::new(&format!("(?s)^{}$", literals.join("(.*?)"))).ok()?;
-    let (real, unset) = (pattern.captures(real), unset.and_then(|it| pattern.captures(it)));
+    let (real, unset) = (pattern.captures(real), unset.and_then(|unset| pattern.captures(unset)));
     let mut text = Text::from(*pieces.first().filter(|_| pieces.len() > 1)?);
     for (index, pair) in (1..).zip(pieces[1..].chunks(2)) {
         let [name, after] = pair else { return None };
         let found =
             |all: &Option<Captures<'_>>| Some(all.as_ref()?.get(index)?.as_str().to_owned());
         let default = match cx.environment.get(name) {
-            Some(_) => found(&unset).filter(|it| it != "undefined"),
-            // That may be the value of another variable, as with `A || B`.
-            None => found(&real).filter(|it| found(&unset).is_none_or(|other| other == *it)),
+            Some(_) => found(&unset).filter(|default| default != "undefined"),
+            // That text may be the value of another variable, as in `A || B`.
+            None => {
+                found(&real).filter(|default| found(&unset).is_none_or(|other| other == *default))
+            }
         };
         text = text.concat(Variable::reference(name, default.as_deref())?).concat(*after);
     }

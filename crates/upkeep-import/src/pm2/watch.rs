@@ -1,4 +1,4 @@
-//! `watch` and `ignore_watch`, as the globs of `restart_on_change`.
+//! Converts pm2's `watch` and `ignore_watch` to the globs of `restart_on_change`.
 
 use crate::{
     context::Context,
@@ -7,13 +7,13 @@ use crate::{
     tree::{Data, Fields, Item, flag},
 };
 
-/// What pm2 ignores unless it is told otherwise.
+/// pm2's default for `ignore_watch`.
 const IGNORED: [&str; 2] = ["**/.*", "**/node_modules"];
 
 pub(super) fn read(app: &mut Fields, dir: &Text, table: &mut Table, cx: &Context) -> Option<()> {
     let (watch, ignore) = (app.take("watch"), app.take("ignore_watch"));
-    let at = watch.as_ref().map(|it| it.at.clone());
-    let mut watched = watch.map(|it| paths(it, cx));
+    let at = watch.as_ref().map(|item| item.at.clone());
+    let mut watched = watch.map(|item| paths(item, cx));
     match watched.as_deref() {
         Some([one]) if flag(one) == Some(false) => watched = None,
         Some([one]) if flag(one) == Some(true) => watched = Some(vec![".".into()]),
@@ -24,7 +24,8 @@ pub(super) fn read(app: &mut Fields, dir: &Text, table: &mut Table, cx: &Context
         cx.warn(&ignore?.at, "is left out: nothing is watched");
         return None;
     };
-    let ignored = ignore.map_or_else(|| IGNORED.map(String::from).into(), |it| exclusions(it, cx));
+    let ignored =
+        ignore.map_or_else(|| IGNORED.map(String::from).into(), |item| exclusions(item, cx));
     let dir = Text::from(cx.expand_now(dir, &at)?);
     let globs = |paths: Vec<String>, excludes| {
         let dir = &dir;
@@ -42,18 +43,21 @@ pub(super) fn read(app: &mut Fields, dir: &Text, table: &mut Table, cx: &Context
 
 fn paths(item: Item, cx: &Context) -> Vec<String> {
     match item.data {
-        Data::Scalar(_) => {
-            item.string(cx).iter().flat_map(|it| it.split_whitespace()).map(Into::into).collect()
-        }
-        _ => item.items().iter().filter_map(|it| it.string(cx)).collect(),
+        Data::Scalar(_) => item
+            .string(cx)
+            .iter()
+            .flat_map(|text| text.split_whitespace())
+            .map(Into::into)
+            .collect(),
+        _ => item.items().iter().filter_map(|path| path.string(cx)).collect(),
     }
 }
 
-/// Leaves out regular expressions, which as globs would match nothing.
+/// Reads `ignore_watch`, leaving out regular expressions, which would match nothing as globs.
 fn exclusions(item: Item, cx: &Context) -> Vec<String> {
     let at = item.at.clone();
     let (patterns, globs): (Vec<_>, _) =
-        paths(item, cx).into_iter().partition(|it| it.contains(['\\', '^', '$', '|']));
+        paths(item, cx).into_iter().partition(|path| path.contains(['\\', '^', '$', '|']));
     for pattern in patterns {
         let instead = "so those files are watched; write a glob such as **/*.log";
         cx.warn(&at, format!("has the regular expression {pattern}, which is left out, {instead}"));

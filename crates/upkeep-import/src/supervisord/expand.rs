@@ -1,4 +1,4 @@
-//! Python's `%(name)s`, as supervisord applies it to every value.
+//! Expands Python's `%(name)s` syntax, which supervisord applies to every value.
 
 use std::collections::HashMap;
 
@@ -9,10 +9,10 @@ use crate::{
     tree::{Data, Item},
 };
 
-/// The widest that a value may be padded.
+/// The largest padding width.
 const MAX_WIDTH: usize = 256;
 
-/// What can be expanded, apart from `here` and the caller's variables.
+/// The names that can be expanded, in addition to `here` and the caller's variables.
 #[derive(Clone, Default)]
 pub(super) struct Names(HashMap<String, Text>);
 
@@ -85,7 +85,7 @@ fn reference(text: &str) -> Option<(&str, &str, &str)> {
 }
 
 fn pad(value: &str, padding: &str) -> Option<String> {
-    let width = padding.trim_start_matches('-').parse().ok().filter(|it| *it <= MAX_WIDTH)?;
+    let width = padding.trim_start_matches('-').parse().ok().filter(|width| *width <= MAX_WIDTH)?;
     Some(match padding.chars().next()? {
         '-' => format!("{value:<width$}"),
         '0' => format!("{value:0>width$}"),

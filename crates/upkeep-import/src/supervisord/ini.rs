@@ -1,11 +1,11 @@
-//! Reads INI as Python's `configparser` does under supervisord's options.
+//! Parses INI files as Python's `configparser` does with supervisord's options.
 
 use indexmap::IndexMap;
 use upkeep_config::Error;
 
 use crate::context::{Location, ValueCount};
 
-/// Sections of one name merge, and the last of a key counts.
+/// Sections with the same name are merged, and the last value of a key wins.
 #[derive(Default)]
 pub(super) struct Ini(pub IndexMap<String, Section>, ValueCount);
 
@@ -18,14 +18,15 @@ pub(super) struct Section {
 pub(super) struct Setting {
     pub at: Location,
     pub value: String,
-    /// The folder of its file.
+    /// The folder of the file that the setting is in.
     pub here: String,
 }
 
 impl Ini {
     pub fn read(&mut self, text: &str, start: &Location, here: &str) -> Result<(), Error> {
         let mut section = None;
-        // The setting that lines which are indented further than this go on.
+        // The index and indentation of the last setting. A line with more indentation continues its
+        // value.
         let mut open: Option<(usize, usize)> = None;
         for (number, whole) in (1..).zip(text.lines()) {
             let line = without_comment(whole).trim();
@@ -35,12 +36,13 @@ impl Ini {
             self.1.add(&start.at(number, ""))?;
             let indent = whole.chars().take_while(|c| c.is_whitespace()).count();
             let refusal = |message, help| start.at(number, "").error(message, help);
-            if let (Some(section), Some((setting, _))) = (section, open.filter(|it| indent > it.1))
+            if let (Some(section), Some((setting, _))) =
+                (section, open.filter(|open| indent > open.1))
             {
                 let section: &mut Section = &mut self.0[section];
                 section.settings[setting].value.extend(["\n", line]);
             } else if let Some((name, _)) =
-                line.strip_prefix('[').and_then(|it| it.rsplit_once(']'))
+                line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']'))
             {
                 let at = start.at(number, &format!("[{name}]"));
                 let entry = self.0.entry(name.into());

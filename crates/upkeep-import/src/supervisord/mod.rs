@@ -1,4 +1,5 @@
-//! supervisord's config: its files and sections. `program` reads what each one runs.
+//! Imports a supervisord config. This module handles includes and the global sections, and
+//! `program` converts each `[program:NAME]`.
 
 mod expand;
 mod ini;
@@ -35,7 +36,7 @@ const UNUSED: &IgnoredSettings = &[
     (&["minprocs"], "processes get the limits of upkeep's daemon, unless `limits` sets others"),
 ];
 
-/// What `[supervisord]` gives to every program.
+/// The settings of `[supervisord]` that apply to every program.
 #[derive(Default)]
 struct Shared {
     names: Names,
@@ -53,7 +54,8 @@ pub(crate) fn import(text: &str, start: &Location, cx: &Context) -> Result<Draft
     draft.remarks.push("supervisord tells each process its name.");
     draft.top.set_env("SUPERVISOR_PROCESS_NAME", Text::variable("UPKEEP_NODE"), start);
     draft.top.set_env("SUPERVISOR_GROUP_NAME", Text::variable("UPKEEP_NODE"), start);
-    let shared = ini.0.shift_remove("supervisord").map(|it| shared(it, &mut draft.top, cx));
+    let shared =
+        ini.0.shift_remove("supervisord").map(|section| shared(section, &mut draft.top, cx));
     let shared = shared.unwrap_or_default();
 
     let (mut programs, mut groups) = (Vec::new(), HashMap::new());
@@ -61,9 +63,8 @@ pub(crate) fn import(text: &str, start: &Location, cx: &Context) -> Result<Draft
         let (kind, name) = header.split_once(':').unwrap_or((header, ""));
         match kind {
             "program" => programs.push((name.trim(), section)),
-            "group" => {
-                groups.extend(members(section, &ini, cx).into_iter().map(|it| (it, name.trim())))
-            }
+            "group" => groups
+                .extend(members(section, &ini, cx).into_iter().map(|member| (member, name.trim()))),
             _ => skip_section(kind, &section.at, cx),
         }
     }
@@ -89,7 +90,7 @@ fn include(ini: &mut Ini, cx: &Context) -> Result<(), Error> {
     let folder = Pattern::escape(&cx.folder.to_string_lossy());
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
     for pattern in patterns.split_whitespace() {
-        // To Python's glob, `**` is no more than `*`.
+        // In Python's glob, `**` means the same as `*`.
         let whole = Path::new(&folder).join(pattern.replace("**", "*"));
         let paths = glob::glob_with(&whole.to_string_lossy(), options).into_iter().flatten();
         let paths: Vec<_> = paths.flatten().filter(|path| !path.is_dir()).collect();
@@ -108,7 +109,7 @@ fn include(ini: &mut Ini, cx: &Context) -> Result<(), Error> {
     Ok(())
 }
 
-/// Gives each program what `[DEFAULT]` has and it lacks.
+/// Copies the settings of `[DEFAULT]` to each program that lacks them.
 fn apply_defaults(ini: &mut Ini, cx: &Context) -> Option<()> {
     let defaults = ini.0.shift_remove("DEFAULT")?;
     for (_, section) in ini.0.iter_mut().filter(|(name, _)| name.starts_with("program:")) {
@@ -122,7 +123,8 @@ fn apply_defaults(ini: &mut Ini, cx: &Context) -> Option<()> {
 }
 
 fn expanded(section: &Section, names: &Names, cx: &Context) -> Fields {
-    let expand = |(key, it): (&String, &Setting)| Some((key.clone(), names.expand(it, cx)?));
+    let expand =
+        |(key, setting): (&String, &Setting)| Some((key.clone(), names.expand(setting, cx)?));
     Fields(section.settings.iter().filter_map(expand).collect())
 }
 
@@ -143,7 +145,7 @@ fn shared(section: Section, top: &mut Table, cx: &Context) -> Shared {
     let umask = fields.read("umask", cx, Item::string);
     if let Some(at) = fields.take_if_flag("nodaemon", true, cx) {
         cx.warn(&at, "is left out: `upkeep up --foreground` stays in the foreground");
-        for at in directory.map(|it| it.1).into_iter().chain(umask.map(|it| it.1)) {
+        for at in directory.map(|found| found.1).into_iter().chain(umask.map(|found| found.1)) {
             cx.warn(&at, "is left out: with `nodaemon`, supervisord does not apply it either");
         }
     } else {
@@ -160,23 +162,30 @@ fn shared(section: Section, top: &mut Table, cx: &Context) -> Shared {
     shared
 }
 
-/// Reads an `environment`, whose entries can be expanded from then on.
+/// Reads an `environment` setting, and makes its entries available as `%(ENV_NAME)s`.
 fn declare(text: &Text, at: &Location, names: &mut Names, table: &mut Table, cx: &Context) {
     cx.require_variables(text, at);
     let pairs = words::environment(text, at, cx);
     let declared: HashMap<_, _> =
         pairs.iter().map(|(name, value)| (name.as_str(), value)).collect();
     for (name, value) in &pairs {
-        // In upkeep the entries of a table see each other, and here they see only the caller.
-        for other in value.variables().map(|it| it.name.as_str()).filter(|other| other != name) {
-            if declared.get(other).is_some_and(|it| it.template() != format!("${{{other}}}")) {
+        // In upkeep the entries of an `env` table can use each other, but in supervisord they see
+        // only the caller's variables.
+        for other in
+            value.variables().map(|variable| variable.name.as_str()).filter(|other| other != name)
+        {
+            if declared
+                .get(other)
+                .is_some_and(|theirs| theirs.template() != format!("${{{other}}}"))
+            {
                 let message = format!("sets {other}, and also uses the value that it had before");
                 cx.error(at, message, format!("write out the value in {name}"));
             }
         }
         table.set_env(name, value.clone(), at);
-        // Where a variable extends itself, what it comes to is known only as that variable.
-        let is_extended = value.variables().any(|it| it.name == *name);
+        // A variable that extends itself stays a reference, because its final value is not known
+        // here.
+        let is_extended = value.variables().any(|variable| variable.name == *name);
         if !is_extended {
             names.define(&format!("ENV_{name}"), value.clone());
         }
@@ -187,9 +196,11 @@ fn members(group: &Section, ini: &Ini, cx: &Context) -> Vec<String> {
     cx.warn(&group.at, "is left out: its programs run, and are started and stopped by name");
     let programs = expanded(group, &Names::default(), cx).read("programs", cx, Item::string);
     let Some((programs, at)) = programs else { return Vec::new() };
-    let names: Vec<_> = programs.split(',').map(|it| it.trim().to_owned()).collect();
-    for name in names.iter().filter(|it| !it.is_empty()) {
-        if !["program", "fcgi-program"].iter().any(|it| ini.0.contains_key(&format!("{it}:{name}")))
+    let names: Vec<_> = programs.split(',').map(|name| name.trim().to_owned()).collect();
+    for name in names.iter().filter(|name| !name.is_empty()) {
+        if !["program", "fcgi-program"]
+            .iter()
+            .any(|kind| ini.0.contains_key(&format!("{kind}:{name}")))
         {
             cx.error(&at, format!("names `{name}`, which is no program"), "correct the name");
         }

@@ -1,4 +1,4 @@
-//! One `[program:NAME]`.
+//! Converts one `[program:NAME]` section of a supervisord config to services.
 
 use upkeep_core::MAX_REPLICAS;
 
@@ -18,7 +18,7 @@ const UNUSED: &IgnoredSettings = &[
     (&["serverurl"], "upkeep has no XML-RPC server"),
 ];
 
-/// The sizes of a log file that upkeep takes.
+/// The range that upkeep accepts for `log.max_size`.
 const LOG_SIZES: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 40;
 const MAX_LOG_FILES: u64 = 1000;
 
@@ -40,7 +40,7 @@ pub(super) fn import(
         None => Some(default),
     };
     let (count, first) = (number("numprocs", 1)?, number("numprocs_start", 0)?);
-    let count_at = section.settings.get("numprocs").map_or(at, |it| &it.at);
+    let count_at = section.settings.get("numprocs").map_or(at, |setting| &setting.at);
     if count > MAX_REPLICAS {
         return cx.reject(count_at, format!("is above {MAX_REPLICAS}"), "run fewer processes");
     }
@@ -74,7 +74,7 @@ pub(super) fn import(
     Some(())
 }
 
-/// One of a program's processes, with its `process_name`.
+/// Converts one of a program's `numprocs` processes. Also returns its `process_name`.
 fn process(
     section: &Section,
     mut names: Names,
@@ -82,7 +82,8 @@ fn process(
     cx: &Context,
 ) -> Option<(Option<String>, Table)> {
     let mut table = shared.table.clone();
-    let environment = section.settings.get("environment").and_then(|it| names.expand(it, cx));
+    let environment =
+        section.settings.get("environment").and_then(|setting| names.expand(setting, cx));
     if let Some(item) = environment {
         declare(&item.text(cx)?, &item.at, &mut names, &mut table, cx);
     }
@@ -174,7 +175,7 @@ fn stop_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
     }
 }
 
-/// upkeep has one limit for both streams, so the larger of the two is taken.
+/// upkeep has one limit for both streams, so this takes the larger of supervisord's two.
 fn log_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
     if let Some(at) = fields.take_if_flag("redirect_stderr", true, cx) {
         cx.warn(
@@ -188,7 +189,7 @@ fn log_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
         backups.extend(fields.read(&format!("{stream}_logfile_backups"), cx, Item::number::<u64>));
     }
     let (sizes, unfit): (Vec<_>, Vec<_>) =
-        sizes.into_iter().partition(|it| LOG_SIZES.contains(&it.0));
+        sizes.into_iter().partition(|size| LOG_SIZES.contains(&size.0));
     for (_, at) in unfit {
         cx.warn(&at, "is left out: upkeep always rotates its logs");
     }

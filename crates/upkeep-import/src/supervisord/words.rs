@@ -1,7 +1,7 @@
-//! The two ways in which supervisord splits text: a `command`, and an `environment`.
+//! Splits supervisord's `command` and `environment` settings into words.
 //!
-//! Both are modes of Python's `shlex`, which differs from a shell and from the crates that
-//! imitate one. They also have to see which variables stand in quotes.
+//! supervisord uses two modes of Python's `shlex`, which differs from a shell and from the crates
+//! that imitate a shell. The conversion also needs to know which variables are inside quotes.
 
 use std::mem;
 
@@ -17,22 +17,26 @@ enum Part {
     Unquoted(Text),
 }
 
-/// A list of words where one can say it, and else a script that splits variables as supervisord
-/// does.
+/// Converts a `command` to a list of words if possible. Otherwise returns a script that splits
+/// variables as supervisord does.
 pub(super) fn command(text: &Text, at: &Location, cx: &Context) -> Option<Value> {
     let words = split(text, at, cx)?;
     if words.is_empty() {
         return cx.reject(at, "is empty", "write the program and its arguments");
     }
-    let is_spaced =
-        |it: &Text| it.expand(&cx.environment).is_ok_and(|it| it.contains(char::is_whitespace));
+    let is_spaced = |text: &Text| {
+        text.expand(&cx.environment).is_ok_and(|value| value.contains(char::is_whitespace))
+    };
     let may_split = |word: &Vec<Part>| {
-        word.iter().any(|it| matches!(it, Part::Unquoted(it) if word.len() == 1 || is_spaced(it)))
+        word.iter()
+            .any(|part| matches!(part, Part::Unquoted(text) if word.len() == 1 || is_spaced(text)))
     };
     if !words.iter().any(may_split) {
         let join = |word: Vec<Part>| {
             word.into_iter()
-                .fold(Text::default(), |all, (Part::Fixed(it) | Part::Unquoted(it))| all.concat(it))
+                .fold(Text::default(), |all, (Part::Fixed(text) | Part::Unquoted(text))| {
+                    all.concat(text)
+                })
         };
         return Some(Value::words(words.into_iter().map(join)));
     }
@@ -95,7 +99,8 @@ fn fixed(word: &mut Vec<Part>, atoms: impl IntoIterator<Item = Atom>) {
     }
 }
 
-/// supervisord reads the quotes in a variable's value too, and no reference can do that.
+/// Rejects a variable whose value contains quotes. supervisord would interpret them, and a
+/// reference cannot.
 fn check_value(variable: &Variable, quote: Option<char>, at: &Location, cx: &Context) {
     let special: &[&str] = match quote {
         None => &["'", "\"", "\\"],
@@ -103,7 +108,7 @@ fn check_value(variable: &Variable, quote: Option<char>, at: &Location, cx: &Con
         Some(_) => &["'"],
     };
     let value = variable.value(&cx.environment).unwrap_or_default();
-    if special.iter().any(|it| value.contains(it)) {
+    if special.iter().any(|quote| value.contains(quote)) {
         let name = &variable.name;
         let message = format!("uses {name}, whose value holds quotes or backslashes");
         let help = format!(
@@ -119,7 +124,7 @@ pub(super) fn environment(text: &Text, at: &Location, cx: &Context) -> Vec<(Stri
     let tokens = tokens(text).unwrap_or_else(|| vec![Text::default()]);
     let pair = |tokens: &[Text]| match tokens {
         [name, equals, value, comma @ ..]
-            if *equals == "=".into() && comma.iter().all(|it| *it == ",".into()) =>
+            if *equals == "=".into() && comma.iter().all(|token| *token == ",".into()) =>
         {
             Some((name.literal()?, unquoted(value)))
         }
@@ -132,16 +137,16 @@ pub(super) fn environment(text: &Text, at: &Location, cx: &Context) -> Vec<(Stri
     pairs.unwrap_or_default()
 }
 
-/// `None` if a quote is not closed.
+/// Returns `None` if a quote is not closed.
 fn tokens(text: &Text) -> Option<Vec<Text>> {
     let in_word =
         |atom: &Atom| atom.char().is_none_or(|c| c.is_alphanumeric() || "_/.+-():".contains(c));
     let (mut tokens, mut rest) = (Vec::new(), text.0.as_slice());
     while let Some((first, after)) = rest.split_first() {
         let length = if is_quote(first) {
-            after.iter().position(|it| it == first)? + 2
+            after.iter().position(|atom| atom == first)? + 2
         } else if in_word(first) {
-            rest.iter().take_while(|it| in_word(it) || is_quote(it)).count()
+            rest.iter().take_while(|atom| in_word(atom) || is_quote(atom)).count()
         } else {
             1
         };
@@ -159,6 +164,6 @@ fn is_quote(atom: &Atom) -> bool {
 
 /// supervisord strips every quote from both ends, and not just one pair.
 fn unquoted(Text(atoms): &Text) -> Text {
-    let atoms = &atoms[atoms.iter().take_while(|it| is_quote(it)).count()..];
-    Text(atoms[..atoms.len() - atoms.iter().rev().take_while(|it| is_quote(it)).count()].into())
+    let atoms = &atoms[atoms.iter().take_while(|atom| is_quote(atom)).count()..];
+    Text(atoms[..atoms.len() - atoms.iter().rev().take_while(|atom| is_quote(atom)).count()].into())
 }

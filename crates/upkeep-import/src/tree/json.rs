@@ -1,4 +1,5 @@
-//! Reads JSON as pm2 and editors take it: with comments, trailing commas and bare keys.
+//! Parses JSON as pm2 and editors accept it, with comments, trailing commas and unquoted keys. Also
+//! converts a tree back to JSON.
 
 use jsonc_parser::{CollectOptions, ParseOptions, ast::Value, common::Ranged, parse_to_ast};
 use upkeep_config::Error;
@@ -37,13 +38,13 @@ fn item(
     let is_string = matches!(value, Value::StringLit(_));
     let data = match value {
         Value::NullKeyword(_) => Data::Null,
-        Value::StringLit(it) => Data::Scalar((*it.value).into()),
-        Value::NumberLit(it) => Data::Scalar(it.value.into()),
-        Value::BooleanLit(it) => Data::Scalar(it.value.to_string().into()),
+        Value::StringLit(string) => Data::Scalar((*string.value).into()),
+        Value::NumberLit(number) => Data::Scalar(number.value.into()),
+        Value::BooleanLit(boolean) => Data::Scalar(boolean.value.to_string().into()),
         Value::Array(array) => {
-            let items = array.elements.into_iter().map(|it| {
-                let at = at.at(lines.at(it.start()), &at.setting);
-                item(it, at, lines, values, depth + 1)
+            let items = array.elements.into_iter().map(|element| {
+                let at = at.at(lines.at(element.start()), &at.setting);
+                item(element, at, lines, values, depth + 1)
             });
             Data::List(items.collect::<Result<_, _>>()?)
         }
@@ -60,7 +61,8 @@ fn item(
     Ok(Item { at, data, is_string })
 }
 
-/// The item as JSON again. Unmarked text that reads as a number or a boolean becomes one.
+/// Converts an item back to JSON. Unquoted text that looks like a number or boolean becomes that
+/// type.
 pub(crate) fn write(item: &Item) -> serde_json::Value {
     match &item.data {
         Data::Null => serde_json::Value::Null,
@@ -69,21 +71,25 @@ pub(crate) fn write(item: &Item) -> serde_json::Value {
             typed(item, &text).unwrap_or_else(|| text.into())
         }
         Data::List(items) => items.iter().map(write).collect(),
-        Data::Map(fields) => fields.0.iter().map(|(key, it)| (key.clone(), write(it))).collect(),
+        Data::Map(fields) => {
+            fields.0.iter().map(|(key, value)| (key.clone(), write(value))).collect()
+        }
     }
 }
 
-/// The same as text, in which variables stay references.
+/// Like [`write`], but returns JSON text in which variables stay references.
 pub(crate) fn template(item: &Item, cx: &Context) -> Text {
     let enclose = |open: &str, parts: Vec<Text>, close: &str| {
         let parts = parts.into_iter().reduce(|all, part| all.concat(",").concat(part));
         Text::from(open).concat(parts.unwrap_or_default()).concat(close)
     };
     match &item.data {
-        Data::List(items) => enclose("[", items.iter().map(|it| template(it, cx)).collect(), "]"),
+        Data::List(items) => {
+            enclose("[", items.iter().map(|item| template(item, cx)).collect(), "]")
+        }
         Data::Map(fields) => {
-            let field = |(key, it): (&String, _)| {
-                Text::from(format!("\"{}\":", escape(key))).concat(template(it, cx))
+            let field = |(key, value): (&String, _)| {
+                Text::from(format!("\"{}\":", escape(key))).concat(template(value, cx))
             };
             enclose("{", fields.0.iter().map(field).collect(), "}")
         }
@@ -100,20 +106,20 @@ pub(crate) fn template(item: &Item, cx: &Context) -> Text {
 
 fn typed(item: &Item, text: &str) -> Option<serde_json::Value> {
     let value = text.parse::<serde_json::Value>().ok().filter(|_| !item.is_string);
-    value.filter(|it| it.is_number() || it.is_boolean())
+    value.filter(|value| value.is_number() || value.is_boolean())
 }
 
 fn escaped(atom: &Atom) -> Vec<Atom> {
     match atom {
         Atom::Char(c) => Text::from(escape(&c.to_string())).0,
-        Atom::Variable(it) => {
-            let (name, default) = (it.name.clone(), it.default.as_deref().map(escape));
+        Atom::Variable(variable) => {
+            let (name, default) = (variable.name.clone(), variable.default.as_deref().map(escape));
             vec![Atom::Variable(Variable { name, default }.into())]
         }
     }
 }
 
-/// As it stands between JSON's quotes.
+/// Escapes `text` for use inside a JSON string.
 fn escape(text: &str) -> String {
     let quoted = serde_json::Value::from(text).to_string();
     quoted[1..quoted.len() - 1].into()

@@ -1,4 +1,4 @@
-//! Settings as JSON, YAML and INI files have them, each with the line that it is on.
+//! A format-independent tree of settings from a JSON, YAML or INI file, each with its line number.
 
 pub(crate) mod json;
 pub(crate) mod yaml;
@@ -20,11 +20,12 @@ const MAX_DEPTH: usize = 64;
 pub(crate) struct Item {
     pub at: Location,
     pub data: Data,
-    /// Whether it was marked as a string, as by quotes. That matters only when it becomes JSON again.
+    /// Whether the value was explicitly a string, as with quotes. This matters only when converting
+    /// back to JSON.
     pub is_string: bool,
 }
 
-/// Numbers and booleans are text too, since each of the tools takes `"4"` for `4` somewhere.
+/// Numbers and booleans are stored as text, because each tool accepts `"4"` for `4` somewhere.
 #[derive(Debug, Clone)]
 pub(crate) enum Data {
     Null,
@@ -33,14 +34,14 @@ pub(crate) enum Data {
     Map(Fields),
 }
 
-/// A map, from which settings are taken as they are understood.
+/// A map from which an importer removes each setting that it understands.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Fields(pub IndexMap<String, Item>);
 
-/// Settings that upkeep does not honour, and what happens instead.
+/// Groups of settings that upkeep ignores, each with a note on what happens instead.
 pub(crate) type IgnoredSettings = [(&'static [&'static str], &'static str)];
 
-/// What becomes of a setting that sends output somewhere.
+/// The note for a setting that redirects output.
 pub(crate) const LOGS_NOTE: &str = "upkeep keeps the output itself, for `upkeep logs`";
 
 impl Item {
@@ -80,7 +81,7 @@ impl Item {
     pub fn signal(&self, cx: &Context) -> Option<String> {
         let text = self.string(cx)?;
         let signal = text.parse().map_or_else(|_| text.parse().ok(), Signal::from_number);
-        let name = signal.map(|it| it.name().into_owned());
+        let name = signal.map(|signal| signal.name().into_owned());
         name.or_else(|| self.type_error("a signal", "TERM is 15, INT is 2 and QUIT is 3", cx))
     }
 
@@ -88,7 +89,7 @@ impl Item {
         cx.reject(&self.at, format!("is not {what}"), help)
     }
 
-    /// A list's items. One value counts as a list of one.
+    /// The items of a list. A single value counts as a list with one item.
     pub fn items(self) -> Vec<Self> {
         match self.data {
             Data::Null => Vec::new(),
@@ -107,7 +108,7 @@ impl Item {
         }
     }
 
-    /// About how many characters a copy takes.
+    /// The approximate cost of a copy, in characters.
     pub fn size(&self) -> usize {
         VALUE_OVERHEAD
             + match &self.data {
@@ -128,12 +129,12 @@ pub(crate) fn flag(text: &str) -> Option<bool> {
 }
 
 impl Fields {
-    /// Takes a setting out. A null one counts as absent.
+    /// Removes and returns a setting. A null value counts as absent.
     pub fn take(&mut self, key: &str) -> Option<Item> {
-        self.0.shift_remove(key).filter(|it| !matches!(it.data, Data::Null))
+        self.0.shift_remove(key).filter(|item| !matches!(item.data, Data::Null))
     }
 
-    /// Takes a setting out, and gives what `read` makes of it with where it was.
+    /// Removes a setting, and returns the result of `read` with the setting's location.
     pub fn read<T>(
         &mut self,
         key: &str,
@@ -144,16 +145,16 @@ impl Fields {
         Some((read(&item, cx)?, item.at))
     }
 
-    /// Takes a boolean out, and gives where it was if it is `wanted`.
+    /// Removes a boolean setting, and returns its location if its value is `wanted`.
     pub fn take_if_flag(&mut self, key: &str, wanted: bool, cx: &Context) -> Option<Location> {
         self.read(key, cx, Item::flag).filter(|(flag, _)| *flag == wanted).map(|(_, at)| at)
     }
 
     pub fn section(&mut self, key: &str, cx: &Context) -> Self {
-        self.take(key).map(|it| it.fields(cx)).unwrap_or_default()
+        self.take(key).map(|item| item.fields(cx)).unwrap_or_default()
     }
 
-    /// Warns of each setting that was not taken.
+    /// Warns about each setting that is still in the map.
     pub fn finish(self, unused: &IgnoredSettings, cx: &Context) {
         for (key, item) in self.0 {
             match unused.iter().find(|(keys, _)| keys.contains(&key.as_str())) {
@@ -164,11 +165,11 @@ impl Fields {
     }
 
     pub fn size(&self) -> usize {
-        self.0.iter().map(|(key, it)| key.len() + it.size()).sum()
+        self.0.iter().map(|(key, item)| key.len() + item.size()).sum()
     }
 }
 
-/// Finds the line of an offset.
+/// Maps byte offsets to line numbers.
 pub(crate) struct LineIndex(Vec<usize>);
 
 impl LineIndex {

@@ -1,4 +1,4 @@
-//! Reads the first document of a YAML file, with its anchors and `<<` merges.
+//! Parses the first document of a YAML file into a tree, resolving anchors and `<<` merges.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use crate::context::{Context, Location};
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
-    /// Each with how deeply it nests.
+    /// The value of each anchor, and how deeply it nests.
     anchors: HashMap<usize, (Data, usize)>,
     /// The deepest level that the item being read has reached.
     deepest: usize,
@@ -21,10 +21,10 @@ struct Reader<'a> {
 pub(crate) fn parse(text: &str, start: &Location, cx: &Context) -> Result<Item, Error> {
     let parser = Parser::new_from_str(text);
     let mut reader = Reader { parser, anchors: HashMap::new(), deepest: 0, start, cx };
-    let root = reader.item(&start.setting, 0)?.map_or(Data::Null, |it| it.data);
-    // The first read meets the end of the document.
+    let root = reader.item(&start.setting, 0)?.map_or(Data::Null, |item| item.data);
+    // The first iteration only consumes the end of the first document.
     for _ in 0..2 {
-        if let Some(more) = reader.item("---", 0)?.filter(|it| !matches!(it.data, Data::Null)) {
+        if let Some(more) = reader.item("---", 0)?.filter(|item| !matches!(item.data, Data::Null)) {
             cx.warn(&more.at, "starts a second document, which is left out");
         }
     }
@@ -32,7 +32,7 @@ pub(crate) fn parse(text: &str, start: &Location, cx: &Context) -> Result<Item, 
 }
 
 impl Reader<'_> {
-    /// The next item, or `None` at the end of what holds it.
+    /// Returns the next item, or `None` at the end of the enclosing list, map or document.
     fn item(&mut self, setting: &str, depth: usize) -> Result<Option<Item>, Error> {
         let (event, span) = loop {
             match self.parser.next() {
@@ -101,7 +101,7 @@ impl Reader<'_> {
                 self.cx.warn(&first.at, "is left out: it is set again further down");
             }
         }
-        for (name, item) in merged.into_iter().flat_map(|it| it.fields(self.cx).0) {
+        for (name, item) in merged.into_iter().flat_map(|source| source.fields(self.cx).0) {
             fields.0.entry(name).or_insert(item);
         }
         Ok(Data::Map(fields))

@@ -61,11 +61,11 @@ impl Folder {
     #[track_caller]
     fn node(&self, name: &str) -> Value {
         let plan = self.plan().unwrap_or_else(|error| panic!("{error}"));
-        let index = plan.nodes.iter().position(|it| it.name.as_str() == name);
+        let index = plan.nodes.iter().position(|node| node.name.as_str() == name);
         let index = index.unwrap_or_else(|| panic!("no {name} in:\n{}", self.text()));
         let mut node = upkeep_config::describe(&plan)["nodes"][index].take();
         let env = plan.nodes[index].spec.env.iter();
-        node["env"] = env.map(|it| (it.name.clone(), it.value.to_string())).collect();
+        node["env"] = env.map(|entry| (entry.name.clone(), entry.value.to_string())).collect();
         node
     }
 
@@ -84,9 +84,11 @@ impl Folder {
 
 #[track_caller]
 fn assert_has(problems: &[Problem], line: usize, words: &str) {
-    let text = |it: &Problem| format!("{} {}", it.message, it.help.as_deref().unwrap_or_default());
-    let is_it = |it: &Problem| it.line == Some(line) && text(it).contains(words);
-    assert!(problems.iter().any(is_it), "no {words:?} on line {line}: {problems:#?}");
+    let text = |problem: &Problem| {
+        format!("{} {}", problem.message, problem.help.as_deref().unwrap_or_default())
+    };
+    let matches = |problem: &Problem| problem.line == Some(line) && text(problem).contains(words);
+    assert!(problems.iter().any(matches), "no {words:?} on line {line}: {problems:#?}");
 }
 
 #[test]

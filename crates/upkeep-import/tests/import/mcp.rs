@@ -62,7 +62,7 @@ fn a_server_runs_in_the_project_and_not_in_the_clients_folder_of_it() {
         let (project, environment) = (folder.dir.path(), &folder.environment);
         let saved = convert(&folder.file, Format::Json, &project.join("upkeep.toml"), environment);
         let text = saved.unwrap().text().to_owned();
-        let dirs: Vec<_> = text.lines().filter(|it| it.starts_with("dir")).collect();
+        let dirs: Vec<_> = text.lines().filter(|line| line.starts_with("dir")).collect();
         assert_eq!(dirs, ["dir = \"b\""]);
     }
 }

@@ -29,7 +29,7 @@ fn ports_count_up_by_100_from_5000_or_from_port() {
     assert_eq!(folder.node("b")["env"]["PORT"], "5100");
     let folder = folder.env("PORT", "1").with(".env", "PORT=3000\nKEY=hunter2");
     assert_eq!(folder.node("b")["env"]["PORT"], "3100");
-    assert!(folder.plan().unwrap().env.iter().any(|it| it.name == "KEY"));
+    assert!(folder.plan().unwrap().env.iter().any(|entry| entry.name == "KEY"));
     assert!(!folder.text().contains("hunter2"));
 }
 

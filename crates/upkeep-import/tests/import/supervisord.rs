@@ -69,7 +69,7 @@ fn an_unset_variable_stops_a_run_and_is_only_a_warning_for_a_conversion() {
     let folder = program("command=x \"%(ENV_NONE)s\"\nuser=nobody-of-this-name");
     folder.is_refused(2, "NONE, which is not set");
     let warnings = folder.convert().unwrap().check(&folder.environment).unwrap();
-    assert_eq!(warnings.iter().map(|it| it.line.unwrap()).collect::<Vec<_>>(), [2, 3]);
+    assert_eq!(warnings.iter().map(|warning| warning.line.unwrap()).collect::<Vec<_>>(), [2, 3]);
 }
 
 #[test]

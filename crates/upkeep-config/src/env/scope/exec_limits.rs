@@ -100,7 +100,8 @@ impl Scope<'_> {
         }
         for (name, value) in &own.values {
             let below = shared.and_then(|shared| shared.values.get(name));
-            let hidden = below.map_or_else(|| inherited_size(name), |it| variable_size(name, it));
+            let hidden =
+                below.map_or_else(|| inherited_size(name), |below| variable_size(name, below));
             size = (size + variable_size(name, value)).saturating_sub(hidden);
         }
         size
@@ -111,7 +112,7 @@ impl Scope<'_> {
         let (mut layer, inherited) = (self.own, self.variables.inherited);
         for (name, value) in &layer.values {
             layer.size += variable_size(name, value);
-            layer.hidden_size += inherited.get(name).map_or(0, |it| variable_size(name, it));
+            layer.hidden_size += inherited.get(name).map_or(0, |value| variable_size(name, value));
         }
         layer
     }

@@ -1,12 +1,10 @@
 //! The list of changes that a command makes, as shown before it acts and by `--dry-run`.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{InstanceId, NodeName, status::words};
+use crate::{InstanceId, NodeName, string_enum};
 
 /// What a command does to a run. It names keys and variables, but never holds their values.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,7 +36,7 @@ pub struct Change {
     pub reasons: Vec<String>,
 }
 
-words! {
+string_enum! {
     /// What is done to an instance.
     ChangeAction {
         /// A service that has no process is started.

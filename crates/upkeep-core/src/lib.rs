@@ -14,6 +14,7 @@
 
 pub mod alert;
 mod change;
+mod command_line;
 mod cursor;
 pub mod cycles;
 mod definition;
@@ -25,9 +26,11 @@ mod event;
 mod event_data;
 mod filter;
 pub mod json_size;
+mod macros;
 mod names;
 mod plan;
 mod policy;
+mod probe;
 mod process_env;
 mod prune_policy;
 mod request;
@@ -37,13 +40,16 @@ mod side_files;
 mod spec;
 mod state;
 mod status;
+mod status_builder;
+mod suggestion;
 mod surface;
 mod template;
 mod timestamp;
-mod unknown_node;
+
 pub mod upgrade;
 
 pub use change::{Change, ChangeAction, ChangeSet, Difference};
+pub use command_line::CommandLine;
 pub use cursor::{Cursor, CursorError};
 pub use definition::{Definition, FileId};
 pub use edit::{Dependents, Edit, MAX_EDITS, ManualOutcome};
@@ -54,12 +60,14 @@ pub use event_data::{
     SpawnInfo, StartFailure, StopReason,
 };
 pub use filter::{Filter, FilterError};
-pub use names::{InstanceId, NameError, NodeName, RunId, closest_match};
+use macros::{serde_as_text, string_enum};
+pub use names::{InstanceId, NameError, NodeName, RunId};
 pub use plan::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, Plan, Port, Project};
 pub use policy::{
     Backoff, Health, HealthSource, Leftovers, OnSilent, Policy, Readiness, Restart, STABLE_AFTER,
     StopPolicy, StopTarget,
 };
+pub use probe::Probe;
 pub use process_env::{EnvLayers, ProcessRole, ResolvedEnv};
 pub use prune_policy::{PruneLimits, PrunePolicy};
 pub use request::{
@@ -68,11 +76,8 @@ pub use request::{
 };
 pub use requester::Requester;
 pub use schedule::{Schedule, ScheduleError};
-pub use side_files::{SideFile, SideFileCache};
-pub use spec::{
-    Assignment, CommandLine, DefaultsVersion, InheritEnv, LogPolicy, Probe, Rlimit, Spec,
-    StoredSpecs,
-};
+pub use side_files::{SideFile, SideFileCache, StoredSpecs};
+pub use spec::{Assignment, DefaultsVersion, InheritEnv, LogPolicy, Rlimit, Spec};
 pub use state::{
     BlockingSurface, ClosingReason, ConfigOrigin, DependencyGraph, DormantState, Draining,
     ExitRecord, ForcedOutcome, Inbox, Incarnation, Instance, LastRun, Lease, NextAction, NodeState,
@@ -80,44 +85,12 @@ pub use state::{
     TaskRun, TaskRunConfig, UnresolvedFailure, UpgradeState,
 };
 pub use status::{Driver, NodeStatus, Progress, State, Status};
+pub use suggestion::{UnknownNode, closest_match};
 pub use surface::{Decision, MAX_MESSAGE_BYTES, Surface, SurfaceDraft, SurfaceId, SurfaceIdError};
 pub use template::{ExpandError, Template, TemplateError, VariableRef};
 pub use timestamp::Timestamp;
-pub use unknown_node::UnknownNode;
 
 /// For `skip_serializing_if`, so that stored records omit default values.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
-
-/// Implements serde and `JsonSchema` for a type through its `Display` and `FromStr`.
-macro_rules! serde_as_text {
-    ($type:ty $(, format = $format:literal)?) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-
-        impl schemars::JsonSchema for $type {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($type).into()
-            }
-
-            fn inline_schema() -> bool {
-                true
-            }
-
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!({"type": "string" $(, "format": $format)?})
-            }
-        }
-    };
-}
-use serde_as_text;

@@ -4,7 +4,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 /// The longest name, in bytes. File systems allow 255, and upkeep appends suffixes.
-const MAX_NAME: usize = 128;
+pub(crate) const MAX_NAME: usize = 128;
 
 /// Why a string is not a valid name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -108,9 +108,8 @@ impl RunId {
     }
 }
 
-fn truncate(text: &str, bytes: usize) -> &str {
-    let end = (0..=bytes.min(text.len())).rfind(|end| text.is_char_boundary(*end));
-    &text[..end.unwrap_or(0)]
+pub(crate) fn truncate(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
 }
 
 /// One supervised instance of a node: `web`, or `web#2` if the node has replicas.
@@ -179,22 +178,6 @@ impl fmt::Display for InstanceId {
 
 crate::serde_as_text!(InstanceId);
 
-/// The candidate closest to `typed`, if it is close enough to suggest as a correction.
-pub fn closest_match<'a>(
-    typed: &str,
-    candidates: impl IntoIterator<Item = &'a str>,
-) -> Option<&'a str> {
-    let typed = truncate(typed, MAX_NAME).to_lowercase();
-    let allowed = (typed.chars().count() / 3).max(1);
-    candidates
-        .into_iter()
-        .filter(|candidate| candidate.len().abs_diff(typed.len()) <= 2 * allowed)
-        .map(|candidate| (strsim::osa_distance(&typed, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= allowed && *distance < typed.chars().count())
-        .min_by_key(|(distance, _)| *distance)
-        .map(|(_, candidate)| candidate)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -213,13 +196,6 @@ mod tests {
         assert!(id("web").selects(&id("web#2")));
         assert!(!id("web#1").selects(&id("web#2")));
         assert!(!id("web#1").selects(&id("web")));
-    }
-
-    #[test]
-    fn only_a_close_name_is_suggested() {
-        assert_eq!(closest_match("wbe", ["db", "web"]), Some("web"));
-        assert_eq!(closest_match("x", ["a", "b"]), None);
-        assert_eq!(closest_match("cache", ["db", "web"]), None);
     }
 
     proptest::proptest! {

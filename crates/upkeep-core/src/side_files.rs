@@ -1,11 +1,28 @@
 //! The parsed contents of a run's side files: private files that hold what is too secret for the
 //! journal. Events refer to them by number.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Environment, FileId, NodeState, Spec, StoredSpecs};
+use crate::{Assignment, Environment, FileId, NodeName, NodeState, Spec};
+
+/// The content of one side file: the specs that one command declared, and what they share.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredSpecs {
+    /// The absolute folder that relative paths start from.
+    pub dir: PathBuf,
+    /// The project's variables.
+    pub env: Vec<Assignment>,
+    #[serde(rename = "specs")]
+    pub nodes: BTreeMap<NodeName, Spec>,
+    /// Values that templates use for variables missing from the inherited environment. Processes do
+    /// not inherit them.
+    pub fallback: Environment,
+    /// The values of `run -e`, which override every other layer.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub overrides: Environment,
+}
 
 /// The side files that have been read. A damaged file is absent.
 #[derive(Debug, Clone, Default)]

@@ -1,11 +1,11 @@
 //! The part of a node's config that says what to run. It may hold secrets, so it is stored in
 //! private side files and never in the journal.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Environment, NodeName, Template};
+use crate::{CommandLine, Probe, Template};
 
 /// How to launch, probe and stop a node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,32 +124,6 @@ impl Spec {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum CommandLine {
-    /// A script for `sh -c`. The shell expands its variables.
-    Shell(String),
-    /// A program and its arguments.
-    Argv(Vec<Template>),
-}
-
-impl CommandLine {
-    /// Empty for a script, because the shell expands that.
-    pub fn templates(&self) -> &[Template] {
-        match self {
-            Self::Shell(_) => &[],
-            Self::Argv(words) => words,
-        }
-    }
-
-    fn texts(&self) -> Vec<&str> {
-        match self {
-            Self::Shell(script) => vec![script],
-            Self::Argv(words) => words.iter().map(Template::as_str).collect(),
-        }
-    }
-}
-
 /// One variable assignment. Its value may use the variables assigned before it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -214,61 +188,4 @@ impl Default for LogPolicy {
     fn default() -> Self {
         Self { max_size: 10 << 20, keep: 5, max_age: None }
     }
-}
-
-/// A readiness or health check.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Probe {
-    /// Passes if a connection is accepted. The address is `HOST:PORT`, or `PORT` on loopback.
-    Tcp(Template),
-    /// Passes if a GET request gets an accepted status.
-    Http {
-        /// A full URL, or a path on the instance's own port.
-        url: Template,
-        /// The accepted statuses. Empty means any 2xx.
-        status: Vec<u16>,
-        headers: BTreeMap<String, Template>,
-    },
-    /// Passes if the command exits with code 0.
-    Exec(CommandLine),
-    /// Passes once the incarnation has printed a line that matches this regular expression.
-    Output(Template),
-    /// Passes if the control socket answers.
-    Control,
-}
-
-impl Probe {
-    fn templates(&self) -> Vec<&Template> {
-        match self {
-            Self::Tcp(text) | Self::Output(text) => vec![text],
-            Self::Http { url, headers, .. } => headers.values().chain([url]).collect(),
-            Self::Exec(command) => command.templates().iter().collect(),
-            Self::Control => Vec::new(),
-        }
-    }
-
-    fn texts(&self) -> Vec<&str> {
-        match self {
-            Self::Exec(command) => command.texts(),
-            _ => self.templates().into_iter().map(Template::as_str).collect(),
-        }
-    }
-}
-
-/// The content of one side file: the specs that one command declared, and what they share.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StoredSpecs {
-    /// The absolute folder that relative paths start from.
-    pub dir: PathBuf,
-    /// The project's variables.
-    pub env: Vec<Assignment>,
-    #[serde(rename = "specs")]
-    pub nodes: BTreeMap<NodeName, Spec>,
-    /// Values that templates use for variables missing from the inherited environment. Processes do
-    /// not inherit them.
-    pub fallback: Environment,
-    /// The values of `run -e`, which override every other layer.
-    #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub overrides: Environment,
 }

@@ -1,15 +1,11 @@
-//! A run's state as users see it in `upkeep status` and the API, and how that view is built from a
-//! [`RunState`].
-
-use std::{collections::BTreeMap, fmt, time::Duration};
+//! A run's state as users see it in `upkeep status` and the API.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cursor, Decision, Exit, ExitRecord, Incarnation, Instance, InstanceId, Kind, NextAction,
-    NodeName, Outcome, ReleaseState, RunId, RunState, SelfReport, ServiceCondition, StopReason,
-    Timestamp, duration,
+    Cursor, Decision, Exit, InstanceId, Kind, NodeName, Outcome, RunId, SelfReport, Timestamp,
+    string_enum,
     upgrade::{ReleaseStatus, Version},
 };
 
@@ -105,26 +101,7 @@ pub struct NodeStatus {
     pub differs: Option<Vec<String>>,
 }
 
-macro_rules! words {
-    ($(#[$doc:meta])* $type:ident { $($(#[$each:meta])* $variant:ident = $word:literal,)* }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-        $(#[$doc])*
-        #[non_exhaustive]
-        pub enum $type {
-            $($(#[$each])* #[serde(rename = $word)] $variant,)*
-        }
-
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $word,)* })
-            }
-        }
-    };
-}
-
-pub(crate) use words;
-
-words! {
+string_enum! {
     /// The state of the daemon, as seen by a client.
     Driver {
         /// The daemon responds.
@@ -136,7 +113,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// How far a task run has got.
     Progress {
         /// A task is running or has yet to run, or a gate is waiting.
@@ -150,7 +127,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// The state of a service, task or gate.
     State {
         /// A service is wanted but cannot start yet, or a gate is waiting for a person.
@@ -183,108 +160,6 @@ words! {
     }
 }
 
-impl Status {
-    /// The status according to the journal at `cursor`. The client adds what only the OS knows.
-    #[doc(hidden)]
-    pub fn new(state: &RunState, cursor: Cursor, driver: Option<Driver>, now: Timestamp) -> Self {
-        let view = StatusBuilder { state, blockers: state.blockers(), now };
-        let is_vacant = |id: &InstanceId, instance: &Instance| {
-            id.replica().is_some() && state.is_mcp_server(id) && !instance.is_in_progress()
-        };
-        let shown = state.instances().filter(|(id, instance)| !is_vacant(id, instance));
-        let mut nodes: Vec<NodeStatus> =
-            shown.filter_map(|(id, instance)| view.node(id, instance)).collect();
-        nodes.sort_by_cached_key(|node| {
-            state.definition(&node.name).map(|definition| definition.order)
-        });
-        let (progress, waiting) = (state.progress(), state.inbox.decisions());
-        Self {
-            run: cursor.run().clone(),
-            driver,
-            cursor,
-            progress,
-            nodes,
-            waiting,
-            unrecorded: None,
-            impaired: state.impaired.clone(),
-            releases: state.releases.iter().map(release).collect(),
-            alerts: Vec::new(),
-        }
-    }
-}
-
-impl NodeStatus {
-    /// The status of one instance, without `blocked_by`, which is costly to compute.
-    #[doc(hidden)]
-    pub fn of(state: &RunState, id: &InstanceId, now: Timestamp) -> Option<Self> {
-        StatusBuilder { state, blockers: BTreeMap::new(), now }.node(id, state.instance(id)?)
-    }
-
-    /// The status of an instance that has no events yet.
-    #[doc(hidden)]
-    pub fn initial(name: InstanceId, kind: Kind, port: Option<u16>) -> Self {
-        Self {
-            name,
-            kind,
-            state: if kind.settles() { State::Pending } else { State::Stopped },
-            pid: None,
-            keeper_pid: None,
-            port,
-            restarts: 0,
-            last_exit: None,
-            started_at: None,
-            uptime_seconds: None,
-            memory_bytes: None,
-            wanted: false,
-            waiting_for: Vec::new(),
-            blocked_by: None,
-            next_run: None,
-            timezone: None,
-            last_run: None,
-            reason: None,
-            version: None,
-            instance: None,
-            status_text: None,
-            best_effort: false,
-            dropped_bytes: 0,
-            crash_loop: false,
-            differs: None,
-        }
-    }
-}
-
-impl State {
-    /// The state of an instance according to the journal.
-    #[doc(hidden)]
-    pub fn of(instance: &Instance, kind: Kind) -> Self {
-        match (kind, &instance.current) {
-            (Kind::Task | Kind::Gate, Some(_)) => Self::Running,
-            (Kind::Task | Kind::Gate, None) => match instance.final_outcome() {
-                Some(Outcome::Skipped) => Self::Skipped,
-                Some(Outcome::Done) => Self::Done,
-                Some(Outcome::Failed) => Self::Failed,
-                Some(Outcome::Cancelled) => Self::Cancelled,
-                _ => Self::Pending,
-            },
-            (Kind::Service | Kind::Mcp, Some(current)) => match current.condition {
-                _ if instance.is_stuck() => Self::Running,
-                _ if current.stopping.is_some() => Self::Stopping,
-                ServiceCondition::Starting => Self::Starting,
-                ServiceCondition::Ready => Self::Running,
-                ServiceCondition::Silent => Self::Silent,
-            },
-            (Kind::Service | Kind::Mcp, None) => match instance.outcome() {
-                _ if !instance.wanted => Self::Stopped,
-                _ if instance.next == NextAction::Start => Self::Waiting,
-                Some(Outcome::Exited) => Self::Exited,
-                Some(Outcome::Crashed) => Self::Crashed,
-                Some(Outcome::Failed) => Self::Failed,
-                _ => Self::Waiting,
-            },
-        }
-    }
-}
-
 impl From<Outcome> for State {
     fn from(outcome: Outcome) -> Self {
         match outcome {
@@ -295,153 +170,6 @@ impl From<Outcome> for State {
             Outcome::Done => Self::Done,
             Outcome::Cancelled => Self::Cancelled,
             Outcome::Skipped => Self::Skipped,
-        }
-    }
-}
-
-fn release((name, release): (&NodeName, &ReleaseState)) -> ReleaseStatus {
-    ReleaseStatus {
-        name: name.clone(),
-        current: release.current.clone(),
-        proved: release.proved.iter().map(|(version, _)| version.clone()).collect(),
-        last_upgrade: release.record.clone(),
-        needs_attention: release.unresolved_failure.as_ref().map(|failure| failure.record.clone()),
-    }
-}
-
-struct StatusBuilder<'a> {
-    state: &'a RunState,
-    blockers: BTreeMap<&'a NodeName, &'a InstanceId>,
-    now: Timestamp,
-}
-
-impl StatusBuilder<'_> {
-    fn node(&self, id: &InstanceId, instance: &Instance) -> Option<NodeStatus> {
-        let definition = self.state.definition(id)?;
-        let ran = instance.last.as_ref().filter(|last| last.details.incarnation > 0);
-        let mut node = NodeStatus {
-            state: State::of(instance, definition.kind),
-            restarts: instance.restarts,
-            last_exit: ran.map(|last| last.details.exit),
-            wanted: instance.wanted,
-            next_run: instance.schedule.as_ref().and_then(|schedule| schedule.next),
-            timezone: instance.schedule.as_ref().and_then(|schedule| schedule.timezone.clone()),
-            last_run: instance
-                .last_run()
-                .filter(|_| definition.kind == Kind::Task && self.state.task_run.is_none()),
-            dropped_bytes: instance.dropped_bytes,
-            crash_loop: instance.is_crash_looping_at(self.now) && instance.is_in_progress(),
-            ..NodeStatus::initial(id.clone(), definition.kind, definition.port_of(id))
-        };
-        // After `down`, an MCP server has no environment and calls to it are rejected.
-        let is_offered =
-            || self.state.nodes.get(id.node()).is_some_and(|node| node.environment.is_some());
-        match &instance.current {
-            Some(current) => self.add_live(&mut node, instance, current),
-            None if instance.is_start_pending() => match self.state.inbox.gates.get(id.node()) {
-                Some(gate) => {
-                    (node.state, node.reason) = (State::Waiting, Some(gate.prompt.clone()))
-                }
-                None => self.add_waiting(&mut node, instance),
-            },
-            None if matches!(node.state, State::Failed | State::Exited)
-                || self.state.task_run.is_some()
-                || self.state.stopped_by.as_ref() == Some(id) =>
-            {
-                node.reason = instance.last.as_ref().and_then(|last| last.message.clone());
-            }
-            None if definition.kind == Kind::Mcp && is_offered() => {
-                node.reason = Some("starts when a client calls it".into());
-            }
-            None => {}
-        }
-        Some(node)
-    }
-
-    fn add_live(&self, node: &mut NodeStatus, instance: &Instance, current: &Incarnation) {
-        if let Some(process) = &current.process {
-            (node.pid, node.keeper_pid) = (Some(process.pid), Some(process.keeper_pid));
-            node.best_effort = process.best_effort;
-            node.started_at = Some(current.since);
-            node.uptime_seconds = Some(self.now.since(current.since).as_secs());
-        }
-        node.instance.clone_from(&current.report);
-        node.version = current.location.as_ref().and_then(|location| location.version.clone());
-        node.reason = current.status_reason().or_else(|| {
-            let waits = current.stopping.is_none() && self.state.should_stop(instance);
-            let mut questions = self.state.inbox.questions.values();
-            match questions.find(|question| question.asker == Some(current.number)) {
-                _ if waits => Some("stops once what needs it has stopped".into()),
-                Some(question) => Some(format!("waiting for a reply to {}", question.surface.id)),
-                None if instance.is_crash_looping_at(self.now) => Some(format!(
-                    "it crashed {} times in a row before this start",
-                    instance.crashes
-                )),
-                None => instance.is_leased.then(|| "runs while a task run needs it".into()),
-            }
-        });
-    }
-
-    fn add_waiting(&self, node: &mut NodeStatus, instance: &Instance) {
-        node.waiting_for = self.state.unmet_needs(&node.name).cloned().collect();
-        node.blocked_by = self.blockers.get(node.name.node()).map(|id| (*id).clone());
-        let blocked = node.blocked_by.as_ref().and_then(|id| {
-            let state = State::of(self.state.instance(id)?, self.state.definition(id)?.kind);
-            Some(format!("blocked by {id} ({state})"))
-        });
-        node.reason = if self.state.halted {
-            Some("halted for a shutdown".into())
-        } else if instance.dormant.is_some() {
-            Some("starts on the first connection".into())
-        } else if blocked.is_some() {
-            blocked
-        } else if !node.waiting_for.is_empty() {
-            let names: Vec<&str> = node.waiting_for.iter().map(NodeName::as_str).collect();
-            Some(format!("waiting for {}", names.join(", ")))
-        } else if let Some(run) = &instance.waits_for {
-            Some(format!("waiting for the copy that is running in {run}"))
-        } else if instance.next == NextAction::Retry {
-            instance.last.as_ref().map(|last| self.backoff(last))
-        } else if self.state.is_managed_by_upgrade(&node.name) {
-            Some("waiting for its release to be swapped".into())
-        } else if self.state.task_run.is_some() {
-            Some("waiting for its turn".into())
-        } else {
-            Some("waiting for what it replaces to stop".into())
-        };
-    }
-
-    fn backoff(&self, last: &ExitRecord) -> String {
-        let delay = last.details.restart.and_then(|retry| retry.in_ms).unwrap_or(0);
-        let left = Duration::from_millis(delay).saturating_sub(self.now.since(last.at));
-        let cause = last.message.as_ref().map_or(String::new(), |message| format!("; {message}"));
-        format!("restarts in {}{cause}", duration::format(left))
-    }
-}
-
-impl Incarnation {
-    /// Explains a running incarnation's state, if there is anything to add.
-    pub fn status_reason(&self) -> Option<String> {
-        if let Some(survivors) = &self.survivors {
-            let names: Vec<String> = survivors.iter().map(ToString::to_string).collect();
-            return Some(match (self.adopted, names.is_empty()) {
-                (true, _) => {
-                    "it still answers, and upkeep cannot kill what it did not start".into()
-                }
-                (false, true) => "it could not be ended".into(),
-                (false, false) => format!("{} could not be ended", names.join(", ")),
-            });
-        }
-        match (self.draining.map(|draining| draining.open_work), self.stopping) {
-            (Some(Some(open)), _) => Some(format!("draining, {open} open")),
-            (Some(None), _) => Some("draining".into()),
-            (None, Some(StopReason::StartTimeout)) => Some("it was not ready in time".into()),
-            (None, Some(StopReason::Silent)) => Some("it went silent".into()),
-            (None, Some(StopReason::Timeout)) => Some("it ran out of time".into()),
-            (None, Some(StopReason::Idle)) => Some("nobody uses it".into()),
-            (None, Some(StopReason::Memory)) => Some("it is over its memory limit".into()),
-            (None, _) if self.adopted => Some("found running; upkeep did not start it".into()),
-            (None, _) => self.failed_probe.clone(),
         }
     }
 }

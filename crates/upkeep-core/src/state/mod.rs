@@ -10,6 +10,7 @@ mod fold;
 mod graph;
 mod home_copy;
 mod inbox;
+mod incarnation;
 mod instance;
 mod leases;
 mod mcp_children;
@@ -17,8 +18,10 @@ mod project_outcome;
 mod prunable;
 mod releases;
 mod schedules;
+mod task_edits;
 mod task_run;
 mod transitions;
+mod upgrade_steps;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,10 +31,8 @@ pub use self::{
     ad_hoc::StoppedService,
     graph::DependencyGraph,
     inbox::{BlockingSurface, Inbox},
-    instance::{
-        DormantState, Draining, ExitRecord, ForcedOutcome, Incarnation, Instance, NextAction,
-        ScheduleState, ServiceCondition,
-    },
+    incarnation::{Draining, ExitRecord, Incarnation, ServiceCondition},
+    instance::{DormantState, ForcedOutcome, Instance, NextAction, ScheduleState},
     project_outcome::ProjectOutcome,
     releases::{ReleaseState, UnresolvedFailure, UpgradeState},
     schedules::LastRun,

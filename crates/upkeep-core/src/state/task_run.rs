@@ -1,18 +1,12 @@
-//! The state of a task run, which executes a graph of tasks once, and how edits and other events
-//! change it.
+//! The state of a task run, which executes a graph of tasks once and borrows the services that they
+//! need from the project's standing run.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{DependencyGraph, ForcedOutcome, Instance, NextAction, NodeState, RunState};
-use crate::{
-    Definition, Dependents, Edit, FileId, InheritEnv, NodeName, Outcome, Progress, Project,
-    Timestamp,
-};
+use super::{ForcedOutcome, Instance, NextAction, RunState};
+use crate::{Definition, FileId, InheritEnv, NodeName, Outcome, Progress, Project, Timestamp};
 
 /// The settings that a task run was created with.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -137,44 +131,6 @@ impl RunState {
         needing.filter(|(_, node)| node.declared_instances().next().is_some()).map(|(name, _)| name)
     }
 
-    /// Applies one command of a batch. The model tries a batch on a copy of the state before
-    /// recording it.
-    pub fn apply_edit(&mut self, edit: Edit<Definition>) {
-        match edit {
-            Edit::Add { node } | Edit::Retry { node: Some(node), .. } => self.add_task(node),
-            Edit::Retry { id, node: None } | Edit::Requeue { id } => {
-                self.update_instance(&id.into(), Instance::requeue);
-            }
-            Edit::Reparent { id, needs } => {
-                self.nodes.entry(id).and_modify(|node| node.definition.needs = needs);
-            }
-            Edit::Drop { id, dependents } => self.drop_node(id, dependents),
-            Edit::Cancel { id } => self.update_instance(&id.into(), Instance::cancel),
-            Edit::Settle { id, outcome, evidence } => {
-                let message = Some(format!("settled by hand: {evidence}"));
-                self.update_instance(&id.into(), |instance| {
-                    instance.force_outcome(outcome.into(), message)
-                });
-            }
-            Edit::Complete { reason } => {
-                let message = format!("the run was completed first: {reason}");
-                for instance in self.instances_mut().filter(|instance| instance.is_start_pending())
-                {
-                    match (&instance.current, instance.next) {
-                        (Some(_), _) => instance.cancel(),
-                        (None, NextAction::Retry) => {
-                            instance.force_outcome(Outcome::Failed, Some(message.clone()))
-                        }
-                        (None, _) => {
-                            instance.force_outcome(Outcome::Skipped, Some(message.clone()))
-                        }
-                    }
-                }
-                self.close(ClosingReason::Completed { reason, announced: false });
-            }
-        }
-    }
-
     pub(super) fn create_task_run(&mut self, config: TaskRunConfig, at: Timestamp) {
         let TaskRunConfig { project, nodes, jobs, environment, spec_file, ports, origin } = config;
         self.project = Some(project);
@@ -201,13 +157,6 @@ impl RunState {
         }
     }
 
-    pub(super) fn apply_batch(&mut self, edits: Vec<Edit<Definition>>) {
-        edits.into_iter().for_each(|edit| self.apply_edit(edit));
-        self.unskip();
-        self.sync_leases(&Lease::NotRequested);
-        self.set_progress(Progress::Running, None);
-    }
-
     pub(super) fn cancel(&mut self) {
         let is_open =
             |instance: &&mut Instance| instance.is_start_pending() || instance.current.is_some();
@@ -225,17 +174,17 @@ impl RunState {
         }
     }
 
-    fn close(&mut self, closing: ClosingReason) {
+    pub(super) fn close(&mut self, closing: ClosingReason) {
         if let Some(run) = &mut self.task_run {
             run.closing = Some(closing);
         }
     }
 
-    fn instances_mut(&mut self) -> impl Iterator<Item = &mut Instance> {
+    pub(super) fn instances_mut(&mut self) -> impl Iterator<Item = &mut Instance> {
         self.nodes.values_mut().flat_map(|node| node.instances.values_mut())
     }
 
-    fn add_task(&mut self, definition: Definition) {
+    pub(super) fn add_task(&mut self, definition: Definition) {
         let name = definition.name.clone();
         self.define(definition);
         if let Some(node) = self.nodes.get_mut(&name) {
@@ -244,48 +193,9 @@ impl RunState {
         }
     }
 
-    fn drop_node(&mut self, name: NodeName, dependents: Option<Dependents>) {
-        let mut dropped = vec![name.clone()];
-        if dependents == Some(Dependents::Drop) {
-            let graph = DependencyGraph::new(self);
-            dropped.extend(
-                graph
-                    .walk_dependents(self, &name, |_| true)
-                    .map(|node| node.definition.name.clone()),
-            );
-        }
-        for node in self.nodes.values_mut() {
-            node.definition.needs.retain(|need| *need != name);
-        }
-        self.remove(&dropped);
-    }
-
-    /// Requeues each skipped node that no longer depends on a failed or cancelled node.
-    fn unskip(&mut self) {
-        if self.task_run.as_ref().is_some_and(|run| run.closing.is_some()) {
-            return;
-        }
-        let outcome = |node: &NodeState| node.declared_instances().next()?.1.final_outcome();
-        let with = |wanted: &[Outcome]| -> BTreeSet<NodeName> {
-            let has =
-                |node: &NodeState| outcome(node).is_some_and(|outcome| wanted.contains(&outcome));
-            self.nodes.iter().filter(|(_, node)| has(node)).map(|(name, _)| name.clone()).collect()
-        };
-        let (graph, mut skipped) = (DependencyGraph::new(self), with(&[Outcome::Skipped]));
-        let mut holding = Vec::from_iter(with(&[Outcome::Failed, Outcome::Cancelled]));
-        while let Some(name) = holding.pop() {
-            holding.extend(
-                graph.dependents(&name).iter().filter_map(|dependent| skipped.take(dependent)),
-            );
-        }
-        for name in skipped {
-            self.update_instance(&name.into(), Instance::requeue);
-        }
-    }
-
     /// Makes the set of leases match the nodes' needs. A new or failed lease gets the state
     /// `fresh`.
-    fn sync_leases(&mut self, fresh: &Lease) {
+    pub(super) fn sync_leases(&mut self, fresh: &Lease) {
         let present = self.nodes.values().filter(|node| node.declared_instances().next().is_some());
         let needs = present.flat_map(|node| &node.definition.needs);
         let borrowed = needs.filter(|need| self.task_instance(need).is_none());
@@ -311,12 +221,12 @@ impl Instance {
             (NextAction::Nothing, Some(ForcedOutcome { outcome, message }));
     }
 
-    fn requeue(&mut self) {
+    pub(super) fn requeue(&mut self) {
         self.queue_start();
         (self.wanted, self.restarts) = (true, 0);
     }
 
-    fn cancel(&mut self) {
+    pub(super) fn cancel(&mut self) {
         self.mark_unwanted();
         // If there is a process, its exit records the cancellation.
         if self.current.is_none() {

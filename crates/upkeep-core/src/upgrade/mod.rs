@@ -8,16 +8,15 @@
 mod plan;
 mod record;
 mod release;
+mod request;
 mod shell;
 mod version;
 
 pub use self::{
     plan::{StepStart, UpgradeError, UpgradePlan, UpgradeStep, UpgradeTask, VersionOrigin},
     record::{Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeRecord},
-    release::{
-        FetchRequest, ReleaseFolder, ReleaseInfo, ReleaseLocation, ReleaseSpec, ReleaseStatus,
-        UpgradeRequest, UpgradeTarget,
-    },
+    release::{ReleaseFolder, ReleaseInfo, ReleaseLocation, ReleaseSpec, ReleaseStatus},
+    request::{FetchRequest, UpgradeRequest, UpgradeTarget},
     shell::shell_word,
     version::{Version, VersionError},
 };

@@ -1,14 +1,12 @@
 //! The record of an upgrade, as it appears in `last-upgrade.json`, in events and in `upkeep
 //! status`.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 
 use serde::{Deserialize, Serialize};
 
 use super::Version;
-use crate::{Timestamp, status::words};
+use crate::{Timestamp, string_enum};
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -64,7 +62,7 @@ impl UpgradeRecord {
     }
 }
 
-words! {
+string_enum! {
     /// How far an upgrade has got, or how it ended.
     #[schemars(rename = "UpgradeStatus")]    Status {
         /// The new version is being prepared.
@@ -105,7 +103,7 @@ impl Status {
     }
 }
 
-words! {
+string_enum! {
     /// Where an upgrade gets its version from.
     #[schemars(rename = "UpgradeMethod")]    Method {
         /// A folder, a file or a URL.
@@ -117,7 +115,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// The first thing that went wrong in an upgrade.
     #[schemars(rename = "UpgradeReason")]    Reason {
         /// The source cannot be reached.

@@ -1,4 +1,4 @@
-//! A release as the config declares it, the layout of its folder, and the requests to upgrade it.
+//! A release as the config declares it and as `status` shows it, and the layout of its folder.
 
 use std::{
     path::{Path, PathBuf},
@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{UpgradeRecord, Version};
-use crate::{CommandLine, Environment, EnvironmentUpdate, NodeName, Plan, duration::millis};
+use crate::{CommandLine, NodeName, duration::millis};
 
 /// One `[release.NAME]` table of the config.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -81,59 +81,6 @@ pub struct ReleaseLocation {
     pub version: Option<Version>,
     /// Replaces the project's folder as the default working folder.
     pub root: Option<PathBuf>,
-}
-
-/// The request of `upkeep upgrade` or `upkeep rollback`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct UpgradeRequest {
-    pub plan: Plan,
-    pub release: NodeName,
-    pub goal: UpgradeTarget,
-    /// The caller's environment.
-    pub environment: Environment,
-    #[serde(default)]
-    pub update: EnvironmentUpdate,
-}
-
-/// The version that an upgrade moves to.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum UpgradeTarget {
-    /// A new version.
-    Upgrade {
-        version: Version,
-        /// An absolute path or a URL, unless the release has `install`.
-        source: Option<String>,
-        /// The checksum that the source must have.
-        sha256: Option<String>,
-    },
-    /// A kept version. `None` means the last healthy version before the current one.
-    Rollback(Option<Version>),
-}
-
-/// The job of the child process that fetches a version. The child prints its progress and, on
-/// failure, an [`UpgradeError`](super::UpgradeError), each as a line of JSON.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct FetchRequest {
-    /// A path or URL. If `None`, the existing contents of `into` are only checked.
-    pub source: Option<String>,
-    pub sha256: Option<String>,
-    /// The minisign key that the source must be signed with.
-    pub public_key: Option<String>,
-    /// The programs that must exist and be loadable, relative to `into`.
-    pub programs: Vec<PathBuf>,
-    /// The version's folder.
-    pub into: PathBuf,
-    /// The folder in which to unpack.
-    pub scratch: PathBuf,
-}
-
-impl FetchRequest {
-    /// The first argument that makes the binary run as the fetching child.
-    pub const ARG: &str = "__fetch";
-    /// The variable that passes the request as JSON. A URL may be secret, and other users can read
-    /// arguments.
-    pub const VARIABLE: &str = "UPKEEP_FETCH";
 }
 
 /// The state of a release.

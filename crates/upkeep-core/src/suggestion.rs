@@ -1,10 +1,30 @@
-//! The error for a name that matches no node or instance, with a suggestion.
+//! "Did you mean" suggestions for misspelt names.
 
-use crate::{InstanceId, closest_match};
+use crate::{
+    InstanceId,
+    names::{MAX_NAME, truncate},
+};
 
 /// The most names that the error lists.
 const MAX_LISTED: usize = 20;
 
+/// The candidate closest to `typed`, if it is close enough to suggest as a correction.
+pub fn closest_match<'a>(
+    typed: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let typed = truncate(typed, MAX_NAME).to_lowercase();
+    let allowed = (typed.chars().count() / 3).max(1);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(typed.len()) <= 2 * allowed)
+        .map(|candidate| (strsim::osa_distance(&typed, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= allowed && *distance < typed.chars().count())
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+/// The error for a name that matches no node or instance.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("there is no node named `{name}`\nhelp: {help}")]
 pub struct UnknownNode {
@@ -30,5 +50,17 @@ impl UnknownNode {
             (None, count) => format!("`upkeep status` lists all {count}"),
         };
         Self { name: name.clone(), help }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_close_name_is_suggested() {
+        assert_eq!(closest_match("wbe", ["db", "web"]), Some("web"));
+        assert_eq!(closest_match("x", ["a", "b"]), None);
+        assert_eq!(closest_match("cache", ["db", "web"]), None);
     }
 }

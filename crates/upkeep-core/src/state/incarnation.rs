@@ -1,0 +1,118 @@
+//! The state of one launch of an instance: its process, what its probes show, and how it ended.
+
+use crate::{
+    Definition, ExitDetails, FileId, Outcome, ProcessName, SelfReport, SpawnInfo, StopReason,
+    Timestamp, is_default,
+};
+use serde::{Deserialize, Serialize};
+
+/// One launch of an instance, from the decision to spawn until the exit is recorded.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Incarnation {
+    /// Unique in the run.
+    pub number: u64,
+    /// When the spawn was decided.
+    pub since: Timestamp,
+    /// The environment that the process inherited.
+    pub environment: Option<FileId>,
+    /// Whether `environment` is an MCP client's instead of the node's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_client_environment: bool,
+    #[serde(rename = "berth", skip_serializing_if = "is_default")]
+    pub location: Option<crate::upgrade::ReleaseLocation>,
+    /// The definition that the process was started from, if the node's definition has changed
+    /// since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outdated: Option<Box<Definition>>,
+    /// `None` until the process is known to exist.
+    pub process: Option<SpawnInfo>,
+    /// Whether upkeep did not launch the process, and knows it only through its control socket.
+    #[serde(skip_serializing_if = "is_default")]
+    pub adopted: bool,
+    pub condition: ServiceCondition,
+    /// Whether it was an implied health check that found the service not responding.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_silence_implied: bool,
+    pub ready_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub report: Option<SelfReport>,
+    /// Why the health check failed, while the service is not responding.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_probe: Option<String>,
+    /// Whether the process must stop although its task stays wanted, as after `stop --this-run`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_cancelled: bool,
+    /// Set while the process is being stopped.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stopping: Option<StopReason>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub draining: Option<Draining>,
+    /// Set if a stop failed. Lists the processes that are known to have survived.
+    #[serde(skip_serializing_if = "is_default")]
+    pub survivors: Option<Vec<ProcessName>>,
+    /// Whether `leftovers-ended` has been recorded.
+    #[serde(rename = "swept", skip_serializing_if = "is_default")]
+    pub leftovers_ended: bool,
+    /// Output of this process that could not be logged.
+    #[serde(rename = "dropped", skip_serializing_if = "is_default")]
+    pub dropped_bytes: u64,
+}
+
+impl Incarnation {
+    /// Whether nothing requires the process to stop, so that a new start request can reuse it.
+    pub fn can_keep_running(&self) -> bool {
+        self.stopping.is_none() && self.outdated.is_none() && !self.is_cancelled
+    }
+
+    /// Whether the service fails health checks that the config asked for, as opposed to implied
+    /// checks.
+    pub fn is_silent_by_config(&self) -> bool {
+        self.condition == ServiceCondition::Silent && !self.is_silence_implied
+    }
+
+    pub(super) fn counts_as_ready(&self) -> bool {
+        self.condition != ServiceCondition::Starting && !self.is_silent_by_config()
+    }
+}
+
+/// What a running service's probes show.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ServiceCondition {
+    /// Not ready yet. A task always has this condition.
+    #[default]
+    Starting,
+    Ready,
+    /// Ready earlier, and now not responding.
+    Silent,
+}
+
+/// A stopping service's request for more time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Draining {
+    /// The amount of unfinished work, if the service reports it.
+    pub open_work: Option<u64>,
+}
+
+/// How and when an incarnation ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ExitRecord {
+    pub outcome: Outcome,
+    pub at: Timestamp,
+    #[serde(rename = "end")]
+    pub details: ExitDetails,
+    /// The cause, if the exit status does not explain it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: Option<String>,
+}
+
+impl ExitRecord {
+    /// The message for a task that a reboot interrupted. Stored records are compared with it, so it
+    /// must not change.
+    pub const REBOOT_MESSAGE: &str = "the machine restarted while it ran";
+
+    pub fn was_lost_in_reboot(&self) -> bool {
+        self.message.as_deref() == Some(Self::REBOOT_MESSAGE)
+    }
+}

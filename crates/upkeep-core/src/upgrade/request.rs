@@ -1,0 +1,60 @@
+//! The requests of an upgrade: from a client to the daemon, and from the daemon to the process that
+//! fetches the version.
+
+use super::Version;
+use crate::{Environment, EnvironmentUpdate, NodeName, Plan};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+/// The request of `upkeep upgrade` or `upkeep rollback`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct UpgradeRequest {
+    pub plan: Plan,
+    pub release: NodeName,
+    pub goal: UpgradeTarget,
+    /// The caller's environment.
+    pub environment: Environment,
+    #[serde(default)]
+    pub update: EnvironmentUpdate,
+}
+
+/// The version that an upgrade moves to.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum UpgradeTarget {
+    /// A new version.
+    Upgrade {
+        version: Version,
+        /// An absolute path or a URL, unless the release has `install`.
+        source: Option<String>,
+        /// The checksum that the source must have.
+        sha256: Option<String>,
+    },
+    /// A kept version. `None` means the last healthy version before the current one.
+    Rollback(Option<Version>),
+}
+
+/// The job of the child process that fetches a version. The child prints its progress and, on
+/// failure, an [`UpgradeError`](super::UpgradeError), each as a line of JSON.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FetchRequest {
+    /// A path or URL. If `None`, the existing contents of `into` are only checked.
+    pub source: Option<String>,
+    pub sha256: Option<String>,
+    /// The minisign key that the source must be signed with.
+    pub public_key: Option<String>,
+    /// The programs that must exist and be loadable, relative to `into`.
+    pub programs: Vec<PathBuf>,
+    /// The version's folder.
+    pub into: PathBuf,
+    /// The folder in which to unpack.
+    pub scratch: PathBuf,
+}
+
+impl FetchRequest {
+    /// The first argument that makes the binary run as the fetching child.
+    pub const ARG: &str = "__fetch";
+    /// The variable that passes the request as JSON. A URL may be secret, and other users can read
+    /// arguments.
+    pub const VARIABLE: &str = "UPKEEP_FETCH";
+}

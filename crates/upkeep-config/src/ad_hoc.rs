@@ -8,11 +8,8 @@ use upkeep_core::{
 };
 
 use crate::{
-    document::{self, SourceFile},
-    env::ProjectVariables,
-    node::{self, NodeOutline},
-    problem::Error,
-    project,
+    document, env::ProjectVariables, node, outline::NodeOutline, problem::Error, project,
+    source::SourceFile,
 };
 
 const PROBES: &str =
@@ -108,13 +105,13 @@ fn argv(command: Vec<String>, has_port: bool) -> Result<CommandLine, Error> {
 
 /// Converts the value of `--ready` to an inline TOML table.
 fn probe_table(probe: &str) -> Result<String, Error> {
-    let refusal = || Error::new("--ready: this is not a probe", PROBES);
+    let invalid = || Error::new("--ready: this is not a probe", PROBES);
     let probe = probe.trim_start();
     if probe.starts_with('{') {
         // Any text after the table would be read as more keys of the service.
         let source = SourceFile::decode(String::new(), 0, format!("ready = {probe}").as_bytes());
         let has_more = document::parse(&source).is_ok_and(|keys| keys.len() > 1);
-        return (!has_more).then(|| probe.into()).ok_or_else(refusal);
+        return (!has_more).then(|| probe.into()).ok_or_else(invalid);
     }
     let is_url = ["/", "http://", "https://"].iter().any(|start| probe.starts_with(start));
     let (kind, argument) = match probe.split_once(['=', ':']) {
@@ -127,7 +124,7 @@ fn probe_table(probe: &str) -> Result<String, Error> {
         ("http", None) => "/".into(),
         ("tcp", Some(address)) => address.trim_start_matches("//").into(),
         ("http" | "exec" | "output" | "after", Some(text)) => text.into(),
-        _ => return Err(refusal()),
+        _ => return Err(invalid()),
     };
     Ok(format!("{{ {kind} = {value} }}"))
 }

@@ -12,8 +12,9 @@ use upkeep_core::{
 };
 
 use crate::{
-    document::{Table, Value, keys},
+    document::{Table, Value},
     env::ProjectVariables,
+    keys::{self, Key, Section},
     node,
 };
 
@@ -28,7 +29,13 @@ const HEARTBEAT_EVERY: Duration = Duration::from_secs(60);
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The keys that configure how events are sent, and so require `run` or `webhook`.
-const FOR_EVENTS: [&str; 5] = ["format", "headers", "on", "repeat", "output"];
+const FOR_EVENTS: [&Key; 5] = [
+    keys::ALERT_FORMAT,
+    keys::ALERT_HEADERS,
+    keys::ALERT_ON,
+    keys::ALERT_REPEAT,
+    keys::ALERT_OUTPUT,
+];
 
 /// The headers that delimit the request body. Only upkeep can set them correctly.
 const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
@@ -37,9 +44,9 @@ const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
 pub(crate) fn read_all(
     top: &Table<'_>,
     inherit: &InheritEnv,
-    vars: &ProjectVariables<'_>,
+    variables: &ProjectVariables<'_>,
 ) -> Vec<AlertSpec> {
-    let items = top.get("alert").map(Value::items).unwrap_or_default();
+    let items = top.get(keys::ALERT).map(Value::items).unwrap_or_default();
     if let Some(surplus) = items.get(MAX_ALERTS) {
         let message = format!("a project may have at most {MAX_ALERTS} alerts");
         surplus.error(message, "one `run` command can tell several parties");
@@ -47,7 +54,7 @@ pub(crate) fn read_all(
     }
     let (mut alerts, mut names) = (Vec::new(), BTreeSet::new());
     for (number, item) in (1..).zip(&items) {
-        let Some(alert) = read(number, item, inherit, vars) else { continue };
+        let Some(alert) = read(number, item, inherit, variables) else { continue };
         if !names.insert(alert.name.clone()) {
             let message = format!("two alerts are named `{}`", alert.name);
             item.error(message, "give each a `name` of its own");
@@ -63,20 +70,20 @@ fn read(
     inherit: &InheritEnv,
     variables: &ProjectVariables<'_>,
 ) -> Option<AlertSpec> {
-    let table = item.table(&keys::ALERT)?;
-    let name = table.read("name", name);
-    let on = table.get("on").map(Value::items).unwrap_or_default();
+    let table = Table::new(item, Section::Alert)?;
+    let name = table.read(keys::ALERT_NAME, name);
+    let on = table.get(keys::ALERT_ON).map(Value::items).unwrap_or_default();
     let heartbeat = heartbeat(&table, variables);
-    let (target, repeat) = (target(&table, variables), table.read("repeat", repeat));
+    let (target, repeat) = (target(&table, variables), table.read(keys::ALERT_REPEAT, repeat));
     let is_slack =
         matches!(target, Some(AlertTarget::Webhook { format: WebhookFormat::Slack, .. }));
     Some(AlertSpec {
         is_named: name.is_some(),
         name: name.or_else(|| format!("alert-{number}").parse().ok())?,
         on: on.iter().filter_map(kinds).flatten().map(String::from).collect(),
-        timeout: table.read("timeout", timeout).unwrap_or(TIMEOUT),
+        timeout: table.read(keys::ALERT_TIMEOUT, timeout).unwrap_or(TIMEOUT),
         repeat: repeat.unwrap_or(is_slack.then_some(SLACK_REPEAT)),
-        omits_output: table.read("output", Value::boolean) == Some(false),
+        omits_output: table.parse(keys::ALERT_OUTPUT) == Some(false),
         heartbeat,
         target: target?,
         inherit_env: inherit.clone(),
@@ -140,12 +147,14 @@ fn interval(value: &Value<'_>) -> Option<Duration> {
 }
 
 fn heartbeat(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<HeartbeatSpec> {
-    let Some(url) = table.get("heartbeat") else {
+    let Some(url) = table.get(keys::ALERT_HEARTBEAT) else {
         let message = "`heartbeat_every` goes only with `heartbeat`";
-        table.get("heartbeat_every")?.error_at_key(message, "add `heartbeat = \"${PING_URL}\"`");
+        table
+            .get(keys::ALERT_HEARTBEAT_EVERY)?
+            .error_at_key(message, "add `heartbeat = \"${PING_URL}\"`");
         return None;
     };
-    let every = table.read("heartbeat_every", interval).unwrap_or(HEARTBEAT_EVERY);
+    let every = table.read(keys::ALERT_HEARTBEAT_EVERY, interval).unwrap_or(HEARTBEAT_EVERY);
     let url = variables.alert_scope().checked_template(url, |url| check_url("heartbeat", url))?;
     Some(HeartbeatSpec { url, every })
 }
@@ -154,19 +163,20 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
     let mut scope = variables.alert_scope();
     scope.add_builtin("PWD");
     ALERT_VARIABLES.into_iter().for_each(|name| scope.add_builtin(name));
-    match (table.get("run"), table.get("webhook")) {
+    match (table.get(keys::ALERT_RUN), table.get(keys::ALERT_WEBHOOK)) {
         (Some(run), None) => {
-            for stray in ["format", "headers"].iter().filter_map(|key| table.get(key)) {
+            for stray in [table.get(keys::ALERT_FORMAT), table.get(keys::ALERT_HEADERS)]
+                .into_iter()
+                .flatten()
+            {
                 let message = format!("`{}` goes only with `webhook`", stray.key);
                 stray.error_at_key(message, "take it out: a command always gets JSON");
             }
             node::command(run, &scope).map(AlertTarget::Run)
         }
         (None, Some(url)) => {
-            let formats = [("json", WebhookFormat::Json), ("slack", WebhookFormat::Slack)];
-            let format =
-                table.read("format", |value| value.choice(&formats)).unwrap_or(WebhookFormat::Json);
-            let headers = table.read("headers", |value| {
+            let format = table.parse(keys::ALERT_FORMAT).unwrap_or(WebhookFormat::Json);
+            let headers = table.read(keys::ALERT_HEADERS, |value| {
                 let headers = node::headers(value, &scope)?;
                 match headers.keys().find(|name| FRAMING.contains(&&*name.to_lowercase())) {
                     Some(name) => value.reject(format!("upkeep sets {name}"), "take it out"),
@@ -182,7 +192,7 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
             None
         }
         (None, None) if table.had_unknown_key => None,
-        (None, None) if table.get("heartbeat").is_some() => {
+        (None, None) if table.get(keys::ALERT_HEARTBEAT).is_some() => {
             for stray in FOR_EVENTS.iter().filter_map(|key| table.get(key)) {
                 let message = format!("`{}` goes only with `run` or `webhook`", stray.key);
                 stray.error_at_key(message, "take it out: a heartbeat carries no event");

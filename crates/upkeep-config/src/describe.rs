@@ -11,7 +11,7 @@ use upkeep_core::{
     upgrade::ReleaseSpec,
 };
 
-use crate::document::keys::{MCP, NODE, SERVICE_ONLY, TASK_ONLY};
+use crate::keys::{self, Section};
 
 /// Lists each setting under its config key, with defaults filled in. To keep secrets out, variables
 /// and headers appear by name only and templates stay unexpanded.
@@ -134,12 +134,8 @@ fn node(node: &Node, plan: &Plan) -> Value {
         "idle_stop": policy.idle_stop.map(exact_duration),
     });
     if let Value::Object(settings) = &mut described {
-        settings.retain(|key, _| match kind {
-            _ if key == "name" || key == "kind" => true,
-            Kind::Mcp => MCP.keys.contains(&key.as_str()),
-            _ if !NODE.keys.contains(&key.as_str()) => false,
-            Kind::Task => !SERVICE_ONLY.contains(&key.as_str()),
-            _ => TASK_ONLY.iter().all(|(task_only, _)| key != task_only),
+        settings.retain(|key, _| {
+            key == "name" || key == "kind" || keys::is_in(Section::of_node(*kind), key)
         });
     }
     described

@@ -7,11 +7,13 @@ use serde_json::{Map, Value};
 use upkeep_core::{Edit, Environment, InheritEnv, Kind, Node, NodeName, error_text, json_size};
 
 use crate::{
-    document::{self, SourceFile},
-    env::{self, MAX_PLAN_BYTES, ProjectVariables},
-    load::SizeLimit,
-    node::{self, NodeOutline},
+    document,
+    env::ProjectVariables,
+    node,
+    outline::NodeOutline,
     problem::Error,
+    size_limit::{self, MAX_PLAN_BYTES, SizeLimit},
+    source::SourceFile,
 };
 
 #[derive(Deserialize)]
@@ -28,19 +30,23 @@ pub fn edits(
     known: &Environment,
     inherit: &InheritEnv,
 ) -> Result<Vec<Edit<Node>>, String> {
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    if !json_size::is_within_limit(json) {
+    let (json, _, is_malformed) = encoding_rs::UTF_8.decode(json);
+    if is_malformed {
+        return Err("it is not UTF-8 text".into());
+    }
+    if !json_size::is_within_limit(json.as_bytes()) {
         return Err(format!("a batch may hold at most {} JSON values", json_size::MAX_VALUES));
     }
     // Limit the total size, since each node can pull in a whole env file.
-    let room = RefCell::new(SizeLimit(MAX_PLAN_BYTES));
-    let read_within_room = |table, id: Option<&NodeName>| {
+    let budget = RefCell::new(SizeLimit(MAX_PLAN_BYTES));
+    let read_within_budget = |table, id: Option<&NodeName>| {
         let node = read_node(table, id, dir, known, inherit)?;
-        serde_json::to_writer(&mut *room.borrow_mut(), &node).map_err(|_| env::too_large())?;
+        serde_json::to_writer(&mut *budget.borrow_mut(), &node)
+            .map_err(|_| size_limit::too_large())?;
         Ok(node)
     };
     let shape = "help: write {\"commands\": [{\"op\": …}]}";
-    let batch = match serde_json::from_slice::<Value>(json) {
+    let batch = match serde_json::from_str::<Value>(&json) {
         Ok(object @ Value::Object(_)) => {
             Batch::deserialize(object).map_err(|error| error.to_string())
         }
@@ -48,7 +54,7 @@ pub fn edits(
         Err(error) => Err(format!("it is not JSON: {error}")),
     };
     let read = |(index, command): (usize, Value)| {
-        let place = match command["op"].as_str() {
+        let label = match command["op"].as_str() {
             Some(op) => format!(
                 "command {} ({})",
                 index + 1,
@@ -60,8 +66,8 @@ pub fn edits(
             .map_err(|error| {
                 error_text::sanitize_line(&error.to_string()).replace("variant", "value")
             })
-            .and_then(|edit| edit.try_map(read_within_room))
-            .map_err(|why| error_text::sanitize_lines(&format!("{place}: {why}")))
+            .and_then(|edit| edit.try_map(read_within_budget))
+            .map_err(|why| error_text::sanitize_lines(&format!("{label}: {why}")))
     };
     batch
         .map_err(|why| format!("{}\n{shape}", error_text::sanitize_line(&why)))?

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use upkeep_core::{Kind, NodeName, Port, cycles, port_variable};
 
-use crate::{document::Value, node::NodeOutline};
+use crate::{document::Value, keys, outline::NodeOutline};
 
 /// Checks the nodes against each other, and returns the needs of each.
 pub(crate) fn check(nodes: &[NodeOutline<'_>]) -> Vec<Vec<NodeName>> {
@@ -54,7 +54,7 @@ fn check_port_variables(nodes: &[NodeOutline<'_>]) {
 fn check_fixed_ports(nodes: &[NodeOutline<'_>]) {
     let mut owners = HashMap::new();
     for node in nodes {
-        let value = node.table.get("port").or(node.table.get("listen"));
+        let value = node.table.get(keys::PORT).or(node.table.get(keys::LISTEN));
         let (Some(Port::Fixed(first)), Some(value)) = (node.port, value) else {
             continue;
         };
@@ -100,14 +100,14 @@ fn needs(
             )
         })
     };
-    let items = node.table.get("needs").map(Value::items).unwrap_or_default();
+    let items = node.table.get(keys::NEEDS).map(Value::items).unwrap_or_default();
     let mut seen = HashSet::new();
     items.iter().filter_map(resolve).filter(|need| seen.insert(*need)).collect()
 }
 
 fn report_cycle(cycle: &[usize], nodes: &[NodeOutline<'_>]) {
     let second = nodes[cycle[1 % cycle.len()]].key();
-    let items = nodes[cycle[0]].table.get("needs").map(Value::items).unwrap_or_default();
+    let items = nodes[cycle[0]].table.get(keys::NEEDS).map(Value::items).unwrap_or_default();
     if let Some(item) = items.iter().find(|item| item.raw.as_str() == Some(second)) {
         item.error(
             format!("`needs` forms a cycle: {}", cycles::format(cycle, |i| nodes[i].key())),

@@ -1,13 +1,13 @@
-//! Reads `upkeep.toml` into a [`Plan`](upkeep_core::Plan), or says all that is wrong with it.
+//! Reads `upkeep.toml` into a [`Plan`](upkeep_core::Plan), or reports everything that is wrong with it.
 //!
-//! `document` turns a file into TOML values that remember their place. Reading a value either
-//! gives what was asked for, or notes a problem in the report (`problem`) and gives `None`. The
-//! reader then goes on with a default, so one pass finds every problem; a plan is handed out
-//! only if the report is empty.
+//! `source` decodes a file, and `document` parses it into TOML values that know their position.
+//! `keys` is the one table of config keys, through which every value is looked up. Reading a value
+//! either returns it, or records a `problem` and returns `None`. The reader then continues with a
+//! default, so one pass finds every problem. A plan is returned only if there were none.
 //!
-//! [`load`] first outlines each node, since any node may use the port of any other. It then reads
-//! each in full (`node`), trying its templates in the variables that it will have (`env`).
-//! `graph` checks what holds between nodes.
+//! [`load`] makes two passes over the nodes, because any node may use the port of any other. The
+//! first reads an `outline` of each, which `graph` checks against the others. The second reads each
+//! `node` in full, and checks its templates against the variables that it will have (`env`).
 //!
 //! The crate is internal to upkeep and has no stable API.
 
@@ -18,13 +18,17 @@ mod document;
 mod edits;
 mod env;
 mod graph;
+mod keys;
 mod load;
 mod node;
+mod outline;
 mod problem;
 mod project;
 mod prune;
 mod release;
 mod schema;
+mod size_limit;
+mod source;
 
 pub use ad_hoc::{ad_hoc, ad_hoc_server, ad_hoc_task};
 pub use describe::describe;

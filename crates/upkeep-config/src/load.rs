@@ -1,17 +1,21 @@
 //! Reads a whole config into a plan. This is the crate's main entry point.
 
-use std::{io, path::Path, rc::Rc};
+use std::{path::Path, rc::Rc};
 
 use upkeep_core::{Environment, InheritEnv, Plan, Project};
 
 use crate::{
     alert,
-    document::{self, MAX_CONFIG_BYTES, SourceFile, Value, keys},
-    env::{self, MAX_PLAN_BYTES, ProjectVariables},
+    document::{self, Table, Value},
+    env::{self, ProjectVariables},
     graph,
-    node::{self, NodeOutline},
+    keys::{self, Section},
+    node,
+    outline::NodeOutline,
     problem::{Diagnostics, Error, Secrets},
-    project, release,
+    project, prune, release,
+    size_limit::{self, MAX_PLAN_BYTES, SizeLimit},
+    source::{self, MAX_CONFIG_BYTES, SourceFile},
 };
 
 /// Reads and checks a config. Its templates are checked against `environment`, but stay unexpanded
@@ -36,11 +40,11 @@ pub fn read_text(file: &Path, limit: u64) -> Result<String, Error> {
 }
 
 fn read_source(file: &Path, limit: u64) -> Result<Rc<SourceFile>, Error> {
-    let bytes = document::read(file, limit).map_err(|error| project::unreadable(file, &error))?;
+    let bytes = source::read(file, limit).map_err(|error| project::unreadable(file, &error))?;
     let source = SourceFile::decode(file.display().to_string(), 0, &bytes);
-    let report = Diagnostics::default();
-    source.check_encoding(&report);
-    report.finish(|| Secrets::Guessed(&source.text))?;
+    let diagnostics = Diagnostics::default();
+    diagnostics.check_encoding(&source);
+    diagnostics.finish(|| Secrets::Guessed(&source.text))?;
     Ok(source)
 }
 
@@ -51,19 +55,20 @@ fn load_source(
 ) -> Result<Plan, Error> {
     let (dir, project) = project::locate(file)?;
     let plan = document::parse_and_read(source, |root| read(&root, project, &dir, environment))?;
-    plan.filter(fits_in_a_request)
-        .ok_or_else(|| Error::new(env::too_large(), env::TOO_LARGE_HELP).in_file(&source.name))
+    plan.filter(fits_in_a_request).ok_or_else(|| {
+        Error::new(size_limit::too_large(), size_limit::TOO_LARGE_HELP).in_file(&source.name)
+    })
 }
 
 fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment) -> Option<Plan> {
-    let top = root.table(&keys::TOP)?;
+    let top = Table::new(root, Section::Top)?;
     let outlines = NodeOutline::all(&top)?;
     let needs = graph::check(&outlines);
     node::check_accounts(&outlines);
 
     let mut variables = ProjectVariables::new(inherited, dir, &outlines, root.diagnostics);
     let env = variables.declare_shared(&top, &outlines);
-    let inherit = top.read("inherit_env", env::read_inherit_env).unwrap_or(InheritEnv::Default);
+    let inherit = top.read(keys::INHERIT_ENV, env::read_inherit_env).unwrap_or(InheritEnv::Default);
     let nodes = outlines.iter().zip(needs);
     let mut nodes: Vec<_> = nodes
         .filter_map(|(outline, needs)| node::read(outline, needs, &inherit, &variables))
@@ -79,24 +84,10 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
         nodes,
         releases,
         alerts,
-        prune: Some(crate::prune::read(&top)),
+        prune: Some(prune::read(&top)),
     })
 }
 
 fn fits_in_a_request(plan: &Plan) -> bool {
     serde_json::to_writer(SizeLimit(MAX_PLAN_BYTES), plan).is_ok()
-}
-
-/// A sink that takes only so many bytes.
-pub(crate) struct SizeLimit(pub usize);
-
-impl io::Write for SizeLimit {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 = self.0.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -9,8 +9,10 @@ use toml::de::DeTable;
 use upkeep_core::{Project, RunId};
 
 use crate::{
-    document::{self, MAX_CONFIG_BYTES, ReadError, SourceFile, Table, Value},
+    document::{self, Table, Value},
+    keys,
     problem::Error,
+    source::{self, MAX_CONFIG_BYTES, ReadError, SourceFile},
 };
 
 /// The name of a config file.
@@ -33,7 +35,7 @@ pub fn find(start: &Path) -> Option<PathBuf> {
 /// inspected and stopped.
 pub fn identify(file: &Path) -> Result<Project, Error> {
     let (_, mut project) = locate(file)?;
-    let bytes = match document::read(file, MAX_CONFIG_BYTES) {
+    let bytes = match source::read(file, MAX_CONFIG_BYTES) {
         Ok(bytes) => bytes,
         Err(ReadError::Missing) => return Ok(Project { file: None, ..project }),
         Err(error @ (ReadError::IsFolder | ReadError::NotRegular)) => {
@@ -46,13 +48,14 @@ pub fn identify(file: &Path) -> Result<Project, Error> {
         document::check_toml_size(&source.text).ok().and_then(|()| document::parse(&source).ok());
     let top = parsed.unwrap_or_else(|| recover_top_level(&source.text));
     let text = |key: &str| top.get(key)?.get_ref().as_str();
-    if let Some(name) = text("name").and_then(|name| name.parse().ok()) {
+    if let Some(name) = text(keys::NAME.name).and_then(|name| name.parse().ok()) {
         project.name = name;
     }
-    if let Some(key) = text("id").and_then(id_key) {
+    if let Some(key) = text(keys::ID.name).and_then(id_key) {
         project.key = key;
     }
-    project.boot = top.get("boot").and_then(|boot| boot.get_ref().as_bool()).unwrap_or(true);
+    project.boot =
+        top.get(keys::BOOT.name).and_then(|boot| boot.get_ref().as_bool()).unwrap_or(true);
     Ok(project)
 }
 
@@ -60,13 +63,13 @@ pub fn identify(file: &Path) -> Result<Project, Error> {
 /// the parser's own recovery may skip valid lines after an invalid line.
 fn recover_top_level(text: &str) -> DeTable<'_> {
     let lines = text.lines().map(str::trim_start).take_while(|line| !line.starts_with('['));
-    let keys = ["name", "id", "boot"];
+    let names = [keys::NAME.name, keys::ID.name, keys::BOOT.name];
     let wanted = lines.filter(|line| {
-        line.len() <= MAX_RECOVERED_LINE && keys.iter().any(|key| line.contains(key))
+        line.len() <= MAX_RECOVERED_LINE && names.iter().any(|key| line.contains(key))
     });
     let entries =
         wanted.filter_map(|line| DeTable::parse(line).ok()).flat_map(|table| table.into_inner());
-    entries.filter(|(key, _)| keys.contains(&key.get_ref().as_ref())).collect()
+    entries.filter(|(key, _)| names.contains(&key.get_ref().as_ref())).collect()
 }
 
 /// The project of a folder that has no config. Adding a config later keeps the same project.
@@ -91,9 +94,9 @@ pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Project), Error> {
 /// Applies `name`, `id` and `boot`.
 pub(crate) fn read(top: &Table<'_>, default: Project) -> Project {
     Project {
-        name: top.read("name", read_name).unwrap_or(default.name),
-        key: top.read("id", read_id).unwrap_or(default.key),
-        boot: top.read("boot", Value::boolean).unwrap_or(default.boot),
+        name: top.read(keys::NAME, read_name).unwrap_or(default.name),
+        key: top.read(keys::ID, read_id).unwrap_or(default.key),
+        boot: top.parse(keys::BOOT).unwrap_or(default.boot),
         file: default.file,
     }
 }

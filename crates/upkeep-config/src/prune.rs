@@ -4,24 +4,25 @@ use std::{path::Path, time::Duration};
 
 use upkeep_core::{PruneLimits, PrunePolicy};
 
-use crate::document::{self, MAX_CONFIG_BYTES, SourceFile, Table, Value, keys};
+use crate::{
+    document::{self, Table, Value},
+    keys::{self, Section},
+    source::{self, MAX_CONFIG_BYTES, SourceFile},
+};
 
 /// A command needs time to start following the run that it created.
 const MIN_AGE: Duration = Duration::from_secs(1);
 
-const MAX_KEEP: u32 = 1_000_000;
-
 /// The project's policy, with defaults filled in.
 pub(crate) fn read(top: &Table<'_>) -> PrunePolicy {
-    top.read("prune", policy).unwrap_or_default()
+    top.read(keys::PRUNE, policy).unwrap_or_default()
 }
 
 /// Reads only `prune` from a config file. Returns `None` if the file or the setting is invalid.
 pub(crate) fn read_file(file: &Path) -> Option<PrunePolicy> {
-    let source =
-        SourceFile::decode(String::new(), 0, &document::read(file, MAX_CONFIG_BYTES).ok()?);
+    let source = SourceFile::decode(String::new(), 0, &source::read(file, MAX_CONFIG_BYTES).ok()?);
     let read = document::parse_and_read(&source, |root| {
-        let value = root.entries("")?.into_iter().find(|entry| entry.key == "prune");
+        let value = root.entries("")?.into_iter().find(|entry| entry.key == keys::PRUNE.name);
         value.map_or(Some(PrunePolicy::default()), |value| policy(&value))
     });
     read.ok()?
@@ -32,20 +33,20 @@ fn policy(value: &Value<'_>) -> Option<PrunePolicy> {
     if let Some(enabled) = value.raw.as_bool() {
         return Some(PrunePolicy { enabled, ..default });
     }
-    let table = value.table(&keys::PRUNE)?;
+    let table = Table::new(value, Section::Prune)?;
     let limits = |age_key, keep_key, default: PruneLimits| PruneLimits {
         max_age: table.read(age_key, age).unwrap_or(default.max_age),
-        keep: table.read(keep_key, |it| it.integer(0..=MAX_KEEP)).unwrap_or(default.keep),
+        keep: table.parse(keep_key).unwrap_or(default.keep),
     };
-    let succeeded = limits("max_age", "keep", default.succeeded);
+    let succeeded = limits(keys::PRUNE_MAX_AGE, keys::PRUNE_KEEP, default.succeeded);
     // Raising only `max_age` or `keep` must not make failed runs the first to be pruned.
     let at_least = PruneLimits {
         max_age: default.failed.max_age.max(succeeded.max_age),
         keep: default.failed.keep.max(succeeded.keep),
     };
-    let failed = limits("failed_max_age", "failed_keep", at_least);
+    let failed = limits(keys::PRUNE_FAILED_MAX_AGE, keys::PRUNE_FAILED_KEEP, at_least);
     let shortest = succeeded.max_age.min(failed.max_age);
-    let min_age = table.read("min_age", |value| match age(value)? {
+    let min_age = table.read(keys::PRUNE_MIN_AGE, |value| match age(value)? {
         age if age > shortest => {
             value.reject("`min_age` is longer than a maximum age", "lower it, or raise `max_age`")
         }

@@ -8,44 +8,16 @@ use upkeep_core::{
 };
 
 use crate::{
-    document::{Table, Value, keys},
+    document::{Table, Value},
     env::ProjectVariables,
-    node::{self, NodeOutline},
+    keys::{self, Section},
+    node,
+    outline::NodeOutline,
 };
 
 const MAX_RELEASES: usize = 1000;
-const MAX_KEEP: u32 = 1000;
 const KEEP: u32 = 3;
 const SETTLE: Duration = Duration::from_secs(10);
-
-/// Sets each node's release: the release that it names, or whose `before_swap` lists it.
-pub(crate) fn assign(top: &Table<'_>, nodes: &mut [NodeOutline<'_>]) {
-    let releases = top.get("release").and_then(|value| value.raw.as_table());
-    let names =
-        || releases.into_iter().flat_map(|all| all.keys().map(|key| key.get_ref().as_ref()));
-    for node in nodes {
-        let Some(value) = node.table.get("release") else {
-            let lists = |tasks: &toml::de::DeValue<'_>| match tasks.as_array() {
-                Some(tasks) => tasks.iter().any(|task| task.get_ref().as_str() == Some(node.key())),
-                None => tasks.as_str() == Some(node.key()),
-            };
-            let mut all = releases.into_iter().flatten().filter(|_| node.kind == Kind::Task);
-            let holder = all.find(|(_, table)| {
-                table.get_ref().get("before_swap").is_some_and(|tasks| lists(tasks.get_ref()))
-            });
-            node.release = holder.and_then(|(name, _)| name.get_ref().parse().ok());
-            continue;
-        };
-        node.release = value.non_empty_text().and_then(|name| {
-            if !names().any(|known| known == name) {
-                let help = value.diagnostics.suggest(name, names());
-                let help = help.unwrap_or_else(|| format!("add [release.{name}]"));
-                value.error(format!("there is no release named `{name}`"), help);
-            }
-            name.parse().ok()
-        });
-    }
-}
 
 /// Reads the releases, and sets the location of each node that runs in a release.
 pub(crate) fn read_all(
@@ -55,7 +27,8 @@ pub(crate) fn read_all(
     variables: &ProjectVariables<'_>,
     base: &Path,
 ) -> Vec<ReleaseSpec> {
-    let entries = top.read("release", |value| value.entries("[release.NAME]")).unwrap_or_default();
+    let entries =
+        top.read(keys::RELEASES, |value| value.entries("[release.NAME]")).unwrap_or_default();
     if let Some(first_too_many) = entries.get(MAX_RELEASES) {
         let message = format!("a project may have at most {MAX_RELEASES} releases");
         first_too_many.error_at_key(message, "split it into several projects");
@@ -86,33 +59,34 @@ fn read(
     variables: &ProjectVariables<'_>,
     base: &Path,
 ) -> Option<ReleaseSpec> {
-    let (name, table) = (name(entry, outlines), entry.table(&keys::RELEASE)?);
+    let (name, table) = (name(entry, outlines), Table::new(entry, Section::Release)?);
     let name = name?;
     let mut scope = variables.alert_scope();
     scope.add_builtin("UPKEEP_VERSION");
     let command = |key| table.read(key, |value| node::command(value, &scope));
 
-    let is_packaged = table.get("install").is_some();
-    if let Some(undo) = table.get("undo").filter(|_| !is_packaged) {
+    let is_packaged = table.get(keys::RELEASE_INSTALL).is_some();
+    if let Some(undo) = table.get(keys::RELEASE_UNDO).filter(|_| !is_packaged) {
         let help = "add `install`, or take this out: upkeep goes back to a kept version by itself";
         undo.error_at_key("`undo` goes only with `install`", help);
     }
-    if let Some(key) = table.get("public_key").filter(|_| is_packaged) {
+    if let Some(key) = table.get(keys::RELEASE_PUBLIC_KEY).filter(|_| is_packaged) {
         key.error_at_key("with `install` there is no file whose signature to check", "take it out");
     }
-    let dir = table.read("dir", dir).map_or_else(|| format!("releases/{name}"), String::from);
+    let dir =
+        table.read(keys::RELEASE_DIR, dir).map_or_else(|| format!("releases/{name}"), String::from);
     Some(ReleaseSpec {
         dir: base.join(dir).components().collect(),
-        settle: table.read("settle", Value::duration).unwrap_or(SETTLE),
-        keep: table.read("keep", |value| value.integer(1..=MAX_KEEP)).unwrap_or(KEEP),
+        settle: table.parse(keys::RELEASE_SETTLE).unwrap_or(SETTLE),
+        keep: table.parse(keys::RELEASE_KEEP).unwrap_or(KEEP),
         before_swap: table
-            .get("before_swap")
+            .get(keys::RELEASE_BEFORE_SWAP)
             .map(|list| tasks(list, &name, outlines))
             .unwrap_or_default(),
-        version: command("version"),
-        public_key: table.read("public_key", public_key),
-        install: command("install"),
-        undo: command("undo"),
+        version: command(keys::RELEASE_VERSION),
+        public_key: table.read(keys::RELEASE_PUBLIC_KEY, public_key),
+        install: command(keys::RELEASE_INSTALL),
+        undo: command(keys::RELEASE_UNDO),
         name,
     })
 }

@@ -1,116 +1,15 @@
-//! From the bytes of a file to TOML values that know their place.
+//! Parses TOML into values and tables that know their position, and report their own problems.
 
-pub(crate) mod keys;
 mod other_files;
+mod parse;
 mod quantity;
 mod size;
-mod source;
+mod table;
 mod value;
 
-use std::rc::Rc;
-
-use toml::de::DeTable;
-
 pub use other_files::read_toml;
+pub(crate) use parse::{parse, parse_and_read};
 pub(crate) use size::check_toml_size;
-pub(crate) use source::{ReadError, SourceFile, Span, read};
+pub(crate) use table::{Parse, Table};
+pub(crate) use value::MAX_STRING_BYTES;
 pub use value::Value;
-pub(crate) use value::{MAX_STRING_BYTES, Table};
-
-use crate::problem::{Diagnostics, Error, Secrets};
-
-/// The largest config file, in bytes.
-pub(crate) const MAX_CONFIG_BYTES: u64 = 16 << 20;
-
-/// The largest file in which the parser looks for more than the first syntax error. Each error
-/// takes memory, and a file that is not TOML at all can have millions.
-const MAX_RECOVERY_BYTES: usize = 1 << 20;
-
-/// Parses a file and passes its top-level table to `read`. Fails if either reports a problem.
-///
-/// If there are syntax errors, `read` is not called: the parser's guesses would cause false
-/// problems.
-pub(crate) fn parse_and_read<T>(
-    source: &Rc<SourceFile>,
-    read: impl FnOnce(Value<'_>) -> T,
-) -> Result<T, Error> {
-    check_toml_size(&source.text).map_err(|why| {
-        let help = "check that this is the right file, or split the project";
-        Error::new(format!("the config is too large: {why}"), help).in_file(&source.name)
-    })?;
-    let report = Diagnostics::default();
-    let table = parse(source).unwrap_or_else(|errors| {
-        report_syntax(source, &errors, &report);
-        DeTable::new()
-    });
-    report.finish(|| Secrets::Guessed(&source.text))?;
-
-    let root = toml::de::DeValue::Table(table);
-    let result = read(Value::root(source, &report, &root));
-    report.finish(|| root.as_table().map_or(Secrets::Guessed(&source.text), Secrets::find_in))?;
-    Ok(result)
-}
-
-/// Returns the top-level table, or the syntax errors.
-pub(crate) fn parse(source: &SourceFile) -> Result<DeTable<'_>, Vec<toml::de::Error>> {
-    if source.text.len() > MAX_RECOVERY_BYTES {
-        return DeTable::parse(&source.text)
-            .map(|table| table.into_inner())
-            .map_err(|first| vec![first]);
-    }
-    let (table, errors) = DeTable::parse_recoverable(&source.text);
-    if errors.is_empty() { Ok(table.into_inner()) } else { Err(errors) }
-}
-
-/// Reports only the first error on each line, because it usually causes the others.
-fn report_syntax(source: &Rc<SourceFile>, errors: &[toml::de::Error], report: &Diagnostics) {
-    let mut errors: Vec<_> = errors
-        .iter()
-        .map(|error| (source.span(error.span().unwrap_or(0..0)), error.message()))
-        .collect();
-    errors.sort_by_key(|(place, _)| place.range.start);
-    let mut next_line = 0;
-    for (place, message) in errors {
-        if place.range.start >= next_line {
-            let line = place.line();
-            next_line = line.end + 1;
-            let help = syntax_help(&source.text[line], message);
-            report.add(place, format!("this is not valid TOML: {message}"), help);
-        }
-    }
-}
-
-fn syntax_help(line: &str, message: &str) -> &'static str {
-    if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| line.starts_with(marker)) {
-        "finish the merge that left this marker"
-    } else if line.contains(['“', '”', '‘', '’']) {
-        "use straight quotes in place of curly ones"
-    } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
-        "this line holds a no-break or invisible space; type it again"
-    } else if has_colon_for_equals(line) {
-        "a key is followed by `=`, and not by `:`"
-    } else if message.contains("unquoted key") {
-        "a key with more than ASCII letters, digits, `_` and `-` in it goes in quotes"
-    } else if message.contains("escape") || message.contains("unicode") {
-        "in single quotes, a backslash is only a backslash"
-    } else if ["must be quoted", "invalid float", "mantissa"]
-        .iter()
-        .any(|hint| message.contains(hint))
-    {
-        "text goes in quotes, as in `run = \"npm start\"` or `grace = \"10s\"`"
-    } else if message.contains("leading zero") {
-        "put the number in quotes, as in `umask = \"022\"`"
-    } else if message.contains("duplicate key") {
-        "it is set further up already; keep one of the two"
-    } else if message.contains("expected newline") && line.matches('"').count() > 2 {
-        "text that holds double quotes goes in single ones"
-    } else {
-        ""
-    }
-}
-
-/// Whether a line looks like YAML's `key: value`.
-fn has_colon_for_equals(line: &str) -> bool {
-    let is_key = |key: &str| key.trim().chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-    line.split_once(':').is_some_and(|(key, _)| is_key(key))
-}

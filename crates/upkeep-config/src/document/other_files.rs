@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
-use super::{SourceFile, Value, parse_and_read};
-use crate::problem::{Diagnostics, Error, Secrets};
+use super::{parse::parse_and_read, value::Value};
+use crate::{
+    problem::{Diagnostics, Error, Secrets},
+    source::SourceFile,
+};
 
 /// Parses a file's bytes, and passes its top level to `read`. Fails if `read` reports any problem.
 pub fn read_toml<T>(
@@ -13,7 +16,7 @@ pub fn read_toml<T>(
 ) -> Result<T, Error> {
     let source = SourceFile::decode(file.display().to_string(), 0, bytes);
     let diagnostics = Diagnostics::default();
-    source.check_encoding(&diagnostics);
+    diagnostics.check_encoding(&source);
     diagnostics.finish(|| Secrets::Guessed(&source.text))?;
     parse_and_read(&source, read)
 }

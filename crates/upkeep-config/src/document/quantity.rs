@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use toml::de::DeValue;
 use upkeep_core::duration;
 
-use super::Value;
+use super::value::Value;
 
 impl Value<'_> {
     pub fn integer<T>(&self, range: RangeInclusive<T>) -> Option<T>
@@ -26,10 +26,10 @@ impl Value<'_> {
     }
 
     pub fn duration(&self) -> Option<Duration> {
-        let (key, place) = (self.key, self.span());
+        let (key, span) = (self.key, self.span());
         let text = match self.raw {
             DeValue::String(text) => text.trim(),
-            DeValue::Integer(_) | DeValue::Float(_) => place.text(),
+            DeValue::Integer(_) | DeValue::Float(_) => span.text(),
             _ => return self.type_error("a duration", format!("write it like `{key} = \"10s\"`")),
         };
         if !self.raw.is_str() || text.parse::<f64>().is_ok_and(f64::is_finite) {

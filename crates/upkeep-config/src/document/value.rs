@@ -8,8 +8,10 @@ use std::{ops::Range, rc::Rc};
 use toml::de::DeValue;
 use upkeep_core::Template;
 
-use super::{SourceFile, Span, keys};
-use crate::problem::Diagnostics;
+use crate::{
+    problem::Diagnostics,
+    source::{SourceFile, Span},
+};
 
 /// Linux cannot pass a longer argument or variable to a process.
 pub(crate) const MAX_STRING_BYTES: usize = 128 * 1024;
@@ -25,40 +27,13 @@ pub struct Value<'a> {
     range: Range<usize>,
 }
 
-/// A table from which unknown keys have been reported and removed.
-pub(crate) struct Table<'a> {
-    /// The table as a value, for reporting problems with the whole table.
-    pub value: Value<'a>,
-    /// Whether an unknown key was removed. It may be a misspelling of a key that now seems to be
-    /// missing.
-    pub had_unknown_key: bool,
-    entries: Vec<Value<'a>>,
-}
-
-impl<'a> Table<'a> {
-    pub fn get(&self, key: &str) -> Option<&Value<'a>> {
-        self.entries.iter().find(|entry| entry.key == key)
-    }
-
-    /// The value of a key, if it is there and `read` accepts it.
-    pub fn read<T>(&self, key: &str, read: impl FnOnce(&Value<'a>) -> Option<T>) -> Option<T> {
-        self.get(key).and_then(read)
-    }
-
-    /// Takes a key out, so that nothing more is said about it.
-    pub fn remove(&mut self, key: &str) -> Option<Value<'a>> {
-        let index = self.entries.iter().position(|entry| entry.key == key)?;
-        Some(self.entries.remove(index))
-    }
-}
-
 impl<'a> Value<'a> {
     pub(super) fn root(
         source: &'a Rc<SourceFile>,
-        report: &'a Diagnostics,
+        diagnostics: &'a Diagnostics,
         raw: &'a DeValue<'a>,
     ) -> Self {
-        Self { key: "", raw, diagnostics: report, source, key_range: 0..0, range: 0..0 }
+        Self { key: "", raw, diagnostics, source, key_range: 0..0, range: 0..0 }
     }
 
     pub fn with_key(self, key: &'a str) -> Self {
@@ -183,20 +158,5 @@ impl<'a> Value<'a> {
         }
         entries.sort_by_key(|entry| entry.key_range.start);
         Some(entries)
-    }
-
-    /// A table that may hold only the keys of `section`.
-    pub(crate) fn table(&self, section: &keys::Section) -> Option<Table<'a>> {
-        let mut entries = self.entries(section.example)?;
-        let written = entries.len();
-        entries.retain(|entry| {
-            let is_known = section.keys.contains(&entry.key);
-            if !is_known {
-                let help = section.advise(entry.key, self.diagnostics);
-                entry.error_at_key(format!("unknown key `{}`", entry.key), help);
-            }
-            is_known
-        });
-        Some(Table { value: self.clone(), had_unknown_key: entries.len() < written, entries })
     }
 }

@@ -8,11 +8,8 @@ use std::rc::Rc;
 
 use upkeep_core::{Assignment, Template};
 
-use super::{Declaration, is_name, is_name_character};
-use crate::{
-    document::{MAX_STRING_BYTES, SourceFile},
-    problem::Diagnostics,
-};
+use super::declaration::{Declaration, is_name, is_name_character};
+use crate::{document::MAX_STRING_BYTES, problem::Diagnostics, source::SourceFile};
 
 const KEEP_AS_IS: &str = "put the value in single quotes to keep it exactly as it is";
 
@@ -20,28 +17,31 @@ const KEEP_AS_IS: &str = "put the value in single quotes to keep it exactly as i
 const MAX_LINE_ERRORS: usize = 50;
 
 /// Returns the entries in the order of the file, or `None` if any line is invalid.
-pub(super) fn parse(source: &Rc<SourceFile>, report: &Diagnostics) -> Option<Vec<Declaration>> {
+pub(super) fn parse(
+    source: &Rc<SourceFile>,
+    diagnostics: &Diagnostics,
+) -> Option<Vec<Declaration>> {
     let mut parser = Parser { source, at: 0 };
-    let (mut entries, mut flaws) = (Vec::new(), 0);
+    let (mut entries, mut errors) = (Vec::new(), 0);
     loop {
         // Files that were joined with `cat` have byte order marks in the middle.
         parser.take_while(|c| c.is_whitespace() || c == '\u{feff}');
         if parser.rest().is_empty() {
-            return (flaws == 0).then_some(entries);
+            return (errors == 0).then_some(entries);
         }
         if !parser.rest().starts_with('#') {
             match parser.entry() {
                 Ok(entry) => entries.push(entry),
-                Err(LineError { at, .. }) if flaws == MAX_LINE_ERRORS => {
+                Err(LineError { at, .. }) if errors == MAX_LINE_ERRORS => {
                     let message = format!(
                         "over {MAX_LINE_ERRORS} lines are broken, so the rest was not checked"
                     );
-                    report.add(source.span(at..at), message, "check that this is an env file");
+                    diagnostics.add(source.span(at..at), message, "check that this is an env file");
                     return None;
                 }
                 Err(LineError { at, message, help }) => {
-                    report.add(source.span(at..at), message, help);
-                    flaws += 1;
+                    diagnostics.add(source.span(at..at), message, help);
+                    errors += 1;
                 }
             }
         }

@@ -9,8 +9,12 @@ use std::{
 
 use upkeep_core::{Environment, ExpandError};
 
-use super::{Declaration, dotenv};
-use crate::document::{self, ReadError, SourceFile, Value};
+use super::{declaration::Declaration, dotenv};
+use crate::{
+    document::Value,
+    size_limit::TOO_LARGE_HELP,
+    source::{self, ReadError, SourceFile},
+};
 
 /// The largest env file, in bytes.
 const MAX_ENV_FILE: u64 = 1 << 20;
@@ -51,7 +55,7 @@ impl<'a> EnvFiles<'a> {
         }
         // Errors show the path unexpanded, because it may contain a secret variable.
         let shown = self.dir.join(template.as_str()).display().to_string();
-        let bytes = match document::read(&path, MAX_ENV_FILE) {
+        let bytes = match source::read(&path, MAX_ENV_FILE) {
             Ok(bytes) => bytes,
             Err(error) => {
                 return item.reject(format!("cannot read {shown}: {error}"), help(&error));
@@ -60,10 +64,10 @@ impl<'a> EnvFiles<'a> {
         self.total.update(|total| total + bytes.len());
         if self.total.get() > MAX_TOTAL {
             let message = format!("the env files come to more than {} MiB", MAX_TOTAL >> 20);
-            return item.reject(message, super::TOO_LARGE_HELP);
+            return item.reject(message, TOO_LARGE_HELP);
         }
         let source = SourceFile::decode(shown, self.parsed.borrow().len() + 1, &bytes);
-        let is_text = source.check_encoding(item.diagnostics);
+        let is_text = item.diagnostics.check_encoding(&source);
         let mut entries = is_text.then(|| dotenv::parse(&source, item.diagnostics)).flatten();
         entries
             .iter_mut()

@@ -5,8 +5,6 @@
 //! of merging them first. With thousands of nodes that each see every port, merging would take
 //! quadratic time.
 
-mod exec_limits;
-
 use std::{
     cell::Cell,
     collections::{BTreeMap, BTreeSet},
@@ -15,16 +13,23 @@ use std::{
 };
 
 use upkeep_core::{
-    Assignment, Environment, ExpandError, Template, alert::NODE_VARIABLES, is_reserved_variable,
-    port_variable,
+    Assignment, CommandLine, Environment, ExpandError, Kind, Spec, Template, alert::NODE_VARIABLES,
+    is_reserved_variable, port_variable,
 };
 
-use self::exec_limits::{Passed, variable_size};
-use super::{Declaration, MAX_PLAN_BYTES, TOO_LARGE_HELP, files::EnvFiles, table, too_large};
+use super::{
+    declaration::Declaration,
+    exec_limits::{self, Launch, SCRIPT_PREFIX, variable_size},
+    files::EnvFiles,
+    table,
+};
 use crate::{
-    document::{Span, Table, Value},
-    node::NodeOutline,
+    document::{Table, Value},
+    keys,
+    outline::NodeOutline,
     problem::Diagnostics,
+    size_limit::{MAX_PLAN_BYTES, TOO_LARGE_HELP, too_large},
+    source::Span,
 };
 
 /// Stands in for a value that is known only at launch, such as a port or a replica number.
@@ -79,7 +84,7 @@ pub(crate) struct Scope<'a> {
     shape: NodeShape,
     shared: Option<&'a Layer>,
     own: Layer,
-    passed: Passed,
+    launch: Launch,
 }
 
 impl NodeShape {
@@ -93,24 +98,24 @@ impl<'a> ProjectVariables<'a> {
         inherited: &'a Environment,
         dir: &'a Path,
         nodes: &[NodeOutline<'_>],
-        report: &'a Diagnostics,
+        diagnostics: &'a Diagnostics,
     ) -> Self {
         let with_port = nodes.iter().filter(|node| node.port.is_some());
         let ports: BTreeSet<_> = with_port.map(|node| port_variable(&node.name)).collect();
         let ports_size = ports.iter().map(|name| variable_size(name, "65535")).sum();
         let inherited_size = inherited.iter().map(|(name, value)| variable_size(name, value)).sum();
-        let room = Cell::new(Some(MAX_PLAN_BYTES));
+        let budget = Cell::new(Some(MAX_PLAN_BYTES));
         let (shared, for_alerts) = Default::default();
         Self {
             inherited,
-            diagnostics: report,
+            diagnostics,
             files: EnvFiles::new(dir),
             ports,
             ports_size,
             inherited_size,
             shared,
             for_alerts,
-            budget: room,
+            budget,
         }
     }
 
@@ -129,7 +134,7 @@ impl<'a> ProjectVariables<'a> {
                 self.shared.insert(NodeShape::of(node), layer);
             }
         }
-        if top.get("alert").or(top.get("release")).is_some() {
+        if top.get(keys::ALERT).or(top.get(keys::RELEASES)).is_some() {
             let mut scope = self.alert_scope();
             // The project's variables may use what nodes have. For an alert, those values are
             // empty.
@@ -153,7 +158,7 @@ impl<'a> ProjectVariables<'a> {
             shape,
             shared,
             own: Layer::default(),
-            passed: Passed::default(),
+            launch: Launch::default(),
         }
     }
 
@@ -167,25 +172,25 @@ impl<'a> ProjectVariables<'a> {
             shape,
             shared,
             own: Layer::default(),
-            passed: Passed::default(),
+            launch: Launch::default(),
         }
     }
 
     /// Counts bytes that are about to be copied or expanded, so that a small file cannot exhaust
     /// memory. Returns false once the budget is used up.
-    pub fn charge(&self, bytes: usize, place: &Span) -> bool {
-        let Some(room) = self.budget.get() else { return false };
-        self.budget.set(room.checked_sub(bytes + OVERHEAD));
+    pub fn charge(&self, bytes: usize, span: &Span) -> bool {
+        let Some(budget) = self.budget.get() else { return false };
+        self.budget.set(budget.checked_sub(bytes + OVERHEAD));
         if self.budget.get().is_none() {
-            self.diagnostics.add(place.clone(), too_large(), TOO_LARGE_HELP);
+            self.diagnostics.add(span.clone(), too_large(), TOO_LARGE_HELP);
         }
         self.budget.get().is_some()
     }
 
     /// Reads `env_file` and `env`. Also returns whether an error hid some declarations.
-    fn read(&self, holder: &Table<'_>) -> (Vec<Declaration>, bool) {
+    fn read(&self, parent: &Table<'_>) -> (Vec<Declaration>, bool) {
         let (mut declared, mut is_partial) = (Vec::new(), false);
-        for item in holder.get("env_file").map(Value::items).unwrap_or_default() {
+        for item in parent.get(keys::ENV_FILE).map(Value::items).unwrap_or_default() {
             let size = |entry: &Declaration| {
                 entry.name_span.range.len() + entry.value_span.range.len() + OVERHEAD
             };
@@ -197,7 +202,7 @@ impl<'a> ProjectVariables<'a> {
                 None => is_partial = true,
             }
         }
-        match holder.get("env").map(table::read) {
+        match parent.get(keys::ENV).map(table::read) {
             Some(Some(entries)) => declared.extend(entries),
             Some(None) => is_partial = true,
             None => {}
@@ -260,6 +265,58 @@ impl Scope<'_> {
         }
     }
 
+    /// Says how the node is launched. Call this before reading its commands.
+    pub fn set_process(&mut self, kind: Kind, spec: &Spec) {
+        self.launch = Launch::of_node(kind, spec);
+    }
+
+    /// Reports `command`, which was read from `value`, if it is too large to run.
+    pub fn check_command_size(&self, value: &Value<'_>, command: &CommandLine) {
+        let lengths = match command {
+            CommandLine::Shell(script) => vec![SCRIPT_PREFIX.len() + script.len()],
+            // A word that does not expand was already reported, and so was an exhausted budget.
+            CommandLine::Argv(_) if self.variables.budget.get().is_none() => Vec::new(),
+            CommandLine::Argv(words) => {
+                let expanded = words.iter().flat_map(|word| word.expand(|name| self.get(name)));
+                expanded.map(|word| word.len()).collect()
+            }
+        };
+        self.launch.check_command(value, &lengths, self.environment_size());
+    }
+
+    /// The `exec` size of the environment. It is computed from the totals of the layers, because thousands of nodes may each see thousands of variables.
+    fn environment_size(&self) -> usize {
+        let Self { variables, launch, own, .. } = self;
+        let shared = self.shared.filter(|_| !launch.omits_shared);
+        let inherited_size = |name: &str| {
+            let value = variables.inherited.get(name).filter(|_| launch.has_inherited);
+            value.map_or(0, |value| variable_size(name, value))
+        };
+        let mut size = if launch.has_ports { variables.ports_size } else { 0 };
+        size += shared.map_or(0, |shared| shared.size);
+        if launch.has_inherited {
+            size += variables.inherited_size;
+            size -= shared.map_or(0, |shared| shared.hidden_size);
+        }
+        for (name, value) in &own.values {
+            let below = shared.and_then(|shared| shared.values.get(name));
+            let hidden =
+                below.map_or_else(|| inherited_size(name), |below| variable_size(name, below));
+            size = (size + variable_size(name, value)).saturating_sub(hidden);
+        }
+        size
+    }
+
+    /// Returns the scope's own layer, with the totals that a shared layer needs.
+    fn into_shared_layer(self) -> Layer {
+        let (mut layer, inherited) = (self.own, self.variables.inherited);
+        for (name, value) in &layer.values {
+            layer.size += variable_size(name, value);
+            layer.hidden_size += inherited.get(name).map_or(0, |value| variable_size(name, value));
+        }
+        layer
+    }
+
     fn assign(&mut self, declared: &[Declaration], is_partial: bool) {
         self.own.is_partial |= is_partial;
         for entry in declared {
@@ -270,7 +327,7 @@ impl Scope<'_> {
             } = entry;
             if !self.is_set_by_upkeep(name) {
                 let value = self.expand(value, value_at).unwrap_or_else(|| PLACEHOLDER.into());
-                self.check_variable_size(entry, &value);
+                exec_limits::check_variable(entry, &value, self.variables.diagnostics);
                 self.own.values.insert(name.clone(), value);
             }
         }
@@ -298,7 +355,7 @@ impl Scope<'_> {
     }
 
     /// Expands a template, or reports why that is impossible.
-    fn expand(&self, template: &Template, place: &Span) -> Option<OsString> {
+    fn expand(&self, template: &Template, span: &Span) -> Option<OsString> {
         self.variables.budget.get()?;
         let mut unset = Vec::<String>::new();
         while unset.len() < MAX_UNSET {
@@ -307,16 +364,16 @@ impl Scope<'_> {
             match template.expand(|name| self.get(name).or_else(|| reported(name))) {
                 Ok(text) => {
                     let growth = text.len().saturating_sub(template.as_str().len());
-                    let fits = growth == 0 || self.variables.charge(growth, place);
+                    let fits = growth == 0 || self.variables.charge(growth, span);
                     return (fits && unset.is_empty()).then_some(text);
                 }
                 Err(ExpandError::Unset(name)) => {
-                    self.report_unset(&name, place);
+                    self.report_unset(&name, span);
                     unset.push(name);
                 }
                 Err(error @ ExpandError::TooLong(_)) => {
                     let help = "put large values in files, and pass their paths";
-                    self.variables.diagnostics.add(place.clone(), error.to_string(), help);
+                    self.variables.diagnostics.add(span.clone(), error.to_string(), help);
                     return None;
                 }
             }
@@ -324,31 +381,29 @@ impl Scope<'_> {
         None
     }
 
-    fn report_unset(&self, name: &str, place: &Span) {
+    fn report_unset(&self, name: &str, span: &Span) {
         if self.layers().any(|layer| layer.is_partial) {
             return;
         }
         let Self {
-            node,
-            variables: ProjectVariables { diagnostics: report, ports, inherited, .. },
-            ..
+            node, variables: ProjectVariables { diagnostics, ports, inherited, .. }, ..
         } = self;
         let help = match name {
             "PORT" => format!("`{node}` has no `port`; another node's is ${{UPKEEP_PORT_NAME}}"),
             "UPKEEP_REPLICA" => format!("`{node}` has no replicas; write ${{UPKEEP_REPLICA:-1}}"),
-            _ if name.starts_with("UPKEEP_PORT_") => report
+            _ if name.starts_with("UPKEEP_PORT_") => diagnostics
                 .suggest(name, ports.iter().map(String::as_str))
                 .unwrap_or_else(|| "it is set only for a service that has a `port`".into()),
             _ => {
                 let declared =
                     self.layers().flat_map(|layer| layer.values.keys()).map(String::as_str);
                 let names = declared.chain(inherited.iter().filter_map(|(name, _)| name.to_str()));
-                report.suggest(name, names).unwrap_or_else(|| {
+                diagnostics.suggest(name, names).unwrap_or_else(|| {
                     format!("set it, or give it a default: ${{{name}:-default}}")
                 })
             }
         };
         let message = ExpandError::Unset(name.into()).to_string();
-        report.add(place.narrow(&format!("${{{name}}}")), message, help);
+        diagnostics.add(span.narrow(&format!("${{{name}}}")), message, help);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use toml::de::DeValue;
 use upkeep_core::{Assignment, Template, cycles};
 
-use super::{Declaration, NAME_HELP, is_name};
+use super::declaration::{Declaration, NAME_HELP, is_name};
 use crate::{document::Value, problem::Diagnostics};
 
 /// Returns the entries sorted so that each comes after the entries that it uses, and otherwise by
@@ -75,9 +75,9 @@ fn order(uses: &[Vec<usize>]) -> Vec<usize> {
     order
 }
 
-fn report_cycle(cycle: &[usize], declared: &[Declaration], report: &Diagnostics) {
+fn report_cycle(cycle: &[usize], declared: &[Declaration], diagnostics: &Diagnostics) {
     let names = cycles::format(cycle, |index| &declared[index].assignment.name);
-    report.add(
+    diagnostics.add(
         declared[cycle[0]].name_span.clone(),
         format!("these variables use each other in a cycle: {names}"),
         "give one of them a value that does not use the others",

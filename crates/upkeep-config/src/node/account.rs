@@ -7,8 +7,7 @@ use upkeep_os::{
     shortage,
 };
 
-use super::NodeOutline;
-use crate::document::Value;
+use crate::{document::Value, keys, outline::NodeOutline};
 
 pub(super) fn read(value: &Value<'_>) -> Option<String> {
     if value.raw.is_integer() {
@@ -27,11 +26,12 @@ pub(super) fn read(value: &Value<'_>) -> Option<String> {
 /// because a lookup may query a directory server. The daemon checks later whether it may switch to
 /// the account.
 pub(crate) fn check_accounts(nodes: &[NodeOutline<'_>]) {
-    let mut verdicts = HashMap::new();
-    let values = nodes.iter().flat_map(|node| [node.table.get("user"), node.table.get("group")]);
+    let mut results = HashMap::new();
+    let values =
+        nodes.iter().flat_map(|node| [node.table.get(keys::USER), node.table.get(keys::GROUP)]);
     for value in values.flatten() {
         let Some(name) = read(value) else { continue };
-        let verdict = match verdicts.entry((value.key, name.clone())) {
+        let result = match results.entry((value.key, name.clone())) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => {
                 let (is_user, name) = (value.key == "user", name.clone());
@@ -40,11 +40,11 @@ pub(crate) fn check_accounts(nodes: &[NodeOutline<'_>]) {
                 };
                 // A directory server that is down must not hang `status`. A bad name is also
                 // reported at launch.
-                let Some(verdict) = shortage::with_timeout(LOOKUP_TIMEOUT, look_up) else { return };
-                unknown.insert(verdict)
+                let Some(result) = shortage::with_timeout(LOOKUP_TIMEOUT, look_up) else { return };
+                unknown.insert(result)
             }
         };
-        if let Err(AccountError::UnknownUser(_) | AccountError::UnknownGroup(_)) = verdict {
+        if let Err(AccountError::UnknownUser(_) | AccountError::UnknownGroup(_)) = result {
             let message = format!("there is no {} `{name}` on this machine", value.key);
             value.error(message, "create it, or give its number");
         }

@@ -2,44 +2,36 @@
 
 use std::time::Duration;
 
-use upkeep_core::{Backoff, Leftovers, Policy, Restart, Spec, StopPolicy, StopTarget};
+use upkeep_core::{Backoff, Policy, Spec, StopPolicy};
 use upkeep_os::signal::Signal;
 
-use super::{command, watch_globs};
+use super::{command::command, watch_globs};
 use crate::{
-    document::{Table, Value, keys},
+    document::{Parse, Table, Value},
     env::Scope,
+    keys::{self, Key, Section},
 };
 
-const RESTART: [(&str, Restart); 3] =
-    [("on-failure", Restart::OnFailure), ("always", Restart::Always), ("never", Restart::Never)];
-
-const LEFTOVERS: [(&str, Leftovers); 2] = [("kill", Leftovers::Kill), ("keep", Leftovers::Keep)];
-
-const STOP_TARGETS: [(&str, StopTarget); 2] =
-    [("group", StopTarget::Group), ("main", StopTarget::Main)];
-
-const MAX_RETRIES: u32 = 10_000;
-
 pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spec: &mut Spec) {
-    policy.restart = node.read("restart", |it| it.choice(&RESTART)).unwrap_or_default();
-    policy.backoff = node.read("backoff", backoff).unwrap_or_default();
-    policy.max_restarts = node.read("max_restarts", |it| it.integer(0..=u32::MAX));
-    policy.start_retries =
-        node.read("start_retries", |it| it.integer(0..=MAX_RETRIES)).unwrap_or_default();
-    policy.timeout = node.read("timeout", Value::positive_duration);
-    policy.retries = node.read("retries", |it| it.integer(0..=MAX_RETRIES)).unwrap_or_default();
-    policy.leftovers = node.read("leftovers", |it| it.choice(&LEFTOVERS)).unwrap_or_default();
-    policy.critical = node.read("critical", Value::boolean).unwrap_or_default();
-    policy.max_memory = node.read("max_memory", max_memory);
-    policy.tty = node.read("tty", Value::boolean).unwrap_or_default();
-    spec.watched = node.read("restart_on_change", watch_globs::read).unwrap_or_default();
+    policy.restart = node.parse(keys::RESTART).unwrap_or_default();
+    policy.backoff = node.read(keys::BACKOFF, backoff).unwrap_or_default();
+    policy.max_restarts = node.parse(keys::MAX_RESTARTS);
+    policy.start_retries = node.parse(keys::START_RETRIES).unwrap_or_default();
+    policy.timeout = node.parse(keys::TIMEOUT);
+    policy.retries = node.parse(keys::RETRIES).unwrap_or_default();
+    policy.leftovers = node.parse(keys::LEFTOVERS).unwrap_or_default();
+    policy.critical = node.parse(keys::IS_CRITICAL).unwrap_or_default();
+    policy.max_memory = node.read(keys::MAX_MEMORY, max_memory);
+    policy.tty = node.parse(keys::TTY).unwrap_or_default();
+    spec.watched = node.read(keys::RESTART_ON_CHANGE, watch_globs::read).unwrap_or_default();
     policy.watches_files = !spec.watched.is_empty();
 
-    let Some(stop) = node.read("stop", |value| value.table(&keys::STOP)) else { return };
+    let Some(stop) = node.read(keys::STOP, |value| Table::new(value, Section::Stop)) else {
+        return;
+    };
     policy.stop = stop_policy(&stop);
-    spec.stop_run = stop.read("run", |value| command(value, scope));
-    if let Some(signal) = stop.read("signal", signal) {
+    spec.stop_run = stop.read(keys::STOP_RUN, |value| command(value, scope));
+    if let Some(signal) = stop.read(keys::STOP_SIGNAL, signal) {
         spec.stop_signal = signal;
     }
 }
@@ -52,34 +44,34 @@ fn max_memory(value: &Value<'_>) -> Option<u64> {
 }
 
 fn backoff(value: &Value<'_>) -> Option<Backoff> {
-    let (table, default) = (value.table(&keys::BACKOFF)?, Backoff::default());
+    let (table, default) = (Table::new(value, Section::Backoff)?, Backoff::default());
     let (min, max) =
-        bounds(&table, Value::positive_duration, ("min", default.min), ("max", default.max));
+        bounds(&table, (keys::BACKOFF_MIN, default.min), (keys::BACKOFF_MAX, default.max));
     Some(Backoff { min, max })
 }
 
 fn stop_policy(stop: &Table<'_>) -> StopPolicy {
     let default = StopPolicy::default();
     let (grace, max_drain) =
-        bounds(stop, Value::duration, ("grace", default.grace), ("max_drain", default.max_drain));
-    let silent_grace = stop.read("silent_grace", Value::duration).unwrap_or(default.silent_grace);
-    let to = stop.read("to", |it| it.choice(&STOP_TARGETS)).unwrap_or_default();
+        bounds(stop, (keys::STOP_GRACE, default.grace), (keys::STOP_MAX_DRAIN, default.max_drain));
+    let silent_grace = stop.parse(keys::STOP_SILENT_GRACE).unwrap_or(default.silent_grace);
+    let to = stop.parse(keys::STOP_TO).unwrap_or_default();
     StopPolicy { grace, silent_grace, max_drain, to }
 }
 
 /// Reads a lower and an upper bound. If only one is set, the other's default is adjusted to fit.
-fn bounds<'a>(
-    table: &Table<'a>,
-    read: fn(&Value<'a>) -> Option<Duration>,
-    (low_key, low_default): (&str, Duration),
-    (high_key, high_default): (&str, Duration),
+fn bounds<T: Parse<Output = Duration>>(
+    table: &Table<'_>,
+    (low_key, low_default): (&Key<T>, Duration),
+    (high_key, high_default): (&Key<T>, Duration),
 ) -> (Duration, Duration) {
-    match (table.read(low_key, read), table.read(high_key, read)) {
+    match (table.parse(low_key), table.parse(high_key)) {
         (None, None) => (low_default, high_default),
         (Some(low), None) => (low, high_default.max(low)),
         (None, Some(high)) => (low_default.min(high), high),
         (Some(low), Some(high)) => {
             if let Some(value) = table.get(high_key).filter(|_| high < low) {
+                let (low_key, high_key) = (low_key.name, high_key.name);
                 let help = format!("raise `{high_key}`, or lower `{low_key}`");
                 value.error(format!("`{high_key}` is shorter than `{low_key}`"), help);
             }

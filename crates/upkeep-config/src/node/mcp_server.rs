@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use upkeep_core::{Policy, Readiness, Restart};
 
-use crate::document::{Table, Value};
+use crate::{document::Table, keys};
 
 const IDLE_STOP: Duration = Duration::from_secs(10 * 60);
 
@@ -18,8 +18,8 @@ pub(crate) fn policy(rest: Policy) -> Policy {
 pub(super) fn read(node: &Table<'_>, rest: Policy) -> Policy {
     let default = policy(rest);
     Policy {
-        share: node.read("share", Value::boolean).unwrap_or_default(),
-        idle_stop: node.read("idle_stop", Value::positive_duration).or(default.idle_stop),
+        share: node.parse(keys::SHARE).unwrap_or_default(),
+        idle_stop: node.parse(keys::MCP_IDLE_STOP).or(default.idle_stop),
         ..default
     }
 }

@@ -2,9 +2,9 @@
 //! keys.
 
 mod account;
+mod command;
 mod lifecycle;
 mod mcp_server;
-mod outline;
 mod probe;
 mod process;
 mod socket;
@@ -12,21 +12,21 @@ mod supervision;
 pub(crate) mod timezone;
 mod watch_globs;
 
-use toml::de::DeValue;
 use upkeep_core::{
     CommandLine, InheritEnv, Kind, MAX_MESSAGE_BYTES, Node, NodeName, Policy, Schedule, Spec,
-    Template,
 };
 
 pub(crate) use account::check_accounts;
+pub(crate) use command::command;
 pub(crate) use mcp_server::policy as server_policy;
-pub(crate) use outline::NodeOutline;
 pub(crate) use probe::{headers, is_whole_url};
 pub(crate) use supervision::read as read_supervision;
 
 use crate::{
     document::Value,
-    env::{self, ProjectVariables, Scope},
+    env::{self, ProjectVariables},
+    keys,
+    outline::NodeOutline,
 };
 
 /// Reads the keys that are not in the node's outline. `inherit` is the project's `inherit_env`.
@@ -39,23 +39,23 @@ pub(crate) fn read(
     let table = &outline.table;
     if outline.kind == Kind::Gate {
         let gate = outline.to_node(Policy::default(), Spec::new(CommandLine::Argv(Vec::new())));
-        return Some(Node { needs, prompt: table.read("prompt", prompt), ..gate });
+        return Some(Node { needs, prompt: table.read(keys::PROMPT, prompt), ..gate });
     }
     let mut scope = variables.scope(outline);
     if outline.release.is_some() {
         scope.add_builtin("UPKEEP_VERSION");
     }
     let env = scope.declare(table);
-    let dir = table.read("dir", |value| path(value, &scope));
+    let dir = table.read(keys::DIR, |value| command::path(value, &scope));
     scope.add_builtin("PWD");
 
-    if table.get("run").is_none() && !table.had_unknown_key {
+    if table.get(keys::RUN).is_none() && !table.had_unknown_key {
         let message = format!("the {} `{}` has no `run`", outline.kind, outline.key());
         table.value.error_at_key(message, "add its command, as in `run = \"npm start\"`");
     }
     let mut spec = Spec { env, dir, ..Spec::new(CommandLine::Argv(Vec::new())) };
     process::read(table, &mut spec);
-    spec.inherit_env = match (table.read("inherit_env", env::read_inherit_env), inherit) {
+    spec.inherit_env = match (table.read(keys::INHERIT_ENV, env::read_inherit_env), inherit) {
         (Some(own), _) => own,
         (None, InheritEnv::Default | InheritEnv::All) => inherit.clone(),
         (None, InheritEnv::Only(names)) => {
@@ -64,7 +64,7 @@ pub(crate) fn read(
         }
     };
     scope.set_process(outline.kind, &spec);
-    if let Some(run) = table.read("run", |value| command(value, &scope)) {
+    if let Some(run) = table.read(keys::RUN, |value| command(value, &scope)) {
         spec.run = run;
     }
     let mut policy = Policy::default();
@@ -79,7 +79,7 @@ pub(crate) fn read(
 
     Some(Node {
         needs,
-        schedule: table.read("schedule", schedule),
+        schedule: table.read(keys::SCHEDULE, schedule),
         timezone: timezone::of_task(table),
         ..outline.to_node(policy, spec)
     })
@@ -104,38 +104,5 @@ fn schedule(value: &Value<'_>) -> Option<Schedule> {
             format!("`schedule` is not a valid cron expression: {error}"),
             "write minute, hour, day, month and weekday, as in \"30 2 * * MON\", or \"@daily\"",
         ),
-    }
-}
-
-fn path(value: &Value<'_>, scope: &Scope<'_>) -> Option<Template> {
-    if value.non_empty_text()?.starts_with("~/") {
-        return value.reject("`~` is not expanded", "write ${HOME} in its place");
-    }
-    scope.template(value)
-}
-
-pub(crate) fn command(value: &Value<'_>, scope: &Scope<'_>) -> Option<CommandLine> {
-    read_command(value, scope).inspect(|command| scope.check_command_size(value, command))
-}
-
-fn read_command(value: &Value<'_>, scope: &Scope<'_>) -> Option<CommandLine> {
-    let help =
-        || format!("write `{0} = \"a script\"` or `{0} = [\"program\", \"argument\"]`", value.key);
-    match value.raw {
-        DeValue::String(_) => {
-            value.non_empty_text().map(|script| CommandLine::Shell(script.into()))
-        }
-        DeValue::Array(_) => {
-            let items = value.items();
-            if items.first().is_none_or(|program| program.raw.as_str() == Some("")) {
-                return value.reject(format!("`{}` is empty", value.key), help());
-            }
-            let word = |item: &Value<'_>| match item.raw {
-                DeValue::String(_) => scope.template(item),
-                _ => item.reject("each word of a command must be a string", "put it in quotes"),
-            };
-            Some(CommandLine::Argv(items.iter().filter_map(word).collect()))
-        }
-        _ => value.type_error("a string or a list of strings", help()),
     }
 }

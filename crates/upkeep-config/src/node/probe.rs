@@ -6,13 +6,21 @@ use http::{HeaderName, HeaderValue, Uri};
 use toml::de::DeValue;
 use upkeep_core::{Probe, Template};
 
-use super::command;
+use super::command::command;
 use crate::{
     document::{Table, Value},
     env::Scope,
+    keys::{self, Key},
 };
 
-const KINDS: [&str; 6] = ["tcp", "http", "exec", "output", "after", "notify"];
+const KINDS: [&Key; 6] = [
+    keys::PROBE_TCP,
+    keys::PROBE_HTTP,
+    keys::PROBE_EXEC,
+    keys::PROBE_OUTPUT,
+    keys::PROBE_AFTER,
+    keys::PROBE_NOTIFY,
+];
 
 /// The longest `output` pattern, in bytes. Compile time grows faster than linearly with length.
 const MAX_PATTERN: usize = 1 << 10;
@@ -38,8 +46,10 @@ pub(super) fn own_port() -> Probe {
 pub(super) fn read(table: &Table<'_>, scope: &Scope<'_>, has_port: bool) -> Option<ProbeSetting> {
     let mut named: Vec<_> = KINDS.iter().filter_map(|kind| table.get(kind)).collect();
     named.sort_by_key(|value| value.key_span().range.start);
-    if table.get("http").is_none() {
-        for stray in ["status", "headers"].iter().filter_map(|key| table.get(key)) {
+    if table.get(keys::PROBE_HTTP).is_none() {
+        for stray in
+            [keys::PROBE_STATUS, keys::PROBE_HEADERS].iter().filter_map(|key| table.get(key))
+        {
             let message = format!("`{}` goes only with an `http` probe", stray.key);
             stray.error_at_key(message, "add `http` to the same table, or take this out");
         }
@@ -48,9 +58,9 @@ pub(super) fn read(table: &Table<'_>, scope: &Scope<'_>, has_port: bool) -> Opti
         [] => return Some(ProbeSetting::Unspecified),
         [value] => value,
         [first, second, ..] => {
-            let (holder, first) = (table.value.key, first.key);
+            let (parent, first) = (table.value.key, first.key);
             let message =
-                format!("`{holder}` takes one probe, but has `{first}` and `{}`", second.key);
+                format!("`{parent}` takes one probe, but has `{first}` and `{}`", second.key);
             second.error_at_key(message, "keep one; an `exec` command can check several things");
             return None;
         }
@@ -99,8 +109,9 @@ fn is_port(text: &str) -> bool {
 }
 
 fn http(value: &Value<'_>, table: &Table<'_>, scope: &Scope<'_>, has_port: bool) -> Option<Probe> {
-    let status = table.get("status").map(statuses).unwrap_or_default();
-    let headers = table.read("headers", |value| headers(value, scope)).unwrap_or_default();
+    let status = table.get(keys::PROBE_STATUS).map(statuses).unwrap_or_default();
+    let headers =
+        table.read(keys::PROBE_HEADERS, |value| headers(value, scope)).unwrap_or_default();
     let url = scope.checked_template(value, |url| check_url(url, has_port))?;
     Some(Probe::Http { url, status, headers })
 }

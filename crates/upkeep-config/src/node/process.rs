@@ -7,10 +7,12 @@ use upkeep_core::{LogPolicy, Rlimit, Spec};
 use upkeep_os::launch::limit_names;
 
 use super::account;
-use crate::document::{Table, Value, keys};
+use crate::{
+    document::{Table, Value},
+    keys::{self, Section},
+};
 
 const LOG_SIZES: RangeInclusive<u64> = 1 << 10..=1 << 40;
-const LOG_FILES: RangeInclusive<u32> = 1..=1000;
 const MIN_LOG_AGE: Duration = Duration::from_secs(1);
 
 /// Only these limits accept a unit. Otherwise `cpu = "10m"` would mean ten million seconds.
@@ -18,11 +20,11 @@ const BYTE_LIMITS: [&str; 8] =
     ["as", "core", "data", "fsize", "memlock", "msgqueue", "rss", "stack"];
 
 pub(super) fn read(node: &Table<'_>, spec: &mut Spec) {
-    spec.user = node.read("user", account::read);
-    spec.group = node.read("group", account::read);
-    spec.umask = node.read("umask", umask);
-    spec.limits = node.read("limits", limits).unwrap_or_default();
-    spec.log = node.read("log", log).unwrap_or_default();
+    spec.user = node.read(keys::USER, account::read);
+    spec.group = node.read(keys::GROUP, account::read);
+    spec.umask = node.read(keys::UMASK, umask);
+    spec.limits = node.read(keys::LIMITS, limits).unwrap_or_default();
+    spec.log = node.read(keys::LOG, log).unwrap_or_default();
 }
 
 fn umask(value: &Value<'_>) -> Option<u32> {
@@ -66,10 +68,10 @@ fn limit(value: &Value<'_>) -> Option<Rlimit> {
     if !value.raw.is_table() {
         return amount(value).map(|soft| Rlimit { soft, hard: None });
     }
-    let table = value.table(&keys::LIMIT)?;
-    let hard = table.read("hard", amount);
-    let Some(soft) = table.get("soft") else {
-        let help = format!("write it like `{}`", keys::LIMIT.example);
+    let table = Table::new(value, Section::Limit)?;
+    let hard = table.read(keys::LIMIT_HARD, amount);
+    let Some(soft) = table.get(keys::LIMIT_SOFT) else {
+        let help = format!("write it like `{}`", Section::Limit.example());
         return value.reject(format!("`{}` has no `soft` limit", value.key), help);
     };
     let limit = Rlimit { soft: amount(soft)?, hard };
@@ -92,13 +94,13 @@ fn amount(value: &Value<'_>, in_bytes: bool) -> Option<u64> {
 }
 
 fn log(value: &Value<'_>) -> Option<LogPolicy> {
-    let (table, default) = (value.table(&keys::LOG)?, LogPolicy::default());
-    let max_size = table.read("max_size", |value| match value.size()? {
+    let (table, default) = (Table::new(value, Section::Log)?, LogPolicy::default());
+    let max_size = table.read(keys::LOG_MAX_SIZE, |value| match value.size()? {
         size if LOG_SIZES.contains(&size) => Some(size),
         _ => value.reject("`max_size` must be from 1KiB to 1TiB", "write it like \"10MiB\""),
     });
-    let keep = table.read("keep", |value| value.integer(LOG_FILES));
-    let max_age = table.read("max_age", |value| match value.duration()? {
+    let keep = table.parse(keys::LOG_KEEP);
+    let max_age = table.read(keys::LOG_MAX_AGE, |value| match value.duration()? {
         age if age >= MIN_LOG_AGE => Some(age),
         _ => value.reject("`max_age` must be at least 1s", "take it out to keep output of any age"),
     });

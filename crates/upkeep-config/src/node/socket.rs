@@ -3,21 +3,13 @@
 use std::path::Path;
 
 use toml::de::DeValue;
-use upkeep_core::{Policy, Port, Probe, Spec, Template};
+use upkeep_core::{Policy, Probe, Spec, Template};
 use upkeep_os::listen_socket::Address;
 
-use super::NodeOutline;
-use crate::{document::Value, env::Scope};
+use crate::{document::Value, env::Scope, keys, outline::NodeOutline};
 
 const HELP: &str =
     "write a port, \"0.0.0.0:8000\", \"./web.sock\", or `true` for the node's `port`";
-
-/// The port of a `listen` that is spelled out, which then serves as the node's.
-pub(super) fn port(value: &Value<'_>) -> Option<Port> {
-    let place = value.span();
-    let text = value.raw.as_str().unwrap_or(place.text());
-    Address::parse(text, Path::new(""))?.port().map(Port::Fixed)
-}
 
 /// Must be called after the probes are read, because some probes do not work with a held socket.
 pub(super) fn read(
@@ -27,11 +19,12 @@ pub(super) fn read(
     spec: &mut Spec,
 ) {
     let table = &node.table;
-    policy.on_demand = table.read("on_demand", Value::boolean).unwrap_or_default();
-    policy.idle_stop = table.read("idle_stop", Value::positive_duration);
-    let sleepy = [table.get("on_demand").filter(|_| policy.on_demand), table.get("idle_stop")];
-    let listen = table.get("listen");
-    for value in sleepy.into_iter().flatten() {
+    policy.on_demand = table.parse(keys::ON_DEMAND).unwrap_or_default();
+    policy.idle_stop = table.parse(keys::IDLE_STOP);
+    let needing_listen =
+        [table.get(keys::ON_DEMAND).filter(|_| policy.on_demand), table.get(keys::IDLE_STOP)];
+    let listen = table.get(keys::LISTEN);
+    for value in needing_listen.into_iter().flatten() {
         if listen.is_none() {
             let help = "add `listen`, so that upkeep can see its connections";
             value.error_at_key(format!("`{}` needs a socket that upkeep holds", value.key), help);
@@ -44,10 +37,10 @@ pub(super) fn read(
     spec.listen = listen.and_then(|value| address(value, node, scope));
     if let Some(address) = &spec.listen {
         let is_shared = node.replicas > 1 && !differs_by_replica(address);
-        for (key, probe) in [("ready", &spec.ready), ("health", &spec.health)] {
-            let is_use = key == "health" && policy.idle_stop.is_some();
-            let flaw = probe.as_ref().and_then(|probe| why_misleading(probe, is_shared, is_use));
-            if let Some((value, message)) = table.get(key).zip(flaw) {
+        for (key, probe) in [(keys::READY, &spec.ready), (keys::HEALTH, &spec.health)] {
+            let is_use = key.name == keys::HEALTH.name && policy.idle_stop.is_some();
+            let reason = probe.as_ref().and_then(|probe| why_misleading(probe, is_shared, is_use));
+            if let Some((value, message)) = table.get(key).zip(reason) {
                 value.error(message, "probe it with `notify`, `output`, `exec` or `control`");
             }
         }

@@ -1,15 +1,17 @@
 //! Reads the keys that say how upkeep tells that a service has started and is healthy: `control`,
 //! `pidfile`, `ready` and `health`.
 
-use upkeep_core::{Health, HealthSource, OnSilent, Policy, Probe, Readiness, Spec, Template};
+use upkeep_core::{Health, HealthSource, Policy, Probe, Readiness, Spec, Template};
 
 use super::{
-    NodeOutline, path,
+    command::path,
     probe::{self, ProbeSetting},
 };
 use crate::{
-    document::{Table, Value, keys},
+    document::{Table, Value},
     env::Scope,
+    keys::{self, Section},
+    outline::NodeOutline,
 };
 
 pub(crate) fn read(
@@ -19,19 +21,20 @@ pub(crate) fn read(
     spec: &mut Spec,
 ) {
     let table = &node.table;
-    policy.control = table.get("control").is_some();
-    spec.control = table.read("control", |value| own_path(value, "`control` socket", node, scope));
-    spec.pidfile = table.read("pidfile", |value| own_path(value, "`pidfile`", node, scope));
+    policy.control = table.get(keys::CONTROL).is_some();
+    spec.control =
+        table.read(keys::CONTROL, |value| own_path(value, "`control` socket", node, scope));
+    spec.pidfile = table.read(keys::PIDFILE, |value| own_path(value, "`pidfile`", node, scope));
 
-    let ready = match table.get("ready") {
+    let ready = match table.get(keys::READY) {
         Some(value) => ready(value, node, scope),
         None if policy.control => Some(ProbeSetting::Probe(Probe::Control)),
-        None if node.port.is_some() && table.get("listen").is_none() => {
+        None if node.port.is_some() && table.get(keys::LISTEN).is_none() => {
             Some(ProbeSetting::Probe(probe::own_port()))
         }
         None => Some(ProbeSetting::Unspecified),
     };
-    let is_ready_refused = ready.is_none();
+    let is_ready_invalid = ready.is_none();
     (policy.ready, spec.ready) = match ready {
         Some(ProbeSetting::Probe(probe @ Probe::Output(_))) => (Readiness::Output, Some(probe)),
         Some(ProbeSetting::Probe(probe)) => (Readiness::Polled, Some(probe)),
@@ -39,7 +42,7 @@ pub(crate) fn read(
         Some(ProbeSetting::Notify) => (Readiness::Notify, None),
         Some(ProbeSetting::Unspecified) | None => (Readiness::default(), None),
     };
-    match (table.read("start_timeout", Value::positive_duration), policy.ready) {
+    match (table.parse(keys::START_TIMEOUT), policy.ready) {
         (Some(timeout), _) => policy.start_timeout = timeout,
         // The default timeout must not cut `ready.after` short.
         (None, Readiness::After(wait)) if wait >= policy.start_timeout => {
@@ -48,7 +51,7 @@ pub(crate) fn read(
         (None, _) => {}
     }
 
-    let Some(value) = table.get("health") else {
+    let Some(value) = table.get(keys::HEALTH) else {
         let is_implied = !policy.control && policy.ready == Readiness::Polled;
         let health = Health { implied: is_implied, ..Health::default() };
         policy.health = (policy.control || is_implied).then_some(health);
@@ -61,7 +64,7 @@ pub(crate) fn read(
         ProbeSetting::Probe(probe) => Some(probe),
         ProbeSetting::Unspecified if policy.ready == Readiness::Polled => spec.ready.clone(),
         ProbeSetting::Unspecified if policy.control => Some(Probe::Control),
-        ProbeSetting::Unspecified if !is_ready_refused => {
+        ProbeSetting::Unspecified if !is_ready_invalid => {
             value.error_at_key(
                 "`health` names no probe, and `ready` is not one that can be repeated",
                 "add `tcp`, `http`, `exec` or `notify`, as in `health = { exec = \"./check\" }`",
@@ -92,7 +95,7 @@ fn own_path(
 }
 
 fn ready(value: &Value<'_>, node: &NodeOutline<'_>, scope: &Scope<'_>) -> Option<ProbeSetting> {
-    let table = value.table(&keys::READY)?;
+    let table = Table::new(value, Section::Ready)?;
     match probe::read(&table, scope, node.port.is_some())? {
         ProbeSetting::Unspecified if table.had_unknown_key => None,
         ProbeSetting::Unspecified => {
@@ -111,7 +114,7 @@ fn health(
     if let Some(is_on) = value.raw.as_bool() {
         return is_on.then(|| (Health::default(), ProbeSetting::Unspecified));
     }
-    let table = value.table(&keys::HEALTH)?;
+    let table = Table::new(value, Section::Health)?;
     let timing = timing(&table);
     match probe::read(&table, scope, node.port.is_some())? {
         ProbeSetting::Unspecified if table.had_unknown_key => None,
@@ -123,13 +126,12 @@ fn health(
 }
 
 fn timing(table: &Table<'_>) -> Health {
-    let choices = [("report", OnSilent::Report), ("restart", OnSilent::Restart)];
     let default = Health::default();
     Health {
-        every: table.read("every", Value::positive_duration).unwrap_or(default.every),
-        timeout: table.read("timeout", Value::positive_duration).unwrap_or(default.timeout),
-        misses: table.read("misses", |it| it.integer(1..=u32::MAX)).unwrap_or(default.misses),
-        on_silent: table.read("on_silent", |it| it.choice(&choices)).unwrap_or(default.on_silent),
+        every: table.parse(keys::HEALTH_EVERY).unwrap_or(default.every),
+        timeout: table.parse(keys::HEALTH_TIMEOUT).unwrap_or(default.timeout),
+        misses: table.parse(keys::HEALTH_MISSES).unwrap_or(default.misses),
+        on_silent: table.parse(keys::HEALTH_ON_SILENT).unwrap_or(default.on_silent),
         ..default
     }
 }

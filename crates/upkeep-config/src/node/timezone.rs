@@ -3,15 +3,18 @@
 use jiff::tz::{self, TimeZone};
 use upkeep_core::Node;
 
-use crate::document::{Table, Value};
+use crate::{
+    document::{Table, Value},
+    keys,
+};
 
 /// Longer than any name in the time zone database.
 const MAX_NAME: usize = 64;
 
 /// A task's own `timezone`.
 pub(super) fn of_task(table: &Table<'_>) -> Option<String> {
-    let value = table.get("timezone")?;
-    if table.get("schedule").is_none() && !table.had_unknown_key {
+    let value = table.get(keys::TIMEZONE)?;
+    if table.get(keys::SCHEDULE).is_none() && !table.had_unknown_key {
         let help = "add a `schedule`; or, for the program's own clock, set `env.TZ`";
         value.error_at_key("`timezone` is the zone of a schedule, and this task has none", help);
         return None;
@@ -21,7 +24,7 @@ pub(super) fn of_task(table: &Table<'_>) -> Option<String> {
 
 /// Gives the project's `timezone` to each scheduled task that has none of its own.
 pub(crate) fn apply_default(top: &Table<'_>, nodes: &mut [Node]) {
-    let default = top.read("timezone", read);
+    let default = top.read(keys::DEFAULT_TIMEZONE, read);
     for node in nodes.iter_mut().filter(|node| node.schedule.is_some() && node.timezone.is_none()) {
         node.timezone.clone_from(&default);
     }

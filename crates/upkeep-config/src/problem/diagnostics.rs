@@ -4,15 +4,16 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     ops::Range,
+    rc::Rc,
 };
 
 use upkeep_core::{closest_match, error_text};
 
-use super::{Error, Excerpt, Problem, Secrets};
-use crate::document::Span;
-
-/// The most problems that an error lists.
-pub(super) const MAX_SHOWN: usize = 100;
+use super::{
+    error::{Error, Excerpt, MAX_SHOWN, Problem},
+    secrets::Secrets,
+};
+use crate::source::{SourceFile, Span};
 
 /// The most problems that are stored. Problems later in the file are only counted.
 const MAX_KEPT: usize = 20_000;
@@ -36,22 +37,29 @@ pub(crate) struct Diagnostics {
 /// Sorts by file, then by position.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SortKey {
-    rank: usize,
+    order: usize,
     offset: usize,
     message: String,
 }
 
 impl Diagnostics {
-    pub fn add(&self, place: Span, message: impl Into<String>, help: impl Into<String>) {
-        let (rank, offset) = (place.source.order, place.range.start);
+    pub fn add(&self, span: Span, message: impl Into<String>, help: impl Into<String>) {
+        let (order, offset) = (span.source.order, span.range.start);
         let help = Some(error_text::sanitize_line(&help.into())).filter(|help| !help.is_empty());
-        let key = SortKey { rank, offset, message: error_text::sanitize_line(&message.into()) };
+        let key = SortKey { order, offset, message: error_text::sanitize_line(&message.into()) };
         let mut found = self.found.borrow_mut();
-        found.entry(key).or_insert((place, help));
+        found.entry(key).or_insert((span, help));
         if found.len() > MAX_KEPT {
             found.pop_last();
             self.discarded.update(|count| count + 1);
         }
+    }
+
+    /// Returns whether `source` is valid text, and reports a problem if it is not.
+    pub fn check_encoding(&self, source: &Rc<SourceFile>) -> bool {
+        let Some((span, message)) = source.find_non_text() else { return true };
+        self.add(span, message, "save the file as UTF-8 text");
+        false
     }
 
     /// Returns a "did you mean" help text, if one of the candidates is close.
@@ -68,45 +76,47 @@ impl Diagnostics {
     }
 
     /// Fails with the problems found so far, if there are any.
-    pub fn finish<'a>(&self, secrecy: impl FnOnce() -> Secrets<'a>) -> Result<(), Error> {
+    pub fn finish<'a>(&self, secrets: impl FnOnce() -> Secrets<'a>) -> Result<(), Error> {
         let found = self.found.take();
         if found.is_empty() {
             return Ok(());
         }
         let omitted = found.len().saturating_sub(MAX_SHOWN) + self.discarded.take();
-        let secrecy = secrecy();
-        let locate = |(key, (place, help)): (SortKey, (Span, _))| Problem {
-            excerpt: excerpt(&place, &secrecy),
-            ..Problem::at(&place, key.message, help)
+        let secrets = secrets();
+        let locate = |(key, (span, help)): (SortKey, (Span, _))| Problem {
+            excerpt: excerpt(&span, &secrets),
+            ..Problem::at(&span, key.message, help)
         };
         Err(Error { problems: found.into_iter().take(MAX_SHOWN).map(locate).collect(), omitted })
     }
 }
 
 impl Problem {
-    fn at(place: &Span, message: String, help: Option<String>) -> Self {
-        let (line, column) = place.line_and_column();
-        let file = Some(place.source.name.clone());
+    fn at(span: &Span, message: String, help: Option<String>) -> Self {
+        let (line, column) = span.line_and_column();
+        let file = Some(span.source.name.clone());
         Self { file, line: Some(line), column: Some(column), ..Self::new(message, help) }
     }
 }
 
 /// The line that contains `span`, cut off where a secret may begin. Returns `None` if the span
 /// itself would be cut off.
-fn excerpt(place: &Span, secrecy: &Secrets<'_>) -> Option<Excerpt> {
-    if !place.source.is_config() {
+fn excerpt(span: &Span, secrets: &Secrets<'_>) -> Option<Excerpt> {
+    if !span.source.is_config() {
         return None;
     }
-    let (source, line) = (&place.source, place.line());
-    let end = source.boundary(secrecy.safe_end(line.clone()).min(line.start + MAX_EXCERPT));
+    let (source, line) = (&span.source, span.line());
+    let end = source
+        .text
+        .floor_char_boundary(secrets.safe_end(line.clone()).min(line.start + MAX_EXCERPT));
     let is_cut = end < line.end;
-    if is_cut && end <= place.range.start {
+    if is_cut && end <= span.range.start {
         return None;
     }
     let mut text = source.text[line.start..end].to_owned();
     if is_cut {
         text.push('…');
     }
-    let Range { start, end } = place.range.start..place.range.end.min(end);
+    let Range { start, end } = span.range.start..span.range.end.min(end);
     Some(Excerpt { text, underline: start - line.start..end - line.start })
 }

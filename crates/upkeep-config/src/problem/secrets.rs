@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use toml::de::{DeTable, DeValue};
 
-use crate::document::keys;
+use crate::keys;
 
 /// The tables whose keys are names that the user chose.
 const NAMED: [&str; 5] = ["service", "task", "gate", "mcp", "release"];

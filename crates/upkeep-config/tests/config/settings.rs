@@ -194,3 +194,16 @@ fn ports_may_clash_only_if_one_node_does_not_start_by_itself() {
     assert_says(&error(pair("a_b = { run = 'x', port = 83 }")), "UPKEEP_PORT_A_B");
     plan(&pair("a_b = { run = 'x', port = 82, autostart = false }"));
 }
+
+#[test]
+fn the_schema_gives_each_kind_of_node_its_own_keys() {
+    let schema = upkeep_config::schema();
+    assert_eq!(schema["properties"]["task"]["additionalProperties"]["$ref"], "#/definitions/task");
+    let (service, task) = (&schema["definitions"]["service"], &schema["definitions"]["task"]);
+    assert_eq!(task["required"], json!(["run"]));
+    assert_eq!(task["properties"]["retries"]["maximum"], 10_000);
+    assert_eq!(service["properties"].get("retries"), None);
+    let restart = &service["properties"]["restart"];
+    assert_eq!(restart["enum"], json!(["on-failure", "always", "never"]));
+    assert!(restart["description"].as_str().unwrap().ends_with("Default: `\"on-failure\"`."));
+}

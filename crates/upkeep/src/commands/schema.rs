@@ -8,10 +8,7 @@ Examples:
 
 Then start upkeep.toml with the line `#:schema ./upkeep.schema.json`.";
 
-/// A link to `docs/reference/config.md`, so that the packaged crate has it too.
-const REFERENCE: &str = include_str!("../../config.md");
-
 pub fn run(global: &GlobalArgs) -> CommandResult {
-    let schema = upkeep_config::schema(REFERENCE);
+    let schema = upkeep_config::schema();
     global.succeed(&schema, format_args!("{schema:#}"))
 }

@@ -1,10 +1,15 @@
 //! The first pass over a config's nodes, which reads only what other nodes depend on: names, kinds,
 //! ports and releases.
 
-use upkeep_core::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, NodeName, Policy, Port, RunId, Spec};
+use std::path::Path;
 
-use super::socket;
-use crate::document::{Table, Value, keys};
+use upkeep_core::{Kind, MAX_INSTANCES, Node, NodeName, Policy, Port, RunId, Spec};
+use upkeep_os::listen_socket::Address;
+
+use crate::{
+    document::{Table, Value},
+    keys::{self, Section},
+};
 
 pub(crate) struct NodeOutline<'a> {
     pub name: NodeName,
@@ -20,9 +25,15 @@ impl<'a> NodeOutline<'a> {
     /// Returns every node in the order of the file, or `None` if there are too many.
     pub fn all(top: &Table<'a>) -> Option<Vec<Self>> {
         let mut values = Vec::new();
-        for kind in [Kind::Service, Kind::Task, Kind::Gate, Kind::Mcp] {
+        let tables = [
+            (Kind::Service, keys::SERVICE),
+            (Kind::Task, keys::TASK),
+            (Kind::Gate, keys::GATE),
+            (Kind::Mcp, keys::MCP),
+        ];
+        for (kind, key) in tables {
             let example = format!("[{kind}.NAME]");
-            let entries = top.read(&kind.to_string(), |value| value.entries(&example));
+            let entries = top.read(key, |value| value.entries(&example));
             values.extend(entries.into_iter().flatten().map(|value| (kind, value)));
         }
         values.sort_by_key(|(_, value)| value.key_span().range.start);
@@ -41,7 +52,7 @@ impl<'a> NodeOutline<'a> {
             }
             outlines.push(outline);
         }
-        crate::release::assign(top, &mut outlines);
+        assign_releases(top, &mut outlines);
         Some(outlines)
     }
 
@@ -61,32 +72,18 @@ impl<'a> NodeOutline<'a> {
     }
 
     pub fn new(name: NodeName, kind: Kind, value: &Value<'a>) -> Option<Self> {
-        let mut table = value.table(match kind {
-            Kind::Gate => &keys::GATE,
-            Kind::Mcp => &keys::MCP,
-            _ => &keys::NODE,
-        })?;
-        for (key, help) in keys::TASK_ONLY.iter().filter(|_| kind == Kind::Service) {
-            if let Some(entry) = table.remove(key) {
-                entry.error_at_key(
-                    format!("`{key}` is only for tasks, and `{name}` is a service"),
-                    *help,
-                );
-            }
-        }
-        if kind == Kind::Task {
-            for entry in keys::SERVICE_ONLY.iter().filter_map(|key| table.remove(key)) {
-                entry.error_at_key(
-                    format!("`{}` is only for services, and `{name}` is a task", entry.key),
-                    format!("take it out; or, if this stays up, make it [service.{name}]"),
-                );
-            }
-        }
+        let section = Section::of_node(kind);
+        let mut entries = value.entries(section.example())?;
+        entries.retain(|entry| {
+            let advice = keys::advise_for_kind(kind, name.as_str(), entry.key);
+            advice.map(|(message, help)| entry.error_at_key(message, help)).is_none()
+        });
+        let table = Table::from_entries(value, entries, section);
         // An invalid port still counts as a port. Otherwise each use would be reported too.
-        let port = table.get("port").map(|value| read_port(value).unwrap_or(Port::Auto));
-        let replicas = table.read("replicas", |it| it.integer(1..=MAX_REPLICAS)).unwrap_or(1);
-        let port = port.or_else(|| table.read("listen", socket::port).filter(|_| replicas == 1));
-        let autostart = table.read("autostart", Value::boolean).unwrap_or(true);
+        let port = table.get(keys::PORT).map(|value| read_port(value).unwrap_or(Port::Auto));
+        let replicas = table.parse(keys::REPLICAS).unwrap_or(1);
+        let port = port.or_else(|| table.read(keys::LISTEN, listen_port).filter(|_| replicas == 1));
+        let autostart = table.parse(keys::AUTOSTART).unwrap_or(true);
         Some(Self { name, kind, port, replicas, autostart, release: None, table })
     }
 
@@ -112,4 +109,43 @@ fn read_port(value: &Value<'_>) -> Option<Port> {
         _ => "write `port = 8000`, or `port = \"auto\"` to have one picked".into(),
     };
     value.reject("`port` must be a number or \"auto\"", help)
+}
+
+/// The port in a `listen` without variables, which then serves as the node's port.
+fn listen_port(value: &Value<'_>) -> Option<Port> {
+    let span = value.span();
+    let text = value.raw.as_str().unwrap_or(span.text());
+    Address::parse(text, Path::new(""))?.port().map(Port::Fixed)
+}
+
+/// Sets each node's release: the release that it names, or whose `before_swap` lists it.
+fn assign_releases(top: &Table<'_>, nodes: &mut [NodeOutline<'_>]) {
+    let releases = top.get(keys::RELEASES).and_then(|value| value.raw.as_table());
+    let names =
+        || releases.into_iter().flat_map(|all| all.keys().map(|key| key.get_ref().as_ref()));
+    for node in nodes {
+        let Some(value) = node.table.get(keys::RELEASE) else {
+            let lists = |tasks: &toml::de::DeValue<'_>| match tasks.as_array() {
+                Some(tasks) => tasks.iter().any(|task| task.get_ref().as_str() == Some(node.key())),
+                None => tasks.as_str() == Some(node.key()),
+            };
+            let mut all = releases.into_iter().flatten().filter(|_| node.kind == Kind::Task);
+            let parent = all.find(|(_, table)| {
+                table
+                    .get_ref()
+                    .get(keys::RELEASE_BEFORE_SWAP.name)
+                    .is_some_and(|tasks| lists(tasks.get_ref()))
+            });
+            node.release = parent.and_then(|(name, _)| name.get_ref().parse().ok());
+            continue;
+        };
+        node.release = value.non_empty_text().and_then(|name| {
+            if !names().any(|known| known == name) {
+                let help = value.diagnostics.suggest(name, names());
+                let help = help.unwrap_or_else(|| format!("add [release.{name}]"));
+                value.error(format!("there is no release named `{name}`"), help);
+            }
+            name.parse().ok()
+        });
+    }
 }

@@ -8,7 +8,8 @@ use std::{
     rc::Rc,
 };
 
-use crate::problem::Diagnostics;
+/// The largest config file, in bytes.
+pub(crate) const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 /// The text of a config or env file, without a byte order mark and with Unix line endings.
 pub(crate) struct SourceFile {
@@ -62,30 +63,22 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, ReadError> {
 
 impl SourceFile {
     /// Decodes UTF-8, or UTF-16 that has a byte order mark, as PowerShell writes it.
-    pub fn decode(name: String, rank: usize, bytes: &[u8]) -> Rc<Self> {
-        let (text, damage) = match bytes {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-                let damage = str::from_utf8(rest).err().map(|error| error.valid_up_to());
-                (String::from_utf8_lossy(rest).into_owned(), damage)
-            }
-        };
+    pub fn decode(name: String, order: usize, bytes: &[u8]) -> Rc<Self> {
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        let first_invalid = text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed);
         // A `\r` in a multi-line script would break it in the shell.
         let unix = |text: &str| text.replace("\r\n", "\n").replace('\r', "\n");
-        let damage = damage.map(|offset| unix(&text[..offset]).len());
-        Rc::new(Self { name, text: unix(&text), order: rank, first_invalid: damage })
+        let first_invalid = first_invalid.map(|offset| unix(&text[..offset]).len());
+        Rc::new(Self { name, text: unix(&text), order, first_invalid })
     }
 
-    /// Whether the file was text. If it was not, that is reported.
-    pub fn check_encoding(self: &Rc<Self>, report: &Diagnostics) -> bool {
-        let (offset, message) = match (self.first_invalid, self.text.find('\0')) {
-            (Some(offset), _) => (offset, "these bytes are not UTF-8"),
-            (None, Some(offset)) => (offset, "a NUL character is not allowed"),
-            (None, None) => return true,
+    /// The first place at which the file is not text, and what is wrong there.
+    pub fn find_non_text(self: &Rc<Self>) -> Option<(Span, &'static str)> {
+        let (offset, message) = match self.first_invalid {
+            Some(offset) => (offset, "these bytes are not UTF-8"),
+            None => (self.text.find('\0')?, "a NUL character is not allowed"),
         };
-        report.add(self.span(offset..offset), message, "save the file as UTF-8 text");
-        false
+        Some((self.span(offset..offset), message))
     }
 
     pub fn is_config(&self) -> bool {
@@ -93,27 +86,10 @@ impl SourceFile {
     }
 
     pub fn span(self: &Rc<Self>, range: Range<usize>) -> Span {
-        let range = self.boundary(range.start)..self.boundary(range.end.max(range.start));
+        let boundary = |offset| self.text.floor_char_boundary(offset);
+        let range = boundary(range.start)..boundary(range.end.max(range.start));
         Span { source: Rc::clone(self), range }
     }
-
-    /// The last character boundary at or before `offset`.
-    pub fn boundary(&self, offset: usize) -> usize {
-        (0..=offset.min(self.text.len()))
-            .rfind(|index| self.text.is_char_boundary(*index))
-            .unwrap_or(0)
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, Option<usize>) {
-    let (pairs, odd) = bytes.as_chunks();
-    let (mut text, mut damage) = (String::new(), None);
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        damage = damage.or(decoded.is_err().then_some(text.len()));
-        text.push(decoded.unwrap_or(char::REPLACEMENT_CHARACTER));
-    }
-    let damage = damage.or((!odd.is_empty()).then_some(text.len()));
-    (text, damage)
 }
 
 impl Span {

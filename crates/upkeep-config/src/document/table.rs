@@ -1,0 +1,103 @@
+//! A TOML table whose entries are looked up and parsed through the table of config keys.
+
+use std::time::Duration;
+
+use super::value::Value;
+use crate::keys::{self, AnyDuration, Choice, Flag, Integer, Key, PositiveDuration, Section};
+
+/// A table from which unknown keys have been reported and removed.
+pub(crate) struct Table<'a> {
+    /// The table as a value, for reporting problems with the whole table.
+    pub value: Value<'a>,
+    /// Whether an unknown key was removed. It may be a misspelling of a key that now seems to be
+    /// missing.
+    pub had_unknown_key: bool,
+    entries: Vec<Value<'a>>,
+}
+
+impl<'a> Table<'a> {
+    /// Reads `value` as a table that may have only the keys of `section`.
+    pub fn new(value: &Value<'a>, section: Section) -> Option<Self> {
+        Some(Self::from_entries(value, value.entries(section.example())?, section))
+    }
+
+    /// Like [`Self::new`], for a caller that has already removed some of the entries.
+    pub fn from_entries(value: &Value<'a>, entries: Vec<Value<'a>>, section: Section) -> Self {
+        let (entries, unknown): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|entry| keys::is_in(section, entry.key));
+        for entry in &unknown {
+            let plain = entry.key.to_lowercase().replace('-', "_");
+            let all = || Vec::from_iter(keys::names(section)).join(", ");
+            let help = keys::advise(section, entry.key)
+                .or_else(|| value.diagnostics.suggest(&plain, keys::names(section)))
+                .unwrap_or_else(|| format!("the keys here are {}", all()));
+            entry.error_at_key(format!("unknown key `{}`", entry.key), help);
+        }
+        Self { value: value.clone(), had_unknown_key: !unknown.is_empty(), entries }
+    }
+
+    pub fn get<T: ?Sized>(&self, key: &Key<T>) -> Option<&Value<'a>> {
+        self.entries.iter().find(|entry| entry.key == key.name)
+    }
+
+    /// The value of `key` as its declared type. Returns `None` if it is absent or invalid.
+    pub fn parse<T: Parse>(&self, key: &Key<T>) -> Option<T::Output> {
+        key.value_type.parse(self.get(key)?)
+    }
+
+    /// The value of `key` according to `read`. Returns `None` if it is absent or invalid.
+    pub fn read<T, V>(
+        &self,
+        key: &Key<T>,
+        read: impl FnOnce(&Value<'a>) -> Option<V>,
+    ) -> Option<V> {
+        self.get(key).and_then(read)
+    }
+}
+
+/// A key type that needs no reader of its own.
+pub(crate) trait Parse {
+    type Output;
+
+    fn parse(&self, value: &Value<'_>) -> Option<Self::Output>;
+}
+
+impl Parse for Flag {
+    type Output = bool;
+
+    fn parse(&self, value: &Value<'_>) -> Option<bool> {
+        value.boolean()
+    }
+}
+
+impl Parse for Integer {
+    type Output = u32;
+
+    fn parse(&self, value: &Value<'_>) -> Option<u32> {
+        value.integer(self.0..=self.1)
+    }
+}
+
+impl<T: Copy> Parse for Choice<T> {
+    type Output = T;
+
+    fn parse(&self, value: &Value<'_>) -> Option<T> {
+        value.choice(self.0)
+    }
+}
+
+impl Parse for AnyDuration {
+    type Output = Duration;
+
+    fn parse(&self, value: &Value<'_>) -> Option<Duration> {
+        value.duration()
+    }
+}
+
+impl Parse for PositiveDuration {
+    type Output = Duration;
+
+    fn parse(&self, value: &Value<'_>) -> Option<Duration> {
+        value.positive_duration()
+    }
+}

@@ -1,0 +1,44 @@
+//! A variable as a config declares it, the rules for its name, and the `inherit_env` key.
+
+use upkeep_core::{Assignment, InheritEnv};
+
+use crate::{document::Value, source::Span};
+
+/// An assignment, and where it was written.
+#[derive(Clone)]
+pub(super) struct Declaration {
+    pub assignment: Assignment,
+    pub name_span: Span,
+    pub value_span: Span,
+}
+
+/// Whether this can name a variable. Shells are stricter, but programs do read `a.b` and `a-b`.
+pub(super) fn is_name(name: &str) -> bool {
+    !name.is_empty() && !name.ends_with(':') && name.chars().all(is_name_character)
+}
+
+pub(super) fn is_name_character(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '_' | '.' | '-' | ':')
+}
+
+pub(super) const NAME_HELP: &str =
+    "a variable's name is made of letters, digits, `_`, `.`, `-` and `:`";
+
+/// Reads `inherit_env`.
+pub(crate) fn read_inherit_env(value: &Value<'_>) -> Option<InheritEnv> {
+    if let Some(all) = value.raw.as_bool() {
+        return Some(if all { InheritEnv::All } else { InheritEnv::Only(Vec::new()) });
+    }
+    if !value.raw.is_array() {
+        let help = "write it like `inherit_env = [\"PATH\", \"HOME\"]`";
+        return value.type_error("true, false or a list of names", help);
+    }
+    let name = |item: &Value<'_>| match item.text()? {
+        name if is_name(name) => Some(name.to_owned()),
+        _ => item.reject("`inherit_env` takes whole names, with no pattern or value", NAME_HELP),
+    };
+    let mut names: Vec<_> = value.items().iter().filter_map(name).collect();
+    names.sort();
+    names.dedup();
+    Some(InheritEnv::Only(names))
+}

@@ -1,0 +1,73 @@
+//! The kinds of TOML table in a config. Each accepts its own set of keys.
+
+use upkeep_core::Kind;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Section {
+    /// The top level of the file.
+    Top,
+    Service,
+    Task,
+    Gate,
+    Mcp,
+    Ready,
+    Health,
+    Backoff,
+    Stop,
+    Log,
+    /// One entry of `limits`.
+    Limit,
+    Alert,
+    Release,
+    Prune,
+}
+
+impl Section {
+    #[rustfmt::skip]
+    pub const ALL: [Self; 14] = [
+        Self::Top, Self::Service, Self::Task, Self::Gate, Self::Mcp, Self::Ready, Self::Health,
+        Self::Backoff, Self::Stop, Self::Log, Self::Limit, Self::Alert, Self::Release, Self::Prune,
+    ];
+
+    pub fn of_node(kind: Kind) -> Self {
+        match kind {
+            Kind::Task => Self::Task,
+            Kind::Gate => Self::Gate,
+            Kind::Mcp => Self::Mcp,
+            _ => Self::Service,
+        }
+    }
+
+    /// The section's name in the JSON Schema, such as `stop`.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// What messages and docs put before the name of a key, as in `stop.grace`.
+    pub fn prefix(self) -> String {
+        match self {
+            Self::Top | Self::Service | Self::Task | Self::Gate | Self::Mcp => String::new(),
+            Self::Limit => "limits.NAME.".into(),
+            _ => self.name() + ".",
+        }
+    }
+
+    /// Shown when the section's value is not a table.
+    pub fn example(self) -> &'static str {
+        match self {
+            Self::Top => "[service.web]",
+            Self::Service | Self::Task => r#"web = { run = "./server" }"#,
+            Self::Gate => r#"approve = { prompt = "Ship it?" }"#,
+            Self::Mcp => r#"files = { run = ["./server"] }"#,
+            Self::Ready => r#"ready = { http = "/healthz" }"#,
+            Self::Health => r#"health = { http = "/healthz" }"#,
+            Self::Backoff => r#"backoff = { min = "1s", max = "1m" }"#,
+            Self::Stop => r#"stop = { signal = "INT", grace = "30s" }"#,
+            Self::Log => r#"log = { max_size = "10MiB", keep = 5 }"#,
+            Self::Limit => "nofile = { soft = 1024, hard = 4096 }",
+            Self::Alert => "[[alert]]",
+            Self::Release => r#"app = { settle = "30s" }"#,
+            Self::Prune => r#"prune = { max_age = "30d", keep = 500 }"#,
+        }
+    }
+}

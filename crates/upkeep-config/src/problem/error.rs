@@ -1,0 +1,126 @@
+//! The error for an invalid config, and how it is shown to people.
+
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use serde::Serialize;
+use upkeep_core::error_text;
+
+/// The most problems that an error lists.
+pub(super) const MAX_SHOWN: usize = 100;
+
+/// One or more problems with a config, in the order of the file.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.render(false))]
+pub struct Error {
+    pub(super) problems: Vec<Problem>,
+    pub(super) omitted: usize,
+}
+
+/// One thing to fix. It never holds the value of a variable or a header.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    /// The file, unless the problem is in a command-line argument.
+    pub file: Option<String>,
+    /// Starts at 1.
+    pub line: Option<usize>,
+    /// In characters, starting at 1.
+    pub column: Option<usize>,
+    pub message: String,
+    pub help: Option<String>,
+    #[serde(skip)]
+    pub(super) excerpt: Option<Excerpt>,
+}
+
+/// The part of a line that is safe to show, and the range to underline.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Excerpt {
+    pub(super) text: String,
+    pub(super) underline: Range<usize>,
+}
+
+impl Error {
+    /// An error without a position in a file.
+    pub(crate) fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { problems: vec![Problem::new(message.into(), Some(help.into()))], omitted: 0 }
+    }
+
+    /// Keeps the first hundred problems, and counts the rest.
+    pub fn from_problems(mut problems: Vec<Problem>) -> Self {
+        let omitted = problems.len().saturating_sub(MAX_SHOWN);
+        problems.truncate(MAX_SHOWN);
+        Self { problems, omitted }
+    }
+
+    /// Names the file that the error is about.
+    pub(crate) fn in_file(mut self, file: &str) -> Self {
+        for problem in &mut self.problems {
+            problem.file = Some(file.into());
+        }
+        self
+    }
+
+    /// Attributes the problems to a command-line option, instead of to the TOML generated from it.
+    pub(crate) fn in_option(self, option: &str) -> Self {
+        let reword =
+            |problem: Problem| Problem::new(format!("{option}: {}", problem.message), problem.help);
+        Self { problems: self.problems.into_iter().map(reword).collect(), ..self }
+    }
+
+    /// At most a hundred problems.
+    pub fn problems(&self) -> &[Problem] {
+        &self.problems
+    }
+
+    /// The number of problems that [`Self::problems`] leaves out.
+    pub fn omitted(&self) -> usize {
+        self.omitted
+    }
+
+    /// Formats the error for a terminal. Each problem starts with `error:`, and there is no final
+    /// newline.
+    pub fn render(&self, colour: bool) -> String {
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+        let mut parts: Vec<_> =
+            self.problems.iter().map(|problem| problem.render(&renderer)).collect();
+        match self.omitted {
+            0 => {}
+            1 => parts.push("and 1 more problem".into()),
+            more => parts.push(format!("and {more} more problems")),
+        }
+        parts.join("\n\n")
+    }
+}
+
+impl Problem {
+    /// A problem on a line of another tool's file. The line is not quoted, because it may hold
+    /// secrets anywhere.
+    pub fn on_line(file: &str, line: usize, message: String, help: Option<String>) -> Self {
+        Self { file: Some(file.into()), line: Some(line), ..Self::new(message, help) }
+    }
+
+    pub(super) fn new(message: String, help: Option<String>) -> Self {
+        let (message, help) =
+            (error_text::sanitize_line(&message), help.as_deref().map(error_text::sanitize_line));
+        Self { file: None, line: None, column: None, message, help, excerpt: None }
+    }
+
+    fn render(&self, renderer: &Renderer) -> String {
+        let mut group = Group::with_title(Level::ERROR.primary_title(&self.message));
+        if let (Some(file), Some(line)) = (&self.file, self.line) {
+            let file = error_text::sanitize_line(file);
+            let origin = Origin::path(file.clone()).line(line);
+            group = match &self.excerpt {
+                Some(Excerpt { text, underline }) => group.element(
+                    Snippet::source(text)
+                        .path(file)
+                        .line_start(line)
+                        .annotation(AnnotationKind::Primary.span(underline.clone())),
+                ),
+                None => group.element(self.column.into_iter().fold(origin, Origin::char_column)),
+            };
+        }
+        let help = self.help.iter().map(|help| Group::with_title(Level::HELP.primary_title(help)));
+        renderer.render(&[group].into_iter().chain(help).collect::<Vec<_>>())
+    }
+}

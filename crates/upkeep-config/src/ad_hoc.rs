@@ -98,7 +98,7 @@ fn argv(command: Vec<String>, has_port: bool) -> Result<CommandLine, Error> {
     let template = |word: String| {
         let literal = Template::literal(&word).to_string();
         let text = if has_port { literal.replace("$${PORT}", "${PORT}") } else { literal };
-        text.parse::<Template>().map_err(|error| Error::new(error.to_string(), "take it out"))
+        text.parse::<Template>().map_err(|error| Error::new(error.to_string(), "remove it"))
     };
     command.into_iter().map(template).collect::<Result<_, _>>().map(CommandLine::Argv)
 }

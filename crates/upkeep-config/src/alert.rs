@@ -49,7 +49,7 @@ pub(crate) fn read_all(
     let items = top.get(keys::ALERT).map(Value::items).unwrap_or_default();
     if let Some(surplus) = items.get(MAX_ALERTS) {
         let message = format!("a project may have at most {MAX_ALERTS} alerts");
-        surplus.error(message, "one `run` command can tell several parties");
+        surplus.error(message, "one `run` command can notify several recipients");
         return Vec::new();
     }
     let (mut alerts, mut names) = (Vec::new(), BTreeSet::new());
@@ -57,7 +57,7 @@ pub(crate) fn read_all(
         let Some(alert) = read(number, item, inherit, variables) else { continue };
         if !names.insert(alert.name.clone()) {
             let message = format!("two alerts are named `{}`", alert.name);
-            item.error(message, "give each a `name` of its own");
+            item.error(message, "give each a different `name`");
         }
         alerts.push(alert);
     }
@@ -103,7 +103,7 @@ fn kinds(item: &Value<'_>) -> Option<Vec<&'static str>> {
         return item.reject(format!("a kind is at most {MAX_GLOB} bytes long"), "list several");
     }
     if glob.starts_with("incident-") {
-        let help = "set `repeat`, and this alert gets those of its own incidents";
+        let help = "set `repeat`, and the alert gets the events about its own incidents";
         return item.reject("`on` cannot name the events about incidents", help);
     }
     Some(kinds_matching(glob)).filter(|kinds| !kinds.is_empty()).or_else(|| {
@@ -122,7 +122,7 @@ fn kinds(item: &Value<'_>) -> Option<Vec<&'static str>> {
 fn timeout(value: &Value<'_>) -> Option<Duration> {
     Some(value.positive_duration()?).filter(|timeout| *timeout <= MAX_TIMEOUT).or_else(|| {
         let message = format!("`timeout` may be at most {}m", MAX_TIMEOUT.as_secs() / 60);
-        value.reject(message, "it is the time for one try, and there is no limit to the tries")
+        value.reject(message, "it limits one attempt, and attempts are not limited")
     })
 }
 
@@ -148,7 +148,7 @@ fn interval(value: &Value<'_>) -> Option<Duration> {
 
 fn heartbeat(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<HeartbeatSpec> {
     let Some(url) = table.get(keys::ALERT_HEARTBEAT) else {
-        let message = "`heartbeat_every` goes only with `heartbeat`";
+        let message = "`heartbeat_every` requires `heartbeat`";
         table
             .get(keys::ALERT_HEARTBEAT_EVERY)?
             .error_at_key(message, "add `heartbeat = \"${PING_URL}\"`");
@@ -169,8 +169,8 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
                 .into_iter()
                 .flatten()
             {
-                let message = format!("`{}` goes only with `webhook`", stray.key);
-                stray.error_at_key(message, "take it out: a command always gets JSON");
+                let message = format!("`{}` requires `webhook`", stray.key);
+                stray.error_at_key(message, "remove it: a command always gets JSON");
             }
             node::command(run, &scope).map(AlertTarget::Run)
         }
@@ -179,7 +179,7 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
             let headers = table.read(keys::ALERT_HEADERS, |value| {
                 let headers = node::headers(value, &scope)?;
                 match headers.keys().find(|name| FRAMING.contains(&&*name.to_lowercase())) {
-                    Some(name) => value.reject(format!("upkeep sets {name}"), "take it out"),
+                    Some(name) => value.reject(format!("upkeep sets {name}"), "remove it"),
                     None => Some(headers),
                 }
             });
@@ -188,14 +188,14 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
         }
         (Some(_), Some(webhook)) => {
             let message = "an alert takes `run` or `webhook`, not both";
-            webhook.error_at_key(message, "give each an [[alert]] of its own");
+            webhook.error_at_key(message, "put each in a separate [[alert]]");
             None
         }
         (None, None) if table.had_unknown_key => None,
         (None, None) if table.get(keys::ALERT_HEARTBEAT).is_some() => {
             for stray in FOR_EVENTS.iter().filter_map(|key| table.get(key)) {
-                let message = format!("`{}` goes only with `run` or `webhook`", stray.key);
-                stray.error_at_key(message, "take it out: a heartbeat carries no event");
+                let message = format!("`{}` requires `run` or `webhook`", stray.key);
+                stray.error_at_key(message, "remove it: a heartbeat carries no event");
             }
             Some(AlertTarget::HeartbeatOnly)
         }
@@ -210,6 +210,6 @@ fn check_url(key: &str, url: &str) -> Result<(), (String, &'static str)> {
     if url.parse::<Uri>().is_ok_and(|uri| node::is_whole_url(&uri)) {
         return Ok(());
     }
-    let help = "write all of it, from https:// on, with %20 for a space";
+    let help = "write the full URL, starting with https://, with %20 for a space";
     Err((format!("`{key}` must be an http or https URL"), help))
 }

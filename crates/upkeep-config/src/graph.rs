@@ -89,14 +89,14 @@ fn needs(
         };
         if index.get(name).is_some_and(|need| nodes[*need].kind == Kind::Mcp) {
             let message = format!("`{name}` is an MCP server, which runs only for its clients");
-            return item.reject(message, "take it out of `needs`");
+            return item.reject(message, "remove it from `needs`");
         }
         index.get(name).copied().or_else(|| {
             let others = nodes.iter().map(NodeOutline::key).filter(|other| *other != node.key());
             let help = item.diagnostics.suggest(name, others);
             item.reject(
                 format!("there is no service, task or gate named `{name}`"),
-                help.unwrap_or_else(|| "declare it, or take it out of `needs`".into()),
+                help.unwrap_or_else(|| "declare it, or remove it from `needs`".into()),
             )
         })
     };
@@ -111,7 +111,7 @@ fn report_cycle(cycle: &[usize], nodes: &[NodeOutline<'_>]) {
     if let Some(item) = items.iter().find(|item| item.raw.as_str() == Some(second)) {
         item.error(
             format!("`needs` forms a cycle: {}", cycles::format(cycle, |i| nodes[i].key())),
-            "none of these could ever start; take out one of the needs",
+            "none of these could ever start; remove one of the needs",
         );
     }
 }

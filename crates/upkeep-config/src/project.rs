@@ -114,7 +114,7 @@ fn read_name(value: &Value<'_>) -> Option<RunId> {
 fn read_id(value: &Value<'_>) -> Option<String> {
     id_key(value.text()?).or_else(|| {
         let message = format!("`id` must be one line of 1 to {MAX_ID} bytes");
-        value.reject(message, "any text will do that no other project uses")
+        value.reject(message, "use any text that no other project uses")
     })
 }
 

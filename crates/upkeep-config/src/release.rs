@@ -42,7 +42,7 @@ pub(crate) fn read_all(
         };
         if let Some(other) = releases.iter().find(overlaps) {
             let message = format!("`{}` and `{}` would share a folder", other.name, release.name);
-            entry.error_at_key(message, "give each a `dir` of its own");
+            entry.error_at_key(message, "give each a different `dir`");
         }
         let root = release.install.is_none().then(|| ReleaseInfo::current_link(&release.dir));
         for node in nodes.iter_mut().filter(|node| node.release.as_ref() == Some(&release.name)) {
@@ -67,11 +67,11 @@ fn read(
 
     let is_packaged = table.get(keys::RELEASE_INSTALL).is_some();
     if let Some(undo) = table.get(keys::RELEASE_UNDO).filter(|_| !is_packaged) {
-        let help = "add `install`, or take this out: upkeep goes back to a kept version by itself";
-        undo.error_at_key("`undo` goes only with `install`", help);
+        let help = "add `install`, or remove this: upkeep goes back to a kept version by itself";
+        undo.error_at_key("`undo` requires `install`", help);
     }
     if let Some(key) = table.get(keys::RELEASE_PUBLIC_KEY).filter(|_| is_packaged) {
-        key.error_at_key("with `install` there is no file whose signature to check", "take it out");
+        key.error_at_key("with `install` there is no file whose signature to check", "remove it");
     }
     let dir =
         table.read(keys::RELEASE_DIR, dir).map_or_else(|| format!("releases/{name}"), String::from);
@@ -104,8 +104,8 @@ fn name(entry: &Value<'_>, outlines: &[NodeOutline<'_>]) -> Option<NodeName> {
             return None;
         };
         for node in outlines.iter().filter(|node| node.name == taken) {
-            let message = format!("an upgrade of `{name}` runs a task of its own called `{taken}`");
-            node.table.value.error_at_key(message, "rename this one");
+            let message = format!("an upgrade of `{name}` runs its own task called `{taken}`");
+            node.table.value.error_at_key(message, "rename this node");
         }
     }
     Some(name)
@@ -113,9 +113,10 @@ fn name(entry: &Value<'_>, outlines: &[NodeOutline<'_>]) -> Option<NodeName> {
 
 fn dir<'a>(value: &Value<'a>) -> Option<&'a str> {
     match value.non_empty_text()? {
-        path if path.contains("${") || path.starts_with('~') => {
-            value.reject("variables and `~` are not expanded in a release's `dir`", "spell it out")
-        }
+        path if path.contains("${") || path.starts_with('~') => value.reject(
+            "variables and `~` are not expanded in a release's `dir`",
+            "write the full path",
+        ),
         path => Some(path),
     }
 }

@@ -9,7 +9,7 @@ pub(crate) const TOO_LARGE_HELP: &str =
     "declare what many nodes share once, in the top-level `env` or `env_file`";
 
 pub(crate) fn too_large() -> String {
-    format!("the project's settings and variables come to more than {} MiB", MAX_PLAN_BYTES >> 20)
+    format!("the project's settings and variables total more than {} MiB", MAX_PLAN_BYTES >> 20)
 }
 
 /// A writer that discards its input, and fails once it has been given this many bytes.

@@ -38,7 +38,7 @@ pub enum CursorError {
     #[error("a cursor looks like `1:RUN:BYTE`")]
     Malformed,
     /// The cursor has a version that this release does not support.
-    #[error("the cursor is of version {0}, and this upkeep reads version {VERSION}")]
+    #[error("the cursor has version {0}, and this upkeep reads version {VERSION}")]
     OtherVersion(u32),
 }
 

@@ -20,7 +20,7 @@ pub enum NameError {
     #[error("a name cannot start with {0:?}")]
     BadStart(char),
     /// The name has a character that is unsafe in a file name.
-    #[error("a name cannot hold {0:?}: use letters, digits, `-`, `_` and `.`")]
+    #[error("a name cannot contain {0:?}: use letters, digits, `-`, `_` and `.`")]
     BadCharacter(char),
     /// The text after `#` is not a replica number.
     #[error("`#` must be followed by the number of a replica, as in `web#2`")]

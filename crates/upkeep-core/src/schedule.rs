@@ -66,7 +66,7 @@ impl Schedule {
     /// Fails for a schedule that never fires, such as on the 30th of February.
     pub fn check(&self) -> Result<(), ScheduleError> {
         let first = self.next_after(Timestamp::default(), &TimeZone::UTC, 0);
-        first.map(drop).ok_or_else(|| ScheduleError("there is no such day".into()))
+        first.map(drop).ok_or_else(|| ScheduleError("it names a day that does not exist".into()))
     }
 }
 
@@ -108,7 +108,7 @@ impl Field {
             let range = bound(from, self.first).zip(bound(to, self.last));
             let (from, to) = range.filter(|(from, to)| from <= to).ok_or_else(|| {
                 let Self { first, last, .. } = self;
-                ScheduleError(format!("`~` needs a rising range within {first} to {last}"))
+                ScheduleError(format!("`~` needs an increasing range within {first} to {last}"))
             })?;
             let count = to - from + 1;
             let value = from + *seed % count;

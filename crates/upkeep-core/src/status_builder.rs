@@ -181,7 +181,7 @@ impl StatusBuilder<'_> {
             let waits = current.stopping.is_none() && self.state.should_stop(instance);
             let mut questions = self.state.inbox.questions.values();
             match questions.find(|question| question.asker == Some(current.number)) {
-                _ if waits => Some("stops once what needs it has stopped".into()),
+                _ if waits => Some("waiting for its dependents to stop".into()),
                 Some(question) => Some(format!("waiting for a reply to {}", question.surface.id)),
                 None if instance.is_crash_looping_at(self.now) => Some(format!(
                     "it crashed {} times in a row before this start",
@@ -217,7 +217,7 @@ impl StatusBuilder<'_> {
         } else if self.state.task_run.is_some() {
             Some("waiting for its turn".into())
         } else {
-            Some("waiting for what it replaces to stop".into())
+            Some("waiting for the old process to stop".into())
         };
     }
 
@@ -238,17 +238,17 @@ impl Incarnation {
                 (true, _) => {
                     "it still answers, and upkeep cannot kill what it did not start".into()
                 }
-                (false, true) => "it could not be ended".into(),
-                (false, false) => format!("{} could not be ended", names.join(", ")),
+                (false, true) => "it could not be stopped".into(),
+                (false, false) => format!("{} could not be stopped", names.join(", ")),
             });
         }
         match (self.draining.map(|draining| draining.open_work), self.stopping) {
             (Some(Some(open)), _) => Some(format!("draining, {open} open")),
             (Some(None), _) => Some("draining".into()),
             (None, Some(StopReason::StartTimeout)) => Some("it was not ready in time".into()),
-            (None, Some(StopReason::Silent)) => Some("it went silent".into()),
-            (None, Some(StopReason::Timeout)) => Some("it ran out of time".into()),
-            (None, Some(StopReason::Idle)) => Some("nobody uses it".into()),
+            (None, Some(StopReason::Silent)) => Some("it is not responding".into()),
+            (None, Some(StopReason::Timeout)) => Some("it timed out".into()),
+            (None, Some(StopReason::Idle)) => Some("it is idle".into()),
             (None, Some(StopReason::Memory)) => Some("it is over its memory limit".into()),
             (None, _) if self.adopted => Some("found running; upkeep did not start it".into()),
             (None, _) => self.failed_probe.clone(),

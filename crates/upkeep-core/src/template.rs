@@ -24,7 +24,7 @@ pub struct Template(String);
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TemplateError {
     /// A reference has no closing brace.
-    #[error("a `${{` is never closed; write `$${{` for those two characters themselves")]
+    #[error("a `${{` is never closed; write `$${{` for a plain `${{`")]
     Unclosed,
     /// The braces hold something other than a name and an optional default.
     #[error("only `${{NAME}}` and `${{NAME:-default}}` expand; write `$${{` for a plain `${{`")]

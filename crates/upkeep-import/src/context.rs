@@ -116,7 +116,7 @@ impl Context {
         if count >= MAX_WARNINGS {
             if count == MAX_WARNINGS {
                 let message =
-                    format!("there are over {MAX_WARNINGS} warnings; the rest are left out");
+                    format!("there are over {MAX_WARNINGS} warnings; the rest are omitted");
                 self.warnings.borrow_mut().insert((at.clone(), message));
             }
             return;
@@ -159,7 +159,7 @@ impl Context {
         };
         for variable in text.variables() {
             let name = &variable.name;
-            self.warn(at, format!("takes the value that {name} has now: it can hold no variable"));
+            self.warn(at, format!("uses the current value of {name}, because this setting cannot contain variables"));
         }
         Some(value)
     }

@@ -195,7 +195,7 @@ impl Draft {
         let run = table.0.get("run");
         if let Some((_, at)) = run.filter(|(run, _)| run.write(&Text::default()).contains('\u{a0}'))
         {
-            cx.warn(at, "holds a no-break space, which does not separate words");
+            cx.warn(at, "contains a no-break space, which does not separate words");
         }
         let header = format!("[{kind}.{}]", name.to_toml_key());
         let notes = cx.take_warnings();
@@ -211,7 +211,8 @@ impl Draft {
     pub fn write(mut self, source: &str, folder: &Text, warnings: &[Problem]) -> Rendered {
         let mut written = Rendered::default();
         written.comment(&format!("Converted from {}: {source}", self.description));
-        written.comment("`upkeep check` checks this file, and `upkeep up` makes it true.");
+        written
+            .comment("`upkeep check` checks this file, and `upkeep up` starts what it declares.");
         let key = |note: &Problem| (note.file.clone(), note.line, note.message.clone());
         let claimed: HashSet<_> = self.nodes.iter().flat_map(|node| &node.notes).map(key).collect();
         let general: Vec<_> =

@@ -84,7 +84,7 @@ fn warn_of_projects(root: &Item, cx: &Context) {
     for servers in projects.0.values().filter_map(|project| project.get("mcpServers")) {
         if matches!(&servers.data, Data::Map(all) if !all.0.is_empty()) {
             let instead = "to convert them, move them to that project's .mcp.json";
-            cx.warn(&servers.at, format!("of a project are left out, and stay there; {instead}"));
+            cx.warn(&servers.at, format!("of a project are not converted; {instead}"));
         }
     }
     cx.take_warnings();
@@ -105,14 +105,14 @@ impl Server<'_> {
             if URLS.iter().any(|key| self.fields.0.contains_key(*key)) {
                 cx.warn(
                     at,
-                    "is left out, and stays in the client: it is a URL, with no process to run",
+                    "is not converted, and stays in the client: it is a URL, with no process to run",
                 );
                 return None;
             }
             return cx.reject(
                 at,
                 "has neither `command` nor `url`",
-                "add one, or take the entry out",
+                "add one, or remove the entry",
             );
         };
         let args = self.fields.take("args").map(Item::items).unwrap_or_default();
@@ -122,7 +122,7 @@ impl Server<'_> {
             .map(|word| self.text(word))
             .collect::<Option<_>>()?;
         if words.starts_with(&["upkeep".into(), "mcp".into()]) {
-            cx.warn(at, "is left out: it goes through upkeep already");
+            cx.warn(at, "is not converted: it already goes through upkeep");
             return None;
         }
         let mut table = Table::default();

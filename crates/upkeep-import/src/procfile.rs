@@ -28,7 +28,7 @@ pub(crate) fn import(text: &str, start: &Location, cx: &Context) -> Result<Draft
     draft.top.set_env("PS", Text::variable("UPKEEP_NODE").concat(".1"), start);
     if cx.folder.join(".foreman").is_file() {
         let at = Location::start_of(&cx.folder.join(".foreman"));
-        cx.warn(&at, "is left out: each entry runs once, with the variables of .env");
+        cx.warn(&at, "is ignored: each entry runs once, with the variables of .env");
     }
     let given = dotenv.as_ref().and_then(|env| env.get("PORT")).or(cx.environment.get("PORT"));
     let given =
@@ -75,12 +75,12 @@ fn entries<'a>(
         let Some((name, command)) = entry.filter(|(name, _)| is_name(name) && !name.contains('='))
         else {
             let at = start.at(number, &start.setting);
-            cx.warn(&at, "has a line that is not `name: command`, which is left out");
+            cx.warn(&at, "has a line that is not `name: command`, which is ignored");
             continue;
         };
         let at = start.at(number, name);
         if command.is_empty() {
-            cx.warn(&at, "is left out: it has no command");
+            cx.warn(&at, "is ignored: it has no command");
         } else if let Some((_, first)) = entries.insert(name, (command, at.clone())) {
             cx.error(&at, format!("is on line {} already", first.line), "rename one of the two");
         }
@@ -93,7 +93,7 @@ fn port(index: usize, base: Option<u16>, at: &Location, cx: &Context) -> Text {
     first.filter(|_| index == 0).unwrap_or_else(|| {
         let port = usize::from(base.unwrap_or(FIRST_PORT)) + index * PORT_STEP;
         if base.is_some() {
-            cx.warn(at, "gets a port that is counted from the value that PORT has now");
+            cx.warn(at, "gets a port that is based on the current value of PORT");
         }
         port.to_string().into()
     })

@@ -75,7 +75,7 @@ fn syntax_help(line: &str, message: &str) -> &'static str {
     } else if line.contains(['“', '”', '‘', '’']) {
         "use straight quotes in place of curly ones"
     } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
-        "this line holds a no-break or invisible space; type it again"
+        "this line contains a no-break or invisible space; type it again"
     } else if has_colon_for_equals(line) {
         "a key is followed by `=`, and not by `:`"
     } else if message.contains("unquoted key") {
@@ -90,9 +90,9 @@ fn syntax_help(line: &str, message: &str) -> &'static str {
     } else if message.contains("leading zero") {
         "put the number in quotes, as in `umask = \"022\"`"
     } else if message.contains("duplicate key") {
-        "it is set further up already; keep one of the two"
+        "this key is already set above; keep one of the two"
     } else if message.contains("expected newline") && line.matches('"').count() > 2 {
-        "text that holds double quotes goes in single ones"
+        "put text that contains double quotes in single quotes"
     } else {
         ""
     }

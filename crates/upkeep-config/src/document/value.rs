@@ -82,7 +82,7 @@ impl<'a> Value<'a> {
         match self.raw.as_str() {
             None => self.type_error("a string", "put the text in quotes"),
             Some(text) if text.contains('\0') => {
-                self.reject(format!("`{}` holds a NUL character", self.key), "take it out")
+                self.reject(format!("`{}` contains a NUL character", self.key), "remove it")
             }
             Some(text) if text.len() > MAX_STRING_BYTES => self.reject(
                 format!(

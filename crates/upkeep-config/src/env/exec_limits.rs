@@ -52,12 +52,12 @@ impl Launch {
             RESERVED + environment_size + lengths.iter().copied().map(exec_size).sum::<usize>();
         if lengths.iter().any(|length| *length > MAX_EXEC_STRING) {
             let message =
-                format!("`{key}` has an argument that reaches 128 KiB, the kernel's limit for one");
+                format!("`{key}` has an argument that reaches 128 KiB, the kernel's limit");
             value.error_at_key(message, "move the text to a file");
         } else if size > limit {
             let (size, limit) = (size.div_ceil(1 << 10), limit >> 10);
             let message = format!(
-                "the arguments and variables of `{key}` come to {size} KiB, and the kernel's limit \
+                "the arguments and variables of `{key}` total {size} KiB, and the kernel's limit \
                  for a new program is {limit} KiB"
             );
             value.error_at_key(message, HELP);
@@ -72,7 +72,7 @@ pub(super) fn variable_size(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -
 
 pub(super) fn check_variable(declared: &Declaration, value: &OsStr, diagnostics: &Diagnostics) {
     if declared.assignment.name.len() + 1 + value.len() > MAX_EXEC_STRING {
-        let message = "with its name, this variable reaches 128 KiB, the kernel's limit for one";
+        let message = "with its name, this variable reaches 128 KiB, the kernel's limit";
         diagnostics.add(declared.name_span.clone(), message, HELP);
     }
 }

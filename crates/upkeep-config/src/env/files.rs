@@ -63,7 +63,7 @@ impl<'a> EnvFiles<'a> {
         };
         self.total.update(|total| total + bytes.len());
         if self.total.get() > MAX_TOTAL {
-            let message = format!("the env files come to more than {} MiB", MAX_TOTAL >> 20);
+            let message = format!("the env files total more than {} MiB", MAX_TOTAL >> 20);
             return item.reject(message, TOO_LARGE_HELP);
         }
         let source = SourceFile::decode(shown, self.parsed.borrow().len() + 1, &bytes);
@@ -81,7 +81,7 @@ impl<'a> EnvFiles<'a> {
 
 fn help(error: &ReadError) -> &'static str {
     match error {
-        ReadError::Missing => "create it, or take it out of `env_file`",
+        ReadError::Missing => "create it, or remove it from `env_file`",
         ReadError::IsFolder | ReadError::NotRegular => "an env file must be a regular file",
         ReadError::TooLarge(_) => "put large values in files, and pass their paths",
         ReadError::Other(_) => "check the path and its permissions",

@@ -211,7 +211,7 @@ impl<'a> ProjectVariables<'a> {
         {
             if is_reserved_variable(name) {
                 let message = format!("{name} is set by upkeep itself");
-                self.diagnostics.add(name_at.clone(), message, "take it out, or use another name");
+                self.diagnostics.add(name_at.clone(), message, "remove it, or use another name");
             }
         }
         (declared, is_partial)
@@ -229,7 +229,7 @@ impl Scope<'_> {
         if let Some(port) = declared.iter().find(sets_port).filter(|_| self.shape.has_port) {
             let message =
                 format!("PORT is set by upkeep itself, from the `port` of `{}`", self.node);
-            self.variables.diagnostics.add(port.name_span.clone(), message, "take it out of `env`");
+            self.variables.diagnostics.add(port.name_span.clone(), message, "remove it from `env`");
         }
         self.assign(&declared, is_partial);
         declared.into_iter().map(|entry| entry.assignment).collect()

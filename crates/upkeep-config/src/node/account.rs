@@ -16,7 +16,7 @@ pub(super) fn read(value: &Value<'_>) -> Option<String> {
     }
     let name = value.non_empty_text()?;
     if name.contains(':') || name.contains("${") {
-        let help = "set `user` and `group` apart; variables are not expanded in them";
+        let help = "set `user` and `group` separately; variables are not expanded in them";
         return value.reject(format!("`{}` must be one name or number", value.key), help);
     }
     Some(name.into())

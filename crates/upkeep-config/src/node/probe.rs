@@ -50,8 +50,8 @@ pub(super) fn read(table: &Table<'_>, scope: &Scope<'_>, has_port: bool) -> Opti
         for stray in
             [keys::PROBE_STATUS, keys::PROBE_HEADERS].iter().filter_map(|key| table.get(key))
         {
-            let message = format!("`{}` goes only with an `http` probe", stray.key);
-            stray.error_at_key(message, "add `http` to the same table, or take this out");
+            let message = format!("`{}` requires an `http` probe", stray.key);
+            stray.error_at_key(message, "add `http` to the same table, or remove this");
         }
     }
     let value = match named[..] {
@@ -72,7 +72,7 @@ pub(super) fn read(table: &Table<'_>, scope: &Scope<'_>, has_port: bool) -> Opti
         "output" => scope.checked_template(value, check_regex).map(Probe::Output),
         "after" => return value.duration().map(ProbeSetting::After),
         _ if value.boolean()? => return Some(ProbeSetting::Notify),
-        _ => value.reject("`notify = false` is not a probe", "take it out, or name another probe"),
+        _ => value.reject("`notify = false` is not a probe", "remove it, or name another probe"),
     };
     probe.map(ProbeSetting::Probe)
 }
@@ -141,7 +141,7 @@ pub(crate) fn is_whole_url(uri: &Uri) -> bool {
 fn statuses(value: &Value<'_>) -> Vec<u16> {
     let items = value.items();
     if items.is_empty() {
-        value.error("`status` is empty", "take it out to accept any 2xx");
+        value.error("`status` is empty", "remove it to accept any 2xx");
     }
     let mut statuses: Vec<_> = items.iter().filter_map(|item| item.integer(100..=599)).collect();
     statuses.sort_unstable();
@@ -156,7 +156,7 @@ pub(crate) fn headers(value: &Value<'_>, scope: &Scope<'_>) -> Option<BTreeMap<S
             return entry.reject("this value's key cannot be the name of a header", help);
         }
         let check = |text: &str| {
-            let message = format!("the header {} holds a control character", entry.key);
+            let message = format!("the header {} contains a control character", entry.key);
             HeaderValue::from_str(text).map(drop).map_err(|_| (message, "keep it to one line"))
         };
         Some((entry.key.to_owned(), scope.checked_template(entry, check)?))

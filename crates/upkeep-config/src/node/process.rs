@@ -102,7 +102,7 @@ fn log(value: &Value<'_>) -> Option<LogPolicy> {
     let keep = table.parse(keys::LOG_KEEP);
     let max_age = table.read(keys::LOG_MAX_AGE, |value| match value.duration()? {
         age if age >= MIN_LOG_AGE => Some(age),
-        _ => value.reject("`max_age` must be at least 1s", "take it out to keep output of any age"),
+        _ => value.reject("`max_age` must be at least 1s", "remove it to keep output of any age"),
     });
     Some(LogPolicy {
         max_age,

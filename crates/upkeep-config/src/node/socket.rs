@@ -30,7 +30,7 @@ pub(super) fn read(
             value.error_at_key(format!("`{}` needs a socket that upkeep holds", value.key), help);
         } else if node.replicas > 1 {
             let message = format!("`{}` is for a service with one replica", value.key);
-            value.error_at_key(message, "take out this or `replicas`");
+            value.error_at_key(message, "remove this key or `replicas`");
         }
     }
     policy.listens = listen.is_some();
@@ -74,9 +74,9 @@ fn why_misleading(probe: &Probe, is_shared: bool, is_use: bool) -> Option<&'stat
         {
             Some("the replicas share one socket, so any of them might answer this probe")
         }
-        Probe::Http { .. } if is_use => {
-            Some("an `http` health probe counts as use, so `idle_stop` would never come")
-        }
+        Probe::Http { .. } if is_use => Some(
+            "an `http` health probe counts as use, so `idle_stop` would never stop the service",
+        ),
         _ => None,
     }
 }

@@ -66,7 +66,7 @@ pub(crate) fn read(
         ProbeSetting::Unspecified if policy.control => Some(Probe::Control),
         ProbeSetting::Unspecified if !is_ready_invalid => {
             value.error_at_key(
-                "`health` names no probe, and `ready` is not one that can be repeated",
+                "`health` names no probe, and the `ready` probe cannot be repeated",
                 "add `tcp`, `http`, `exec` or `notify`, as in `health = { exec = \"./check\" }`",
             );
             None

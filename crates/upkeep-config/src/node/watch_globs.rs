@@ -11,7 +11,7 @@ pub(super) fn read(value: &Value<'_>) -> Option<Vec<String>> {
     let items = value.items();
     if items.len() > MAX_GLOBS {
         let message = format!("`restart_on_change` has more than the limit of {MAX_GLOBS} globs");
-        return value.reject(message, "name their folder");
+        return value.reject(message, "list their folder instead");
     }
     let globs: Vec<Option<String>> = items.iter().map(glob).collect();
     let globs: Vec<String> = globs.into_iter().collect::<Option<_>>()?;

@@ -53,7 +53,7 @@ fn a_common_slip_of_syntax_comes_with_its_fix() {
         ("dir = ./web", "text goes in quotes"),
         ("dir: 'web'", "followed by `=`"),
         (r#"dir = "C:\Users""#, "in single quotes"),
-        (r#"stop.run = "echo "bye"""#, "goes in single ones"),
+        (r#"stop.run = "echo "bye"""#, "contains double quotes in single quotes"),
         ("run = 'y'", "keep one"),
     ] {
         assert_says(&error(web(line)), help);

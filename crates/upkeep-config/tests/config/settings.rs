@@ -133,7 +133,7 @@ fn a_wrong_setting_is_one_problem_that_says_what_to_write() {
         ("replicas = 2\ncontrol = 's'", "${UPKEEP_REPLICA}"),
         ("ready = {}", "names no probe"),
         ("ready = { tcp = 1, exec = 'x' }", "takes one probe"),
-        ("ready = { tcp = 1, status = 200 }", "only with an `http`"),
+        ("ready = { tcp = 1, status = 200 }", "requires an `http`"),
         ("ready.tcp = true", "has none"),
         ("ready.tcp = 'localhost'", "HOST:PORT"),
         ("ready.http = '/up'\nhealth = {}", "has none"),

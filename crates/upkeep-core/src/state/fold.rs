@@ -12,7 +12,7 @@ use crate::{
     Definition, Event, EventData, FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp,
 };
 
-const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and what it left in the background was ended; a program that daemonizes needs `pidfile`";
+const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and its background processes were stopped; a program that daemonizes needs `pidfile`";
 
 impl RunState {
     pub fn apply(&mut self, event: &Event) {

@@ -17,8 +17,8 @@ pub struct Version(Arc<str>);
 /// A string is not a valid version.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "a version starts with a letter or digit, goes on with those and `._-+~:@`, and has at most \
-     {MAX_VERSION} of them"
+    "a version must start with a letter or digit, contain only letters, digits and `._-+~:@`, and have at most \
+     {MAX_VERSION} characters"
 )]
 #[non_exhaustive]
 pub struct VersionError;

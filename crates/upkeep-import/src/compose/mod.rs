@@ -180,7 +180,7 @@ impl Process {
             (fields.read("disabled", cx, Item::flag), fields.read("is_disabled", cx, Item::flag));
         let disabled = new.or(old).filter(|(is_disabled, _)| *is_disabled).map(|(_, at)| at);
         let disabled = disabled.or(fields.take_if_flag("is_foreground", true, cx).inspect(|at| {
-            cx.warn(at, "is left out: `upkeep start` starts it, in the background");
+            cx.warn(at, "is ignored: `upkeep start` starts it, in the background");
         }));
         let dependencies = fields.section("depends_on", cx).0.into_iter();
         let dependencies =
@@ -226,7 +226,11 @@ impl Process {
                     cx.warn(at, "is not waited for: it is disabled")
                 }
                 Some((_, nodes)) => needs.extend_from_slice(nodes),
-                None => cx.error(at, "is depended on, and is no process", "correct the name"),
+                None => cx.error(
+                    at,
+                    "is a dependency, but no process has that name",
+                    "correct the name",
+                ),
             }
         }
         needs

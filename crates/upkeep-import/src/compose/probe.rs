@@ -100,12 +100,12 @@ impl Probe {
             headers.extend(entries.filter_map(|(name, item)| Some((name, item.text(cx)?))));
             vec![("http", Value::Template(url)), ("status", Value::Number(status))]
         } else {
-            return cx.reject(&at, "checks nothing", "give it `exec.command` or `http_get`");
+            return cx.reject(&at, "has no check", "give it `exec.command` or `http_get`");
         };
         let delay =
             fields.read("initial_delay_seconds", cx, Item::number).filter(|found| found.0 > 0);
         if let Some((_, at)) = &delay {
-            cx.warn(at, "is left out: readiness is checked at once, and health once it is ready");
+            cx.warn(at, "is ignored: readiness is checked at once, and health once it is ready");
         }
         let mut number = |key, default| {
             fields

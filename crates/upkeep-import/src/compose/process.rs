@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The warning for a setting that only a service can have.
-const AS_TASK: &str = "is left out: others wait for this process to end, so it is a task";
+const AS_TASK: &str = "is ignored: others wait for this process to end, so it is a task";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Restart {
@@ -33,7 +33,7 @@ pub(super) fn read(
     let command = fields.take("command");
     let (run, run_at) = match (command, fields.take("entrypoint")) {
         (Some(command), entrypoint) => {
-            entrypoint.inspect(|item| cx.warn(&item.at, "is left out: `command` is run"));
+            entrypoint.inspect(|item| cx.warn(&item.at, "is ignored: `command` is run"));
             (in_shell(vars.render(&command, cx)?), command.at)
         }
         (None, Some(entrypoint)) => {
@@ -84,15 +84,19 @@ pub(super) fn read(
 fn reject_unsupported(fields: &mut Fields, cx: &Context) {
     if let Some(at) = fields.take_if_flag("is_daemon", true, cx) {
         let help = "have the command stay in the foreground, as `postgres` does and `pg_ctl start` \
-                    does not; then take out `is_daemon`, and a `shutdown.command` is seldom needed";
-        cx.error(&at, "asks upkeep to take for running what it cannot see", help);
+                    does not; then remove `is_daemon`, and usually `shutdown.command` too";
+        cx.error(
+            &at,
+            "is not supported, because upkeep cannot track a process that daemonizes",
+            help,
+        );
     }
     if let Some(at) = fields.take_if_flag("is_elevated", true, cx) {
         let help = "start the command with `sudo -n`, or run upkeep as root";
         cx.error(&at, "needs a password, for which upkeep cannot ask", help);
     }
     if let Some(schedule) = fields.take("schedule") {
-        let help = "take it out and convert the rest; then add a [task.NAME] with `schedule`";
+        let help = "remove it and convert the rest; then add a [task.NAME] with `schedule`";
         cx.error(&schedule.at, "is not converted, and the process would run at once", help);
     }
 }
@@ -121,7 +125,7 @@ fn availability(
         (false, Restart::OnFailure) => table.set("restart", "on-failure", &at),
         (false, _) => table.set("restart", "never", &at),
         (true, _) if restarts && most.is_none() => {
-            cx.warn(&at, "is left out: a task is tried again only with `max_restarts`");
+            cx.warn(&at, "is ignored: a task is tried again only with `max_restarts`");
         }
         (true, _) => {}
     }

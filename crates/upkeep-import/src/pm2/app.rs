@@ -73,7 +73,7 @@ pub(super) fn read(mut app: Fields, at: &Location, draft: &mut Draft, cx: &Conte
     let (sets, rest): (Vec<_>, Vec<_>) =
         app.0.into_iter().partition(|(key, _)| key.starts_with("env_"));
     for (_, item) in sets {
-        cx.warn(&item.at, "is left out, as by pm2 without `--env`; to use it, move it to `env`");
+        cx.warn(&item.at, "is ignored, as by pm2 without `--env`; to use it, move it to `env`");
     }
     Fields(rest.into_iter().collect()).finish(UNUSED, cx);
     let name = draft.reserve_name(&name, &name_at, cx);
@@ -149,7 +149,7 @@ fn environment(app: &mut Fields, table: &mut Table, cx: &Context) -> Vec<(String
         table.set_env(&name, value, &item.at);
     }
     if let Some(filter) = app.take("filter_env") {
-        let message = "is left out: all variables are inherited; in an upkeep.toml, `inherit_env` \
+        let message = "is ignored: all variables are inherited; in an upkeep.toml, `inherit_env` \
                        lists those to keep";
         cx.warn(&filter.at, message);
     }
@@ -180,7 +180,7 @@ fn restart_settings(app: &mut Fields, at: &Location, table: &mut Table, cx: &Con
         scaled(item, &[("h", 3_600_000), ("m", 60_000), ("s", 1000)], cx)
     };
     if let Some((_, at)) = app.read("min_uptime", cx, uptime) {
-        cx.warn(&at, "is left out: a run counts as stable once it has been ready for 10s");
+        cx.warn(&at, "is ignored: a run counts as stable once it has been ready for 10s");
     }
     if let Some((most, at)) = app.read("max_restarts", cx, Item::number) {
         table.set("max_restarts", Value::Number(most), &at);

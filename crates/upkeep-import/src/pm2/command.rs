@@ -66,10 +66,7 @@ impl Command {
                 .map(|item| &item.at)
                 .chain(named.iter().map(|found| &found.1))
             {
-                cx.warn(
-                    item,
-                    "is left out: a `script` with a space in it is run by bash, as it is",
-                );
+                cx.warn(item, "is ignored: a `script` with a space in it is run by bash, as it is");
             }
             let words = vec!["bash".into(), "-c".into(), script];
             return Some(Self { words, name, can_cluster: false, is_python: false, at });
@@ -95,7 +92,7 @@ impl Command {
         let mut words = Vec::from_iter(interpreter);
         match options {
             Some(item) if words.is_empty() => {
-                cx.warn(&item.at, "is left out: there is no interpreter")
+                cx.warn(&item.at, "is ignored: there is no interpreter")
             }
             options => words.extend(arguments(options, cx)),
         }

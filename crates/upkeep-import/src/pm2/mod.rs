@@ -91,6 +91,6 @@ fn apps(root: Item, cx: &Context) -> Result<Vec<Item>, Error> {
     } else {
         let help =
             "pm2's has `apps`, process-compose's `processes`, and an MCP client's `mcpServers`";
-        Err(root.at.error("this is no config that upkeep knows", help))
+        Err(root.at.error("this is not a config format that upkeep recognises", help))
     }
 }

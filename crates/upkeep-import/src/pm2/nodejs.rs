@@ -51,8 +51,9 @@ pub(super) fn run(
     command.arg(cx.folder.join(file.file_name().unwrap_or_default())).arg(replaced.to_string());
     command.current_dir(&cx.folder).env_clear().envs(cx.environment.iter());
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
-    let mut child =
-        child.map_err(|error| cannot(&format!("`node` cannot be run: {error}"), "mend it"))?;
+    let mut child = child.map_err(|error| {
+        cannot(&format!("`node` cannot be run: {error}"), "repair the installation")
+    })?;
 
     let (sender, receiver) = mpsc::channel();
     let stdout = child.stdout.take();

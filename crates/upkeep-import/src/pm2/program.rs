@@ -62,7 +62,7 @@ pub(super) fn evaluate(
     }
     for (name, value) in &own {
         shared.set_env(name, &**value, start);
-        cx.warn(start, format!("sets {name}, which keeps the value that it has now"));
+        cx.warn(start, format!("sets {name}, which keeps its current value"));
     }
     real.read.retain(|name| is_variable_name(name) && !own.contains_key(name));
 
@@ -75,7 +75,10 @@ pub(super) fn evaluate(
         false => (again(|name| format!("{MARKER}{name}{MARKER}").into()), again(|_| Json::Null)),
     };
     if marked.is_none() {
-        cx.warn(start, format!("takes the values that these have now: {}", real.read.join(", ")));
+        cx.warn(
+            start,
+            format!("uses the current values of these variables: {}", real.read.join(", ")),
+        );
     }
     from_file.into_iter().for_each(|(name, value)| cx.environment.set(name, value));
     let marked = marked.as_ref().or(Some(&real.config));
@@ -151,7 +154,7 @@ impl<'a> Builder<'a> {
         for (key, marked) in outcomes.marked.and_then(Json::as_object).into_iter().flatten() {
             if outcomes.real.get(key).is_none() && *marked != format!("{MARKER}{key}{MARKER}") {
                 self.cx
-                    .warn(&at.at(at.line, key), "is left out: it needs a variable that is not set");
+                    .warn(&at.at(at.line, key), "is ignored: it needs a variable that is not set");
             }
         }
     }
@@ -179,7 +182,7 @@ impl<'a> Builder<'a> {
         let text = text.filter(|text| !text.variables().any(is_hidden));
         text.filter(|text| text.expand(&self.cx.environment).as_ref() == Ok(&real)).unwrap_or_else(
             || {
-                self.cx.warn(at, "is computed from variables, and keeps the value that it has now");
+                self.cx.warn(at, "is computed from variables, and keeps its current value");
                 real.into()
             },
         )

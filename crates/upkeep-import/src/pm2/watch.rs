@@ -21,7 +21,7 @@ pub(super) fn read(app: &mut Fields, dir: &Text, table: &mut Table, cx: &Context
         _ => {}
     }
     let (Some(watched), Some(at)) = (watched, at) else {
-        cx.warn(&ignore?.at, "is left out: nothing is watched");
+        cx.warn(&ignore?.at, "is ignored: nothing is watched");
         return None;
     };
     let ignored =
@@ -60,7 +60,7 @@ fn exclusions(item: Item, cx: &Context) -> Vec<String> {
         paths(item, cx).into_iter().partition(|path| path.contains(['\\', '^', '$', '|']));
     for pattern in patterns {
         let instead = "so those files are watched; write a glob such as **/*.log";
-        cx.warn(&at, format!("has the regular expression {pattern}, which is left out, {instead}"));
+        cx.warn(&at, format!("has the regular expression {pattern}, which is ignored, {instead}"));
     }
     globs
 }

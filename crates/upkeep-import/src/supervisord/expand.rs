@@ -64,7 +64,7 @@ impl Names {
         let known = self.0.get(name).cloned().or_else(|| match name {
             "here" => Some(setting.here.as_str().into()),
             "host_node_name" => {
-                cx.warn(&setting.at, "takes the name that this machine has now");
+                cx.warn(&setting.at, "uses this machine's current host name");
                 Some(upkeep_os::daemon::host_name().as_str().into())
             }
             _ => Variable::reference(name.strip_prefix("ENV_")?, None),

@@ -50,8 +50,7 @@ impl Ini {
                 entry.or_insert(Section { at, settings: IndexMap::new() });
             } else {
                 let (key, value) = line.split_once(['=', ':']).ok_or_else(|| {
-                    let help =
-                        "indent a line that goes on from the one above, or start it with `;`";
+                    let help = "indent a line that continues the line above, or start it with `;`";
                     refusal("this line is neither `[section]` nor `key=value`", help)
                 })?;
                 let section = section.ok_or_else(|| {

@@ -32,7 +32,7 @@ const UNUSED: &IgnoredSettings = &[
     (&["logfile", "logfile_maxbytes", "logfile_backups", "loglevel", "silent"],
      "upkeep's own log is `upkeep daemon logs`"),
     (&["childlogdir", "nocleanup", "strip_ansi"], crate::tree::LOGS_NOTE),
-    (&["pidfile", "identifier"], "`upkeep daemon status` tells of the daemon"),
+    (&["pidfile", "identifier"], "`upkeep daemon status` shows the daemon"),
     (&["minprocs"], "processes get the limits of upkeep's daemon, unless `limits` sets others"),
 ];
 
@@ -84,7 +84,7 @@ fn include(ini: &mut Ini, cx: &Context) -> Result<(), Error> {
     let files = fields.read("files", cx, Item::string);
     fields.finish(&[], cx);
     let Some((patterns, at)) = files else {
-        cx.warn(&section.at, "is left out: it has no `files`");
+        cx.warn(&section.at, "is ignored: it has no `files`");
         return Ok(());
     };
     let folder = Pattern::escape(&cx.folder.to_string_lossy());
@@ -144,9 +144,9 @@ fn shared(section: Section, top: &mut Table, cx: &Context) -> Shared {
     let directory = fields.read("directory", cx, Item::text);
     let umask = fields.read("umask", cx, Item::string);
     if let Some(at) = fields.take_if_flag("nodaemon", true, cx) {
-        cx.warn(&at, "is left out: `upkeep up --foreground` stays in the foreground");
+        cx.warn(&at, "is ignored: `upkeep up --foreground` stays in the foreground");
         for at in directory.map(|found| found.1).into_iter().chain(umask.map(|found| found.1)) {
-            cx.warn(&at, "is left out: with `nodaemon`, supervisord does not apply it either");
+            cx.warn(&at, "is ignored: with `nodaemon`, supervisord does not apply it either");
         }
     } else {
         if let Some((directory, at)) = directory {
@@ -193,7 +193,7 @@ fn declare(text: &Text, at: &Location, names: &mut Names, table: &mut Table, cx:
 }
 
 fn members(group: &Section, ini: &Ini, cx: &Context) -> Vec<String> {
-    cx.warn(&group.at, "is left out: its programs run, and are started and stopped by name");
+    cx.warn(&group.at, "is ignored: its programs run, and are started and stopped by name");
     let programs = expanded(group, &Names::default(), cx).read("programs", cx, Item::string);
     let Some((programs, at)) = programs else { return Vec::new() };
     let names: Vec<_> = programs.split(',').map(|name| name.trim().to_owned()).collect();
@@ -202,7 +202,11 @@ fn members(group: &Section, ini: &Ini, cx: &Context) -> Vec<String> {
             .iter()
             .any(|kind| ini.0.contains_key(&format!("{kind}:{name}")))
         {
-            cx.error(&at, format!("names `{name}`, which is no program"), "correct the name");
+            cx.error(
+                &at,
+                format!("names `{name}`, but no program has that name"),
+                "correct the name",
+            );
         }
     }
     names
@@ -216,13 +220,13 @@ fn skip_section(kind: &str, at: &Location, cx: &Context) {
             return cx.error(at, "needs its socket on stdin, which upkeep does not give", help);
         }
         "eventlistener" => {
-            "it would hear no events, so it is not started; in an upkeep.toml, `[[alert]]` hears \
-             of crashes, `schedule` runs a task at times and `health` checks a service"
+            "it would receive no events, so it is not started; in an upkeep.toml, `[[alert]]` reports \
+             crashes, `schedule` runs a task regularly and `health` checks a service"
         }
         "unix_http_server" | "inet_http_server" | "supervisorctl" | "rpcinterface"
         | "ctlplugin" => "upkeep's own commands take the place of supervisorctl",
         "include" => "supervisord does not follow it in an included file either",
         _ => "supervisord has no such section, and their names are in lower case",
     };
-    cx.warn(at, format!("is left out: {instead}"));
+    cx.warn(at, format!("is ignored: {instead}"));
 }

@@ -45,7 +45,7 @@ pub(super) fn import(
         return cx.reject(count_at, format!("is above {MAX_REPLICAS}"), "run fewer processes");
     }
     if count == 0 {
-        cx.warn(count_at, "is 0, so the program is left out");
+        cx.warn(count_at, "is 0, so the program is not converted");
     }
     names.define("numprocs", count.to_string());
 
@@ -61,7 +61,7 @@ pub(super) fn import(
         processes[0].0 = program.into();
         processes[0].1.set("replicas", Value::Number(count.into()), count_at);
         if let Some(setting) = section.settings.get("process_name") {
-            cx.warn(&setting.at, format!("is left out: they are {program}#1 to {program}#{count}"));
+            cx.warn(&setting.at, format!("is ignored: they are {program}#1 to {program}#{count}"));
         }
     }
     for (name, mut table) in processes {
@@ -134,7 +134,7 @@ fn start_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
     let restart = restart.map_or("on-failure", |(restart, _)| restart);
     let codes = fields.read("exitcodes", cx, Item::string);
     if let Some((_, at)) = codes.filter(|(codes, _)| codes != "0") {
-        cx.warn(&at, "is left out: only 0 counts as a clean exit");
+        cx.warn(&at, "is ignored: only 0 counts as a clean exit");
     }
     match fields.read("startretries", cx, Item::number) {
         Some((0, _)) if restart == "never" => {}
@@ -143,7 +143,7 @@ fn start_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
             cx.warn(&at, "becomes `max_restarts`, which counts every run of under 10s");
         }
         Some((_, at)) => {
-            cx.warn(&at, "is left out: a failed start is retried only with autorestart=true")
+            cx.warn(&at, "is ignored: a failed start is retried only with autorestart=true")
         }
         None => {}
     }
@@ -171,7 +171,7 @@ fn stop_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
         .iter()
         .flatten()
     {
-        cx.warn(at, "is left out: upkeep stops the whole process tree");
+        cx.warn(at, "is ignored: upkeep stops the whole process tree");
     }
 }
 
@@ -180,7 +180,7 @@ fn log_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
     if let Some(at) = fields.take_if_flag("redirect_stderr", true, cx) {
         cx.warn(
             &at,
-            "is left out: `upkeep logs` shows both streams together, and `--raw` keeps them apart",
+            "is ignored: `upkeep logs` shows both streams together, and `--raw` keeps them apart",
         );
     }
     let (mut sizes, mut backups) = (Vec::new(), Vec::new());
@@ -191,7 +191,7 @@ fn log_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
     let (sizes, unfit): (Vec<_>, Vec<_>) =
         sizes.into_iter().partition(|size| LOG_SIZES.contains(&size.0));
     for (_, at) in unfit {
-        cx.warn(&at, "is left out: upkeep always rotates its logs");
+        cx.warn(&at, "is ignored: upkeep always rotates its logs");
     }
     if let Some((size, at)) = sizes.into_iter().max() {
         table.set("log.max_size", Value::size(size), &at);

@@ -73,11 +73,7 @@ fn split(text: &Text, at: &Location, cx: &Context) -> Option<Vec<Vec<Part>>> {
             (Some(open), Atom::Char(c)) if open == *c => quote = None,
             (None | Some('"'), Atom::Char('\\')) => {
                 let Some(next) = atoms.next() else {
-                    return cx.reject(
-                        at,
-                        "ends in a backslash",
-                        "indent the next line in its place",
-                    );
+                    return cx.reject(at, "ends in a backslash", "indent the next line instead");
                 };
                 if quote.is_some() && !matches!(next.char(), Some('"' | '\\')) {
                     fixed(&mut word, [atom.clone()]);
@@ -110,7 +106,7 @@ fn check_value(variable: &Variable, quote: Option<char>, at: &Location, cx: &Con
     let value = variable.value(&cx.environment).unwrap_or_default();
     if special.iter().any(|quote| value.contains(quote)) {
         let name = &variable.name;
-        let message = format!("uses {name}, whose value holds quotes or backslashes");
+        let message = format!("uses {name}, whose value contains quotes or backslashes");
         let help = format!(
             "supervisord would interpret them; write those arguments in the command, or let a \
              shell read the variable: sh -c 'exec PROGRAM \"${name}\"'"

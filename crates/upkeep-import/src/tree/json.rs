@@ -94,7 +94,10 @@ pub(crate) fn template(item: &Item, cx: &Context) -> Text {
             enclose("{", fields.0.iter().map(field).collect(), "}")
         }
         Data::Scalar(text) if text.literal().is_none() => {
-            cx.warn(&item.at, "is inside JSON, so its variables must hold no quote or backslash");
+            cx.warn(
+                &item.at,
+                "is inside JSON, so its variables must not contain quotes or backslashes",
+            );
             if text.expand(&cx.environment).is_ok_and(|now| typed(item, &now).is_some()) {
                 return text.clone();
             }

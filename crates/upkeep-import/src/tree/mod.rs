@@ -55,9 +55,11 @@ impl Item {
 
     pub fn text(&self, cx: &Context) -> Option<Text> {
         match &self.data {
-            Data::Scalar(text) if text.contains('\0') => {
-                cx.reject(&self.at, "holds a NUL character", "no process can be given one")
-            }
+            Data::Scalar(text) if text.contains('\0') => cx.reject(
+                &self.at,
+                "contains a NUL character",
+                "remove it: a process cannot be given one",
+            ),
             Data::Scalar(text) => Some(text.clone()),
             _ => cx.reject(&self.at, "must be one value", "write it as text, in quotes"),
         }
@@ -158,8 +160,8 @@ impl Fields {
     pub fn finish(self, unused: &IgnoredSettings, cx: &Context) {
         for (key, item) in self.0 {
             match unused.iter().find(|(keys, _)| keys.contains(&key.as_str())) {
-                Some((_, instead)) => cx.warn(&item.at, format!("is left out: {instead}")),
-                None => cx.warn(&item.at, "is left out: upkeep knows no such setting here"),
+                Some((_, instead)) => cx.warn(&item.at, format!("is ignored: {instead}")),
+                None => cx.warn(&item.at, "is ignored: upkeep does not know this setting"),
             }
         }
     }

@@ -25,7 +25,7 @@ pub(crate) fn parse(text: &str, start: &Location, cx: &Context) -> Result<Item, 
     // The first iteration only consumes the end of the first document.
     for _ in 0..2 {
         if let Some(more) = reader.item("---", 0)?.filter(|item| !matches!(item.data, Data::Null)) {
-            cx.warn(&more.at, "starts a second document, which is left out");
+            cx.warn(&more.at, "starts a second document, which is ignored");
         }
     }
     Ok(Item::new(start.clone(), root))
@@ -40,7 +40,8 @@ impl Reader<'_> {
                 Some(Ok(next)) => break next,
                 None => return Ok(None),
                 Some(Err(error)) => {
-                    let help = "indent with spaces, and put text that holds `: ` or ` #` in quotes";
+                    let help =
+                        "indent with spaces, and put text that contains `: ` or ` #` in quotes";
                     let at = self.start.at(error.marker().line(), "");
                     return Err(at.error(format!("this is not valid YAML: {}", error.info()), help));
                 }
@@ -74,7 +75,7 @@ impl Reader<'_> {
         };
         let item = Item { at, data, is_string };
         if (is_alias || anchor != 0) && self.cx.charge(item.size(), &item.at).is_none() {
-            return Err(item.at.error("its aliases make this file too large", "repeat less"));
+            return Err(item.at.error("its aliases make this file too large", "use fewer aliases"));
         }
         if anchor != 0 {
             self.anchors.insert(anchor, (item.data.clone(), self.deepest - depth));
@@ -98,7 +99,7 @@ impl Reader<'_> {
             if name == "<<" {
                 merged.extend(value.items());
             } else if let Some(first) = fields.0.insert(name, Item { at, ..value }) {
-                self.cx.warn(&first.at, "is left out: it is set again further down");
+                self.cx.warn(&first.at, "is ignored: it is set again further down");
             }
         }
         for (name, item) in merged.into_iter().flat_map(|source| source.fields(self.cx).0) {

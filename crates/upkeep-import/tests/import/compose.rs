@@ -69,7 +69,7 @@ fn a_process_whose_end_is_awaited_is_a_task_and_each_replica_is_a_node() {
 fn dotenv_is_loaded_and_its_values_stay_out_of_the_conversion() {
     let folder = process("command: x ${KEY}\nshutdown:\n  timeout_seconds: ${WAIT}");
     let folder = folder.with(".env", "KEY=hunter2\nWAIT=7");
-    assert_eq!(folder.warns(5, "value that WAIT has now").node("a")["stop"]["grace"], "7s");
+    assert_eq!(folder.warns(5, "current value of WAIT").node("a")["stop"]["grace"], "7s");
     assert!(!folder.text().contains("hunter2"));
 }
 
@@ -89,7 +89,7 @@ fn what_would_run_differently_is_refused_with_what_to_write() {
     process("command: x\nis_daemon: true").is_refused(4, "stay in the foreground");
     process("command: x\nis_elevated: true").is_refused(4, "sudo -n");
     process("command: x {{if .A}}y{{end}}").is_refused(3, "write out the result");
-    process("command: x\ndepends_on: {b: {}}").is_refused(4, "is no process");
+    process("command: x\ndepends_on: {b: {}}").is_refused(4, "no process has that name");
     process("command: x\ndepends_on: {a: {}}").is_refused(4, "cannot be used");
     process("command: x\n\tworking_dir: y").is_refused(3, "not valid YAML");
 }

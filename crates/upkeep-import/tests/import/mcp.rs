@@ -48,7 +48,7 @@ fn the_servers_may_be_under_any_clients_key_or_under_none() {
 #[test]
 fn a_server_that_goes_through_upkeep_already_is_not_wrapped_again() {
     let config = "{mcpServers: {a: {command: 'upkeep', args: ['mcp', 'connect', 'a']}}}";
-    folder("a.json", config).is_refused(1, "through upkeep already");
+    folder("a.json", config).is_refused(1, "already goes through upkeep");
 }
 
 #[test]

@@ -35,7 +35,9 @@ fn ports_count_up_by_100_from_5000_or_from_port() {
 
 #[test]
 fn a_line_that_is_no_entry_is_warned_of_and_a_second_of_one_name_is_refused() {
-    folder("Procfile", "a: x \\\n  --url http://b\nc:").warns(2, "left out").warns(3, "no command");
+    folder("Procfile", "a: x \\\n  --url http://b\nc:")
+        .warns(2, "is ignored")
+        .warns(3, "no command");
     folder("Procfile", "a: x\u{a0}y").warns(1, "no-break space");
     folder("Procfile", "a: x\na: y").is_refused(2, "on line 1 already");
     folder("Procfile", "# a: x").is_refused(1, "no process");

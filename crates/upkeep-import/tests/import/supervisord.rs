@@ -45,7 +45,7 @@ fn a_program_keeps_its_meaning() {
     assert_eq!((&web["stop"]["signal"], &web["stop"]["grace"]), (&json!("QUIT"), &json!("30s")));
     assert_eq!(web["log"]["max_size"], 1 << 20);
     assert!(folder.text().contains("dir = \"site\""));
-    folder.warns(15, "`stdout_logfile` is left out: upkeep keeps").warns(23, "`priority`");
+    folder.warns(15, "`stdout_logfile` is ignored: upkeep keeps").warns(23, "`priority`");
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn processes_that_differ_are_nodes_and_those_that_do_not_are_replicas() {
     assert_eq!(folder("a.ini", SAMPLE).node("job_8")["run"], json!(["work", "--id", "08"]));
     let alike = program("command=x\nnumprocs=%(ENV_N)s\nprocess_name=a%(process_num)s");
     alike.is_refused(3, "N, which is not set");
-    assert_eq!(alike.env("N", "3").warns(3, "value that N has now").node("a")["replicas"], 3);
+    assert_eq!(alike.env("N", "3").warns(3, "current value of N").node("a")["replicas"], 3);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_variable_stays_a_reference_and_is_split_where_supervisord_splits_it() {
     assert_eq!(run(r#"x "%(ENV_TWO)s" -p%(ENV_V)s"#), json!(["x", "${TWO}", "-p${V}"]));
     assert_eq!(run("x %(ENV_V)s 'a b'"), "set -f; exec x ${V?} 'a b'");
     assert_eq!(run("x -p%(ENV_TWO)s"), "set -f; exec x -p${TWO?}");
-    program("command=x %(ENV_Q)s").env("Q", "'a b'").is_refused(2, "holds quotes");
+    program("command=x %(ENV_Q)s").env("Q", "'a b'").is_refused(2, "contains quotes");
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn includes_are_read_in_order_and_merge_each_with_its_own_here() {
 fn groups_listeners_and_unknown_settings_are_warned_of() {
     let folder =
         program("command=x %(group_name)s\ncomand=y\n[group:g]\nprograms=a\n[eventlistener:e]");
-    folder.warns(3, "`comand` is left out").warns(4, "[group:g]").warns(6, "[[alert]]");
+    folder.warns(3, "`comand` is ignored").warns(4, "[group:g]").warns(6, "[[alert]]");
     assert_eq!(folder.node("a")["run"], json!(["x", "g"]));
 }
 

@@ -58,7 +58,7 @@ fn a_warning_for_several_programs_is_given_once() {
     let sandbox = with(&[("supervisord.conf", &config)]);
     let init = sandbox.ok("init --print").says("supervisord.conf:4,8: `stdout_logfile`");
     assert_eq!(init.stdout.matches("`stdout_logfile`").count(), 1);
-    init.prints("# In job, other: `stdout_logfile` is left out");
+    init.prints("# In job, other: `stdout_logfile` is ignored");
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn init_writes_what_running_the_file_means_and_keeps_it_as_private_as_its_source
     let printed = sandbox.ok("init --print").stdout;
     sandbox.ok("init").prints("from supervisord.conf").says("`stdout_logfile`");
     assert_eq!(sandbox.read("upkeep.toml"), printed);
-    assert!(printed.contains("# `stdout_logfile` is left out"), "{printed}");
+    assert!(printed.contains("# `stdout_logfile` is ignored"), "{printed}");
     assert_eq!(sandbox.json("check")["nodes"], direct["nodes"]);
     let mode = fs::metadata(sandbox.path("upkeep.toml")).unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);

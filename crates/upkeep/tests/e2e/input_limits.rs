@@ -79,7 +79,7 @@ fn an_import_gives_a_limited_number_of_warnings() {
     let said = sandbox.ok("check --file a.conf").says("and 9901 more").stderr.clone();
     assert_eq!(said.matches("warning:").count(), 101);
     let listed = sandbox.json("check --file a.conf")["warnings"].to_string();
-    assert!(listed.contains("there are over 10000 warnings; the rest are left out"));
+    assert!(listed.contains("there are over 10000 warnings; the rest are omitted"));
 }
 
 #[test]

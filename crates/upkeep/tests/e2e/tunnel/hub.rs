@@ -220,7 +220,7 @@ fn a_bad_config_is_refused_with_its_cause() {
         ("[device.a.server.b]\nrun = 'x y'", "`run` must be an array of strings"),
         ("[device.a.server.b]\nrun = 'x y'", "hub.toml:2:7"),
         ("[client.c]", "a client needs `allow`"),
-        ("[device.'a/b']", "a name cannot hold '/'"),
+        ("[device.'a/b']", "a name cannot contain '/'"),
         ("[device.a.server.b]\nrun = []", "empty `run`"),
         ("[device.a.server.b]\nenv.A = 'b'", "need a `run`"),
         ("[device.a]\n[client.c]\nallow = ['a/b']", "[device.a.server.b], and there is none"),

@@ -82,7 +82,7 @@ fn a_command_that_makes_no_sense_is_refused_before_a_daemon_is_started() {
         ("upgrade api x --version 1", "did you mean `app`?"),
         ("upgrade app --version 1", "no source was given"),
         ("upgrade app x", "--version"),
-        ("upgrade app x --version ../1", "starts with a letter or digit"),
+        ("upgrade app x --version ../1", "must start with a letter or digit"),
         ("upgrade app x --version 1 --sha256 abc", "64 hex digits"),
         ("upgrade app ftp://x/y --version 1", "cannot fetch from ftp://"),
         ("upgrade app --status", "has never been upgraded"),
@@ -97,10 +97,10 @@ fn a_config_that_misnames_a_release_or_its_parts_is_refused() {
     for (config, problem) in [
         ("[release.ap]", "there is no release named `app`"),
         ("[release.app]\nbefore_swap = 'api'", "there is no task named `api`"),
-        ("[release.app]\nundo = 'x'", "only with `install`"),
+        ("[release.app]\nundo = 'x'", "requires `install`"),
         ("[release.app]\npublic_key = 'RW'", "not a minisign public key"),
         ("[release.app]\n[release.b]\ndir = 'releases'", "would share a folder"),
-        ("[release.app]\n[task.'app.fetch']\nrun = 'x'", "a task of its own"),
+        ("[release.app]\n[task.'app.fetch']\nrun = 'x'", "its own task"),
     ] {
         project(&format!("{API}{config}")).run("check").exits(2).says(problem);
     }

@@ -109,7 +109,7 @@ impl Origin {
                 }
             }
         };
-        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into()))
+        Ok(bytes.map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into()))
     }
 }
 

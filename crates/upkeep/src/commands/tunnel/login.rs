@@ -86,14 +86,14 @@ impl LoginArgs {
 
 /// The error omits the file name, in case the user passed the token itself by mistake.
 fn read_token(file: &Path) -> Result<String, CliError> {
-    let mut token = String::new();
+    let mut bytes = Vec::new();
     let read = if file == Path::new("-") {
-        io::stdin().take(MAX_TOKEN_FILE).read_to_string(&mut token)
+        io::stdin().take(MAX_TOKEN_FILE).read_to_end(&mut bytes)
     } else {
-        File::open(file).and_then(|file| file.take(MAX_TOKEN_FILE).read_to_string(&mut token))
+        File::open(file).and_then(|file| file.take(MAX_TOKEN_FILE).read_to_end(&mut bytes))
     };
     read.map_err(|cause| CliError::refused(format!("cannot read the `--token-file`: {cause}")))?;
-    Ok(token.trim().into())
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.trim().into())
 }
 
 fn minimal_environment() -> Environment {

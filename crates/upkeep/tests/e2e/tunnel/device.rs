@@ -232,7 +232,7 @@ fn a_hubs_commands_are_taken_down_when_it_is_no_longer_trusted() {
 #[test]
 fn a_bad_login_is_refused_and_changes_nothing() {
     let (sandbox, url) = (laptop("both"), FakeHub::start().url());
-    sandbox.write("token", TOKEN);
+    sandbox.write("token", format!("\u{feff}{TOKEN}\r\n"));
     sandbox.write("two", "two hush-hush");
     for (words, reason) in [
         ("hub --token-file token".into(), "must be a URL"),

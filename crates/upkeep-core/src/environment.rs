@@ -54,6 +54,19 @@ impl std::fmt::Debug for Environment {
     }
 }
 
+/// How much of a node's stored environment the caller's environment replaces.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EnvironmentUpdate {
+    /// Nothing, because the caller is the API or an MCP client and not the user's shell.
+    Nothing,
+    /// The variables that a template uses and the caller has set.
+    #[default]
+    Named,
+    /// Everything, as `--update-env` asks.
+    All,
+}
+
 /// A name or value as serialized: a plain JSON string unless it is not UTF-8.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]

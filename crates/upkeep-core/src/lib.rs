@@ -53,7 +53,9 @@ pub use command_line::CommandLine;
 pub use cursor::{Cursor, CursorError};
 pub use definition::{Definition, FileId};
 pub use edit::{Dependents, Edit, MAX_EDITS, ManualOutcome};
-pub use environment::{Environment, is_reserved_variable, mentioned_variables, port_variable};
+pub use environment::{
+    Environment, EnvironmentUpdate, is_reserved_variable, mentioned_variables, port_variable,
+};
 pub use event::Event;
 pub use event_data::{
     EventData, Exit, ExitDetails, LogOffsets, Outcome, ProcessName, RestartDecision, SelfReport,
@@ -71,8 +73,7 @@ pub use probe::Probe;
 pub use process_env::{EnvLayers, ProcessRole, ResolvedEnv};
 pub use prune_policy::{PruneLimits, PrunePolicy};
 pub use request::{
-    EnvironmentUpdate, InstanceSlot, MAX_JOBS, OnceCommand, ReopenRequest, RunRequest, StartMode,
-    StartRequest,
+    InstanceSlot, MAX_JOBS, OnceCommand, ReopenRequest, RunRequest, StartMode, StartRequest,
 };
 pub use requester::Requester;
 pub use schedule::{Schedule, ScheduleError};

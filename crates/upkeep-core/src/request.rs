@@ -5,148 +5,111 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Edit, Environment, InstanceId, Node, NodeName, Plan, RunId, StoredSpecs, SurfaceDraft,
-    SurfaceId,
+    Edit, Environment, EnvironmentUpdate, InstanceId, Node, NodeName, Plan, RunId, StoredSpecs,
+    SurfaceDraft, SurfaceId,
 };
 
-/// The most tasks of one run that may work at once.
+/// The most tasks that one task run may execute at once.
 pub const MAX_JOBS: u32 = 4096;
 
-/// Which instance of an MCP server a process is to be of.
+/// Which instance of an MCP server a client wants a process for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum InstanceSlot {
-    /// The one with no number, which serves any number of clients.
+    /// The instance without a replica number, which serves any number of clients.
     Shared,
-    /// A numbered one.
+    /// A numbered instance, for this client alone.
     #[serde(rename = "own")]
     Dedicated {
-        /// That of the client's last process, which it must have let go of.
+        /// The instance of the client's previous process, which the client must have released.
         replaces: Option<InstanceId>,
     },
 }
 
-/// What a run can be told, in at most one event.
+/// A command that must not be carried out twice. It records at most one event, so a client that
+/// lost the reply can tell from the journal whether it arrived.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnceCommand {
-    /// Make this task run.
+    /// Creates a task run.
     Create(Box<RunRequest>),
-    /// Move one of its releases to a version.
+    /// Upgrades or rolls back a release.
     Upgrade(Box<crate::upgrade::UpgradeRequest>),
-    /// Only take charge of it.
+    /// Makes the daemon take over the run, and does nothing else.
     Adopt,
-    /// End what runs, and stop it.
+    /// Stops a task run and its running tasks.
     Cancel,
-    /// Apply a batch, or record why not. The error is for one that the client could not read.
+    /// Applies a batch of edits. `Err` records why the client could not parse the batch.
     Edit(Result<Vec<Edit<Node>>, String>),
-    /// Apply a batch to a run that is done, and so has deleted its environment.
+    /// Applies a batch to a task run that is done, and so has deleted its side files.
     Reopen(Box<ReopenRequest>),
-    /// Open a gate.
-    Attest {
-        /// The gate.
-        gate: NodeName,
-        /// What to put on record with it.
-        note: Option<String>,
-    },
-    /// Raise a surface.
-    Surface {
-        /// Who does.
-        node: InstanceId,
-        /// What it says.
-        draft: SurfaceDraft,
-    },
-    /// Give out the next unread surface, if there is one.
+    /// Opens a gate.
+    Attest { gate: NodeName, note: Option<String> },
+    /// Raises a surface from `node`.
+    Surface { node: InstanceId, draft: SurfaceDraft },
+    /// Marks the next unread surface as read, if there is one.
     Next,
-    /// Answer a blocking surface or, with no text, withdraw it.
-    Reply {
-        /// The surface.
-        surface: SurfaceId,
-        /// The answer.
-        text: Option<String>,
-    },
-    /// Write an event for a node.
-    Emit {
-        /// The node.
-        node: InstanceId,
-        /// The event's `kind`.
-        kind: String,
-        /// Its `data`.
-        data: Value,
-    },
+    /// Answers a blocking surface, or withdraws it if `text` is `None`.
+    Reply { surface: SurfaceId, text: Option<String> },
+    /// Records a node's own event.
+    Emit { node: InstanceId, kind: String, data: Value },
 }
 
-/// `run`.
+/// The request of `upkeep run`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RunRequest {
-    /// The config.
     pub plan: Plan,
-    /// The tasks and gates to run, with what they need.
+    /// The tasks and gates to run. Their needs run too.
     pub names: Vec<NodeName>,
-    /// The most tasks that work at once.
+    /// The most tasks that run at once.
     pub jobs: u32,
     /// The caller's environment.
     pub environment: Environment,
-    /// The values of `-e`, for the run's own tasks.
+    /// The values of `-e`, which apply to the run's own tasks.
     #[serde(default)]
     pub overrides: Environment,
 }
 
-/// `up`, `start` or `restart`.
+/// The request of `upkeep up`, `start` or `restart`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StartRequest {
-    /// Which of them.
     pub mode: StartMode,
-    /// The run, if the user named one. Otherwise it is that of the plan's project.
+    /// The run that the user named. `None` means the run of the plan's project.
     pub run: Option<RunId>,
-    /// The config as it is now, if there is one. Otherwise nodes run as last defined.
+    /// The current config. If `None`, nodes run as they were last defined.
     pub plan: Option<Plan>,
-    /// Nodes, or single replicas. With none, `up` means the whole plan.
+    /// Nodes or single replicas. For `up`, an empty list means the whole plan.
     pub names: Vec<InstanceId>,
     /// The caller's environment.
     pub environment: Environment,
-    /// How far that replaces what the nodes have stored.
     #[serde(default)]
     pub update: EnvironmentUpdate,
 }
 
-/// How far a caller's environment replaces the one that a node has stored.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum EnvironmentUpdate {
-    /// Not at all. The caller is not the user's shell, but the API or an MCP client.
-    Nothing,
-    /// In the variables that a template names, and that the caller has set.
-    #[default]
-    Named,
-    /// Wholly, as `--update-env` asks.
-    All,
-}
-
-/// How much of what already runs a start may disturb.
+/// Which running processes a start request may replace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StartMode {
-    /// Whatever has changed is replaced.
+    /// Those whose settings have changed.
     Up,
-    /// Nothing is.
+    /// None.
     Start,
-    /// Exactly what is named is.
+    /// Exactly those that are named.
     Restart,
-    /// Nothing is, and the plan is one service from a command line.
+    /// None. The plan is one service from a command line.
     AdHoc,
-    /// Only MCP servers that have changed are, and nothing is started: what is named becomes known.
+    /// Only MCP servers that have changed. Nothing is started: the named servers become available
+    /// to clients.
     Offer,
 }
 
-/// A batch of edits, with the environment for the tasks that it starts.
+/// A batch of edits for a finished task run, with what it needs to start tasks again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ReopenRequest {
-    /// The edits.
     pub batch: Vec<Edit<Node>>,
-    /// The run's folder, and the project's variables as the config has them now.
+    /// The run's folder, and the project's variables from the current config.
     #[serde(rename = "recipes")]
     pub specs: StoredSpecs,
-    /// The environment of the command that edits.
+    /// The caller's environment.
     pub environment: Environment,
 }

@@ -1,5 +1,4 @@
-//! Builds the plan for a service, task or MCP server that is given on the command line instead of
-//! in a config.
+//! Builds the plan for a service, task or MCP server that is given on the command line.
 
 use std::path::Path;
 
@@ -28,8 +27,7 @@ pub fn ad_hoc(
     let port = port.map(parse_port).transpose()?;
     let mut spec = Spec::new(argv(command, port.is_some())?);
 
-    // The probe is turned into TOML and read as a config would be, so that both accept the same
-    // probes.
+    // The probe is converted to TOML, so that the flag accepts the same probes as a config.
     let ready = ready.map(probe_table).transpose()?;
     let text = ready.map(|table| format!("ready = {table}")).unwrap_or_default();
     let source = SourceFile::decode(String::new(), 0, text.as_bytes());

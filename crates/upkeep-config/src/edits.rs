@@ -22,8 +22,8 @@ struct Batch {
     commands: Vec<Value>,
 }
 
-/// Reads `{"commands": [{"op": …}]}`, or says what is wrong with it. `known` are the variables that
-/// its nodes can use, their relative paths start at `dir`, and `inherit` is their default `inherit_env`.
+/// Parses `{"commands": [{"op": …}]}`. New nodes can use the variables in `known`, their relative
+/// paths start at `dir`, and `inherit` is their default `inherit_env`.
 pub fn edits(
     json: &[u8],
     dir: &Path,

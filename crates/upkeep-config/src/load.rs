@@ -18,8 +18,7 @@ use crate::{
     source::{self, MAX_CONFIG_BYTES, SourceFile},
 };
 
-/// Reads and checks a config. Its templates are checked against `environment`, but stay unexpanded
-/// in the plan.
+/// Reads and checks a config. Templates are checked against `environment`, but not expanded.
 pub fn load(file: &Path, environment: &Environment) -> Result<Plan, Error> {
     load_source(file, &read_source(file, MAX_CONFIG_BYTES)?, environment)
 }

@@ -31,8 +31,7 @@ pub fn find(start: &Path) -> Option<PathBuf> {
     start.ancestors().map(|dir| dir.join(FILE_NAME)).find(|file| file.symlink_metadata().is_ok())
 }
 
-/// Identifies the project even if its config is invalid or deleted, so that it can still be
-/// inspected and stopped.
+/// Identifies the project even if its config is invalid or deleted, so that it can be stopped.
 pub fn identify(file: &Path) -> Result<Project, Error> {
     let (_, mut project) = locate(file)?;
     let bytes = match source::read(file, MAX_CONFIG_BYTES) {
@@ -77,8 +76,7 @@ pub fn folder_project(dir: &Path) -> Result<Project, Error> {
     locate(&dir.join(FILE_NAME)).map(|(_, project)| Project { file: None, ..project })
 }
 
-/// Returns the folder that the file's relative paths start from, and the project's default
-/// identity.
+/// Returns the folder that relative paths start from, and the project's default identity.
 pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Project), Error> {
     let (Some(parent), Some(file_name)) = (file.parent(), file.file_name()) else {
         return Err(unreadable(file, &ReadError::IsFolder));

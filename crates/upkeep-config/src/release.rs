@@ -91,8 +91,7 @@ fn read(
     })
 }
 
-/// Reads a release's name. An upgrade's own tasks are named after the release, so no node may have
-/// their names.
+/// Reads a release's name, and checks that no node is named like one of its upgrade tasks.
 fn name(entry: &Value<'_>, outlines: &[NodeOutline<'_>]) -> Option<NodeName> {
     let name = entry.key.parse::<NodeName>().map_err(|error| {
         entry.error_at_key(error.to_string(), format!("try `{}`", RunId::sanitized(entry.key)));

@@ -29,8 +29,7 @@ pub struct Definition {
     /// The port of the first instance.
     #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<u16>,
-    /// The ports of the nodes that this node needs or mentions. If one changes, so does this
-    /// definition.
+    /// The ports of the nodes that this node needs or mentions. A moved port is a change.
     #[serde(default, skip_serializing_if = "is_default")]
     pub peers: BTreeMap<NodeName, u16>,
     pub replicas: u32,
@@ -57,8 +56,7 @@ pub struct Definition {
     #[serde(default, skip_serializing_if = "is_default")]
     pub release: Option<NodeName>,
     pub policy: Policy,
-    /// The side file with the node's spec, a [`StoredSpecs`](crate::StoredSpecs). An unchanged spec
-    /// keeps its file.
+    /// The side file that holds the node's spec. An unchanged spec keeps its file.
     pub spec: FileId,
 }
 

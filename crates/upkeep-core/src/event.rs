@@ -38,8 +38,7 @@ pub struct Event {
     /// The details, as a JSON object.
     #[schemars(extend("type" = "object"))]
     pub data: Value,
-    /// The token of the request that caused the event, so that a client that lost the reply can
-    /// find it.
+    /// The token of the request behind the event, so a client that lost the reply can find it.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
@@ -87,8 +86,7 @@ impl Event {
         Self { v: VERSION, seq, ts, run, source, kind, node, alarm, data, request, by, muted }
     }
 
-    /// The typed form of `kind` and `data`. Returns `None` for a node's events and for unknown
-    /// kinds.
+    /// The typed form of `kind` and `data`, or `None` for a node's event or an unknown kind.
     #[doc(hidden)]
     pub fn parse_data(&self) -> Option<EventData> {
         if !self.is_own() {

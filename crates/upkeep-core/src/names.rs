@@ -1,5 +1,4 @@
-//! The names of runs, nodes and instances. They are used as file names, so they are validated when
-//! parsed.
+//! The names of runs, nodes and instances. They become file names, so parsing validates them.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -142,8 +141,7 @@ impl InstanceId {
         self.replica
     }
 
-    /// Whether this name, typed by a user, refers to `other`. `web` refers to every replica of
-    /// `web`.
+    /// Whether this name, typed by a user, refers to `other`. `web` refers to all its replicas.
     pub fn selects(&self, other: &Self) -> bool {
         self.node == other.node && (self.replica.is_none() || self.replica == other.replica)
     }

@@ -14,8 +14,7 @@ pub const MAX_INSTANCES: usize = 20_000;
 /// The most replicas of one node.
 pub const MAX_REPLICAS: u32 = 1_000;
 
-/// Everything that a config file declares. Every need names a node of the plan, and there is no
-/// cycle.
+/// Everything that a config file declares. All needs name nodes of the plan, and form no cycle.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub project: Project,

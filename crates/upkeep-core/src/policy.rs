@@ -121,8 +121,7 @@ impl Policy {
             .map(|health| health.every)
     }
 
-    /// Whether the service has health checks that the config did not ask for. See
-    /// [`Health::implied`].
+    /// Whether the service has [implied](Health::implied) health checks.
     pub fn has_implied_health(&self) -> bool {
         self.health.is_some_and(|health| health.implied)
     }

@@ -98,8 +98,7 @@ pub enum StartMode {
     Restart,
     /// None. The plan is one service from a command line.
     AdHoc,
-    /// Only MCP servers that have changed. Nothing is started: the named servers become available
-    /// to clients.
+    /// Only changed MCP servers. Nothing starts: the named servers become available to clients.
     Offer,
 }
 

@@ -58,8 +58,7 @@ impl Schedule {
         let time = jiff::Timestamp::from_second(time.0.as_second()).ok()?;
         let time = time.to_zoned_datetime(zone.clone());
         let next = |seed| cron(&self.0, seed).ok()?.find_next_occurrence(&time, false).ok();
-        // The month may lack a randomly picked day. Seed 0 is known to work, because `check` uses
-        // it.
+        // The month may lack a randomly picked day. Seed 0 works, because `check` has tried it.
         next(seed).or_else(|| next(0)).map(|next| Timestamp(next.timestamp()))
     }
 
@@ -81,8 +80,7 @@ fn cron(text: &str, mut seed: u64) -> Result<Cron, ScheduleError> {
         words.insert(0, "0".into());
     }
     if let [second, minute, hour, day, _, weekday] = &words[..] {
-        // cronie looks only at a field's first character, so `*/2` counts as `*` in both rules
-        // below.
+        // cronie looks only at a field's first character, so `*/2` counts as `*` in these rules.
         parser = parser.dom_and_dow(day.starts_with('*') || weekday.starts_with('*'));
         if ![second, minute, hour].iter().any(|word| is_interval(word)) {
             parser = parser.fixed_time_rule(FixedTimeRule::All);

@@ -129,8 +129,7 @@ impl Spec {
 pub struct Assignment {
     pub name: String,
     pub value: Template,
-    /// The env file that the assignment is from, as written in the config. `None` for an `env`
-    /// table.
+    /// The env file that this is from, as written in the config. `None` for an `env` table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<Template>,
 }

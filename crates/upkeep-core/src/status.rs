@@ -88,8 +88,7 @@ pub struct NodeStatus {
     pub instance: Option<SelfReport>,
     /// The last `STATUS=` that the service sent by sd_notify.
     pub status_text: Option<String>,
-    /// Whether upkeep may miss part of the process tree, because the keeper was replaced or this is
-    /// macOS.
+    /// Whether upkeep may miss part of the process tree: after a keeper was replaced, or on macOS.
     pub best_effort: bool,
     /// The amount of output that could not be logged.
     pub dropped_bytes: u64,
@@ -138,8 +137,7 @@ string_enum! {
         Running = "running",
         /// A service is running but not responding.
         Silent = "silent",
-        /// A service was asked to stop, or its main process has ended and other processes may
-        /// remain.
+        /// A service was asked to stop, or its main process has ended and others may remain.
         Stopping = "stopping",
         /// A service is not wanted, and has no processes left.
         Stopped = "stopped",

@@ -92,8 +92,7 @@ impl Template {
         references.into_iter().map(|reference| reference.name)
     }
 
-    /// Replaces each variable with its value. As in a shell, a default also replaces an empty
-    /// value.
+    /// Replaces each variable with its value. As in a shell, a default replaces an empty value too.
     pub fn expand<'v>(
         &self,
         lookup: impl Fn(&str) -> Option<&'v OsStr>,

@@ -16,8 +16,7 @@ impl Timestamp {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
     }
 
-    /// The time between two moments in either order, so that setting the clock back does not
-    /// prolong a wait.
+    /// The time between two moments in either order, so a clock set back prolongs no wait.
     #[doc(hidden)]
     pub fn abs_diff(self, other: Self) -> Duration {
         self.0.duration_since(other.0).unsigned_abs()

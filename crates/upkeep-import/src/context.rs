@@ -146,8 +146,7 @@ impl Context {
         }
     }
 
-    /// Expands `text` with the current environment, for a setting in which upkeep allows no
-    /// variables.
+    /// Expands `text` with the current environment, for a setting that cannot hold variables.
     pub fn expand_now(&self, text: &Text, at: &Location) -> Option<String> {
         let size = |name| self.environment.get(name).map_or(0, |value| value.len());
         self.charge(text.variables().map(|variable| size(&variable.name)).sum(), at)?;

@@ -240,8 +240,7 @@ impl Draft {
         written
     }
 
-    /// Removes the comments that several nodes share, and returns each once with the names of those
-    /// nodes.
+    /// Removes the comments that several nodes share, and returns each once with the nodes' names.
     fn take_common_notes(&mut self) -> Vec<String> {
         let mut holders = IndexMap::<_, IndexSet<_>>::new();
         for Node { name, notes, .. } in &self.nodes {

@@ -92,8 +92,7 @@ fn warn_of_projects(root: &Item, cx: &Context) {
 
 struct Server<'a> {
     fields: Fields,
-    /// The variables that only the client can fill in, each with the reference that the client
-    /// expands.
+    /// The variables that only the client can fill in, each with its reference for the client.
     passed: Map<String, Json>,
     cx: &'a Context,
 }
@@ -140,8 +139,7 @@ impl Server<'_> {
         Some(table)
     }
 
-    /// Builds the client's new entry. Settings that only the client uses, such as allowed tools,
-    /// stay in it.
+    /// Builds the client's new entry, which keeps client-only settings such as allowed tools.
     fn entry(self, node: &str, config: &Path) -> Json {
         let args = json!(["mcp", "connect", node, "--file", config.to_string_lossy()]);
         let mut entry =
@@ -166,8 +164,7 @@ impl Server<'_> {
         Some(text.concat(rest))
     }
 
-    /// Picks the name of a variable through which the client forwards a value such as
-    /// `${input:id}`.
+    /// Names the variable through which the client forwards a value such as `${input:id}`.
     fn forwarding_variable(&self, id: &str, inner: &str) -> String {
         let reference = format!("${{{inner}}}");
         let is_free = |name: &str| {

@@ -9,8 +9,7 @@ use crate::keys::{self, AnyDuration, Choice, Flag, Integer, Key, PositiveDuratio
 pub(crate) struct Table<'a> {
     /// The table as a value, for reporting problems with the whole table.
     pub value: Value<'a>,
-    /// Whether an unknown key was removed. It may be a misspelling of a key that now seems to be
-    /// missing.
+    /// Whether an unknown key was removed. It may be a typo for a key that now seems missing.
     pub had_unknown_key: bool,
     entries: Vec<Value<'a>>,
 }

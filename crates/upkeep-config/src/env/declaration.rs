@@ -24,7 +24,6 @@ pub(super) fn is_name_character(c: char) -> bool {
 pub(super) const NAME_HELP: &str =
     "a variable's name is made of letters, digits, `_`, `.`, `-` and `:`";
 
-/// Reads `inherit_env`.
 pub(crate) fn read_inherit_env(value: &Value<'_>) -> Option<InheritEnv> {
     if let Some(all) = value.raw.as_bool() {
         return Some(if all { InheritEnv::All } else { InheritEnv::Only(Vec::new()) });

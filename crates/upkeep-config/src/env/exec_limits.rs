@@ -44,8 +44,7 @@ impl Launch {
         }
     }
 
-    /// Reports the command in `value` if arguments of these lengths and an environment of this size
-    /// exceed a limit.
+    /// Reports the command in `value` if its argument `lengths` and environment exceed a limit.
     pub fn check_command(self, value: &Value<'_>, lengths: &[usize], environment_size: usize) {
         let (key, limit) = (value.key, max_exec_size(self.stack));
         let size =

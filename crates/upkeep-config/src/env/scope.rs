@@ -47,8 +47,7 @@ pub(crate) struct ProjectVariables<'a> {
     diagnostics: &'a Diagnostics,
     files: EnvFiles<'a>,
     ports: BTreeSet<String>,
-    /// How many bytes the port variables and the inherited variables count towards the `exec`
-    /// limit.
+    /// The bytes that port variables and inherited variables count towards the `exec` limit.
     ports_size: usize,
     inherited_size: usize,
     /// The project's variables, expanded once for each [`NodeShape`].
@@ -136,8 +135,7 @@ impl<'a> ProjectVariables<'a> {
         }
         if top.get(keys::ALERT).or(top.get(keys::RELEASES)).is_some() {
             let mut scope = self.alert_scope();
-            // The project's variables may use what nodes have. For an alert, those values are
-            // empty.
+            // The project's variables may use a node's built-ins, which are empty for an alert.
             NODE_VARIABLES.into_iter().for_each(|name| scope.add_builtin(name));
             scope.assign(&declared, is_partial);
             let mut layer = scope.into_shared_layer();

@@ -1,4 +1,4 @@
-//! Reads an `env` table.
+//! Reads an `env` table of a config, and orders its entries so that they can use each other.
 
 use std::collections::BTreeSet;
 

@@ -38,8 +38,7 @@ pub(crate) fn check_accounts(nodes: &[NodeOutline<'_>]) {
                 let look_up = move || {
                     if is_user { resolve(Some(&name), None) } else { resolve(None, Some(&name)) }
                 };
-                // A directory server that is down must not hang `status`. A bad name is also
-                // reported at launch.
+                // A directory server that is down must not hang `status`. Launching checks again.
                 let Some(result) = shortage::with_timeout(LOOKUP_TIMEOUT, look_up) else { return };
                 unknown.insert(result)
             }

@@ -1,5 +1,4 @@
-//! Reads one node: a service, task, gate or MCP server. Each submodule reads a group of related
-//! keys.
+//! Reads one service, task, gate or MCP server. Each submodule reads a group of related keys.
 
 mod account;
 mod command;

@@ -25,8 +25,7 @@ const MAX_EXCERPT: usize = 400;
 /// names would otherwise take minutes.
 const MAX_COMPARISONS: usize = 50_000;
 
-/// The problems found so far. A problem found twice, as in an env file that two nodes share, counts
-/// once.
+/// The problems found so far. A problem found twice, as in a shared env file, counts once.
 #[derive(Default)]
 pub(crate) struct Diagnostics {
     found: RefCell<BTreeMap<SortKey, (Span, Option<String>)>>,

@@ -77,8 +77,7 @@ impl Error {
         self.omitted
     }
 
-    /// Formats the error for a terminal. Each problem starts with `error:`, and there is no final
-    /// newline.
+    /// Formats for a terminal. Each problem starts with `error:`, and there is no final newline.
     pub fn render(&self, colour: bool) -> String {
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
         let mut parts: Vec<_> =
@@ -93,8 +92,7 @@ impl Error {
 }
 
 impl Problem {
-    /// A problem on a line of another tool's file. The line is not quoted, because it may hold
-    /// secrets anywhere.
+    /// A problem in another tool's file. The line is not quoted, because it may hold secrets.
     pub fn on_line(file: &str, line: usize, message: String, help: Option<String>) -> Self {
         Self { file: Some(file.into()), line: Some(line), ..Self::new(message, help) }
     }

@@ -1,3 +1,5 @@
+//! Plans for services that are given on the command line.
+
 use serde_json::json;
 use upkeep_config::{Error, ad_hoc, describe, folder_project};
 use upkeep_core::{CommandLine, Plan};

@@ -1,3 +1,5 @@
+//! The `[[alert]]` tables of a config.
+
 use serde_json::json;
 use upkeep_config::describe;
 

@@ -1,3 +1,5 @@
+//! The syntax and encodings of env files.
+
 use upkeep_config::Error;
 use upkeep_core::Plan;
 

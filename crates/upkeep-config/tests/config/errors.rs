@@ -1,3 +1,5 @@
+//! How problems are positioned and shown, without revealing secrets.
+
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::json;
 

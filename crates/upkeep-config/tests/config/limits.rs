@@ -1,3 +1,5 @@
+//! Configs that are at or past a size limit.
+
 use std::process::Command;
 
 use upkeep_config::load;

@@ -1,4 +1,4 @@
-//! The crate as its callers see it, on real files.
+//! Tests of the config reader's public API, on real files.
 
 #![cfg(test)]
 #![allow(

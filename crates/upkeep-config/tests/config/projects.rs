@@ -1,3 +1,5 @@
+//! Finding a config, and identifying its project.
+
 use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, os::unix::fs::symlink};
 
 use upkeep_config::{find, folder_project, identify, load};

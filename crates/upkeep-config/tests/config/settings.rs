@@ -1,3 +1,5 @@
+//! The keys of a node: their defaults, and the errors for invalid values.
+
 use serde_json::{Value, json};
 use upkeep_config::describe;
 use upkeep_core::{CommandLine, Policy, Spec};

@@ -1,3 +1,5 @@
+//! The order of variables, and the expansion of templates.
+
 use crate::{Folder, assert_says, error, plan, positions, variable, web};
 
 #[test]

@@ -11,8 +11,7 @@ pub enum HomeAlarm {
     /// The hub rejected the tunnel's token.
     TunnelRevoked {
         reason: String,
-        /// The runs whose servers the tunnel offered. They get the alarm even if nothing in them is
-        /// up.
+        /// The runs whose servers the tunnel offered. They get the alarm even if they are down.
         runs: Vec<RunId>,
     },
     /// An upgrade of upkeep itself did not succeed.

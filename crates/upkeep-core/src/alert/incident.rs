@@ -53,8 +53,7 @@ pub struct LastAlarm {
 }
 
 impl LastAlarm {
-    /// Rebuilds the alarm as an event, with the run and sequence number of the `report` that quotes
-    /// it.
+    /// Rebuilds the alarm as an event, with the run and `seq` of the `report` that quotes it.
     pub fn to_event(&self, report: &Event) -> Event {
         let Self { ts, kind, node, data } = self.clone();
         Event { ts, kind, node, data, alarm: true, ..report.clone() }
@@ -77,8 +76,7 @@ pub struct Incident {
     pub reported: Timestamp,
     /// Whether the incident began within `repeat` of the subject's last recovery.
     pub is_flapping: bool,
-    /// Whether the subject has recovered. The incident is then kept for `repeat`, to detect
-    /// flapping.
+    /// Whether the subject has recovered. The incident stays for `repeat`, to detect flapping.
     pub is_resolved: bool,
 }
 
@@ -183,8 +181,7 @@ impl Incident {
 }
 
 impl RunState {
-    /// The subject of the incident that `event` belongs to, if the event is an alarm that can be
-    /// grouped.
+    /// The subject of the incident that `event` belongs to, if it is an alarm that is grouped.
     pub(crate) fn incident_subject(&self, event: &Event) -> Option<IncidentSubject> {
         let kind = event.kind.as_str();
         if !event.alarm || ALWAYS_SENT.contains(&kind) {

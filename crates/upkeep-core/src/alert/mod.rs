@@ -119,8 +119,7 @@ pub enum WebhookFormat {
     Slack,
 }
 
-/// The extra variables of an alert's command: the alert's name, the event's kind, and a one-line
-/// summary.
+/// The extra variables of an alert's command: the alert's name, the event's kind and a summary.
 pub const ALERT_VARIABLES: [&str; 3] = ["UPKEEP_ALERT", "UPKEEP_EVENT", "UPKEEP_SUMMARY"];
 
 /// Variables that exist only for nodes. The project's `env` may use them, so for alerts they are
@@ -180,8 +179,7 @@ pub struct SendRequest {
     pub alert: AlertSpec,
     /// `None` sends the heartbeat.
     pub event: Option<Event>,
-    /// Where the output of the event's process starts in the logs, and where it ends if the process
-    /// has exited.
+    /// Where the output of the event's process starts in the logs and, after an exit, ends.
     pub log: Option<(LogOffsets, Option<LogOffsets>)>,
     /// Whether the event comes from `upkeep alert test`.
     pub is_test: bool,

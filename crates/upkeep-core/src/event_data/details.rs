@@ -91,8 +91,7 @@ pub struct StartFailure {
 }
 
 impl StartFailure {
-    /// A launch that failed because the machine ran out of something, such as processes or file
-    /// descriptors.
+    /// A launch that failed because the machine ran out of processes, file descriptors or the like.
     pub fn resource_shortage(message: impl ToString) -> Self {
         Self { reason: "resources".into(), message: message.to_string() }
     }

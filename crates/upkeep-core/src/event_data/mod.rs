@@ -124,15 +124,13 @@ pub enum EventData {
     /// An upgrade of upkeep itself did not succeed.
     DaemonUpgradeFailed(UpgradeRecord),
 
-    /// A process is about to be launched. If the daemon dies now, the next daemon knows to look for
-    /// that process.
+    /// A process is about to be launched. If the daemon dies now, its successor looks for it.
     NodeSpawning { incarnation: u64 },
     /// A service's process exists.
     ServiceSpawned(SpawnInfo),
     /// A task's process exists.
     NodeStarted(SpawnInfo),
-    /// A process that upkeep did not start already answers on the control socket, so none was
-    /// launched.
+    /// No process was launched, because a foreign process already answers on the control socket.
     NodeAdopted { incarnation: u64 },
     /// A live incarnation has a new keeper or a new main process.
     NodeTracked(SpawnInfo),
@@ -233,8 +231,7 @@ pub enum EventData {
 
     /// A task run was created.
     RunCreated(Box<TaskRunConfig>),
-    /// A finished task run is about to be edited, and gets new side files for its
-    /// [`TaskRunConfig`].
+    /// A finished task run is about to be edited, and gets new side files.
     RunReopened {
         #[serde(rename = "recipes")]
         spec_file: FileId,
@@ -276,8 +273,7 @@ pub enum EventData {
 
     /// Clients may now use these MCP servers.
     ServersOffered { nodes: Vec<InstanceId>, environment: FileId },
-    /// A client requested a process of an MCP server. It replaces any process that the instance
-    /// has.
+    /// A client requested a process of an MCP server, replacing any that the instance has.
     ChildRequested {
         /// The environment to inherit. `None` means the one that the server was offered with.
         environment: Option<FileId>,

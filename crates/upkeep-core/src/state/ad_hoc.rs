@@ -1,5 +1,4 @@
-//! Tracks when ad-hoc services (those started from a command line) stopped, so that they can be
-//! pruned later.
+//! Tracks when ad-hoc services (those from a command line) stopped, so that they can be pruned.
 
 use serde::{Deserialize, Serialize};
 

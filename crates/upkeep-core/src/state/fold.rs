@@ -29,8 +29,7 @@ impl RunState {
         self.apply_data(event.node.as_ref(), data, event.ts);
     }
 
-    /// Changes the state as an event with this data would. The planner uses this on a copy of the
-    /// state.
+    /// Changes the state as an event with this data would. The planner calls this on a copy.
     pub fn apply_data(&mut self, about: Option<&InstanceId>, data: EventData, at: Timestamp) {
         match (about, data) {
             (_, EventData::SurfaceQueued(surface)) => {
@@ -111,8 +110,7 @@ impl RunState {
             EventData::EnvironmentsApplied { nodes } => self.set_environments(nodes),
             EventData::StartRequested { nodes, replace, environment } => {
                 self.stopped_by = None;
-                // A snapshot from upkeep's first release still says that a node was ready before
-                // `down`.
+                // A snapshot from upkeep's first release keeps a node's readiness after `down`.
                 for id in &nodes {
                     if let Some(node) = self.nodes.get_mut(id.node())
                         && node.environment.is_none()
@@ -249,8 +247,7 @@ impl RunState {
             if self.task_run.is_some() && !instance.is_start_pending() && !instance.removed {
                 instance.wanted = outcome != Outcome::Cancelled;
             }
-            // An MCP server is not restarted, because no client would be connected to the new
-            // process.
+            // An MCP server is not restarted, because the new process would have no client.
             if node.definition.kind == Kind::Mcp && !instance.is_start_pending() {
                 instance.mark_unwanted();
             }
@@ -303,8 +300,7 @@ impl RunState {
             }
             data => {
                 let Some(current) = &mut instance.current else { return };
-                // A process that is being replaced says nothing about the readiness of its
-                // replacement.
+                // The readiness of a process that is being replaced does not count.
                 let answers = matches!(
                     data,
                     EventData::ServiceStarted { .. } | EventData::ServiceRecovered { .. }

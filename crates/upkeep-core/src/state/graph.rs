@@ -111,8 +111,7 @@ impl DependencyGraph {
         walk(state, self.dependents(from), |node| self.dependents(&node.definition.name), through)
     }
 
-    /// Walks the nodes in `from` and their needs, continuing past a node only if `through` accepts
-    /// it.
+    /// Walks `from` and their needs, continuing past a node only if `through` accepts it.
     pub fn walk_needs<'a: 'n, 'n>(
         state: &'a RunState,
         from: &'n [NodeName],

@@ -21,8 +21,7 @@ pub struct Incarnation {
     pub has_client_environment: bool,
     #[serde(rename = "berth", skip_serializing_if = "is_default")]
     pub location: Option<crate::upgrade::ReleaseLocation>,
-    /// The definition that the process was started from, if the node's definition has changed
-    /// since.
+    /// The definition that the process was started from, if the node has changed since.
     #[serde(skip_serializing_if = "is_default")]
     pub outdated: Option<Box<Definition>>,
     /// `None` until the process is known to exist.
@@ -65,8 +64,7 @@ impl Incarnation {
         self.stopping.is_none() && self.outdated.is_none() && !self.is_cancelled
     }
 
-    /// Whether the service fails health checks that the config asked for, as opposed to implied
-    /// checks.
+    /// Whether the service fails health checks that the config asked for (not implied checks).
     pub fn is_silent_by_config(&self) -> bool {
         self.condition == ServiceCondition::Silent && !self.is_silence_implied
     }

@@ -51,8 +51,7 @@ pub struct Instance {
         skip_serializing_if = "is_default"
     )]
     pub ready_before_request: bool,
-    /// The number of consecutive processes that became ready and then failed before they were
-    /// stable.
+    /// How many processes in a row became ready and then failed before they were stable.
     #[serde(skip_serializing_if = "is_default")]
     pub crashes: u32,
     /// Automatic restarts since the service was last stable.
@@ -178,8 +177,7 @@ impl Instance {
         self.current.as_ref().is_some_and(|current| current.survivors.is_some())
     }
 
-    /// Whether the instance is neither ready nor becoming ready, so that waiting for it is
-    /// pointless for now.
+    /// Whether the instance is neither ready nor becoming ready, so that waiting is pointless.
     pub fn blocks_dependents(&self) -> bool {
         match (&self.current, self.next) {
             _ if !self.wanted || self.is_stuck() => true,

@@ -1,5 +1,4 @@
-//! The standing run's side of leases: the services that it keeps running because task runs borrow
-//! them.
+//! The standing run's side of leases: the services that it keeps running for task runs.
 
 use super::RunState;
 use crate::{InstanceId, RunId};

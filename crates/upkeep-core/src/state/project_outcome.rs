@@ -1,5 +1,4 @@
-//! Decides whether a whole project has ended, for commands such as `up --foreground` that run until
-//! then.
+//! Decides whether a whole project has ended, for commands such as `up --foreground`.
 
 use super::{Instance, NextAction, RunState};
 use crate::{Exit, InstanceId, Kind, Outcome};

@@ -22,8 +22,7 @@ use crate::{
 #[serde(default)]
 pub struct ReleaseState {
     pub dir: PathBuf,
-    /// Whether the release is installed by a command, such as a package manager, instead of
-    /// unpacked by upkeep.
+    /// Whether an `install` command manages the release's files, instead of upkeep.
     pub is_packaged: bool,
     /// The version that the release's nodes are started in.
     pub current: Option<Version>,
@@ -45,8 +44,7 @@ pub struct UpgradeState {
     pub plan: UpgradePlan,
     /// The version to roll back to.
     pub previous: Option<Version>,
-    /// Whether there is anything to roll back to. A packaged release may be running an unknown
-    /// version.
+    /// Whether there is anything to roll back to. A packaged release's version may be unknown.
     #[serde(rename = "has_forerunner")]
     pub has_previous: bool,
     pub step: UpgradeStep,

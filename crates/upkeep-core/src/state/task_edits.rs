@@ -5,8 +5,7 @@ use crate::{Definition, Dependents, Edit, NodeName, Outcome, Progress};
 use std::collections::BTreeSet;
 
 impl RunState {
-    /// Applies one command of a batch. The model tries a batch on a copy of the state before
-    /// recording it.
+    /// Applies one command of a batch. The model tries each batch on a copy before recording it.
     pub fn apply_edit(&mut self, edit: Edit<Definition>) {
         match edit {
             Edit::Add { node } | Edit::Retry { node: Some(node), .. } => self.add_task(node),

@@ -18,8 +18,7 @@ pub struct TaskRunConfig {
     pub jobs: u32,
     /// The environment that the tasks inherit.
     pub environment: FileId,
-    /// The [`StoredSpecs`](crate::StoredSpecs) that supplies the folder and variables of nodes
-    /// added by edits.
+    /// The side file that supplies the folder and variables of nodes added by edits.
     #[serde(rename = "recipes")]
     pub spec_file: FileId,
     /// The ports of the project's services.
@@ -29,8 +28,7 @@ pub struct TaskRunConfig {
     pub origin: Option<ConfigOrigin>,
 }
 
-/// What edits need to know about the config that a run was created from. It outlives the side
-/// files.
+/// What edits need to know about the run's config. This outlives the run's side files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ConfigOrigin {
     /// The folder that relative paths start from.
@@ -39,14 +37,12 @@ pub struct ConfigOrigin {
     pub has_project_variables: bool,
     /// The config's top-level `inherit_env`.
     pub inherit_env: InheritEnv,
-    /// Whether the run is pruned some time after it ends. False for runs that older releases
-    /// created.
+    /// Whether the run is pruned some time after it ends. False for runs of older releases.
     #[serde(default)]
     pub prunable: bool,
 }
 
-/// The state of a task run as a whole. `ports` and the fields after it come from its
-/// [`TaskRunConfig`].
+/// The state of a task run. `ports` and the fields after it come from its [`TaskRunConfig`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskRun {
     pub progress: Progress,
@@ -193,8 +189,7 @@ impl RunState {
         }
     }
 
-    /// Makes the set of leases match the nodes' needs. A new or failed lease gets the state
-    /// `fresh`.
+    /// Makes the leases match the nodes' needs. A new or failed lease gets the state `fresh`.
     pub(super) fn sync_leases(&mut self, fresh: &Lease) {
         let present = self.nodes.values().filter(|node| node.declared_instances().next().is_some());
         let needs = present.flat_map(|node| &node.definition.needs);

@@ -104,8 +104,7 @@ impl Instance {
 
     pub(super) fn arm_schedule(&mut self) {
         if !self.wanted && self.current.is_none() {
-            // An old result must not satisfy a need, or take the project down as a critical
-            // failure.
+            // An old result must not satisfy a need, or count as a critical failure.
             (self.last, self.restarts) = (None, 0);
         }
         (self.wanted, self.is_leased, self.schedule) =
@@ -155,8 +154,7 @@ impl Instance {
     pub(super) fn end_incarnation(&mut self, exit_record: ExitRecord) {
         let asked = matches!(exit_record.outcome, Outcome::Stopped | Outcome::Cancelled);
         if let Some(ready_at) = self.current.as_ref().and_then(|current| current.ready_at) {
-            // A stop followed by a restart means the service was unresponsive or over its memory
-            // limit.
+            // A stop with a restart means the service was unresponsive or over its memory limit.
             let has_failed = exit_record.outcome == Outcome::Crashed
                 || asked && exit_record.details.restart.is_some();
             let earlier =

@@ -14,8 +14,7 @@ impl RunState {
         let former = |name: &NodeName| Some((name.clone(), self.nodes.get(name)?.environment?));
         let former_environments = plan.environments.keys().filter_map(former).collect();
         let Some(release) = self.releases.get_mut(&plan.release) else { return };
-        // A source that is reused, such as `latest.tar.gz`, no longer holds the version that it
-        // held before.
+        // A reused source, such as `latest.tar.gz`, no longer holds the version that it did.
         let source = plan.origin.as_ref().map(|origin| &origin.source);
         for (_, origin) in release.proved.iter_mut().filter(|(version, _)| *version != plan.target)
         {

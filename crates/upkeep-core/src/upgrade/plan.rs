@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Reason, UpgradeRecord, Version};
 use crate::{ChangeSet, Definition, FileId, InstanceId, NodeName, duration::millis, is_default};
 
-/// Everything that an upgrade needs, fixed at the start so that later config changes do not affect
-/// it.
+/// Everything that an upgrade needs, fixed at its start so that config changes do not affect it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UpgradePlan {
     pub release: NodeName,

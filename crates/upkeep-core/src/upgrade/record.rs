@@ -1,5 +1,4 @@
-//! The record of an upgrade, as it appears in `last-upgrade.json`, in events and in `upkeep
-//! status`.
+//! The record of an upgrade, as it appears in `last-upgrade.json`, in events and in status.
 
 use schemars::JsonSchema;
 
@@ -24,8 +23,7 @@ pub struct UpgradeRecord {
     pub status: Status,
     /// Where the version comes from.
     pub method: Method,
-    /// The requested version. `None` only in an upgrade of upkeep itself, before the version has
-    /// been read.
+    /// The requested version. `None` only early in an upgrade of upkeep itself.
     pub target_version: Option<Version>,
     /// The version that was current before, if it was known.
     pub previous_version: Option<Version>,

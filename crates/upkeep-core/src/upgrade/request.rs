@@ -54,7 +54,6 @@ pub struct FetchRequest {
 impl FetchRequest {
     /// The first argument that makes the binary run as the fetching child.
     pub const ARG: &str = "__fetch";
-    /// The variable that passes the request as JSON. A URL may be secret, and other users can read
-    /// arguments.
+    /// The variable that passes the request as JSON. An argument would expose a secret URL.
     pub const VARIABLE: &str = "UPKEEP_FETCH";
 }

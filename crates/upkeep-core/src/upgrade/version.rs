@@ -55,8 +55,7 @@ impl Version {
     }
 }
 
-/// Whether `suffix`, the text after a version, marks a prerelease. `-linux` and Debian's `-1` do
-/// not.
+/// Whether the text after a version marks a prerelease. `-linux` and Debian's `-1` do not.
 fn is_prerelease(suffix: &str) -> bool {
     let suffix = suffix.strip_prefix(['-', '~', '.']).unwrap_or(suffix);
     let word = suffix.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();

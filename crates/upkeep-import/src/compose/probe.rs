@@ -1,5 +1,4 @@
-//! Converts process-compose's `readiness_probe`, `liveness_probe` and `ready_log_line` to `ready`
-//! and `health`.
+//! Converts process-compose's probes and `ready_log_line` to upkeep's `ready` and `health`.
 
 use std::path::{Component, Path};
 

@@ -121,8 +121,7 @@ fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Contex
     Some(count)
 }
 
-/// Converts the app's variables. Returns those that count up with each instance, with their first
-/// values.
+/// Converts the app's variables. Returns the per-instance counters, with their first values.
 fn environment(app: &mut Fields, table: &mut Table, cx: &Context) -> Vec<(String, i64)> {
     let mut env = app.section("env", cx);
     env.0.extend(app.take("port").map(|port| ("PORT".to_owned(), port)));

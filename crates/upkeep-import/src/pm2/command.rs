@@ -131,8 +131,7 @@ fn interpreter(
         .read_to_end(&mut head)
         .ok()?;
     let first_line = String::from_utf8_lossy(head.split(|byte| *byte == b'\n').next()?);
-    // pm2 runs every text file with node. A program with its own `#!` line, such as npm, runs
-    // directly.
+    // pm2 runs every text file with node. A program with a `#!` line, such as npm, runs directly.
     let says_how =
         first_line.starts_with("#!") && (on_path.is_some() || !first_line.contains("node"));
     (!says_how && !head.contains(&0)).then_some("node")

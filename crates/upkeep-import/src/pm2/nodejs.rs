@@ -80,8 +80,7 @@ pub(super) fn run(
     }
 }
 
-/// Reads only to the end of the result, because a process that the file started may keep the pipe
-/// open.
+/// Stops at the end of the result, because a process that the file started may hold the pipe open.
 fn receive(stdout: ChildStdout) -> io::Result<Evaluation> {
     let (mut stdout, mut report) = (BufReader::new(stdout), Vec::new());
     stdout.skip_until(0)?;

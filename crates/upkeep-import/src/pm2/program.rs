@@ -171,8 +171,7 @@ impl<'a> Builder<'a> {
             return real.into();
         }
         let text = marked.and_then(|marked| references(&marked, &real, unset.as_deref(), self.cx));
-        // The file read the caller's variable, but a template would get the app's variable of the
-        // same name.
+        // The file read the caller's variable, but a template would get the app's own.
         let is_hidden = |variable: &Variable| {
             let own = own
                 .and_then(|env| env.get(&variable.name))

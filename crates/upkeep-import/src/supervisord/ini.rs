@@ -25,8 +25,7 @@ pub(super) struct Setting {
 impl Ini {
     pub fn read(&mut self, text: &str, start: &Location, here: &str) -> Result<(), Error> {
         let mut section = None;
-        // The index and indentation of the last setting. A line with more indentation continues its
-        // value.
+        // The index and indentation of the last setting, which a further indented line continues.
         let mut open: Option<(usize, usize)> = None;
         for (number, whole) in (1..).zip(text.lines()) {
             let line = without_comment(whole).trim();

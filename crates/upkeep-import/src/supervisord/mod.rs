@@ -183,8 +183,7 @@ fn declare(text: &Text, at: &Location, names: &mut Names, table: &mut Table, cx:
             }
         }
         table.set_env(name, value.clone(), at);
-        // A variable that extends itself stays a reference, because its final value is not known
-        // here.
+        // A variable that extends itself stays a reference, because its final value is unknown.
         let is_extended = value.variables().any(|variable| variable.name == *name);
         if !is_extended {
             names.define(&format!("ENV_{name}"), value.clone());

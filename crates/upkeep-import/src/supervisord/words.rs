@@ -95,8 +95,7 @@ fn fixed(word: &mut Vec<Part>, atoms: impl IntoIterator<Item = Atom>) {
     }
 }
 
-/// Rejects a variable whose value contains quotes. supervisord would interpret them, and a
-/// reference cannot.
+/// Rejects a variable whose value has quotes, which supervisord interprets and upkeep cannot.
 fn check_value(variable: &Variable, quote: Option<char>, at: &Location, cx: &Context) {
     let special: &[&str] = match quote {
         None => &["'", "\"", "\\"],

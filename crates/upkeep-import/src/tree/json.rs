@@ -61,8 +61,7 @@ fn item(
     Ok(Item { at, data, is_string })
 }
 
-/// Converts an item back to JSON. Unquoted text that looks like a number or boolean becomes that
-/// type.
+/// Converts an item back to JSON. An unquoted number or boolean gets its type back.
 pub(crate) fn write(item: &Item) -> serde_json::Value {
     match &item.data {
         Data::Null => serde_json::Value::Null,

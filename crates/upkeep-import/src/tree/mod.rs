@@ -20,8 +20,7 @@ const MAX_DEPTH: usize = 64;
 pub(crate) struct Item {
     pub at: Location,
     pub data: Data,
-    /// Whether the value was explicitly a string, as with quotes. This matters only when converting
-    /// back to JSON.
+    /// Whether the value was quoted. This matters only when converting back to JSON.
     pub is_string: bool,
 }
 

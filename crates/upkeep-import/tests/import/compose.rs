@@ -1,3 +1,5 @@
+//! Importing process-compose files.
+
 use serde_json::json;
 
 use crate::{Folder, folder};

@@ -1,3 +1,5 @@
+//! Importing an MCP client's servers.
+
 use serde_json::json;
 use upkeep_import::{Format, convert};
 

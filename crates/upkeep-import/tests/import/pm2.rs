@@ -1,4 +1,4 @@
-//! Files that are programs need `node`, and so are tested by `cargo xtask migrate`.
+//! Importing pm2 ecosystem files. JavaScript files need `node`, so `cargo xtask migrate` tests them.
 
 use serde_json::{Value, json};
 

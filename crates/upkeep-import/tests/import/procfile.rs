@@ -1,3 +1,5 @@
+//! Importing Procfiles.
+
 use serde_json::json;
 
 use crate::folder;

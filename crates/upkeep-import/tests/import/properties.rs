@@ -1,4 +1,4 @@
-//! What holds for every format, whatever the file.
+//! Properties that hold for every format and every file.
 
 use std::fs;
 
@@ -18,7 +18,7 @@ const SAMPLES: [(&str, &str); 6] = [
     ("mcp.json", mcp::SAMPLE),
 ];
 
-/// What means something to one of the formats, or to TOML.
+/// Fragments that are special in one of the formats, or in TOML.
 #[rustfmt::skip]
 const SYNTAX: &[&str] = &[
     "\n", "\n  ", "\t", " ", "\"", "'", "\\", "$", "${", "$$", "}", "{{", "}}", "[", "]", ":", "=",
@@ -41,14 +41,14 @@ fn converted(folder: &Folder) -> Option<Plan> {
     upkeep_config::load(&target, environment).ok()
 }
 
-/// Asserts that the file runs as its conversion does, or that neither runs. Says whether they do.
+/// Asserts that the file and its conversion give the same plan, or both fail. Returns whether they load.
 fn runs_like_its_conversion(folder: &Folder) -> bool {
     let Ok(direct) = folder.plan() else {
         // A script finds out that a variable is unset only when it runs.
         assert!(converted(folder).is_none() || folder.text().contains("?}"), "{}", folder.text());
         return false;
     };
-    // Each is known by its own path.
+    // The two projects differ, because each is identified by its path.
     let converted = converted(folder).unwrap();
     assert_eq!(converted.project.name, direct.project.name);
     assert_eq!(Plan { project: direct.project.clone(), ..converted }, direct);

@@ -1,3 +1,5 @@
+//! Importing supervisord configs.
+
 use serde_json::{Value, json};
 
 use crate::{Folder, folder};

@@ -165,10 +165,7 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
     ALERT_VARIABLES.into_iter().for_each(|name| scope.add_builtin(name));
     match (table.get(keys::ALERT_RUN), table.get(keys::ALERT_WEBHOOK)) {
         (Some(run), None) => {
-            for stray in [table.get(keys::ALERT_FORMAT), table.get(keys::ALERT_HEADERS)]
-                .into_iter()
-                .flatten()
-            {
+            for stray in table.find_all(&[keys::ALERT_FORMAT, keys::ALERT_HEADERS]) {
                 let message = format!("`{}` requires `webhook`", stray.key);
                 stray.error_at_key(message, "remove it: a command always gets JSON");
             }
@@ -193,7 +190,7 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
         }
         (None, None) if table.had_unknown_key => None,
         (None, None) if table.get(keys::ALERT_HEARTBEAT).is_some() => {
-            for stray in FOR_EVENTS.iter().filter_map(|key| table.get(key)) {
+            for stray in table.find_all(&FOR_EVENTS) {
                 let message = format!("`{}` requires `run` or `webhook`", stray.key);
                 stray.error_at_key(message, "remove it: a heartbeat carries no event");
             }

@@ -4,7 +4,8 @@ use std::{cell::RefCell, path::Path};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use upkeep_core::{Edit, Environment, InheritEnv, Kind, Node, NodeName, error_text, json_size};
+use upkeep_core::error_text::{sanitize_line, sanitize_lines};
+use upkeep_core::{Edit, Environment, InheritEnv, Kind, Node, NodeName, json_size};
 
 use crate::{
     document,
@@ -53,29 +54,16 @@ pub fn edits(
         Ok(_) => Err("it is not a JSON object".into()),
         Err(error) => Err(format!("it is not JSON: {error}")),
     };
-    let read = |(index, command): (usize, Value)| {
-        let label = match command["op"].as_str() {
-            Some(op) => format!(
-                "command {} ({})",
-                index + 1,
-                op.escape_debug().take(32).collect::<String>()
-            ),
-            None => format!("command {}", index + 1),
-        };
+    let batch = batch.map_err(|why| format!("{}\n{shape}", sanitize_line(&why)))?;
+    let read = |(number, command): (usize, Value)| {
+        let op = command["op"].as_str().map(|op| String::from_iter(op.escape_debug().take(32)));
+        let op = op.map(|op| format!(" ({op})")).unwrap_or_default();
         Edit::<Map<String, Value>>::deserialize(command)
-            .map_err(|error| {
-                error_text::sanitize_line(&error.to_string()).replace("variant", "value")
-            })
+            .map_err(|error| sanitize_line(&error.to_string()).replace("variant", "value"))
             .and_then(|edit| edit.try_map(read_within_budget))
-            .map_err(|why| error_text::sanitize_lines(&format!("{label}: {why}")))
+            .map_err(|why| sanitize_lines(&format!("command {number}{op}: {why}")))
     };
-    batch
-        .map_err(|why| format!("{}\n{shape}", error_text::sanitize_line(&why)))?
-        .commands
-        .into_iter()
-        .enumerate()
-        .map(read)
-        .collect()
+    (1..).zip(batch.commands).map(read).collect()
 }
 
 /// The node is turned into TOML and read as a config would be, so that both accept the same keys.
@@ -110,12 +98,8 @@ fn read_node(
         let root = root.with_key(name.as_str());
         let outline = NodeOutline::new(name.clone(), kind, &root)?;
         node::check_accounts(std::slice::from_ref(&outline));
-        node::read(
-            &outline,
-            needs,
-            inherit,
-            &ProjectVariables::new(known, dir, &[], root.diagnostics),
-        )
+        let variables = ProjectVariables::new(known, dir, &[], root.diagnostics);
+        node::read(&outline, needs, inherit, &variables)
     });
     match node.map_err(|error| first_problem(&error))? {
         Some(node) if node.schedule.is_some() => {
@@ -126,8 +110,7 @@ fn read_node(
 }
 
 fn first_problem(error: &Error) -> String {
-    let problem = error.problems().first();
-    let help =
-        problem.and_then(|problem| problem.help.as_ref()).map(|help| format!("\nhelp: {help}"));
-    format!("{}{}", problem.map_or("", |problem| &problem.message), help.unwrap_or_default())
+    let Some(problem) = error.problems().first() else { return String::new() };
+    let help = problem.help.as_ref().map(|help| format!("\nhelp: {help}"));
+    format!("{}{}", problem.message, help.unwrap_or_default())
 }

@@ -109,11 +109,8 @@ mod tests {
 
     fn crash() -> (EventData, Event) {
         let exit = Exit { code: None, signal: Some(9) };
-        let content = EventData::ServiceCrashed(ExitDetails {
-            incarnation: 3,
-            exit,
-            ..ExitDetails::default()
-        });
+        let details = ExitDetails { incarnation: 3, exit, ..ExitDetails::default() };
+        let content = EventData::ServiceCrashed(details);
         let ts = "2027-01-05T10:00:00.100Z".parse().unwrap();
         let event = Event::new(17, ts, "shop".parse().unwrap(), "web".parse().ok(), &content);
         (content, event)

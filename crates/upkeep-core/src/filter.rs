@@ -85,14 +85,9 @@ mod tests {
 
     fn shows(filter: &str, node: Option<&str>) -> bool {
         let (run, node) = ("shop".parse().unwrap(), node.map(|node| node.parse().unwrap()));
-        let content = EventData::ServiceRecovered { incarnation: 1 };
-        filter.parse::<Filter>().unwrap().shows(&Event::new(
-            1,
-            Default::default(),
-            run,
-            node,
-            &content,
-        ))
+        let data = EventData::ServiceRecovered { incarnation: 1 };
+        let event = Event::new(1, Default::default(), run, node, &data);
+        filter.parse::<Filter>().unwrap().shows(&event)
     }
 
     #[test]

@@ -1,8 +1,6 @@
 //! The plan: a project as its config declares it, validated and with defaults filled in.
 
-use std::{fmt, path::PathBuf};
-
-use schemars::JsonSchema;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -98,36 +96,24 @@ impl Node {
     }
 }
 
-/// The kind of a node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Kind {
-    /// A process that stays up.
-    Service,
-    /// A process that runs to completion.
-    Task,
-    /// A point that waits for a person's approval.
-    Gate,
-    /// A stdio MCP server, which has a process only while a client uses it.
-    Mcp,
+crate::string_enum! {
+    /// The kind of a node.
+    Kind {
+        /// A process that stays up.
+        Service = "service",
+        /// A process that runs to completion.
+        Task = "task",
+        /// A point that waits for a person's approval.
+        Gate = "gate",
+        /// A stdio MCP server, which has a process only while a client uses it.
+        Mcp = "mcp",
+    }
 }
 
 impl Kind {
     /// Whether nodes of this kind reach a final outcome, as tasks and gates do.
     pub fn settles(self) -> bool {
         matches!(self, Self::Task | Self::Gate)
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Service => "service",
-            Self::Task => "task",
-            Self::Gate => "gate",
-            Self::Mcp => "mcp",
-        })
     }
 }
 

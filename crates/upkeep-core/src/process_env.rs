@@ -11,7 +11,7 @@ use std::{
 
 use crate::{
     CommandLine, DefaultsVersion, Environment, ExpandError, InheritEnv, InstanceId, Kind, NodeName,
-    RunId, RunState, SideFileCache, Spec, StoredSpecs, Template, port_variable,
+    RunId, RunState, SideFileCache, Spec, StoredSpecs, Template, port_variable, upgrade::Version,
 };
 
 /// Variables that describe the calling process, and would mislead a child that inherited them.
@@ -119,10 +119,7 @@ impl EnvLayers {
         let Self { specs, spec, inherited, .. } = self;
         let mut builtin = self.builtin.clone();
         if let Some(location) = &spec.location {
-            builtin.set(
-                "UPKEEP_VERSION",
-                location.version.as_ref().map_or("", |version| version.as_str()),
-            );
+            builtin.set("UPKEEP_VERSION", location.version.as_ref().map_or("", Version::as_str));
         }
         let inherit = self.inherit();
         let mut env: Environment =

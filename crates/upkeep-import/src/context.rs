@@ -64,6 +64,7 @@ impl Location {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Context {
     /// The file's folder, which is assumed to be the other tool's working folder.
     pub folder: PathBuf,
@@ -96,18 +97,7 @@ impl ValueCount {
 
 impl Context {
     pub fn new(folder: PathBuf, environment: Environment) -> Self {
-        let (warnings, unclaimed, refusals, required) = Default::default();
-        let room = Cell::new(Some(MAX_EXPANDED));
-        Self {
-            folder,
-            environment,
-            warnings,
-            unclaimed,
-            errors: refusals,
-            required,
-            budget: room,
-            values: ValueCount::default(),
-        }
+        Self { folder, environment, budget: Cell::new(Some(MAX_EXPANDED)), ..Self::default() }
     }
 
     /// Warns that a setting is not converted as written. `message` follows the setting's name.

@@ -148,11 +148,10 @@ impl Table {
 
     /// Compares keys and values, ignoring where they were written.
     pub fn has_same_settings(&self, other: &Self) -> bool {
-        self.0.len() == other.0.len()
-            && self
-                .0
-                .iter()
-                .all(|(key, (value, _))| other.0.get(key).is_some_and(|theirs| theirs.0 == *value))
+        let is_shared = |(key, (value, _)): (&String, &(Value, Location))| {
+            other.0.get(key).is_some_and(|(theirs, _)| theirs == value)
+        };
+        self.0.len() == other.0.len() && self.0.iter().all(is_shared)
     }
 
     fn write(&self, folder: &Text, written: &mut Rendered) {

@@ -2,7 +2,6 @@
 
 mod other_files;
 mod parse;
-mod quantity;
 mod size;
 mod table;
 mod value;

@@ -39,6 +39,11 @@ impl<'a> Table<'a> {
         self.entries.iter().find(|entry| entry.key == key.name)
     }
 
+    /// The entries that have one of `keys`, in the order of the file.
+    pub fn find_all(&self, keys: &[&Key]) -> impl Iterator<Item = &Value<'a>> {
+        self.entries.iter().filter(|entry| keys.iter().any(|key| key.name == entry.key))
+    }
+
     /// The value of `key` as its declared type. Returns `None` if it is absent or invalid.
     pub fn parse<T: Parse>(&self, key: &Key<T>) -> Option<T::Output> {
         key.value_type.parse(self.get(key)?)

@@ -149,29 +149,23 @@ impl<'a> ProjectVariables<'a> {
 
     /// The scope of an alert, or of a release's own commands.
     pub fn alert_scope(&self) -> Scope<'_> {
-        let (shape, shared) = (NodeShape::default(), Some(&self.for_alerts));
-        Scope {
-            variables: self,
-            node: "alert",
-            shape,
-            shared,
-            own: Layer::default(),
-            launch: Launch::default(),
-        }
+        self.new_scope("alert", NodeShape::default(), Some(&self.for_alerts))
     }
 
     /// The scope of a node before its own `env_file` and `env` are declared.
     pub fn scope<'s>(&'s self, node: &'s NodeOutline<'_>) -> Scope<'s> {
         let shape = NodeShape::of(node);
-        let shared = self.shared.get(&shape);
-        Scope {
-            variables: self,
-            node: node.key(),
-            shape,
-            shared,
-            own: Layer::default(),
-            launch: Launch::default(),
-        }
+        self.new_scope(node.key(), shape, self.shared.get(&shape))
+    }
+
+    fn new_scope<'s>(
+        &'s self,
+        node: &'s str,
+        shape: NodeShape,
+        shared: Option<&'s Layer>,
+    ) -> Scope<'s> {
+        let (own, launch) = Default::default();
+        Scope { variables: self, node, shape, shared, own, launch }
     }
 
     /// Counts bytes that are about to be copied or expanded, so that a small file cannot exhaust

@@ -7,8 +7,7 @@
 mod advice;
 mod section;
 mod table;
-#[cfg(test)]
-mod tests;
+
 mod value_type;
 
 pub(crate) use advice::{advise, advise_for_kind};

@@ -55,7 +55,7 @@ macro_rules! keys {
             value_type: $type $(($($arg),+))?,
         };)+
 
-        pub(crate) const ALL: &[&Key] = &[$($constant),+];
+        const ALL: &[&Key] = &[$($constant),+];
     };
 }
 

@@ -44,12 +44,9 @@ pub(super) fn own_port() -> Probe {
 }
 
 pub(super) fn read(table: &Table<'_>, scope: &Scope<'_>, has_port: bool) -> Option<ProbeSetting> {
-    let mut named: Vec<_> = KINDS.iter().filter_map(|kind| table.get(kind)).collect();
-    named.sort_by_key(|value| value.key_span().range.start);
+    let named = Vec::from_iter(table.find_all(&KINDS));
     if table.get(keys::PROBE_HTTP).is_none() {
-        for stray in
-            [keys::PROBE_STATUS, keys::PROBE_HEADERS].iter().filter_map(|key| table.get(key))
-        {
+        for stray in table.find_all(&[keys::PROBE_STATUS, keys::PROBE_HEADERS]) {
             let message = format!("`{}` requires an `http` probe", stray.key);
             stray.error_at_key(message, "add `http` to the same table, or remove this");
         }

@@ -11,6 +11,7 @@ mod ad_hoc;
 mod alerts;
 mod env_files;
 mod errors;
+mod keys;
 mod limits;
 mod projects;
 mod settings;

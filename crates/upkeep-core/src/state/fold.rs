@@ -9,7 +9,9 @@ use super::{
     NodeState, RunState, TaskRun,
 };
 use crate::{
-    Definition, Event, EventData, FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp,
+    Definition, Event,
+    EventData::{self, *},
+    FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp,
 };
 
 const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and its background processes were stopped; a program that daemonizes needs `pidfile`";
@@ -32,19 +34,19 @@ impl RunState {
     /// Changes the state as an event with this data would. The planner calls this on a copy.
     pub fn apply_data(&mut self, about: Option<&InstanceId>, data: EventData, at: Timestamp) {
         match (about, data) {
-            (_, EventData::SurfaceQueued(surface)) => {
+            (_, SurfaceQueued(surface)) => {
                 let asker = self.current(&surface.node).map(|current| current.number);
                 let asker = asker.filter(|_| !self.is_upgrade_failure_surface(surface.id));
                 self.inbox.queue(surface, asker);
             }
-            (_, EventData::SurfaceRead(surface)) => self.inbox.mark_read(surface.id),
-            (_, EventData::DecisionPending(decision)) => {
+            (_, SurfaceRead(surface)) => self.inbox.mark_read(surface.id),
+            (_, DecisionPending(decision)) => {
                 self.inbox.gates.extend(decision.gate.clone().map(|gate| (gate, decision)));
             }
-            (_, EventData::DecisionCleared { surface: Some(id), .. }) => {
+            (_, DecisionCleared { surface: Some(id), .. }) => {
                 self.inbox.questions.remove(&id);
             }
-            (_, EventData::DecisionCleared { gate: Some(gate), answer, withdrawn, .. }) => {
+            (_, DecisionCleared { gate: Some(gate), answer, withdrawn, .. }) => {
                 self.inbox.gates.remove(&gate);
                 if !withdrawn {
                     self.update_instance(&gate.into(), |gate| {
@@ -52,31 +54,23 @@ impl RunState {
                     });
                 }
             }
-            (Some(id), EventData::ScheduleSet { next, timezone }) => {
+            (Some(id), ScheduleSet { next, timezone }) => {
                 self.set_next_time(id, next, at, |schedule| schedule.timezone = timezone);
             }
-            (Some(id), EventData::ScheduleSkipped { next, count, .. }) => {
+            (Some(id), ScheduleSkipped { next, count, .. }) => {
                 self.set_next_time(id, next, at, |schedule| schedule.skipped = count);
             }
-            (Some(id), EventData::NodeWaiting { run }) => {
+            (Some(id), NodeWaiting { run }) => {
                 self.update_instance(id, |task| task.waits_for = Some(run))
             }
-            (_, EventData::ScheduledRunStopped { nodes }) => {
-                nodes.iter().for_each(|id| self.update_instance(id, Instance::stop_this_run));
-            }
-            (Some(id), EventData::ScheduleFired { next, nodes, .. }) => {
+            (_, ScheduledRunStopped { nodes }) => self.update_each(&nodes, Instance::stop_this_run),
+            (Some(id), ScheduleFired { next, nodes, .. }) => {
                 self.set_next_time(id, next, at, |schedule| schedule.skipped = 0);
                 let environment = self.nodes.get(id.node()).and_then(|node| node.environment);
-                nodes
-                    .iter()
-                    .for_each(|id| self.request_instance(id, environment, Instance::mark_wanted));
+                self.request_each(&nodes, environment, Instance::mark_wanted);
             }
-            (Some(id), EventData::ChildRequested { environment }) => {
-                self.request_child(id, environment)
-            }
-            (Some(id), EventData::ChildDismissed {}) => {
-                self.update_instance(id, Instance::mark_unwanted)
-            }
+            (Some(id), ChildRequested { environment }) => self.request_child(id, environment),
+            (Some(id), ChildDismissed {}) => self.update_instance(id, Instance::mark_unwanted),
             (Some(id), data) => self.apply_to_instance(id, data, at),
             (None, data) => {
                 self.apply_to_run(data, at);
@@ -95,7 +89,7 @@ impl RunState {
 
     fn apply_to_run(&mut self, data: EventData, at: Timestamp) {
         match data {
-            EventData::PlanApplied { project, nodes, removed, in_place } => {
+            PlanApplied { project, nodes, removed, in_place } => {
                 self.note_definitions(&nodes);
                 self.project = Some(project);
                 for definition in nodes {
@@ -104,11 +98,11 @@ impl RunState {
                 }
                 self.remove(&removed);
             }
-            EventData::NodesPruned { nodes } => {
+            NodesPruned { nodes } => {
                 nodes.iter().for_each(|name| _ = self.stopped_services.remove(name));
             }
-            EventData::EnvironmentsApplied { nodes } => self.set_environments(nodes),
-            EventData::StartRequested { nodes, replace, environment } => {
+            EnvironmentsApplied { nodes } => self.set_environments(nodes),
+            StartRequested { nodes, replace, environment } => {
                 self.stopped_by = None;
                 // A snapshot from upkeep's first release keeps a node's readiness after `down`.
                 for id in &nodes {
@@ -119,87 +113,68 @@ impl RunState {
                         node.forget_success();
                     }
                 }
-                nodes
-                    .iter()
-                    .for_each(|id| self.request_instance(id, environment, Instance::mark_wanted));
-                for id in &replace {
-                    self.update_instance(id, Instance::queue_replacement);
-                }
+                self.request_each(&nodes, environment, Instance::mark_wanted);
+                self.update_each(&replace, Instance::queue_replacement);
             }
-            EventData::StopRequested { nodes, down, critical } => {
-                for id in &nodes {
-                    self.update_instance(id, Instance::mark_unwanted);
-                }
+            StopRequested { nodes, down, critical } => {
+                self.update_each(&nodes, Instance::mark_unwanted);
                 if down {
                     self.stopped_by = critical;
                     self.nodes.values_mut().for_each(NodeState::forget_environment);
                 }
             }
-            EventData::SchedulesArmed { nodes, environment } => {
-                nodes.iter().for_each(|id| {
-                    self.request_instance(id, Some(environment), Instance::arm_schedule)
-                });
+            SchedulesArmed { nodes, environment } => {
+                self.request_each(&nodes, Some(environment), Instance::arm_schedule);
             }
-            EventData::ServersOffered { nodes, environment } => {
-                nodes.iter().for_each(|id| self.request_instance(id, Some(environment), |_| {}));
+            ServersOffered { nodes, environment } => {
+                self.request_each(&nodes, Some(environment), |_| {});
             }
-            EventData::AlertsApplied { alerts, file, temporary } => {
+            AlertsApplied { alerts, file, temporary } => {
                 self.alerts.redefine(self.seq, alerts, file, temporary);
             }
-            EventData::ReleasesApplied { releases } => self.register_releases(releases),
-            EventData::UpgradeRequested { plan, record } => self.begin_upgrade(*plan, record),
-            EventData::UpgradeProgress(start) => self.begin_step(*start),
-            EventData::UpgradeSucceeded { release, record } => {
-                self.end_upgrade(&release, record, None)
-            }
-            EventData::UpgradeFailed { release, record, surface } => {
+            ReleasesApplied { releases } => self.register_releases(releases),
+            UpgradeRequested { plan, record } => self.begin_upgrade(*plan, record),
+            UpgradeProgress(start) => self.begin_step(*start),
+            UpgradeSucceeded { release, record } => self.end_upgrade(&release, record, None),
+            UpgradeFailed { release, record, surface } => {
                 self.end_upgrade(&release, record, surface);
             }
-            EventData::ReleaseRecovered { release } => {
+            ReleaseRecovered { release } => {
                 self.releases
                     .entry(release)
                     .and_modify(|release| release.unresolved_failure = None);
             }
-            EventData::SupervisionImpaired { reason } => self.impaired = Some(reason),
-            EventData::SupervisionRestored {} => self.impaired = None,
-            EventData::HaltRequested {} => self.halt(),
-            EventData::HaltLifted {} => self.halted = false,
-            EventData::DriverAdopted { epoch, .. } => self.epoch = Some(epoch),
-            EventData::HomeCopied { .. } => self.reset_for_copy(),
-            EventData::MachineRestarted { resume } => self.reboot(resume),
-            EventData::ServicesLent { to, nodes } => self.grant_leases(to, nodes),
-            EventData::ServicesKept { nodes } => {
-                nodes
-                    .iter()
-                    .for_each(|id| self.update_instance(id, |instance| instance.is_leased = false));
-            }
-            EventData::ServicesReturned { by } => self.revoke_leases(&by),
+            SupervisionImpaired { reason } => self.impaired = Some(reason),
+            SupervisionRestored {} => self.impaired = None,
+            HaltRequested {} => self.halt(),
+            HaltLifted {} => self.halted = false,
+            DriverAdopted { epoch, .. } => self.epoch = Some(epoch),
+            HomeCopied { .. } => self.reset_for_copy(),
+            MachineRestarted { resume } => self.reboot(resume),
+            ServicesLent { to, nodes } => self.grant_leases(to, nodes),
+            ServicesKept { nodes } => self.update_each(&nodes, |kept| kept.is_leased = false),
+            ServicesReturned { by } => self.revoke_leases(&by),
             data => self.apply_to_task_run(data, at),
         }
     }
 
     fn apply_to_task_run(&mut self, data: EventData, at: Timestamp) {
         match (data, &mut self.task_run) {
-            (EventData::RunCreated(config), _) => self.create_task_run(*config, at),
-            (EventData::RunReopened { spec_file, environment }, _) => {
-                self.reopen(spec_file, environment)
-            }
-            (
-                EventData::EditCommitted { commands } | EventData::CommandAccepted { commands },
-                Some(_),
-            ) => {
+            (RunCreated(config), _) => self.create_task_run(*config, at),
+            (RunReopened { spec_file, environment }, _) => self.reopen(spec_file, environment),
+            (EditCommitted { commands } | CommandAccepted { commands }, Some(_)) => {
                 self.apply_batch(commands);
             }
-            (EventData::CompletionRequested { reason }, Some(run)) => {
+            (CompletionRequested { reason }, Some(run)) => {
                 run.closing = Some(ClosingReason::Completed { reason, announced: true });
             }
-            (EventData::CancellationRequested {}, Some(_)) => self.cancel(),
-            (EventData::RunFinished { outcome: Outcome::Done }, _) => {
+            (CancellationRequested {}, Some(_)) => self.cancel(),
+            (RunFinished { outcome: Outcome::Done }, _) => {
                 self.set_progress(Progress::Done, Some(at));
             }
-            (EventData::RunFinished { .. }, _) => self.set_progress(Progress::Failed, Some(at)),
-            (EventData::RunStopped { .. }, _) => self.set_progress(Progress::Stopped, Some(at)),
-            (EventData::LoansChanged { loans, ports }, Some(run)) => {
+            (RunFinished { .. }, _) => self.set_progress(Progress::Failed, Some(at)),
+            (RunStopped { .. }, _) => self.set_progress(Progress::Stopped, Some(at)),
+            (LoansChanged { loans, ports }, Some(run)) => {
                 run.leases.extend(loans);
                 run.ports.extend(ports);
             }
@@ -209,22 +184,16 @@ impl RunState {
 
     fn apply_to_instance(&mut self, id: &InstanceId, data: EventData, at: Timestamp) {
         match &data {
-            EventData::NodeSpawning { incarnation } => {
+            NodeSpawning { incarnation } => {
                 self.incarnations = self.incarnations.max(*incarnation);
             }
             // The `node-spawning` event was lost. Without it, a task that has run would run again.
-            EventData::ServiceSpawned(process) | EventData::NodeStarted(process)
-                if self.current(id).is_none() =>
-            {
-                self.apply_to_instance(
-                    id,
-                    EventData::NodeSpawning { incarnation: process.incarnation },
-                    at,
-                );
+            ServiceSpawned(process) | NodeStarted(process) if self.current(id).is_none() => {
+                self.apply_to_instance(id, NodeSpawning { incarnation: process.incarnation }, at);
             }
             _ => {}
         }
-        let is_intent = matches!(data, EventData::NodeSpawning { .. });
+        let is_intent = matches!(data, NodeSpawning { .. });
         let location = is_intent.then(|| self.release_location(id.node())).flatten();
         let has_implied_health =
             self.definition(id).is_some_and(|definition| definition.policy.has_implied_health());
@@ -232,9 +201,8 @@ impl RunState {
         let Some(instance) = node.instances.get_mut(id) else { return };
         if let Some((outcome, end)) = data.exit_details() {
             let message = match &data {
-                EventData::ServiceStartFailed { failure, .. } => Some(failure.message.clone()),
-                EventData::NodeSettled { message, .. }
-                | EventData::NodeRetrying { message, .. } => message.clone(),
+                ServiceStartFailed { failure, .. } => Some(failure.message.clone()),
+                NodeSettled { message, .. } | NodeRetrying { message, .. } => message.clone(),
                 _ => None,
             };
             node.pinned |= outcome == Outcome::Done && instance.wanted;
@@ -274,7 +242,7 @@ impl RunState {
             return;
         }
         match data {
-            EventData::NodeSpawning { incarnation: number } => {
+            NodeSpawning { incarnation: number } => {
                 let has_client_environment = instance.environment.is_some();
                 let environment = instance.environment.take().or(node.environment);
                 instance.begin_incarnation(Incarnation {
@@ -286,13 +254,13 @@ impl RunState {
                     ..Default::default()
                 });
             }
-            EventData::ServiceListening {} => {
+            ServiceListening {} => {
                 instance.dormant = instance.dormant.and(Some(DormantState::Listening));
             }
-            EventData::ServiceDemanded {} => instance.dormant = None,
-            EventData::ServiceStable { .. } => instance.crashes = 0,
-            EventData::ServiceGaveUp { restarts } => instance.give_up(restarts),
-            EventData::OutputDropped { bytes } => {
+            ServiceDemanded {} => instance.dormant = None,
+            ServiceStable { .. } => instance.crashes = 0,
+            ServiceGaveUp { restarts } => instance.give_up(restarts),
+            OutputDropped { bytes } => {
                 instance.dropped_bytes = instance.dropped_bytes.saturating_add(bytes);
                 if let Some(current) = &mut instance.current {
                     current.dropped_bytes = current.dropped_bytes.saturating_add(bytes);
@@ -301,15 +269,12 @@ impl RunState {
             data => {
                 let Some(current) = &mut instance.current else { return };
                 // The readiness of a process that is being replaced does not count.
-                let answers = matches!(
-                    data,
-                    EventData::ServiceStarted { .. } | EventData::ServiceRecovered { .. }
-                );
+                let answers = matches!(data, ServiceStarted { .. } | ServiceRecovered { .. });
                 if answers && instance.next == NextAction::Nothing {
                     instance.ready_since_request = true;
                     node.pinned |= instance.wanted && !current.has_client_environment;
                 }
-                if matches!(data, EventData::ServiceUnresponsive { .. }) {
+                if matches!(data, ServiceUnresponsive { .. }) {
                     current.is_silence_implied = has_implied_health;
                 }
                 current.apply(data, at);
@@ -386,10 +351,18 @@ impl RunState {
         self.nodes.get_mut(id.node()).and_then(|node| node.instances.get_mut(id)).map(change);
     }
 
+    fn update_each(&mut self, ids: &[InstanceId], change: fn(&mut Instance)) {
+        ids.iter().for_each(|id| self.update_instance(id, change));
+    }
+
+    fn request_each(&mut self, ids: &[InstanceId], env: Option<FileId>, change: fn(&mut Instance)) {
+        ids.iter().for_each(|id| self.request_instance(id, env, change));
+    }
+
     /// A halt also stops the keepers, which closes the sockets that they hold.
     fn halt(&mut self) {
         self.halted = true;
-        for instance in self.nodes.values_mut().flat_map(|node| node.instances.values_mut()) {
+        for instance in self.instances_mut() {
             instance.dormant = instance.dormant.and(Some(DormantState::Binding));
         }
     }

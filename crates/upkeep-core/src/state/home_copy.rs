@@ -7,13 +7,11 @@ impl RunState {
     /// Definitions and history stay, and nothing is wanted.
     pub fn reset_for_copy(&mut self) {
         if self.task_run.as_ref().is_some_and(|run| run.ended.is_none()) {
-            self.nodes.values_mut().flat_map(|node| node.instances.values_mut()).for_each(
-                |instance| {
-                    if instance.current.take().is_some() {
-                        instance.mark_wanted();
-                    }
-                },
-            );
+            self.instances_mut().for_each(|instance| {
+                if instance.current.take().is_some() {
+                    instance.mark_wanted();
+                }
+            });
             self.cancel();
         }
         self.reboot(false);

@@ -39,10 +39,8 @@ impl RunState {
         }
         if let Some(failed) = &self.stopped_by {
             let last = self.instance(failed).and_then(|instance| instance.last.as_ref());
-            return Some(ProjectOutcome::CriticalFailure(
-                failed.clone(),
-                last.map(|last| last.details.exit).unwrap_or_default(),
-            ));
+            let exit = last.map(|last| last.details.exit).unwrap_or_default();
+            return Some(ProjectOutcome::CriticalFailure(failed.clone(), exit));
         }
         if is_stopped {
             return Some(ProjectOutcome::Stopped);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Instance, RunState};
 use crate::{
-    Definition, FileId, InstanceId, Kind, NodeName, SurfaceId,
+    FileId, InstanceId, Kind, NodeName, SurfaceId,
     duration::millis,
     upgrade::{
         ReleaseInfo, ReleaseLocation, UpgradePlan, UpgradeRecord, UpgradeStep, UpgradeTask,
@@ -94,10 +94,9 @@ impl ReleaseState {
     }
 
     fn location_of(&self, version: Option<&Version>) -> Option<ReleaseLocation> {
-        let root = version
-            .filter(|_| !self.is_packaged)
-            .map(|version| ReleaseInfo::version_dir(&self.dir, version));
-        version.map(|version| ReleaseLocation { version: Some(version.clone()), root })
+        let version = version?;
+        let root = (!self.is_packaged).then(|| ReleaseInfo::version_dir(&self.dir, version));
+        Some(ReleaseLocation { version: Some(version.clone()), root })
     }
 
     pub(super) fn mark_proved(&mut self, version: Version, origin: Option<VersionOrigin>) {
@@ -138,13 +137,9 @@ impl RunState {
         &'a self,
         release: &'a NodeName,
     ) -> impl Iterator<Item = (&'a InstanceId, &'a Instance)> {
-        let is_ours = move |definition: &Definition| {
-            definition.kind == Kind::Service && definition.release.as_ref() == Some(release)
-        };
-        self.nodes
-            .values()
-            .filter(move |node| is_ours(&node.definition))
-            .flat_map(|node| node.declared_instances())
+        let services = self.nodes.values().filter(|node| node.definition.kind == Kind::Service);
+        let ours = services.filter(move |node| node.definition.release.as_ref() == Some(release));
+        ours.flat_map(|node| node.declared_instances())
     }
 
     /// The upgrade in progress of the release that `node` runs in.

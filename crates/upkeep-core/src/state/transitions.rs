@@ -5,7 +5,9 @@ use super::{
     ScheduleState, ServiceCondition,
 };
 use crate::{
-    Definition, EventData, ExitDetails, FileId, Health, Kind, Outcome, STABLE_AFTER, Timestamp,
+    Definition,
+    EventData::{self, *},
+    ExitDetails, FileId, Health, Kind, Outcome, STABLE_AFTER, Timestamp,
 };
 
 impl NodeState {
@@ -197,32 +199,28 @@ impl Incarnation {
 
     pub(super) fn apply(&mut self, data: EventData, at: Timestamp) {
         match data {
-            EventData::ServiceSpawned(process)
-            | EventData::NodeStarted(process)
-            | EventData::NodeTracked(process) => {
+            ServiceSpawned(process) | NodeStarted(process) | NodeTracked(process) => {
                 self.process = Some(process);
             }
-            EventData::NodeAdopted { .. } => self.adopted = true,
-            EventData::ServiceStarted { instance, .. } => {
+            NodeAdopted { .. } => self.adopted = true,
+            ServiceStarted { instance, .. } => {
                 (self.condition, self.ready_at) = (ServiceCondition::Ready, Some(at));
                 self.report = instance;
             }
-            EventData::ServiceUnresponsive { probe, .. } => {
+            ServiceUnresponsive { probe, .. } => {
                 (self.condition, self.failed_probe) = (ServiceCondition::Silent, Some(probe))
             }
-            EventData::ServiceRecovered { .. } => {
+            ServiceRecovered { .. } => {
                 (self.condition, self.failed_probe) = (ServiceCondition::Ready, None)
             }
-            EventData::NodeStopping { reason, .. } => {
+            NodeStopping { reason, .. } => {
                 (self.stopping, self.survivors) = (Some(reason), None);
             }
-            EventData::NodeDraining { open_work, .. } => {
-                self.draining = Some(Draining { open_work })
-            }
-            EventData::StopFailed { survivors, .. } => {
+            NodeDraining { open_work, .. } => self.draining = Some(Draining { open_work }),
+            StopFailed { survivors, .. } => {
                 (self.survivors, self.draining) = (Some(survivors), None);
             }
-            EventData::LeftoversEnded { .. } => self.leftovers_ended = true,
+            LeftoversEnded { .. } => self.leftovers_ended = true,
             _ => {}
         }
     }

@@ -107,11 +107,8 @@ impl Probe {
             cx.warn(at, "is ignored: readiness is checked at once, and health once it is ready");
         }
         let mut number = |key, default| {
-            fields
-                .read(key, cx, Item::number)
-                .map(|found| found.0)
-                .filter(|number| *number > 0)
-                .unwrap_or(default)
+            let number = fields.read(key, cx, Item::number).map(|(number, _)| number);
+            number.filter(|number| *number > 0).unwrap_or(default)
         };
         let (period, timeout) = (number("period_seconds", 10), number("timeout_seconds", 1));
         let (failures, delay) = (number("failure_threshold", 3), delay.map_or(0, |found| found.0));

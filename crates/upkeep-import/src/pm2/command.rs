@@ -125,11 +125,8 @@ fn interpreter(
     }
     let file = on_path.clone().flatten().unwrap_or_else(|| local.into());
     let mut head = Vec::new();
-    File::open(Some(file).filter(|file| file.is_file())?)
-        .ok()?
-        .take(SNIFF_BYTES)
-        .read_to_end(&mut head)
-        .ok()?;
+    let file = File::open(Some(file).filter(|file| file.is_file())?).ok()?;
+    file.take(SNIFF_BYTES).read_to_end(&mut head).ok()?;
     let first_line = String::from_utf8_lossy(head.split(|byte| *byte == b'\n').next()?);
     // pm2 runs every text file with node. A program with a `#!` line, such as npm, runs directly.
     let says_how =

@@ -1,0 +1,126 @@
+//! The parser, `check --json` and the reference page agree with the table of keys, which these
+//! tests read through the schema.
+
+use std::{collections::BTreeSet, path::Path};
+
+use regex::Regex;
+use serde_json::Value;
+use upkeep_config::{Error, describe, load_text, schema};
+use upkeep_core::Environment;
+
+const NODE_SECTIONS: [&str; 4] = ["service", "task", "gate", "mcp"];
+
+struct Key {
+    section: String,
+    name: String,
+    default: String,
+    description: String,
+}
+
+/// Every key, once for each section that allows it.
+fn keys() -> Vec<Key> {
+    let (schema, mut keys) = (schema(), Vec::new());
+    let nested = schema["definitions"].as_object().unwrap().iter();
+    for (section, table) in nested.chain([(&"top".into(), &schema)]) {
+        for (name, property) in table["properties"].as_object().unwrap() {
+            let text = property["description"].as_str().unwrap();
+            let (description, default) = match text.split_once(" Default: ") {
+                Some((description, default)) => (description, default.trim_end_matches('.')),
+                None if table["required"][0] == *name => (text, "required"),
+                None => (text, ""),
+            };
+            let (section, name) = (section.clone(), name.clone());
+            keys.push(Key {
+                section,
+                name,
+                default: default.into(),
+                description: description.into(),
+            });
+        }
+    }
+    keys
+}
+
+/// A config that ends in the table of `section`, and lacks only the key `name`.
+fn config_without(section: &str, name: &str) -> String {
+    let run = if name == "run" { "" } else { "run = 'x'\n" };
+    let service = "[service.a]\nrun = 'x'\nport = 8000\n";
+    let is_probe = ["tcp", "http", "exec", "output", "after", "notify"].contains(&name);
+    let probe = if is_probe { "" } else { "http = '/'\n" };
+    match (section, name) {
+        ("top", _) => String::new(),
+        ("task", "timezone") => "[task.a]\nrun = 'x'\nschedule = '@daily'\n".into(),
+        ("service" | "task" | "mcp", _) => format!("[{section}.a]\n{run}"),
+        ("release", "undo") => "[release.a]\ninstall = 'x'\n".into(),
+        ("gate" | "release", _) => format!("[{section}.a]\n"),
+        ("ready" | "health", _) => format!("{service}[service.a.{section}]\n{probe}"),
+        ("limit", "soft") => format!("{service}[service.a.limits.nofile]\n"),
+        ("limit", _) => format!("{service}[service.a.limits.nofile]\nsoft = 1\n"),
+        ("alert", "run" | "webhook") => "[[alert]]\n".into(),
+        ("alert", "heartbeat") => "[[alert]]\nrun = 'x'\n".into(),
+        ("alert", _) => "[[alert]]\nwebhook = 'http://a'\nheartbeat = 'http://a'\n".into(),
+        ("prune", _) => "[prune]\n".into(),
+        _ => format!("{service}[service.a.{section}]\n"),
+    }
+}
+
+fn check(config: &str) -> Result<Value, Error> {
+    load_text(Path::new("upkeep.toml"), config, &Environment::default()).map(|plan| describe(&plan))
+}
+
+/// No key accepts a date, so an error at the value shows that the parser has read it.
+#[test]
+fn the_parser_reads_every_key_wherever_it_is_allowed() {
+    for Key { section, name, .. } in keys() {
+        let config = format!("{}{name} = 2027-01-01", config_without(&section, &name));
+        let error = check(&config).expect_err(&config);
+        let value = (config.lines().count(), name.len() + 4);
+        assert!(crate::positions(&error).contains(&value), "{config}\n{error}");
+    }
+}
+
+#[test]
+fn writing_out_a_default_changes_nothing() {
+    for Key { section, name, default, .. } in keys() {
+        let ["", value, ""] = Vec::from_iter(default.split('`'))[..] else { continue };
+        let without = config_without(&section, &name);
+        let with = format!("{without}{name} = {value}");
+        assert_eq!(check(&with).unwrap(), check(&without).unwrap(), "{with}");
+    }
+}
+
+#[test]
+fn check_shows_every_key_of_a_node() {
+    for Key { section, name, .. } in keys() {
+        // The entries of env files are listed under `env`.
+        if NODE_SECTIONS.contains(&&*section) && name != "env_file" {
+            let described = check(&config_without(&section, "")).unwrap();
+            assert!(described["nodes"][0].get(&name).is_some(), "a {section} lacks {name}");
+        }
+    }
+}
+
+#[test]
+fn the_reference_gives_each_key_with_its_default_and_description() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/config.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let page = Regex::new(r"\[([^\[\]]+)\]\([^)]*\)").unwrap().replace_all(&page, "$1");
+    let tables = page.split("\n\n").filter(|block| block.starts_with("| Key |"));
+    let mut documented = BTreeSet::new();
+    for row in tables.flat_map(|table| table.lines().skip(2)) {
+        let (names, rest) = row[2..].split_once(" | ").unwrap();
+        documented.extend(names.split(", ").map(|name| format!("| {name} | {rest}")));
+    }
+
+    let row = |Key { section, name, default, description }| {
+        let prefix = match &*section {
+            "limit" => "limits.NAME.".into(),
+            section if section == "top" || NODE_SECTIONS.contains(&section) => String::new(),
+            section => format!("{section}."),
+        };
+        format!("| `{prefix}{name}` | {default} | {description} |")
+    };
+    let expected: BTreeSet<_> = keys().into_iter().map(row).collect();
+    let differences = Vec::from_iter(expected.symmetric_difference(&documented));
+    assert!(differences.is_empty(), "only in the table or only in the page: {differences:#?}");
+}

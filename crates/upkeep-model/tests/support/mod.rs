@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test program uses a part of this")]
 
+use std::{collections::BTreeSet, env, ops::Range};
+
 use upkeep_core::{
     CommandLine, Definition, Environment, FileId, InstanceId, Node, Plan, Port, Project, SpawnInfo,
     Spec, StartMode, StartRequest,
@@ -83,4 +85,27 @@ pub fn running(incarnation: u64) -> ProcessReport {
         others,
         log_end: log_start,
     }
+}
+
+/// The seeds to try: the one in `UPKEEP_SEED`, or else the first `UPKEEP_SEEDS` or `default_count`.
+pub fn seeds(default_count: u64) -> Range<u64> {
+    let setting = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
+    match setting("UPKEEP_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..setting("UPKEEP_SEEDS").unwrap_or(default_count),
+    }
+}
+
+/// The end of a failed seed's trace, and the command that replays the seed.
+pub fn failure_report(test: &str, seed: u64, trace: &[String]) -> String {
+    let tail = trace[trace.len().saturating_sub(120)..].join("\n");
+    let replay = format!("UPKEEP_SEED={seed} cargo test --test {test}");
+    format!("the trace ends:\n{tail}\nseed {seed} failed; replay it with `{replay}`")
+}
+
+/// Fails unless the seeds have reached each word of `required`, so that passing means something.
+pub fn assert_covered(required: &str, covered: &BTreeSet<String>) {
+    let missing: Vec<_> =
+        required.split_whitespace().filter(|word| !covered.contains(*word)).collect();
+    assert!(missing.is_empty(), "no seed reached {missing:?}");
 }

@@ -13,7 +13,6 @@ mod world;
 
 use std::{
     collections::BTreeSet,
-    env,
     panic::{self, AssertUnwindSafe},
 };
 
@@ -31,11 +30,7 @@ const COVERAGE: &str = "
 
 #[test]
 fn no_task_runs_twice_or_before_its_needs_and_each_run_comes_to_rest() {
-    let setting = |name| env::var(name).ok().map(|it| it.parse::<u64>().expect("it is a number"));
-    let seeds = match setting("UPKEEP_SEED") {
-        Some(seed) => seed..seed + 1,
-        None => 0..setting("UPKEEP_SEEDS").unwrap_or(DEFAULT_SEEDS),
-    };
+    let seeds = support::seeds(DEFAULT_SEEDS);
     let mut covered = BTreeSet::new();
     for seed in seeds.clone() {
         let mut world = World::new(seed);
@@ -44,15 +39,11 @@ fn no_task_runs_twice_or_before_its_needs_and_each_run_comes_to_rest() {
             world.calm();
         });
         if panic::catch_unwind(story).is_err() {
-            let tail = world.trace[world.trace.len().saturating_sub(100)..].join("\n");
-            let replay = format!("UPKEEP_SEED={seed} cargo test --test task_runs");
-            panic!("the trace ends:\n{tail}\nseed {seed} failed; replay it with `{replay}`");
+            panic!("{}", support::failure_report("task_runs", seed, &world.trace));
         }
         covered.append(&mut world.covered);
     }
-    let missing: Vec<_> = COVERAGE.split_whitespace().filter(|it| !covered.contains(*it)).collect();
-    assert!(
-        missing.is_empty() || seeds.end - seeds.start < DEFAULT_SEEDS,
-        "no seed had {missing:?}"
-    );
+    if seeds.count() as u64 >= DEFAULT_SEEDS {
+        support::assert_covered(COVERAGE, &covered);
+    }
 }

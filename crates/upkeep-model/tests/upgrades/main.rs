@@ -13,7 +13,6 @@ mod world;
 
 use std::{
     collections::BTreeSet,
-    env,
     panic::{self, AssertUnwindSafe},
 };
 
@@ -33,11 +32,7 @@ const COVERAGE: &str = "
 
 #[test]
 fn whenever_it_is_cut_short_an_upgrade_ends_in_a_status_that_is_true() {
-    let setting = |name| env::var(name).ok().map(|it| it.parse::<u64>().expect("it is a number"));
-    let seeds = match setting("UPKEEP_SEED") {
-        Some(seed) => seed..seed + 1,
-        None => 0..setting("UPKEEP_SEEDS").unwrap_or(DEFAULT_SEEDS),
-    };
+    let seeds = support::seeds(DEFAULT_SEEDS);
     let mut covered = BTreeSet::new();
     let rare = (seeds == (0..DEFAULT_SEEDS)).then_some(RARE_SEED);
     for seed in seeds.clone().chain(rare) {
@@ -45,9 +40,8 @@ fn whenever_it_is_cut_short_an_upgrade_ends_in_a_status_that_is_true() {
         let mut play = |mishaps: Vec<(u32, Mishap)>| {
             let mut world = before.fork(mishaps.clone());
             if panic::catch_unwind(AssertUnwindSafe(|| world.upgrade())).is_err() {
-                let (case, trace) = (&world.case, world.trace.join("\n"));
-                let replay = format!("UPKEEP_SEED={seed} cargo test --test upgrades");
-                panic!("{trace}\n{case:?}\n{mishaps:?}\nreplay it with `{replay}`");
+                let report = support::failure_report("upgrades", seed, &world.trace);
+                panic!("{:?}\n{mishaps:?}\n{report}", world.case);
             }
             covered.append(&mut world.covered);
             world.effects
@@ -60,9 +54,7 @@ fn whenever_it_is_cut_short_an_upgrade_ends_in_a_status_that_is_true() {
             play(vec![(at, first), (at + rng.u32(1..100), second)]);
         }
     }
-    let missing: Vec<_> = COVERAGE.split_whitespace().filter(|it| !covered.contains(*it)).collect();
-    assert!(
-        missing.is_empty() || seeds.end - seeds.start < DEFAULT_SEEDS,
-        "no seed had {missing:?}"
-    );
+    if seeds.count() as u64 >= DEFAULT_SEEDS {
+        support::assert_covered(COVERAGE, &covered);
+    }
 }

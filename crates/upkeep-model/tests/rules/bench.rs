@@ -1,4 +1,5 @@
-//! A run among keepers that answer at once, and processes that do as a test tells them.
+//! The harness of these tests: a run on a virtual clock, with keepers that answer at once and
+//! processes that do what the test says.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -78,8 +79,8 @@ pub struct Bench {
     pub context: PlanContext,
     pub time: Duration,
     pub wall_start: SystemTime,
-    /// What each probe says. With `None` it hangs.
-    pub verdict: Option<ProbeResult>,
+    /// The result of every probe. With `None`, probes hang.
+    pub probe_result: Option<ProbeResult>,
     pub tasks_finish: bool,
     pub signals_work: bool,
     pub kills_work: bool,
@@ -100,7 +101,7 @@ impl Bench {
             context: PlanContext::default(),
             time: Duration::ZERO,
             wall_start: SystemTime::UNIX_EPOCH + 50 * YEAR,
-            verdict: Some(ProbeResult::Passed(None)),
+            probe_result: Some(ProbeResult::Passed(None)),
             tasks_finish: true,
             signals_work: true,
             kills_work: true,
@@ -113,7 +114,7 @@ impl Bench {
         bench
     }
 
-    /// A bench on which these nodes are up, with no events yet.
+    /// A bench on which these nodes are running, with their events so far cleared.
     pub fn with(nodes: &[Definition]) -> Self {
         let mut bench = Self::new();
         bench.up(nodes);
@@ -166,30 +167,30 @@ impl Bench {
         self.replace_daemon("second", boots);
     }
 
-    pub fn tell(&mut self, name: &str, input: Input) {
+    pub fn send(&mut self, name: &str, input: Input) {
         self.inputs.push_back((id(name), input));
         self.settle();
     }
 
-    /// Its keeper answers at last.
-    pub fn reach(&mut self, name: &str) {
+    /// Lets an unreachable keeper answer.
+    pub fn reconnect(&mut self, name: &str) {
         self.unreachable.remove(&id(name));
         self.act(&id(name), Action::ConnectKeeper);
         self.settle();
     }
 
-    pub fn see(&mut self, name: &str, stage: ProcessStage) {
+    pub fn report_stage(&mut self, name: &str, stage: ProcessStage) {
         self.change(&id(name), stage);
         self.settle();
     }
 
     pub fn end(&mut self, name: &str, exit: Exit) {
-        self.see(name, ProcessStage::Ended(exit));
+        self.report_stage(name, ProcessStage::Ended(exit));
     }
 
     pub fn wait(&mut self, seconds: f64) {
         let end = self.time + secs(seconds);
-        let next = |run: &Run| run.deadline().map(|it| it.since(Moment::default()));
+        let next = |run: &Run| run.deadline().map(|at| at.since(Moment::default()));
         while let Some(deadline) = next(&self.run).filter(|deadline| *deadline <= end) {
             self.time = deadline.max(self.time);
             self.settle();
@@ -200,22 +201,28 @@ impl Bench {
     pub fn state(&self, name: &str) -> State {
         let (state, id) = (self.run.state(), id(name));
         let instance = state.instance(&id).zip(state.definition(&id));
-        instance.map(|(it, definition)| State::of(it, definition.kind)).expect("a known name")
+        instance
+            .map(|(instance, definition)| State::of(instance, definition.kind))
+            .expect("a known name")
     }
 
     /// When each event of this kind came.
     pub fn times(&self, kind: &str) -> Vec<Duration> {
-        self.events.iter().filter(|(_, it)| it.kind == kind).map(|(time, _)| *time).collect()
+        self.events.iter().filter(|(_, event)| event.kind == kind).map(|(time, _)| *time).collect()
     }
 
-    /// Whom each event of this kind was about.
-    pub fn whose(&self, kind: &str) -> Vec<String> {
-        let events = self.events.iter().filter(|(_, it)| it.kind == kind);
-        events.filter_map(|(_, it)| Some(it.node.as_ref()?.to_string())).collect()
+    /// The instance that each event of this kind was about.
+    pub fn instances_of(&self, kind: &str) -> Vec<String> {
+        let events = self.events.iter().filter(|(_, event)| event.kind == kind);
+        events.filter_map(|(_, event)| Some(event.node.as_ref()?.to_string())).collect()
     }
 
     pub fn alarms(&self) -> Vec<&str> {
-        self.events.iter().filter(|(_, it)| it.alarm).map(|(_, it)| it.kind.as_str()).collect()
+        self.events
+            .iter()
+            .filter(|(_, event)| event.alarm)
+            .map(|(_, event)| event.kind.as_str())
+            .collect()
     }
 
     pub fn settle(&mut self) {
@@ -225,7 +232,7 @@ impl Bench {
                 match effect {
                     Effect::Record(event) => self.events.push((self.time, *event)),
                     Effect::Act { instance, action } => self.act(&instance, action),
-                    Effect::ReleaseOp(deed) => panic!("there is no release, and yet {deed:?}"),
+                    Effect::ReleaseOp(op) => panic!("there is no release, and yet {op:?}"),
                 }
             }
             if self.inputs.is_empty() {
@@ -239,9 +246,10 @@ impl Bench {
 
     fn act(&mut self, id: &InstanceId, action: Action) {
         let input = match action {
-            Action::Probe { probe, .. } => {
-                self.verdict.clone().map(|verdict| Input::ProbeFinished { probe, result: verdict })
-            }
+            Action::Probe { probe, .. } => self
+                .probe_result
+                .clone()
+                .map(|probe_result| Input::ProbeFinished { probe, result: probe_result }),
             Action::RequestStop(incarnation) => {
                 Some(Input::StopRequestFinished { incarnation, delivered: false })
             }
@@ -277,10 +285,10 @@ impl Bench {
     }
 
     fn change(&mut self, id: &InstanceId, stage: ProcessStage) {
-        let sighting = self.keepers.get_mut(id).and_then(Option::as_mut).expect("it was launched");
-        sighting.stage = stage;
+        let report = self.keepers.get_mut(id).and_then(Option::as_mut).expect("it was launched");
+        report.stage = stage;
         if !self.unreachable.contains(id) {
-            self.inputs.push_back((id.clone(), Input::Report(sighting.clone())));
+            self.inputs.push_back((id.clone(), Input::Report(report.clone())));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! No state waits for upkeep's own processes for ever.
+//! A start has a timeout even when its keeper never answers.
 
 use upkeep_core::State;
 
@@ -19,7 +19,7 @@ fn a_launch_that_its_keeper_never_reports_is_stopped_at_its_timeout() {
     let mut bench = Bench::new();
     bench.unreachable.insert(id("web"));
     bench.up(&[web(|policy| policy.start_timeout = secs(20.0))]);
-    bench.tell("web", upkeep_model::Input::KeeperConnected(None));
+    bench.send("web", upkeep_model::Input::KeeperConnected(None));
     bench.wait(60.0);
     assert_eq!(bench.times("node-stopping"), [secs(20.0)]);
     assert_eq!(bench.alarms(), ["stop-failed"]);

@@ -1,4 +1,4 @@
-//! What an alert with a `repeat` of 30 minutes is sent.
+//! The alarms, reminders and resolutions that an alert with a `repeat` of 30 minutes receives.
 
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ fn quick_web() -> Definition {
     web(|policy| policy.backoff = Backoff { min: wait, max: wait })
 }
 
-/// Lets time pass, with a review of the incidents each second.
+/// Lets time pass, and checks the incidents each second.
 fn wait(bench: &mut Bench, seconds: u32) {
     for _ in 0..seconds {
         let deadline = bench.run.report_incidents(bench.now());
@@ -42,7 +42,7 @@ fn crash_every(bench: &mut Bench, seconds: u32, times: u32) {
     }
 }
 
-/// Each message, as its second, its kind, and the count and resolution of a report.
+/// Each message as one line: the second it was sent, its kind, and any count and resolution.
 fn sent(bench: &Bench) -> Vec<String> {
     let alert = &bench.run.state().alerts.all[0];
     let events = bench.events.iter().filter(|(_, event)| alert.matches(event));
@@ -164,7 +164,7 @@ fn trouble_of_upkeeps_own_lasts_until_supervision_is_restored() {
     bench
         .run
         .record(bench.now(), EventData::SupervisionImpaired { reason: "no descriptors".into() });
-    // With no `advance` in between, the model does not find that the trouble is over.
+    // With no `advance` in between, the model does not clear the alarm by itself.
     bench.time += Duration::from_secs(1800);
     bench.run.report_incidents(bench.now());
     bench.run.record(bench.now(), EventData::SupervisionRestored {});

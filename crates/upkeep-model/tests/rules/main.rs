@@ -1,4 +1,5 @@
-//! One example for each rule about timing or order, on a virtual clock.
+//! Examples of the model's rules about timing and order, on a virtual clock. `bench` is the
+//! harness.
 
 mod alert_updates;
 mod alerts;

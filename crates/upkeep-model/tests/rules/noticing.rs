@@ -1,4 +1,4 @@
-//! Crashes, silences and clocks.
+//! Detecting crashes and missed health checks, even when the clocks jump.
 
 use upkeep_core::{Leftovers, Readiness, StartFailure, State};
 use upkeep_model::{Input, ProbeResult, ProcessStage};
@@ -23,9 +23,9 @@ fn after_a_stable_run_one_restart_is_immediate_and_the_next_backs_off() {
 fn misses_below_the_limit_raise_no_alarm() {
     let mut bench = Bench::with(&[checked_web()]);
     for _ in 0..3 {
-        bench.verdict = Some(ProbeResult::Failed("it answered 500".into()));
+        bench.probe_result = Some(ProbeResult::Failed("it answered 500".into()));
         bench.wait(10.0);
-        bench.verdict = Some(ProbeResult::Passed(None));
+        bench.probe_result = Some(ProbeResult::Passed(None));
         bench.wait(5.0);
     }
     assert_eq!(bench.events, []);
@@ -34,17 +34,17 @@ fn misses_below_the_limit_raise_no_alarm() {
 #[test]
 fn a_hung_probe_is_a_miss_and_a_long_silence_is_one_alarm() {
     let mut bench = Bench::with(&[checked_web()]);
-    bench.verdict = None;
+    bench.probe_result = None;
     bench.wait(17.0);
     assert_eq!(bench.state("web"), State::Running);
     bench.wait(1.0);
     assert_eq!(bench.state("web"), State::Silent);
 
     bench.wait(600.0);
-    bench.verdict = Some(ProbeResult::Passed(None));
+    bench.probe_result = Some(ProbeResult::Passed(None));
     bench.wait(5.0);
     assert_eq!(bench.alarms(), ["service-unresponsive"]);
-    assert_eq!(bench.whose("service-recovered"), ["web"]);
+    assert_eq!(bench.instances_of("service-recovered"), ["web"]);
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn jumps_of_the_wall_clock_raise_no_alarm_and_move_no_restart() {
     bench.wall_start -= 3 * YEAR;
     bench.replace_daemon("first", false);
     bench.wait(1.0);
-    assert_eq!(bench.whose("service-started"), ["web"]);
+    assert_eq!(bench.instances_of("service-started"), ["web"]);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_process_that_was_seen_to_end_is_not_ready_however_long_its_leftovers_last()
         (policy.ready, policy.leftovers) = (Readiness::After(secs(1.0)), Leftovers::Keep);
     })]);
     bench.kills_work = false;
-    bench.see("web", ProcessStage::Lingering(CRASH));
+    bench.report_stage("web", ProcessStage::Lingering(CRASH));
     bench.wait(2.0);
     bench.end("web", CRASH);
     assert_eq!(bench.alarms(), ["service-start-failed"]);
@@ -91,6 +91,6 @@ fn a_process_that_was_seen_to_end_is_not_ready_however_long_its_leftovers_last()
 fn a_launch_that_is_refused_twice_over_does_not_end_the_process_of_the_first() {
     let mut bench = Bench::with(&[service("web", &[])]);
     let failure = StartFailure { reason: "port-taken".into(), message: String::new() };
-    bench.tell("web", Input::LaunchFailed { incarnation: 1, failure });
+    bench.send("web", Input::LaunchFailed { incarnation: 1, failure });
     assert_eq!(bench.state("web"), State::Running);
 }

@@ -1,4 +1,4 @@
-//! Who waits for whom, and when a task runs.
+//! The order in which nodes start and stop, and when a needed task runs again.
 
 use upkeep_core::{Definition, FileId, StartMode, State};
 
@@ -13,9 +13,9 @@ fn ups_that_race_run_a_migration_once() {
     bench.unreachable.insert(id("web"));
     bench.end("migrate", SUCCESS);
     bench.up(&stack());
-    bench.reach("web");
+    bench.reconnect("web");
     bench.up(&stack());
-    assert_eq!(bench.whose("node-spawning"), ["db", "migrate", "web"]);
+    assert_eq!(bench.instances_of("node-spawning"), ["db", "migrate", "web"]);
     assert_eq!(bench.state("web"), State::Running);
 }
 
@@ -24,7 +24,7 @@ fn a_restart_after_a_crash_does_not_run_the_task_again() {
     let mut bench = Bench::with(&stack());
     bench.end("web", CRASH);
     bench.wait(1.0);
-    assert_eq!(bench.whose("node-spawning"), ["web"]);
+    assert_eq!(bench.instances_of("node-spawning"), ["web"]);
 }
 
 #[test]
@@ -34,16 +34,16 @@ fn an_up_that_replaces_a_service_runs_its_task_between_the_old_and_the_new() {
     nodes[2].spec = FileId(9);
     bench.signals_work = false;
     bench.up(&nodes);
-    assert!(bench.whose("node-spawning").is_empty());
+    assert!(bench.instances_of("node-spawning").is_empty());
     bench.end("web", SUCCESS);
-    assert_eq!(bench.whose("node-spawning"), ["migrate", "web"]);
+    assert_eq!(bench.instances_of("node-spawning"), ["migrate", "web"]);
 }
 
 #[test]
 fn nodes_that_are_removed_together_stop_in_reverse_order() {
     let mut bench = Bench::with(&stack());
     bench.up(&[]);
-    assert_eq!(bench.whose("node-stopping"), ["web", "db"]);
+    assert_eq!(bench.instances_of("node-stopping"), ["web", "db"]);
     assert!(bench.run.state().nodes.is_empty());
 }
 

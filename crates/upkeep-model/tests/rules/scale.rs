@@ -21,7 +21,7 @@ fn up_and_down(nodes: &[Definition]) -> (Vec<String>, Vec<String>) {
     bench.up(nodes);
     bench.down();
     assert!(bench.keepers.is_empty() && bench.run.deadline().is_none());
-    (bench.whose("service-started"), bench.whose("service-stopped"))
+    (bench.instances_of("service-started"), bench.instances_of("service-stopped"))
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn services_keep_their_order_across_a_long_chain_of_tasks() {
 fn a_long_chain_is_removed_in_order() {
     let mut bench = Bench::with(&chain(&names(), service));
     bench.up(&[]);
-    assert!(bench.whose("service-stopped").iter().rev().eq(&names()));
+    assert!(bench.instances_of("service-stopped").iter().rev().eq(&names()));
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn a_task_that_is_done_for_a_service_does_not_run_again_with_a_scheduled_one() {
     ];
     let mut bench = Bench::with(&nodes);
     bench.wait(2.5 * HOUR);
-    assert_eq!(bench.whose("node-started"), ["dump", "backup", "dump", "backup"]);
+    assert_eq!(bench.instances_of("node-started"), ["dump", "backup", "dump", "backup"]);
 }
 
 #[test]
@@ -117,11 +117,11 @@ fn a_need_that_failed_is_tried_again_at_the_next_time() {
     bench.end("dump", crate::bench::CRASH);
     bench.tasks_finish = true;
     bench.wait(HOUR);
-    assert_eq!(bench.whose("node-started"), ["dump", "dump", "backup"]);
+    assert_eq!(bench.instances_of("node-started"), ["dump", "dump", "backup"]);
 }
 
 #[test]
-fn stopping_this_run_of_a_critical_job_in_its_backoff_fells_nothing() {
+fn stopping_this_run_of_a_critical_job_in_its_backoff_takes_nothing_down() {
     let mut job = hourly(&[]);
     (job.policy.critical, job.policy.retries) = (true, 3);
     let mut bench = Bench::with(&[job]);

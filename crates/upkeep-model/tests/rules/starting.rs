@@ -8,15 +8,15 @@ use crate::bench::{Bench, CRASH, SUCCESS, id, secs, service, web};
 /// A bench on which `web` has been spawned, and is ready after a second.
 fn starting(start_retries: u32) -> Bench {
     let mut bench = Bench::new();
-    bench.up(&[web(|it| {
-        (it.ready, it.start_retries) = (Readiness::After(secs(1.0)), start_retries)
+    bench.up(&[web(|policy| {
+        (policy.ready, policy.start_retries) = (Readiness::After(secs(1.0)), start_retries)
     })]);
     bench
 }
 
 fn report(bench: &mut Bench, stage: ProcessStage, change: impl FnOnce(&mut ProcessReport)) {
     change(bench.keepers.get_mut(&id("web")).and_then(Option::as_mut).expect("it was launched"));
-    bench.see("web", stage);
+    bench.report_stage("web", stage);
 }
 
 fn failure(bench: &Bench) -> &serde_json::Value {
@@ -27,17 +27,17 @@ fn failure(bench: &Bench) -> &serde_json::Value {
 #[test]
 fn readiness_waits_for_the_pidfile() {
     let mut bench = starting(0);
-    report(&mut bench, ProcessStage::Running, |it| it.awaits_pidfile = true);
+    report(&mut bench, ProcessStage::Running, |report| report.awaits_pidfile = true);
     bench.wait(5.0);
     assert_eq!(bench.state("web"), State::Starting);
-    report(&mut bench, ProcessStage::Running, |it| it.awaits_pidfile = false);
+    report(&mut bench, ProcessStage::Running, |report| report.awaits_pidfile = false);
     assert_eq!(bench.times("service-started"), [secs(5.0)]);
 }
 
 #[test]
 fn a_pidfile_that_never_comes_is_named_at_the_timeout() {
     let mut bench = starting(0);
-    report(&mut bench, ProcessStage::Running, |it| it.awaits_pidfile = true);
+    report(&mut bench, ProcessStage::Running, |report| report.awaits_pidfile = true);
     bench.wait(60.0);
     assert!(failure(&bench)["message"].to_string().contains("`pidfile`"));
 }
@@ -48,7 +48,7 @@ fn only_an_exit_with_0_that_leaves_a_process_is_called_daemonizing() {
         [(SUCCESS, 1, "daemonized"), (SUCCESS, 0, "exited"), (CRASH, 1, "exited")]
     {
         let mut bench = starting(0);
-        report(&mut bench, ProcessStage::Ended(exit), |it| it.leftovers = leftovers);
+        report(&mut bench, ProcessStage::Ended(exit), |report| report.leftovers = leftovers);
         assert_eq!(failure(&bench)["reason"], reason);
     }
 }
@@ -67,7 +67,7 @@ fn a_first_start_gets_its_retries_and_no_more() {
 #[test]
 fn nothing_is_spawned_if_another_program_would_pass_the_probe() {
     let mut bench = Bench::new();
-    bench.verdict = Some(ProbeResult::PortTaken("port 80 is taken".into()));
+    bench.probe_result = Some(ProbeResult::PortTaken("port 80 is taken".into()));
     bench.up(&[web(|policy| policy.ready = Readiness::Polled)]);
     assert_eq!(failure(&bench)["reason"], "port-taken");
     assert_eq!(bench.times("service-spawned"), []);
@@ -76,15 +76,15 @@ fn nothing_is_spawned_if_another_program_would_pass_the_probe() {
 #[test]
 fn a_crash_loop_is_over_after_10_seconds_of_being_ready() {
     let mut bench = Bench::with(&[service("web", &[])]);
-    let keeps_crashing = |bench: &Bench| {
-        bench.run.state().instance(&id("web")).is_some_and(|it| it.is_crash_looping())
+    let is_crash_looping = |bench: &Bench| {
+        bench.run.state().instance(&id("web")).is_some_and(|web| web.is_crash_looping())
     };
     for is_loop in [false, true] {
         bench.end("web", CRASH);
         bench.wait(1.0);
-        assert_eq!(keeps_crashing(&bench), is_loop);
+        assert_eq!(is_crash_looping(&bench), is_loop);
     }
     bench.wait(10.0);
-    assert!(!keeps_crashing(&bench));
+    assert!(!is_crash_looping(&bench));
     assert_eq!(bench.times("service-stable"), [bench.times("service-started")[1] + secs(10.0)]);
 }

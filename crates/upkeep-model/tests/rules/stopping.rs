@@ -1,4 +1,4 @@
-//! Grace, drains, and what will not end.
+//! Stopping a process: the grace period, draining, and processes that cannot be killed.
 
 use upkeep_core::{StartMode, State};
 use upkeep_model::{ControlStatus, ProbeResult, ProcessStage};
@@ -7,10 +7,10 @@ use crate::bench::{Bench, CRASH, checked_web, id, secs, service, web};
 
 fn draining_web() -> Bench {
     let mut bench = Bench::new();
-    bench.verdict = Some(ProbeResult::Refused("nobody is there".into()));
+    bench.probe_result = Some(ProbeResult::Refused("nobody is there".into()));
     bench.up(&[web(|policy| policy.control = true)]);
     let status = ControlStatus { draining: true, ..ControlStatus::default() };
-    (bench.verdict, bench.signals_work) = (Some(ProbeResult::Passed(Some(status))), false);
+    (bench.probe_result, bench.signals_work) = (Some(ProbeResult::Passed(Some(status))), false);
     bench.stop("web");
     bench
 }
@@ -29,7 +29,7 @@ fn a_process_that_ignores_the_signal_is_killed_after_its_grace() {
 fn a_drain_moves_the_deadline_for_as_long_as_it_lasts() {
     let mut bench = draining_web();
     bench.wait(30.0);
-    bench.verdict = None;
+    bench.probe_result = None;
     bench.wait(600.0);
     assert_eq!(bench.times("service-stopped"), [secs(40.0)]);
 }
@@ -39,13 +39,13 @@ fn an_endless_drain_is_cut_off_at_max_drain() {
     let mut bench = draining_web();
     bench.wait(600.0);
     assert_eq!(bench.times("service-stopped"), [secs(120.0)]);
-    assert_eq!(bench.whose("node-draining"), ["web"]);
+    assert_eq!(bench.instances_of("node-draining"), ["web"]);
 }
 
 #[test]
 fn a_silent_service_gets_only_its_silent_grace() {
     let mut bench = Bench::with(&[checked_web()]);
-    (bench.verdict, bench.signals_work) = (None, false);
+    (bench.probe_result, bench.signals_work) = (None, false);
     bench.wait(20.0);
     bench.stop("web");
     bench.wait(60.0);
@@ -59,7 +59,7 @@ fn what_cannot_be_killed_stays_running_with_one_alarm_until_it_goes() {
     bench.stop("web");
     bench.wait(600.0);
     assert_eq!((bench.state("web"), bench.alarms()), (State::Running, vec!["stop-failed"]));
-    assert!(bench.whose("service-stopped").is_empty());
+    assert!(bench.instances_of("service-stopped").is_empty());
 
     bench.end("web", CRASH);
     assert_eq!((bench.state("web"), bench.alarms()), (State::Stopped, vec!["stop-failed"]));
@@ -70,7 +70,7 @@ fn a_service_of_which_only_leftovers_remain_meets_no_need() {
     let nodes = [service("db", &[]), service("web", &["db"])];
     let mut bench = Bench::with(&nodes);
     bench.kills_work = false;
-    bench.see("db", ProcessStage::Lingering(CRASH));
+    bench.report_stage("db", ProcessStage::Lingering(CRASH));
     bench.start(StartMode::Restart, &["web"], &nodes);
     bench.wait(60.0);
     assert_eq!(bench.state("web"), State::Waiting);
@@ -88,7 +88,7 @@ fn a_stop_that_failed_for_want_of_a_keeper_is_seen_through_once_there_is_one() {
     assert_eq!(bench.alarms(), ["stop-failed"]);
 
     bench.up(&nodes);
-    bench.reach("web");
-    assert_eq!(bench.whose("service-stopped"), ["web"]);
+    bench.reconnect("web");
+    assert_eq!(bench.instances_of("service-stopped"), ["web"]);
     assert!(bench.run.state().instance(&id("web")).unwrap().is_ready());
 }

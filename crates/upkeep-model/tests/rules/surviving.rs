@@ -1,4 +1,4 @@
-//! New daemons, and new boots.
+//! Recovery after a daemon crash, a reboot, or the loss of the journal's end.
 
 use upkeep_core::{Definition, Readiness, RunState, StartMode, State};
 use upkeep_model::{ProbeResult, Run};
@@ -16,7 +16,7 @@ fn a_boot_brings_back_what_was_wanted_in_order_but_not_what_was_stopped_or_ad_ho
     );
     bench.events.clear();
     bench.reboot(true);
-    assert_eq!(bench.whose("node-spawning"), ["db", "migrate", "web"]);
+    assert_eq!(bench.instances_of("node-spawning"), ["db", "migrate", "web"]);
     assert_eq!([bench.state("spare"), bench.state("once")], [State::Stopped; 2]);
     assert!(bench.alarms().is_empty());
 }
@@ -38,9 +38,9 @@ fn a_shutdown_stops_in_order_and_the_next_boot_undoes_it() {
     let mut bench = Bench::with(&stack());
     bench.run.halt(bench.now());
     bench.settle();
-    assert_eq!(bench.whose("service-stopped"), ["web", "db"]);
+    assert_eq!(bench.instances_of("service-stopped"), ["web", "db"]);
     bench.reboot(true);
-    assert_eq!(bench.whose("service-started"), ["db", "web"]);
+    assert_eq!(bench.instances_of("service-started"), ["db", "web"]);
 }
 
 #[test]
@@ -53,10 +53,10 @@ fn a_new_daemon_starts_nothing_on_the_word_of_the_journal_alone() {
     bench.replace_daemon("first", false);
     bench.up(&nodes);
     assert!(!bench.run.is_recovered());
-    bench.reach("db");
+    bench.reconnect("db");
     assert!(bench.run.is_recovered());
     bench.wait(1.0);
-    assert_eq!(bench.whose("node-spawning"), ["db", "web"]);
+    assert_eq!(bench.instances_of("node-spawning"), ["db", "web"]);
 }
 
 #[test]
@@ -75,30 +75,34 @@ fn a_process_that_the_journal_has_lost_is_taken_over_and_not_doubled() {
 #[test]
 fn only_a_probe_that_itself_timed_out_shows_that_something_holds_the_control_socket() {
     let mut bench = Bench::new();
-    bench.verdict = None;
+    bench.probe_result = None;
     bench.up(&[web(|policy| policy.control = true)]);
     bench.wait(10.0);
-    assert!(bench.whose("node-adopted").is_empty());
-    bench.verdict = Some(ProbeResult::TimedOut("no answer".into()));
+    assert!(bench.instances_of("node-adopted").is_empty());
+    bench.probe_result = Some(ProbeResult::TimedOut("no answer".into()));
     bench.wait(3.0);
-    assert_eq!((bench.state("web"), bench.whose("service-spawned")), (State::Silent, vec![]));
+    assert_eq!(
+        (bench.state("web"), bench.instances_of("service-spawned")),
+        (State::Silent, vec![])
+    );
 }
 
 #[test]
-fn a_stranger_that_was_silent_at_first_is_replaced_when_it_goes() {
+fn an_external_service_that_was_silent_at_first_is_replaced_when_it_goes() {
     let mut web = checked_web();
     web.policy.control = true;
     let mut bench = Bench::new();
-    bench.verdict = Some(ProbeResult::TimedOut("no answer".into()));
+    bench.probe_result = Some(ProbeResult::TimedOut("no answer".into()));
     bench.up(&[web]);
-    for verdict in [ProbeResult::Passed(None), ProbeResult::Refused("nobody is there".into())] {
-        bench.verdict = Some(verdict);
+    for probe_result in [ProbeResult::Passed(None), ProbeResult::Refused("nobody is there".into())]
+    {
+        bench.probe_result = Some(probe_result);
         bench.wait(6.0);
     }
-    assert_eq!(bench.whose("service-spawned"), ["web"]);
+    assert_eq!(bench.instances_of("service-spawned"), ["web"]);
 }
 
-/// Has a new daemon read a journal that ends with `earlier`.
+/// Starts a new daemon on a journal that has been cut back to the state `earlier`.
 fn lose_tail(bench: &mut Bench, earlier: RunState) {
     bench.run = Run::new(bench.project.name.clone(), earlier, 0);
     bench.events.clear();
@@ -131,15 +135,15 @@ fn a_process_whose_start_the_journal_has_lost_is_not_stopped() {
     bench.unreachable.insert(id("web"));
     lose_tail(&mut bench, earlier);
     assert!(!bench.run.is_recovered());
-    bench.reach("web");
+    bench.reconnect("web");
     bench.wait(60.0);
-    assert_eq!((bench.state("web"), bench.whose("node-stopping")), (State::Running, vec![]));
+    assert_eq!((bench.state("web"), bench.instances_of("node-stopping")), (State::Running, vec![]));
 }
 
 #[test]
 fn a_task_whose_run_the_journal_has_lost_is_not_run_again() {
     let mut bench = Bench::new();
-    bench.verdict = None;
+    bench.probe_result = None;
     bench.tasks_finish = false;
     let db = web(|policy| policy.ready = Readiness::After(secs(5.0)));
     bench.up(&[db, service("spare", &[]), task("job", &["web"]), service("app", &["job"])]);
@@ -150,17 +154,17 @@ fn a_task_whose_run_the_journal_has_lost_is_not_run_again() {
     bench.end("job", SUCCESS);
     lose_tail(&mut bench, earlier);
     bench.wait(6.0);
-    bench.reach("job");
+    bench.reconnect("job");
     assert_eq!(bench.state("job"), State::Done);
 }
 
 #[test]
 fn a_new_daemon_asks_at_once_whether_an_adopted_service_is_still_there() {
     let mut bench = Bench::with(&[web(|policy| policy.control = true)]);
-    bench.verdict = None;
+    bench.probe_result = None;
     bench.replace_daemon("first", false);
     assert!(!bench.run.is_recovered());
-    bench.verdict = Some(ProbeResult::Refused("nobody is there".into()));
+    bench.probe_result = Some(ProbeResult::Refused("nobody is there".into()));
     bench.replace_daemon("first", false);
     assert_eq!((bench.run.is_recovered(), bench.state("web")), (true, State::Crashed));
 }

@@ -1,4 +1,5 @@
-//! After the storm everything works, and the run must come to rest where it should.
+//! The calm that follows the storm of faults. Everything works, and the run must converge to the
+//! state that the config asks for.
 
 use std::time::Duration;
 
@@ -8,62 +9,65 @@ use crate::world::World;
 
 /// Longer than any fault lasts, and than any wait in any policy.
 const QUIET: Duration = Duration::from_secs(35);
-const PATIENCE: Duration = Duration::from_secs(600);
+const CONVERGE_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl World {
     pub fn calm(&mut self) {
-        self.note(format_args!("CALM"));
+        self.log(format_args!("CALM"));
         self.is_calm = true;
         self.wake_daemon();
-        self.come_to_rest();
+        self.converge();
         if self.journal.state.halted {
             self.resume();
-            self.come_to_rest();
+            self.converge();
         }
 
         let starting = self.up().starting;
-        self.come_to_rest();
+        self.converge();
         self.check_up(&starting);
-        // Tasks follow the variables of the services that have worked, which may be others by now.
+        // Tasks follow the variables of the services that have been ready, which the first `up` may
+        // have changed.
         assert_eq!(self.up().planned.changes, [], "a second `up` started or stopped something");
         let seq = self.journal.state.seq;
         self.up();
         assert_eq!(self.journal.state.seq, seq, "a third `up` changed something");
 
         self.down();
-        self.come_to_rest();
+        self.converge();
         assert!(!self.journal.state.is_active(), "something is left after `down`");
-        assert_eq!((self.kept(), self.deadline()), (Vec::new(), None));
+        assert_eq!((self.alive_instances(), self.deadline()), (Vec::new(), None));
     }
 
-    fn come_to_rest(&mut self) {
+    fn converge(&mut self) {
         let since = self.time;
         self.advance();
         while self.time < self.journal.last_written.max(since) + QUIET {
-            assert!(self.time < since + PATIENCE, "the run never comes to rest");
+            assert!(self.time < since + CONVERGE_TIMEOUT, "the run never comes to rest");
             self.run_until(self.time + Duration::from_secs(1));
-            self.end_stubborn_strangers();
+            self.end_stuck_external_processes();
         }
         assert_eq!(self.journal.state.impaired, None, "upkeep's trouble is over");
         let ids: Vec<_> = self.journal.state.instances().map(|(id, _)| id.clone()).collect();
         ids.iter().for_each(|id| self.check_status(id));
 
-        let mut ours = self.processes.iter().filter(|it| it.incarnation.is_some());
+        let mut ours = self.processes.iter().filter(|process| process.incarnation.is_some());
         for process in ours.clone() {
-            assert_eq!(process.said.ended, !process.has_tree(), "{}: its end", process.id);
+            assert_eq!(process.recorded.ended, !process.has_tree(), "{}: its end", process.id);
         }
-        let is_checked = ours.any(|it| it.is_alive() && it.definition.policy.health.is_some());
+        let is_checked =
+            ours.any(|process| process.is_alive() && process.definition.policy.health.is_some());
         assert!(is_checked || self.deadline().is_none(), "a timer outlived its purpose");
-        for id in self.kept() {
-            let is_wanted = self.journal.state.instance(&id).is_some_and(|it| it.wanted);
+        for id in self.alive_instances() {
+            let is_wanted =
+                self.journal.state.instance(&id).is_some_and(|instance| instance.wanted);
             assert!(is_wanted, "{id}: its keeper was left behind");
         }
     }
 
-    /// upkeep cannot kill a stranger, so whoever started it has to.
-    fn end_stubborn_strangers(&mut self) {
+    /// upkeep cannot kill an external process, so whoever started that process has to.
+    fn end_stuck_external_processes(&mut self) {
         for pid in 0..self.processes.len() {
-            if self.processes[pid].is_stranger && self.processes[pid].said.stuck {
+            if self.processes[pid].is_external && self.processes[pid].recorded.stuck {
                 self.exit(pid, Exit::default());
             }
         }
@@ -78,7 +82,8 @@ impl World {
         let state = &self.journal.state;
         let (Some(instance), Some(status)) = (state.instance(id), self.status(id)) else { return };
         let process = self.current(id).map(|pid| &self.processes[pid]);
-        let runs = process.is_some_and(|it| it.is_alive() && it.definition.kind == Kind::Service);
+        let runs = process
+            .is_some_and(|process| process.is_alive() && process.definition.kind == Kind::Service);
         assert_eq!((status == State::Running, instance.current.is_some()), (runs, runs), "{id}");
         assert_eq!(instance.is_ready(), runs, "{id}: runs, and is not counted on");
         assert!(!instance.is_stuck(), "{id}: still counts as stuck");
@@ -98,7 +103,7 @@ impl World {
             let status = self.status(id);
             assert!(matches!(status, Some(State::Running | State::Done)), "{id} is {status:?}");
         }
-        for node in self.config.nodes.iter().filter(|it| it.definition.kind == Kind::Service) {
+        for node in self.config.nodes.iter().filter(|node| node.definition.kind == Kind::Service) {
             for id in node.definition.instances().filter(|_| node.autostart) {
                 let process = &self.processes[self.current(&id).expect("`up` started it")];
                 let stored = &self.context.files.specs[&process.definition.spec].nodes[id.node()];
@@ -107,9 +112,14 @@ impl World {
             }
         }
         let is_declared = |id: &InstanceId| {
-            self.config.nodes.iter().any(|it| it.definition.instances().any(|it| it == *id))
+            self.config
+                .nodes
+                .iter()
+                .any(|node| node.definition.instances().any(|other| other == *id))
         };
-        for process in self.processes.iter().filter(|it| it.has_tree() && !it.is_stranger) {
+        for process in
+            self.processes.iter().filter(|process| process.has_tree() && !process.is_external)
+        {
             assert!(is_declared(&process.id) || process.definition.ad_hoc, "{}", process.id);
         }
     }

@@ -1,4 +1,4 @@
-//! The user: a config that keeps being edited, and commands.
+//! The simulated user, who keeps editing the config and giving commands.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -16,16 +16,17 @@ use crate::{
 };
 
 const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
-/// A stranger can be found only on a control socket, so these nodes always have one.
+/// A process that was started by hand can be found only by its control socket, so these nodes
+/// always have one.
 const WITH_CONTROL: [&str; 2] = ["a", "b"];
-/// The first is also a name that the config may take.
+/// The config may also use the first of these names.
 const AD_HOC: [&str; 2] = ["g", "x"];
 
 pub struct Config {
     pub project: Project,
-    /// Each needs only those before it.
+    /// Each node needs only earlier nodes.
     pub nodes: Vec<Proposed>,
-    /// The value of a top-level variable, and that of the variable of the shell which another names.
+    /// The value of a variable in the config, and the value of `TOKEN` in the user's shell.
     declared: u32,
     exported: Option<u32>,
 }
@@ -37,18 +38,18 @@ pub struct Proposed {
     pub autostart: bool,
 }
 
-/// What the user has been promised.
+/// What the user's acknowledged commands have promised.
 #[derive(Default)]
-pub struct Wishes {
+pub struct Expectations {
     pub stopped: BTreeSet<InstanceId>,
     pub halted: bool,
     /// The tasks that have run since anyone last asked for anything.
-    pub spent: BTreeSet<InstanceId>,
+    pub tasks_run: BTreeSet<InstanceId>,
 }
 
-impl Wishes {
+impl Expectations {
     pub fn ask_for_tasks(&mut self) {
-        self.spent.clear();
+        self.tasks_run.clear();
     }
 }
 
@@ -142,7 +143,7 @@ impl Config {
         config
     }
 
-    /// Makes one change, and says which.
+    /// Makes one change, and returns its name.
     fn edit(&mut self, rng: &mut Rng) -> &'static str {
         let edit = pick(
             rng,
@@ -178,7 +179,9 @@ impl Config {
             "move-port" => self.move_ports(rng),
             "remove" if at > 0 => {
                 let gone = self.nodes.remove(at).definition.name;
-                self.nodes.iter_mut().for_each(|it| it.definition.needs.retain(|it| *it != gone));
+                self.nodes
+                    .iter_mut()
+                    .for_each(|node| node.definition.needs.retain(|need| *need != gone));
             }
             _ => return "nothing",
         }
@@ -187,7 +190,7 @@ impl Config {
 
     fn add(&mut self, rng: &mut Rng) {
         let text = pick(rng, &NAMES);
-        if self.nodes.iter().all(|it| it.definition.name.as_str() != text) {
+        if self.nodes.iter().all(|node| node.definition.name.as_str() != text) {
             self.nodes.push(node(rng, text));
             self.wire(rng, self.nodes.len() - 1);
         }
@@ -199,11 +202,11 @@ impl Config {
     }
 
     fn wire(&mut self, rng: &mut Rng, at: usize) {
-        let earlier = self.nodes[..at].iter().map(|it| it.definition.name.clone());
+        let earlier = self.nodes[..at].iter().map(|node| node.definition.name.clone());
         self.nodes[at].definition.needs = earlier.filter(|_| rng.bool()).collect();
     }
 
-    /// Deals out few ports, so that one often passes from node to node.
+    /// Assigns from only a few ports, so that a port often passes from one node to another.
     fn move_ports(&mut self, rng: &mut Rng) {
         let mut ports = vec![Some(8000), Some(8010), Some(8020), None];
         rng.shuffle(&mut ports);
@@ -213,8 +216,10 @@ impl Config {
     }
 
     fn plan(&self, nodes: &[Proposed]) -> Plan {
-        let node =
-            |it: &Proposed| Node { autostart: it.autostart, ..support::node(&it.definition) };
+        let node = |proposed: &Proposed| Node {
+            autostart: proposed.autostart,
+            ..support::node(&proposed.definition)
+        };
         let assign = |name, text: String| Assignment::new(name, text.parse().expect("a template"));
         let env =
             vec![assign("A", self.declared.to_string()), assign("B", "${TOKEN:-none}".into())];
@@ -224,13 +229,13 @@ impl Config {
 
 impl World {
     pub fn command(&mut self) {
-        if self.wake_daemon() && !self.kept().is_empty() {
+        if self.wake_daemon() && !self.alive_instances().is_empty() {
             self.cover("command-before-keepers");
         }
-        if self.mishap(10) {
-            self.light_fuse();
+        if self.has_fault(10) {
+            self.schedule_crash();
         }
-        while self.mishap(35) {
+        while self.has_fault(35) {
             let edit = self.config.edit(&mut self.rng);
             self.cover(edit);
         }
@@ -251,7 +256,7 @@ impl World {
     }
 
     fn some_names(&mut self) -> Vec<InstanceId> {
-        let declared = self.config.nodes.iter().map(|it| it.definition.name.clone().into());
+        let declared = self.config.nodes.iter().map(|node| node.definition.name.clone().into());
         let known = self.journal.state.instances().map(|(id, _)| id.clone());
         let all: Vec<InstanceId> = declared.chain(known).collect();
         (0..self.rng.u32(1..=2)).map(|_| self.pick(&all)).collect()
@@ -272,54 +277,54 @@ impl World {
     }
 
     fn start(&mut self, mode: StartMode, names: Vec<InstanceId>, plan: Option<Plan>) -> Targets {
-        self.note(format_args!("COMMAND {mode:?} {names:?}"));
+        self.log(format_args!("COMMAND {mode:?} {names:?}"));
         let mut request = support::start(mode, names, plan);
         request.environment =
-            self.config.exported.iter().map(|it| ("TOKEN", it.to_string())).collect();
-        if self.mishap(5) {
+            self.config.exported.iter().map(|value| ("TOKEN", value.to_string())).collect();
+        if self.has_fault(5) {
             request.update = EnvironmentUpdate::All;
         }
         let Some(targets) = self.submit(Request::Start(&request)) else {
             self.cover("refusal");
             return Targets::default();
         };
-        self.wishes.stopped.retain(|id| !targets.starting.contains(id));
-        self.wishes.halted = false;
-        self.wishes.ask_for_tasks();
+        self.expected.stopped.retain(|id| !targets.starting.contains(id));
+        self.expected.halted = false;
+        self.expected.ask_for_tasks();
         self.acknowledge();
         targets
     }
 
     fn stop(&mut self, names: &[InstanceId]) {
-        self.note(format_args!("COMMAND stop {names:?}"));
+        self.log(format_args!("COMMAND stop {names:?}"));
         let stopping = self.submit(Request::Stop(names)).unwrap_or_default().stopping;
         if self.acknowledge() {
-            self.wishes.stopped.extend(stopping);
+            self.expected.stopped.extend(stopping);
         }
     }
 
     pub fn down(&mut self) {
-        self.note(format_args!("COMMAND down"));
+        self.log(format_args!("COMMAND down"));
         self.submit(Request::Down);
         if self.acknowledge() {
-            self.wishes.stopped.extend(self.journal.state.instances().map(|(id, _)| id.clone()));
+            self.expected.stopped.extend(self.journal.state.instances().map(|(id, _)| id.clone()));
         }
     }
 
     fn halt(&mut self) {
-        self.note(format_args!("COMMAND halt"));
+        self.log(format_args!("COMMAND halt"));
         let now = self.now();
         self.run().halt(now);
-        self.wishes.halted |= self.acknowledge();
+        self.expected.halted |= self.acknowledge();
     }
 
     pub fn resume(&mut self) {
-        self.note(format_args!("COMMAND resume"));
+        self.log(format_args!("COMMAND resume"));
         let now = self.now();
         self.run().resume(now);
         self.permit_wanted();
-        self.wishes.halted = false;
-        self.wishes.ask_for_tasks();
+        self.expected.halted = false;
+        self.expected.ask_for_tasks();
         self.acknowledge();
     }
 
@@ -341,7 +346,7 @@ impl World {
         &mut self.daemon.as_mut().expect("it was just woken").run
     }
 
-    /// Says whether the daemon lived to answer the command, and could store it.
+    /// Returns whether the daemon lived to answer the command, and could sync it.
     fn acknowledge(&mut self) -> bool {
         self.advance();
         self.daemon.is_some() && self.try_sync()

@@ -1,4 +1,4 @@
-//! The loop around the model, its journal, and the ways in which both are cut short.
+//! The simulated daemon: the loop around the model, its journal, crashes and power cuts.
 
 use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
@@ -6,24 +6,24 @@ use upkeep_core::{Event, EventData, InstanceId, RunState};
 use upkeep_model::{Action, Adoption, Effect, Input, Moment, Run};
 
 use crate::{
-    keeper::Link,
+    keeper::Connection,
     services::OpenProbe,
     shortages::Shortage,
-    world::{Happening, World},
+    world::{Timer, World},
 };
 
 pub struct Daemon {
     pub run: Run,
-    pub links: BTreeMap<InstanceId, Link>,
+    pub connections: BTreeMap<InstanceId, Connection>,
     pub probes: BTreeMap<InstanceId, OpenProbe>,
-    /// What it can answer by itself. The model hears this before anything else.
+    /// The inputs that the daemon answers by itself. The model gets these before any other.
     pub answers: Vec<(InstanceId, Input)>,
-    /// How many more effects it carries out before it dies.
-    fuse: Option<(u32, Death)>,
+    /// How many more effects the daemon carries out before it dies.
+    crash_after: Option<(u32, Crash)>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub enum Death {
+pub enum Crash {
     Killed,
     PowerCut,
 }
@@ -37,10 +37,10 @@ pub struct Journal {
     /// The fold of the lines, as read back from their text.
     pub state: RunState,
     pub last_written: Duration,
-    /// When each instance's last incarnation was decided on.
-    pub decided: BTreeMap<InstanceId, Duration>,
-    /// Why each of those could not be launched, if it could not.
-    pub obstacles: BTreeMap<InstanceId, Vec<&'static str>>,
+    /// When each instance's latest `node-spawning` was recorded.
+    pub spawned_at: BTreeMap<InstanceId, Duration>,
+    /// The reasons for which each of those launches may fail.
+    pub launch_failures: BTreeMap<InstanceId, Vec<&'static str>>,
 }
 
 impl Journal {
@@ -61,7 +61,7 @@ fn parse(line: &str) -> Event {
 }
 
 impl World {
-    /// Starts a daemon, unless there is one. Says whether it did.
+    /// Starts a daemon unless there is one, and returns whether it did.
     pub fn wake_daemon(&mut self) -> bool {
         if self.daemon.is_some() {
             return false;
@@ -72,16 +72,16 @@ impl World {
 
         let (epoch, boots) = (self.epoch.to_string(), self.rng.u32(0..4) > 0);
         if boots && state.epoch.as_ref() != Some(&epoch) {
-            self.wishes.ask_for_tasks();
+            self.expected.ask_for_tasks();
         }
-        let adoption = Adoption { pid: 1, epoch, is_boot: boots, alive: self.kept() };
-        self.note(format_args!("{adoption:?}"));
+        let adoption = Adoption { pid: 1, epoch, is_boot: boots, alive: self.alive_instances() };
+        self.log(format_args!("{adoption:?}"));
         let mut run = Run::new(self.config.project.name.clone(), state, self.rng.u64(..));
         run.adopt(self.now(), adoption);
-        let (links, probes, answers) = Default::default();
-        self.daemon = Some(Daemon { run, links, probes, answers, fuse: None });
-        if self.mishap(10) {
-            self.light_fuse();
+        let (connections, probes, answers) = Default::default();
+        self.daemon = Some(Daemon { run, connections, probes, answers, crash_after: None });
+        if self.has_fault(10) {
+            self.schedule_crash();
         }
         true
     }
@@ -90,10 +90,10 @@ impl World {
         Some(self.daemon.as_ref()?.run.deadline()?.since(Moment::default()))
     }
 
-    pub fn tell(&mut self, id: &InstanceId, input: Input) {
-        // Once all answers come, they would only crowd the cause of a failure out of the trace.
+    pub fn send(&mut self, id: &InstanceId, input: Input) {
+        // In the calm these inputs would only push the cause of a failure out of the trace.
         if !self.is_calm || !matches!(input, Input::ProbeFinished { .. } | Input::Notified { .. }) {
-            self.note(format_args!("{id} -> {input:?}"));
+            self.log(format_args!("{id} -> {input:?}"));
         }
         let now = self.now();
         if let Some(daemon) = &mut self.daemon {
@@ -106,24 +106,25 @@ impl World {
         let (now, seq) = (self.now(), self.journal.state.seq);
         while let Some(daemon) = &mut self.daemon {
             let answers = std::mem::take(&mut daemon.answers);
-            answers.into_iter().for_each(|(id, input)| self.tell(&id, input));
-            let effects = self.daemon.as_mut().map(|it| it.run.advance(now)).unwrap_or_default();
-            assert!(self.deadline().is_none_or(|it| it > self.time), "a deadline is in the past");
+            answers.into_iter().for_each(|(id, input)| self.send(&id, input));
+            let effects =
+                self.daemon.as_mut().map(|daemon| daemon.run.advance(now)).unwrap_or_default();
+            assert!(self.deadline().is_none_or(|at| at > self.time), "a deadline is in the past");
             if effects.is_empty() {
                 break;
             }
             for effect in effects {
-                if self.burn_fuse() {
+                if self.dies_now() {
                     return;
                 }
                 match effect {
                     Effect::Record(event) => self.append(&event),
                     Effect::Act { instance, action } => self.act(&instance, action),
-                    Effect::ReleaseOp(deed) => panic!("there is no release, and yet {deed:?}"),
+                    Effect::ReleaseOp(op) => panic!("there is no release, and yet {op:?}"),
                 }
             }
         }
-        if let Some(daemon) = self.daemon.as_ref().filter(|it| it.run.state().seq != seq) {
+        if let Some(daemon) = self.daemon.as_ref().filter(|daemon| daemon.run.state().seq != seq) {
             assert_eq!(*daemon.run.state(), self.journal.state, "the state is not the fold");
         }
     }
@@ -131,19 +132,19 @@ impl World {
     fn append(&mut self, event: &Event) {
         let line = serde_json::to_string(event).expect("an event can be written");
         let event = parse(&line);
-        let fact = event.parse_data().expect("an event holds its fact");
+        let data = event.parse_data().expect("an event holds its fact");
         let about = event.node.as_ref().map_or(&event.run as &dyn Display, |id| id);
         self.cover(&event.kind);
-        self.note(format_args!("JOURNAL {about}: {}", event.data));
+        self.log(format_args!("JOURNAL {about}: {}", event.data));
         assert_eq!(event.seq, self.journal.state.seq + 1);
-        self.audit_plan(event.node.as_ref(), &fact);
+        self.audit_plan(event.node.as_ref(), &data);
         if let Some(id) = &event.node {
-            self.audit(id, &fact);
+            self.audit(id, &data);
         }
-        if matches!(fact, EventData::SupervisionImpaired { .. }) {
+        if matches!(data, EventData::SupervisionImpaired { .. }) {
             self.audit_impairment();
         }
-        if matches!(fact, EventData::StopRequested { critical: Some(_), .. }) {
+        if matches!(data, EventData::StopRequested { critical: Some(_), .. }) {
             self.cover("critical-failure");
         }
         self.journal.state.apply(&event);
@@ -154,40 +155,43 @@ impl World {
             self.journal.written = self.journal.lines.len();
         }
         self.journal.last_written = self.time;
-        if matches!(fact, EventData::PlanApplied { .. }) {
+        if matches!(data, EventData::PlanApplied { .. }) {
             self.check_for_cycles();
         }
     }
 
     fn act(&mut self, id: &InstanceId, action: Action) {
         if !self.is_calm || !matches!(action, Action::Probe { .. }) {
-            self.note(format_args!("{id} <- {action:?}"));
+            self.log(format_args!("{id} <- {action:?}"));
         }
         match action {
-            Action::Probe { probe, kind: question, timeout } => {
-                self.probe(id, probe, question, timeout)
-            }
+            Action::Probe { probe, kind, timeout } => self.probe(id, probe, kind, timeout),
             Action::RequestStop(incarnation) => self.request_stop(id, incarnation),
-            // What was under way may still be answered, and the model must see that it is stale.
+            // A cancelled request may still be answered, and the model must drop the answer.
             Action::CancelPending => {}
-            Action::ConnectKeeper => self.attach(id),
+            Action::ConnectKeeper => self.request_keeper(id),
             _ => self.send_to_keeper(id, action),
         }
     }
 
-    /// Dooms the daemon to die a few effects from now.
-    pub fn light_fuse(&mut self) {
-        let death = if self.mishap(15) { Death::PowerCut } else { Death::Killed };
+    /// Makes the daemon die a few effects from now.
+    pub fn schedule_crash(&mut self) {
+        let crash = if self.has_fault(15) { Crash::PowerCut } else { Crash::Killed };
         if let Some(daemon) = &mut self.daemon {
-            daemon.fuse = Some((self.rng.u32(0..12), death));
+            daemon.crash_after = Some((self.rng.u32(0..12), crash));
         }
     }
 
-    fn burn_fuse(&mut self) -> bool {
-        match self.daemon.as_mut().and_then(|it| it.fuse.as_mut()).filter(|_| !self.is_calm) {
-            Some(&mut (0, death)) => {
+    fn dies_now(&mut self) -> bool {
+        match self
+            .daemon
+            .as_mut()
+            .and_then(|daemon| daemon.crash_after.as_mut())
+            .filter(|_| !self.is_calm)
+        {
+            Some(&mut (0, crash)) => {
                 self.cover("killed-between-effects");
-                self.die(death);
+                self.die(crash);
                 return true;
             }
             Some((left, _)) => *left -= 1,
@@ -196,18 +200,18 @@ impl World {
         false
     }
 
-    pub fn die(&mut self, death: Death) {
+    pub fn die(&mut self, crash: Crash) {
         self.cover("daemon-killed");
         self.daemon = None;
-        self.agenda.retain(|_, it| !matches!(it, Happening::Reply(..) | Happening::Connect(_)));
+        self.timers.retain(|_, timer| !matches!(timer, Timer::Reply(..) | Timer::Connect(_)));
         for process in &mut self.processes {
             (process.unanswered, process.is_watched) = (0, false);
         }
         if !self.fails(Shortage::Writes) {
             self.journal.written = self.journal.lines.len();
         }
-        // Events that die with the daemon while its processes live are the subject of `rules::surviving`.
-        if matches!(death, Death::PowerCut) || self.journal.written < self.journal.lines.len() {
+        // `rules::surviving` covers events that are lost while the processes live on.
+        if matches!(crash, Crash::PowerCut) || self.journal.written < self.journal.lines.len() {
             self.cut_power();
         }
     }
@@ -215,10 +219,10 @@ impl World {
     fn cut_power(&mut self) {
         self.cover("power-cut");
         self.epoch += 1;
-        self.agenda.clear();
+        self.timers.clear();
         self.keepers.clear();
         self.processes.clear();
-        self.wishes.halted = false;
+        self.expected.halted = false;
         let length = self.rng.usize(self.journal.synced..=self.journal.written);
         if length < self.journal.lines.len() {
             self.cover("lost-tail");

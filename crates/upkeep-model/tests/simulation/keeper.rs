@@ -1,4 +1,4 @@
-//! Keepers, and the daemon's links to them.
+//! The simulated keepers, and the daemon's connections to them.
 
 use std::time::Duration;
 
@@ -10,12 +10,12 @@ use upkeep_model::{Action, Input, Notification, ProcessReport, ProcessStage};
 use crate::{
     services::Pid,
     shortages::Shortage,
-    world::{Happening, World},
+    world::{Timer, World},
 };
 
 #[derive(Default)]
 pub struct Keeper {
-    /// `None` once it has been killed. Its record is on disk, and outlives it.
+    /// `None` once the keeper has been killed. Its record is on disk, and outlives it.
     pub pid: Option<u32>,
     record: Option<Record>,
 }
@@ -23,14 +23,14 @@ pub struct Keeper {
 #[derive(Clone, Copy)]
 enum Record {
     Launched(Pid),
-    Unlaunchable(u64, &'static str),
+    SpawnFailed(u64, &'static str),
 }
 
 #[derive(Default)]
-pub struct Link {
+pub struct Connection {
     pub is_up: bool,
-    /// The last sighting that came over it.
-    pub told: Option<ProcessReport>,
+    /// The latest report on this connection.
+    pub last_report: Option<ProcessReport>,
 }
 
 fn failure(reason: &str) -> StartFailure {
@@ -39,31 +39,32 @@ fn failure(reason: &str) -> StartFailure {
 
 impl World {
     /// The instances whose keeper or recorded process is alive.
-    pub fn kept(&self) -> Vec<InstanceId> {
-        let has_tree = |id| self.recorded(id).is_some_and(|pid| self.processes[pid].has_tree());
-        let kept = self.keepers.iter().filter(|(id, keeper)| keeper.pid.is_some() || has_tree(id));
-        kept.map(|(id, _)| id.clone()).collect()
+    pub fn alive_instances(&self) -> Vec<InstanceId> {
+        let has_tree = |id| self.recorded_pid(id).is_some_and(|pid| self.processes[pid].has_tree());
+        let alive_instances =
+            self.keepers.iter().filter(|(id, keeper)| keeper.pid.is_some() || has_tree(id));
+        alive_instances.map(|(id, _)| id.clone()).collect()
     }
 
     pub fn has_keeper(&self, id: &InstanceId) -> bool {
         self.keepers.get(id).is_some_and(|keeper| keeper.pid.is_some())
     }
 
-    pub fn link(&self, id: &InstanceId) -> Option<&Link> {
-        self.daemon.as_ref()?.links.get(id)
+    pub fn connection(&self, id: &InstanceId) -> Option<&Connection> {
+        self.daemon.as_ref()?.connections.get(id)
     }
 
-    fn recorded(&self, id: &InstanceId) -> Option<Pid> {
+    fn recorded_pid(&self, id: &InstanceId) -> Option<Pid> {
         match self.keepers.get(id)?.record? {
             Record::Launched(pid) => Some(pid),
-            Record::Unlaunchable(..) => None,
+            Record::SpawnFailed(..) => None,
         }
     }
 
-    fn sighting(&self, id: &InstanceId) -> Option<ProcessReport> {
+    fn keeper_state(&self, id: &InstanceId) -> Option<ProcessReport> {
         let keeper = self.keepers.get(id)?;
         let (incarnation, process, stage, leftovers) = match keeper.record? {
-            Record::Unlaunchable(number, reason) => {
+            Record::SpawnFailed(number, reason) => {
                 (number, None, ProcessStage::SpawnFailed(failure(reason)), 0)
             }
             Record::Launched(pid) => {
@@ -91,82 +92,82 @@ impl World {
         })
     }
 
-    pub fn attach(&mut self, id: &InstanceId) {
+    pub fn request_keeper(&mut self, id: &InstanceId) {
         let Some(daemon) = &mut self.daemon else { return };
-        match daemon.links.get(id) {
-            Some(Link { is_up: true, told }) => {
-                daemon.answers.push((id.clone(), Input::KeeperConnected(told.clone())));
+        match daemon.connections.get(id) {
+            Some(Connection { is_up: true, last_report }) => {
+                daemon.answers.push((id.clone(), Input::KeeperConnected(last_report.clone())));
             }
             Some(_) => {}
             None => {
-                daemon.links.insert(id.clone(), Link::default());
-                if self.mishap(2) {
+                daemon.connections.insert(id.clone(), Connection::default());
+                if self.has_fault(2) {
                     self.start_outage(id);
                 }
-                self.within(0..=50, Happening::Connect(id.clone()));
+                self.within(0..=50, Timer::Connect(id.clone()));
             }
         }
     }
 
     pub fn connect(&mut self, id: &InstanceId) {
-        if self.link(id).is_none_or(|link| link.is_up) {
+        if self.connection(id).is_none_or(|connection| connection.is_up) {
             return;
         }
         if !self.has_keeper(id) && self.outages.get(id).is_some_and(|until| *until > self.time) {
             self.cover("no-keeper");
-            self.journal.obstacles.entry(id.clone()).or_default().push("resources");
-            self.after(Duration::from_secs(1), Happening::Connect(id.clone()));
-            return self.tell(id, Input::KeeperUnavailable("as simulated".into()));
+            self.journal.launch_failures.entry(id.clone()).or_default().push("resources");
+            self.after(Duration::from_secs(1), Timer::Connect(id.clone()));
+            return self.send(id, Input::KeeperUnavailable("as simulated".into()));
         }
         self.keepers.entry(id.clone()).or_default().pid.get_or_insert(self.rng.u32(..));
-        let told = self.sighting(id);
-        self.set_link(id, Link { is_up: true, told: told.clone() });
-        self.tell(id, Input::KeeperConnected(told));
+        let last_report = self.keeper_state(id);
+        self.set_connection(id, Connection { is_up: true, last_report: last_report.clone() });
+        self.send(id, Input::KeeperConnected(last_report));
         self.report(id);
     }
 
-    fn set_link(&mut self, id: &InstanceId, link: Link) {
-        self.daemon.as_mut().and_then(|daemon| daemon.links.insert(id.clone(), link));
+    fn set_connection(&mut self, id: &InstanceId, connection: Connection) {
+        self.daemon.as_mut().and_then(|daemon| daemon.connections.insert(id.clone(), connection));
     }
 
     /// Changes that come close together are reported as one.
     pub fn report_soon(&mut self, id: &InstanceId) {
-        self.within(0..=30, Happening::Report(id.clone()));
+        self.within(0..=30, Timer::Report(id.clone()));
     }
 
     pub fn report(&mut self, id: &InstanceId) {
-        let Some(Link { is_up: true, told }) = self.link(id) else { return };
-        let Some(sighting) = self.sighting(id) else { return };
-        if told.as_ref() != Some(&sighting) {
-            self.set_link(id, Link { is_up: true, told: Some(sighting.clone()) });
-            self.tell(id, Input::Report(sighting));
+        let Some(Connection { is_up: true, last_report }) = self.connection(id) else { return };
+        let Some(report) = self.keeper_state(id) else { return };
+        if last_report.as_ref() != Some(&report) {
+            self.set_connection(id, Connection { is_up: true, last_report: Some(report.clone()) });
+            self.send(id, Input::Report(report));
         }
-        let Some(pid) = self.recorded(id) else { return };
+        let Some(pid) = self.recorded_pid(id) else { return };
         let process = &mut self.processes[pid];
-        let notice = match process.definition.policy.ready {
+        let notification = match process.definition.policy.ready {
             _ if !process.is_ready || !process.is_alive() => return,
             Readiness::Notify => Notification::Ready,
             Readiness::Output if process.is_watched => Notification::OutputMatched,
             _ => return,
         };
         process.has_passed = true;
-        self.pass_on(pid, notice);
+        self.notify(pid, notification);
     }
 
-    /// Says whether the daemon heard it.
-    pub fn pass_on(&mut self, pid: Pid, notice: Notification) -> bool {
+    /// Sends a notification, and returns whether it reached the daemon.
+    pub fn notify(&mut self, pid: Pid, notification: Notification) -> bool {
         let (id, incarnation) = (self.processes[pid].id.clone(), self.processes[pid].incarnation);
-        let is_up = self.link(&id).is_some_and(|link| link.is_up);
+        let is_up = self.connection(&id).is_some_and(|connection| connection.is_up);
         let Some(incarnation) = incarnation.filter(|_| is_up) else { return false };
-        self.tell(&id, Input::Notified { incarnation, notification: notice });
+        self.send(&id, Input::Notified { incarnation, notification });
         true
     }
 
     pub fn send_to_keeper(&mut self, id: &InstanceId, action: Action) {
-        if !self.link(id).is_some_and(|link| link.is_up) {
+        if !self.connection(id).is_some_and(|connection| connection.is_up) {
             return self.cover("dropped-action");
         }
-        let recorded = self.recorded(id);
+        let recorded_pid = self.recorded_pid(id);
         let (incarnation, spares) = match action {
             Action::RetireKeeper => return self.retire(id),
             Action::Launch { incarnation, durably } => {
@@ -179,12 +180,12 @@ impl World {
             _ => unreachable!("{action:?} is not for a keeper"),
         };
         let is_meant = |pid: &Pid| self.processes[*pid].incarnation == Some(incarnation);
-        let Some(pid) = recorded.filter(is_meant) else { return };
+        let Some(pid) = recorded_pid.filter(is_meant) else { return };
         let keeps = self.processes[pid].definition.policy.leftovers == Leftovers::Keep;
         let to_main = self.processes[pid].definition.policy.stop.to == StopTarget::Main;
         let main_only = keeps || to_main && matches!(action, Action::SignalStop { .. });
         assert!(
-            spares.is_none_or(|it| it == main_only),
+            spares.is_none_or(|spares| spares == main_only),
             "{id}: `leftovers` or `stop.to` was ignored"
         );
         match action {
@@ -197,41 +198,41 @@ impl World {
     }
 
     fn retire(&mut self, id: &InstanceId) {
-        let is_alive = self.recorded(id).is_some_and(|pid| self.processes[pid].has_tree());
+        let is_alive = self.recorded_pid(id).is_some_and(|pid| self.processes[pid].has_tree());
         assert!(!is_alive, "{id}: its keeper was let go while it ran");
         self.keepers.remove(id);
-        self.daemon.as_mut().and_then(|daemon| daemon.links.remove(id));
+        self.daemon.as_mut().and_then(|daemon| daemon.connections.remove(id));
     }
 
     fn launch(&mut self, id: &InstanceId, incarnation: u64, durably: bool) {
-        if self.sighting(id).is_some_and(|last| last.incarnation == incarnation) {
+        if self.keeper_state(id).is_some_and(|last| last.incarnation == incarnation) {
             return;
         }
         if durably && !self.try_sync() {
-            self.journal.obstacles.entry(id.clone()).or_default().push("resources");
-            let refusal = Input::LaunchFailed { incarnation, failure: failure("resources") };
+            self.journal.launch_failures.entry(id.clone()).or_default().push("resources");
+            let failed = Input::LaunchFailed { incarnation, failure: failure("resources") };
             return self
                 .daemon
                 .iter_mut()
-                .for_each(|it| it.answers.push((id.clone(), refusal.clone())));
+                .for_each(|daemon| daemon.answers.push((id.clone(), failed.clone())));
         }
         let definition = self.journal.state.definition(id).expect("it is defined").clone();
-        let is_held = |port| self.processes.iter().any(|it| it.holds(port));
-        let obstacles = self.journal.obstacles.get(id).cloned().unwrap_or_default();
+        let is_held = |port| self.processes.iter().any(|process| process.holds(port));
+        let launch_failures = self.journal.launch_failures.get(id).cloned().unwrap_or_default();
         let is_taken = !self.is_calm && definition.port_of(id).is_some_and(is_held);
-        // A refusal that is on its way is not overtaken by a repeat of the launch.
-        if is_taken || obstacles.contains(&"port-taken") {
-            self.journal.obstacles.entry(id.clone()).or_default().push("port-taken");
-            let refusal = Input::LaunchFailed { incarnation, failure: failure("port-taken") };
-            return self.within(0..=10, Happening::Reply(id.clone(), refusal));
+        // A repeated launch must not overtake a failure that is still on its way.
+        if is_taken || launch_failures.contains(&"port-taken") {
+            self.journal.launch_failures.entry(id.clone()).or_default().push("port-taken");
+            let failed = Input::LaunchFailed { incarnation, failure: failure("port-taken") };
+            return self.within(0..=10, Timer::Reply(id.clone(), failed));
         }
         let record = if self.fails(Shortage::Spawns) {
             self.cover("failed-spawn");
-            self.journal.obstacles.entry(id.clone()).or_default().push("resources");
-            Record::Unlaunchable(incarnation, "resources")
-        } else if self.mishap(3) {
-            self.journal.obstacles.entry(id.clone()).or_default().push("launch");
-            Record::Unlaunchable(incarnation, "launch")
+            self.journal.launch_failures.entry(id.clone()).or_default().push("resources");
+            Record::SpawnFailed(incarnation, "resources")
+        } else if self.has_fault(3) {
+            self.journal.launch_failures.entry(id.clone()).or_default().push("launch");
+            Record::SpawnFailed(incarnation, "launch")
         } else {
             self.check_launch(id, &definition, durably);
             Record::Launched(self.spawn(id, Some(incarnation), definition))
@@ -245,29 +246,31 @@ impl World {
             return;
         };
         self.cover("keeper-killed");
-        self.note(format_args!("the keeper of {id} is killed"));
+        self.log(format_args!("the keeper of {id} is killed"));
         self.keepers.entry(id.clone()).or_default().pid = None;
-        if let Some(pid) = self.recorded(&id) {
+        if let Some(pid) = self.recorded_pid(&id) {
             (self.processes[pid].is_watched, self.processes[pid].has_lost_keeper) = (false, true);
         }
-        if self.mishap(15) {
+        if self.has_fault(15) {
             self.start_outage(&id);
         }
-        if let Some(link) = self.daemon.as_mut().and_then(|daemon| daemon.links.get_mut(&id)) {
-            link.is_up = false;
-            self.tell(&id, Input::KeeperLost);
-            self.within(0..=50, Happening::Connect(id));
+        if let Some(connection) =
+            self.daemon.as_mut().and_then(|daemon| daemon.connections.get_mut(&id))
+        {
+            connection.is_up = false;
+            self.send(&id, Input::KeeperLost);
+            self.within(0..=50, Timer::Connect(id));
         }
     }
 
     fn start_outage(&mut self, id: &InstanceId) {
         let until = self.time + self.delay(100..=12_000);
-        self.outages.entry(id.clone()).and_modify(|it| *it = until.max(*it)).or_insert(until);
+        self.outages.entry(id.clone()).and_modify(|end| *end = until.max(*end)).or_insert(until);
     }
 
     /// Whether the instance's incarnation may have gone without a keeper for more than a moment.
     pub fn had_outage(&self, id: &InstanceId) -> bool {
         let noticed = self.outages.get(id).map(|until| *until + Duration::from_secs(1));
-        noticed >= self.journal.decided.get(id).copied()
+        noticed >= self.journal.spawned_at.get(id).copied()
     }
 }

@@ -1,9 +1,9 @@
 //! A seeded simulation of the real [`Run`](upkeep_model::Run) on a virtual clock.
 //!
-//! Each seed makes up a project and puts it through a storm of commands and faults, and then
-//! through a calm in which everything works. The world knows what really happened to each process.
-//! `invariants` holds each event against that, `plans` against what the commands announced, and
-//! `calm` the state in which the run comes to rest.
+//! Each seed makes up a project and runs it through a storm of commands and faults, and then
+//! through a calm in which everything works. The simulation knows what really happened to each
+//! process. `invariants` and `order` check each event against that, `plans` checks events against
+//! what the commands announced, and `calm` checks the final state.
 //!
 //! `UPKEEP_SEEDS=10000` sets how many seeds are tried, and `UPKEEP_SEED=7` replays one.
 
@@ -23,7 +23,6 @@ mod world;
 
 use std::{
     collections::BTreeSet,
-    env,
     panic::{self, AssertUnwindSafe},
     sync::atomic::{AtomicU64, Ordering},
     thread,
@@ -32,9 +31,8 @@ use std::{
 use world::World;
 
 const DEFAULT_SEEDS: u64 = 250;
-const TRACE_TAIL: usize = 120;
 
-/// What the seeds must have gone through between them, so that passing means something.
+/// The events and situations that the seeds must reach between them.
 const COVERAGE: &str = "
     plan-applied start-requested stop-requested halt-requested halt-lifted driver-adopted
     machine-restarted node-spawning service-spawned node-started node-adopted node-tracked
@@ -42,7 +40,7 @@ const COVERAGE: &str = "
     leftovers-ended output-dropped service-start-failed service-crashed service-exited
     service-stopped service-gave-up node-settled
     failed:exited failed:timeout failed:launch failed:port-taken critical-failure watchdog-alarm
-    unknown-exit spared-leftovers killed-after-grace stranger-ended interrupted-task blocked
+    unknown-exit spared-leftovers killed-after-grace external-ended interrupted-task blocked
     daemon-killed killed-between-effects keeper-killed no-keeper dropped-action power-cut lost-tail
     clock-jump lost-reply late-reply command-before-keepers ad-hoc refusal
     add change rescale rewire move-port remove
@@ -53,32 +51,26 @@ const COVERAGE: &str = "
 
 #[test]
 fn what_the_journal_says_is_true_through_any_storm() {
-    if let Some(seed) = setting("UPKEEP_SEED") {
-        assert!(simulate(seed).is_some(), "{}", post_mortem(seed));
-        return;
-    }
-    let count = setting("UPKEEP_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    let next = AtomicU64::new(0);
+    let seeds = support::seeds(DEFAULT_SEEDS);
+    let next = AtomicU64::new(seeds.start);
     let workers = thread::available_parallelism().map_or(1, usize::from);
     let covered: BTreeSet<String> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..workers).map(|_| scope.spawn(|| work(&next, count))).collect();
-        workers.into_iter().flat_map(|it| it.join().expect("a seed failed")).collect()
+        let workers: Vec<_> =
+            (0..workers).map(|_| scope.spawn(|| work(&next, seeds.end))).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("a seed failed")).collect()
     });
-    let missing: Vec<_> = COVERAGE.split_whitespace().filter(|it| !covered.contains(*it)).collect();
-    assert!(missing.is_empty() || count < DEFAULT_SEEDS, "no seed went through {missing:?}");
+    if seeds.count() as u64 >= DEFAULT_SEEDS {
+        support::assert_covered(COVERAGE, &covered);
+    }
 }
 
-fn setting(name: &str) -> Option<u64> {
-    env::var(name).ok().map(|text| text.parse().expect("the setting is a number"))
-}
-
-fn work(next: &AtomicU64, count: u64) -> BTreeSet<String> {
+fn work(next: &AtomicU64, end: u64) -> BTreeSet<String> {
     let mut covered = BTreeSet::new();
     let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-    for seed in seeds.take_while(|seed| *seed < count) {
+    for seed in seeds.take_while(|seed| *seed < end) {
         covered.extend(simulate(seed).unwrap_or_else(|| {
-            next.store(count, Ordering::Relaxed);
-            panic!("{}", post_mortem(seed))
+            next.store(end, Ordering::Relaxed);
+            panic!("{}", replay_with_trace(seed))
         }));
     }
     covered
@@ -99,12 +91,9 @@ fn passes(world: &mut World) -> bool {
 }
 
 /// Tracing is slow, so only a seed that has failed is run again with it.
-fn post_mortem(seed: u64) -> String {
+fn replay_with_trace(seed: u64) -> String {
     let mut world = World::new(seed);
     world.trace = Some(Vec::new());
     passes(&mut world);
-    let trace = world.trace.unwrap_or_default();
-    let tail = trace[trace.len().saturating_sub(TRACE_TAIL)..].join("\n");
-    let replay = format!("UPKEEP_SEED={seed} cargo test -p upkeep-model --test simulation");
-    format!("the trace ends:\n{tail}\nseed {seed} failed; replay it with `{replay}`")
+    support::failure_report("simulation", seed, &world.trace.unwrap_or_default())
 }

@@ -1,5 +1,5 @@
-//! Whether things start and stop only when it is their turn. The walks here are the naive ones,
-//! so that they share no mistake with the model's.
+//! Checks that instances start and stop in dependency order. The graph walks here are naive, so
+//! that they share no mistake with the model's.
 
 use upkeep_core::{Definition, InstanceId, Kind, NextAction, NodeName, NodeState, Outcome};
 
@@ -23,10 +23,14 @@ impl World {
             self.check_serving(id, need, is_service);
         }
         if let (NextAction::Start, Some(port)) = (instance.next, definition.port_of(id)) {
-            let holders = self.processes.iter().filter(|it| it.holds(port) && !it.said.stuck);
-            let is_handing_over = |it: &&Process| {
-                let node = &state.nodes[it.id.node()];
-                node.instances[&it.id].removed || node.definition.port != it.definition.port
+            let holders = self
+                .processes
+                .iter()
+                .filter(|process| process.holds(port) && !process.recorded.stuck);
+            let is_handing_over = |process: &&Process| {
+                let node = &state.nodes[process.id.node()];
+                node.instances[&process.id].removed
+                    || node.definition.port != process.definition.port
             };
             assert_eq!(
                 holders.filter(is_handing_over).count(),
@@ -34,8 +38,8 @@ impl World {
                 "{id}: its port is not free yet"
             );
         }
-        self.journal.decided.insert(id.clone(), self.time);
-        self.journal.obstacles.remove(id);
+        self.journal.spawned_at.insert(id.clone(), self.time);
+        self.journal.launch_failures.remove(id);
     }
 
     fn needs(&self, name: &NodeName) -> impl Iterator<Item = &NodeState> {
@@ -56,10 +60,13 @@ impl World {
             return behind.for_each(|need| self.check_serving(waiter, need, true));
         }
         for (id, _) in need.declared_instances() {
-            let serves = self.current(id).map(|pid| &self.processes[pid]).is_some_and(|it| {
-                let said = &it.said;
-                let is_silent = said.silent && !it.definition.policy.has_implied_health();
-                said.ready && !is_silent && said.stopping_since.is_none() && self.seems_alive(it)
+            let serves = self.current(id).map(|pid| &self.processes[pid]).is_some_and(|process| {
+                let recorded = &process.recorded;
+                let is_silent = recorded.silent && !process.definition.policy.has_implied_health();
+                recorded.ready
+                    && !is_silent
+                    && recorded.stopping_since.is_none()
+                    && self.seems_alive(process)
             });
             assert!(serves, "{waiter}: spawns while {id} is not ready");
         }
@@ -67,25 +74,27 @@ impl World {
 
     /// A keeper is about to fork.
     pub fn check_launch(&mut self, id: &InstanceId, definition: &Definition, durably: bool) {
-        let mut earlier = self.processes.iter().filter(|it| it.id == *id);
+        let mut earlier = self.processes.iter().filter(|process| process.id == *id);
         assert!(!earlier.any(Process::has_tree), "{id}: two incarnations at once");
-        assert!(!self.wishes.stopped.contains(id), "{id}: spawned after it was stopped");
-        assert!(!self.wishes.halted, "{id}: spawned during a halt");
+        assert!(!self.expected.stopped.contains(id), "{id}: spawned after it was stopped");
+        assert!(!self.expected.halted, "{id}: spawned during a halt");
         if definition.kind == Kind::Task {
             assert!(durably, "{id}: a power cut could run it again");
-            assert!(self.wishes.spent.insert(id.clone()), "{id}: ran twice for one request");
+            assert!(self.expected.tasks_run.insert(id.clone()), "{id}: ran twice for one request");
         }
     }
 
     pub fn check_stop_order(&self, process: &Process) {
         let (state, id) = (&self.journal.state, &process.id);
-        let is_due = |id| state.instance(id).is_some_and(|it| state.should_stop(it));
+        let is_due = |id| state.instance(id).is_some_and(|instance| state.should_stop(instance));
         if self.had_outage(id) {
             return;
         }
         assert!(is_due(id), "{id}: nobody asked for it to stop");
-        let is_ours = |it: &&Process| it.has_tree() && it.incarnation.is_some() && !it.said.stuck;
-        for other in self.processes.iter().filter(is_ours).filter(|it| is_due(&it.id)) {
+        let is_ours = |process: &&Process| {
+            process.has_tree() && process.incarnation.is_some() && !process.recorded.stuck
+        };
+        for other in self.processes.iter().filter(is_ours).filter(|other| is_due(&other.id)) {
             let is_early = self.depends(other.id.node(), id.node(), 0);
             assert!(!is_early, "{id}: stops before {}, which needs it", other.id);
         }

@@ -1,4 +1,4 @@
-//! Whether commands spawn and stop only what their plans name.
+//! Checks that commands start and stop only the instances that their plans list.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use upkeep_model::plan::Request;
 
 use crate::world::World;
 
-/// What the plans so far have announced, and has yet to happen.
+/// The starts and stops that plans have listed, and that have not happened yet.
 #[derive(Default)]
 pub struct Announced {
     starts: BTreeSet<InstanceId>,
@@ -26,7 +26,7 @@ impl World {
     ) {
         for change in &planned.changes {
             let id = &change.node;
-            self.note(format_args!("PLAN {} {id}: {:?}", change.action, change.reasons));
+            self.log(format_args!("PLAN {} {id}: {:?}", change.action, change.reasons));
             self.cover(&format!("plan:{}", change.action));
             assert!(!change.reasons.is_empty(), "{id}: the plan gives no reason");
             if change.action != ChangeAction::Stop {
@@ -35,8 +35,8 @@ impl World {
             if matches!(change.action, ChangeAction::Stop | ChangeAction::Restart) {
                 self.announced.stops.insert(id.clone());
             }
-            let was_finished_task = before.instance(id).is_some_and(|it| it.is_finished())
-                && before.definition(id).is_some_and(|it| it.kind.settles());
+            let was_finished_task = before.instance(id).is_some_and(|old| old.is_finished())
+                && before.definition(id).is_some_and(|node| node.kind.settles());
             if change.action == ChangeAction::Run && was_finished_task {
                 check_repeat(request, id, after);
                 self.cover("task-repeated");
@@ -46,26 +46,27 @@ impl World {
         planned.kept_variables.iter().for_each(|_| self.cover("kept-variable"));
     }
 
-    /// A boot, or the end of a halt, brings back what was wanted with no plan.
+    /// A boot, or the end of a halt, starts the wanted instances without a plan.
     pub fn permit_wanted(&mut self) {
         let wanted = self.journal.state.instances().filter(|(_, instance)| instance.wanted);
         self.announced.starts.extend(wanted.map(|(id, _)| id.clone()));
     }
 
-    /// Holds an event against the plans, before it is written.
-    pub fn audit_plan(&mut self, about: Option<&InstanceId>, fact: &EventData) {
+    /// Checks an event against the plans, before the event is written.
+    pub fn audit_plan(&mut self, about: Option<&InstanceId>, data: &EventData) {
         let state = &self.journal.state;
-        match (about, fact) {
+        match (about, data) {
             (Some(id), EventData::NodeSpawning { .. }) => {
                 let is_by_policy =
-                    state.instance(id).is_some_and(|it| it.next == NextAction::Retry);
+                    state.instance(id).is_some_and(|instance| instance.next == NextAction::Retry);
                 let is_announced = self.announced.starts.remove(id);
                 assert!(is_announced || is_by_policy, "{id}: spawns, and no plan names it");
                 self.announced.stops.remove(id);
             }
             (Some(id), EventData::NodeStopping { reason: StopReason::Requested, .. }) => {
                 let is_announced = self.announced.stops.contains(id) || state.halted;
-                let is_repeated = state.current(id).is_some_and(|it| it.stopping.is_some());
+                let is_repeated =
+                    state.current(id).is_some_and(|current| current.stopping.is_some());
                 assert!(is_announced || is_repeated, "{id}: is stopped, and no plan names it");
             }
             (None, EventData::StopRequested { nodes, critical, .. }) => {
@@ -76,7 +77,7 @@ impl World {
                 self.permit_wanted()
             }
             (None, EventData::PlanApplied { nodes, in_place, .. }) => {
-                let nodes = nodes.iter().filter(|it| in_place.contains(&it.name));
+                let nodes = nodes.iter().filter(|node| in_place.contains(&node.name));
                 nodes.for_each(|definition| self.reconfigure(definition));
             }
             _ => {}
@@ -86,10 +87,9 @@ impl World {
 
 /// A finished task runs again only if it is named, or is needed by something that starts.
 fn check_repeat(request: Request<'_>, task: &InstanceId, after: &RunState) {
-    let is_named =
-        matches!(request, Request::Start(it) if it.names.iter().any(|it| it.selects(task)));
+    let is_named = matches!(request, Request::Start(start) if start.names.iter().any(|name| name.selects(task)));
     let starts = |name: &NodeName| {
-        after.nodes[name].declared_instances().any(|(_, it)| it.is_start_pending())
+        after.nodes[name].declared_instances().any(|(_, instance)| instance.is_start_pending())
     };
     let is_needed = after.dependents(task.node()).any(starts);
     assert!(is_named || is_needed, "{task}: runs again unasked");

@@ -1,4 +1,4 @@
-//! The processes: what they really do, and how they answer.
+//! The simulated processes: what they really do, and how they answer probes and stop requests.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use upkeep_model::{
 
 use crate::{
     shortages::Shortage,
-    world::{Happening, World},
+    world::{Timer, World},
 };
 
 pub type Pid = usize;
@@ -22,40 +22,40 @@ const PULSE: Duration = Duration::from_millis(400);
 
 pub struct Process {
     pub id: InstanceId,
-    /// A stranger has none until it is adopted.
+    /// An external process has none until it is adopted.
     pub incarnation: Option<u64>,
     pub definition: Definition,
     pub born: Duration,
-    /// Whether someone other than upkeep started it.
-    pub is_stranger: bool,
+    /// Whether someone other than upkeep started the process.
+    pub is_external: bool,
     pub is_ready: bool,
     pub is_hung: bool,
     is_draining: bool,
     pub is_watched: bool,
     pub has_lost_keeper: bool,
-    /// How its main process ended, as far as anyone can find out.
+    /// How the main process ended, as far as upkeep can find out.
     pub exit: Option<Exit>,
-    /// How many processes outlive the main one, and whether they are still the keeper's concern.
+    /// How many processes outlive the main one. They linger until they are killed or spared.
     leftovers: u32,
     lingers: bool,
     pub unkillable_until: Option<Duration>,
-    /// Whether the daemon has been told that it passed its ready probe.
+    /// Whether the daemon has been told that the ready probe passed.
     pub has_passed: bool,
-    /// Whether it was ever slow or hung, or an answer of its went astray.
-    pub was_troubled: bool,
-    /// Health probes since the last that passed in time.
+    /// Whether the process was ever slow or hung, or one of its answers was lost.
+    pub was_slow: bool,
+    /// The number of health probes since the last that passed in time.
     pub unanswered: u32,
     pub last_ping: Duration,
-    pub said: Said,
+    pub recorded: Recorded,
 }
 
-/// What the journal has said of a process.
+/// What the journal has recorded about a process.
 #[derive(Default)]
-pub struct Said {
+pub struct Recorded {
     pub ready: bool,
     pub silent: bool,
     pub stopping_since: Option<Duration>,
-    /// How long it had to end from then on.
+    /// The grace period that began then.
     pub grace: Duration,
     pub stuck: bool,
     pub swept: bool,
@@ -78,7 +78,7 @@ impl Process {
     }
 
     pub fn holds(&self, port: u16) -> bool {
-        self.has_tree() && !self.is_stranger && self.definition.port_of(&self.id) == Some(port)
+        self.has_tree() && !self.is_external && self.definition.port_of(&self.id) == Some(port)
     }
 
     pub fn stage(&self) -> ProcessStage {
@@ -101,18 +101,18 @@ impl World {
     }
 
     pub fn spawn(&mut self, id: &InstanceId, number: Option<u64>, definition: Definition) -> Pid {
-        let (pid, is_stranger) = (self.processes.len(), number.is_none());
-        self.note(format_args!("{id} is pid {pid}, incarnation {number:?}"));
-        let is_slow = !is_stranger && self.mishap(6);
-        let leftovers = u32::from(!is_stranger && self.mishap(20));
+        let (pid, is_external) = (self.processes.len(), number.is_none());
+        self.log(format_args!("{id} is pid {pid}, incarnation {number:?}"));
+        let is_slow = !is_external && self.has_fault(6);
+        let leftovers = u32::from(!is_external && self.has_fault(20));
         if definition.kind == Kind::Task {
-            let exit = if self.mishap(15) { FAILURE } else { SUCCESS };
-            self.within(0..=if is_slow { 8_000 } else { 600 }, Happening::Exit(pid, exit));
-        } else if !is_stranger {
-            self.within(0..=if is_slow { 10_000 } else { 300 }, Happening::Ready(pid));
-            self.after(PULSE, Happening::Pulse(pid));
-            if self.mishap(12) {
-                self.within(0..=1_500, Happening::Exit(pid, FAILURE));
+            let exit = if self.has_fault(15) { FAILURE } else { SUCCESS };
+            self.within(0..=if is_slow { 8_000 } else { 600 }, Timer::Exit(pid, exit));
+        } else if !is_external {
+            self.within(0..=if is_slow { 10_000 } else { 300 }, Timer::Ready(pid));
+            self.after(PULSE, Timer::Pulse(pid));
+            if self.has_fault(12) {
+                self.within(0..=1_500, Timer::Exit(pid, FAILURE));
             }
         }
         self.processes.push(Process {
@@ -120,8 +120,8 @@ impl World {
             incarnation: number,
             definition,
             born: self.time,
-            is_stranger,
-            is_ready: is_stranger,
+            is_external,
+            is_ready: is_external,
             is_hung: false,
             is_draining: false,
             is_watched: false,
@@ -131,31 +131,32 @@ impl World {
             lingers: false,
             unkillable_until: None,
             has_passed: false,
-            was_troubled: is_slow,
+            was_slow: is_slow,
             unanswered: 0,
             last_ping: self.time,
-            said: Said::default(),
+            recorded: Recorded::default(),
         });
         pid
     }
 
-    /// A node's processes are supervised by another policy from now on.
+    /// Applies a policy that was changed without a restart.
     pub fn reconfigure(&mut self, definition: &Definition) {
         let state = &self.journal.state;
         let is_current = |process: &Process| {
-            let current = state.current(&process.id).filter(|it| it.outdated.is_none());
+            let current = state.current(&process.id).filter(|current| current.outdated.is_none());
             current.is_some_and(|current| Some(current.number) == process.incarnation)
         };
-        let of_node = self.processes.iter_mut().filter(|it| *it.id.node() == definition.name);
-        for process in of_node.filter(|it| is_current(it)) {
+        let of_node =
+            self.processes.iter_mut().filter(|process| *process.id.node() == definition.name);
+        for process in of_node.filter(|process| is_current(process)) {
             process.definition = definition.clone();
-            process.said.silent &= definition.policy.health.is_some();
-            (process.unanswered, process.was_troubled) = (0, true);
+            process.recorded.silent &= definition.policy.health.is_some();
+            (process.unanswered, process.was_slow) = (0, true);
         }
     }
 
-    /// Someone starts a service by hand, while upkeep has nothing to do with it.
-    pub fn start_a_stranger(&mut self) {
+    /// Someone starts a service by hand, while upkeep has no process for it.
+    pub fn start_external_process(&mut self) {
         let state = &self.journal.state;
         let free = state.instances().filter(|(id, instance)| {
             instance.current.is_none()
@@ -163,27 +164,27 @@ impl World {
         });
         let found = free
             .filter_map(|(id, _)| Some((id, state.definition(id)?)))
-            .find(|(_, it)| it.policy.control);
+            .find(|(_, node)| node.policy.control);
         if let Some((id, definition)) = found {
             self.spawn(&id.clone(), None, definition.clone());
         }
     }
 
-    pub fn upset_a_process(&mut self) {
+    pub fn disturb_a_process(&mut self) {
         let alive = (0..self.processes.len()).filter(|pid| self.processes[*pid].is_alive());
         let Some(pid) = self.rng.choice(alive.collect::<Vec<_>>()) else { return };
-        let (upset, lasts) = (self.rng.u32(0..10), self.delay(0..=12_000));
-        self.note(format_args!("pid {pid} has upset {upset}, for {lasts:?}"));
+        let (fault, lasts) = (self.rng.u32(0..10), self.delay(0..=12_000));
+        self.log(format_args!("pid {pid} has upset {fault}, for {lasts:?}"));
         let process = &mut self.processes[pid];
-        match upset {
+        match fault {
             0..3 => {
-                (process.is_hung, process.was_troubled) = (true, true);
-                self.after(lasts, Happening::Recover(pid));
+                (process.is_hung, process.was_slow) = (true, true);
+                self.after(lasts, Timer::Recover(pid));
             }
             3 | 4 => {
                 process.unkillable_until = process.unkillable_until.max(Some(self.time + lasts))
             }
-            5 => drop(self.pass_on(pid, Notification::OutputDropped(1))),
+            5 => drop(self.notify(pid, Notification::OutputDropped(1))),
             _ => {
                 let exit = self.pick(&[SUCCESS, FAILURE, KILLED]);
                 self.exit(pid, exit);
@@ -205,20 +206,20 @@ impl World {
         if !process.is_alive() || !process.definition.policy.uses_notify() {
             return;
         }
-        let notice = if process.is_draining {
+        let notification = if process.is_draining {
             Notification::ExtendTimeout(PULSE * 2)
         } else {
             Notification::Watchdog
         };
-        if !process.is_hung && self.pass_on(pid, notice) {
+        if !process.is_hung && self.notify(pid, notification) {
             self.processes[pid].last_ping = self.time;
         }
-        self.after(PULSE, Happening::Pulse(pid));
+        self.after(PULSE, Timer::Pulse(pid));
     }
 
     pub fn exit(&mut self, pid: Pid, exit: Exit) {
         let id = self.processes[pid].id.clone();
-        let is_seen = self.has_keeper(&id) && !self.processes[pid].is_stranger;
+        let is_seen = self.has_keeper(&id) && !self.processes[pid].is_external;
         let process = &mut self.processes[pid];
         if process.is_alive() {
             process.exit = Some(if is_seen { exit } else { Exit::default() });
@@ -228,28 +229,28 @@ impl World {
     }
 
     pub fn signal(&mut self, pid: Pid, main_only: bool) {
-        if !main_only && !self.mishap(50) {
+        if !main_only && !self.has_fault(50) {
             self.processes[pid].lingers = false;
         }
         self.ask_to_end(pid);
     }
 
     fn ask_to_end(&mut self, pid: Pid) {
-        let (ignores, drains) = (self.mishap(15), self.mishap(20));
+        let (ignores, drains) = (self.has_fault(15), self.has_fault(20));
         let process = &mut self.processes[pid];
-        assert!(process.said.stopping_since.is_some(), "{}: ended off the record", process.id);
+        assert!(process.recorded.stopping_since.is_some(), "{}: ended off the record", process.id);
         if ignores || process.is_hung || process.unkillable_until > Some(self.time) {
             return;
         }
         process.is_draining |= drains;
         let exit = self.pick(&[SUCCESS, FAILURE, TERMINATED]);
-        self.within(0..=if drains { 8_000 } else { 200 }, Happening::Exit(pid, exit));
+        self.within(0..=if drains { 8_000 } else { 200 }, Timer::Exit(pid, exit));
     }
 
     pub fn kill(&mut self, pid: Pid, main_only: bool) {
         self.check_kill(pid);
         let resists = self.processes[pid].unkillable_until.unwrap_or_default();
-        self.after(resists.saturating_sub(self.time), Happening::Killed { pid, main_only });
+        self.after(resists.saturating_sub(self.time), Timer::Killed { pid, main_only });
     }
 
     pub fn killed(&mut self, pid: Pid, main_only: bool) {
@@ -264,9 +265,10 @@ impl World {
     }
 
     pub fn request_stop(&mut self, id: &InstanceId, incarnation: u64) {
-        let pid = self.latest(id).filter(|it| self.processes[*it].incarnation == Some(incarnation));
+        let pid =
+            self.latest(id).filter(|pid| self.processes[*pid].incarnation == Some(incarnation));
         let can_be_asked = |pid: &Pid| self.processes[*pid].definition.policy.control;
-        let reached = pid.filter(can_be_asked).filter(|_| !self.mishap(10));
+        let reached = pid.filter(can_be_asked).filter(|_| !self.has_fault(10));
         reached.inspect(|pid| self.ask_to_end(*pid));
         let delivered = reached.is_some();
         self.reply(
@@ -276,35 +278,33 @@ impl World {
         );
     }
 
-    pub fn probe(&mut self, id: &InstanceId, probe: ProbeId, asks: ProbeKind, timeout: Duration) {
+    pub fn probe(&mut self, id: &InstanceId, probe: ProbeId, kind: ProbeKind, timeout: Duration) {
         if self.fails(Shortage::Probes) {
-            return self.fail_to_probe(id, probe, asks);
+            return self.fail_to_probe(id, probe, kind);
         }
-        if asks == ProbeKind::PortConflict && self.mishap(3) {
-            self.journal.obstacles.entry(id.clone()).or_default().push("port-taken");
-            let verdict = ProbeResult::PortTaken("as simulated".into());
+        if kind == ProbeKind::PortConflict && self.has_fault(3) {
+            self.journal.launch_failures.entry(id.clone()).or_default().push("port-taken");
+            let result = ProbeResult::PortTaken("as simulated".into());
             self.cover("occupied");
-            return self.within(
-                0..=30,
-                Happening::Reply(id.clone(), Input::ProbeFinished { probe, result: verdict }),
-            );
+            return self
+                .within(0..=30, Timer::Reply(id.clone(), Input::ProbeFinished { probe, result }));
         }
         let Some(pid) = self.latest(id).filter(|pid| self.processes[*pid].is_alive()) else {
             self.latest(id).inspect(|pid| self.processes[*pid].unanswered += 1);
-            let verdict = ProbeResult::Refused("nobody is there".into());
-            self.reply(id, timeout, Input::ProbeFinished { probe, result: verdict });
+            let result = ProbeResult::Refused("nobody is there".into());
+            self.reply(id, timeout, Input::ProbeFinished { probe, result });
             return;
         };
-        self.check_probe(pid, asks);
+        self.check_probe(pid, kind);
         let process = &mut self.processes[pid];
         process.unanswered += 1;
         let status = ControlStatus { draining: process.is_draining, ..ControlStatus::default() };
-        let verdict = match (process.is_hung, process.is_ready) {
+        let result = match (process.is_hung, process.is_ready) {
             (true, _) => {
-                let verdict = ProbeResult::TimedOut("it hangs".into());
+                let result = ProbeResult::TimedOut("it hangs".into());
                 return self.after(
                     timeout,
-                    Happening::Reply(id.clone(), Input::ProbeFinished { probe, result: verdict }),
+                    Timer::Reply(id.clone(), Input::ProbeFinished { probe, result }),
                 );
             }
             (_, true) => ProbeResult::Passed(process.definition.policy.control.then_some(status)),
@@ -313,15 +313,15 @@ impl World {
         if let Some(daemon) = &mut self.daemon {
             daemon.probes.insert(id.clone(), OpenProbe { probe, pid, until: self.time + timeout });
         }
-        if !self.reply(id, timeout, Input::ProbeFinished { probe, result: verdict }) {
-            self.processes[pid].was_troubled = true;
+        if !self.reply(id, timeout, Input::ProbeFinished { probe, result }) {
+            self.processes[pid].was_slow = true;
         }
     }
 
-    /// Says whether the reply will be in time.
+    /// Returns whether the reply will arrive in time.
     fn reply(&mut self, id: &InstanceId, timeout: Duration, input: Input) -> bool {
-        let (is_lost, is_late) = (self.mishap(3), self.mishap(3));
-        let reply = Happening::Reply(id.clone(), input);
+        let (is_lost, is_late) = (self.has_fault(3), self.has_fault(3));
+        let reply = Timer::Reply(id.clone(), input);
         if is_lost {
             self.cover("lost-reply");
         } else if is_late {
@@ -343,6 +343,6 @@ impl World {
             let process = &mut self.processes[open.pid];
             (process.has_passed, process.unanswered) = (true, 0);
         }
-        self.tell(id, input);
+        self.send(id, input);
     }
 }

@@ -1,13 +1,13 @@
-//! Times in which upkeep itself lacks something. No service may be blamed for them.
+//! Periods in which upkeep itself lacks a resource. No service may be blamed for those failures.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use upkeep_core::{ExitDetails, InstanceId, NextAction, Restart, StartFailure};
 use upkeep_model::{Input, ProbeId, ProbeKind, ProbeResult};
 
-use crate::world::{Happening, World};
+use crate::world::{Timer, World};
 
-/// What fails.
+/// The kind of operation that fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shortage {
     Writes,
@@ -16,7 +16,7 @@ pub enum Shortage {
     Probes,
 }
 
-/// Until when each lasts.
+/// When each shortage ends.
 pub type Shortages = BTreeMap<Shortage, Duration>;
 
 impl World {
@@ -24,15 +24,15 @@ impl World {
         let shortage =
             self.pick(&[Shortage::Writes, Shortage::Syncs, Shortage::Spawns, Shortage::Probes]);
         let until = self.time + self.delay(100..=12_000);
-        self.note(format_args!("{shortage:?} fail until {until:?}"));
-        self.shortages.entry(shortage).and_modify(|it| *it = until.max(*it)).or_insert(until);
+        self.log(format_args!("{shortage:?} fail until {until:?}"));
+        self.shortages.entry(shortage).and_modify(|end| *end = until.max(*end)).or_insert(until);
     }
 
     pub fn fails(&self, shortage: Shortage) -> bool {
         self.shortages.get(&shortage).is_some_and(|until| *until > self.time)
     }
 
-    /// Says whether all events so far are on disk.
+    /// Syncs the journal, and returns whether that worked.
     pub fn try_sync(&mut self) -> bool {
         let works = !self.fails(Shortage::Writes) && !self.fails(Shortage::Syncs);
         if works {
@@ -44,20 +44,18 @@ impl World {
     }
 
     /// Answers a probe that upkeep cannot run.
-    pub fn fail_to_probe(&mut self, id: &InstanceId, probe: ProbeId, question: ProbeKind) {
+    pub fn fail_to_probe(&mut self, id: &InstanceId, probe: ProbeId, kind: ProbeKind) {
         self.cover("failed-probe-launch");
-        self.journal.obstacles.entry(id.clone()).or_default().push("resources");
-        // Only a service that has never worked may fail its start for that.
-        let has_worked = self.journal.state.instance(id).is_some_and(|it| it.has_been_ready());
-        if let Some(pid) = self.current(id).filter(|_| question == ProbeKind::Ready && !has_worked)
+        self.journal.launch_failures.entry(id.clone()).or_default().push("resources");
+        // Only a service that has never been ready may fail its start for this reason.
+        let has_been_ready =
+            self.journal.state.instance(id).is_some_and(|instance| instance.has_been_ready());
+        if let Some(pid) = self.current(id).filter(|_| kind == ProbeKind::Ready && !has_been_ready)
         {
-            self.processes[pid].was_troubled = true;
+            self.processes[pid].was_slow = true;
         }
-        let verdict = ProbeResult::NotRun("as simulated".into());
-        self.within(
-            0..=30,
-            Happening::Reply(id.clone(), Input::ProbeFinished { probe, result: verdict }),
-        );
+        let result = ProbeResult::NotRun("as simulated".into());
+        self.within(0..=30, Timer::Reply(id.clone(), Input::ProbeFinished { probe, result }));
     }
 
     pub fn audit_impairment(&self) {
@@ -66,7 +64,7 @@ impl World {
         assert!(has_cause, "upkeep has had no trouble");
     }
 
-    /// A service that has worked is tried again for as long as upkeep cannot launch it.
+    /// A service that has been ready is retried for as long as upkeep cannot launch it.
     pub fn audit_failed_launch(&self, id: &InstanceId, failure: &StartFailure, end: &ExitDetails) {
         let state = &self.journal.state;
         let (Some(instance), Some(definition)) = (state.instance(id), state.definition(id)) else {

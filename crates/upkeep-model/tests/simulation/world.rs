@@ -1,4 +1,4 @@
-//! The clock, the agenda, and the faults of the storm.
+//! The state of the simulation: its clock, its queue of timers, and the random faults of the storm.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,8 +11,8 @@ use upkeep_core::{Exit, InstanceId};
 use upkeep_model::{Input, Moment, Now, plan::PlanContext};
 
 use crate::{
-    commands::{Config, Wishes},
-    daemon::{Daemon, Death, Journal},
+    commands::{Config, Expectations},
+    daemon::{Crash, Daemon, Journal},
     keeper::Keeper,
     plans::Announced,
     services::{Pid, Process},
@@ -25,21 +25,21 @@ pub const TICK: Duration = Duration::from_millis(10);
 pub struct World {
     pub rng: fastrand::Rng,
     pub time: Duration,
-    /// What the wall clock read when `time` was zero, going by what it reads now.
+    /// The wall clock's reading minus `time`. A clock jump changes it.
     wall_start: Duration,
     pub is_calm: bool,
-    pub agenda: BTreeMap<(Duration, u64), Happening>,
+    pub timers: BTreeMap<(Duration, u64), Timer>,
     scheduled: u64,
     pub config: Config,
-    pub wishes: Wishes,
+    pub expected: Expectations,
     pub announced: Announced,
-    /// It holds the side files.
+    /// Holds the side files.
     pub context: PlanContext,
     pub daemon: Option<Daemon>,
     pub journal: Journal,
     pub epoch: u32,
     pub keepers: BTreeMap<InstanceId, Keeper>,
-    /// Until when no new keeper can be had for an instance.
+    /// For each instance, the time until which no keeper can be started.
     pub outages: BTreeMap<InstanceId, Duration>,
     pub shortages: Shortages,
     /// Every process since the last power cut, by PID.
@@ -49,15 +49,15 @@ pub struct World {
 }
 
 #[derive(Debug)]
-pub enum Happening {
-    /// A probe or a stop request is over.
+pub enum Timer {
+    /// A probe or a stop request has finished.
     Reply(InstanceId, Input),
-    /// The daemon gets through to a keeper, or fails to.
+    /// The daemon connects to a keeper, or fails to.
     Connect(InstanceId),
     /// A keeper sends its state.
     Report(InstanceId),
     Ready(Pid),
-    /// The process does what it does now and then: ping its watchdog, or ask for more time.
+    /// The process pings its watchdog, or asks for more time.
     Pulse(Pid),
     Recover(Pid),
     Exit(Pid, Exit),
@@ -76,9 +76,9 @@ impl World {
             time: Duration::ZERO,
             wall_start: Duration::from_secs(1_800_000_000),
             is_calm: false,
-            agenda: BTreeMap::new(),
+            timers: BTreeMap::new(),
             scheduled: 0,
-            wishes: Wishes::default(),
+            expected: Expectations::default(),
             announced: Announced::default(),
             context: PlanContext::default(),
             daemon: None,
@@ -106,12 +106,12 @@ impl World {
     fn disturb(&mut self) {
         match self.rng.u32(0..108) {
             0..38 => self.command(),
-            38..68 => self.upset_a_process(),
-            68..73 => self.start_a_stranger(),
+            38..68 => self.disturb_a_process(),
+            68..73 => self.start_external_process(),
             73..81 => self.kill_a_keeper(),
-            81..84 => self.die(Death::Killed),
-            84..90 => self.light_fuse(),
-            90..92 => self.die(Death::PowerCut),
+            81..84 => self.die(Crash::Killed),
+            84..90 => self.schedule_crash(),
+            90..92 => self.die(Crash::PowerCut),
             92..95 => self.jump_the_clock(),
             100.. => self.start_a_shortage(),
             _ => drop(self.wake_daemon()),
@@ -125,16 +125,16 @@ impl World {
         self.wall_start = self.wall_start + self.delay(0..=2 * 86_400_000) - day;
     }
 
-    /// Goes through each happening and deadline up to `end`.
+    /// Runs each timer and deadline up to `end`.
     pub fn run_until(&mut self, end: Duration) {
         loop {
-            let planned = self.agenda.first_key_value().map(|((at, _), _)| *at);
+            let planned = self.timers.first_key_value().map(|((at, _), _)| *at);
             let next = planned.into_iter().chain(self.deadline()).min();
             let Some(next) = next.filter(|next| *next <= end) else { break };
             self.time = next;
-            while let Some(due) = self.agenda.first_entry().filter(|it| it.key().0 == next) {
-                let happening = due.remove();
-                self.happen(happening);
+            while let Some(due) = self.timers.first_entry().filter(|entry| entry.key().0 == next) {
+                let timer = due.remove();
+                self.fire(timer);
                 if self.rng.bool() {
                     self.advance();
                 }
@@ -144,19 +144,19 @@ impl World {
         self.time = end;
     }
 
-    fn happen(&mut self, happening: Happening) {
-        if !matches!(happening, Happening::Reply(..) | Happening::Pulse(_)) {
-            self.note(format_args!("{happening:?}"));
+    fn fire(&mut self, timer: Timer) {
+        if !matches!(timer, Timer::Reply(..) | Timer::Pulse(_)) {
+            self.log(format_args!("{timer:?}"));
         }
-        match happening {
-            Happening::Reply(id, input) => self.deliver_reply(&id, input),
-            Happening::Connect(id) => self.connect(&id),
-            Happening::Report(id) => self.report(&id),
-            Happening::Ready(pid) => self.become_ready(pid),
-            Happening::Pulse(pid) => self.pulse(pid),
-            Happening::Recover(pid) => self.recover(pid),
-            Happening::Exit(pid, exit) => self.exit(pid, exit),
-            Happening::Killed { pid, main_only } => self.killed(pid, main_only),
+        match timer {
+            Timer::Reply(id, input) => self.deliver_reply(&id, input),
+            Timer::Connect(id) => self.connect(&id),
+            Timer::Report(id) => self.report(&id),
+            Timer::Ready(pid) => self.become_ready(pid),
+            Timer::Pulse(pid) => self.pulse(pid),
+            Timer::Recover(pid) => self.recover(pid),
+            Timer::Exit(pid, exit) => self.exit(pid, exit),
+            Timer::Killed { pid, main_only } => self.killed(pid, main_only),
         }
     }
 
@@ -165,14 +165,14 @@ impl World {
         Now { moment: Moment::default() + self.time, wall: wall.into() }
     }
 
-    pub fn after(&mut self, delay: Duration, happening: Happening) {
+    pub fn after(&mut self, delay: Duration, timer: Timer) {
         self.scheduled += 1;
-        self.agenda.insert((self.time + delay, self.scheduled), happening);
+        self.timers.insert((self.time + delay, self.scheduled), timer);
     }
 
-    pub fn within(&mut self, millis: RangeInclusive<u32>, happening: Happening) {
+    pub fn within(&mut self, millis: RangeInclusive<u32>, timer: Timer) {
         let delay = self.delay(millis);
-        self.after(delay, happening);
+        self.after(delay, timer);
     }
 
     pub fn delay(&mut self, millis: RangeInclusive<u32>) -> Duration {
@@ -183,19 +183,19 @@ impl World {
         pick(&mut self.rng, choices)
     }
 
-    /// Whether something goes wrong that does so this many times in a hundred, in the storm.
-    pub fn mishap(&mut self, percent: u32) -> bool {
+    /// True this many times in a hundred during the storm, and never in the calm.
+    pub fn has_fault(&mut self, percent: u32) -> bool {
         !self.is_calm && self.rng.u32(0..100) < percent
     }
 
     pub fn cover(&mut self, what: &str) {
-        self.note(format_args!("({what})"));
+        self.log(format_args!("({what})"));
         if !self.covered.contains(what) {
             self.covered.insert(what.into());
         }
     }
 
-    pub fn note(&mut self, line: fmt::Arguments<'_>) {
+    pub fn log(&mut self, line: fmt::Arguments<'_>) {
         if let Some(trace) = &mut self.trace {
             trace.push(format!("{:7.2} {line}", self.time.as_secs_f64()));
         }

@@ -1,4 +1,4 @@
-//! What the tests of the model share: configs to plan with, and a place for side files.
+//! What the model's tests share: configs, commands, and the handling of seeds.
 
 #![allow(dead_code, reason = "each test program uses a part of this")]
 

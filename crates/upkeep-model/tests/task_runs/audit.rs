@@ -1,4 +1,4 @@
-//! Each event and each launch, held against what was asked for and what really ran.
+//! Checks each event and each launch against what was asked for and what really ran.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,56 +8,56 @@ use upkeep_core::{
 };
 
 use crate::{
-    orders::GATE,
-    world::{Journal, Place, RUNS, STANDING, World},
+    commands::GATE,
+    world::{InstanceKey, Journal, RUNS, STANDING, World},
 };
 
-/// Kept beside the fold, and by other rules.
+/// What really happened, tracked independently of the run's state.
 #[derive(Default)]
 pub struct Truth {
     /// The tasks that someone has asked to run once more.
-    permits: BTreeSet<Place>,
+    permits: BTreeSet<InstanceKey>,
     /// How many more attempts each task's `retries` allow.
-    retries: BTreeMap<Place, u32>,
+    retries: BTreeMap<InstanceKey, u32>,
     /// How each instance's last process ended, since it was last launched.
-    pub exits: BTreeMap<Place, Exit>,
-    /// The nodes that a person has called done.
-    vouched: BTreeSet<Place>,
-    /// The nodes that have been reported as done, rightly, and not put in doubt since.
-    done: BTreeSet<Place>,
+    pub exits: BTreeMap<InstanceKey, Exit>,
+    /// The nodes that a person has marked as done.
+    marked_done: BTreeSet<InstanceKey>,
+    /// The nodes that were correctly reported as done, and have not been edited since.
+    done: BTreeSet<InstanceKey>,
 }
 
 impl Truth {
-    /// A power cut may take back what had been said since the last sync. It grants no second run
-    /// to a task that was launched, since its launch came after a sync.
+    /// A power cut may lose the events since the last sync. It permits no second run of a task that
+    /// was launched, because a launch follows a sync.
     pub fn lose_tail(&mut self, journals: &[Journal]) {
         for (run, journal) in journals.iter().enumerate() {
             for (id, instance) in journal.state.instances() {
-                let place = (run, id.clone());
-                self.done.extend(instance.is_done().then(|| place.clone()));
-                self.vouched.extend(instance.forced_outcome.is_some().then(|| place.clone()));
-                let retries = journal.state.definition(id).map_or(0, |it| it.policy.retries);
-                self.retries.insert(place, retries);
+                let key = (run, id.clone());
+                self.done.extend(instance.is_done().then(|| key.clone()));
+                self.marked_done.extend(instance.forced_outcome.is_some().then(|| key.clone()));
+                let retries = journal.state.definition(id).map_or(0, |node| node.policy.retries);
+                self.retries.insert(key, retries);
             }
         }
     }
 
-    fn permit(&mut self, place: Place, retries: u32) {
-        self.done.remove(&place);
-        self.vouched.remove(&place);
-        self.retries.insert(place.clone(), retries);
-        self.permits.insert(place);
+    fn permit(&mut self, key: InstanceKey, retries: u32) {
+        self.done.remove(&key);
+        self.marked_done.remove(&key);
+        self.retries.insert(key.clone(), retries);
+        self.permits.insert(key);
     }
 }
 
 impl World {
-    pub fn audit_launch(&mut self, place: &Place) {
-        assert!(!self.alive().contains(place), "{place:?}: two processes at once");
-        assert!(place.0 == STANDING || self.truth.permits.remove(place), "{place:?} runs twice");
-        self.truth.exits.remove(place);
+    pub fn audit_launch(&mut self, key: &InstanceKey) {
+        assert!(!self.alive().contains(key), "{key:?}: two processes at once");
+        assert!(key.0 == STANDING || self.truth.permits.remove(key), "{key:?} runs twice");
+        self.truth.exits.remove(key);
     }
 
-    /// The journal does not have the event yet.
+    /// Checks an event that has not been applied yet.
     pub fn audit(&mut self, run: usize, event: &Event) {
         let before = &self.journals[run].state.clone();
         assert_eq!(event.seq, before.seq + 1);
@@ -65,14 +65,14 @@ impl World {
             run == STANDING || !event.alarm || event.kind == "stop-failed",
             "an alarm in a task run"
         );
-        let place = |name: &NodeName| (run, InstanceId::from(name.clone()));
+        let key = |name: &NodeName| (run, InstanceId::from(name.clone()));
         match (event.parse_data().expect("an event holds its fact"), &event.node) {
             _ if run == STANDING => {}
-            (EventData::RunCreated(charter), _) => {
-                charter
+            (EventData::RunCreated(task_run), _) => {
+                task_run
                     .nodes
                     .iter()
-                    .for_each(|it| self.truth.permit(place(&it.name), it.policy.retries));
+                    .for_each(|node| self.truth.permit(key(&node.name), node.policy.retries));
             }
             (
                 EventData::EditCommitted { commands } | EventData::CommandAccepted { commands },
@@ -91,16 +91,16 @@ impl World {
                         continue;
                     };
                     let retries =
-                        after.nodes.get(name).map_or(0, |it| it.definition.policy.retries);
+                        after.nodes.get(name).map_or(0, |node| node.definition.policy.retries);
                     match edit {
                         Edit::Add { .. } | Edit::Retry { .. } | Edit::Requeue { .. } => {
-                            self.truth.permit(place(name), retries);
+                            self.truth.permit(key(name), retries);
                         }
                         Edit::Settle { outcome: ManualOutcome::Done, .. } => {
-                            self.truth.vouched.insert(place(name));
+                            self.truth.marked_done.insert(key(name));
                         }
                         Edit::Settle { .. } | Edit::Drop { .. } => {
-                            self.truth.done.remove(&place(name));
+                            self.truth.done.remove(&key(name));
                         }
                         _ => {}
                     }
@@ -111,16 +111,16 @@ impl World {
             }
             (EventData::DecisionCleared { gate: Some(gate), withdrawn: false, .. }, _) => {
                 self.audit_needs(run, before, &gate, false);
-                self.truth.vouched.insert(place(&gate));
+                self.truth.marked_done.insert(key(&gate));
             }
             (EventData::NodeSpawning { .. }, Some(id)) if before.current(id).is_none() => {
                 self.audit_needs(run, before, id.node(), true);
                 let task_run = before.task_run.as_ref().expect("it is a task run");
                 let asks = |id: &InstanceId| {
-                    before.inbox.questions.values().any(|it| it.surface.node == *id)
+                    before.inbox.questions.values().any(|question| question.surface.node == *id)
                 };
                 let working =
-                    before.instances().filter(|(id, it)| it.current.is_some() && !asks(id));
+                    before.instances().filter(|(id, task)| task.current.is_some() && !asks(id));
                 assert!(working.count() < task_run.jobs as usize, "{id} takes one job too many");
                 assert!(
                     task_run.closing.is_none() && !before.halted,
@@ -131,37 +131,39 @@ impl World {
                 self.covered.insert("timeout".into());
             }
             (EventData::NodeRetrying { end, .. }, Some(id)) => {
-                let (place, has_timed_out) =
-                    (place(id.node()), before.current(id).is_some_and(|it| it.stopping.is_some()));
+                let (key, has_timed_out) = (
+                    key(id.node()),
+                    before.current(id).is_some_and(|current| current.stopping.is_some()),
+                );
                 assert!(
                     has_timed_out || end.exit.code.is_some_and(|code| code != 0),
                     "{id} did not fail"
                 );
-                let left = self.truth.retries.entry(place.clone()).or_default();
+                let left = self.truth.retries.entry(key.clone()).or_default();
                 *left = left.checked_sub(1).expect("it has used up its retries");
-                self.truth.permits.insert(place);
+                self.truth.permits.insert(key);
             }
             (EventData::NodeSettled { outcome, end, .. }, Some(id)) => {
                 self.covered.insert(format!("{outcome:?}"));
-                let place = place(id.node());
-                assert!(!self.alive().contains(&place), "{id} is settled while it runs");
+                let key = key(id.node());
+                assert!(!self.alive().contains(&key), "{id} is settled while it runs");
                 let is_true = match end.incarnation {
-                    0 => self.truth.vouched.contains(&place),
-                    _ => self.truth.exits.get(&place).is_some_and(|exit| exit.is_success()),
+                    0 => self.truth.marked_done.contains(&key),
+                    _ => self.truth.exits.get(&key).is_some_and(|exit| exit.is_success()),
                 };
                 assert!(outcome != Outcome::Done || is_true, "{id} is not done");
                 if outcome == Outcome::Done {
-                    self.truth.done.insert(place)
+                    self.truth.done.insert(key)
                 } else {
-                    self.truth.done.remove(&place)
+                    self.truth.done.remove(&key)
                 };
             }
             (EventData::RunFinished { .. } | EventData::RunStopped { .. }, _) => {
                 assert!(
-                    self.alive().iter().all(|it| it.0 != run),
+                    self.alive().iter().all(|process| process.0 != run),
                     "the run ends while a task runs"
                 );
-                assert!(before.instances().all(|(_, it)| it.final_outcome().is_some()));
+                assert!(before.instances().all(|(_, task)| task.final_outcome().is_some()));
                 assert!(!before.inbox.awaits_decision(), "the run ends with a question open");
             }
             _ => {}
@@ -175,8 +177,14 @@ impl World {
                 assert!(is_done, "{name} goes before {need} is done");
             } else if with_services {
                 let service = (STANDING, need.clone().into());
-                let is_news = self.daemon.as_ref().is_some_and(|it| it.bereaved.contains(&service));
-                assert!(self.alive().contains(&service) || is_news, "{name} goes without {need}");
+                let is_unreported = self
+                    .daemon
+                    .as_ref()
+                    .is_some_and(|daemon| daemon.unreported_exits.contains(&service));
+                assert!(
+                    self.alive().contains(&service) || is_unreported,
+                    "{name} goes without {need}"
+                );
             }
         }
     }
@@ -195,9 +203,9 @@ impl World {
                 let name = &node.definition.name;
                 let outcome = state
                     .task_instance(name)
-                    .and_then(|it| it.final_outcome())
+                    .and_then(|task| task.final_outcome())
                     .expect("it is settled");
-                let is_held = |need| state.task_instance(need).is_some_and(|it| !it.is_done());
+                let is_held = |need| state.task_instance(need).is_some_and(|task| !task.is_done());
                 let has_cause = is_closed || node.definition.needs.iter().any(is_held);
                 assert!(outcome != Outcome::Skipped || has_cause, "{name} is skipped for nothing");
                 assert!(outcome == Outcome::Done || state.progress() != Some(Progress::Done));

@@ -1,14 +1,16 @@
-//! A seeded simulation of task runs: several real [`Run`](upkeep_model::Run)s that borrow from one
-//! standing run, under edits, answers, failures, and a daemon that dies between any two effects.
+//! A seeded simulation of task runs: several real [`Run`](upkeep_model::Run)s that lease services
+//! from one standing run, under edits, answers, failures, and a daemon that dies between any two
+//! effects.
 //!
-//! `simulation` covers the life of one process in depth. Here processes are plain, and `audit`
-//! holds the graph to what really ran. `UPKEEP_SEEDS` and `UPKEEP_SEED` work as they do there.
+//! `simulation` covers the lifecycle of a process in depth. Here processes only run and exit, and
+//! `audit` checks the task graph against what really ran. `UPKEEP_SEEDS=10000` sets how many seeds
+//! are tried, and `UPKEEP_SEED=7` replays one.
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod audit;
-mod orders;
+mod commands;
 mod world;
 
 use std::{
@@ -20,7 +22,7 @@ use world::World;
 
 const DEFAULT_SEEDS: u64 = 400;
 
-/// What the seeds must have gone through between them, so that passing means something.
+/// The events and situations that the seeds must reach between them.
 const COVERAGE: &str = "
     run-created node-retrying edit-committed command-accepted edit-rejected completion-requested
     cancellation-requested run-finished run-stopped loans-changed services-lent services-kept

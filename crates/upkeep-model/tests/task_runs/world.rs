@@ -1,4 +1,4 @@
-//! The daemon's loop over several runs, their journals, and keepers with plain processes.
+//! The simulated daemon's loop over several runs, with their journals, keepers and processes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,12 +12,12 @@ use upkeep_model::{
 
 use crate::audit::Truth;
 
-/// The standing run, and then the task runs.
+/// The number of runs: the standing run, and then the task runs.
 pub const RUNS: usize = 3;
 pub const STANDING: usize = 0;
 
 /// An instance of one of the runs.
-pub type Place = (usize, InstanceId);
+pub type InstanceKey = (usize, InstanceId);
 
 #[derive(Default)]
 pub struct Journal {
@@ -29,24 +29,24 @@ pub struct Journal {
 #[derive(Default)]
 pub struct Daemon {
     pub runs: Vec<Run>,
-    linked: BTreeSet<Place>,
-    /// The keepers that have yet to be heard: for the first time, or about a change.
-    unheard: BTreeSet<Place>,
-    /// The processes that ended under this daemon, which may not know it yet.
-    pub bereaved: BTreeSet<Place>,
-    /// How many more effects it carries out before it dies.
-    fuse: Option<u32>,
+    connected: BTreeSet<InstanceKey>,
+    /// The keepers that have a report to send: their first, or one about a change.
+    unreported: BTreeSet<InstanceKey>,
+    /// The processes that have exited under this daemon, which may not know that yet.
+    pub unreported_exits: BTreeSet<InstanceKey>,
+    /// How many more effects the daemon carries out before it dies.
+    effects_until_death: Option<u32>,
 }
 
 pub struct World {
-    /// It holds the standing run's side files.
+    /// Holds the standing run's side files.
     pub context: upkeep_model::plan::PlanContext,
     pub rng: fastrand::Rng,
     pub time: Duration,
     epoch: u32,
     pub journals: [Journal; RUNS],
     pub daemon: Option<Daemon>,
-    pub keepers: BTreeMap<Place, Option<ProcessReport>>,
+    pub keepers: BTreeMap<InstanceKey, Option<ProcessReport>>,
     pub truth: Truth,
     pub covered: BTreeSet<String>,
     pub trace: Vec<String>,
@@ -82,14 +82,14 @@ impl World {
     pub fn storm(&mut self) {
         for _ in 0..self.rng.u32(30..120) {
             match self.rng.u32(0..100) {
-                0..35 => self.order(),
+                0..35 => self.give_a_command(),
                 35..55 => self.end_a_process(),
-                55..80 => self.hear_keepers(70),
+                55..80 => self.deliver_reports(70),
                 80..88 => self.time += Duration::from_millis(self.rng.u64(0..3000)),
                 88..90 => self.die(),
                 90..96 => {
-                    let fuse = self.rng.u32(0..10);
-                    self.wake().fuse = Some(fuse);
+                    let effects_until_death = self.rng.u32(0..10);
+                    self.wake().effects_until_death = Some(effects_until_death);
                 }
                 96..97 => self.cut_power(),
                 _ => drop(self.wake()),
@@ -101,31 +101,31 @@ impl World {
     /// Everything works from here on, and a person answers whatever is asked.
     pub fn calm(&mut self) {
         let now = self.now();
-        self.wake().fuse = None;
+        self.wake().effects_until_death = None;
         self.wake().runs.iter_mut().for_each(|run| run.resume(now));
         for _ in 0..200 {
             self.advance();
-            self.hear_keepers(100);
+            self.deliver_reports(100);
             self.advance();
             self.answer_everything();
-            for place in self.alive().into_iter().filter(|(run, _)| *run != STANDING) {
-                self.end(&place, Exit { code: Some(0), signal: None });
+            for key in self.alive().into_iter().filter(|(run, _)| *run != STANDING) {
+                self.end(&key, Exit { code: Some(0), signal: None });
             }
             let deadline = self.wake().runs.iter().filter_map(Run::deadline).min();
-            let is_going = |it: &Run| it.state().progress() == Some(Progress::Running);
+            let is_going = |run: &Run| run.state().progress() == Some(Progress::Running);
             if deadline.is_none()
-                && self.wake().unheard.is_empty()
+                && self.wake().unreported.is_empty()
                 && !self.wake().runs.iter().any(is_going)
             {
                 self.advance();
-                if self.wake().unheard.is_empty()
-                    && self.wake().runs.iter().all(|it| it.deadline().is_none())
+                if self.wake().unreported.is_empty()
+                    && self.wake().runs.iter().all(|run| run.deadline().is_none())
                 {
                     return self.audit_rest();
                 }
             }
             // Keepers answer in no time, so the clock waits for them.
-            if self.wake().unheard.is_empty() {
+            if self.wake().unreported.is_empty() {
                 self.time = self.time.max(deadline.unwrap_or_default().since(Moment::default()));
             }
         }
@@ -182,37 +182,38 @@ impl World {
     /// One turn of the daemon's loop, or as much of it as the daemon lives through.
     pub fn advance(&mut self) {
         while self.turn() == Some(true) {}
-        for (run, journal) in self.daemon.iter().flat_map(|it| &it.runs).zip(&self.journals) {
+        for (run, journal) in self.daemon.iter().flat_map(|daemon| &daemon.runs).zip(&self.journals)
+        {
             assert_eq!(*run.state(), journal.state, "the state is not the fold");
         }
     }
 
-    /// Says whether one run has asked something of another.
+    /// Returns whether a lease was requested or ended, or `None` if the daemon died.
     fn turn(&mut self) -> Option<bool> {
         let (now, mut is_unsettled) = (self.now(), false);
         self.carry_out(STANDING)?;
         for index in 1..RUNS {
-            let [lender, borrower] =
+            let [standing_run, task_run] =
                 self.daemon.as_mut()?.runs.get_disjoint_mut([STANDING, index]).ok()?;
-            borrower.sync_leases(now, Some(lender));
+            task_run.sync_leases(now, Some(standing_run));
             self.carry_out(index)?;
-            let [lender, borrower] =
+            let [standing_run, task_run] =
                 self.daemon.as_mut()?.runs.get_disjoint_mut([STANDING, index]).ok()?;
-            let names = borrower.leases_to_request();
+            let names = task_run.leases_to_request();
             if !names.is_empty() {
-                let standing = (lender, &mut self.context);
-                let lent = crate::orders::start(standing, now, names, None, Some(run_id(index)));
-                borrower.record_lease_result(now, lent.map(drop));
+                let standing = (standing_run, &mut self.context);
+                let lent = crate::commands::start(standing, now, names, None, Some(run_id(index)));
+                task_run.record_lease_result(now, lent.map(drop));
                 is_unsettled = true;
-            } else if borrower.state().progress() != Some(Progress::Running) {
-                is_unsettled |= lender.state().borrowers.contains_key(&run_id(index));
-                lender.end_leases(now, &run_id(index));
+            } else if task_run.state().progress() != Some(Progress::Running) {
+                is_unsettled |= standing_run.state().borrowers.contains_key(&run_id(index));
+                standing_run.end_leases(now, &run_id(index));
             }
         }
         Some(is_unsettled)
     }
 
-    /// `None` if the daemon is dead.
+    /// Carries out a run's effects. Returns `None` if the daemon is dead.
     pub fn carry_out(&mut self, run: usize) -> Option<()> {
         let now = self.now();
         loop {
@@ -222,20 +223,23 @@ impl World {
             }
             let mut answers = Vec::new();
             for effect in effects {
-                match &mut self.daemon.as_mut()?.fuse {
+                match &mut self.daemon.as_mut()?.effects_until_death {
                     Some(0) => {
                         self.covered.insert("killed-between-effects".into());
                         self.die();
                         return None;
                     }
-                    fuse => *fuse = fuse.map(|left| left - 1),
+                    effects_until_death => {
+                        *effects_until_death = effects_until_death.map(|left| left - 1)
+                    }
                 }
                 match effect {
                     Effect::Record(event) => self.append(run, &event),
-                    Effect::ReleaseOp(deed) => panic!("there is no release, and yet {deed:?}"),
+                    Effect::ReleaseOp(op) => panic!("there is no release, and yet {op:?}"),
                     Effect::Act { instance, action } => {
                         answers.extend(
-                            self.act(&(run, instance.clone()), action).map(|it| (instance, it)),
+                            self.act(&(run, instance.clone()), action)
+                                .map(|input| (instance, input)),
                         );
                     }
                 }
@@ -262,54 +266,54 @@ impl World {
         self.journals[run].events.push(event);
     }
 
-    /// Gives the answer, if there is one at once.
-    fn act(&mut self, place: &Place, action: Action) -> Option<Input> {
+    /// Returns the answer, if the action has an immediate one.
+    fn act(&mut self, key: &InstanceKey, action: Action) -> Option<Input> {
         let daemon = self.daemon.as_mut()?;
         match action {
             Action::ConnectKeeper => {
-                let sighting = self.keepers.entry(place.clone()).or_default().clone();
-                if daemon.linked.contains(place) {
-                    return Some(Input::KeeperConnected(sighting));
+                let report = self.keepers.entry(key.clone()).or_default().clone();
+                if daemon.connected.contains(key) {
+                    return Some(Input::KeeperConnected(report));
                 }
-                daemon.unheard.insert(place.clone());
+                daemon.unreported.insert(key.clone());
             }
             Action::RequestStop(incarnation) => {
                 return Some(Input::StopRequestFinished { incarnation, delivered: false });
             }
             Action::RetireKeeper => {
-                daemon.linked.remove(place);
-                daemon.unheard.remove(place);
-                assert!(!self.alive().contains(place), "{place:?}: let go while it runs");
-                self.keepers.remove(place);
+                daemon.connected.remove(key);
+                daemon.unreported.remove(key);
+                assert!(!self.alive().contains(key), "{key:?}: let go while it runs");
+                self.keepers.remove(key);
             }
-            _ if !daemon.linked.contains(place) => {}
-            Action::Launch { incarnation, durably } => self.launch(place, incarnation, durably),
+            _ if !daemon.connected.contains(key) => {}
+            Action::Launch { incarnation, durably } => self.launch(key, incarnation, durably),
             Action::SignalStop { .. } if self.rng.bool() => {}
             Action::SignalStop { .. } | Action::Kill { .. } => {
-                self.end(place, Exit { code: None, signal: Some(15) });
+                self.end(key, Exit { code: None, signal: Some(15) });
             }
             _ => {}
         }
         None
     }
 
-    fn launch(&mut self, place: &Place, incarnation: u64, durably: bool) {
-        if self.keepers[place].as_ref().is_some_and(|last| last.incarnation >= incarnation) {
+    fn launch(&mut self, key: &InstanceKey, incarnation: u64, durably: bool) {
+        if self.keepers[key].as_ref().is_some_and(|last| last.incarnation >= incarnation) {
             return;
         }
         if durably {
-            self.sync(place.0);
+            self.sync(key.0);
         }
-        self.audit_launch(place);
-        self.keepers.insert(place.clone(), Some(crate::support::running(incarnation)));
-        self.wake().unheard.insert(place.clone());
+        self.audit_launch(key);
+        self.keepers.insert(key.clone(), Some(crate::support::running(incarnation)));
+        self.wake().unreported.insert(key.clone());
     }
 
-    pub fn alive(&self) -> Vec<Place> {
-        let runs = |it: &Option<ProcessReport>| {
-            it.as_ref().is_some_and(|it| it.stage == ProcessStage::Running)
+    pub fn alive(&self) -> Vec<InstanceKey> {
+        let runs = |latest: &Option<ProcessReport>| {
+            latest.as_ref().is_some_and(|report| report.stage == ProcessStage::Running)
         };
-        self.keepers.iter().filter(|(_, seen)| runs(seen)).map(|(place, _)| place.clone()).collect()
+        self.keepers.iter().filter(|(_, seen)| runs(seen)).map(|(key, _)| key.clone()).collect()
     }
 
     fn end_a_process(&mut self) {
@@ -318,37 +322,38 @@ impl World {
         alive.retain(|(run, _)| *run != STANDING || !spares_services);
         let code =
             self.rng.choice([Some(0), Some(0), Some(0), Some(0), Some(1), Some(1), None]).flatten();
-        if let Some(place) = self.rng.choice(alive) {
-            self.end(&place, Exit { code, signal: None });
+        if let Some(key) = self.rng.choice(alive) {
+            self.end(&key, Exit { code, signal: None });
         }
     }
 
-    fn end(&mut self, place: &Place, exit: Exit) {
-        let seen = self.keepers.get_mut(place).and_then(Option::as_mut);
+    fn end(&mut self, key: &InstanceKey, exit: Exit) {
+        let seen = self.keepers.get_mut(key).and_then(Option::as_mut);
         let Some(seen) = seen.filter(|seen| seen.stage == ProcessStage::Running) else { return };
         seen.stage = ProcessStage::Ended(exit);
-        self.trace.push(format!("{}/{} {exit}", place.0, place.1));
-        self.truth.exits.insert(place.clone(), exit);
-        if let Some(daemon) = self.daemon.as_mut().filter(|it| it.linked.contains(place)) {
-            daemon.unheard.insert(place.clone());
-            daemon.bereaved.insert(place.clone());
+        self.trace.push(format!("{}/{} {exit}", key.0, key.1));
+        self.truth.exits.insert(key.clone(), exit);
+        if let Some(daemon) = self.daemon.as_mut().filter(|daemon| daemon.connected.contains(key)) {
+            daemon.unreported.insert(key.clone());
+            daemon.unreported_exits.insert(key.clone());
         }
     }
 
-    fn hear_keepers(&mut self, percent: u32) {
+    fn deliver_reports(&mut self, percent: u32) {
         let now = self.now();
         let Some(daemon) = &mut self.daemon else { return };
-        for place in daemon.unheard.clone().into_iter().filter(|_| self.rng.u32(0..100) < percent) {
-            daemon.unheard.remove(&place);
-            daemon.bereaved.remove(&place);
-            let sighting = self.keepers[&place].clone();
-            let is_new = daemon.linked.insert(place.clone());
+        for key in daemon.unreported.clone().into_iter().filter(|_| self.rng.u32(0..100) < percent)
+        {
+            daemon.unreported.remove(&key);
+            daemon.unreported_exits.remove(&key);
+            let report = self.keepers[&key].clone();
+            let is_new = daemon.connected.insert(key.clone());
             let input = if is_new {
-                Some(Input::KeeperConnected(sighting))
+                Some(Input::KeeperConnected(report))
             } else {
-                sighting.map(Input::Report)
+                report.map(Input::Report)
             };
-            input.into_iter().for_each(|input| daemon.runs[place.0].handle(now, &place.1, input));
+            input.into_iter().for_each(|input| daemon.runs[key.0].handle(now, &key.1, input));
         }
     }
 }

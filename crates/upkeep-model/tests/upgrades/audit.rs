@@ -1,4 +1,4 @@
-//! Holds what an upgrade says to what is on disk and what runs.
+//! Checks what an upgrade reports against what is on disk and what is running.
 
 use upkeep_core::{
     Event, EventData, InstanceId,
@@ -8,13 +8,13 @@ use upkeep_model::ProcessStage;
 
 use crate::{
     case::{name, version},
-    world::{Mishap, World},
+    world::{Fault, World},
 };
 
 impl World {
     pub fn audit(&mut self, event: &Event) {
-        if self.is_live
-            && self.suffered.is_empty()
+        if self.has_begun
+            && self.past_faults.is_empty()
             && self.case.new.is_none()
             && !self.case.is_first
         {
@@ -25,11 +25,11 @@ impl World {
         if let Some(
             EventData::UpgradeSucceeded { record, .. } | EventData::UpgradeFailed { record, .. },
         ) = event.parse_data()
-            && self.is_live
+            && self.has_begun
         {
             assert_eq!(event.alarm, record.status != Status::Success);
             self.covered.insert(record.status.to_string());
-            self.audit_verdict(&record);
+            self.audit_outcome(&record);
         }
     }
 
@@ -42,7 +42,8 @@ impl World {
         );
         if self.is_undisturbed() && !id.to_string().starts_with("app.") {
             let file = self.state.current(id).and_then(|current| current.environment);
-            let token = self.context.files.environment(file).and_then(|it| it.get("TOKEN"));
+            let token =
+                self.context.files.environment(file).and_then(|variables| variables.get("TOKEN"));
             let expected = version.as_ref().map(|version| version.as_str().as_ref());
             assert_eq!(token, expected, "{id} has the environment of another version");
         }
@@ -50,7 +51,7 @@ impl World {
 
     pub fn audit_disk(&self) {
         match &self.disk.current {
-            _ if self.case.is_packaged || !self.is_live => {}
+            _ if self.case.is_packaged || !self.has_begun => {}
             Some(current) => assert!(self.disk.versions.contains(current), "`current` dangles"),
             None => assert!(self.case.is_first, "`current` is gone"),
         }
@@ -61,12 +62,12 @@ impl World {
         );
     }
 
-    fn audit_verdict(&self, record: &UpgradeRecord) {
+    fn audit_outcome(&self, record: &UpgradeRecord) {
         assert_eq!(self.disk.record.as_ref(), Some(record), "the file says something else");
         let old = (!self.case.is_first).then(|| version("1"));
         match record.status {
-            Status::Success => self.audit_proof(Some(version("2"))),
-            Status::RolledBack => self.audit_proof(old),
+            Status::Success => self.audit_running_version(Some(version("2"))),
+            Status::RolledBack => self.audit_running_version(old),
             Status::Failed if self.case.is_first && self.case.is_packaged => {}
             Status::Failed => {
                 assert_eq!(self.disk.current, old);
@@ -81,7 +82,10 @@ impl World {
                 assert!(self.case.old.is_some(), "the old version is fine");
                 assert_eq!(self.disk.current, old);
                 assert!(
-                    record.detail.as_ref().is_some_and(|it| it.contains("manual intervention"))
+                    record
+                        .detail
+                        .as_ref()
+                        .is_some_and(|detail| detail.contains("manual intervention"))
                 );
             }
             status => panic!("{status} is not an end"),
@@ -91,26 +95,29 @@ impl World {
         }
     }
 
-    /// A command or a reboot may come between the verdict and its last event, and end processes.
-    fn audit_proof(&self, proved: Option<Version>) {
+    /// A command or a reboot may end processes between the decision and the upgrade's last event.
+    fn audit_running_version(&self, proved: Option<Version>) {
         assert_eq!(self.disk.current, proved);
-        for (id, _) in self.state.services_of(&name("app")).filter(|(_, it)| it.wanted) {
+        for (id, _) in self.state.services_of(&name("app")).filter(|(_, service)| service.wanted) {
             let process = self.keepers.get(id).and_then(Option::as_ref);
-            match process.filter(|process| process.seen.stage == ProcessStage::Running) {
+            match process.filter(|process| process.report.stage == ProcessStage::Running) {
                 Some(process) => assert_eq!(process.version, proved, "{id}"),
                 None => assert!(!self.is_undisturbed(), "{id} does not run"),
             }
         }
-        let is_flawed = proved == Some(version("2")) && self.case.new.is_some();
-        assert!(!is_flawed, "a flawed version has passed");
+        let has_defect = proved == Some(version("2")) && self.case.new.is_some();
+        assert!(!has_defect, "a flawed version has passed");
     }
 
     pub fn audit_rest(&self) {
         let migrations = self.launches.get(&name("migrate").into()).copied().unwrap_or(0);
-        let halts = self.suffered.iter().filter(|it| **it == Mishap::HaltAndResume).count();
+        let halts = self.past_faults.iter().filter(|fault| **fault == Fault::HaltAndResume).count();
         assert!(migrations as usize <= 1 + halts, "a migration ran again unasked");
         let is_left = |id: &InstanceId, wanted: bool| wanted && id.to_string().starts_with("app.");
-        assert!(!self.state.instances().any(|(id, it)| is_left(id, it.wanted)), "a chore is left");
+        assert!(
+            !self.state.instances().any(|(id, instance)| is_left(id, instance.wanted)),
+            "a task of the upgrade is left"
+        );
         let release = &self.state.releases[&name("app")];
         assert!(self.case.is_packaged || release.current == self.disk.current);
         let snapshot = serde_json::to_string(&self.state).expect("it can be written");
@@ -119,6 +126,6 @@ impl World {
 
     /// The daemon's death alone changes nothing about how an upgrade ends.
     fn is_undisturbed(&self) -> bool {
-        self.suffered.iter().all(|mishap| *mishap == Mishap::Kill)
+        self.past_faults.iter().all(|fault| *fault == Fault::Kill)
     }
 }

@@ -1,4 +1,4 @@
-//! What is upgraded, and what is wrong with it.
+//! The scenario of one seed: the release to upgrade, and the defects of its old and new versions.
 
 use std::time::Duration;
 
@@ -12,15 +12,16 @@ use crate::support;
 
 pub const SETTLE: Duration = Duration::from_secs(3);
 
-/// What is wrong with a version. That of the old one shows only in a process started after the swap.
+/// What is wrong with a version. The old version's defect shows only in a process that starts after
+/// the swap.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flaw {
-    CannotBeHad,
-    FailsItsTask,
+pub enum Defect {
+    FetchFails,
+    MigrationFails,
     ExitsAtStart,
     CrashesOnceReady,
     MissesAProbe,
-    IsAnother,
+    WrongVersion,
 }
 
 #[derive(Debug, Clone)]
@@ -30,8 +31,8 @@ pub struct Case {
     pub has_undo: bool,
     pub has_extras: bool,
     pub replicas: u32,
-    pub new: Option<Flaw>,
-    pub old: Option<Flaw>,
+    pub new: Option<Defect>,
+    pub old: Option<Defect>,
 }
 
 pub fn name(text: &str) -> NodeName {
@@ -43,33 +44,39 @@ pub fn version(text: &str) -> Version {
 }
 
 impl Case {
-    /// The flaws go round, so that few seeds cover them all.
+    /// The seeds take the defects in turn, so that a few seeds cover them all.
     pub fn new(seed: u64) -> Self {
-        use Flaw::*;
+        use Defect::*;
         let mut rng = fastrand::Rng::with_seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        let flaws =
-            [CannotBeHad, FailsItsTask, ExitsAtStart, CrashesOnceReady, MissesAProbe, IsAnother];
-        let new = flaws.get(seed as usize % 8).copied();
+        let defects = [
+            FetchFails,
+            MigrationFails,
+            ExitsAtStart,
+            CrashesOnceReady,
+            MissesAProbe,
+            WrongVersion,
+        ];
+        let new = defects.get(seed as usize % 8).copied();
         Self {
             is_first: rng.u32(0..8) == 0,
             is_packaged: rng.u32(0..3) == 0,
             has_undo: rng.u32(0..3) > 0,
-            has_extras: rng.bool() || matches!(new, Some(FailsItsTask | IsAnother)),
+            has_extras: rng.bool() || matches!(new, Some(MigrationFails | WrongVersion)),
             replicas: rng.u32(1..=2),
             new,
-            old: flaws[2..5].get(rng.usize(0..8)).copied(),
+            old: defects[2..5].get(rng.usize(0..8)).copied(),
         }
     }
 
-    /// How it ends if nothing else goes wrong.
+    /// The upgrade's status if nothing else goes wrong.
     pub fn expected(&self) -> Status {
         let has_no_way_back = self.is_packaged && !self.has_undo;
         match self.new {
             None => Status::Success,
             _ if self.is_first => Status::Failed,
-            Some(Flaw::CannotBeHad) => Status::Failed,
+            Some(Defect::FetchFails) => Status::Failed,
             _ if has_no_way_back => Status::RollbackNeeded,
-            Some(Flaw::FailsItsTask) => Status::Failed,
+            Some(Defect::MigrationFails) => Status::Failed,
             _ if self.old.is_some() => Status::RollbackCriticalFailed,
             _ => Status::RolledBack,
         }

@@ -1,4 +1,4 @@
-//! One daemon after another, their journal, the release's folder, and the processes.
+//! The simulated daemon with its journal, the release's folder, and the processes of an upgrade.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -16,14 +16,14 @@ use upkeep_model::{
 };
 
 use crate::{
-    case::{Case, Flaw, name, version},
+    case::{Case, Defect, name, version},
     support,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mishap {
+pub enum Fault {
     Kill,
-    /// The next daemon is one that boots, or one that a command starts.
+    /// Whether the next daemon is started at boot, or by a command.
     PowerCut {
         boots: bool,
     },
@@ -32,7 +32,7 @@ pub enum Mishap {
     HaltAndResume,
 }
 
-impl Mishap {
+impl Fault {
     pub const ALL: [Self; 7] = [
         Self::Kill,
         Self::PowerCut { boots: true },
@@ -54,17 +54,17 @@ pub struct Disk {
 
 #[derive(Clone)]
 pub struct Process {
-    pub seen: ProcessReport,
+    pub report: ProcessReport,
     pub version: Option<Version>,
-    pub flaw: Option<Flaw>,
-    /// When it ends by itself.
+    pub defect: Option<Defect>,
+    /// When the process exits by itself.
     ends: Option<Duration>,
 }
 
 #[derive(Clone)]
 enum Pending {
     Input(InstanceId, Input),
-    Deed(ReleaseOp),
+    ReleaseOp(ReleaseOp),
 }
 
 pub struct World {
@@ -81,10 +81,10 @@ pub struct World {
     pending: VecDeque<Pending>,
     time: Duration,
     epoch: u32,
-    /// Whether the versions have their flaws yet.
-    pub is_live: bool,
-    mishaps: Vec<(u32, Mishap)>,
-    pub suffered: Vec<Mishap>,
+    /// Whether the upgrade under test has begun. Until then no version has a defect.
+    pub has_begun: bool,
+    faults: Vec<(u32, Fault)>,
+    pub past_faults: Vec<Fault>,
     pub launches: BTreeMap<InstanceId, u32>,
     pub effects: u32,
     pub covered: BTreeSet<String>,
@@ -93,9 +93,9 @@ pub struct World {
 
 impl World {
     fn new(case: Case, disk: Disk, state: RunState, time: Duration) -> Self {
-        let (keepers, pending, mishaps, suffered, launches, covered, trace) = Default::default();
+        let (keepers, pending, faults, past_faults, launches, covered, trace) = Default::default();
         let (run, synced) = (new_run(&state), (state.clone(), Vec::new()));
-        let (epoch, effects, is_live) = (0, 0, false);
+        let (epoch, effects, has_begun) = (0, 0, false);
         Self {
             case,
             disk,
@@ -108,9 +108,9 @@ impl World {
             pending,
             time,
             epoch,
-            is_live,
-            mishaps,
-            suffered,
+            has_begun,
+            faults,
+            past_faults,
             launches,
             effects,
             covered,
@@ -129,14 +129,14 @@ impl World {
         world
     }
 
-    /// The same world under a new daemon, in which these things are to happen.
-    pub fn fork(&self, mishaps: Vec<(u32, Mishap)>) -> Self {
+    /// A copy under a new daemon. Each fault strikes at the effect with its number.
+    pub fn fork(&self, faults: Vec<(u32, Fault)>) -> Self {
         let mut world =
             Self::new(self.case.clone(), self.disk.clone(), self.state.clone(), self.time);
         (world.keepers, world.context) = (self.keepers.clone(), self.context.clone());
         world.wake(false);
         while world.step() && !world.pending.is_empty() {}
-        Self { mishaps, effects: 0, is_live: true, ..world }
+        Self { faults, effects: 0, has_begun: true, ..world }
     }
 
     pub fn upgrade(&mut self) {
@@ -186,7 +186,7 @@ impl World {
         self.run.adopt(self.now(), Adoption { pid: 1, epoch, is_boot: boots, alive: kept });
     }
 
-    /// Has one thing happen, and says whether there was anything.
+    /// Makes one thing happen, and returns whether there was anything to do.
     fn step(&mut self) -> bool {
         if self.carry_out() {
             return true;
@@ -194,11 +194,13 @@ impl World {
         let now = self.now();
         match self.pending.pop_front() {
             Some(Pending::Input(id, input)) => self.run.handle(now, &id, input),
-            Some(Pending::Deed(deed)) => self.perform(deed),
+            Some(Pending::ReleaseOp(op)) => self.perform(op),
             None if self.run.state().halted && !self.state.is_active() => self.run.resume(now),
             None => {
-                let ends =
-                    self.keepers.iter().filter_map(|(id, it)| Some((it.as_ref()?.ends?, id)));
+                let ends = self
+                    .keepers
+                    .iter()
+                    .filter_map(|(id, process)| Some((process.as_ref()?.ends?, id)));
                 let ends = ends.min().map(|(at, id)| (at, Some(id.clone())));
                 let deadline = self.run.deadline().map(|at| (at.since(Moment::default()), None));
                 let Some((at, id)) = ends.into_iter().chain(deadline).min() else { return false };
@@ -209,19 +211,19 @@ impl World {
         true
     }
 
-    /// Says whether there were any effects.
+    /// Carries out the effects, and returns whether there were any.
     fn carry_out(&mut self) -> bool {
         let effects = self.run.advance(self.now());
         let (has_any, mut commands) = (!effects.is_empty(), Vec::new());
         for effect in effects {
-            let due = self.mishaps.iter().find(|(at, _)| *at == self.effects).map(|it| it.1);
+            let due = self.faults.iter().find(|(at, _)| *at == self.effects).map(|due| due.1);
             self.effects += 1;
-            match due.inspect(|mishap| self.note(*mishap)) {
-                Some(Mishap::Kill) => {
+            match due.inspect(|fault| self.note(*fault)) {
+                Some(Fault::Kill) => {
                     self.wake(false);
                     return true;
                 }
-                Some(Mishap::PowerCut { boots }) => {
+                Some(Fault::PowerCut { boots }) => {
                     self.cut_power(boots);
                     return true;
                 }
@@ -230,23 +232,23 @@ impl World {
             match effect {
                 Effect::Record(event) => self.append(*event),
                 Effect::Act { instance, action } => self.act(&instance, action),
-                Effect::ReleaseOp(deed) => self.pending.push_back(Pending::Deed(*deed)),
+                Effect::ReleaseOp(op) => self.pending.push_back(Pending::ReleaseOp(*op)),
             }
         }
         let now = self.now();
         for command in commands {
             match command {
-                Mishap::StopApi => drop(self.run.stop(now, &[name("api").into()])),
-                Mishap::Down => drop(self.run.down(now)),
+                Fault::StopApi => drop(self.run.stop(now, &[name("api").into()])),
+                Fault::Down => drop(self.run.down(now)),
                 _ => drop(self.run.halt(now)),
             }
         }
         has_any
     }
 
-    fn note(&mut self, mishap: Mishap) {
-        self.trace.push(format!("== {mishap:?}"));
-        self.suffered.push(mishap);
+    fn note(&mut self, fault: Fault) {
+        self.trace.push(format!("== {fault:?}"));
+        self.past_faults.push(fault);
         if let Some(upgrade) = self.state.upgrades().next() {
             let step = serde_json::json!(upgrade.step);
             let step = step.as_str().expect("a word");
@@ -279,17 +281,19 @@ impl World {
         self.synced.1.push(event);
     }
 
-    fn perform(&mut self, ReleaseOp { release, step_seq: ticket, kind: work, .. }: ReleaseOp) {
+    fn perform(&mut self, ReleaseOp { release, step_seq, kind, .. }: ReleaseOp) {
         self.sync();
-        let answer = match work {
+        let answer = match kind {
             ReleaseOpKind::WriteRecord(record) => return self.disk.record = Some(record),
             ReleaseOpKind::Link(version) => {
                 self.disk.current = Some(version);
                 Ok(())
             }
             ReleaseOpKind::ReadFetchError(..) => Err(UpgradeError::new(Reason::Download, "404")),
-            ReleaseOpKind::FindVersion(.., wanted) => match self.flaw_of(&Some(wanted)) {
-                Some(Flaw::IsAnother) => Err(UpgradeError::new(Reason::Unhealthy, "it is another")),
+            ReleaseOpKind::FindVersion(.., wanted) => match self.defect_of(&Some(wanted)) {
+                Some(Defect::WrongVersion) => {
+                    Err(UpgradeError::new(Reason::Unhealthy, "it is another"))
+                }
                 _ => Ok(()),
             },
             ReleaseOpKind::Finish { record, retention } => {
@@ -302,7 +306,7 @@ impl World {
             }
         };
         self.audit_disk();
-        self.run.finish_release_op(&release, ticket, answer);
+        self.run.finish_release_op(&release, step_seq, answer);
     }
 
     fn act(&mut self, id: &InstanceId, action: Action) {
@@ -310,10 +314,11 @@ impl World {
         let input = match action {
             Action::ConnectKeeper => {
                 self.keepers.entry(id.clone()).or_default();
-                // News from before the answer would be older than it, and so could not follow it.
-                self.pending
-                    .retain(|it| !matches!(it, Pending::Input(of, Input::Report(_)) if of == id));
-                Input::KeeperConnected(process.map(|process| process.seen))
+                // A queued report is older than this answer, and so must not follow it.
+                self.pending.retain(
+                    |pending| !matches!(pending, Pending::Input(of, Input::Report(_)) if of == id),
+                );
+                Input::KeeperConnected(process.map(|process| process.report))
             }
             Action::RetireKeeper => return drop(self.keepers.remove(id)),
             Action::Launch { incarnation, durably } => {
@@ -326,59 +331,62 @@ impl World {
                 return self.end(id, Exit { code: None, signal: Some(15) });
             }
             Action::Probe { probe, .. } => {
-                let misses = process.is_some_and(|it| it.flaw == Some(Flaw::MissesAProbe));
-                let verdict = if misses {
+                let misses =
+                    process.is_some_and(|process| process.defect == Some(Defect::MissesAProbe));
+                let result = if misses {
                     ProbeResult::Failed("500".into())
                 } else {
                     ProbeResult::Passed(None)
                 };
-                Input::ProbeFinished { probe, result: verdict }
+                Input::ProbeFinished { probe, result }
             }
             _ => return,
         };
         self.pending.push_back(Pending::Input(id.clone(), input));
     }
 
-    pub fn flaw_of(&self, of: &Option<Version>) -> Option<Flaw> {
+    pub fn defect_of(&self, of: &Option<Version>) -> Option<Defect> {
         if *of == Some(version("2")) { self.case.new } else { self.case.old }
-            .filter(|_| self.is_live)
+            .filter(|_| self.has_begun)
     }
 
     fn launch(&mut self, id: &InstanceId, incarnation: u64, is_task: bool) {
-        if self.keepers[id].as_ref().is_some_and(|last| last.seen.incarnation >= incarnation) {
+        if self.keepers[id].as_ref().is_some_and(|last| last.report.incarnation >= incarnation) {
             return;
         }
         if is_task {
             self.sync();
         }
         *self.launches.entry(id.clone()).or_default() += 1;
-        let told = self.state.current(id).and_then(|it| it.location.as_ref()?.version.clone());
+        let assigned =
+            self.state.current(id).and_then(|current| current.location.as_ref()?.version.clone());
         let version =
-            if self.case.is_packaged && !is_task { self.disk.current.clone() } else { told };
+            if self.case.is_packaged && !is_task { self.disk.current.clone() } else { assigned };
         if id.to_string() != "app.fetch" && !self.case.is_packaged {
-            let is_there = version.as_ref().is_none_or(|it| self.disk.versions.contains(it));
+            let is_there =
+                version.as_ref().is_none_or(|version| self.disk.versions.contains(version));
             assert!(is_there, "{id} is launched in a version that is not there");
         }
         self.audit_launch(id, &version);
-        let flaw = self.flaw_of(&version);
-        let lasts = match flaw {
+        let defect = self.defect_of(&version);
+        let lasts = match defect {
             _ if is_task => Some(Duration::from_millis(300)),
             _ if version.is_none() => Some(Duration::ZERO),
-            Some(Flaw::ExitsAtStart) => Some(Duration::from_millis(100)),
-            Some(Flaw::CrashesOnceReady) => Some(Duration::from_millis(2900)),
+            Some(Defect::ExitsAtStart) => Some(Duration::from_millis(100)),
+            Some(Defect::CrashesOnceReady) => Some(Duration::from_millis(2900)),
             _ => None,
         };
-        let seen = support::running(incarnation);
-        self.pending.push_back(Pending::Input(id.clone(), Input::Report(seen.clone())));
+        let report = support::running(incarnation);
+        self.pending.push_back(Pending::Input(id.clone(), Input::Report(report.clone())));
         let ends = lasts.map(|lasts| self.time + lasts);
-        self.keepers.insert(id.clone(), Some(Process { seen, version, flaw, ends }));
+        self.keepers.insert(id.clone(), Some(Process { report, version, defect, ends }));
     }
 
-    /// A process has come to its own end.
+    /// A process exits by itself.
     fn finish(&mut self, id: &InstanceId) {
-        let Some(Process { version, flaw, .. }) = self.keepers[id].clone() else { return };
+        let Some(Process { version, defect, .. }) = self.keepers[id].clone() else { return };
         let works = match id.node().as_str() {
-            "app.fetch" | "app.install" if flaw == Some(Flaw::CannotBeHad) => false,
+            "app.fetch" | "app.install" if defect == Some(Defect::FetchFails) => false,
             "app.fetch" => {
                 self.disk.versions.extend(version);
                 true
@@ -387,7 +395,7 @@ impl World {
                 self.disk.current = version;
                 true
             }
-            "migrate" => flaw != Some(Flaw::FailsItsTask),
+            "migrate" => defect != Some(Defect::MigrationFails),
             other => other == "app.version",
         };
         self.end(id, Exit { code: Some((!works).into()), signal: None });
@@ -395,9 +403,12 @@ impl World {
 
     fn end(&mut self, id: &InstanceId, exit: Exit) {
         let process = self.keepers.get_mut(id).and_then(Option::as_mut);
-        if let Some(process) = process.filter(|it| it.seen.stage == ProcessStage::Running) {
-            (process.seen.stage, process.ends) = (ProcessStage::Ended(exit), None);
-            self.pending.push_back(Pending::Input(id.clone(), Input::Report(process.seen.clone())));
+        if let Some(process) =
+            process.filter(|process| process.report.stage == ProcessStage::Running)
+        {
+            (process.report.stage, process.ends) = (ProcessStage::Ended(exit), None);
+            self.pending
+                .push_back(Pending::Input(id.clone(), Input::Report(process.report.clone())));
         }
     }
 }

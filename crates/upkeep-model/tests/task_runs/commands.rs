@@ -1,4 +1,4 @@
-//! What people and nodes ask for, right or wrong.
+//! The random commands, valid or not, that users and nodes give to the simulated task runs.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -70,16 +70,16 @@ pub fn start(
     now: Now,
     names: Vec<InstanceId>,
     plan: Option<Plan>,
-    borrower: Option<RunId>,
+    task_run: Option<RunId>,
 ) -> Result<Targets, CommandError> {
     let start = support::start(StartMode::Start, names, plan);
     let request =
-        borrower.as_ref().map_or(Request::Start(&start), |run| Request::Lease(&start, run));
+        task_run.as_ref().map_or(Request::Start(&start), |run| Request::Lease(&start, run));
     support::command(standing, context, now, request)
 }
 
 impl World {
-    pub fn order(&mut self) {
+    pub fn give_a_command(&mut self) {
         let (now, index) = (self.now(), self.rng.usize(1..RUNS));
         if self.wake().runs[index].state().task_run.is_none() {
             return self.create(index);
@@ -135,30 +135,29 @@ impl World {
 
     fn create(&mut self, index: usize) {
         let count = self.rng.usize(1..=6);
-        let nodes: Vec<_> =
-            (0..count).map(|place| self.node(name(TASKS[place]), &TASKS[..place])).collect();
-        let is_needed = |it: &NodeName| nodes.iter().any(|node| node.needs.contains(it));
-        let loans: Vec<InstanceId> =
+        let nodes: Vec<_> = (0..count).map(|at| self.node(name(TASKS[at]), &TASKS[..at])).collect();
+        let is_needed = |need: &NodeName| nodes.iter().any(|node| node.needs.contains(need));
+        let leases: Vec<InstanceId> =
             SERVICES.map(name).into_iter().filter(is_needed).map(Into::into).collect();
-        let (now, jobs, environment, recipes) =
+        let (now, jobs, environment, spec_file) =
             (self.now(), self.rng.u32(1..5), FileId(2), FileId(1));
         self.wake();
         let runs = &mut self.daemon.as_mut().expect("it was just woken").runs;
-        if !loans.is_empty() {
+        if !leases.is_empty() {
             let standing = (&mut runs[STANDING], &mut self.context);
-            start(standing, now, loans, Some(config()), Some(run_id(index)))
+            start(standing, now, leases, Some(config()), Some(run_id(index)))
                 .expect("the services are declared");
         }
-        let charter = TaskRunConfig {
+        let task_run = TaskRunConfig {
             project: project(),
             nodes,
             jobs,
             environment,
-            spec_file: recipes,
+            spec_file,
             ports: [].into(),
             origin: None,
         };
-        runs[index].create_task_run(now, charter);
+        runs[index].create_task_run(now, task_run);
         if self.carry_out(index).is_some() {
             self.sync(index);
         }
@@ -172,7 +171,7 @@ impl World {
         let mut needs: Vec<NodeName> = among
             .iter()
             .filter(|_| self.rng.usize(..among.len()) == 0)
-            .map(|it| name(it))
+            .map(|need| name(need))
             .collect();
         if self.rng.u32(0..4) == 0 {
             needs.push(self.any(&SERVICES));

@@ -9,12 +9,14 @@ pub enum CommandError {
     Unknown(#[from] UnknownNode),
     /// An ad-hoc service has the name of a node in the config.
     #[error(
-        "`{0}` is declared in the config\nhelp: choose another name, or start it with no command"
+        "`{0}` is already defined in the config\n\
+         help: choose another name, or start it with no command"
     )]
     Declared(NodeName),
     /// An ad-hoc service has the name of another ad-hoc service that is running.
     #[error(
-        "`{0}` already runs with other settings\nhelp: `upkeep stop {0}` first, or choose another name"
+        "`{0}` is already running with other settings\n\
+         help: `upkeep stop {0}` first, or choose another name"
     )]
     NameTaken(NodeName),
     #[error("`{0}` is a service, and only tasks and gates can be run\nhelp: `upkeep start {0}`")]

@@ -26,8 +26,10 @@ pub(crate) fn start(
     } else if state.halted {
         return Err(CommandError::Other("the machine is shutting down".into()));
     } else if for_needs.is_none() {
-        let help = "`upkeep up` or `upkeep serve` in its project offers it again";
-        return Err(CommandError::Other(format!("`{name}` was taken down\nhelp: {help}")));
+        let help = "run `upkeep up` or `upkeep serve` in its project";
+        return Err(CommandError::Other(format!(
+            "`{name}` is not available, because its project is down\nhelp: {help}"
+        )));
     }
     let id = choose_instance(node, slot)?;
     recorder.request_start(needs::missing_needs(state, std::slice::from_ref(&id)), for_needs);
@@ -60,8 +62,8 @@ fn choose_instance(node: &NodeState, slot: InstanceSlot) -> Result<InstanceId, C
     let mut numbered = (1..=MAX_REPLICAS).map(|number| InstanceId::numbered(name.clone(), number));
     replaces.filter(is_abandoned).or_else(|| numbered.find(is_free)).ok_or_else(|| {
         CommandError::Other(format!(
-            "`{name}` has {MAX_REPLICAS} clients already\nhelp: with `share = true`, one process \
-             serves them all"
+            "`{name}` has reached its limit of {MAX_REPLICAS} clients\nhelp: set \
+             `share = true` to serve all clients from one process"
         ))
     })
 }

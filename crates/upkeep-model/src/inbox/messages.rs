@@ -34,7 +34,7 @@ pub(crate) fn attest(
         return Err(CommandError::Other(match NodeStatus::of(state, first, recorder.now().wall) {
             Some(NodeStatus { kind: Kind::Gate, state, reason, .. }) => {
                 let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
-                format!("`{gate}` does not wait to be attested: it is {state}{reason}")
+                format!("`{gate}` is not waiting to be opened: it is {state}{reason}")
             }
             _ => format!("`{gate}` is not a gate"),
         }));
@@ -58,8 +58,8 @@ pub(crate) fn raise_surface(
     let bytes: usize = open.clone().map(|surface| surface.text.len()).sum();
     if open.count() >= MAX_OPEN_SURFACES || bytes + draft.text.len() > MAX_OPEN_BYTES {
         return Err(CommandError::Other(format!(
-            "a run holds at most {MAX_OPEN_SURFACES} unread surfaces, with {} MiB of text\n\
-             help: `upkeep next` reads them",
+            "the run has reached its limit of {MAX_OPEN_SURFACES} unread surfaces or {} MiB\n\
+             help: read them with `upkeep next`",
             MAX_OPEN_BYTES >> 20
         )));
     }
@@ -93,7 +93,7 @@ pub(crate) fn reply(
         return Err(CommandError::Other(if id > inbox.last || id == SurfaceId::default() {
             format!("there is no surface {id}\nhelp: `upkeep next` reads the next one")
         } else {
-            format!("{id} waits for no reply: it was answered or withdrawn, or is not blocking")
+            format!("{id} is not waiting for a reply: it is answered, withdrawn or not blocking")
         }));
     };
     let (asker, withdrawn) = (question.surface.node.clone(), answer.is_none());
@@ -139,7 +139,7 @@ fn check_sender(state: &RunState, node: &InstanceId, kind: &str) -> Result<(), C
     let is_allowed = |c: char| c.is_alphanumeric() || "-_.:/".contains(c);
     if kind.is_empty() || kind.len() > MAX_KIND_BYTES || !kind.chars().all(is_allowed) {
         return Err(CommandError::Other(format!(
-            "a kind is one word of at most {MAX_KIND_BYTES} bytes, made of letters, digits and -_.:/"
+            "a kind must be 1 to {MAX_KIND_BYTES} bytes of letters, digits and -_.:/"
         )));
     }
     Ok(())

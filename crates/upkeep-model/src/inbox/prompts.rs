@@ -30,7 +30,7 @@ pub(crate) fn raise(recorder: &mut StateRecorder, id: &InstanceId, draft: Surfac
 pub(crate) fn raise_gave_up(recorder: &mut StateRecorder, id: &InstanceId) {
     let last = recorder.state().instance(id).and_then(|instance| instance.last.as_ref());
     let what = last.and_then(|last| last.message.as_deref()).unwrap_or("gave up");
-    let text = format!("{id} {what}. `upkeep restart {id}` tries again.");
+    let text = format!("{id} {what}. Run `upkeep restart {id}` to try again.");
     raise(recorder, id, SurfaceDraft { kind: "gave-up".into(), text, blocking: true });
 }
 

@@ -140,14 +140,14 @@ fn timed_out(cx: &Context<'_>, details: &ExitDetails, ready_error: Option<&str>)
     let timeout = duration::format(cx.policy.start_timeout);
     let evidence = match (cx.policy.ready, ready_error) {
         (_, Some(error)) => format!(": {error}"),
-        (Readiness::Output, _) => ": it printed no match for its ready probe".into(),
+        (Readiness::Output, _) => ": its output did not match the `ready` pattern".into(),
         (Readiness::Notify, _) => ": it did not send READY=1".into(),
         (_, None) => String::new(),
     };
     let buffering = match details.log {
         Some((from, to)) if from == to && !cx.policy.tty => {
-            ". It printed nothing at all, so it may be buffering its output; with `tty = true` most \
-             programs do not"
+            ". It printed nothing, so it may be buffering its output; `tty = true` usually \
+             prevents that"
         }
         _ => "",
     };
@@ -167,9 +167,9 @@ fn daemonized(leftovers: &[ProcessName]) -> StartFailure {
 
 fn exited_early(cx: &Context<'_>, exit: Exit, ready_error: Option<&str>) -> StartFailure {
     let before = match (cx.policy.ready, ready_error) {
-        (Readiness::After(Duration::ZERO), _) => "it was seen to run".into(),
+        (Readiness::After(Duration::ZERO), _) => "it had started".into(),
         (Readiness::After(wait), _) => format!("it had stayed up for {}", duration::format(wait)),
-        (Readiness::Output, _) => "it printed a match for its ready probe".into(),
+        (Readiness::Output, _) => "its output matched the `ready` pattern".into(),
         (Readiness::Notify, _) => "it sent READY=1".into(),
         (Readiness::Polled, Some(error)) => format!("it was ready ({error})"),
         (Readiness::Polled, None) => "it was ready".into(),

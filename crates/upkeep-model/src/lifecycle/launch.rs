@@ -50,7 +50,7 @@ impl Locating {
 
     pub fn tick(&mut self, cx: &mut Context<'_>) -> Transition {
         if self.start_deadline.is_some_and(|deadline| cx.has_passed(deadline)) {
-            let reason = "no keeper answered for it in time".to_owned();
+            let reason = "its keeper process did not respond in time".to_owned();
             return Transition::start_failed(StartFailure::resource_shortage(reason));
         }
         self.stop_deadline = None;

@@ -123,7 +123,7 @@ impl Starting {
         }
         match result {
             ProbeResult::Passed(Some(status)) if status.draining => {
-                Transition::NotReady("its control socket says that it is draining".into())
+                Transition::NotReady("its control socket reports that it is draining".into())
             }
             ProbeResult::Passed(status) => self.on_ready(status.map(|status| status.report)),
             ProbeResult::TimedOut(error) => {

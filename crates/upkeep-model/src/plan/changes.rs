@@ -118,7 +118,7 @@ impl Reasons<'_> {
                 "replicas changed"
             }
             Some(differences) => return differences.clone(),
-            None => "asked for by name",
+            None => "requested",
         };
         vec![reason.into()]
     }
@@ -130,12 +130,12 @@ impl Reasons<'_> {
         }
         if reasons.is_empty() {
             let reason = match before.instance(id) {
-                _ if self.named.contains(id) => "asked for by name",
+                _ if self.named.contains(id) => "requested",
                 Some(old) if old.current.is_some() => "it is being stopped",
-                Some(old) if old.wanted && old.last.is_some() => "it has ended",
+                Some(old) if old.wanted && old.last.is_some() => "it has exited",
                 _ => match after.definition(id).map(|node| node.kind) {
                     Some(Kind::Gate) => "the gate is closed",
-                    Some(Kind::Task) => "it is not done",
+                    Some(Kind::Task) => "it has not succeeded yet",
                     _ => "it is not running",
                 },
             };

@@ -58,8 +58,8 @@ fn check_not_swapping<'a>(
         concerned.find_map(|node| state.upgrade_of(node).filter(|upgrade| upgrade.is_swapping()));
     match swapping.map(|upgrade| &upgrade.plan.release) {
         Some(release) => Err(CommandError::Other(format!(
-            "the release {release} is being swapped\nhelp: try again once `upkeep upgrade \
-             {release} --status` shows that it is over; `upkeep stop` works meanwhile"
+            "the release {release} is being upgraded\nhelp: try again once `upkeep upgrade \
+             {release} --status` shows that it has finished; `upkeep stop` still works"
         ))),
         None => Ok(()),
     }

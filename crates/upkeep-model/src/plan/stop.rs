@@ -22,7 +22,7 @@ pub(super) fn stop(
     if !nodes.is_empty() {
         builder.record(EventData::StopRequested { nodes, down: false, critical: None });
     }
-    let mut planned = stops(state, &stopping, "asked for by name");
+    let mut planned = stops(state, &stopping, "requested");
     let is_scheduled =
         |id: &&InstanceId| state.instance(id).is_some_and(|task| task.schedule.is_some());
     planned.schedules_ended = stopping.iter().filter(is_scheduled).cloned().collect();
@@ -63,7 +63,7 @@ pub(super) fn stop_this_run(
     }
 
     let nodes = Vec::from_iter(active.into_iter().cloned());
-    let planned = stops(state, &nodes, "this run was asked to stop, and the schedule goes on");
+    let planned = stops(state, &nodes, "requested for this run only; the schedule stays on");
     let stopping = Vec::from_iter(BTreeSet::from_iter(named.iter().chain(&nodes).cloned()));
     if !nodes.is_empty() {
         builder.record(EventData::ScheduledRunStopped { nodes });
@@ -75,7 +75,7 @@ pub(super) fn stop_this_run(
 /// done or stopped already.
 pub(super) fn down(builder: &mut PlanBuilder, state: &RunState) -> Targets {
     let (event, reason) = match &state.task_run {
-        None => (down_event(state, None), "the project goes down"),
+        None => (down_event(state, None), "the project is going down"),
         Some(run) => {
             let is_over = matches!(run.progress, Progress::Done | Progress::Stopped);
             let is_needed = !is_over && run.closing != Some(ClosingReason::Cancelled);

@@ -170,7 +170,7 @@ fn schedules_to_turn_on(
 fn list_changes(state: &RunState, upgrade: &UpgradePlan, method: Method) -> Vec<Change> {
     let release = &upgrade.release;
     let run_task = |task: UpgradeTask| {
-        let reason = format!("a step in changing the version of {release}");
+        let reason = format!("a step in upgrading {release}");
         let name = upgrade.tasks.get(&task)?.name.clone();
         Some(Change::new(name.into(), ChangeAction::Run, vec![reason]))
     };
@@ -192,7 +192,7 @@ fn list_changes(state: &RunState, upgrade: &UpgradePlan, method: Method) -> Vec<
         let needs = (missing_needs(state, &ids).into_iter())
             .chain(tasks_to_repeat(state, upgrade, method, &ids))
             .filter(|id| !own.contains(id))
-            .map(|id| (id, format!("needed to change the version of {release}")));
+            .map(|id| (id, format!("needed to upgrade {release}")));
         for (id, reason) in needs.chain(ids.iter().map(|id| (id.clone(), reason.clone()))) {
             if listed.insert(id.clone()) {
                 changes.push(Change::new(id.clone(), changes::action(state, &id), vec![reason]));
@@ -214,8 +214,8 @@ fn check_can_upgrade<'a>(
     };
     if let Some(upgrade) = &release.upgrade {
         return Err(CommandError::Other(format!(
-            "{name} is being moved to {} already\nhelp: `upkeep upgrade {name} --status` shows \
-             how far that is",
+            "{name} is already being upgraded to version {}\n\
+             help: `upkeep upgrade {name} --status` shows its progress",
             upgrade.plan.target
         )));
     }
@@ -234,8 +234,8 @@ fn check_can_upgrade<'a>(
         state.services_of(name).find(|(_, service)| is_lost && service.is_ready())
     {
         return Err(CommandError::Other(format!(
-            "{0} runs, but there is no {1} to go back to\nhelp: put that back, or `upkeep stop \
-             {0}` first; the upgrade starts it again",
+            "{0} is running, but there is no {1} to roll back to\n\
+             help: restore that, or `upkeep stop {0}` first; the upgrade starts it again",
             id.node(),
             ReleaseInfo::current_link(&release.dir).display()
         )));
@@ -256,14 +256,17 @@ fn rollback_target(
         return Ok(version.clone());
     }
     let problem = match to {
-        Some(version) => format!("{name} has not kept a version {version}"),
-        None => format!("{name} has no earlier version that is known to be good"),
+        Some(version) => format!("{name} no longer has version {version}"),
+        None => format!("{name} has no earlier version that is known to work"),
     };
     let others = on_disk.iter().filter(|version| release.current.as_ref() != Some(version));
     let others: Vec<&str> = others.map(Version::as_str).collect();
     Err(CommandError::Other(match others.is_empty() {
         true => format!("{problem}\nhelp: `upkeep upgrade {name}` installs a version"),
-        false => format!("{problem}\nhelp: `--to` takes one of {}", others.join(", ")),
+        false => format!(
+            "{problem}\nhelp: name one of these versions with `--to`: {}",
+            others.join(", ")
+        ),
     }))
 }
 

@@ -87,7 +87,7 @@ fn specs(
 
     let (source, sha256) = match goal.clone() {
         UpgradeTarget::Upgrade { source: None, .. } => {
-            return Err(CommandError::Other("there is no source".into()));
+            return Err(CommandError::Other("the upgrade has no source to fetch from".into()));
         }
         UpgradeTarget::Upgrade { source, sha256, .. } => (source, sha256),
         UpgradeTarget::Rollback(_) => (None, None),

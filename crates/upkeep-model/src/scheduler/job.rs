@@ -41,7 +41,7 @@ pub(super) fn busy_reason(
             || state.inbox.gates.contains_key(id.node())
     });
     match in_progress {
-        Some((id, _)) if *id == task => return Some("its last run is still under way".into()),
+        Some((id, _)) if *id == task => return Some("its last run is still in progress".into()),
         Some((id, _)) => return Some(format!("its last run is still waiting for {id}")),
         None => {}
     }

@@ -46,8 +46,8 @@ fn check_batch(
 ) -> Result<Batch, String> {
     match state.progress() {
         None => {
-            let help = "help: edit that, and run `upkeep up`";
-            return Err(format!("a standing run follows its config\n{help}"));
+            let help = "help: change the config, and run `upkeep up`";
+            return Err(format!("only task runs can be edited\n{help}"));
         }
         Some(Progress::Stopped) => return Err("the run has been stopped".into()),
         Some(_) if batch.is_empty() => return Err("the batch has no commands".into()),
@@ -83,10 +83,10 @@ fn check_edit(
 ) -> Result<(), String> {
     let is_closing = state.task_run.as_ref().is_some_and(|run| run.closing.is_some());
     if is_closing && !matches!(edit, Edit::Cancel { .. }) {
-        return Err("the run is ending, and takes only `cancel`".into());
+        return Err("the run is ending, and accepts only `cancel`".into());
     }
     if let Some(node) = edit.node().filter(|node| !node.kind.settles()) {
-        return Err(format!("`{}` is a service, and a task run only borrows those", node.name));
+        return Err(format!("`{}` is a service, and only tasks and gates can be added", node.name));
     }
     let require = |id: &NodeName, test: fn(&Instance) -> bool, rule: &str| {
         let task = state.task_instance(id).ok_or_else(|| unknown_node(state, id))?;
@@ -102,7 +102,7 @@ fn check_edit(
         Edit::Reparent { id, .. } => {
             let may_run =
                 |task: &Instance| !is_running(task) && task.final_outcome() != Some(Outcome::Done);
-            require(id, may_run, "only a node that has yet to run can get other needs")
+            require(id, may_run, "only a node that has not run yet can get new needs")
         }
         Edit::Drop { id, dependents } => {
             require(id, |_| true, "")?;
@@ -135,7 +135,7 @@ fn check_edit(
         Edit::Cancel { id } => {
             let may_run =
                 |task: &Instance| matches!(task.final_outcome(), None | Some(Outcome::Skipped));
-            require(id, may_run, "there is nothing of it to cancel")
+            require(id, may_run, "there is nothing to cancel")
         }
         Edit::Requeue { id } => require(id, is_cancelled, "only a cancelled node can be requeued"),
         Edit::Settle { id, evidence, .. } => {
@@ -143,7 +143,7 @@ fn check_edit(
             require(id, |task| !is_running(task), "must be cancelled before it is settled")
         }
         Edit::Complete { reason } => check_message("`reason`", reason),
-        _ => Err("this daemon does not know it".into()),
+        _ => Err("this daemon does not support that command".into()),
     }
 }
 

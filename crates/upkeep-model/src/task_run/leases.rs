@@ -152,7 +152,7 @@ impl StandingRun<'_> {
     fn lease_status(&self, name: &NodeName, now: Timestamp) -> Lease {
         let node = self.state.nodes.get(name);
         let Some(node) = node.filter(|node| node.declared_instances().next().is_some()) else {
-            return Lease::Failed(format!("{name} has left the config"));
+            return Lease::Failed(format!("{name} was removed from the config"));
         };
         let mut instances = node.declared_instances();
         if node.satisfies_dependents() {

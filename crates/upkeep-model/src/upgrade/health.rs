@@ -65,11 +65,11 @@ impl HealthView<'_> {
             return unhealthy(&format!("could not be checked: {cause}"));
         }
         match (current.stopping, lifecycle.and_then(Lifecycle::health_error)) {
-            _ if instance.is_stuck() => unhealthy("could not be ended"),
+            _ if instance.is_stuck() => unhealthy("could not be stopped"),
             _ if instance.is_start_pending() => InstanceHealth::AwaitingStart,
-            (Some(StopReason::Memory), _) => unhealthy("went over its `max_memory`"),
-            (_, Some(error)) => unhealthy(&format!("missed its health check: {error}")),
-            _ if current.condition == ServiceCondition::Silent => unhealthy("went silent"),
+            (Some(StopReason::Memory), _) => unhealthy("exceeded its `max_memory`"),
+            (_, Some(error)) => unhealthy(&format!("failed its health check: {error}")),
+            _ if current.condition == ServiceCondition::Silent => unhealthy("stopped responding"),
             _ if instance.is_ready() && is_serving => InstanceHealth::Healthy,
             _ => InstanceHealth::Pending,
         }
@@ -79,7 +79,7 @@ impl HealthView<'_> {
         let stopped = || TaskStatus::Interrupted(format!("{id} was stopped"));
         let Some(task) = self.state.instance(id) else { return stopped() };
         match &task.last {
-            _ if task.is_stuck() => TaskStatus::Failed(None, "it could not be ended".into()),
+            _ if task.is_stuck() => TaskStatus::Failed(None, "it could not be stopped".into()),
             _ if task.current.is_some() => TaskStatus::Running,
             _ if !task.wanted => stopped(),
             Some(last) if task.is_done() => TaskStatus::Done(last),
@@ -88,7 +88,7 @@ impl HealthView<'_> {
                 let why = last.message.clone().unwrap_or_else(|| format!("it {exit}"));
                 let has_run = last.details.log.is_some() || last.message.is_none();
                 match exit == Exit::default() && (has_run || last.was_lost_in_reboot()) {
-                    true => TaskStatus::Interrupted(format!("{id} was cut short: {why}")),
+                    true => TaskStatus::Interrupted(format!("{id} was interrupted: {why}")),
                     false => TaskStatus::Failed(Some(last), why),
                 }
             }

@@ -40,7 +40,7 @@ impl NextMove {
         let mut start = step_start(cx, step, nodes);
         start.record.status = Status::RollingBack;
         start.record.reason.get_or_insert(cause.reason);
-        start.record.detail = Some(format!("going back, because {}", cause.detail));
+        start.record.detail = Some(format!("rolling back, because {}", cause.detail));
         start.cause = Some(cause.detail);
         Self::BeginStep(Box::new(start))
     }

@@ -43,7 +43,7 @@ pub(super) fn fail(cx: &UpgradeContext<'_>, error: UpgradeError) -> NextMove {
 
 pub(super) fn succeed_unchanged(cx: &UpgradeContext<'_>) -> NextMove {
     let (target, _) = versions(cx);
-    let detail = format!("{target} is current and healthy already");
+    let detail = format!("{target} is already current and healthy");
     conclude(cx, Status::Success, None, cx.release.current.as_ref(), detail)
 }
 
@@ -52,13 +52,14 @@ pub(super) fn succeed(cx: &UpgradeContext<'_>) -> NextMove {
     let (target, old) = versions(cx);
     let evidence = match cx.services().next() {
         Some(_) => format!("stayed healthy for {}", duration::format(cx.upgrade.plan.settle)),
-        None => "has no service to prove".into(),
+        None => "has no service to check".into(),
     };
     let (status, detail) = match &cx.upgrade.cause {
         None => (Status::Success, format!("{target} is current, and {evidence}")),
-        Some(cause) => {
-            (Status::RolledBack, format!("{target} failed: {cause}. {old} is back, and {evidence}"))
-        }
+        Some(cause) => (
+            Status::RolledBack,
+            format!("{target} failed: {cause}. Rolled back to {old}, which {evidence}"),
+        ),
     };
     conclude(cx, status, None, cx.release.current.as_ref(), detail)
 }
@@ -66,14 +67,14 @@ pub(super) fn succeed(cx: &UpgradeContext<'_>) -> NextMove {
 /// The old files are back, and no process ever ran the new ones.
 pub(super) fn fail_after_undo(cx: &UpgradeContext<'_>) -> NextMove {
     let (cause, (_, old)) = (cx.upgrade.cause.as_deref().unwrap_or_default(), versions(cx));
-    let detail = format!("{cause}; `undo` has put {old} back");
+    let detail = format!("{cause}; `undo` has restored {old}");
     conclude(cx, Status::Failed, None, cx.upgrade.previous.as_ref(), detail)
 }
 
 /// The old files are back, but the user has stopped every service that could verify them.
 pub(super) fn fail_unverified(cx: &UpgradeContext<'_>) -> NextMove {
     let (cause, (_, old)) = (cx.upgrade.cause.as_deref().unwrap_or_default(), versions(cx));
-    let detail = format!("{cause}. {old} is current again, and its services are left stopped");
+    let detail = format!("{cause}. Restored {old}, and left its services stopped");
     conclude(cx, Status::Failed, Some(Reason::Interrupted), cx.upgrade.previous.as_ref(), detail)
 }
 
@@ -102,9 +103,9 @@ pub(super) fn fail_critical(
     let ((target, old), advice) = (versions(cx), wording::reinstall_advice(cx));
     let history = match &cx.upgrade.cause {
         Some(cause) => format!("{target} failed: {cause}. Then {old} failed too: {why}"),
-        None => format!("{target} was current already, and failed: {why}"),
+        None => format!("{target} was already current, and failed: {why}"),
     };
-    let detail = format!("manual intervention is needed. {history}. {advice}");
+    let detail = format!("manual intervention is needed: {history}. {advice}");
     conclude(cx, Status::RollbackCriticalFailed, reason, cx.upgrade.previous.as_ref(), detail)
 }
 

@@ -218,7 +218,10 @@ fn next_task_or_swap(cx: &UpgradeContext<'_>) -> NextMove {
 fn draining(cx: &UpgradeContext<'_>) -> NextMove {
     let running = || cx.upgrade.nodes.iter().filter(|id| cx.state.current(id).is_some());
     if let Some(id) = running().find(|id| cx.state.instance(id).is_some_and(Instance::is_stuck)) {
-        return fail(cx, UpgradeError::new(Reason::Unhealthy, format!("{id} could not be ended")));
+        return fail(
+            cx,
+            UpgradeError::new(Reason::Unhealthy, format!("{id} could not be stopped")),
+        );
     }
     match (cx.release.is_packaged, cx.is_rolling_back()) {
         _ if running().next().is_some() => NextMove::Wait,

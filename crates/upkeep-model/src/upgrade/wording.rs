@@ -8,7 +8,7 @@ use upkeep_core::{
 use super::context::UpgradeContext;
 
 pub(super) fn version_name(version: Option<&Version>) -> String {
-    version.map_or("the earlier version".into(), Version::to_string)
+    version.map_or("the previous version".into(), |version| format!("version {version}"))
 }
 
 /// `nodes` are the instances that the step stops, starts or runs.
@@ -29,12 +29,12 @@ pub(super) fn describe_step(
         UpgradeStep::Draining if running().next().is_none() => "nothing needs to be stopped".into(),
         UpgradeStep::Draining => format!("stopping {}", list(running())),
         UpgradeStep::Linking => format!("making {version} current"),
-        UpgradeStep::Undoing => format!("putting {version} back"),
+        UpgradeStep::Undoing => format!("restoring {version}"),
         UpgradeStep::Starting if nodes.is_empty() => {
             format!("starting {} in {version}", list(&cx.upgrade.moved))
         }
         UpgradeStep::Starting => format!("moving {} to {version}", list(nodes)),
-        UpgradeStep::Checking => format!("checking that it is {version}"),
+        UpgradeStep::Checking => format!("checking that {version} is running"),
         UpgradeStep::Settling => format!("watching {version} for {}", duration::format(settle)),
         UpgradeStep::Requested | UpgradeStep::Concluding => "finishing".into(),
     }
@@ -46,7 +46,7 @@ pub(super) fn rollback_advice(cx: &UpgradeContext<'_>) -> String {
     match last_good_version(cx) {
         Some(old) => format!("To recover, run `upkeep rollback {name} --to {old} --run {run}`"),
         None => format!(
-            "No earlier version is known to be good; name one in `upkeep rollback {name} --to \
+            "No earlier version is known to work. Name one with `upkeep rollback {name} --to \
              VERSION --run {run}`"
         ),
     }

@@ -18,7 +18,7 @@ fn a_command_can_be_supervised_with_no_config() {
     sandbox.ok(&start).prints(&format!("docs is ready on port {port}"));
     let first = sandbox.pid("docs");
     sandbox.ok(&start).prints("docs is already running");
-    sandbox.run("start docs -- fixture").exits(2).says("already runs with other settings");
+    sandbox.run("start docs -- fixture").exits(2).says("is already running with other settings");
     kill(first);
     sandbox.wait_for_replacement("docs", first);
     for words in ["restart docs", "stop docs", "start docs", "down"] {
@@ -48,7 +48,7 @@ fn an_ad_hoc_service_takes_each_probe() {
 #[test]
 fn an_ad_hoc_service_lives_beside_the_config_and_cannot_take_a_name_of_it() {
     let sandbox = project(&idle("web", ""));
-    let refused = || sandbox.run("start web -- fixture").exits(2).says("declared in the config");
+    let refused = || sandbox.run("start web -- fixture").exits(2).says("defined in the config");
     refused();
     sandbox.touch("sub/file");
     let start = sandbox.upkeep("start extra --ready output=. -- sh -c").arg("pwd; exec cat");

@@ -34,7 +34,7 @@ fn runs(sandbox: &Sandbox, name: &str) -> usize {
 #[test]
 fn a_dry_run_of_a_new_project_names_each_start_and_creates_nothing() {
     let sandbox = project(&(idle("web", "needs = 'migrate'") + &counting("migrate", "")));
-    let expected = ["run migrate: it is not done", "start web: it is not running"];
+    let expected = ["run migrate: it has not succeeded yet", "start web: it is not running"];
     assert_eq!(changes(&sandbox.json("up --dry-run")), expected);
     sandbox.ok("up --dry-run").prints("starting web").says("nothing was changed");
     assert!(!sandbox.home().exists() && !sandbox.path("migrate.runs").exists());
@@ -59,10 +59,10 @@ fn each_dry_run_gives_the_changes_that_the_command_then_makes() {
                 "restart web: WORD changed",
             ][..],
         ),
-        ("start seed", &["run seed: asked for by name"]),
+        ("start seed", &["run seed: requested"]),
         ("start web", &[]),
-        ("restart db", &["restart db: asked for by name"]),
-        ("down", &["stop db: the project goes down", "stop web: the project goes down"]),
+        ("restart db", &["restart db: requested"]),
+        ("down", &["stop db: the project is going down", "stop web: the project is going down"]),
     ] {
         let before = sandbox.events();
         assert_eq!(changes(&sandbox.json(&format!("{words} --dry-run"))), expected, "{words}");
@@ -78,7 +78,7 @@ fn a_dry_run_with_no_daemon_knows_what_has_died_and_starts_none() {
     sandbox.ok("daemon stop");
     kill(pid);
     sandbox.wait_for_state("web", "crashed");
-    assert_eq!(changes(&sandbox.json("up --dry-run")), ["start web: it has ended"]);
+    assert_eq!(changes(&sandbox.json("up --dry-run")), ["start web: it has exited"]);
     sandbox.run("daemon status").exits(3);
 }
 

@@ -80,7 +80,7 @@ fn next_gives_each_surface_once_and_a_blocking_one_waits_until_it_is_answered() 
 
     let end = watch(&sandbox, "--cursor now", 4);
     assert_eq!(end["unread"], json!({"count": 0, "oldest_seconds": null, "kinds": []}));
-    sandbox.run("reply ci s1 no").exits(2).says("waits for no reply");
+    sandbox.run("reply ci s1 no").exits(2).says("is not waiting for a reply");
     sandbox.run("reply ci s9 no").exits(2).says("there is no surface s9");
     sandbox.upkeep("reply ci s2").arg("the $(blue) one").ok();
     watch(&sandbox, "", 0);

@@ -10,7 +10,7 @@ fn a_version_that_fails_in_any_way_is_rolled_back_and_the_old_one_proved() {
     upgrade(&sandbox, "1", GOOD).exits(0);
     for (script, evidence) in [
         (EXITS, "exited with code 3"),
-        (UNHEALTHY, "missed its health check"),
+        (UNHEALTHY, "failed its health check"),
         // Either the exit or the missed probe may be seen first.
         ("fixture http | grep -q GET; exit 7", "2 failed: api"),
     ] {
@@ -26,7 +26,7 @@ fn a_version_that_fails_in_any_way_is_rolled_back_and_the_old_one_proved() {
     }
     upgrade(&sandbox, "2", EXITS)
         .says("│ no such table")
-        .says("going back, because api did not start");
+        .says("rolling back, because api did not start");
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn during_a_swap_a_restart_is_refused_and_a_stop_ends_the_upgrade() {
     let upgrading = sandbox.spawn(&publish(&sandbox, "2", "exec fixture"));
     wait_for_step(&sandbox, "SWAPPED", "starting");
     for words in ["restart api", "up"] {
-        sandbox.run(words).exits(2).says("is being swapped");
+        sandbox.run(words).exits(2).says("is being upgraded");
     }
     sandbox.ok("down");
     upgrading.finish().exits(1).prints("left stopped");
@@ -183,5 +183,5 @@ fn a_kept_version_whose_files_are_replaced_by_bad_ones_is_no_longer_good() {
     let sandbox = deployed("");
     upgrade(&sandbox, "2", GOOD).exits(0);
     upgrade(&sandbox, "1", EXITS).exits(4);
-    sandbox.run("rollback app").exits(2).says("no earlier version that is known to be good");
+    sandbox.run("rollback app").exits(2).says("no earlier version that is known to work");
 }

@@ -30,7 +30,7 @@ fn a_dry_run_names_what_the_upgrade_then_does() {
     assert!(!sandbox.home().exists() && !sandbox.path("releases").exists());
     sandbox.ok(&words);
 
-    let fetch = "run app.fetch: a step in changing the version of app";
+    let fetch = "run app.fetch: a step in upgrading app";
     let restart = "restart api: the version of app changes";
     for (words, expected) in [
         (

@@ -62,7 +62,7 @@ fn a_second_upgrade_is_refused_while_one_runs_and_the_record_is_untouched() {
     sandbox.wait_for_state("wait", "running");
     let before = sandbox.json("upgrade app --status");
 
-    upgrade(&sandbox, "2", GOOD).exits(2).says("is being moved to 1 already");
+    upgrade(&sandbox, "2", GOOD).exits(2).says("is already being upgraded to version 1");
     sandbox.write("other.toml", format!("{API}[release.app]"));
     sandbox
         .run("--file other.toml upgrade app app-2.tar.gz --version 2")
@@ -133,7 +133,7 @@ fn a_changed_config_is_pointed_out_and_the_version_is_held_to_the_one_in_force()
 fn a_service_whose_release_has_gone_from_under_it_is_not_put_at_risk() {
     let sandbox = deployed("");
     sandbox.remove("releases/app/current");
-    upgrade(&sandbox, "2", GOOD).exits(2).says("releases/app/current to go back to");
+    upgrade(&sandbox, "2", GOOD).exits(2).says("releases/app/current to roll back to");
     sandbox.ok("stop api");
     upgrade(&sandbox, "2", GOOD).exits(0);
 }

@@ -33,7 +33,7 @@ fn a_first_install_starts_the_services_and_the_next_upgrade_moves_them() {
     record.as_object_mut().unwrap().retain(|key, _| !key.ends_with("_at"));
     let expected = json!({
         "schema_version": 1, "status": "SUCCESS", "method": "source", "target_version": "2",
-        "previous_version": "1", "reason": null, "detail": "2 is current, and stayed healthy for 0.3s",
+        "previous_version": "1", "reason": null, "detail": "version 2 is current, and stayed healthy for 0.3s",
     });
     assert_eq!(record, expected);
     assert_eq!((current(&sandbox).unwrap(), served(&sandbox, "api")), ("2".into(), "2".into()));
@@ -46,7 +46,7 @@ fn a_first_install_starts_the_services_and_the_next_upgrade_moves_them() {
 fn a_version_that_is_current_and_healthy_is_not_restarted() {
     let sandbox = deployed("");
     let pid = sandbox.pid("api");
-    sandbox.ok("upgrade app nowhere --version 1").prints("current and healthy already");
+    sandbox.ok("upgrade app nowhere --version 1").prints("already current and healthy");
     assert_eq!((ending(&sandbox), sandbox.pid("api")), ("SUCCESS -".into(), pid));
 }
 
@@ -96,7 +96,7 @@ fn old_versions_are_pruned_and_a_rollback_goes_to_one_that_is_kept() {
         upgrade(&sandbox, version, GOOD).exits(0);
     }
     assert_eq!(kept(&sandbox), ["2", "3", "4"]);
-    sandbox.run("rollback app --to 1").exits(2).says("has not kept a version 1");
+    sandbox.run("rollback app --to 1").exits(2).says("no longer has version 1");
 
     sandbox.ok("rollback app");
     assert_eq!((ending(&sandbox), served(&sandbox, "api")), ("SUCCESS -".into(), "3".into()));

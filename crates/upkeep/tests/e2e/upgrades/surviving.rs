@@ -113,7 +113,7 @@ fn the_command_outlives_its_daemon_and_the_upgrade_outlives_the_command() {
     upgrading.finish().exits(0);
 
     let upgrading = sandbox.spawn(&publish(&sandbox, "3", late));
-    upgrading.wait_for_stderr("starting api in 3");
+    upgrading.wait_for_stderr("starting api in version 3");
     upgrading.signal("INT");
     upgrading.finish().says("the upgrade continues");
     sandbox.touch("releases/app/go-3");

@@ -2,8 +2,8 @@
 //!
 //! A [`Run`] takes commands and [`Input`]s, each with the current time, and returns [`Effect`]s and
 //! its next deadline. Some effects are events for the journal. The run folds those into its own
-//! [`RunState`](upkeep_core::RunState), just as a reader of the journal does, and holds nothing else
-//! but timers, indexes and requests in flight. So a new daemon rebuilds a run from the journal
+//! [`RunState`](upkeep_core::RunState), just as a reader of the journal does, and holds nothing
+//! else but timers, indexes and requests in flight. So a new daemon rebuilds a run from the journal
 //! alone, and a simulator can crash the daemon between any two effects.
 //!
 //! `run` only coordinates. The state is in parts, which do not see each other's fields:

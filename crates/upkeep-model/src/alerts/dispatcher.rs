@@ -57,8 +57,8 @@ impl AlertDispatcher {
         self.queues.get(&id).is_some_and(AlertQueue::is_failing)
     }
 
-    /// Returns the operations to start now. `is_active` is whether any node of the run is running or
-    /// about to start, and `journal_end` is the journal's length in bytes.
+    /// Returns the operations to start now. `is_active` is whether any node of the run is running
+    /// or about to start, and `journal_end` is the journal's length in bytes.
     pub fn advance(
         &mut self,
         now: Now,

@@ -74,7 +74,8 @@ impl Heartbeats {
         }
         let mut due = Vec::new();
         for alert in state.alerts.all.iter().filter(|alert| alert.policy.heartbeat.is_some()) {
-            // Services that run only for a task run do not count: their end would look like an outage.
+            // Services that run only for a task run do not count: their end would look like an
+            // outage.
             if state.halted || !state.has_wanted_nodes() || dispatcher.is_alert_failing(alert.id) {
                 self.active.remove(&alert.id);
                 continue;

@@ -1,7 +1,8 @@
 //! Decides when an alert with `repeat` gets a reminder of an incident, and when it is told that the
 //! incident is resolved. An incident is a series of alarms about one subject.
 //!
-//! Everything follows from the run's state and the time, so a new daemon continues where the last stopped.
+//! Everything follows from the run's state and the time, so a new daemon continues where the last
+//! stopped.
 
 use std::time::Duration;
 
@@ -26,7 +27,8 @@ pub(crate) fn report_incidents(
     instances: &Instances,
 ) -> Option<Moment> {
     let (state, now) = (recorder.state(), recorder.now());
-    // Nothing runs in these states, which says nothing about the incidents. They continue afterwards.
+    // Nothing runs in these states, which says nothing about the incidents. They continue
+    // afterwards.
     if state.halted || state.stopped_by.is_some() {
         return None;
     }

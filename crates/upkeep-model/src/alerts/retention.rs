@@ -1,7 +1,7 @@
 //! When the side files and temporary alerts that a run no longer needs may be dropped.
 //!
-//! An undelivered alert may quote a secret that is only in such a file, and must mask the secret. So
-//! deletion waits for deliveries, but not for a failing delivery, which may never succeed.
+//! An undelivered alert may quote a secret that is only in such a file, and must mask the secret.
+//! So deletion waits for deliveries, but not for a failing delivery, which may never succeed.
 
 use upkeep_core::{EventData, FileId, RunState, alert::SavedAlerts};
 
@@ -31,8 +31,9 @@ impl AlertDispatcher {
     }
 }
 
-/// The event that puts back the alerts that a task run replaced, once the task run's own alerts have
-/// nothing left to deliver. Those hold the caller's environment, which must not outlive the task run.
+/// The event that puts back the alerts that a task run replaced, once the task run's own alerts
+/// have nothing left to deliver. Those hold the caller's environment, which must not outlive the
+/// task run.
 pub(crate) fn restoration(state: &RunState, dispatcher: &AlertDispatcher) -> Option<EventData> {
     let SavedAlerts { alerts, file } = state.alerts.saved.as_ref()?;
     // With no alerts to put back, a service that is still running would be left without any.

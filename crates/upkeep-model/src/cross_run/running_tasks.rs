@@ -35,7 +35,8 @@ impl RunningTasks {
         }
     }
 
-    /// Tells `run` what the other runs of its project are running. Call it before advancing the run.
+    /// Tells `run` what the other runs of its project are running. Call it before advancing the
+    /// run.
     pub fn inform(&self, id: &RunId, run: &mut Run) {
         let key = run.state().project.as_ref().map(|project| &project.key);
         let mut copies = BTreeMap::new();

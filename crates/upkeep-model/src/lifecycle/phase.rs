@@ -53,8 +53,10 @@ impl Phase {
 
     /// Does nothing unless health checks are running.
     pub fn update_checks(&mut self, update: impl FnOnce(&mut HealthChecks)) {
-        if let Self::Serving(serving) = self {
-            serving.checks_mut().map(update);
+        if let Self::Serving(serving) = self
+            && let Some(checks) = serving.checks_mut()
+        {
+            update(checks);
         }
     }
 

@@ -1,4 +1,5 @@
-//! Collects the events and side files of a command while it is planned, and holds the finished plan.
+//! Collects the events and side files of a command while it is planned, and holds the finished
+//! plan.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -31,7 +32,8 @@ pub struct PlannedCommand {
 impl PlannedCommand {
     /// Records the events. Also returns the instances whose settings change without a restart.
     pub(crate) fn record(self, recorder: &mut StateRecorder) -> (Targets, Vec<InstanceId>) {
-        // A client finds its command by the token, which goes on the event that completes the command.
+        // A client finds its command by the token, which goes on the event that completes the
+        // command.
         let mut token = recorder.replace_token(None);
         let (count, mut reconfigured) = (self.events.len(), Vec::new());
         for (number, (about, event)) in (1..).zip(self.events) {

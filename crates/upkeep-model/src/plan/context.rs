@@ -1,4 +1,5 @@
-//! What planning must know that is not in the journal. The caller reads it from the disk and the OS.
+//! What planning must know that is not in the journal. The caller reads it from the disk and the
+//! OS.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

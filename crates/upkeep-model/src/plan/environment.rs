@@ -1,8 +1,8 @@
 //! Chooses the environment that each node inherits after a command.
 //!
-//! A node keeps the environment that it came up with. Only a variable that one of its templates names
-//! follows the caller, and only if the caller has set the variable. So a command from a bare shell
-//! never moves a node to a default value.
+//! A node keeps the environment that it came up with. Only a variable that one of its templates
+//! names follows the caller, and only if the caller has set the variable. So a command from a bare
+//! shell never moves a node to a default value.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -93,7 +93,8 @@ impl<'a> Environments<'a> {
         let named_before = node.map(|node| self.stored.named_by(node)).unwrap_or_default();
         let named = declared.map_or_else(|| named_before.clone(), |node| self.named_by(node));
 
-        // Until a node has been ready or done, a second try takes the caller's corrected environment.
+        // Until a node has been ready or done, a second try takes the caller's corrected
+        // environment.
         let is_replaced = self.update == EnvironmentUpdate::All
             || starts && node.is_some_and(|node| !node.pinned);
         let mut environment = Arc::clone(own.filter(|_| !is_replaced).unwrap_or(&self.base));
@@ -175,8 +176,8 @@ impl<'a> Environments<'a> {
     }
 }
 
-/// What `upkeep exec` inherits in a node's place, and the variables that keep a stored value. With no
-/// `plan`, the node's stored settings are used.
+/// What `upkeep exec` inherits in a node's place, and the variables that keep a stored value. With
+/// no `plan`, the node's stored settings are used.
 pub fn exec_environment(
     state: &RunState,
     files: &SideFileCache,

@@ -125,8 +125,8 @@ fn awaited<'a>(
     all.into_iter().cloned().collect()
 }
 
-/// The services that a command with no names is about: those with `autostart`, those that a scheduled
-/// task needs, and those that were started by name and are still active or have changed.
+/// The services that a command with no names is about: those with `autostart`, those that a
+/// scheduled task needs, and those that were started by name and are still active or have changed.
 fn default_names(planner: &Planner<'_>, differences: &Differences) -> Vec<InstanceId> {
     let Some(config) = &planner.config else { return Vec::new() };
     let is_active = |name: &NodeName| {

@@ -1,13 +1,13 @@
 //! Works out what a command will do, before any of it is done.
 //!
-//! [`plan`] goes from a run's state and a request to the events to record, the side files that those
-//! events name, and the list of changes that users see. The list is read from a copy of the state to
-//! which the events have been applied, so the two cannot disagree. The daemon passes the result to
-//! [`Run::apply`](crate::Run::apply). `--dry-run` and `status` only show it.
+//! [`plan`] goes from a run's state and a request to the events to record, the side files that
+//! those events name, and the list of changes that users see. The list is read from a copy of the
+//! state to which the events have been applied, so the two cannot disagree. The daemon passes the
+//! result to [`Run::apply`](crate::Run::apply). `--dry-run` and `status` only show it.
 //!
 //! `start`, `stop` and `upgrade` each plan their commands with a `builder`. For a start:
 //!
-//! 1. `definitions` chooses the nodes that take their settings from the config, and `ports` their ports.
+//! 1. `definitions` chooses the nodes that take their settings from the config.
 //! 2. `checks` rejects a command that cannot be carried out.
 //! 3. `planner` finds what differs, with `diff` for settings and `environment` for variables.
 //! 4. `intent` chooses the instances to start and to replace.

@@ -103,7 +103,8 @@ fn specs(
     let json =
         serde_json::to_string(&request).map_err(|error| CommandError::Other(error.to_string()))?;
     let argv = [&upkeep.to_string_lossy(), FetchRequest::ARG].map(Template::literal);
-    // The fetch checks that the programs load, which depends on the service's PATH and LD_LIBRARY_PATH.
+    // The fetch checks that the programs load, which depends on the service's PATH and
+    // LD_LIBRARY_PATH.
     let mut env = service.map(|spec| spec.env.clone()).unwrap_or_default();
     env.push(Assignment::new(FetchRequest::VARIABLE, Template::literal(&json)));
     let fetch =

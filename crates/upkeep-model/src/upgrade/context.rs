@@ -1,6 +1,7 @@
 //! What one move of an upgrade may read, and which of the release's instances move together.
 //!
-//! Instances move in batches, one replica of each service at a time, so that the others keep serving.
+//! Instances move in batches, one replica of each service at a time, so that the others keep
+//! serving.
 
 use upkeep_core::{
     Instance, InstanceId, NodeName, ReleaseState, RunId, RunState, UpgradeState,

@@ -60,7 +60,8 @@ pub(super) fn withdraw_surface(recorder: &mut StateRecorder, release: &ReleaseSt
     }
 }
 
-/// The instance to attribute a release's surface to: a wanted service that is down, if there is one.
+/// The instance to attribute a release's surface to: a wanted service that is down, if there is
+/// one.
 pub(super) fn alarm_node(state: &RunState, release: &NodeName) -> Option<InstanceId> {
     (state.nodes.values())
         .filter(|node| node.definition.release.as_ref() == Some(release))

@@ -7,9 +7,9 @@
 //!                               rolls back, once           └── Starting… ─▶ Checking ─▶ Settling
 //! ```
 //!
-//! Any step may lead to `Concluding`. Each step begins with an event, and `steps` works out the next
-//! move from the run's state, so a new daemon continues where the last one died. This file carries
-//! out the moves. It holds only timers and the answers to file operations.
+//! Any step may lead to `Concluding`. Each step begins with an event, and `steps` works out the
+//! next move from the run's state, so a new daemon continues where the last one died. This file
+//! carries out the moves. It holds only timers and the answers to file operations.
 
 mod context;
 mod failure;
@@ -155,8 +155,8 @@ fn finish(
     failure::raise_surface(recorder, name);
 }
 
-/// Restart policies are suspended during a swap. Returns the services that failed meanwhile, perhaps
-/// only because their database was down, and that their policy would have restarted.
+/// Restart policies are suspended during a swap. Returns the services that failed meanwhile,
+/// perhaps only because their database was down, and that their policy would have restarted.
 fn suspended_restarts(state: &RunState, upgrade: &UpgradeState) -> Vec<InstanceId> {
     let has_swapped = !upgrade.moved.is_empty() || !upgrade.touched.is_empty();
     let services = state.services_of(&upgrade.plan.release);

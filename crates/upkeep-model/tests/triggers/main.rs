@@ -2,9 +2,10 @@
 //! `idle_stop`, `max_memory`, `schedule`, `restart_on_change` and MCP hosting.
 //!
 //! Each seed makes up a project and runs it through clients, commands, crashes, power cuts, and a
-//! daemon that dies between any two effects. Keepers answer at once here, so that time limits can be
-//! checked tightly; `simulation` covers slow and lost answers. Each feature has a file that keeps
-//! track of what really happened, checks each event against that, and checks that nothing is overdue.
+//! daemon that dies between any two effects. Keepers answer at once here, so that time limits can
+//! be checked tightly; `simulation` covers slow and lost answers. Each feature has a file that
+//! keeps track of what really happened, checks each event against that, and checks that nothing is
+//! overdue.
 //!
 //! `UPKEEP_SEEDS=10000` sets how many seeds are tried, and `UPKEEP_SEED=7` replays one.
 

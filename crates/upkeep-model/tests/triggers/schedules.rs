@@ -59,7 +59,8 @@ impl World {
         }
     }
 
-    /// Whether the journal's incarnation is about to be launched, is running, or has ended just now.
+    /// Whether the journal's incarnation is about to be launched, is running, or has ended just
+    /// now.
     fn may_be_running(&self, task: &InstanceId) -> bool {
         self.state.current(task).is_some_and(|current| {
             let process = self.processes.get(task);

@@ -46,7 +46,8 @@ impl World {
         &web.expect("it is in the config").policy
     }
 
-    /// A command or a boot starts an `on_demand` service only to replace a process, or by `restart`.
+    /// A command or a boot starts an `on_demand` service only to replace a process, or by
+    /// `restart`.
     pub fn permit_web_start(&mut self, is_restart: bool) {
         self.socket.may_start |=
             is_restart || !self.web_policy().on_demand || self.process(&id(WEB)).is_some();

@@ -27,14 +27,12 @@ pub fn own_variables<'a>(
     own
 }
 
-/// The job that runs a sender for this request.
 pub fn job(request: &SendRequest) -> io::Result<Job> {
     let launch = Launch::new([own_executable().into_os_string(), SENDER_ARG.into()], "/");
     // Keep leftover processes: `mail`, for one, exits before its child has sent the message.
     Ok(Job { launch, stdin: serde_json::to_vec(request)?, keep_leftovers: true })
 }
 
-/// Why a delivery failed.
 #[derive(Debug)]
 pub struct DeliveryFailure {
     /// The sender's own error, or how the sender itself failed.

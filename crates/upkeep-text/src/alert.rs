@@ -2,7 +2,7 @@
 
 use upkeep_core::{Event, alert::AlertStatus};
 
-use crate::{count, event, local_time, single_line};
+use crate::{count, event, join, local_time, single_line};
 
 /// An event in one line, such as `web crashed: code 1 after 3s; restarts now`.
 pub fn headline(event: &Event) -> String {
@@ -37,17 +37,12 @@ pub fn problem(alert: &AlertStatus) -> Option<String> {
     let events = |number: u64| count(usize::try_from(number).unwrap_or(usize::MAX), "event");
     let failing = alert.failing_since.zip(alert.error.as_deref());
     let remarks = [
-        failing.map(|(since, why)| {
-            format!("failing since {}: {}", local_time(since), single_line(why))
-        }),
+        failing.map(|(since, why)| format!("failing since {}: {why}", local_time(since))),
         (alert.undelivered > 0).then(|| format!("{} undelivered", events(alert.undelivered))),
         (alert.lost > 0).then(|| format!("{} lost", events(alert.lost))),
-        alert.rejection.as_deref().map(|why| format!("last rejection: {}", single_line(why))),
-        alert
-            .heartbeat_error
-            .as_deref()
-            .map(|why| format!("heartbeat failing: {}", single_line(why))),
+        alert.rejection.as_deref().map(|why| format!("last rejection: {why}")),
+        alert.heartbeat_error.as_deref().map(|why| format!("heartbeat failing: {why}")),
     ];
-    let remarks: Vec<String> = remarks.into_iter().flatten().collect();
-    (!remarks.is_empty()).then(|| format!("alert {}: {}", alert.name, remarks.join("; ")))
+    let remarks = single_line(&join(remarks, "; "));
+    (!remarks.is_empty()).then(|| format!("alert {}: {remarks}", alert.name))
 }

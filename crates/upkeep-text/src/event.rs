@@ -3,7 +3,7 @@
 use upkeep_core::{Edit, Event, EventData, ExitDetails, Lease, Outcome, StopReason};
 
 use crate::style::{BAD, BOLD, DIM, paint};
-use crate::{count, list, local_time, millis, single_line};
+use crate::{around, count, list, local_time, millis, single_line};
 
 /// The event's time, kind, node and detail.
 pub fn line(event: &Event) -> String {
@@ -65,17 +65,13 @@ fn describe(data: EventData) -> String {
             format!("pid {pid} {cause}; a new daemon has taken over")
         }
         HomeCopied { original } => format!("from {original}; nothing runs in this copy"),
-        SupervisionImpaired { reason } => reason,
+        SupervisionImpaired { reason } | FilesUnwatched { reason } => reason,
         SupervisionRestored {} => "upkeep can check every process again".into(),
         MachineRestarted { resume: true } => "services that were running will start again".into(),
         MachineRestarted { resume: false } => "services will not start again".into(),
         NodeSpawning { incarnation } => format!("incarnation {incarnation}"),
-        ServiceSpawned(process) | NodeStarted(process) => {
-            format!("pid {}", process.pid)
-        }
-        NodeTracked(process) => {
-            format!("pid {}, keeper pid {}", process.pid, process.keeper_pid)
-        }
+        ServiceSpawned(process) | NodeStarted(process) => format!("pid {}", process.pid),
+        NodeTracked(process) => format!("pid {}, keeper pid {}", process.pid, process.keeper_pid),
         NodeAdopted { .. } => "it answers on its control socket".into(),
         ServiceStarted { .. } => "ready".into(),
         ServiceUnresponsive { misses, probe, .. } => {
@@ -84,35 +80,21 @@ fn describe(data: EventData) -> String {
         EnvironmentsApplied { nodes } => list(nodes.keys()),
         ServiceStable { .. } => "no longer crashing".into(),
         ServiceRecovered { .. } => "responding again".into(),
-        NodeStopping { reason: StopReason::Requested, .. } => "as requested".into(),
-        NodeStopping { reason: StopReason::StartTimeout, .. } => "not ready in time".into(),
-        NodeStopping { reason: StopReason::Silent, .. } => "not responding".into(),
-        NodeStopping { reason: StopReason::Timeout, .. } => "timed out".into(),
-        NodeStopping { reason: StopReason::Idle, .. } => "idle".into(),
-        NodeStopping { reason: StopReason::Memory, .. } => "over its memory limit".into(),
+        NodeStopping { reason, .. } => stop_reason(reason).into(),
         ServiceOverMemory { bytes, limit, .. } => {
             // Round in opposite directions, so that the two figures always differ.
             let (used, limit) = (bytes.div_ceil(1 << 20), limit >> 20);
             format!("using {used} MiB, over its limit of {limit} MiB")
         }
         FilesChanged { path, count: 1 } => path,
-        FilesChanged { path, count } => {
-            format!("{path} and {} more", count.saturating_sub(1))
-        }
-        FilesUnwatched { reason } => reason,
-        NodeDraining { open_work, .. } => {
-            open_work.map_or(String::new(), |open| format!("{open} open"))
-        }
+        FilesChanged { path, count } => format!("{path} and {} more", count.saturating_sub(1)),
+        NodeDraining { open_work, .. } => around("", open_work, " open"),
         StopFailed { survivors, .. } => list(&survivors),
-        LeftoversEnded { count, processes, .. } => {
-            format!("{count}: {}", list(&processes))
-        }
+        LeftoversEnded { count, processes, .. } => format!("{count}: {}", list(&processes)),
         OutputDropped { bytes } => format!("{bytes} bytes"),
         ServiceStartFailed { failure, end } => failure.message + &restart(&end),
         ServiceCrashed(end) | ServiceExited(end) | ServiceStopped(end) => ending(&end),
-        ServiceGaveUp { restarts } => {
-            format!("after {}", count(restarts as usize, "restart"))
-        }
+        ServiceGaveUp { restarts } => format!("after {}", count(restarts as usize, "restart")),
         NodeSettled { outcome, message, end } => {
             let word = match outcome {
                 Outcome::Done => "done",
@@ -160,9 +142,7 @@ fn describe(data: EventData) -> String {
                 None => release.name.to_string(),
             }))
         }
-        UpgradeRequested { plan, .. } => {
-            format!("{} to {}", plan.release, plan.target)
-        }
+        UpgradeRequested { plan, .. } => format!("{} to {}", plan.release, plan.target),
         UpgradeProgress(step) => {
             format!("{}: {}", step.release, step.record.detail.unwrap_or_default())
         }
@@ -170,14 +150,23 @@ fn describe(data: EventData) -> String {
             format!("{release} {}: {}", record.status, record.detail.unwrap_or_default())
         }
         ReleaseRecovered { release } => format!("{release} is healthy again"),
-        SurfaceQueued(surface) => {
-            format!("{} {}: {}", surface.id, surface.kind, surface.text)
-        }
+        SurfaceQueued(surface) => format!("{} {}: {}", surface.id, surface.kind, surface.text),
         SurfaceRead(surface) => surface.id.to_string(),
         DecisionPending(decision) => decision.prompt,
         DecisionCleared { withdrawn: true, .. } => "withdrawn".into(),
         DecisionCleared { answer, .. } => answer.unwrap_or_else(|| "approved".into()),
         _ => String::new(),
+    }
+}
+
+pub fn stop_reason(reason: StopReason) -> &'static str {
+    match reason {
+        StopReason::Requested => "as requested",
+        StopReason::StartTimeout => "it was not ready in time",
+        StopReason::Silent => "it was not responding",
+        StopReason::Timeout => "it timed out",
+        StopReason::Idle => "it was idle",
+        StopReason::Memory => "it was over its memory limit",
     }
 }
 

@@ -42,10 +42,8 @@ pub fn list(items: impl IntoIterator<Item: fmt::Display>) -> String {
 
 /// A process's output, indented to go below a message about the process.
 pub fn quote_lines(lines: &[String]) -> String {
-    lines
-        .iter()
-        .map(|line| format!("\n  {} {}", style::paint(style::DIM, "│"), single_line(line)))
-        .collect()
+    let bar = style::paint(style::DIM, "│");
+    lines.iter().map(|line| format!("\n  {bar} {}", single_line(line))).collect()
 }
 
 /// `code 1`, `SIGKILL` or `unknown`.
@@ -72,7 +70,6 @@ pub fn single_line(text: &str) -> String {
         .replace(|c: char| c.is_control() && c != '\t', "\u{fffd}")
 }
 
-/// A duration that is given in milliseconds.
 pub fn millis(millis: u64) -> String {
     duration::format(Duration::from_millis(millis))
 }
@@ -87,4 +84,14 @@ pub fn daemon_warning(driver: Option<Driver>) -> Option<&'static str> {
         Some(_) => "No daemon is running, so nothing is restarted. Run `upkeep daemon start`.",
         None => "The daemon's socket cannot be reached, so its state is unknown.",
     })
+}
+
+/// Joins the parts that are present.
+pub fn join(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
+    Vec::from_iter(parts.into_iter().flatten()).join(separator)
+}
+
+/// The value between two texts, or an empty string if there is no value.
+pub fn around(before: &str, value: Option<impl fmt::Display>, after: &str) -> String {
+    value.map_or(String::new(), |value| format!("{before}{value}{after}"))
 }

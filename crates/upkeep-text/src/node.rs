@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use jiff::tz::TimeZone;
 use upkeep_core::{NodeStatus, State, Timestamp, duration};
 
-use crate::{single_line, size};
+use crate::{join, single_line, size};
 
 pub fn uptime(seconds: u64) -> String {
     duration::format(Duration::from_secs(seconds)).replace("0ms", "0s")
@@ -24,24 +24,19 @@ fn next_time(time: Timestamp, zone: Option<&str>) -> String {
 pub fn note(node: &NodeStatus) -> String {
     let version = node.instance.as_ref().and_then(|instance| instance.version.as_deref());
     let version = node.version.as_ref().map(|version| version.as_str()).or(version);
-    let reason = match (node.state, &node.reason) {
-        (State::Silent, Some(reason)) => Some(format!("not responding: {reason}")),
-        (State::Silent, None) => Some("not responding".into()),
-        (_, reason) => reason.clone(),
-    };
+    let silence = (node.state == State::Silent).then(|| "not responding".into());
+    let reason = Some(join([silence, node.reason.clone()], ": ")).filter(|text| !text.is_empty());
+    let differences = node.differs.as_ref().filter(|reasons| !reasons.is_empty());
     let notes = [
         reason,
         node.next_run.map(|time| next_time(time, node.timezone.as_deref())),
-        node.differs
-            .as_ref()
-            .filter(|reasons| !reasons.is_empty())
-            .map(|reasons| format!("config not applied: {}", reasons.join(", "))),
+        differences.map(|reasons| format!("config not applied: {}", reasons.join(", "))),
         node.status_text.clone(),
         version.map(|version| format!("version {version}")),
         (node.dropped_bytes > 0).then(|| format!("{} of output dropped", size(node.dropped_bytes))),
         node.best_effort.then(|| "some child processes may not be tracked".into()),
     ];
-    single_line(&notes.into_iter().flatten().collect::<Vec<_>>().join("; "))
+    single_line(&join(notes, "; "))
 }
 
 /// How many nodes are in each state, in order of first appearance.

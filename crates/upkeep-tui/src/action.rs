@@ -29,26 +29,19 @@ pub enum ActionKind {
 }
 
 impl Action {
-    pub fn started_notice(&self) -> Notice {
-        let doing = match self.kind {
-            ActionKind::Start => "Starting",
-            ActionKind::Stop => "Stopping",
-            ActionKind::Restart => "Restarting",
-            ActionKind::Attest => "Approving",
-            ActionKind::Reply(_) => "Replying to",
-        };
-        Notice::new(NoticeKind::Busy, format!("{doing} {}/{}…", self.run, self.node))
+    /// The verb for the action while it runs, and once it is done.
+    fn verbs(&self) -> (&'static str, &'static str) {
+        match self.kind {
+            ActionKind::Start => ("Starting", "Started"),
+            ActionKind::Stop => ("Stopping", "Stopped"),
+            ActionKind::Restart => ("Restarting", "Restarted"),
+            ActionKind::Attest => ("Approving", "Approved"),
+            ActionKind::Reply(_) => ("Replying to", "Replied to"),
+        }
     }
 
-    fn done_notice(&self) -> Notice {
-        let done = match self.kind {
-            ActionKind::Start => "Started",
-            ActionKind::Stop => "Stopped",
-            ActionKind::Restart => "Restarted",
-            ActionKind::Attest => "Approved",
-            ActionKind::Reply(_) => "Replied to",
-        };
-        Notice::new(NoticeKind::Success, format!("{done} {}/{}", self.run, self.node))
+    pub fn started_notice(&self) -> Notice {
+        Notice::new(NoticeKind::Busy, format!("{} {}/{}…", self.verbs().0, self.run, self.node))
     }
 
     /// Sends the command to the daemon, and returns its pending result if it has one.
@@ -69,29 +62,21 @@ impl Action {
             Ok(report) => report,
             Err(error) => return Notice::new(NoticeKind::Error, error.to_string()),
         };
-        match report.iter().flat_map(|report| &report.nodes).find(|node| !node.ok) {
-            Some(node) => {
-                let why = node.error.as_deref().unwrap_or("the command failed");
-                Notice::new(NoticeKind::Error, format!("{}/{}: {why}", self.run, node.status.name))
-            }
-            None if report
-                .as_ref()
-                .is_some_and(|report| !report.planned.schedules_ended.is_empty()) =>
-            {
-                let text = format!("Stopped {}/{}, and ended its schedule", self.run, self.node);
-                Notice::new(NoticeKind::Success, text)
-            }
-            None if report
-                .as_ref()
-                .is_some_and(|report| report.nodes.iter().all(|node| !node.changed)) =>
-            {
-                Notice::new(
-                    NoticeKind::Success,
-                    format!("{}/{} needed no change", self.run, self.node),
-                )
-            }
-            None => self.done_notice(),
+        let Self { run, node, .. } = self;
+        if let Some(failed) = report.iter().flat_map(|report| &report.nodes).find(|node| !node.ok) {
+            let why = failed.error.as_deref().unwrap_or("the command failed");
+            return Notice::new(NoticeKind::Error, format!("{run}/{}: {why}", failed.status.name));
         }
+        let text = match report {
+            Some(report) if !report.planned.schedules_ended.is_empty() => {
+                format!("Stopped {run}/{node}, and ended its schedule")
+            }
+            Some(report) if report.nodes.iter().all(|node| !node.changed) => {
+                format!("{run}/{node} needed no change")
+            }
+            _ => format!("{} {run}/{node}", self.verbs().1),
+        };
+        Notice::new(NoticeKind::Success, text)
     }
 }
 

@@ -42,7 +42,6 @@ impl UsageHistory {
         *self.series(run, node)?.back()?
     }
 
-    /// The CPU and memory of all instances together.
     pub fn total(&self) -> (f32, u64) {
         let latest =
             self.0.values().flat_map(BTreeMap::values).filter_map(|series| *series.back()?);

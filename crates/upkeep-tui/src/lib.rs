@@ -44,13 +44,8 @@ pub fn run(client: &Client, only: Option<RunId>) -> io::Result<()> {
     let actions = ActionRunner::new(client, &sender);
     let ended = Screen::enter().and_then(|screen| {
         threads::spawn_input_reader(&sender);
-        event_loop(
-            screen,
-            App::new(only.is_some()),
-            messages,
-            LogFollower::start(client, &sender)?,
-            &actions,
-        )
+        let tail = LogFollower::start(client, &sender)?;
+        event_loop(screen, App::new(only.is_some()), messages, tail, &actions)
     });
     actions.wait_until_sent();
     ended

@@ -88,7 +88,6 @@ impl LogPane {
         self.paused.as_ref().unwrap_or(&self.lines)
     }
 
-    /// The lines that match the search.
     pub fn shown(&self) -> Vec<&StyledLine> {
         let matches = |line: &&StyledLine| {
             self.search.is_empty() || !text::find(&line.styled.text, &self.search).is_empty()

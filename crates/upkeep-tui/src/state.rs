@@ -30,7 +30,6 @@ impl Row<'_> {
     }
 }
 
-/// Decides how the next key is interpreted.
 #[derive(Debug, Default, PartialEq)]
 pub enum Mode {
     #[default]
@@ -48,7 +47,6 @@ pub enum Mode {
 #[derive(Debug, Default)]
 pub struct App {
     pub view: HomeSnapshot,
-    /// False until the first status update arrives.
     pub is_loaded: bool,
     pub history: UsageHistory,
     pub log: LogPane,

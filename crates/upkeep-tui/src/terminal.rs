@@ -55,7 +55,6 @@ impl Screen {
         self.terminal.resize(size.into())
     }
 
-    /// Stops this process as Ctrl-Z would, and returns once it is continued.
     pub fn suspend(&mut self) -> io::Result<()> {
         restore_terminal();
         upkeep_os::terminal::suspend()?;

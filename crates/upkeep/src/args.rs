@@ -24,7 +24,6 @@ pub struct GlobalArgs {
 }
 
 impl GlobalArgs {
-    /// Whether `--file` or `--run` selects a project.
     pub fn names_project(&self) -> bool {
         self.file.is_some() || self.run.is_some()
     }

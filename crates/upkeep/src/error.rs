@@ -1,16 +1,14 @@
 //! The error type of every command, and the exit codes that commands end with.
 
-use std::{fmt::Display, io, process::ExitCode};
+use std::{fmt::Display, io};
 
 use upkeep_client::{ErrorKind, Exit};
 
 use crate::output;
 
-/// The exit code of a command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ExitStatus {
     Success,
-    /// The command was attempted and failed.
     Failed,
     /// The command was rejected, and nothing changed.
     Refused,
@@ -44,12 +42,6 @@ impl ExitStatus {
             Self::Unwatched => 6,
             Self::Other(code) => code,
         }
-    }
-}
-
-impl From<ExitStatus> for ExitCode {
-    fn from(code: ExitStatus) -> Self {
-        code.code().into()
     }
 }
 

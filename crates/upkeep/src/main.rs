@@ -45,5 +45,5 @@ fn run() -> ExitCode {
         }
         _ => cli::run(),
     };
-    outcome.unwrap_or_else(CliError::report).into()
+    outcome.unwrap_or_else(CliError::report).code().into()
 }

@@ -32,7 +32,6 @@ pub fn can_prompt() -> bool {
     !is_completing() && io::stderr().is_terminal() && upkeep_os::terminal::can_read_stdin()
 }
 
-/// Prints a line of the result to stdout.
 pub fn line(text: impl Display) -> io::Result<()> {
     // Buffer the text, because stdout is line-buffered and would write a table row by row.
     let mut whole = AutoStream::new(Vec::new(), AutoStream::choice(&io::stdout()));
@@ -53,7 +52,6 @@ pub fn verbatim(text: impl Display) -> String {
     error_text::escape(&text.to_string(), |rest| rest.starts_with('\n')).into_owned()
 }
 
-/// Prints a result as one line of JSON.
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(value)?;
     line.push(b'\n');

@@ -11,9 +11,9 @@ use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 pub fn run(global: &GlobalArgs) -> CommandResult {
     let scope = ProjectScope::find_for(Purpose::Check, global)?;
     let plan = scope.required_plan().inspect_err(|failure| {
-        if let (true, CliError::Config(error)) = (global.json, failure) {
-            let _ =
-                output::json(&json!({"problems": error.problems(), "omitted": error.omitted()}));
+        if let CliError::Config(error) = failure {
+            let report = json!({"problems": error.problems(), "omitted": error.omitted()});
+            let _ = global.print_json(&report);
         }
     })?;
     if global.json {
@@ -28,11 +28,8 @@ pub fn run(global: &GlobalArgs) -> CommandResult {
         let others = others.into_iter().filter(|(number, _)| *number > 0);
         let others: String =
             others.map(|(number, noun)| format!(", {}", count(number, noun))).collect();
-        output::line(format_args!(
-            "{} {} is valid: {services}, {tasks}{others}",
-            paint(GOOD, "✓"),
-            plan.project.name
-        ))?;
+        let (mark, name) = (paint(GOOD, "✓"), &plan.project.name);
+        output::line(format_args!("{mark} {name} is valid: {services}, {tasks}{others}"))?;
     }
     Ok(ExitStatus::Success)
 }

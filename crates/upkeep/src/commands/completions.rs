@@ -68,24 +68,14 @@ fn with_name_candidates(command: Command) -> Command {
 
 /// The nodes in the config, and the ad hoc nodes of the run.
 fn node_names(is_wanted: fn(Kind) -> bool) -> Option<BTreeSet<String>> {
-    let (file, run) = (
-        option_value("--file").map(Into::into),
-        option_value("--run").and_then(|run| run.parse().ok()),
-    );
+    let file = option_value("--file").map(Into::into);
+    let run = option_value("--run").and_then(|run| run.parse().ok());
     let scope = ProjectScope::find(&GlobalArgs { file, run, json: false }).ok()?;
     let (plan, state) = (scope.plan().unwrap_or(None), scope.state().unwrap_or_default());
     let declared = plan.iter().flat_map(|plan| &plan.nodes).map(|node| (&node.name, node.kind));
-    let running = state
-        .instances()
-        .filter_map(|(id, _)| state.definition(id))
-        .map(|node| (&node.name, node.kind));
-    Some(
-        declared
-            .chain(running)
-            .filter(|(_, kind)| is_wanted(*kind))
-            .map(|(name, _)| name.to_string())
-            .collect(),
-    )
+    let running = state.instances().filter_map(|(id, _)| state.definition(id));
+    let all = declared.chain(running.map(|node| (&node.name, node.kind)));
+    Some(all.filter(|(_, kind)| is_wanted(*kind)).map(|(name, _)| name.to_string()).collect())
 }
 
 fn run_names() -> Option<BTreeSet<String>> {

@@ -4,7 +4,7 @@ use clap::Args;
 use serde_json::json;
 use upkeep_admin::doctor::{self, Diagnosis, Finding, RepairResult, Severity};
 use upkeep_text::style::{BAD, GOOD, HINT, WARN, paint};
-use upkeep_text::{count, single_line};
+use upkeep_text::{around, count, single_line};
 
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
@@ -43,13 +43,9 @@ fn describe(Diagnosis { findings, repairs, .. }: &Diagnosis, home: &str) -> Stri
     let mut lines: Vec<String> = repairs.iter().map(repair).collect();
     lines.extend(findings.iter().map(|found| finding(found, width)));
     let of = |status| findings.iter().filter(|finding| finding.status == status).count();
-    let (problems, warnings) = (of(Severity::Problem), of(Severity::Warning));
-    lines.push(format!(
-        "\n{}: {}, {}",
-        single_line(home),
-        count(problems, "problem"),
-        count(warnings, "warning")
-    ));
+    let problems = count(of(Severity::Problem), "problem");
+    let warnings = count(of(Severity::Warning), "warning");
+    lines.push(format!("\n{}: {problems}, {warnings}", single_line(home)));
     if let fixable @ 1.. = findings.iter().filter(|finding| finding.fixable).count()
         && repairs.is_empty()
     {
@@ -72,9 +68,7 @@ fn finding(Finding { check, status, message, help, .. }: &Finding, width: usize)
         Severity::Warning => paint(WARN, "!"),
         Severity::Problem => paint(BAD, "✗"),
     };
-    let help = help
-        .iter()
-        .map(output::verbatim)
-        .map(|help| format!("\n  {:width$}  {} {help}", "", paint(HINT, "help:")));
-    format!("{mark} {check:width$}  {}{}", single_line(message), help.collect::<String>())
+    let prefix = format!("\n  {:width$}  {} ", "", paint(HINT, "help:"));
+    let help = around(&prefix, help.as_ref().map(output::verbatim), "");
+    format!("{mark} {check:width$}  {}{help}", single_line(message))
 }

@@ -41,18 +41,12 @@ fn parse_data(text: &str) -> Result<Value, String> {
 
 /// The run and instance that this process belongs to, from the variables that upkeep sets.
 fn current_node() -> Result<(Run, InstanceId), CliError> {
-    let place = || {
-        Some((
-            env::var("UPKEEP_RUN").ok()?.parse().ok()?,
-            env::var("UPKEEP_NODE").ok()?.parse().ok()?,
-        ))
-    };
-    let (run, node) = place().ok_or_else(|| {
-        CliError::refused(
-            "this works only inside a task or service, where UPKEEP_RUN and UPKEEP_NODE are set\n\
-             help: call it from a command that upkeep runs",
-        )
-    })?;
+    let run = env::var("UPKEEP_RUN").ok().and_then(|run| run.parse().ok());
+    let node = env::var("UPKEEP_NODE").ok().and_then(|node| node.parse().ok());
+    let (run, node) = run.zip(node).ok_or(CliError::refused(
+        "this works only inside a task or service, where UPKEEP_RUN and UPKEEP_NODE are set\n\
+         help: call it from a command that upkeep runs",
+    ))?;
     Ok((scope::client()?.run(&run)?, node))
 }
 

@@ -116,8 +116,7 @@ fn declared_layers(
     let specs =
         StoredSpecs { dir: plan.dir.clone(), env: plan.env.clone(), ..StoredSpecs::default() };
     let layers = EnvLayers::new(Arc::new(specs), node.spec.clone(), Environment::default(), own);
-    Ok(EnvLayers {
-        role: if node.kind == Kind::Mcp { ProcessRole::SharedMcpServer } else { ProcessRole::Node },
-        ..layers
-    })
+    let role =
+        if node.kind == Kind::Mcp { ProcessRole::SharedMcpServer } else { ProcessRole::Node };
+    Ok(EnvLayers { role, ..layers })
 }

@@ -7,6 +7,7 @@ use upkeep_client_core::{
     RunExt,
     tasks::{Overviews, wait_for_leased_services},
 };
+use upkeep_text::around;
 
 use crate::render::{self, progress};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
@@ -61,7 +62,7 @@ impl AdoptArgs {
         let text = format!(
             "{}the daemon{} is supervising {}",
             if replaced { "replaced a daemon that was not responding; " } else { "" },
-            pid.map_or(String::new(), |pid| format!(" (pid {pid})")),
+            around(" (pid ", pid, ")"),
             run.map_or("every run".into(), ToString::to_string),
         );
         global.succeed(&json!({"run": run, "pid": pid, "replaced": replaced}), text)

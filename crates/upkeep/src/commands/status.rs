@@ -73,7 +73,6 @@ impl StatusArgs {
         Ok(ExitStatus::Success)
     }
 
-    /// The names on the command line that match no row.
     fn unlisted_names(&self, status: &Status) -> Vec<InstanceId> {
         let is_listed = |name: &InstanceId| status.nodes.iter().any(|row| name.selects(&row.name));
         self.names.iter().filter(|name| !is_listed(name)).cloned().collect()
@@ -138,19 +137,14 @@ fn all(global: &GlobalArgs) -> CommandResult {
         _ if runs.is_empty() && unreadable.is_empty() => "nothing has been started yet".into(),
         tables => tables.join("\n\n"),
     };
-    global.print(
-        &json!({"driver": driver, "runs": runs, "unreadable": unreadable}),
-        render::Lazy(text),
-    )?;
+    let report = json!({"driver": driver, "runs": runs, "unreadable": unreadable});
+    global.print(&report, render::Lazy(text))?;
     Ok(ExitStatus::success_if(unreadable.is_empty()))
 }
 
 fn daemon_state(client: &Client) -> Option<Driver> {
-    client
-        .daemon()
-        .inspect_err(|error| output::warning(&error.to_string()))
-        .ok()
-        .map(|daemon| daemon.driver)
+    let daemon = client.daemon().inspect_err(|error| output::warning(&error.to_string()));
+    Some(daemon.ok()?.driver)
 }
 
 /// Status rows for the config's instances, as if none had ever been started.
@@ -158,10 +152,9 @@ fn never_started(plan: &Plan, is_shown: impl Fn(&InstanceId) -> bool) -> Vec<Nod
     let mut nodes = Vec::new();
     for node in &plan.nodes {
         for (index, id) in (0..).zip(InstanceId::all_of(&node.name, node.replicas)) {
-            let port = if let Some(Port::Fixed(first)) = node.port {
-                first.checked_add(index)
-            } else {
-                None
+            let port = match node.port {
+                Some(Port::Fixed(first)) => first.checked_add(index),
+                _ => None,
             };
             if is_shown(&id) {
                 nodes.push(NodeStatus::initial(id, node.kind, port));

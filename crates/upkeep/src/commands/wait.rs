@@ -80,18 +80,14 @@ impl WaitArgs {
             Waited::Impossible(reason) => (ExitStatus::Failed, "impossible", Some(reason)),
             _ => {
                 let waited = duration::format(self.timeout.unwrap_or_default());
-                let why =
-                    run.as_ref().and_then(|run| not_ready_reason(run, name)).unwrap_or_default();
-                (
-                    ExitStatus::TimedOut,
-                    "elapsed",
-                    Some(format!("timed out waiting for {name} after {waited}{why}")),
-                )
+                let why = run.as_ref().and_then(|run| not_ready_reason(run, name)).unwrap_or("");
+                let reason = format!("timed out waiting for {name} after {waited}{why}");
+                (ExitStatus::TimedOut, "elapsed", Some(reason))
             }
         };
-        global.print_json(
-                &json!({"run": run.as_ref().map_or(scope.name(), Run::id), "node": name, "result": result, "reason": reason}),
-            )?;
+        let run = run.as_ref().map_or(scope.name(), Run::id);
+        global
+            .print_json(&json!({"run": run, "node": name, "result": result, "reason": reason}))?;
         if let Some(reason) = reason {
             output::error(&reason);
         }

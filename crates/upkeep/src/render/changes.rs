@@ -55,16 +55,12 @@ fn line(change: &Change) -> String {
 }
 
 fn updates(planned: &ChangeSet) -> impl Iterator<Item = String> {
-    let updated = planned.updated.iter();
-    updated.map(|update| {
-        format!(
-            "updating {} without starting or stopping it: {}",
-            update.node,
-            reasons(&update.reasons)
-        )
+    planned.updated.iter().map(|update| {
+        let (node, why) = (&update.node, reasons(&update.reasons));
+        format!("updating {node} without starting or stopping it: {why}")
     })
 }
 
-pub fn reasons(reasons: &[String]) -> String {
+fn reasons(reasons: &[String]) -> String {
     single_line(&reasons.join(", "))
 }

@@ -8,11 +8,13 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use console::measure_text_width;
-use upkeep_client::{InstanceId, LogLine, Logs, Stream};
+use upkeep_client::{InstanceId, LogLine, Stream};
 use upkeep_client_core::{LogEntry, ProcessEnd};
 use upkeep_core::{EventData, Outcome, StopReason};
 use upkeep_text::style::{DIM, has_colour, paint};
 use upkeep_text::{exit, local_time, millis, single_line};
+
+use crate::output;
 
 const LABEL_COLOURS: [AnsiColor; 5] =
     [AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Blue, AnsiColor::Green, AnsiColor::Yellow];
@@ -82,10 +84,7 @@ impl LogPrinter {
                 self.out.flush()?;
                 let has_time = matches!(self.format, LogFormat::Text { timestamps: true, .. });
                 let time = if has_time { local_time(end.ts) + " " } else { String::new() };
-                crate::output::note(paint(
-                    DIM,
-                    format!("{time}{NOTE_PREFIX} {}", describe_end(end)),
-                ));
+                output::note(paint(DIM, format!("{time}{NOTE_PREFIX} {}", describe_end(end))));
                 Ok(())
             }
         }
@@ -107,19 +106,16 @@ impl LogPrinter {
     }
 }
 
-/// Warns of output lost to log rotation, beyond the `said` bytes that were already reported.
-pub fn warn_of_missed(logs: &Logs, reported: &mut u64) {
-    let lost = logs.missed_bytes() - std::mem::replace(reported, logs.missed_bytes());
+/// Warns of output lost to log rotation, beyond the bytes that were already `reported`.
+pub fn warn_of_missed(missed: u64, reported: &mut u64) {
+    let lost = missed - std::mem::replace(reported, missed);
     if lost > 0 {
-        crate::output::warning(&format!(
-            "{lost} bytes of output were lost to log rotation before they could be read"
-        ));
+        output::warning(&format!("{lost} bytes of output were lost to log rotation"));
     }
 }
 
-/// Prints a note about the logs to stderr.
 pub fn note(text: &str) {
-    crate::output::note(paint(DIM, format!("{NOTE_PREFIX} {text}")));
+    output::note(paint(DIM, format!("{NOTE_PREFIX} {text}")));
 }
 
 /// For example, `web crashed (code 1, after 2s); restarting in 1s`.
@@ -133,23 +129,22 @@ fn describe_end(ended: &ProcessEnd) -> String {
             _ => format!("{node} ended when the machine restarted"),
         };
     };
-    let (verb, message) = match (&ended.data, outcome) {
-        (EventData::ServiceStartFailed { failure, .. }, _) => {
-            ("did not start", Some(&failure.message))
+    let message = match &ended.data {
+        EventData::ServiceStartFailed { failure, .. } => Some(&failure.message),
+        EventData::NodeRetrying { message, .. } | EventData::NodeSettled { message, .. } => {
+            message.as_ref()
         }
-        (EventData::NodeRetrying { message, .. }, _) => ("failed", message.as_ref()),
-        (EventData::NodeSettled { message, .. }, Outcome::Done) => ("finished", message.as_ref()),
-        (EventData::NodeSettled { message, .. }, Outcome::Skipped) => {
-            ("was skipped", message.as_ref())
-        }
-        (EventData::NodeSettled { message, .. }, Outcome::Cancelled) => {
-            ("was cancelled", message.as_ref())
-        }
-        (EventData::NodeSettled { message, .. }, _) => ("failed", message.as_ref()),
-        _ if ended.stop_reason.is_some() => ("was stopped", None),
-        (_, Outcome::Stopped) => ("was stopped", None),
-        (_, Outcome::Exited) => ("exited", None),
-        _ => ("crashed", None),
+        _ => None,
+    };
+    let verb = match (&ended.data, outcome) {
+        (EventData::ServiceStartFailed { .. }, _) => "did not start",
+        (EventData::NodeSettled { .. }, Outcome::Done) => "finished",
+        (EventData::NodeSettled { .. }, Outcome::Skipped) => "was skipped",
+        (EventData::NodeSettled { .. }, Outcome::Cancelled) => "was cancelled",
+        (EventData::NodeSettled { .. } | EventData::NodeRetrying { .. }, _) => "failed",
+        _ if ended.stop_reason.is_some() || outcome == Outcome::Stopped => "was stopped",
+        (_, Outcome::Exited) => "exited",
+        _ => "crashed",
     };
     let mut text = format!("{node} {verb}");
     // The message of a failed start already includes the exit status and the uptime.
@@ -169,24 +164,15 @@ fn describe_end(ended: &ProcessEnd) -> String {
     }
     text + &match end.restart.map(|retry| retry.in_ms) {
         Some(Some(0)) => "; restarting".into(),
-        Some(Some(wait)) => {
-            format!("; restarting in {}", millis(wait))
-        }
+        Some(Some(wait)) => format!("; restarting in {}", millis(wait)),
         Some(None) => "; giving up after too many restarts".into(),
         None => String::new(),
     }
 }
 
 fn stop_cause(ended: &ProcessEnd) -> Option<String> {
-    let cause = match ended.stop_reason? {
-        StopReason::Requested => {
-            return ended.changed_file.as_ref().map(|path| format!("{path} changed"));
-        }
-        StopReason::StartTimeout => "it was not ready in time",
-        StopReason::Silent => "it was not responding",
-        StopReason::Timeout => "it timed out",
-        StopReason::Idle => "it was idle",
-        StopReason::Memory => "it was over its memory limit",
-    };
-    Some(cause.into())
+    match ended.stop_reason? {
+        StopReason::Requested => ended.changed_file.as_ref().map(|path| format!("{path} changed")),
+        reason => Some(upkeep_text::event::stop_reason(reason).into()),
+    }
 }

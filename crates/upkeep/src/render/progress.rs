@@ -9,10 +9,10 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Report, State};
-use upkeep_core::duration;
 use upkeep_text::alert::headline;
+use upkeep_text::node::uptime;
 use upkeep_text::style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint};
-use upkeep_text::{millis, quote_lines, single_line};
+use upkeep_text::{around, join, millis, quote_lines, single_line};
 
 use super::slow_starts::SlowStarts;
 use crate::{CliError, output};
@@ -50,20 +50,17 @@ pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
         if Instant::now() >= next_check || is_live && !finished.is_empty() {
             next_check = Instant::now() + pause;
             let (mut open, more) = unfinished(&pending);
-            open.iter()
-                .filter(|node| is_starting(node))
-                .for_each(|node| slow.refresh(&pending, node));
+            for node in open.iter().filter(|node| is_starting(node)) {
+                slow.refresh(&pending, node);
+            }
             if is_live {
-                open.iter_mut()
-                    .filter(|node| is_slow_start(node))
-                    .for_each(|node| add_slow_start_details(node, &slow));
+                open.iter_mut().for_each(|node| add_slow_start_details(node, &slow));
                 bar.set_message(live_list(&open, more, started.elapsed()));
             } else {
                 note_slow_nodes(&open, &slow, &mut noted);
             }
         }
-        let polled = pending.poll(next_check.saturating_duration_since(Instant::now()));
-        polled.inspect_err(|_| bar.finish_and_clear())?;
+        pending.poll(next_check.saturating_duration_since(Instant::now()))?;
     }
     bar.finish_and_clear();
 
@@ -81,7 +78,7 @@ pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
     Ok(report)
 }
 
-/// A progress bar for the live list. It is hidden unless stderr is a capable terminal.
+/// A bar for the live list, hidden unless stderr is a capable terminal. Dropping it clears it.
 pub fn bar() -> ProgressBar {
     let is_live =
         io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
@@ -95,10 +92,9 @@ fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
     let name = &node.status.name;
     if let Some(error) = &node.error {
         let mut message = single_line(error) + &quote_lines(&node.output);
-        if let Some(listening) = slow.listening(name).filter(|_| node.status.state == State::Failed)
-        {
+        if let (Some(ports), State::Failed) = (slow.listening(name), node.status.state) {
             message +=
-                &format!("\nhelp: it was {listening}; check that against its `port` and `ready`");
+                &format!("\nhelp: it was {ports}; check that against its `port` and `ready`");
         }
         if node.status.reason.as_ref().is_some_and(|reason| reason.starts_with("restarts in")) {
             message += &format!("\nhelp: upkeep keeps retrying; stop it with `upkeep stop {name}`");
@@ -109,19 +105,14 @@ fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
         output::error(&message);
     } else if !as_json {
         // The command continues even if this cannot be printed.
-        let _ = output::line(format_args!(
-            "{} {} {}",
-            paint(GOOD, "✓"),
-            paint(BOLD, name),
-            success(node)
-        ));
+        let (mark, name) = (paint(GOOD, "✓"), paint(BOLD, name));
+        let _ = output::line(format_args!("{mark} {name} {}", success(node)));
     }
 }
 
 fn success(node: &NodeReport) -> String {
-    let took = node.took_ms.map(|ms| format!(" in {}", millis(ms)));
-    let took = took.unwrap_or_default();
-    let port = node.status.port.map_or(String::new(), |port| format!(" on port {port}"));
+    let took = around(" in ", node.took_ms.map(millis), "");
+    let port = around(" on port ", node.status.port, "");
     let pid = node.status.pid.map_or(String::new(), |pid| paint(DIM, format!(" (pid {pid})")));
     match (node.goal, node.status.kind, node.changed) {
         (Goal::Up, Kind::Gate, true) => "is open".into(),
@@ -169,14 +160,8 @@ pub fn live_list(open: &[NodeStatus], more: usize, elapsed: Duration) -> String 
     let line = |node: &NodeStatus| {
         let mark = if is_busy(node) { paint(HINT, spinner) } else { paint(DIM, "·") };
         let state = paint(style::of_state(node.state), node.state);
-        let time = node
-            .uptime_seconds
-            .filter(|seconds| *seconds > 0 && node.state != State::Stopping && is_busy(node));
-        let detail = node
-            .reason
-            .clone()
-            .or(time.map(|seconds| duration::format(Duration::from_secs(seconds))));
-        let detail = single_line(&detail.unwrap_or_default());
+        let time = node.uptime_seconds.filter(|seconds| *seconds > 0 && is_starting(node));
+        let detail = single_line(&node.reason.clone().or(time.map(uptime)).unwrap_or_default());
         // Avoid "waiting waiting for db".
         let detail = detail.strip_prefix(&format!("{} ", node.state)).unwrap_or(&detail);
         format!("{mark} {} {state} {}", paint(BOLD, &node.name), paint(DIM, detail))
@@ -189,13 +174,12 @@ pub fn live_list(open: &[NodeStatus], more: usize, elapsed: Duration) -> String 
 
 /// Adds the ports and the last line of output to a slow instance's line in the live list.
 fn add_slow_start_details(node: &mut NodeStatus, slow: &SlowStarts) {
-    let uptime = node.uptime_seconds.map(|seconds| duration::format(Duration::from_secs(seconds)));
-    let last = slow
-        .output(&node.name)
-        .last()
-        .map(|line| console::truncate_str(&single_line(line), 60, "…").into_owned());
-    let details = [node.reason.take().or(uptime), slow.listening(&node.name), last];
-    node.reason = Some(Vec::from_iter(details.into_iter().flatten()).join(" · "));
+    if is_slow_start(node) {
+        let state = node.reason.take().or(node.uptime_seconds.map(uptime));
+        let last = slow.output(&node.name).last().map(|line| single_line(line));
+        let last = last.map(|line| console::truncate_str(&line, 60, "…").into_owned());
+        node.reason = Some(join([state, slow.listening(&node.name), last], " · "));
+    }
 }
 
 /// The last note printed about a slow instance, so that it is not repeated.
@@ -219,8 +203,8 @@ fn note_slow_nodes(
     for node in open.iter().filter(is_notable) {
         let pid = node.pid.map(|pid| format!("pid {pid}"));
         let listening = slow.listening(&node.name).filter(|_| is_starting(node));
-        let details = [Some(node.state.to_string()), pid, listening, node.reason.clone()];
-        let details = Vec::from_iter(details.into_iter().flatten()).join(", ");
+        let details =
+            join([Some(node.state.to_string()), pid, listening, node.reason.clone()], ", ");
         let summary = format!("waiting for {} ({})", node.name, single_line(&details));
         let output = if is_starting(node) { slow.output(&node.name).to_vec() } else { Vec::new() };
         let has_changed = noted.get(&node.name).is_none_or(|last| {

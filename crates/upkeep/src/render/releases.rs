@@ -12,7 +12,7 @@ use upkeep_client_core::{
 use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeTask};
 use upkeep_release::Progress;
 use upkeep_text::style::{BAD, BOLD, GOOD, HINT, WARN, paint};
-use upkeep_text::{list, local_time, quote_lines, single_line, size};
+use upkeep_text::{around, list, local_time, quote_lines, single_line, size};
 
 use super::progress;
 use crate::{CliError, output};
@@ -44,7 +44,6 @@ pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeR
     let pause = if bar.is_hidden() { POLL_INTERVALS.1 } else { POLL_INTERVALS.0 };
     while upgrading.record().status.exit_code().is_none() {
         let updates = upgrading.poll(pause).map_err(|error| {
-            bar.finish_and_clear();
             CliError::failed(format!(
                 "{error}\n\
                  help: the upgrade has not finished; `upkeep upgrade {name} --status` shows it"
@@ -66,30 +65,25 @@ pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeR
             _ => {}
         }
     }
-    bar.finish_and_clear();
+
     Ok(upgrading.record().clone())
 }
 
-fn line(name: &NodeName, updates: UpgradeUpdate) -> Option<String> {
-    match updates {
+fn line(name: &NodeName, update: UpgradeUpdate) -> Option<String> {
+    let fetch = UpgradeTask::Fetch.name(name);
+    match update {
         UpgradeUpdate::Stepped(UpgradeRecord { status, detail, .. }) => {
-            let detail =
-                detail.filter(|detail| status.exit_code().is_none() && detail != "finishing")?;
-            Some(step(status, &detail))
+            let is_step = |detail: &String| status.exit_code().is_none() && detail != "finishing";
+            Some(step(status, &detail.filter(is_step)?))
         }
         // The fetch task's log is JSON, and its error is in the record.
-        UpgradeUpdate::Failed(id, _)
-            if UpgradeTask::Fetch.name(name).as_ref() == Some(id.node()) =>
-        {
-            None
-        }
+        UpgradeUpdate::Failed(id, _) if fetch.as_ref() == Some(id.node()) => None,
         UpgradeUpdate::Failed(id, lines) => {
             Some(format!("{} {} failed{}", paint(BAD, "✗"), paint(BOLD, id), quote_lines(&lines)))
         }
     }
 }
 
-/// One step of an upgrade or of its rollback.
 pub fn step(status: Status, doing: &str) -> String {
     let mark = if status == Status::RollingBack { paint(WARN, "↩") } else { paint(HINT, "·") };
     format!("{mark} {}", single_line(doing))
@@ -116,11 +110,10 @@ fn download_progress(run: &Run, name: &NodeName) -> Option<String> {
     })
 }
 
-/// The result of `upgrade` or `rollback`.
 pub fn outcome(name: &str, record: &UpgradeRecord) -> String {
     let pending = format!("`upkeep upgrade {name} --status` shows its progress");
     let detail = single_line(record.detail.as_ref().unwrap_or(&pending));
-    let alarm = critical_warning(record).map_or(String::new(), |alarm| format!("{alarm}\n"));
+    let alarm = around("", critical_warning(record), "\n");
     format!("{alarm}{} {}: {detail}", paint(BOLD, name), status(record))
 }
 
@@ -132,10 +125,8 @@ pub fn critical_warning(record: &UpgradeRecord) -> Option<String> {
 
 /// The output of `upgrade --status`.
 pub fn record(name: &str, record: &UpgradeRecord) -> String {
-    let side = |word, version: &Option<Version>| {
-        version.as_ref().map(|version| format!("{word} {version} ")).unwrap_or_default()
-    };
-    let (from, to) = (side("from", &record.previous_version), side("to", &record.target_version));
+    let from = around("from ", record.previous_version.as_ref(), " ");
+    let to = around("to ", record.target_version.as_ref(), " ");
     format!(
         "{}\n  {from}{to}(method: {})\n  started {}, last step {}",
         outcome(name, record),
@@ -147,19 +138,14 @@ pub fn record(name: &str, record: &UpgradeRecord) -> String {
 
 /// A release's line under the table of `status`.
 pub fn summary(release: &ReleaseStatus) -> String {
-    let at = release
-        .current
-        .as_ref()
-        .map_or("has no known version".into(), |version| format!("is at version {version}"));
+    let at = release.current.as_ref().map(|version| format!("is at version {version}"));
+    let at = at.unwrap_or("has no known version".into());
     let last = release.last_upgrade.as_ref().filter(|last| last.status != Status::Success);
     let in_flight = last.filter(|last| last.status.exit_code().is_none());
     let more = match (in_flight.or(release.needs_attention.as_ref()), last) {
         (Some(record), _) => {
-            format!(
-                ". {}: {}",
-                status(record),
-                single_line(record.detail.as_deref().unwrap_or("started"))
-            )
+            let detail = single_line(record.detail.as_deref().unwrap_or("started"));
+            format!(". {}: {detail}", status(record))
         }
         (None, Some(last)) if !last.status.needs_a_person() => {
             let target = last.target_version.as_ref().map_or("", Version::as_str);
@@ -177,6 +163,5 @@ fn status(record: &UpgradeRecord) -> String {
         Status::RollingBack | Status::RolledBack => WARN,
         _ => BAD,
     };
-    let reason = record.reason.map_or(String::new(), |reason| format!(" ({reason})"));
-    paint(style, format!("{}{reason}", record.status))
+    paint(style, format!("{}{}", record.status, around(" (", record.reason, ")")))
 }

@@ -6,7 +6,7 @@ use console::Alignment::{Left, Right};
 use upkeep_client::{Overview, Timestamp};
 use upkeep_core::duration;
 use upkeep_text::style::{self, paint};
-use upkeep_text::{count, single_line};
+use upkeep_text::{around, count, join, single_line};
 
 use super::table::{self, or_dash};
 
@@ -38,9 +38,7 @@ fn row(run: &Overview, with_folder: bool) -> [String; 8] {
         run.is_unwatched().then(|| "unwatched".into()),
     ];
     let folder = run.folder.as_ref().filter(|_| with_folder);
-    let folder = folder
-        .map(|folder| format!(" ({})", single_line(&folder.to_string_lossy())))
-        .unwrap_or_default();
+    let folder = around(" (", folder.map(|path| single_line(&path.to_string_lossy())), ")");
     [
         run.run.to_string(),
         or_dash(run.project.as_ref().map(|name| format!("{name}{folder}"))),
@@ -49,6 +47,6 @@ fn row(run: &Overview, with_folder: bool) -> [String; 8] {
         format!("{}/{}", run.met, run.nodes),
         or_dash(run.started_at.map(|start| since(start, now) + " ago")),
         or_dash(run.started_at.zip(run.ended_at).map(|(start, end)| since(start, end))),
-        notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
+        join(notes, "; "),
     ]
 }

@@ -7,7 +7,7 @@ use upkeep_client::{Driver, NodeStatus, Progress, Status};
 use upkeep_client_core::project::{Checkout, LocatedStatus};
 use upkeep_text::node::{count_states, note, uptime};
 use upkeep_text::style::{self, BAD, BOLD, DIM, WARN, paint};
-use upkeep_text::{daemon_warning, single_line, size};
+use upkeep_text::{alert, around, daemon_warning, single_line, size};
 
 use super::table::{self, or_dash};
 use crate::{GlobalArgs, output};
@@ -26,15 +26,10 @@ pub fn table(LocatedStatus { status, checkout }: &LocatedStatus) -> String {
         ("LAST EXIT", Left),
         (if has_notes { "NOTE" } else { "" }, Left),
     ];
-    let alerts = status.alerts.iter().filter_map(upkeep_text::alert::problem);
-    let alerts: String = alerts.map(|remark| format!("\n{}", paint(WARN, remark))).collect();
-    let releases = status.releases.iter().map(super::releases::summary);
-    let releases: String = releases.map(|line| format!("\n{line}")).collect();
-    format!(
-        "{}\n{}{releases}{alerts}",
-        heading(status, &folder_suffix(checkout)),
-        table::layout(columns, rows)
-    )
+    let mut lines = vec![heading(status, &folder_suffix(checkout)), table::layout(columns, rows)];
+    lines.extend(status.releases.iter().map(super::releases::summary));
+    lines.extend(status.alerts.iter().filter_map(alert::problem).map(|text| paint(WARN, text)));
+    lines.join("\n")
 }
 
 /// The folder to show after a run's name, if another project has the same name.
@@ -53,9 +48,7 @@ pub fn note_other_checkouts(checkout: &Checkout, global: &GlobalArgs) {
 }
 
 fn in_folder(folder: Option<&Path>) -> String {
-    folder
-        .map(|folder| format!(" (in {})", single_line(&folder.to_string_lossy())))
-        .unwrap_or_default()
+    around(" (in ", folder.map(|path| single_line(&path.to_string_lossy())), ")")
 }
 
 fn heading(status: &Status, suffix: &str) -> String {
@@ -75,9 +68,8 @@ fn heading(status: &Status, suffix: &str) -> String {
         }
         (_, _, reason) => reason.as_ref().map(|reason| paint(BAD, single_line(reason))),
     };
-    let warning = warning.map(|warning| format!(".  {warning}")).unwrap_or_default();
     let counts = if counts.is_empty() { "no nodes".into() } else { counts.join(", ") };
-    format!("{}{suffix}: {counts}{warning}", paint(BOLD, &status.run))
+    format!("{}{suffix}: {counts}{}", paint(BOLD, &status.run), around(".  ", warning, ""))
 }
 
 fn row(node: &NodeStatus) -> [String; 9] {

@@ -6,7 +6,7 @@ use console::Alignment::{Left, Right};
 use upkeep_client::{Event, RunId, State, Summary, TaskReport};
 use upkeep_core::{EventData, Lease, Node, Outcome};
 use upkeep_text::style::{self, BAD, BOLD, DIM, GOOD, HINT, WARN, paint};
-use upkeep_text::{count, event, list, millis, quote_lines, single_line};
+use upkeep_text::{around, count, event, join, list, millis, quote_lines, single_line};
 
 use super::table::{self, or_dash};
 use super::watch;
@@ -17,7 +17,7 @@ pub fn task_table<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
     table::layout([("NAME", Left), ("KIND", Left), ("NEEDS", Left)], nodes.map(row).collect())
 }
 
-/// The progress line for an event, or `None` if the event is not shown.
+/// `None` if the event is not shown.
 pub fn progress_line(run: &RunId, event: &Event, data: &EventData) -> Option<String> {
     let node = event.node.as_ref().map_or(String::new(), |node| paint(BOLD, node));
     let about =
@@ -68,11 +68,8 @@ pub fn print(summary: &Summary) -> io::Result<()> {
     let table = table::layout(columns, summary.nodes.iter().map(row).collect());
     let progress = paint(style::of_progress(summary.progress), summary.progress);
     output::note("");
-    output::line(format_args!(
-        "{table}\nrun {} {progress} after {}",
-        paint(BOLD, run),
-        millis(summary.took_ms)
-    ))
+    let (run, took) = (paint(BOLD, run), millis(summary.took_ms));
+    output::line(format_args!("{table}\nrun {run} {progress} after {took}"))
 }
 
 /// For an ad hoc command: prints only failures that its own output and exit code do not explain.
@@ -89,11 +86,7 @@ fn failure(node: &TaskReport) -> String {
     let how = node.reason.clone().or(node.exit.map(|exit| format!("it {exit}")));
     let verb =
         if node.state == State::Failed { "failed".into() } else { format!("was {}", node.state) };
-    single_line(&format!(
-        "{} {verb}{}",
-        node.name,
-        how.map_or(String::new(), |how| format!(": {how}"))
-    ))
+    single_line(&format!("{} {verb}{}", node.name, around(": ", how, "")))
 }
 
 fn row(node: &TaskReport) -> [String; 4] {
@@ -104,6 +97,6 @@ fn row(node: &TaskReport) -> [String; 4] {
         node.name.to_string(),
         paint(style::of_state(node.state), node.state),
         or_dash(node.took_ms.map(millis)),
-        single_line(&notes.into_iter().flatten().collect::<Vec<_>>().join("; ")),
+        single_line(&join(notes, "; ")),
     ]
 }

@@ -3,7 +3,6 @@
 use console::{Alignment, measure_text_width, pad_str};
 use upkeep_text::style::{DIM, paint};
 
-/// Lays out cells, which may be coloured, under their headings.
 pub fn layout<const N: usize>(columns: [(&str, Alignment); N], rows: Vec<[String; N]>) -> String {
     // An empty heading gets no colour codes, which would stop trailing spaces from being trimmed.
     let dim = |heading: &str| if heading.is_empty() { String::new() } else { paint(DIM, heading) };
@@ -19,7 +18,6 @@ pub fn layout<const N: usize>(columns: [(&str, Alignment); N], rows: Vec<[String
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// A cell that shows a dash if it has no value.
 pub fn or_dash(cell: Option<String>) -> String {
     cell.unwrap_or_else(|| paint(DIM, "-"))
 }

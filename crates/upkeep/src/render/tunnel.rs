@@ -17,16 +17,13 @@ pub fn device(status: &TunnelStatus) -> String {
     };
     let mut lines = vec![format!("{}: {url}, as {device}", state_name(status.state))];
     lines.extend(status.error.iter().flat_map(|error| error.lines()).map(single_line));
-    lines.extend(match status.state {
-        TunnelState::Stopped => {
-            Some("`upkeep start --run upkeep-gateway gateway` reconnects it".into())
-        }
-        TunnelState::NeedsReauth => {
-            Some("get a new token, and run `upkeep tunnel login` again".into())
-        }
-        TunnelState::NeedsUpgrade => Some("upgrade upkeep here, or the hub".into()),
+    let advice = match status.state {
+        TunnelState::Stopped => Some("`upkeep start --run upkeep-gateway gateway` reconnects it"),
+        TunnelState::NeedsReauth => Some("get a new token, and run `upkeep tunnel login` again"),
+        TunnelState::NeedsUpgrade => Some("upgrade upkeep here, or the hub"),
         _ => None,
-    });
+    };
+    lines.extend(advice.map(String::from));
     lines.push(format!("the hub may use {}", allowed_servers(status)));
     if !status.servers.is_empty() {
         let row = |server: &ServerStatus| {
@@ -68,13 +65,9 @@ fn rows(device: &DeviceStatus) -> Vec<[String; 5]> {
 
 /// A state's name, as it appears in JSON.
 fn state_name(state: impl Serialize) -> String {
-    serde_json::to_value(state)
-        .ok()
-        .and_then(|value| value.as_str().map(String::from))
-        .unwrap_or_default()
+    serde_json::json!(state).as_str().unwrap_or_default().into()
 }
 
-/// The first line of a server's error.
 fn reason(server: &ServerStatus) -> String {
     single_line(server.error.as_deref().and_then(|error| error.lines().next()).unwrap_or_default())
 }

@@ -2,21 +2,15 @@
 
 use upkeep_client::{Decision, Ending, Failed, Frame, Return, RunId, Standstill, Surface, Unread};
 use upkeep_text::style::{BOLD, DIM, paint};
-use upkeep_text::{count, event, list, single_line};
+use upkeep_text::{around, count, event, list, single_line};
 
 pub fn line(frame: &Frame) -> String {
     match frame {
         Frame::Event { event } => event::line(event),
         Frame::Heartbeat(beat) => {
             let driver = beat.driver.map_or("unreachable".into(), |driver| driver.to_string());
-            paint(
-                DIM,
-                format!(
-                    "-- no new events in {}; the daemon is {driver}{}",
-                    beat.run_id,
-                    unread(&beat.unread)
-                ),
-            )
+            let (run, unread) = (&beat.run_id, unread(&beat.unread));
+            paint(DIM, format!("-- no new events in {run}; the daemon is {driver}{unread}"))
         }
         Frame::Return(end) => format!(
             "-- {}: {}{}; cursor {}",
@@ -66,12 +60,7 @@ fn explain(end: &Return) -> String {
 
 fn failure(failed: &Failed) -> String {
     let how = failed.reason.clone().or(failed.exit.map(upkeep_text::exit));
-    format!(
-        "{} {}{}",
-        failed.node,
-        failed.state,
-        how.map_or(String::new(), |how| format!(" ({how})"))
-    )
+    format!("{} {}{}", failed.node, failed.state, around(" (", how, ")"))
 }
 
 /// A suffix that counts the unread surfaces, or an empty string if there are none.

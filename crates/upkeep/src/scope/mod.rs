@@ -40,12 +40,10 @@ pub struct ProjectScope {
     warnings: OnceCell<Vec<Problem>>,
 }
 
-/// A client for the home that the environment selects.
 pub fn client() -> Result<Client, CliError> {
     Ok(Client::from_env()?.with_program(upkeep_os::daemon::own_executable()))
 }
 
-/// The run `id`, or else the current project's run.
 pub fn named_run(id: Option<&RunId>, global: &GlobalArgs) -> Result<Run, CliError> {
     match id {
         Some(id) => Ok(client()?.run(id)?),
@@ -130,7 +128,6 @@ impl ProjectScope {
         Ok(self.run.as_ref().map(Run::state).transpose()?.unwrap_or_default())
     }
 
-    /// Loads the config, if there is one.
     pub fn plan(&self) -> Result<Option<Plan>, CliError> {
         self.file.as_deref().map(|file| self.load(file)).transpose()
     }
@@ -168,36 +165,35 @@ impl ProjectScope {
         let (known, rest): (Vec<_>, Vec<_>) =
             names.iter().cloned().partition(|name| state.select(name).next().is_some());
         if !rest.is_empty() {
-            let plan = if self.run.is_some() {
-                self.plan().unwrap_or(None)
-            } else {
-                Some(self.required_plan()?)
+            let plan = match self.run {
+                Some(_) => self.plan().unwrap_or(None),
+                None => Some(self.required_plan()?),
             };
             check_names(&rest, &state, plan.as_ref())?;
         }
         Ok((known, rest))
     }
 
+    /// Variables expand from `-e`, then the caller's environment, then the stored one.
     fn load(&self, file: &Path) -> Result<Plan, CliError> {
-        let mut plan = self.read(file)?;
+        let mut environment = self.stored_env()?;
+        environment.overlay(&env::vars_os().collect());
+        environment.overlay(&self.overrides);
+        let mut plan = match Format::detect(file) {
+            Some(format) => self.import(file, format, &environment)?,
+            None => upkeep_config::load(file, &environment)?,
+        };
         project::assign(&mut plan, &self.project);
         Ok(plan)
     }
 
-    /// Variables expand from `-e`, then the caller's environment, then the stored one.
-    fn read(&self, file: &Path) -> Result<Plan, CliError> {
-        let mut environment = self.stored_env()?;
-        environment.overlay(&env::vars_os().collect());
-        environment.overlay(&self.overrides);
-        let Some(format) = Format::detect(file) else {
-            return Ok(upkeep_config::load(file, &environment)?);
-        };
+    fn import(&self, file: &Path, format: Format, env: &Environment) -> Result<Plan, CliError> {
         let starts = matches!(self.purpose, Purpose::Up | Purpose::Start);
         if !starts && !self.is_explicit && !self.has_started_config()? {
             import::reject_js_config(file, format)?;
         }
-        let conversion = upkeep_import::convert(file, format, file, &environment)?;
-        let plan = conversion.plan(&environment)?;
+        let conversion = upkeep_import::convert(file, format, file, env)?;
+        let plan = conversion.plan(env)?;
         if self.warnings.set(conversion.warnings).is_ok()
             && (starts || self.purpose == Purpose::Check)
         {

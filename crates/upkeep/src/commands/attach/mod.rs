@@ -55,7 +55,7 @@ impl AttachArgs {
         }
         let scope = ProjectScope::find(global)?;
         let run = scope.run_with(&self.name)?;
-        let mut console = Console::attach(&run, &self.name)?;
+        let mut console = Console::attach(run, &self.name)?;
         let stop = Interrupt::on([Signal::INT, Signal::TERM, Signal::HUP])?;
         let resize = Interrupt::on([Signal::WINCH])?;
 
@@ -73,14 +73,11 @@ impl AttachArgs {
             let _ = write_stdout(format!("{reset}\r\n").as_bytes());
         }
         drop(raw);
+        let name = &console.instance;
         match end? {
-            AttachEnd::Detached if has_keyboard => {
-                output::note(format_args!("detached; {} is still running", console.instance));
-            }
-            AttachEnd::Detached => {}
-            AttachEnd::ProcessExited => {
-                output::note(format_args!("{} has exited", console.instance))
-            }
+            AttachEnd::Detached if !has_keyboard => {}
+            AttachEnd::Detached => output::note(format_args!("detached; {name} is still running")),
+            AttachEnd::ProcessExited => output::note(format_args!("{name} has exited")),
         }
         Ok(ExitStatus::Success)
     }

@@ -110,16 +110,11 @@ impl UninstallArgs {
         install::uninstall(&client, &installed)?;
         let mut report = describe(&installed);
         report["uninstalled"] = json!(true);
-        let text = format!(
-            "uninstalled {}; services keep running, and will not start at boot",
-            installed.name()
-        );
+        let (name, user) = (installed.name(), &installed.user);
+        let text = format!("uninstalled {name}; services keep running, and will not start at boot");
         global.print(&report, text)?;
         if self.user.is_some() {
-            output::note(format_args!(
-                "a daemon will start when {} next runs an upkeep command",
-                installed.user
-            ));
+            output::note(format!("a daemon will start when {user} next runs an upkeep command"));
         }
         Ok(ExitStatus::Success)
     }

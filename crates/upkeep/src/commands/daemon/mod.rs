@@ -14,6 +14,7 @@ use upkeep_os::{
     interrupt::Interrupt,
     poll::{Interest, wait_for},
 };
+use upkeep_text::around;
 
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, output, scope};
 
@@ -120,10 +121,9 @@ fn halt(client: &Client, on_signal: bool, global: &GlobalArgs) -> CommandResult 
 }
 
 fn print_status(status: &DaemonStatus, client: &Client, global: &GlobalArgs) -> CommandResult {
-    let pid = status.pid.map_or(String::new(), |pid| format!(", with pid {pid}"));
+    let pid = around(", with pid ", status.pid, "");
     let version = status.version.as_deref().unwrap_or("of an unknown version");
-    let under =
-        status.manager.as_ref().map_or(String::new(), |manager| format!(" under {manager}"));
+    let under = around(" under ", status.manager.as_ref(), "");
     let (code, state) = match status.driver {
         Driver::Active => (ExitStatus::Success, format!("running{under}: upkeep {version}{pid}")),
         Driver::Silent => (ExitStatus::Failed, format!("not responding{pid}; try `upkeep adopt`")),

@@ -9,6 +9,7 @@ use std::{
 use clap::Args;
 use upkeep_client::Client;
 use upkeep_core::duration;
+use upkeep_daemon::Options;
 use upkeep_manager::Manager;
 use upkeep_os::{fs::MetadataExt, handle::AsHandle};
 use upkeep_store::{Home, daemon_log};
@@ -59,14 +60,9 @@ impl RunArgs {
         {
             tracing::warn!("{error}");
         }
-        match upkeep_daemon::run(upkeep_daemon::Options {
-            home,
-            boots: !on_demand,
-            idle_exit,
-            manager,
-            is_under_init: under_init,
-            restarts: restart,
-        }) {
+        let (boots, is_under_init, restarts) = (!on_demand, under_init, restart);
+        let options = Options { home, boots, idle_exit, manager, is_under_init, restarts };
+        match upkeep_daemon::run(options) {
             Ok(()) => Ok(ExitStatus::Success),
             // Under a service manager, put the error in the daemon's log.
             Err(error) if manager.is_some() => {

@@ -13,15 +13,13 @@ use crate::{CommandResult, ExitStatus, GlobalArgs, output};
 /// The name shown where `upkeep upgrade` shows a release's name.
 const NAME: &str = "upkeep";
 
-const HELP: &str = "\
+#[derive(Debug, Args)]
+#[command(after_help = "\
 Examples:
   upkeep daemon upgrade ./upkeep
 
 Exit codes: 0 upgraded, 1 failed before anything changed, 2 refused, 4 rolled back, 9 the \
-rollback failed too.";
-
-#[derive(Debug, Args)]
-#[command(after_help = HELP)]
+rollback failed too.")]
 pub struct UpgradeArgs {
     /// The new binary, a folder or archive that contains it, or a URL
     #[arg(required_unless_present_any = ["status", "drive"])]
@@ -48,13 +46,8 @@ impl UpgradeArgs {
             return Ok(ExitStatus::Success);
         }
         let Some(source) = self.source else { return status(client, global) };
-        let record = self_upgrade::run(
-            client,
-            resolve_source(source)?,
-            self.sha256,
-            self.version,
-            &mut print_step,
-        )?;
+        let source = resolve_source(source)?;
+        let record = self_upgrade::run(client, source, self.sha256, self.version, &mut print_step)?;
         print_outcome(NAME, &record, &record, global)
     }
 }
@@ -64,11 +57,8 @@ fn status(client: &Client, global: &GlobalArgs) -> CommandResult {
         output::warning(&error.to_string());
     }
     let record = self_upgrade::last_record(client)?;
-    let text =
-        record.as_ref().map_or("upkeep has not been upgraded in this home".into(), |record| {
-            releases::record(NAME, record)
-        });
-    global.succeed(&record, text)
+    let text = record.as_ref().map(|record| releases::record(NAME, record));
+    global.succeed(&record, text.unwrap_or("upkeep has not been upgraded in this home".into()))
 }
 
 fn print_step(record: &UpgradeRecord) {

@@ -19,6 +19,7 @@ use upkeep_os::{
     signal::Signal,
 };
 use upkeep_store::{alerts, journal};
+use upkeep_text::list;
 
 use self::stream::{OutputThread, StartPoint};
 use super::{options::PlanArgs, start::start_request};
@@ -181,7 +182,6 @@ impl Foreground {
         let deadline = Instant::now() + FLUSH_TIMEOUT;
         let is_read = poll::wait([done()], Some(deadline)).is_ok_and(|ready| !ready.is_empty());
 
-        let names = |ids: &[InstanceId]| upkeep_text::list(ids);
         let (code, reason, nodes, text) = match outcome {
             ProjectOutcome::Stopped => (ExitStatus::Success, "stopped", &[][..], "is down".into()),
             ProjectOutcome::Ended(failed) if failed.is_empty() => {
@@ -189,11 +189,11 @@ impl Foreground {
             }
             ProjectOutcome::Ended(failed) => {
                 let text =
-                    format!("has nothing left to run: {} failed or never started", names(failed));
+                    format!("has nothing left to run: {} failed or never started", list(failed));
                 (ExitStatus::Failed, "failed", &failed[..], text)
             }
             ProjectOutcome::Stuck(stuck) => {
-                let text = format!("is not down: {} could not be stopped", names(stuck));
+                let text = format!("is not down: {} could not be stopped", list(stuck));
                 (ExitStatus::Failed, "stuck", &stuck[..], text)
             }
             ProjectOutcome::CriticalFailure(culprit, exit) => {
@@ -217,13 +217,10 @@ impl Foreground {
             ExitStatus::Success => stream::print_note(format_args!("{} {text}", run.id())),
             _ => output::error(&format!("{} {text}", run.id())),
         }
-        if global.json {
-            let exit = code.code();
-            // A closed pipe must not change the exit code.
-            let _ = output::json(
-                &json!({"run": run.id(), "exit": exit, "reason": reason, "nodes": nodes}),
-            );
-        }
+        let report =
+            json!({"run": run.id(), "exit": code.code(), "reason": reason, "nodes": nodes});
+        // A closed pipe must not change the exit code.
+        let _ = global.print_json(&report);
         Ok(code)
     }
 }

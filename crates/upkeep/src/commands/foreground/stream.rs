@@ -18,6 +18,7 @@ use upkeep_os::{
     handle::{AsHandle, BorrowedHandle},
     socket::LocalStream,
 };
+use upkeep_text::around;
 use upkeep_text::style::{BAD, BOLD, paint};
 
 use crate::render;
@@ -54,11 +55,8 @@ impl OutputThread {
         let (state, offset) = start.journal.unwrap_or_default();
         let events = run.events(Some(&Cursor::new(run.id().clone(), offset)))?;
         let logs = run.logs(&[], &LogStart::Since(start.time))?;
-        let format = if as_json {
-            LogFormat::Json
-        } else {
-            LogFormat::Text { is_labelled: true, timestamps: false }
-        };
+        let text = LogFormat::Text { is_labelled: true, timestamps: false };
+        let format = if as_json { LogFormat::Json } else { text };
         let printer = LogPrinter::new(format, logs.nodes());
         let (unprinted, blocked, missed) = Default::default();
         let streamer = Streamer {
@@ -177,7 +175,7 @@ impl Streamer {
             self.printer.print(&line)?;
         }
         self.printer.flush()?;
-        render::logs::warn_of_missed(&self.logs, &mut self.missed);
+        render::logs::warn_of_missed(self.logs.missed_bytes(), &mut self.missed);
         Ok(())
     }
 
@@ -197,8 +195,7 @@ impl Streamer {
         match (event.parse_data(), &event.node) {
             (Some(EventData::ServiceStarted { .. }), Some(id)) => {
                 let port = self.state.definition(id).and_then(|node| node.port_of(id));
-                let port = port.map_or(String::new(), |port| format!(" on port {port}"));
-                print_note(format_args!("{id} is ready{port}"));
+                print_note(format_args!("{id} is ready{}", around(" on port ", port, "")));
             }
             _ if event.alarm => print_note(paint(BAD, upkeep_text::alert::headline(event))),
             _ => print_note(upkeep_text::alert::headline(event)),

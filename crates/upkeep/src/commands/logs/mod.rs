@@ -124,11 +124,8 @@ impl LogsArgs {
         // as it also ends a blocked write.
         let interrupt = (self.follow && global.json).then(Interrupt::catch).transpose()?;
         let pipe = upkeep_os::terminal::stdout_pipe();
-        let endings: Vec<_> = interrupt
-            .iter()
-            .map(AsHandle::as_handle)
-            .chain(pipe.iter().map(AsHandle::as_handle))
-            .collect();
+        let mut endings = Vec::from_iter(pipe.iter().map(AsHandle::as_handle));
+        endings.extend(interrupt.iter().map(AsHandle::as_handle));
 
         match (&start, lines) {
             (LogStart::Cursor(_) | LogStart::ProcessAt(_), Some(count)) if !self.follow => {
@@ -144,7 +141,7 @@ impl LogsArgs {
         let mut missed = 0;
         loop {
             printer.flush()?;
-            warn_of_missed(&logs, &mut missed);
+            warn_of_missed(logs.missed_bytes(), &mut missed);
             if !self.follow || logs.wait_or(None, &endings)? {
                 break;
             }

@@ -13,6 +13,7 @@ use upkeep_client::{Kind, NodeName, RunId};
 use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::{Plan, closest_match};
 use upkeep_gateway::GatewayClient;
+use upkeep_text::around;
 
 use crate::scope::{self, ProjectScope, Purpose};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs};
@@ -100,14 +101,10 @@ fn servers(plan: &Plan) -> impl Iterator<Item = NodeName> {
 
 fn unknown_server(name: &NodeName, known: &[NodeName]) -> CliError {
     let help = match closest_match(name.as_str(), known.iter().map(NodeName::as_str)) {
-        Some(close) => format!("did you mean `{close}`?"),
-        None => {
-            "name its config with `--file`, or give a command: `upkeep mcp connect -- COMMAND…`"
-                .into()
-        }
+        Some(close) => &format!("did you mean `{close}`?"),
+        None => "name its config with `--file`, or run `upkeep mcp connect -- COMMAND…`",
     };
-    let personal = user_config_file().map(|file| format!(" or in {}", file.display()));
-    let personal = personal.unwrap_or_default();
+    let personal = around(" or in ", user_config_file().as_deref().map(Path::display), "");
     CliError::refused(format!("there is no [mcp.{name}] in this project{personal}\nhelp: {help}"))
 }
 

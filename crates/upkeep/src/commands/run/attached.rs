@@ -16,7 +16,7 @@ use upkeep_core::{EventData, RunState};
 use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
 
 use super::prompt::Prompter;
-use crate::render::logs::{LogFormat, LogPrinter};
+use crate::render::logs::{LogFormat, LogPrinter, warn_of_missed};
 use crate::render::progress::{self, FRAME_INTERVAL, MAX_LISTED};
 use crate::render::summary;
 use crate::{CliError, output};
@@ -65,12 +65,7 @@ pub fn follow(
     };
     let mut follower = TaskRunFollower::open(&run, output).map_err(|error| lost(error.into()))?;
     let written = follow_until_done(&run, &mut follower, &interrupt, mode).map_err(lost)?;
-    if follower.missed_bytes() > 0 {
-        let missed = follower.missed_bytes();
-        output::warning(&format!(
-            "{missed} bytes of output were lost to log rotation before they could be shown"
-        ));
-    }
+    warn_of_missed(follower.missed_bytes(), &mut 0);
     wait_for_leased_services(&run, &[interrupt.as_handle()])?;
     Ok((run, written))
 }
@@ -86,15 +81,13 @@ fn follow_until_done(
         let is_caught_up = screen.show_updates(run, follower)?;
         if is_caught_up && follower.state().progress() != Some(Progress::Running) {
             screen.prompter.hide();
-            return Ok(std::mem::replace(&mut screen.written, Ok(())));
+            return Ok(screen.written);
         }
         if interrupt.take() {
             screen.prompter.hide();
             screen.bar.set_message("");
             if std::mem::replace(&mut is_cancelled, true) {
-                return Err(CliError::failed(
-                    "interrupted again, while the run was being cancelled",
-                ));
+                return Err(CliError::failed("interrupted again while cancelling the run"));
             }
             screen.bar.suspend(|| output::note(format_args!("cancelling {}", run.id())));
             run.cancel()?;
@@ -105,14 +98,10 @@ fn follow_until_done(
         let is_asking = screen.prompter.ask(run, follower.state(), || screen.bar.set_message(""));
         let is_drawn = !is_asking && screen.draw(follower.state());
         let stdin = io::stdin();
-        let handles: Vec<_> = [interrupt.as_handle()]
-            .into_iter()
-            .chain(is_asking.then(|| stdin.as_handle()))
-            .collect();
-        if follower
-            .sleep(if is_drawn { FRAME_INTERVAL } else { Duration::MAX }, &handles)?
-            .contains(&1)
-        {
+        let mut handles = vec![interrupt.as_handle()];
+        handles.extend(is_asking.then(|| stdin.as_handle()));
+        let timeout = if is_drawn { FRAME_INTERVAL } else { Duration::MAX };
+        if follower.sleep(timeout, &handles)?.contains(&1) {
             screen.prompter.read_answer(run, follower.state());
         }
     }
@@ -192,11 +181,5 @@ impl RunDisplay {
             self.bar.set_message(progress::live_list(&listed, more, self.started.elapsed()));
         }
         !self.bar.is_hidden()
-    }
-}
-
-impl Drop for RunDisplay {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
     }
 }

@@ -64,13 +64,9 @@ impl LoginArgs {
             |name| plan_with_server(name, ProjectScope::find_for(Purpose::Serve, global)?, global);
         let plans = self.offer.iter().map(find).collect::<Result<Vec<_>, _>>()?;
         for (name, plan) in self.offer.iter().zip(plans) {
-            let offered = hosting::offer(
-                &scope::client()?,
-                plan,
-                slice::from_ref(name),
-                env::vars_os().collect(),
-                EnvironmentUpdate::Named,
-            )?;
+            let (names, env) = (slice::from_ref(name), env::vars_os().collect());
+            let offered =
+                hosting::offer(&scope::client()?, plan, names, env, EnvironmentUpdate::Named)?;
             login.offers.extend(offered.into_iter().map(|server| (server.node, server.run)));
         }
         if self.offer.is_empty() && !self.trust_hub {

@@ -101,7 +101,6 @@ fn argv(command: Vec<String>, has_port: bool) -> Result<CommandLine, Error> {
     command.into_iter().map(template).collect::<Result<_, _>>().map(CommandLine::Argv)
 }
 
-/// Converts the value of `--ready` to an inline TOML table.
 fn probe_table(probe: &str) -> Result<String, Error> {
     let invalid = || Error::new("--ready: this is not a probe", PROBES);
     let probe = probe.trim_start();

@@ -40,7 +40,6 @@ const FOR_EVENTS: [&Key; 5] = [
 /// The headers that delimit the request body. Only upkeep can set them correctly.
 const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
 
-/// Every alert, in the order of the file. `inherit` is the project's `inherit_env`.
 pub(crate) fn read_all(
     top: &Table<'_>,
     inherit: &InheritEnv,

@@ -23,7 +23,6 @@ pub fn load(file: &Path, environment: &Environment) -> Result<Plan, Error> {
     load_source(file, &read_source(file, MAX_CONFIG_BYTES)?, environment)
 }
 
-/// Like [`load`], as if `file` contained `text`. The file need not exist.
 pub fn load_text(file: &Path, text: &str, environment: &Environment) -> Result<Plan, Error> {
     load_source(
         file,

@@ -92,7 +92,6 @@ impl<'a> NodeOutline<'a> {
         self.table.value.key
     }
 
-    /// Builds the node, without its needs.
     pub fn to_node(&self, policy: Policy, spec: Spec) -> Node {
         let Self { kind, port, replicas, autostart, .. } = *self;
         let plain = Node::new(self.name.clone(), kind, policy, spec);

@@ -15,7 +15,6 @@ use crate::{
     source::{self, MAX_CONFIG_BYTES, ReadError, SourceFile},
 };
 
-/// The name of a config file.
 pub const FILE_NAME: &str = "upkeep.toml";
 
 /// The longest `id`, in bytes.
@@ -89,7 +88,6 @@ pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Project), Error> {
     Ok((dir, Project { name, key, file: Some(file), boot: true }))
 }
 
-/// Applies `name`, `id` and `boot`.
 pub(crate) fn read(top: &Table<'_>, default: Project) -> Project {
     Project {
         name: top.read(keys::NAME, read_name).unwrap_or(default.name),

@@ -13,7 +13,6 @@ use crate::{
 /// A command needs time to start following the run that it created.
 const MIN_AGE: Duration = Duration::from_secs(1);
 
-/// The project's policy, with defaults filled in.
 pub(crate) fn read(top: &Table<'_>) -> PrunePolicy {
     top.read(keys::PRUNE, policy).unwrap_or_default()
 }

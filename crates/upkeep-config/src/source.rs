@@ -8,12 +8,10 @@ use std::{
     rc::Rc,
 };
 
-/// The largest config file, in bytes.
 pub(crate) const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 /// The text of a config or env file, without a byte order mark and with Unix line endings.
 pub(crate) struct SourceFile {
-    /// The file's name in error messages.
     pub name: String,
     pub text: String,
     /// Sorts problems by file: 0 for the config, then each env file in the order read.
@@ -22,7 +20,6 @@ pub(crate) struct SourceFile {
     first_invalid: Option<usize>,
 }
 
-/// A range of bytes in a [`SourceFile`].
 #[derive(Clone)]
 pub(crate) struct Span {
     pub source: Rc<SourceFile>,
@@ -49,7 +46,6 @@ impl From<io::Error> for ReadError {
     }
 }
 
-/// Reads a regular file of at most `limit` bytes.
 pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, ReadError> {
     // Check the type first, because opening a FIFO blocks until it has a writer.
     let metadata = fs::metadata(path)?;
@@ -72,7 +68,6 @@ impl SourceFile {
         Rc::new(Self { name, text: unix(&text), order, first_invalid })
     }
 
-    /// The first place at which the file is not text, and what is wrong there.
     pub fn find_non_text(self: &Rc<Self>) -> Option<(Span, &'static str)> {
         let (offset, message) = match self.first_invalid {
             Some(offset) => (offset, "these bytes are not UTF-8"),

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 pub enum CommandLine {
     /// A script for `sh -c`. The shell expands its variables.
     Shell(String),
-    /// A program and its arguments.
     Argv(Vec<Template>),
 }
 

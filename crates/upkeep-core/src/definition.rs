@@ -23,10 +23,8 @@ impl fmt::Display for FileId {
 pub struct Definition {
     pub name: NodeName,
     pub kind: Kind,
-    /// The nodes that must be ready or done before this node starts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs: Vec<NodeName>,
-    /// The port of the first instance.
     #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<u16>,
     /// The ports of the nodes that this node needs or mentions. A moved port is a change.
@@ -43,16 +41,13 @@ pub struct Definition {
     /// Among the tasks of a task run that can start, the lowest order starts first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: u32,
-    /// A gate's question.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prompt: Option<String>,
     /// A task's cron schedule. Only set in the standing run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub schedule: Option<Schedule>,
-    /// The IANA time zone of `schedule`. `None` means the machine's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timezone: Option<String>,
-    /// The release that the node runs in.
     #[serde(default, skip_serializing_if = "is_default")]
     pub release: Option<NodeName>,
     pub policy: Policy,
@@ -61,7 +56,6 @@ pub struct Definition {
 }
 
 impl Definition {
-    /// The definition of `node`, with no port chosen yet.
     pub fn from_node(node: &Node, spec: FileId) -> Self {
         Self {
             needs: node.needs.clone(),
@@ -74,7 +68,6 @@ impl Definition {
         }
     }
 
-    /// A task that comes from no config and has no needs.
     pub fn ad_hoc_task(name: NodeName, policy: Policy, spec: FileId) -> Self {
         Self { ad_hoc: true, ..Self::with_defaults(name, Kind::Task, policy, spec) }
     }

@@ -25,7 +25,6 @@ pub fn parse(text: &str) -> Result<Duration, ParseError> {
     if duration > MAX { Err(ParseError::TooLong) } else { Ok(duration) }
 }
 
-/// Like [`parse`], but also accepts a bare number of seconds.
 pub fn parse_or_seconds(text: &str) -> Result<Duration, ParseError> {
     parse(text).or_else(|error| match text.trim().parse::<f64>() {
         Ok(_) => parse(&format!("{}s", text.trim())),
@@ -65,7 +64,6 @@ pub(crate) mod millis {
     }
 }
 
-/// Like [`millis`], for an `Option<Duration>`.
 pub(crate) mod optional_millis {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
     use std::time::Duration;

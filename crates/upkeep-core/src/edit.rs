@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{NodeName, Outcome};
 
-/// The most commands in one batch.
 pub const MAX_EDITS: usize = 10_000;
 
 /// One command of a batch.
@@ -26,11 +25,7 @@ pub enum Edit<N> {
         dependents: Option<Dependents>,
     },
     /// Runs a failed node again, along with the nodes that were skipped because of it.
-    Retry {
-        id: NodeName,
-        /// A new definition to retry with.
-        node: Option<N>,
-    },
+    Retry { id: NodeName, node: Option<N> },
     /// Stops a node, or prevents it from starting.
     Cancel { id: NodeName },
     /// Puts a cancelled node back in the queue.
@@ -51,7 +46,6 @@ pub enum Dependents {
     Detach,
 }
 
-/// The outcomes that [`Edit::Settle`] can set.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ManualOutcome {
@@ -69,7 +63,6 @@ impl From<ManualOutcome> for Outcome {
 }
 
 impl<N> Edit<N> {
-    /// The value of the command's `op` field.
     pub fn op(&self) -> &'static str {
         match self {
             Self::Add { .. } => "add",
@@ -83,7 +76,6 @@ impl<N> Edit<N> {
         }
     }
 
-    /// The existing node that the command acts on.
     pub fn id(&self) -> Option<&NodeName> {
         match self {
             Self::Reparent { id, .. }
@@ -96,7 +88,6 @@ impl<N> Edit<N> {
         }
     }
 
-    /// The new node definition that the command carries.
     pub fn node(&self) -> Option<&N> {
         match self {
             Self::Add { node } => Some(node),

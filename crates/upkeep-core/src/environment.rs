@@ -22,7 +22,6 @@ impl Environment {
         self.0.insert(name.into(), value.into());
     }
 
-    /// Sets a variable, or removes it if `value` is `None`.
     pub fn assign(&mut self, name: &str, value: Option<&OsStr>) {
         match value {
             Some(value) => self.set(name, value),
@@ -30,7 +29,6 @@ impl Environment {
         }
     }
 
-    /// Iterates in order of name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }

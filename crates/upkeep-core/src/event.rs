@@ -71,7 +71,6 @@ impl Event {
         Self { v: VERSION, seq, ts, run, source, kind, node, alarm, data, request, by, muted }
     }
 
-    /// An event that a node wrote with `upkeep emit`.
     #[doc(hidden)]
     pub fn emitted(
         seq: u64,

@@ -125,7 +125,6 @@ impl InstanceId {
             .map(move |n| Self { node: node.clone(), replica: (replicas > 1).then_some(n) })
     }
 
-    /// The instance `NODE#number`.
     #[doc(hidden)]
     pub fn numbered(node: NodeName, number: u32) -> Self {
         Self { node, replica: Some(number) }

@@ -9,7 +9,6 @@ use crate::{Assignment, NodeName, Policy, RunId, Schedule, Spec};
 /// The most instances in one project, replicas included.
 pub const MAX_INSTANCES: usize = 20_000;
 
-/// The most replicas of one node.
 pub const MAX_REPLICAS: u32 = 1_000;
 
 /// Everything that a config file declares. All needs name nodes of the plan, and form no cycle.
@@ -23,7 +22,6 @@ pub struct Plan {
     /// The project's `inherit_env`, kept for nodes that an edit adds to a task run.
     #[serde(default)]
     pub inherit_env: crate::InheritEnv,
-    /// In the order of the file, as are `releases` and `alerts`.
     pub nodes: Vec<Node>,
     #[serde(default)]
     pub releases: Vec<crate::upgrade::ReleaseSpec>,
@@ -34,7 +32,6 @@ pub struct Plan {
     pub prune: Option<crate::PrunePolicy>,
 }
 
-/// The identity of a project.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Project {
     /// The name of the project's run, unless another project took that name first.
@@ -47,7 +44,6 @@ pub struct Project {
     pub boot: bool,
 }
 
-/// One service, task or gate.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
@@ -67,7 +63,6 @@ pub struct Node {
     /// The IANA time zone of `schedule`. `None` means the machine's.
     #[serde(default)]
     pub timezone: Option<String>,
-    /// The release that the node runs in.
     #[serde(default)]
     pub release: Option<NodeName>,
     pub policy: Policy,
@@ -75,7 +70,6 @@ pub struct Node {
 }
 
 impl Node {
-    /// A node with one replica, and no needs, port, schedule or release.
     pub fn new(name: NodeName, kind: Kind, policy: Policy, spec: Spec) -> Self {
         let (needs, port, prompt, schedule, timezone, release) = Default::default();
         let (replicas, autostart) = (1, true);
@@ -117,7 +111,6 @@ impl Kind {
     }
 }
 
-/// The value of a node's `port` key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Port {

@@ -33,44 +33,35 @@ pub struct Policy {
     pub restart: Restart,
     #[serde(skip_serializing_if = "is_default")]
     pub backoff: Backoff,
-    /// The most consecutive restarts.
     #[serde(skip_serializing_if = "is_default")]
     pub max_restarts: Option<u32>,
-    /// The most retries of a failed first start.
     #[serde(skip_serializing_if = "is_default")]
     pub start_retries: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub stop: StopPolicy,
     #[serde(skip_serializing_if = "is_default")]
     pub leftovers: Leftovers,
-    /// Whether a permanent failure of the node takes the project down.
     #[serde(skip_serializing_if = "is_default")]
     pub critical: bool,
-    /// The timeout of one attempt at a task.
     #[serde(with = "optional_millis", rename = "timeout_ms", skip_serializing_if = "is_default")]
     pub timeout: Option<Duration>,
-    /// The most retries of a failed task.
     #[serde(skip_serializing_if = "is_default")]
     pub retries: u32,
     /// Whether upkeep holds the service's listening socket.
     #[serde(skip_serializing_if = "is_default")]
     pub listens: bool,
-    /// Whether the service starts only on the first connection to that socket.
     #[serde(skip_serializing_if = "is_default")]
     pub on_demand: bool,
     /// The limit for the whole process tree, in bytes.
     #[serde(skip_serializing_if = "is_default")]
     pub max_memory: Option<u64>,
-    /// How long the service may be unused before it is stopped.
     #[serde(with = "optional_millis", rename = "idle_stop_ms", skip_serializing_if = "is_default")]
     pub idle_stop: Option<Duration>,
     #[serde(skip_serializing_if = "is_default")]
     pub share: bool,
-    /// Whether it runs on a terminal.
     #[serde(skip_serializing_if = "is_default")]
     pub tty: bool,
 
-    /// Whether the node has `restart_on_change`.
     #[serde(skip_serializing_if = "is_default")]
     pub watches_files: bool,
 }
@@ -109,7 +100,6 @@ impl Policy {
         self.listens && (self.on_demand || self.idle_stop.is_some())
     }
 
-    /// Whether the service needs a socket for sd_notify.
     pub fn uses_notify(&self) -> bool {
         self.ready == Readiness::Notify || self.watchdog().is_some()
     }
@@ -121,22 +111,18 @@ impl Policy {
             .map(|health| health.every)
     }
 
-    /// Whether the service has [implied](Health::implied) health checks.
     pub fn has_implied_health(&self) -> bool {
         self.health.is_some_and(|health| health.implied)
     }
 }
 
-/// How the model learns that a service is ready.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Readiness {
     /// The process is still alive after this long.
     #[serde(rename = "after_ms")]
     After(#[serde(with = "millis")] Duration),
-    /// A repeated probe passes.
     Polled,
-    /// The output matches a pattern.
     Output,
     /// The service sends `READY=1` by sd_notify.
     Notify,
@@ -148,7 +134,6 @@ impl Default for Readiness {
     }
 }
 
-/// The health checks of a running service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Health {
@@ -182,19 +167,15 @@ impl Default for Health {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum HealthSource {
-    /// upkeep probes the service.
     Polled,
     /// The service sends `WATCHDOG=1` by sd_notify.
     Watchdog,
 }
 
-/// What to do about a service that is not responding.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnSilent {
-    /// Raise an alarm and leave the service running.
     Report,
-    /// Raise an alarm and restart the service.
     Restart,
 }
 
@@ -219,7 +200,6 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// A backoff from `min` to `max` milliseconds.
     pub const fn millis(min: u64, max: u64) -> Self {
         Self { min: Duration::from_millis(min), max: Duration::from_millis(max) }
     }
@@ -256,11 +236,9 @@ pub struct StopPolicy {
     pub to: StopTarget,
 }
 
-/// Which processes get the stop signal.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StopTarget {
-    /// The whole process group.
     #[default]
     Group,
     /// Only the main process. The others have until the end of the grace period to exit.
@@ -278,7 +256,6 @@ impl Default for StopPolicy {
     }
 }
 
-/// What happens to processes that outlive the main process.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Leftovers {

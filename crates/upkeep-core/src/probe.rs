@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 pub enum Probe {
     /// Passes if a connection is accepted. The address is `HOST:PORT`, or `PORT` on loopback.
     Tcp(Template),
-    /// Passes if a GET request gets an accepted status.
     Http {
         /// A full URL, or a path on the instance's own port.
         url: Template,
@@ -21,7 +20,6 @@ pub enum Probe {
     Exec(CommandLine),
     /// Passes once the incarnation has printed a line that matches this regular expression.
     Output(Template),
-    /// Passes if the control socket answers.
     Control,
 }
 

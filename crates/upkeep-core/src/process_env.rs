@@ -44,7 +44,6 @@ pub enum ProcessRole {
 /// The inputs from which a process's environment is built.
 #[derive(Debug, Clone)]
 pub struct EnvLayers {
-    /// Supplies the project's folder and variables.
     pub specs: Arc<StoredSpecs>,
     pub spec: Spec,
     /// The environment of the command that started the node.
@@ -54,12 +53,10 @@ pub struct EnvLayers {
     /// The variables that upkeep sets. Every layer can use them, and no layer overrides them.
     pub builtin: Environment,
     pub role: ProcessRole,
-    /// Whether the process runs as a different user from the daemon.
     pub switches_user: bool,
 }
 
 impl EnvLayers {
-    /// The layers of a service, task or alert.
     pub fn new(
         specs: Arc<StoredSpecs>,
         spec: Spec,
@@ -169,7 +166,6 @@ impl EnvLayers {
 }
 
 impl InheritEnv {
-    /// Whether a process inherits the variable `name`.
     pub fn allows(&self, name: &OsStr) -> bool {
         match self {
             Self::Only(names) => names.iter().any(|listed| name == listed.as_str()),
@@ -241,7 +237,6 @@ impl ResolvedEnv {
         Ok(self.base.join(self.expand(template)?).components().collect())
     }
 
-    /// The program and arguments of a command.
     pub fn argv(&self, command: &CommandLine) -> Result<Vec<OsString>, ExpandError> {
         match command {
             CommandLine::Shell(script) => Ok(vec!["/bin/sh".into(), "-c".into(), script.into()]),

@@ -11,7 +11,6 @@ const HOUR: Duration = Duration::from_secs(60 * 60);
 /// The `prune` table of a config. This is stored on disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PrunePolicy {
-    /// Whether pruning is automatic.
     pub enabled: bool,
     /// Nothing younger is pruned, whatever the count, so that a script can collect the results of a
     /// burst of runs.
@@ -27,7 +26,6 @@ pub struct PruneLimits {
     /// Measured from when it ended.
     #[serde(with = "millis", rename = "max_age_ms")]
     pub max_age: Duration,
-    /// How many of the newest to keep.
     pub keep: u32,
 }
 

@@ -61,9 +61,7 @@ pub struct RunRequest {
     pub plan: Plan,
     /// The tasks and gates to run. Their needs run too.
     pub names: Vec<NodeName>,
-    /// The most tasks that run at once.
     pub jobs: u32,
-    /// The caller's environment.
     pub environment: Environment,
     /// The values of `-e`, which apply to the run's own tasks.
     #[serde(default)]
@@ -80,7 +78,6 @@ pub struct StartRequest {
     pub plan: Option<Plan>,
     /// Nodes or single replicas. For `up`, an empty list means the whole plan.
     pub names: Vec<InstanceId>,
-    /// The caller's environment.
     pub environment: Environment,
     #[serde(default)]
     pub update: EnvironmentUpdate,
@@ -109,6 +106,5 @@ pub struct ReopenRequest {
     /// The run's folder, and the project's variables from the current config.
     #[serde(rename = "recipes")]
     pub specs: StoredSpecs,
-    /// The caller's environment.
     pub environment: Environment,
 }

@@ -12,12 +12,9 @@ use crate::{Assignment, Environment, FileId, NodeName, NodeState, Spec};
 pub struct StoredSpecs {
     /// The absolute folder that relative paths start from.
     pub dir: PathBuf,
-    /// The project's variables.
     pub env: Vec<Assignment>,
     #[serde(rename = "specs")]
     pub nodes: BTreeMap<NodeName, Spec>,
-    /// Values that templates use for variables missing from the inherited environment. Processes do
-    /// not inherit them.
     pub fallback: Environment,
     /// The values of `run -e`, which override every other layer.
     #[serde(default, skip_serializing_if = "crate::is_default")]
@@ -31,7 +28,6 @@ pub struct SideFileCache {
     pub environments: BTreeMap<FileId, Arc<Environment>>,
 }
 
-/// The content of one side file.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum SideFile {

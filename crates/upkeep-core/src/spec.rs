@@ -30,7 +30,6 @@ pub struct Spec {
     pub ready: Option<Probe>,
     /// `None` for a `notify` probe, or if the config has no health check.
     pub health: Option<Probe>,
-    /// The path of the control socket.
     pub control: Option<Template>,
     /// The address of the socket that upkeep holds for the service.
     #[serde(default)]
@@ -73,7 +72,6 @@ impl DefaultsVersion {
 }
 
 impl Spec {
-    /// The spec of a node that sets only `run`.
     pub fn new(run: CommandLine) -> Self {
         Self {
             run,
@@ -170,12 +168,10 @@ pub struct Rlimit {
     pub hard: Option<u64>,
 }
 
-/// How much output is kept for one instance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogPolicy {
     /// The size limit of one file, in bytes.
     pub max_size: u64,
-    /// The number of files to keep.
     pub keep: u32,
     /// How long a file is kept after its last write.
     #[serde(default, with = "crate::duration::optional_millis", rename = "max_age_ms")]

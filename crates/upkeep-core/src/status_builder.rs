@@ -44,7 +44,6 @@ impl NodeStatus {
         StatusBuilder { state, blockers: BTreeMap::new(), now }.node(id, state.instance(id)?)
     }
 
-    /// The status of an instance that has no events yet.
     #[doc(hidden)]
     pub fn initial(name: InstanceId, kind: Kind, port: Option<u16>) -> Self {
         Self {
@@ -78,7 +77,6 @@ impl NodeStatus {
 }
 
 impl State {
-    /// The state of an instance according to the journal.
     #[doc(hidden)]
     pub fn of(instance: &Instance, kind: Kind) -> Self {
         match (kind, &instance.current) {

@@ -5,7 +5,6 @@ use crate::{
     names::{MAX_NAME, truncate},
 };
 
-/// The most names that the error lists.
 const MAX_LISTED: usize = 20;
 
 /// The candidate closest to `typed`, if it is close enough to suggest as a correction.
@@ -24,7 +23,6 @@ pub fn closest_match<'a>(
         .map(|(_, candidate)| candidate)
 }
 
-/// The error for a name that matches no node or instance.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("there is no node named `{name}`\nhelp: {help}")]
 pub struct UnknownNode {

@@ -23,30 +23,24 @@ pub struct Template(String);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TemplateError {
-    /// A reference has no closing brace.
     #[error("a `${{` is never closed; write `$${{` for a plain `${{`")]
     Unclosed,
-    /// The braces hold something other than a name and an optional default.
     #[error("only `${{NAME}}` and `${{NAME:-default}}` expand; write `$${{` for a plain `${{`")]
     BadReference,
     #[error("defaults may nest at most {MAX_DEPTH} deep")]
     TooDeep,
-    /// The OS cannot pass a NUL character to a process.
     #[error("a NUL character cannot be passed to a process")]
     Nul,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ExpandError {
-    /// A variable without a default is not set.
     #[error("the variable {0} is not set")]
     Unset(String),
-    /// Expanding this variable took the result past the size limit.
     #[error("expanding {0} gives more than {MAX_EXPANSION} bytes")]
     TooLong(String),
 }
 
-/// One use of a variable in a template.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct VariableRef<'a> {
     pub name: &'a str,
@@ -67,7 +61,6 @@ impl Template {
         Self(text.replace("${", "$${"))
     }
 
-    /// The template as it was written.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -85,7 +78,6 @@ impl Template {
         found
     }
 
-    /// The names in [`Self::references`].
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         // A fast path: most templates have no variables, and a project may have many thousands.
         let references = if self.0.contains("${") { self.references() } else { Vec::new() };

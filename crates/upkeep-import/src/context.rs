@@ -48,7 +48,6 @@ impl Location {
         Self { file: file.display().to_string().into(), line: 1, setting: name.into() }
     }
 
-    /// Another location in the same file.
     pub fn at(&self, line: usize, setting: &str) -> Self {
         let setting: String = setting.chars().take(MAX_SETTING).collect();
         Self { file: Rc::clone(&self.file), line, setting: setting.into() }
@@ -163,7 +162,6 @@ impl Context {
         })
     }
 
-    /// The variables of the `.env` beside the file, if there is one.
     pub fn dotenv(&self) -> Result<Option<Environment>, Error> {
         // A folder named `.env` is usually a Python virtual environment.
         if !self.folder.join(".env").is_file() {
@@ -193,20 +191,17 @@ impl Context {
         }
     }
 
-    /// Finds a program on the caller's `PATH`.
     pub fn which(&self, program: &str) -> Option<PathBuf> {
         let folders = env::split_paths(self.environment.get("PATH")?);
         folders.map(|folder| folder.join(program)).find(|path| path.is_file())
     }
 
-    /// Takes the warnings recorded since the last call.
     pub fn take_warnings(&self) -> Vec<Problem> {
         let mut warnings = mem::take(&mut *self.unclaimed.borrow_mut());
         warnings.sort_by_key(|warning| warning.line);
         warnings
     }
 
-    /// Undoes [`Self::take_warnings`].
     pub fn restore_warnings(&self, warnings: Vec<Problem>) {
         self.unclaimed.borrow_mut().extend(warnings);
     }

@@ -79,7 +79,6 @@ fn folder_of(file: &Path) -> Result<PathBuf, Error> {
 }
 
 impl Conversion {
-    /// The text of the `upkeep.toml`.
     pub fn text(&self) -> &str {
         &self.rendered.text
     }

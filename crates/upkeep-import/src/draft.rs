@@ -12,7 +12,6 @@ use crate::{
     text::Text,
 };
 
-/// The width at which a list or comment is wrapped.
 const WIDTH: usize = 100;
 
 /// The order in which keys are written, by their first component. Other keys come last.
@@ -35,7 +34,6 @@ pub(crate) enum Value {
     List(Vec<Value>),
 }
 
-/// The settings of the project, or of one node.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Table(IndexMap<String, (Value, Location)>);
 
@@ -126,7 +124,6 @@ impl Table {
         self.0.insert(key.into(), (value.into(), at.clone()));
     }
 
-    /// Sets an entry with a user-chosen name in a table such as `env`.
     pub fn set_entry(&mut self, table: &str, name: &str, value: Text, at: &Location) {
         self.set(&format!("{table}.{}", name.to_toml_key()), Value::Template(value), at);
     }
@@ -146,7 +143,6 @@ impl Table {
         self.0.contains_key(key)
     }
 
-    /// Compares keys and values, ignoring where they were written.
     pub fn has_same_settings(&self, other: &Self) -> bool {
         let is_shared = |(key, (value, _)): (&String, &(Value, Location))| {
             other.0.get(key).is_some_and(|(theirs, _)| theirs == value)

@@ -93,7 +93,6 @@ impl Text {
         self.0.contains(&Atom::Char(c))
     }
 
-    /// The text, if it has no variables.
     pub fn literal(&self) -> Option<String> {
         self.0.iter().map(Atom::char).collect()
     }
@@ -136,7 +135,6 @@ impl Text {
         }
     }
 
-    /// Prefixes a relative path with `folder`.
     pub fn joined_to(mut self, folder: &Self) -> Self {
         if !self.is_relative() || folder.is_empty() || *folder == Self::from(".") {
             return self;
@@ -151,7 +149,6 @@ impl Text {
         folder.clone().concat(slash).concat(self)
     }
 
-    /// Formats the text as an upkeep template.
     pub fn template(&self) -> String {
         self.write(|literal, variable| {
             let mut text = Template::literal(literal).to_string();
@@ -170,7 +167,6 @@ impl Text {
         })
     }
 
-    /// Formats the text as one shell word.
     pub fn quoted(&self) -> String {
         if self.is_empty() {
             return "''".into();

@@ -40,7 +40,6 @@ pub(crate) fn parse_and_read<T>(
     Ok(result)
 }
 
-/// Returns the top-level table, or the syntax errors.
 pub(crate) fn parse(source: &SourceFile) -> Result<DeTable<'_>, Vec<toml::de::Error>> {
     if source.text.len() > MAX_RECOVERY_BYTES {
         return DeTable::parse(&source.text)
@@ -98,7 +97,6 @@ fn syntax_help(line: &str, message: &str) -> &'static str {
     }
 }
 
-/// Whether a line looks like YAML's `key: value`.
 fn has_colon_for_equals(line: &str) -> bool {
     let is_key = |key: &str| key.trim().chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
     line.split_once(':').is_some_and(|(key, _)| is_key(key))

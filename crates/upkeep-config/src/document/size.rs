@@ -8,7 +8,6 @@ use toml_parser::{Source, lexer::TokenKind};
 const MAX_TOKENS: usize = 3_000_000;
 const MAX_TABLES: usize = 300_000;
 
-/// Fails with a description of the limit that `text` exceeds.
 pub fn check_toml_size(text: &str) -> Result<(), String> {
     if text.len() <= MAX_TABLES {
         return Ok(());

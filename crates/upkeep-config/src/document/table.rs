@@ -7,7 +7,6 @@ use crate::keys::{self, AnyDuration, Choice, Flag, Integer, Key, PositiveDuratio
 
 /// A table from which unknown keys have been reported and removed.
 pub(crate) struct Table<'a> {
-    /// The table as a value, for reporting problems with the whole table.
     pub value: Value<'a>,
     /// Whether an unknown key was removed. It may be a typo for a key that now seems missing.
     pub had_unknown_key: bool,
@@ -15,12 +14,10 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// Reads `value` as a table that may have only the keys of `section`.
     pub fn new(value: &Value<'a>, section: Section) -> Option<Self> {
         Some(Self::from_entries(value, value.entries(section.example())?, section))
     }
 
-    /// Like [`Self::new`], for a caller that has already removed some of the entries.
     pub fn from_entries(value: &Value<'a>, entries: Vec<Value<'a>>, section: Section) -> Self {
         let (entries, unknown): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|entry| keys::is_in(section, entry.key));
@@ -49,7 +46,6 @@ impl<'a> Table<'a> {
         key.value_type.parse(self.get(key)?)
     }
 
-    /// The value of `key` according to `read`. Returns `None` if it is absent or invalid.
     pub fn read<T, V>(
         &self,
         key: &Key<T>,

@@ -22,7 +22,6 @@ use crate::{
 /// Linux cannot pass a longer argument or variable to a process.
 pub(crate) const MAX_STRING_BYTES: usize = 128 * 1024;
 
-/// A TOML value, and the key that it belongs to.
 #[derive(Clone)]
 pub struct Value<'a> {
     pub key: &'a str,
@@ -54,12 +53,10 @@ impl<'a> Value<'a> {
         self.source.span(self.key_range.clone())
     }
 
-    /// Reports a problem at the value.
     pub fn error(&self, message: impl Into<String>, help: impl Into<String>) {
         self.diagnostics.add(self.span(), message, help);
     }
 
-    /// Reports a problem at the key.
     pub fn error_at_key(&self, message: impl Into<String>, help: impl Into<String>) {
         self.diagnostics.add(self.key_span(), message, help);
     }
@@ -102,7 +99,6 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Reads a string that is not empty or blank.
     pub fn non_empty_text(&self) -> Option<&'a str> {
         let text = self.text()?;
         if text.trim().is_empty() {
@@ -170,7 +166,6 @@ impl<'a> Value<'a> {
         Some(duration)
     }
 
-    /// Reads a number of bytes, or a string with a unit.
     pub fn size(&self) -> Option<u64> {
         let help = "write a number and a unit, such as \"512KiB\", \"10MiB\" or \"1GB\"";
         match self.raw {
@@ -183,7 +178,6 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Reads one of the words in `choices`.
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
         let typed = self.raw.as_str().unwrap_or_default();
         if let Some((_, chosen)) = choices.iter().find(|(word, _)| *word == typed) {

@@ -4,7 +4,6 @@ use upkeep_core::{Assignment, InheritEnv};
 
 use crate::{document::Value, source::Span};
 
-/// An assignment, and where it was written.
 #[derive(Clone)]
 pub(super) struct Declaration {
     pub assignment: Assignment,

@@ -150,7 +150,6 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Consumes the closing quote, which only a comment may follow.
     fn close(&mut self, quote: char, start: usize) -> Result<(), LineError> {
         if !self.eat(quote) {
             return Err(LineError::new(

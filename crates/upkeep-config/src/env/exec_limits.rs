@@ -44,7 +44,6 @@ impl Launch {
         }
     }
 
-    /// Reports the command in `value` if its argument `lengths` and environment exceed a limit.
     pub fn check_command(self, value: &Value<'_>, lengths: &[usize], environment_size: usize) {
         let (key, limit) = (value.key, max_exec_size(self.stack));
         let size =
@@ -64,7 +63,6 @@ impl Launch {
     }
 }
 
-/// How many bytes one variable counts towards the `exec` limit.
 pub(super) fn variable_size(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> usize {
     exec_size(name.as_ref().len() + 1 + value.as_ref().len())
 }

@@ -35,7 +35,6 @@ impl<'a> EnvFiles<'a> {
         Self { dir, parsed: RefCell::default(), total: Cell::new(0) }
     }
 
-    /// Returns the entries of the file that `item` names, or `None` if it has problems.
     pub fn read(&self, item: &Value<'_>, inherited: &Environment) -> Entries {
         item.non_empty_text()?;
         let template = item.template()?;

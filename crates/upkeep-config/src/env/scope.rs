@@ -35,7 +35,6 @@ use crate::{
 /// Stands in for a value that is known only at launch, such as a port or a replica number.
 const PLACEHOLDER: &str = "1";
 
-/// The most unset variables that are reported in one template.
 const MAX_UNSET: usize = 8;
 
 /// The approximate memory cost of a variable beyond its name and value, in bytes.
@@ -52,7 +51,6 @@ pub(crate) struct ProjectVariables<'a> {
     inherited_size: usize,
     /// The project's variables, expanded once for each [`NodeShape`].
     shared: BTreeMap<NodeShape, Layer>,
-    /// The project's variables, expanded for alerts.
     for_alerts: Layer,
     /// The bytes left of [`MAX_PLAN_BYTES`]. `None` once the limit was exceeded and reported.
     budget: Cell<Option<usize>>,
@@ -118,7 +116,6 @@ impl<'a> ProjectVariables<'a> {
         }
     }
 
-    /// Reads the top-level `env_file` and `env`.
     pub fn declare_shared(
         &mut self,
         top: &Table<'_>,
@@ -152,7 +149,6 @@ impl<'a> ProjectVariables<'a> {
         self.new_scope("alert", NodeShape::default(), Some(&self.for_alerts))
     }
 
-    /// The scope of a node before its own `env_file` and `env` are declared.
     pub fn scope<'s>(&'s self, node: &'s NodeOutline<'_>) -> Scope<'s> {
         let shape = NodeShape::of(node);
         self.new_scope(node.key(), shape, self.shared.get(&shape))
@@ -211,7 +207,6 @@ impl<'a> ProjectVariables<'a> {
 }
 
 impl Scope<'_> {
-    /// Reads a node's `env_file` and `env`.
     pub fn declare(&mut self, node: &Table<'_>) -> Vec<Assignment> {
         let (declared, is_partial) = self.variables.read(node);
         // PORT is allowed in an env file, which other tools may share.
@@ -232,12 +227,10 @@ impl Scope<'_> {
         self.own.values.insert(name.into(), PLACEHOLDER.into());
     }
 
-    /// Treats every variable as set, for when the real environment is not available.
     pub fn assume_all_set(&mut self) {
         self.own.is_partial = true;
     }
 
-    /// Reads a template, and checks that it expands.
     pub fn template(&self, value: &Value<'_>) -> Option<Template> {
         self.checked_template(value, |_| Ok(()))
     }
@@ -262,7 +255,6 @@ impl Scope<'_> {
         self.launch = Launch::of_node(kind, spec);
     }
 
-    /// Reports `command`, which was read from `value`, if it is too large to run.
     pub fn check_command_size(&self, value: &Value<'_>, command: &CommandLine) {
         let lengths = match command {
             CommandLine::Shell(script) => vec![SCRIPT_PREFIX.len() + script.len()],
@@ -299,7 +291,6 @@ impl Scope<'_> {
         size
     }
 
-    /// Returns the scope's own layer, with the totals that a shared layer needs.
     fn into_shared_layer(self) -> Layer {
         let (mut layer, inherited) = (self.own, self.variables.inherited);
         for (name, value) in &layer.values {
@@ -346,7 +337,6 @@ impl Scope<'_> {
         declared.map(OsString::as_os_str).or_else(|| self.variables.inherited.get(name))
     }
 
-    /// Expands a template, or reports why that is impossible.
     fn expand(&self, template: &Template, span: &Span) -> Option<OsString> {
         self.variables.budget.get()?;
         let mut unset = Vec::<String>::new();

@@ -4,7 +4,6 @@ use upkeep_core::Kind;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Section {
-    /// The top level of the file.
     Top,
     Service,
     Task,
@@ -38,7 +37,6 @@ impl Section {
         }
     }
 
-    /// The section's name in the JSON Schema, such as `stop`.
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }

@@ -8,7 +8,6 @@ pub(crate) trait ValueType {
     fn schema(&self) -> Json;
 }
 
-/// `true` or `false`.
 pub(crate) struct Flag;
 
 /// A whole number from the first bound to the second, inclusive.
@@ -17,7 +16,6 @@ pub(crate) struct Integer(pub u32, pub u32);
 /// One of a few words, each with the value that it stands for.
 pub(crate) struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
 
-/// A duration with a unit, which may be zero.
 pub(crate) struct AnyDuration;
 
 pub(crate) struct PositiveDuration;

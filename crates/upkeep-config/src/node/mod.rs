@@ -28,7 +28,6 @@ use crate::{
     outline::NodeOutline,
 };
 
-/// Reads the keys that are not in the node's outline. `inherit` is the project's `inherit_env`.
 pub(crate) fn read(
     outline: &NodeOutline<'_>,
     needs: Vec<NodeName>,

@@ -30,7 +30,6 @@ const MAX_REGEX: usize = 2 << 20;
 
 type CheckResult = Result<(), (String, &'static str)>;
 
-/// The probe that a table names.
 pub(super) enum ProbeSetting {
     Unspecified,
     Probe(Probe),
@@ -38,7 +37,6 @@ pub(super) enum ProbeSetting {
     Notify,
 }
 
-/// The probe that `tcp = true` stands for.
 pub(super) fn own_port() -> Probe {
     Probe::Tcp("${PORT}".parse().unwrap_or_default())
 }

@@ -81,7 +81,6 @@ fn why_misleading(probe: &Probe, is_shared: bool, is_use: bool) -> Option<&'stat
     }
 }
 
-/// Whether the template expands differently for each replica.
 fn differs_by_replica(template: &Template) -> bool {
     let is_own = |name| matches!(name, "PORT" | "UPKEEP_REPLICA" | "UPKEEP_NODE");
     template.references().iter().any(|reference| is_own(reference.name))

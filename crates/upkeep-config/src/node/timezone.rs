@@ -11,7 +11,6 @@ use crate::{
 /// Longer than any name in the time zone database.
 const MAX_NAME: usize = 64;
 
-/// A task's own `timezone`.
 pub(super) fn of_task(table: &Table<'_>) -> Option<String> {
     let value = table.get(keys::TIMEZONE)?;
     if table.get(keys::SCHEDULE).is_none() && !table.had_unknown_key {

@@ -33,7 +33,6 @@ pub(crate) struct Diagnostics {
     comparisons: Cell<usize>,
 }
 
-/// Sorts by file, then by position.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SortKey {
     order: usize,
@@ -54,7 +53,6 @@ impl Diagnostics {
         }
     }
 
-    /// Returns whether `source` is valid text, and reports a problem if it is not.
     pub fn check_encoding(&self, source: &Rc<SourceFile>) -> bool {
         let Some((span, message)) = source.find_non_text() else { return true };
         self.add(span, message, "save the file as UTF-8 text");
@@ -74,7 +72,6 @@ impl Diagnostics {
         closest_match(typed, counted).map(|name| format!("did you mean `{name}`?"))
     }
 
-    /// Fails with the problems found so far, if there are any.
     pub fn finish<'a>(&self, secrets: impl FnOnce() -> Secrets<'a>) -> Result<(), Error> {
         let found = self.found.take();
         if found.is_empty() {

@@ -6,7 +6,6 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use serde::Serialize;
 use upkeep_core::error_text;
 
-/// The most problems that an error lists.
 pub(super) const MAX_SHOWN: usize = 100;
 
 /// One or more problems with a config, in the order of the file.
@@ -40,7 +39,6 @@ pub(super) struct Excerpt {
 }
 
 impl Error {
-    /// An error without a position in a file.
     pub(crate) fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self { problems: vec![Problem::new(message.into(), Some(help.into()))], omitted: 0 }
     }
@@ -52,7 +50,6 @@ impl Error {
         Self { problems, omitted }
     }
 
-    /// Names the file that the error is about.
     pub(crate) fn in_file(mut self, file: &str) -> Self {
         for problem in &mut self.problems {
             problem.file = Some(file.into());
@@ -67,12 +64,10 @@ impl Error {
         Self { problems: self.problems.into_iter().map(reword).collect(), ..self }
     }
 
-    /// At most a hundred problems.
     pub fn problems(&self) -> &[Problem] {
         &self.problems
     }
 
-    /// The number of problems that [`Self::problems`] leaves out.
     pub fn omitted(&self) -> usize {
         self.omitted
     }

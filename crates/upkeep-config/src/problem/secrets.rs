@@ -38,7 +38,6 @@ impl Secrets<'_> {
         Self::Known(secrets)
     }
 
-    /// The offset up to which `line` is safe to quote.
     pub fn safe_end(&self, line: Range<usize>) -> usize {
         let first_secret = match self {
             Self::Known(secrets) => secrets

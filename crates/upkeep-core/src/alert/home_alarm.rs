@@ -8,18 +8,15 @@ use crate::{EventData, RunId, upgrade::UpgradeRecord};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum HomeAlarm {
-    /// The hub rejected the tunnel's token.
     TunnelRevoked {
         reason: String,
         /// The runs whose servers the tunnel offered. They get the alarm even if they are down.
         runs: Vec<RunId>,
     },
-    /// An upgrade of upkeep itself did not succeed.
     DaemonUpgradeFailed(UpgradeRecord),
 }
 
 impl HomeAlarm {
-    /// The event to record in each run.
     pub fn event_data(&self) -> EventData {
         match self.clone() {
             Self::TunnelRevoked { reason, .. } => EventData::TunnelRevoked { reason },
@@ -27,7 +24,6 @@ impl HomeAlarm {
         }
     }
 
-    /// The runs that get the alarm whether or not they are up.
     pub fn runs(&self) -> &[RunId] {
         match self {
             Self::TunnelRevoked { runs, .. } => runs,

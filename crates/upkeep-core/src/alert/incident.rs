@@ -12,7 +12,6 @@ use serde_json::Value;
 use super::AlertId;
 use crate::{Event, InstanceId, Kind, NodeName, RunState, Timestamp, duration::millis, is_default};
 
-/// The event kinds that report on an incident.
 pub const INCIDENT_KINDS: [&str; 2] = ["incident-reminder", "incident-resolved"];
 
 /// The alarms that mean a node is broken. The node's state shows when such an incident is over.
@@ -60,11 +59,9 @@ impl LastAlarm {
     }
 }
 
-/// One incident, as tracked for one alert.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Incident {
     pub subject: IncidentSubject,
-    /// When the first alarm was recorded.
     pub since: Timestamp,
     /// The alarm kinds seen so far. The first alarm of each kind is sent, in case things got worse.
     pub kinds: BTreeSet<String>,
@@ -94,24 +91,20 @@ pub struct IncidentReport {
     /// The number of alarms that no earlier message covered.
     pub new: u64,
     pub last: LastAlarm,
-    /// Set if the incident is over.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resolution: Option<Resolution>,
 }
 
-/// Why an incident is over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Resolution {
     /// The service has stayed ready, the task has succeeded, or supervision is restored.
     Recovered,
-    /// The node is no longer wanted.
     Stopped,
     /// No such alarm was raised for a whole `repeat` interval.
     Quiet,
 }
 
-/// The incidents of one alert.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Incidents(Vec<Incident>);
 
@@ -120,7 +113,6 @@ impl Incidents {
         self.0.iter().filter(|incident| !incident.is_resolved)
     }
 
-    /// Whether `alarm` repeats an alarm that was already sent.
     pub(super) fn mutes(&self, subject: &IncidentSubject, alarm: &Event, repeat: Duration) -> bool {
         self.unresolved().any(|incident| {
             incident.subject == *subject

@@ -11,7 +11,6 @@ use crate::EventData;
 
 const ALERT_EVENT_PREFIX: &str = "alert-";
 
-/// Every kind of event that upkeep writes.
 pub fn event_kinds() -> &'static [&'static str] {
     let mut kinds: &[&str] = &[];
     // Deserializing fails, but serde first passes in the variant names. That avoids a second list.

@@ -47,19 +47,15 @@ pub const SENDER_ARG: &str = "__alert";
 pub struct AlertSpec {
     /// The `name` key, or else `alert-N` after the alert's position in the file.
     pub name: NodeName,
-    /// Whether `name` comes from the config.
     pub is_named: bool,
     /// The event kinds to send in addition to alarms.
     pub on: BTreeSet<String>,
-    /// The timeout of one delivery attempt.
     #[serde(with = "millis", rename = "timeout_ms")]
     pub timeout: Duration,
     pub target: AlertTarget,
     pub inherit_env: InheritEnv,
-    /// The time between reminders, if alarms are grouped into incidents.
     #[serde(default, with = "optional_millis", rename = "repeat_ms")]
     pub repeat: Option<Duration>,
-    /// Whether to leave the node's last lines of output out of messages.
     #[serde(default, skip_serializing_if = "is_default")]
     pub omits_output: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -77,7 +73,6 @@ impl AlertSpec {
         AlertDefinition { id, name: self.name.clone(), on: self.on.clone(), policy }
     }
 
-    /// Every template in the alert's settings.
     pub fn templates(&self) -> Vec<&Template> {
         let mut templates = match &self.target {
             AlertTarget::Run(CommandLine::Shell(_)) | AlertTarget::HeartbeatOnly => Vec::new(),
@@ -97,7 +92,6 @@ pub struct HeartbeatSpec {
     pub every: Duration,
 }
 
-/// Where an alert sends events.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AlertTarget {
@@ -109,7 +103,6 @@ pub enum AlertTarget {
     HeartbeatOnly,
 }
 
-/// The format of a webhook's request body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WebhookFormat {
@@ -130,7 +123,6 @@ pub const NODE_VARIABLES: [&str; 2] = ["PORT", "UPKEEP_REPLICA"];
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AlertEnv {
     pub dir: PathBuf,
-    /// The project's `env_file` and `env` entries.
     pub env: Vec<Assignment>,
     pub inherited: Environment,
 }
@@ -140,7 +132,6 @@ pub struct AlertEnv {
 pub struct StoredAlerts {
     #[serde(rename = "surroundings")]
     pub env: AlertEnv,
-    /// In the order of the config.
     pub alerts: Vec<(AlertId, AlertSpec)>,
 }
 
@@ -185,7 +176,6 @@ pub struct SendRequest {
     pub is_test: bool,
 }
 
-/// Why a delivery failed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SendError {
     /// One line that holds no secret.

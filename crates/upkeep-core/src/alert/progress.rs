@@ -18,7 +18,6 @@ pub struct DeliveryProgress {
     pub done: u64,
     /// The number of events that were rejected, or trimmed from the journal before delivery.
     pub lost: u64,
-    /// Set if the last attempt failed.
     #[serde(rename = "trouble")]
     pub failure: Option<DeliveryFailure>,
     /// Why the server rejected an event. Cleared when it accepts another.
@@ -29,9 +28,7 @@ pub struct DeliveryProgress {
 /// A series of consecutive failed delivery attempts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeliveryFailure {
-    /// When the first attempt failed.
     pub since: Timestamp,
-    /// Why the last attempt failed.
     pub reason: String,
     /// The earliest time for the next attempt, if the server named one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,7 +46,6 @@ pub struct PendingRange {
 }
 
 impl PendingRange {
-    /// Returns `None` if no event is pending.
     pub fn new(subscription: &Subscription, progress: &DeliveryProgress) -> Option<Self> {
         (subscription.last_matched > progress.seq).then(|| Self {
             subscription: subscription.clone(),
@@ -59,17 +55,14 @@ impl PendingRange {
         })
     }
 
-    /// The alert's subscription at the time when this range was computed.
     pub fn subscription(&self) -> &Subscription {
         &self.subscription
     }
 
-    /// Whether `event` is one of the pending events.
     pub fn covers(&self, event: &Event) -> bool {
         event.seq > self.after && !self.ends_before(event) && self.subscription.matches(event)
     }
 
-    /// Whether all pending events come before `event`.
     pub fn ends_before(&self, event: &Event) -> bool {
         event.seq > self.subscription.last_matched
     }

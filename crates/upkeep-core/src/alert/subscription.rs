@@ -19,7 +19,6 @@ pub struct AlertId(pub u64);
 pub struct AlertDefinition {
     pub id: AlertId,
     pub name: NodeName,
-    /// The event kinds to send in addition to alarms.
     pub on: BTreeSet<String>,
     #[serde(flatten)]
     pub policy: AlertPolicy,
@@ -29,10 +28,8 @@ pub struct AlertDefinition {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AlertPolicy {
-    /// The time between reminders, if alarms are grouped into incidents.
     #[serde(with = "optional_millis", rename = "repeat_ms", skip_serializing_if = "is_default")]
     pub repeat: Option<Duration>,
-    /// The time between heartbeats.
     #[serde(with = "optional_millis", rename = "heartbeat_ms", skip_serializing_if = "is_default")]
     pub heartbeat: Option<Duration>,
     /// Whether the alert has only a heartbeat, and so receives no events.
@@ -40,22 +37,17 @@ pub struct AlertPolicy {
     pub heartbeat_only: bool,
 }
 
-/// All alerts of a run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Subscriptions {
-    /// The side file that holds the [`StoredAlerts`](super::StoredAlerts).
     pub file: Option<FileId>,
-    /// The highest id assigned so far.
     pub last_id: AlertId,
-    /// In the order of the config.
     pub all: Vec<Subscription>,
     /// The alerts to restore, while a task run's alerts temporarily replace them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saved: Option<SavedAlerts>,
 }
 
-/// The alerts, possibly none, that a run had before a task run applied its own.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedAlerts {
     pub alerts: Vec<AlertDefinition>,
@@ -74,12 +66,10 @@ pub struct Subscription {
     /// The last event that matched.
     #[serde(rename = "due")]
     pub last_matched: u64,
-    /// The number of events that have matched.
     #[serde(rename = "raised")]
     pub matched: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub policy: AlertPolicy,
-    /// Empty unless the alert has `repeat`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub incidents: Incidents,
     /// The first error, while the heartbeat is failing.
@@ -92,7 +82,6 @@ impl Subscriptions {
         self.all.iter().find(|alert| alert.id == id)
     }
 
-    /// The side files that the alerts still need.
     pub(crate) fn files(&self) -> impl Iterator<Item = FileId> {
         self.file.into_iter().chain(self.saved.as_ref().and_then(|saved| saved.file))
     }
@@ -150,7 +139,6 @@ impl Subscriptions {
         }
     }
 
-    /// Applies an event about an alert's incidents or heartbeat.
     pub(crate) fn apply(&mut self, data: &EventData, at: Timestamp) {
         for subscription in &mut self.all {
             match data {

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::is_default;
 
-/// The main process and the keeper of an incarnation.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SpawnInfo {
     pub incarnation: u64,
@@ -32,18 +31,15 @@ pub struct ExitDetails {
     #[serde(flatten)]
     pub exit: Exit,
     pub uptime_ms: u64,
-    /// Whether upkeep had to kill the process.
     #[serde(default, skip_serializing_if = "is_default")]
     pub killed: bool,
     /// Where the incarnation's output starts and ends in the logs. `None` if it never ran.
     #[serde(default, skip_serializing_if = "is_default")]
     pub log: Option<(LogOffsets, LogOffsets)>,
-    /// Set if the restart policy applies to this exit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub restart: Option<RestartDecision>,
 }
 
-/// What the restart policy decided after an exit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RestartDecision {
     /// The number of the next consecutive restart, starting at 1.
@@ -81,7 +77,6 @@ impl fmt::Display for Exit {
     }
 }
 
-/// Why a service did not start.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StartFailure {
     /// For programs: `exited`, `daemonized`, `timeout`, `launch`, `resources` or `port-taken`.
@@ -96,7 +91,6 @@ impl StartFailure {
         Self { reason: "resources".into(), message: message.to_string() }
     }
 
-    /// Whether the machine is at fault, and not the service.
     pub fn is_resource_shortage(&self) -> bool {
         self.reason == "resources"
     }
@@ -106,15 +100,12 @@ impl StartFailure {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
-    /// A service stopped on request.
     Stopped,
-    /// A service exited with code 0 by itself.
     Exited,
     /// A service ended by itself in any other way, or a task failed and will be retried.
     Crashed,
     /// A service did not start or gave up, or a task did not succeed.
     Failed,
-    /// A task succeeded.
     Done,
     /// A task was stopped, or kept from starting.
     Cancelled,
@@ -122,21 +113,16 @@ pub enum Outcome {
     Skipped,
 }
 
-/// Why upkeep stops a process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StopReason {
     /// A command stopped, restarted, changed or removed the node.
     Requested,
-    /// The service was not ready within `start_timeout`.
     StartTimeout,
     /// The service is not responding, and `on_silent` is `"restart"`.
     Silent,
-    /// The task exceeded its `timeout`.
     Timeout,
-    /// The service was unused for `idle_stop`.
     Idle,
-    /// The service exceeded `max_memory`.
     Memory,
 }
 
@@ -152,7 +138,6 @@ pub struct SelfReport {
     pub version: Option<String>,
 }
 
-/// A process's PID and program name, for messages.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessName {
     pub pid: u32,

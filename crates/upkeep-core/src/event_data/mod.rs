@@ -26,7 +26,6 @@ pub enum EventData {
     /// Nodes were added, changed or removed.
     PlanApplied {
         project: Project,
-        /// The nodes that are new or changed.
         nodes: Vec<Definition>,
         /// The nodes to forget once they have stopped.
         removed: Vec<NodeName>,
@@ -84,16 +83,11 @@ pub enum EventData {
     /// upkeep can check all processes again.
     SupervisionRestored {},
     /// The machine or container restarted, which ended every process.
-    MachineRestarted {
-        /// Whether wanted services are started again.
-        resume: bool,
-    },
+    MachineRestarted { resume: bool },
 
     /// Alerts were added, changed or removed.
     AlertsApplied {
-        /// The complete new list.
         alerts: Vec<crate::alert::AlertDefinition>,
-        /// The side file with the alerts' targets.
         file: Option<FileId>,
         /// Whether a task run applied the alerts, so that they last only while it borrows services.
         #[serde(default, skip_serializing_if = "is_default")]
@@ -107,7 +101,6 @@ pub enum EventData {
     AlertSkipped {
         alert: NodeName,
         events: u64,
-        /// Set if the server rejected the event.
         #[serde(default, skip_serializing_if = "is_default")]
         reason: Option<String>,
     },
@@ -137,7 +130,6 @@ pub enum EventData {
     /// A service passed its ready probe.
     ServiceStarted {
         incarnation: u64,
-        /// `None` if the process was adopted.
         pid: Option<u32>,
         #[serde(default, skip_serializing_if = "is_default")]
         instance: Option<SelfReport>,
@@ -145,23 +137,13 @@ pub enum EventData {
     /// A service that was crash-looping has stayed up long enough to count as stable.
     ServiceStable { incarnation: u64 },
     /// A running service stopped responding.
-    ServiceUnresponsive {
-        incarnation: u64,
-        /// The number of consecutive failed health checks.
-        misses: u32,
-        /// Why the last check failed.
-        probe: String,
-    },
+    ServiceUnresponsive { incarnation: u64, misses: u32, probe: String },
     /// An unresponsive service responds again.
     ServiceRecovered { incarnation: u64 },
     /// A service's process tree exceeds `max_memory`, so the service is about to be restarted.
     ServiceOverMemory { incarnation: u64, bytes: u64, limit: u64 },
     /// Watched files changed, so the service is about to be restarted.
-    FilesChanged {
-        /// The first changed file.
-        path: String,
-        count: usize,
-    },
+    FilesChanged { path: String, count: usize },
     /// Some files in `restart_on_change` cannot be watched.
     FilesUnwatched { reason: String },
     /// upkeep holds a service's socket, and will start the service on the first connection.
@@ -171,24 +153,11 @@ pub enum EventData {
     /// A process is about to be asked to stop.
     NodeStopping { incarnation: u64, reason: StopReason },
     /// A stopping service asked for more time.
-    NodeDraining {
-        incarnation: u64,
-        /// The amount of unfinished work that the service reports.
-        open_work: Option<u64>,
-    },
+    NodeDraining { incarnation: u64, open_work: Option<u64> },
     /// Some processes survived a stop.
-    StopFailed {
-        incarnation: u64,
-        /// A sample, possibly empty.
-        survivors: Vec<ProcessName>,
-    },
+    StopFailed { incarnation: u64, survivors: Vec<ProcessName> },
     /// Processes that outlived the main process have been stopped.
-    LeftoversEnded {
-        incarnation: u64,
-        count: u32,
-        /// A sample of the `count` processes.
-        processes: Vec<ProcessName>,
-    },
+    LeftoversEnded { incarnation: u64, count: u32, processes: Vec<ProcessName> },
     /// Output could not be written to the log.
     OutputDropped {
         /// The bytes lost since the previous such event.
@@ -212,7 +181,6 @@ pub enum EventData {
     ServiceGaveUp { restarts: u32 },
     /// An attempt at a task failed, and the task will be retried.
     NodeRetrying {
-        /// The cause, if the exit status does not explain it.
         #[serde(default, skip_serializing_if = "is_default")]
         message: Option<String>,
         #[serde(flatten)]
@@ -220,9 +188,7 @@ pub enum EventData {
     },
     /// A task or gate reached its final outcome. `incarnation` is 0 if no process ran.
     NodeSettled {
-        /// `done`, `failed`, `skipped` or `cancelled`.
         outcome: Outcome,
-        /// The cause of a failure, if the exit status does not explain it.
         #[serde(default, skip_serializing_if = "is_default")]
         message: Option<String>,
         #[serde(flatten)]
@@ -248,10 +214,7 @@ pub enum EventData {
     /// A task run starts nothing more, and stops its running tasks.
     CancellationRequested {},
     /// Every node of a task run has a final outcome. An edit can still resume the run.
-    RunFinished {
-        /// `done` if every node is done, and otherwise `failed`.
-        outcome: Outcome,
-    },
+    RunFinished { outcome: Outcome },
     /// A task run has ended, and accepts no more edits.
     RunStopped {
         /// `cancelled` or `completed`.
@@ -293,7 +256,6 @@ pub enum EventData {
         /// The scheduled time. If it is long past, the times since then were missed.
         due: Timestamp,
         next: Timestamp,
-        /// The task, and the needs that run with it.
         nodes: Vec<InstanceId>,
     },
     /// A task's scheduled time came while its previous run was still in progress.
@@ -307,20 +269,14 @@ pub enum EventData {
         reason: Option<String>,
     },
     /// The current run of a scheduled task is being stopped. Its schedule continues.
-    ScheduledRunStopped {
-        /// The task, and the needs that run with it.
-        nodes: Vec<InstanceId>,
-    },
+    ScheduledRunStopped { nodes: Vec<InstanceId> },
     /// A task is waiting because another run is executing the same scheduled task.
     NodeWaiting { run: RunId },
     /// A command sent a signal to an instance's program.
     SignalSent { name: String },
 
     /// Releases were added, changed or removed, or one was found at another version.
-    ReleasesApplied {
-        /// The complete new list.
-        releases: Vec<ReleaseInfo>,
-    },
+    ReleasesApplied { releases: Vec<ReleaseInfo> },
     /// An upgrade or rollback of a release was requested.
     UpgradeRequested {
         #[serde(flatten)]
@@ -359,7 +315,6 @@ pub enum EventData {
         surface: Option<SurfaceId>,
         /// The reply, or the note given to `upkeep attest`.
         answer: Option<String>,
-        /// Whether the question was withdrawn without an answer.
         withdrawn: bool,
     },
 }
@@ -387,7 +342,6 @@ impl EventData {
         )
     }
 
-    /// The outcome and details, if the event reports the end of an incarnation.
     pub fn exit_details(&self) -> Option<(Outcome, &ExitDetails)> {
         match self {
             Self::ServiceStartFailed { end, .. } => Some((Outcome::Failed, end)),

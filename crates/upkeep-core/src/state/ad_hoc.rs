@@ -11,7 +11,6 @@ use crate::{Definition, Outcome, Timestamp};
 pub struct StoppedService {
     /// When the service was stopped. Its last process may have ended long before.
     pub at: Timestamp,
-    /// Whether the service had already crashed or failed to start by then.
     pub has_failed: bool,
 }
 

@@ -24,7 +24,6 @@ impl RunState {
         }
     }
 
-    /// Like [`Self::apply`], for a caller that has already parsed the event's data.
     pub fn apply_parsed(&mut self, event: &Event, data: EventData) {
         self.apply_common(event);
         self.alerts.apply(&data, event.ts);

@@ -96,7 +96,6 @@ impl DependencyGraph {
         Self { dependents }
     }
 
-    /// The nodes that directly need `of`.
     pub fn dependents(&self, of: &NodeName) -> &[NodeName] {
         self.dependents.get(of).map_or(&[], Vec::as_slice)
     }

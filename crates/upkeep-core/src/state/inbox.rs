@@ -10,23 +10,19 @@ use crate::{Decision, NodeName, Surface, SurfaceId};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Inbox {
-    /// The id of the most recent surface.
     pub last: SurfaceId,
     /// Unread surfaces that need no answer.
     pub notes: BTreeMap<SurfaceId, Surface>,
-    /// Unanswered blocking surfaces.
     pub questions: BTreeMap<SurfaceId, BlockingSurface>,
     /// Gates whose needs are met.
     pub gates: BTreeMap<NodeName, Decision>,
 }
 
-/// A surface that waits for an answer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct BlockingSurface {
     pub surface: Surface,
     /// The incarnation that waits for the answer. `None` if upkeep itself asks.
     pub asker: Option<u64>,
-    /// Whether `upkeep next` has returned the surface.
     pub read: bool,
 }
 
@@ -37,7 +33,6 @@ impl Inbox {
         questions.map(|question| &question.surface).chain(self.notes.values())
     }
 
-    /// Whether anything waits for a person.
     pub fn awaits_decision(&self) -> bool {
         !self.gates.is_empty() || !self.questions.is_empty()
     }

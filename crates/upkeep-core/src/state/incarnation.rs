@@ -14,7 +14,6 @@ pub struct Incarnation {
     pub number: u64,
     /// When the spawn was decided.
     pub since: Timestamp,
-    /// The environment that the process inherited.
     pub environment: Option<FileId>,
     /// Whether `environment` is an MCP client's instead of the node's.
     #[serde(skip_serializing_if = "is_default")]
@@ -24,7 +23,6 @@ pub struct Incarnation {
     /// The definition that the process was started from, if the node has changed since.
     #[serde(skip_serializing_if = "is_default")]
     pub outdated: Option<Box<Definition>>,
-    /// `None` until the process is known to exist.
     pub process: Option<SpawnInfo>,
     /// Whether upkeep did not launch the process, and knows it only through its control socket.
     #[serde(skip_serializing_if = "is_default")]
@@ -42,7 +40,6 @@ pub struct Incarnation {
     /// Whether the process must stop although its task stays wanted, as after `stop --this-run`.
     #[serde(skip_serializing_if = "is_default")]
     pub is_cancelled: bool,
-    /// Set while the process is being stopped.
     #[serde(skip_serializing_if = "is_default")]
     pub stopping: Option<StopReason>,
     #[serde(skip_serializing_if = "is_default")]
@@ -53,7 +50,6 @@ pub struct Incarnation {
     /// Whether `leftovers-ended` has been recorded.
     #[serde(rename = "swept", skip_serializing_if = "is_default")]
     pub leftovers_ended: bool,
-    /// Output of this process that could not be logged.
     #[serde(rename = "dropped", skip_serializing_if = "is_default")]
     pub dropped_bytes: u64,
 }
@@ -74,7 +70,6 @@ impl Incarnation {
     }
 }
 
-/// What a running service's probes show.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ServiceCondition {
@@ -86,14 +81,11 @@ pub enum ServiceCondition {
     Silent,
 }
 
-/// A stopping service's request for more time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Draining {
-    /// The amount of unfinished work, if the service reports it.
     pub open_work: Option<u64>,
 }
 
-/// How and when an incarnation ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ExitRecord {
     pub outcome: Outcome,

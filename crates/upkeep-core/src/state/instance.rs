@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::{ExitRecord, Incarnation, ServiceCondition};
 use crate::{FileId, Outcome, STABLE_AFTER, Timestamp, is_default};
 
-/// The number of consecutive crashes that make a crash loop.
 const CRASH_LOOP: u32 = 2;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -31,7 +30,6 @@ pub struct Instance {
     /// The outcome to record once the instance has no process.
     #[serde(rename = "ruling", skip_serializing_if = "is_default")]
     pub forced_outcome: Option<ForcedOutcome>,
-    /// Set while the task's `schedule` is active.
     #[serde(rename = "timetable", skip_serializing_if = "is_default")]
     pub schedule: Option<ScheduleState>,
     /// Another run that is executing the same scheduled task, which this instance waits for.
@@ -69,7 +67,6 @@ pub struct Instance {
     pub last: Option<ExitRecord>,
 }
 
-/// What is pending for an instance.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NextAction {
@@ -77,7 +74,6 @@ pub enum NextAction {
     Nothing,
     /// A requested start. Any current process is stopped first.
     Start,
-    /// An automatic restart.
     Retry,
     /// Recording that the restart limit was reached.
     GiveUp,
@@ -93,17 +89,13 @@ pub enum DormantState {
     Listening,
 }
 
-/// When a scheduled task runs next.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScheduleState {
-    /// `None` until the time has been computed.
     pub next: Option<Timestamp>,
     #[serde(rename = "reckoned")]
     pub computed_at: Timestamp,
-    /// The time zone in which `next` was computed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timezone: Option<String>,
-    /// The number of consecutive skipped times.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped: u32,
 }
@@ -172,7 +164,6 @@ impl Instance {
         self.is_wanted_as_is() && self.current.is_none() && self.outcome() == Some(Outcome::Done)
     }
 
-    /// Whether upkeep tried to stop the process and failed.
     pub fn is_stuck(&self) -> bool {
         self.current.as_ref().is_some_and(|current| current.survivors.is_some())
     }
@@ -192,7 +183,6 @@ impl Instance {
         }
     }
 
-    /// The outcome of the last process.
     pub fn outcome(&self) -> Option<Outcome> {
         self.last.as_ref().map(|last| last.outcome)
     }

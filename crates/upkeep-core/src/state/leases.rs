@@ -4,7 +4,6 @@ use super::RunState;
 use crate::{InstanceId, RunId};
 
 impl RunState {
-    /// Whether any instance is wanted for its own sake, and not just for a task run.
     pub fn has_wanted_nodes(&self) -> bool {
         self.instances().any(|(_, instance)| instance.wanted && !instance.is_leased)
     }

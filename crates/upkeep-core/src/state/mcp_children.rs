@@ -4,7 +4,6 @@ use super::{Instance, RunState};
 use crate::{FileId, InstanceId, Kind};
 
 impl RunState {
-    /// Whether `id` is an instance of an MCP server.
     pub fn is_mcp_server(&self, id: &InstanceId) -> bool {
         self.nodes.get(id.node()).is_some_and(|node| node.definition.kind == Kind::Mcp)
     }

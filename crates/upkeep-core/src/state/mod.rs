@@ -42,11 +42,9 @@ use crate::{
     Definition, FileId, InstanceId, NodeName, Progress, Project, RunId, UnknownNode, is_default,
 };
 
-/// Everything that is known about a run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunState {
-    /// The sequence number of the last event.
     pub seq: u64,
     /// The number of the last incarnation.
     pub incarnations: u64,
@@ -64,7 +62,6 @@ pub struct RunState {
     #[serde(skip_serializing_if = "is_default")]
     pub alerts: crate::alert::Subscriptions,
     pub nodes: BTreeMap<NodeName, NodeState>,
-    /// Stopped ad-hoc services, which will be pruned.
     #[serde(skip_serializing_if = "is_default")]
     pub stopped_services: BTreeMap<NodeName, StoppedService>,
     /// Whether the run has only ever had prunable ad-hoc services.
@@ -82,7 +79,6 @@ pub struct RunState {
     pub inbox: Inbox,
 }
 
-/// Everything that is known about a node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeState {
     /// What the node's next process is started from.
@@ -103,12 +99,10 @@ impl NodeState {
         self.instances.iter().filter(|(_, instance)| !instance.removed)
     }
 
-    /// Whether any instance is wanted or has a process.
     pub fn is_in_use(&self) -> bool {
         self.instances.values().any(|instance| instance.wanted || instance.current.is_some())
     }
 
-    /// Whether a node that needs this node may start.
     pub fn satisfies_dependents(&self) -> bool {
         self.declared_instances().all(|(_, instance)| instance.is_available() || instance.is_done())
     }
@@ -119,12 +113,10 @@ impl RunState {
         self.nodes.get(id.node())?.instances.get(id)
     }
 
-    /// An instance's live incarnation.
     pub fn current(&self, id: &InstanceId) -> Option<&Incarnation> {
         self.instance(id)?.current.as_ref()
     }
 
-    /// Every instance, in order of name.
     pub fn instances(&self) -> impl Iterator<Item = (&InstanceId, &Instance)> {
         self.nodes.values().flat_map(|node| &node.instances)
     }
@@ -190,7 +182,6 @@ impl RunState {
         }
     }
 
-    /// The side files that are still needed.
     pub fn files(&self) -> BTreeSet<FileId> {
         self.spec_files().chain(self.environment_files()).chain(self.alerts.files()).collect()
     }

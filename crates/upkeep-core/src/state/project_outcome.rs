@@ -3,7 +3,6 @@
 use super::{Instance, NextAction, RunState};
 use crate::{Exit, InstanceId, Kind, Outcome};
 
-/// How a project ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ProjectOutcome {
     /// The project was taken down, or halted for a shutdown.

@@ -28,21 +28,17 @@ pub struct ReleaseState {
     pub current: Option<Version>,
     /// The kept versions that were healthy, oldest first, with the origin of each.
     pub proved: Vec<(Version, Option<VersionOrigin>)>,
-    /// The record of the latest upgrade.
     pub record: Option<UpgradeRecord>,
-    /// Set while an upgrade is in progress.
     pub upgrade: Option<UpgradeState>,
     /// Set from an upgrade that needs a person until the services are healthy again.
     #[serde(rename = "trouble")]
     pub unresolved_failure: Option<UnresolvedFailure>,
 }
 
-/// An upgrade in progress.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UpgradeState {
     #[serde(rename = "mission")]
     pub plan: UpgradePlan,
-    /// The version to roll back to.
     pub previous: Option<Version>,
     /// Whether there is anything to roll back to. A packaged release's version may be unknown.
     #[serde(rename = "has_forerunner")]
@@ -50,7 +46,6 @@ pub struct UpgradeState {
     pub step: UpgradeStep,
     /// The sequence number of the event that began `step`.
     pub since: u64,
-    /// The instances that `step` acts on.
     pub nodes: Vec<InstanceId>,
     /// The instances moved so far to the version that the upgrade is heading for.
     pub moved: BTreeSet<InstanceId>,
@@ -61,7 +56,6 @@ pub struct UpgradeState {
     pub former_environments: BTreeMap<NodeName, FileId>,
     /// Why the upgrade is rolling back, if it is.
     pub cause: Option<String>,
-    /// The result, once it is decided.
     #[serde(rename = "verdict")]
     pub final_record: Option<UpgradeRecord>,
 }
@@ -70,7 +64,6 @@ pub struct UpgradeState {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UnresolvedFailure {
     pub record: UpgradeRecord,
-    /// The surface that reports the failure.
     pub surface: Option<SurfaceId>,
     /// How long the services must be healthy for the failure to count as repaired.
     #[serde(with = "millis", rename = "settle_ms")]
@@ -84,7 +77,6 @@ impl ReleaseState {
         proved.find(|version| Some(*version) != self.current.as_ref())
     }
 
-    /// Whether `version` was healthy and is still kept.
     pub fn has_proved(&self, version: &Version) -> bool {
         self.proved.iter().any(|(proved, _)| proved == version)
     }
@@ -113,7 +105,6 @@ impl UpgradeState {
         has_moved_any && self.step != UpgradeStep::Concluding
     }
 
-    /// The task that the current step runs, if any.
     pub fn step_task(&self) -> Option<InstanceId> {
         match self.step.task() {
             Some(task) => Some(self.plan.tasks.get(&task)?.name.clone().into()),
@@ -132,7 +123,6 @@ impl UpgradeState {
 }
 
 impl RunState {
-    /// The instances of a release's services.
     pub fn services_of<'a>(
         &'a self,
         release: &'a NodeName,
@@ -142,7 +132,6 @@ impl RunState {
         ours.flat_map(|node| node.declared_instances())
     }
 
-    /// The upgrade in progress of the release that `node` runs in.
     pub fn upgrade_of(&self, node: &NodeName) -> Option<&UpgradeState> {
         let release = self.nodes.get(node)?.definition.release.as_ref()?;
         self.releases.get(release)?.upgrade.as_ref()
@@ -159,14 +148,12 @@ impl RunState {
         self.upgrades().any(|upgrade| upgrade.task_named(id.node()).is_some())
     }
 
-    /// Whether `surface` reports an [`UnresolvedFailure`].
     pub fn is_upgrade_failure_surface(&self, surface: SurfaceId) -> bool {
         let mut failures =
             self.releases.values().filter_map(|release| release.unresolved_failure.as_ref());
         failures.any(|failure| failure.surface == Some(surface))
     }
 
-    /// The upgrades in progress.
     pub fn upgrades(&self) -> impl Iterator<Item = &UpgradeState> {
         self.releases.values().filter_map(|release| release.upgrade.as_ref())
     }

@@ -8,15 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::{ForcedOutcome, Instance, NextAction, RunState};
 use crate::{Definition, FileId, InheritEnv, NodeName, Outcome, Progress, Project, Timestamp};
 
-/// The settings that a task run was created with.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskRunConfig {
     pub project: Project,
     /// The tasks and gates. A need that is not among them is borrowed from the standing run.
     pub nodes: Vec<Definition>,
-    /// The most tasks that run at once.
     pub jobs: u32,
-    /// The environment that the tasks inherit.
     pub environment: FileId,
     /// The side file that supplies the folder and variables of nodes added by edits.
     #[serde(rename = "recipes")]
@@ -31,11 +28,9 @@ pub struct TaskRunConfig {
 /// What edits need to know about the run's config. This outlives the run's side files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ConfigOrigin {
-    /// The folder that relative paths start from.
     pub dir: PathBuf,
     /// Whether the config has a top-level `env` or `env_file`.
     pub has_project_variables: bool,
-    /// The config's top-level `inherit_env`.
     pub inherit_env: InheritEnv,
     /// Whether the run is pruned some time after it ends. False for runs of older releases.
     #[serde(default)]
@@ -51,7 +46,6 @@ pub struct TaskRun {
     pub ended: Option<Timestamp>,
     /// Set once the run starts no more tasks.
     pub closing: Option<ClosingReason>,
-    /// The nodes that the run borrows from the standing run.
     #[serde(rename = "loans")]
     pub leases: BTreeMap<NodeName, Lease>,
     pub ports: BTreeMap<NodeName, u16>,
@@ -63,7 +57,6 @@ pub struct TaskRun {
     pub origin: Option<ConfigOrigin>,
 }
 
-/// Why a task run is being stopped.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ClosingReason {
@@ -84,7 +77,6 @@ pub enum Lease {
     /// The standing run does not hold the node for this run.
     #[serde(rename = "unasked")]
     NotRequested,
-    /// The node is starting.
     #[serde(rename = "awaited")]
     Pending,
     Ready,
@@ -94,12 +86,10 @@ pub enum Lease {
 }
 
 impl RunState {
-    /// The lease on `name`, if that node is borrowed.
     pub fn lease(&self, name: &NodeName) -> Option<&Lease> {
         self.task_run.as_ref()?.leases.get(name)
     }
 
-    /// Returns `None` for a standing run.
     pub fn progress(&self) -> Option<Progress> {
         self.task_run.as_ref().map(|run| run.progress)
     }

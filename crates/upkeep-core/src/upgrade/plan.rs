@@ -14,12 +14,9 @@ pub struct UpgradePlan {
     pub target: Version,
     /// Where the target version comes from. `None` if that is unknown or holds a secret.
     pub origin: Option<VersionOrigin>,
-    /// How long a version must stay healthy.
     #[serde(with = "millis", rename = "settle_ms")]
     pub settle: Duration,
-    /// How many versions to keep.
     pub keep: u32,
-    /// The tasks to run before the swap, in order.
     pub before_swap: Vec<NodeName>,
     /// The services to start if none of the release's services is wanted.
     pub services: Vec<NodeName>,
@@ -38,16 +35,13 @@ pub struct UpgradePlan {
     /// The upgrade's own tasks. A step whose task is absent is skipped.
     #[serde(rename = "chores")]
     pub tasks: BTreeMap<UpgradeTask, Definition>,
-    /// The environment of the requesting command.
     pub environment: FileId,
 }
 
 /// What is needed to fetch a version again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VersionOrigin {
-    /// A path or a URL.
     pub source: String,
-    /// The checksum that the source was verified against.
     pub sha256: Option<String>,
 }
 
@@ -58,11 +52,8 @@ pub struct VersionOrigin {
 pub enum UpgradeTask {
     /// Downloads, verifies and unpacks the version.
     Fetch,
-    /// The release's `install` command.
     Install,
-    /// The release's `undo` command.
     Undo,
-    /// The release's `version` command.
     Version,
 }
 
@@ -93,15 +84,12 @@ pub enum UpgradeStep {
     Requested,
     /// Putting the version into its folder.
     Fetching,
-    /// Running `install`.
     Installing,
-    /// Running a task of `before_swap`.
     BeforeSwap,
     /// Stopping the first batch of instances.
     Draining,
     /// Pointing the `current` link at the version.
     Linking,
-    /// Running `undo`.
     Undoing,
     /// Waiting for the moved instances to become ready.
     Starting,
@@ -114,7 +102,6 @@ pub enum UpgradeStep {
 }
 
 impl UpgradeStep {
-    /// The upgrade's own task that runs in this step.
     pub fn task(self) -> Option<UpgradeTask> {
         match self {
             Self::Fetching => Some(UpgradeTask::Fetch),
@@ -146,11 +133,9 @@ pub struct StepStart {
     pub final_record: Option<UpgradeRecord>,
 }
 
-/// Why a step of an upgrade failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UpgradeError {
     pub reason: Reason,
-    /// A sentence for people.
     pub detail: String,
 }
 

@@ -38,7 +38,6 @@ pub struct UpgradeRecord {
 }
 
 impl UpgradeRecord {
-    /// The record of an upgrade that has just been requested.
     #[doc(hidden)]
     pub fn begin(
         method: Method,

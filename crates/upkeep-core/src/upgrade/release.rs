@@ -17,20 +17,14 @@ pub struct ReleaseSpec {
     pub name: NodeName,
     /// The absolute folder that holds the versions and the upgrade record.
     pub dir: PathBuf,
-    /// How long a version must stay healthy.
     #[serde(with = "millis", rename = "settle_ms")]
     pub settle: Duration,
-    /// How many versions to keep.
     pub keep: u32,
-    /// The tasks to run, in order, in the new version while the old version is still serving.
     pub before_swap: Vec<NodeName>,
-    /// A command whose output must name the version.
     pub version: Option<CommandLine>,
-    /// The minisign key that each source must be signed with.
     pub public_key: Option<String>,
     /// A command that installs a version. If it is set, upkeep stores no versions itself.
     pub install: Option<CommandLine>,
-    /// A command that restores an earlier version.
     pub undo: Option<CommandLine>,
 }
 
@@ -41,7 +35,6 @@ pub struct ReleaseInfo {
     pub dir: PathBuf,
     /// Whether the release has an `install` command.
     pub is_packaged: bool,
-    /// The version that the release's nodes run.
     pub current: Option<Version>,
 }
 
@@ -65,12 +58,9 @@ impl ReleaseInfo {
     }
 }
 
-/// The contents of a release's folder on disk.
 #[derive(Debug, Clone, Default)]
 pub struct ReleaseFolder {
-    /// The version that the `current` link points to.
     pub current: Option<Version>,
-    /// The versions that have a folder.
     pub versions: Vec<Version>,
 }
 

@@ -12,22 +12,18 @@ pub struct UpgradeRequest {
     pub plan: Plan,
     pub release: NodeName,
     pub goal: UpgradeTarget,
-    /// The caller's environment.
     pub environment: Environment,
     #[serde(default)]
     pub update: EnvironmentUpdate,
 }
 
-/// The version that an upgrade moves to.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum UpgradeTarget {
-    /// A new version.
     Upgrade {
         version: Version,
         /// An absolute path or a URL, unless the release has `install`.
         source: Option<String>,
-        /// The checksum that the source must have.
         sha256: Option<String>,
     },
     /// A kept version. `None` means the last healthy version before the current one.
@@ -41,7 +37,6 @@ pub struct FetchRequest {
     /// A path or URL. If `None`, the existing contents of `into` are only checked.
     pub source: Option<String>,
     pub sha256: Option<String>,
-    /// The minisign key that the source must be signed with.
     pub public_key: Option<String>,
     /// The programs that must exist and be loadable, relative to `into`.
     pub programs: Vec<PathBuf>,

@@ -61,7 +61,6 @@ fn split_name(text: &str) -> (&str, &str) {
     text.split_at(text.find(|c| !is_name_character(c)).unwrap_or(text.len()))
 }
 
-/// The `vars` that one replica's templates can use.
 #[derive(Clone, Default)]
 pub(super) struct Vars(pub HashMap<String, Text>);
 

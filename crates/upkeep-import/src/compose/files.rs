@@ -10,7 +10,6 @@ use crate::{
     tree::{Data, Item, flag, yaml},
 };
 
-/// The most files in a chain of `extends`.
 const MAX_CHAIN: usize = 16;
 
 pub(super) fn merged(root: Item, file: &Path, cx: &Context) -> Result<Item, Error> {

@@ -8,7 +8,6 @@ use crate::{
     tree::{Fields, Item},
 };
 
-/// The warning for a setting that only a service can have.
 const AS_TASK: &str = "is ignored: others wait for this process to end, so it is a task";
 
 #[derive(Clone, Copy, PartialEq)]

@@ -205,7 +205,6 @@ fn restart_settings(app: &mut Fields, at: &Location, table: &mut Table, cx: &Con
     }
 }
 
-/// Reads a number with an optional unit from `units`.
 fn scaled(item: &Item, units: &[(&str, u64)], cx: &Context) -> Option<u64> {
     let text = item.string(cx)?;
     let scale = |(unit, size): &(&str, u64)| {

@@ -23,7 +23,6 @@ const INTERPRETERS: [(&str, &str); 12] = [
 /// Pairs of an interpreter and the alternative to use if only the alternative is installed.
 const FALLBACK_INTERPRETERS: [(&str, &str); 2] = [("python", "python3"), ("bun", "node")];
 
-/// How much of a script is read to tell whether it is text.
 const SNIFF_BYTES: u64 = 512;
 
 pub(super) struct Command {

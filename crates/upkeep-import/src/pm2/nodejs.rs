@@ -25,7 +25,6 @@ const USE_JSON: &str = "or write the same settings as ecosystem.json, which need
 pub(super) struct Evaluation {
     #[serde(default)]
     pub config: Value,
-    /// The variables that the file read.
     pub read: Vec<String>,
     /// The variables that the file set, which pm2 passes on to every app.
     pub written: BTreeMap<String, String>,

@@ -9,7 +9,6 @@ use crate::{
     tree::{Data, Item},
 };
 
-/// The largest padding width.
 const MAX_WIDTH: usize = 256;
 
 /// The names that can be expanded, in addition to `here` and the caller's variables.

@@ -109,7 +109,6 @@ fn include(ini: &mut Ini, cx: &Context) -> Result<(), Error> {
     Ok(())
 }
 
-/// Copies the settings of `[DEFAULT]` to each program that lacks them.
 fn apply_defaults(ini: &mut Ini, cx: &Context) -> Option<()> {
     let defaults = ini.0.shift_remove("DEFAULT")?;
     for (_, section) in ini.0.iter_mut().filter(|(name, _)| name.starts_with("program:")) {

@@ -132,7 +132,6 @@ pub(super) fn environment(text: &Text, at: &Location, cx: &Context) -> Vec<(Stri
     pairs.unwrap_or_default()
 }
 
-/// Returns `None` if a quote is not closed.
 fn tokens(text: &Text) -> Option<Vec<Text>> {
     let in_word =
         |atom: &Atom| atom.char().is_none_or(|c| c.is_alphanumeric() || "_/.+-():".contains(c));

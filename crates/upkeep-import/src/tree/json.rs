@@ -121,7 +121,6 @@ fn escaped(atom: &Atom) -> Vec<Atom> {
     }
 }
 
-/// Escapes `text` for use inside a JSON string.
 fn escape(text: &str) -> String {
     let quoted = serde_json::Value::from(text).to_string();
     quoted[1..quoted.len() - 1].into()

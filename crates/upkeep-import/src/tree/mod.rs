@@ -13,7 +13,6 @@ use crate::{
     text::Text,
 };
 
-/// How deeply lists and maps may nest.
 const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Clone)]
@@ -40,7 +39,6 @@ pub(crate) struct Fields(pub IndexMap<String, Item>);
 /// Groups of settings that upkeep ignores, each with a note on what happens instead.
 pub(crate) type IgnoredSettings = [(&'static [&'static str], &'static str)];
 
-/// The note for a setting that redirects output.
 pub(crate) const LOGS_NOTE: &str = "upkeep keeps the output itself, for `upkeep logs`";
 
 impl Item {
@@ -64,7 +62,6 @@ impl Item {
         }
     }
 
-    /// The text, with any variables filled in.
     pub fn string(&self, cx: &Context) -> Option<String> {
         cx.expand_now(&self.text(cx)?, &self.at)
     }
@@ -78,7 +75,6 @@ impl Item {
         flag(&self.string(cx)?).or_else(|| self.type_error("a boolean", "write true or false", cx))
     }
 
-    /// The name of a signal that is given by name or number.
     pub fn signal(&self, cx: &Context) -> Option<String> {
         let text = self.string(cx)?;
         let signal = text.parse().map_or_else(|_| text.parse().ok(), Signal::from_number);
@@ -170,7 +166,6 @@ impl Fields {
     }
 }
 
-/// Maps byte offsets to line numbers.
 pub(crate) struct LineIndex(Vec<usize>);
 
 impl LineIndex {

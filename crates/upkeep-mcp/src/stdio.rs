@@ -15,7 +15,6 @@ use crate::runtime::{Backlog, Queue};
 /// How long open calls have to finish after the end of stdin, as when a script pipes in requests.
 const EOF_GRACE: Duration = Duration::from_secs(5);
 
-/// Queues the lines for one client.
 #[derive(Default)]
 pub struct LineSink {
     lines: Queue<String>,

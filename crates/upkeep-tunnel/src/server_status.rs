@@ -18,7 +18,6 @@ pub struct ServerStatus {
 pub enum ServerState {
     /// The server's device is not connected to the hub.
     Unknown,
-    /// The hub does not want the server to run.
     Disabled,
     Starting,
     Running,

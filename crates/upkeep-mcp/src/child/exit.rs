@@ -12,7 +12,6 @@ use crate::{driver::StopMode, relay::ChildExit};
 /// its pipes open, and the daemon records the exit only after theirs.
 pub enum ExitWatcher {
     Watching(Process, ReadinessWatcher),
-    /// The process had exited before it could be watched.
     Gone,
     /// The OS gives no handle on the process.
     Unknown,

@@ -22,10 +22,8 @@ const STDIN_DELAY: Duration = Duration::from_secs(1);
 /// The reason for an exit, until the daemon gives a better one.
 pub const EXITED: &str = "its process ended";
 
-/// Why [`ChildProcess::run`] has returned.
 pub enum Interruption {
     Stop(StopMode),
-    /// The child has stopped reading its stdin.
     Stalled,
     /// The child has exited or closed a pipe. The text says which.
     Exiting(&'static str),
@@ -82,7 +80,6 @@ impl ChildProcess {
         matches!(self.handle, AsyncChildHandle::Exited(_))
     }
 
-    /// Adds a line of upkeep's own to the child's log.
     pub async fn log(&mut self, line: &str) {
         self.stdout.push_note(line);
         self.stdout.flush_noise().await;

@@ -13,7 +13,6 @@ pub const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum WriteError {
     /// The child has closed its stdin, most likely by exiting.
     Closed,
-    /// The child has read nothing for [`STALL_TIMEOUT`].
     Stalled,
 }
 

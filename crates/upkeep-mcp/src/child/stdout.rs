@@ -22,7 +22,6 @@ pub struct StdoutReader {
     pipe: AsyncPipeReader,
     lines: LineSplitter,
     buffer: Vec<u8>,
-    /// The lines that are yet to be logged.
     noise: Vec<u8>,
     log: (Client, RunId, InstanceId),
 }
@@ -73,7 +72,6 @@ impl StdoutReader {
         self.lines.finish().into_iter().for_each(|line| self.process_line(sink, line));
     }
 
-    /// Queues a line of upkeep's own for the child's log.
     pub fn push_note(&mut self, note: &str) {
         self.push_noise(format!("[upkeep] {note}").as_bytes());
     }

@@ -21,8 +21,7 @@ pub async fn run(
     run_filtered(link, stream, on_control, eof_reason, |_| true).await
 }
 
-/// Like [`run`], for a child that parses each message into a tree. It rejects any message with too
-/// many JSON values.
+/// Like [`run`], but rejects messages with too many JSON values for a child to hold as a tree.
 pub async fn run_with_size_limit(
     link: &ChildLink,
     stream: impl AsyncRead + AsyncWrite,

@@ -11,8 +11,7 @@ use super::wire::{ConnectRequest, ControlLine};
 use crate::driver::{ChildFuture, ChildLink, ChildSource};
 use crate::{child::stream, relay::ChildExit, runtime::blocking, stdio};
 
-/// The requests that `mcp connect` makes on the gateway's socket. Both block, and start the gateway
-/// if it is not running.
+/// The requests that `mcp connect` makes of the gateway. Both block, and start it if need be.
 pub trait Gateway: Clone + Send + 'static {
     type Error: Display + Send;
 
@@ -38,7 +37,6 @@ pub fn connect(
 
 struct GatewaySource<G> {
     gateway: G,
-    /// The request for the next connection.
     request: RefCell<ConnectRequest>,
     offer: Arc<dyn Fn() + Send + Sync>,
 }

@@ -12,7 +12,6 @@ pub struct ConnectRequest {
     pub environment: Environment,
     /// The client's child from an earlier connection, which must be gone before the next starts.
     pub replaces: Option<InstanceId>,
-    /// Whether there was an earlier connection.
     pub is_resumed: bool,
 }
 

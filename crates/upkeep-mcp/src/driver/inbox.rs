@@ -6,7 +6,6 @@ use tokio::sync::Notify;
 
 use crate::{protocol::Message, runtime::Queue};
 
-/// A message for a child.
 pub struct Outbound {
     pub message: Message,
     /// Whether the child has no other work, and so no reason to leave the message unread.

@@ -32,7 +32,6 @@ const MAX_CHILD_BACKLOG: usize = 4 * MAX_MESSAGE;
 /// Resolves once a child is gone and the next may be started.
 pub type ChildFuture = LocalBoxFuture<'static, ChildExit>;
 
-/// Supplies a relay's children, one at a time.
 pub trait ChildSource {
     /// Starts a child, and carries messages between it and `link` until it exits.
     fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture;
@@ -53,7 +52,6 @@ pub struct RelayDriver {
 }
 
 impl RelayDriver {
-    /// No child is started until the first request.
     pub fn new(config: RelayConfig, source: Rc<dyn ChildSource>) -> Rc<Self> {
         let is_shared = config.role == Role::Shared;
         let salt = upkeep_os::random::token().unwrap_or_default();

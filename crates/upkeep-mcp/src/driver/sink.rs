@@ -16,7 +16,6 @@ pub trait ClientSink {
     fn evict(&self);
 }
 
-/// Takes the messages that a child sends.
 #[expect(async_fn_in_trait, reason = "the runtime has one thread, so no future needs to be `Send`")]
 pub trait MessageSink {
     fn on_message(&self, message: Message);
@@ -24,6 +23,5 @@ pub trait MessageSink {
     /// Called for a message that is invalid or too long, with as much as is known of it.
     fn on_invalid(&self, head: &MessageHead, reason: &str);
 
-    /// Waits until more of the child's output should be read.
     async fn wait_for_room(&self);
 }

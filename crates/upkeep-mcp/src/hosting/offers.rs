@@ -17,7 +17,6 @@ const OFFER_TIMEOUT: Duration = Duration::from_secs(30);
 pub type ServerKey = (RunId, NodeName);
 
 pub struct Offers {
-    /// Each `mcp connect`, with its server.
     clients: RefCell<Vec<(ServerKey, Weak<LineSink>)>>,
     done: broadcast::Sender<ServerKey>,
 }

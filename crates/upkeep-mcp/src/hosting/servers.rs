@@ -34,7 +34,6 @@ pub struct StdioClient {
 }
 
 impl StdioClient {
-    /// Relays MCP messages until the client disconnects.
     pub async fn serve(self, reader: impl AsyncRead + Unpin, writer: impl AsyncWrite + Unpin) {
         let reason = stdio::serve(&self.driver, self.sink, reader, writer, Duration::ZERO).await;
         if reason == CloseReason::Evicted {

@@ -12,7 +12,6 @@ use crate::driver::{ChildFuture, ChildLink, ChildSource, StopMode};
 use crate::relay::ChildExit;
 use crate::runtime::{Activity, blocking};
 
-/// Called with the instance of each new child.
 pub type OnSpawn = Box<dyn Fn(&InstanceId)>;
 
 pub struct DaemonSource {

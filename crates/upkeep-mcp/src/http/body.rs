@@ -15,7 +15,6 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// How much of an oversized body is read and dropped, so that its sender gets to see the response.
 const MAX_DISCARDED: u64 = 4 * MAX_MESSAGE as u64;
 
-/// The error is the status and the reason to respond with.
 pub async fn read(mut body: Body) -> Result<Vec<u8>, (StatusCode, String)> {
     let (announced, mut bytes, mut total) = (body.size_hint().lower(), Vec::new(), 0);
     let is_too_long = |total: u64| announced.max(total) > MAX_MESSAGE as u64;

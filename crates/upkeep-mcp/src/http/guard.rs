@@ -10,7 +10,6 @@ use subtle::ConstantTimeEq;
 
 use super::response::rejection;
 
-/// The status and the reason with which a request is refused.
 pub struct Denial(StatusCode, &'static str);
 
 pub const UNAUTHORIZED: Denial = Denial(

@@ -1,5 +1,4 @@
-//! Checks the request headers of Streamable HTTP: media types, and the headers that repeat parts of
-//! a stateless request's body.
+//! Checks request headers: media types, and those that repeat parts of a stateless request's body.
 
 use std::borrow::Cow;
 
@@ -12,7 +11,6 @@ use crate::protocol::{Message, code, json, meta, spec};
 
 pub const VERSION: &str = "mcp-protocol-version";
 
-/// The kinds of response that a client accepts.
 #[derive(Debug, Clone, Copy)]
 pub struct Accepts {
     pub json: bool,
@@ -61,8 +59,7 @@ pub fn is_stateless(headers: &HeaderMap) -> bool {
     date.is_some_and(|date| date >= spec::STATELESS_VERSION)
 }
 
-/// Checks that the headers of a stateless request match its body. The error is the response to
-/// send.
+/// Checks that a stateless request's headers match its body. The error is the response to send.
 pub fn check_stateless(headers: &HeaderMap, request: &Message) -> Result<(), Message> {
     if let Some(error) = request.missing_meta_error() {
         return Err(error);

@@ -28,7 +28,6 @@ pub struct ResponseRouter {
 }
 
 impl ResponseRouter {
-    /// Opens the stream for a POST of requests with these ids.
     pub fn open(&self, ids: Vec<Id>, accepts_events: bool) -> Rc<ResponseStream> {
         let stream = ResponseStream::new(self.backlog.clone(), ids);
         let mut posts = self.posts.borrow_mut();

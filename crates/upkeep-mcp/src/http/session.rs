@@ -122,7 +122,6 @@ pub struct Session {
     last_request: Cell<Instant>,
     away_timeout: Cell<Option<Duration>>,
     went_away: Rc<Notify>,
-    /// The task that runs [`suspend_when_away`].
     watcher: AbortHandle,
 }
 

@@ -1,5 +1,4 @@
-//! The response to one HTTP request: a JSON body if the JSON-RPC response comes first, and otherwise
-//! a stream of events.
+//! The response to one HTTP request: JSON if the result comes first, and else a stream of events.
 
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
@@ -14,7 +13,6 @@ use crate::driver::ClientSink;
 use crate::protocol::{BatchResponses, Id, Message, code};
 use crate::runtime::{Backlog, Queue};
 
-/// What the body of a POST held.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RequestKind {
     Stateless,

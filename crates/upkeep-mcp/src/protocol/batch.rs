@@ -10,8 +10,7 @@ pub struct BatchResponses {
 }
 
 impl BatchResponses {
-    /// A response that would take the array over the size limit is replaced by an error for its
-    /// call.
+    /// A response that would take the array over the size limit is replaced by an error.
     pub fn push(&mut self, mut response: Message) {
         if self.bytes + response.text().len() > MAX_MESSAGE {
             let reason =

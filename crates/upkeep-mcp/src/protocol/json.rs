@@ -1,5 +1,4 @@
-//! Reads and edits members of JSON text in place, so that the relay passes on all else byte for
-//! byte.
+//! Reads and edits members of JSON text in place, leaving every other byte as it was.
 
 use std::fmt;
 
@@ -24,8 +23,7 @@ impl Member<'_> {
     }
 }
 
-/// These visitors call a closure as they parse. Collecting a list could take ten times the memory
-/// of the text.
+/// These visitors call a closure as they parse. A list could take ten times the memory of the text.
 struct MemberVisitor<F>(F);
 struct ElementVisitor<F>(F);
 
@@ -102,13 +100,11 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
     json_size::is_within_limit(text.as_bytes()).then(|| serde_json::from_str(text).ok())?
 }
 
-/// A string as JSON text.
 pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// Returns `text` with `value` at a path. Anything on the path that is not an object is replaced by
-/// one.
+/// Returns `text` with `value` at a path. Anything on the path that is no object becomes one.
 pub fn set(text: &str, path: &[&str], value: &str) -> String {
     let [name, rest @ ..] = path else { return value.into() };
     let Ok(old) = last_value(text, name) else { return set("{}", path, value) };
@@ -125,7 +121,6 @@ pub fn set(text: &str, path: &[&str], value: &str) -> String {
     }
 }
 
-/// Returns `object` without the members that have these names.
 pub fn remove(object: &str, names: &[&str]) -> String {
     let mut kept = String::from("{");
     let visited = for_each_member(object, |member| {

@@ -4,7 +4,6 @@ use std::mem;
 
 use super::message::{Id, MAX_ID, MAX_MESSAGE};
 
-/// How many bytes to read from a stream at a time.
 pub const READ_SIZE: usize = 64 << 10;
 
 #[derive(Debug)]
@@ -38,7 +37,6 @@ impl LineSplitter {
         lines
     }
 
-    /// Ends the current line, as at the end of the stream.
     pub fn finish(&mut self) -> Option<Line> {
         let line = mem::take(&mut self.partial);
         match self.overflow.take() {

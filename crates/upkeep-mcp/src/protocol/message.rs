@@ -12,7 +12,6 @@ use super::spec::{self, Revision, code, meta};
 /// The longest message, in bytes.
 pub const MAX_MESSAGE: usize = 64 << 20;
 
-/// The most messages in one batch.
 const MAX_BATCH: usize = 1024;
 
 /// The longest id, in bytes.
@@ -23,8 +22,7 @@ pub(crate) const MAX_ID: usize = 1024;
 pub struct Id(String);
 
 impl Id {
-    /// `None` if the text is neither. A string's escapes are normalized, since a peer may change
-    /// them.
+    /// `None` if the text is neither. String escapes are normalized, as a peer may change them.
     pub fn parse(text: &str) -> Option<Self> {
         match text.bytes().next().filter(|_| text.len() <= MAX_ID)? {
             b'"' => json::parse::<String>(text).map(|string| Self::string(&string)),
@@ -45,7 +43,6 @@ impl Id {
         self.0.starts_with('"') || self.0.parse::<i64>().is_ok_and(|n| n.unsigned_abs() < 1 << 53)
     }
 
-    /// As JSON text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -171,8 +168,7 @@ impl Message {
     }
 
     pub fn error(id: Option<&Id>, code: i64, message: impl Display) -> Self {
-        // Control characters are kept, since the text may quote a server's stderr. JSON escapes
-        // them.
+        // Control characters are kept, as the text may quote a server's stderr. JSON escapes them.
         let message = message.to_string();
         let message = error_text::truncate_middle(&message, error_text::MAX_TEXT);
         let error = json!({ "code": code, "message": message });
@@ -237,7 +233,6 @@ impl Message {
         self.is_error.then(|| self.read(&["error", "code"]))?
     }
 
-    /// The revision that a request is written in.
     pub fn revision(&self) -> Revision {
         let is_new = self.meta(meta::VERSION).is_some()
             || self.has_method(spec::DISCOVER)
@@ -270,7 +265,6 @@ impl Message {
         json::get(&self.text, path)
     }
 
-    /// The value at a path of keys, if it is a `T`.
     pub fn read<T: DeserializeOwned>(&self, path: &[&str]) -> Option<T> {
         json::parse(self.get(path)?)
     }

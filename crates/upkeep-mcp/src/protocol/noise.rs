@@ -8,7 +8,6 @@ use super::{json, lines::MessageHead, spec};
 /// How many `{` of one line are tried as the start of a message.
 const MAX_TRIES: usize = 64;
 
-/// Why a [`Piece::Invalid`] is not forwarded.
 pub const INVALID_REASON: &str = "it is not valid JSON-RPC";
 
 #[derive(Debug)]

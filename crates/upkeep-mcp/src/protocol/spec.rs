@@ -60,7 +60,6 @@ pub mod meta {
     pub const PROGRESS: &str = "progressToken";
 }
 
-/// JSON-RPC error codes.
 pub mod code {
     pub const PARSE: i64 = -32700;
     pub const INVALID_REQUEST: i64 = -32600;

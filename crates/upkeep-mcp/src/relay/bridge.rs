@@ -75,7 +75,6 @@ pub(super) fn resume(
     Some((child_id, response?))
 }
 
-/// Cancels the paused calls that pass `test`.
 pub(super) fn cancel_paused(peers: &mut Peers, reason: &str, test: impl Fn(&PendingInput) -> bool) {
     let cancelled = Vec::from_iter(peers.calls.paused.extract_if(.., |_, paused| test(paused)));
     for (_, paused) in cancelled.iter().filter(|(_, paused)| paused.response.is_none()) {

@@ -23,7 +23,6 @@ pub(super) struct Call {
     pub capabilities: Option<String>,
     /// What to remember for the client if the call succeeds.
     pub setting: Option<SessionSetting>,
-    /// Increases with each call.
     pub sequence: u64,
 }
 
@@ -92,7 +91,6 @@ impl Calls {
         self.child_ids.get(&client).into_iter().flat_map(BTreeMap::values)
     }
 
-    /// The client's id for its most recent open call.
     pub fn latest(&self, client: ClientId) -> Option<Id> {
         let calls = self.child_ids(client).filter_map(|child_id| self.open.get(child_id));
         calls.max_by_key(|call| call.sequence).map(|call| call.id.clone())

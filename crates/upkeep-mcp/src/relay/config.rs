@@ -2,7 +2,6 @@
 
 use crate::protocol::Revision;
 
-/// Which clients a relay serves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// One client, whose messages reach the child unchanged.

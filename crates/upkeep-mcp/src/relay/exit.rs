@@ -9,15 +9,13 @@ const MAX_LINE: usize = 1000;
 pub struct ChildExit {
     /// A clause, such as "it was ended by signal 9".
     pub reason: String,
-    /// Whether the exit was asked for, or is otherwise not the server's fault. If so, there is no
-    /// backoff.
+    /// Whether the exit was asked for, or is not the server's fault. If so, there is no backoff.
     pub was_requested: bool,
     /// The last lines of the child's stderr.
     pub stderr: Vec<String>,
 }
 
 impl ChildExit {
-    /// An exit that nobody asked for.
     pub fn new(reason: impl ToString) -> Self {
         Self { reason: reason.to_string(), ..Self::default() }
     }

@@ -52,7 +52,6 @@ struct History {
     fallback: Option<Revision>,
     /// How many children in a row have exited unexpectedly with no call answered.
     failures: u32,
-    /// When the backoff ends.
     not_before: Option<Instant>,
 }
 
@@ -91,7 +90,6 @@ impl Relay {
             || self.waiting.requests().any(|(sender, _)| *sender == client)
     }
 
-    /// The size of the messages that wait for a child to be ready.
     pub fn waiting_bytes(&self) -> usize {
         self.waiting.queue.iter().map(|(_, message)| message.text().len()).sum()
     }
@@ -243,7 +241,6 @@ impl Relay {
         self.advance(now);
     }
 
-    /// When [`Self::tick`] must next be called.
     pub fn deadline(&self) -> Option<Instant> {
         let paused = self.peers.calls.paused.values().map(|paused| paused.expires);
         match &self.peers.child {

@@ -6,7 +6,6 @@ use super::client::ClientId;
 use super::peers::{ChildState, Peers};
 use crate::protocol::{Id, Message, Revision, spec};
 
-/// Sends a progress notification to the call that has its token.
 pub(super) fn send_progress(peers: &mut Peers, notification: Message) {
     let path = ["params", "progressToken"];
     let token = notification.get(&path).and_then(Id::parse);

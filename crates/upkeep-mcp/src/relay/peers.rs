@@ -16,12 +16,9 @@ pub(super) const MAX_OPEN: usize = 16_384;
 /// The reason that the child is given for whatever ends because a client has left.
 pub(super) const CLIENT_GONE: &str = "the client disconnected";
 
-/// What a relay asks its driver to do.
 #[derive(Debug)]
 pub enum Effect {
-    /// Start a child. The previous child is gone.
     Spawn,
-    /// Stop the child gracefully.
     Stop,
     Kill,
     /// `is_idle` means that the child has no other work, and so should read the message at once.
@@ -194,7 +191,6 @@ impl Peers {
         self.respond(client, Message::error(Some(id), code, reason));
     }
 
-    /// Answers a request with the reason for the child's exit.
     pub fn fail(&mut self, client: ClientId, id: &Id, exit: &ChildExit) {
         self.respond(client, exit.to_error(&self.config.name, id));
     }

@@ -14,7 +14,6 @@ use crate::protocol::{Id, Message, code, json, meta, spec};
 /// server asks for those before any call, and keeps them for every caller.
 const FORWARDED_CAPABILITIES: [&str; 2] = ["sampling", "elicitation"];
 
-/// Which clients have given a child work.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum Users {
     #[default]
@@ -30,7 +29,6 @@ pub(super) struct ServerRequests {
     users: Users,
     /// The users of the previous child, in case the next child is the same process.
     previous_users: Option<Users>,
-    /// How many children the relay has spawned.
     children: u64,
 }
 
@@ -130,7 +128,6 @@ impl ServerRequests {
         }
     }
 
-    /// Fails the requests that wait for a client which has gone.
     pub fn abandon(&mut self, peers: &mut Peers, client: ClientId) {
         for (_, (_, id)) in self.open.extract_if(.., |_, (asked, _)| *asked == client) {
             peers.send_to_child(Message::error(Some(&id), code::INTERNAL, CLIENT_GONE));

@@ -195,7 +195,6 @@ impl Subscriptions {
         listen.child_id
     }
 
-    /// Ends all of a client's subscriptions.
     pub fn cancel_all(&mut self, peers: &mut Peers, client: ClientId) {
         while let Some(listen) = self.listens.iter().find(|listen| listen.client == client) {
             if let Some(child_id) = self.cancel(peers, client, &listen.id.clone()) {

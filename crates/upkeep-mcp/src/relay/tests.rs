@@ -1,5 +1,4 @@
-//! Tests of the rules that depend on time, or on an order of events that real processes seldom
-//! show.
+//! Tests of rules that depend on time, or on an order of events that real processes seldom show.
 
 use serde_json::{Value, json};
 

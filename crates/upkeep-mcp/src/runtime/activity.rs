@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::{sync::watch, time};
 
-/// A count of [`Busy`] guards. Clones share the count.
+/// A count of [`BusyGuard`]s. Clones share the count.
 #[derive(Clone, Default)]
 pub struct Activity(watch::Sender<usize>);
 
@@ -17,7 +17,6 @@ impl Activity {
         BusyGuard(self.0.clone())
     }
 
-    /// Waits until there has been no work for `duration`.
     pub async fn idle_for(&self, duration: Duration) {
         let mut work = self.0.subscribe();
         loop {

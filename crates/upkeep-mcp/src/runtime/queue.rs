@@ -62,7 +62,6 @@ impl<T> Queue<T> {
         &self.backlog
     }
 
-    /// Adds an item of this size, unless the queue is closed.
     pub fn push(&self, item: T, bytes: usize) {
         if !self.is_closed.get() {
             self.backlog.bytes.set(self.backlog.bytes() + bytes + OVERHEAD);
@@ -77,7 +76,6 @@ impl<T> Queue<T> {
         self.wake();
     }
 
-    /// Closes the queue, and drops its items.
     pub fn discard(&self) {
         self.close();
         while self.try_pop().is_some() {}

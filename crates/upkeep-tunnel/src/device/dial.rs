@@ -22,7 +22,6 @@ pub trait Transport: AsyncRead + AsyncWrite + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Transport for T {}
 
-/// All that one connection attempt needs.
 pub struct Dialer {
     address: HubAddress,
     request: Request,
@@ -89,7 +88,6 @@ fn header(
     value.filter(|_| is_word).ok_or(LoginError::InvalidHeader(what, limit))
 }
 
-/// Puts the usual mistakes with TLS in plain words.
 fn explain(cause: &io::Error) -> String {
     use rustls::Error::{InvalidCertificate, InvalidMessage};
     let explanation = match cause.get_ref().and_then(|inner| inner.downcast_ref()) {

@@ -182,7 +182,6 @@ impl DeviceDriver {
     }
 }
 
-/// Turns one child's messages into inputs of the device.
 struct ChildSink<'a>(&'a Rc<DeviceDriver>, &'a ChildId);
 
 impl MessageSink for ChildSink<'_> {

@@ -111,7 +111,6 @@ fn node_name(id: &str) -> Result<NodeName, String> {
     })
 }
 
-/// `None` if some of the run's secrets cannot be read.
 fn secrets_of(client: &Client, run: &RunId) -> Option<Secrets> {
     let (secrets, result) = secrets::of_run(client.run(run).ok()?.dir());
     result.ok().map(|()| secrets)

@@ -7,7 +7,6 @@ use upkeep_store::secrets::Secrets;
 const MAX_LINES: usize = 20;
 const MAX_BYTES: usize = 8 << 10;
 
-/// What comes before each line of stderr.
 const QUOTE: &str = "\n  │ ";
 
 /// The report for a spawn error, which may quote the child's stderr.

@@ -20,7 +20,6 @@ pub struct TunnelStatus {
 }
 
 impl TunnelStatus {
-    /// The status of a tunnel that no gateway is running.
     pub fn not_running(settings: Option<&Settings>) -> Self {
         let login = settings.map(|settings| &settings.login);
         Self {
@@ -41,7 +40,6 @@ pub enum TunnelState {
     LoggedOut,
     /// Logged in, but no gateway is running.
     Stopped,
-    /// The first connection attempt is in progress.
     Starting,
     Connected,
     Reconnecting,

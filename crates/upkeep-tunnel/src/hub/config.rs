@@ -15,7 +15,6 @@ const MAX_SIZE: u64 = 64 << 20;
 
 const DEFAULT_MAX_CONNECTIONS: usize = 16_384;
 
-/// A device's servers, by name.
 type Servers = BTreeMap<String, ServerEntry>;
 
 pub struct Config {
@@ -118,7 +117,6 @@ fn certificate(table: &Value<'_>, file: &Path, load: bool) -> Option<Arc<rustls:
     tls::load(&cert, &key).map_err(|reason| table.error(reason, "")).ok()
 }
 
-/// Reads each `[PARENT.NAME]` with `read`.
 fn named_tables<T>(
     parent: Option<Value<'_>>,
     read: impl Fn(&Value<'_>) -> T,

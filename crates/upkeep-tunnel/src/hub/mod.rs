@@ -109,7 +109,6 @@ impl Hub {
         admin::send(&self.dir, AdminRequest::Reload)
     }
 
-    /// `None` if no hub is running.
     pub fn status(&self) -> Result<Option<HubStatus>, Error> {
         admin::send(&self.dir, AdminRequest::Status)
     }

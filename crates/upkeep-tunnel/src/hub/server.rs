@@ -34,7 +34,6 @@ enum Phase {
 /// What a running process has been sent.
 #[derive(Clone)]
 enum History {
-    /// Nothing.
     Fresh,
     /// The process is older than this link. Holds its handshake, if the device knows that.
     Inherited(Option<Handshake>),
@@ -74,7 +73,6 @@ impl RemoteServer {
         self.entry.borrow().clone()
     }
 
-    /// `None` if the server is not in the config.
     pub fn status(&self) -> Option<ServerStatus> {
         let is_enabled = self.entry.borrow().as_ref()?.enabled;
         let (state, error) = match &*self.phase.borrow() {
@@ -164,8 +162,8 @@ impl RemoteServer {
         report[..report.floor_char_boundary(MAX_REPORT)].into()
     }
 
-    /// Asks for a new process. A running server is disabled first, since a device ignores an
-    /// unchanged entry.
+    /// Asks for a new process. A device ignores an unchanged entry, so a live one is disabled
+    /// first.
     fn respawn(&self) {
         let (Some(entry), Some(sender)) = (self.entry(), self.sender.borrow().clone()) else {
             return;

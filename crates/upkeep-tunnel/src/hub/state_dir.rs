@@ -1,5 +1,4 @@
-//! The private folder beside a hub's config, which holds its token hashes, its socket and its
-//! locks.
+//! The private folder beside a hub's config, with its token hashes, socket and locks.
 
 use std::path::{Path, PathBuf};
 

@@ -27,7 +27,6 @@ impl TokenOwner {
         name.as_str()
     }
 
-    /// The hashes of this kind of owner.
     pub(super) fn hashes<'a>(&self, all: &'a mut TokenHashes) -> &'a mut BTreeMap<String, String> {
         match self {
             Self::Device(_) => &mut all.devices,
@@ -45,7 +44,6 @@ impl fmt::Display for TokenOwner {
     }
 }
 
-/// A token of 256 random bits.
 pub fn generate() -> io::Result<String> {
     Ok(format!("upk_{}", random::secret()?))
 }

@@ -22,7 +22,6 @@ pub const MAX_FRAME: usize = MAX_MESSAGE + (64 << 10);
 /// The longest frame other than `mcp_frame`. Those are parsed in full, which takes more memory.
 pub const MAX_CONTROL: usize = 8 << 20;
 
-/// The most servers of one device.
 pub const MAX_SERVERS: usize = 256;
 
 /// The longest id of a server, in bytes.
@@ -99,8 +98,7 @@ pub struct Hello {
     pub os: String,
     pub client_version: String,
     pub currently_running: Vec<String>,
-    /// upkeep's extension: the MCP handshake of each running server, which need not then be
-    /// repeated.
+    /// upkeep's extension: each running server's MCP handshake, so that it is not repeated.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub upkeep_handshakes: BTreeMap<String, Handshake>,
 }
@@ -207,7 +205,6 @@ impl Frame {
         }
     }
 
-    /// A `tunnel_error` about one server.
     pub fn error(server_id: &str, code: &str, message: &str) -> Self {
         let (server_id, code, message) = (Some(server_id.into()), code.into(), message.into());
         Self::TunnelError { server_id, related_jsonrpc_id: None, code, message }

@@ -40,11 +40,9 @@ pub enum LinkError {
     Refused(u16),
     /// The peer closed the link with code 1008 and this reason.
     Policy(String),
-    /// Any other cause, in words for a user.
     Other(String),
 }
 
-/// The code and the reason with which this end closes a link.
 #[derive(Debug, Clone, Copy)]
 pub enum CloseReason {
     Normal(&'static str),
@@ -85,7 +83,6 @@ impl FrameSender {
         self.close_reason.get().is_some()
     }
 
-    /// Closes the link, and drops the queued frames.
     pub fn abort(&self, reason: CloseReason) {
         self.close(reason);
         self.frames.discard();

@@ -50,7 +50,6 @@ pub enum Input {
 
 pub enum Effect {
     Dial(LinkId),
-    /// Queue a frame for the open link.
     Send(Frame),
     /// Drop the link, with all that is queued for it.
     Disconnect,
@@ -67,7 +66,6 @@ pub enum Effect {
 
 pub(super) struct Context {
     pub settings: Settings,
-    /// How many children have been spawned.
     pub spawns: u64,
     /// Whether a link is open. Frames are dropped while none is.
     pub is_open: bool,

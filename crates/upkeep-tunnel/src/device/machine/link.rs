@@ -28,7 +28,6 @@ pub struct LinkState {
     id: LinkId,
     /// How many links have ended since the hub last sent a hello.
     failures: u32,
-    /// Why the last link ended.
     error: Option<String>,
     last_seen: Now,
     random: fastrand::Rng,
@@ -88,8 +87,7 @@ impl LinkState {
         }
     }
 
-    /// Reconnects at once after a suspend. The hub has long dropped the link, and a timeout would
-    /// be slow to show that.
+    /// Reconnects at once after a suspend, during which the hub will have dropped the link.
     pub fn check_for_suspend(&mut self, now: Now, context: &mut Context) {
         let before = std::mem::replace(&mut self.last_seen, now);
         let wall_elapsed = now.wall.duration_since(before.wall).unwrap_or_default();

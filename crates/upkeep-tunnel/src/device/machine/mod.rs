@@ -75,7 +75,6 @@ impl Device {
         mem::take(&mut self.context.effects)
     }
 
-    /// When [`Input::Tick`] is next needed.
     pub fn deadline(&self) -> Option<Instant> {
         let link = self.link.deadline().filter(|_| !self.is_shutting_down);
         self.servers.values().filter_map(ServerSlot::deadline).chain(link).min()

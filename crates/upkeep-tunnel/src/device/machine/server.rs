@@ -33,7 +33,6 @@ pub enum Operation {
     /// Stop the server, and delete its stored values.
     Remove,
     Merge(HubValues),
-    /// Write a message to the child.
     Write(String),
     /// The second half of a respawn, which waits for the kill.
     Spawn,
@@ -171,7 +170,6 @@ impl ServerSlot {
         self.operations.push_back(operation);
     }
 
-    /// Drops the queued operations, and stops the server.
     pub fn halt(&mut self) {
         (self.operations, self.operation_bytes) = (VecDeque::new(), 0);
         self.enqueue(Operation::Stop);

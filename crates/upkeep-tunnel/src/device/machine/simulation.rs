@@ -30,7 +30,6 @@ struct World {
     count: u64,
     is_calm: bool,
     is_trusted: bool,
-    /// Whether the hub answers at all.
     is_hub_up: bool,
     link: Option<LinkId>,
     dials: Vec<Instant>,
@@ -276,8 +275,7 @@ fn reports_keep_their_order_and_the_device_converges_whatever_happens() {
         }
         world.is_calm = true;
         world.pass(60 * SECOND);
-        // Only a frame from the hub restarts a child that has exited, so make the hub send its
-        // hello.
+        // Only a frame from the hub restarts a child that has exited, so force a new hello.
         world.close(LinkError::Other("cut".into()));
         world.pass(10 * SECOND);
 

@@ -53,7 +53,7 @@ impl ChildSource for ControlServer {
                     let _ = service.waiting().await;
                 }
             });
-            stream::run_with_size_limit(&link, ours, "it needs `initialize` first").await
+            stream::run(&link, ours, |_| (), "it needs `initialize` first", true).await
         })
     }
 }

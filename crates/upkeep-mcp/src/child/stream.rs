@@ -11,37 +11,20 @@ use crate::protocol::{Line, LineSplitter, Message, Payload, READ_SIZE, code, too
 use crate::relay::ChildExit;
 
 /// Carries messages until the stream ends, and then gives `eof_reason` as the reason for the exit.
-/// Lines that start with `#` go to `on_control`.
+/// Lines that start with `#` go to `on_control`. With `limit_values`, which is for a child that
+/// parses messages into a tree, a message with too many JSON values is rejected.
 pub async fn run(
     link: &ChildLink,
     stream: impl AsyncRead + AsyncWrite,
     on_control: impl Fn(&[u8]),
     eof_reason: &str,
-) -> ChildExit {
-    run_filtered(link, stream, on_control, eof_reason, |_| true).await
-}
-
-/// Like [`run`], but rejects messages with too many JSON values for a child to hold as a tree.
-pub async fn run_with_size_limit(
-    link: &ChildLink,
-    stream: impl AsyncRead + AsyncWrite,
-    eof_reason: &str,
-) -> ChildExit {
-    run_filtered(link, stream, |_| (), eof_reason, json_size::is_within_limit).await
-}
-
-async fn run_filtered(
-    link: &ChildLink,
-    stream: impl AsyncRead + AsyncWrite,
-    on_control: impl Fn(&[u8]),
-    eof_reason: &str,
-    fits: fn(&[u8]) -> bool,
+    limit_values: bool,
 ) -> ChildExit {
     link.started(None);
     let (mut reader, mut writer) = io::split(stream);
     let send = async {
         while let Some(Outbound { message, .. }) = link.next().await {
-            if !fits(message.text().as_bytes()) {
+            if limit_values && !json_size::is_within_limit(message.text().as_bytes()) {
                 let reason =
                     format!("a message may hold at most {} JSON values", json_size::MAX_VALUES);
                 if let Some(id) = message.request_id() {

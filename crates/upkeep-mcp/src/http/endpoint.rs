@@ -5,18 +5,27 @@
 
 use std::rc::Rc;
 
-use axum::extract::Request;
-use axum::http::{HeaderMap, Method, StatusCode, header::ALLOW};
-use axum::response::{IntoResponse, Response};
+use axum::{
+    body::Body,
+    extract::Request,
+    http::{HeaderMap, Method, StatusCode, header::ALLOW},
+    response::{IntoResponse, Response},
+};
 
-use super::directory::{ServerDirectory, ServerPath};
-use super::headers::{self, Accepts};
-use super::response::{self, rejection};
-use super::session::{self, Sessions};
-use super::stream::{RequestKind, ResponseStream};
-use super::{body, param_headers::ParamHeaders};
-use crate::protocol::{Message, Payload, Revision};
-use crate::relay::ClientKind;
+use super::{
+    body,
+    directory::{ServerDirectory, ServerPath},
+    headers::{self, Accepts},
+    param_headers::{ParamHeaders, ToolListObserver},
+    response::{self, rejection},
+    session::{self, Sessions},
+    stream::{RequestKind, ResponseStream},
+};
+use crate::{
+    driver::ClientSink,
+    protocol::{Message, Payload, Revision},
+    relay::ClientKind,
+};
 
 /// The MCP endpoints of the servers in a directory. Dropping it ends their sessions.
 pub struct Endpoint {
@@ -35,14 +44,7 @@ impl Endpoint {
         let (head, body) = request.into_parts();
         let headers = &head.headers;
         match head.method {
-            Method::POST => match headers::check_post(headers) {
-                Ok(accepts) => match body::read(body).await.map(Payload::parse) {
-                    Ok(Ok(payload)) => self.post(path, headers, accepts, payload).await,
-                    Ok(Err(error)) => response::message(StatusCode::BAD_REQUEST, error),
-                    Err((status, reason)) => rejection(status, reason),
-                },
-                Err((status, reason)) => rejection(status, reason),
-            },
+            Method::POST => self.post(path, headers, body).await,
             Method::GET | Method::DELETE if headers.contains_key(session::HEADER) => {
                 match self.sessions.find(&path, headers) {
                     Err(rejection) => *rejection,
@@ -62,13 +64,16 @@ impl Endpoint {
         }
     }
 
-    async fn post(
-        &self,
-        path: ServerPath,
-        headers: &HeaderMap,
-        accepts: Accepts,
-        payload: Payload,
-    ) -> Response {
+    async fn post(&self, path: ServerPath, headers: &HeaderMap, body: Body) -> Response {
+        let accepts = match headers::check_post(headers) {
+            Ok(accepts) => accepts,
+            Err((status, reason)) => return rejection(status, reason),
+        };
+        let payload = match body::read(body).await.map(Payload::parse) {
+            Ok(Ok(payload)) => payload,
+            Ok(Err(error)) => return response::message(StatusCode::BAD_REQUEST, error),
+            Err((status, reason)) => return rejection(status, reason),
+        };
         let mut messages = match payload.messages.into_iter().collect::<Result<Vec<_>, _>>() {
             Ok(messages) => messages,
             Err(error) => return response::message(StatusCode::BAD_REQUEST, error),
@@ -90,7 +95,7 @@ impl Endpoint {
         }
         let is_in_session = headers.contains_key(session::HEADER) && is_body_stateful;
         if let Some(message) = messages.pop_if(|_| is_stateless && !is_in_session) {
-            return self.post_stateless(path, headers, accepts, message).await;
+            return self.stateless(path, headers, message).await;
         }
         match self.sessions.find(&path, headers) {
             Ok(session) => session.post(messages, payload.is_batch, accepts).await,
@@ -99,13 +104,7 @@ impl Endpoint {
     }
 
     /// If the client disconnects, this future is dropped, which cancels the call.
-    async fn post_stateless(
-        &self,
-        path: ServerPath,
-        headers: &HeaderMap,
-        accepts: Accepts,
-        request: Message,
-    ) -> Response {
+    async fn stateless(&self, path: ServerPath, headers: &HeaderMap, request: Message) -> Response {
         let driver = match self.directory.find(&path, Revision::Stateless).await {
             Ok(lookup) => lookup.driver,
             Err(reason) => return rejection(StatusCode::NOT_FOUND, reason),
@@ -123,9 +122,13 @@ impl Endpoint {
         }
         driver.wait_for_room().await;
         let stream = ResponseStream::new(Rc::default(), [id]);
-        let sink = self.param_headers.observe(path, &request, stream.clone());
+        let mut sink: Rc<dyn ClientSink> = stream.clone();
+        if request.has_method("tools/list") {
+            let params = self.param_headers.clone();
+            sink = Rc::new(ToolListObserver { params, server: path, stream: stream.clone() });
+        }
         let client = driver.join(ClientKind::SingleRequest, sink);
         client.send(request);
-        stream.respond(client, accepts, RequestKind::Stateless).await
+        stream.respond(client, Accepts::parse(headers), RequestKind::Stateless).await
     }
 }

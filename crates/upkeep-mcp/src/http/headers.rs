@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 
-use axum::http::header::{ACCEPT, CONTENT_TYPE};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{
+    HeaderMap, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE},
+};
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::guard::single_header;
-use crate::protocol::{Message, code, json, meta, spec};
+use crate::protocol::{Message, code, spec};
 
 pub const VERSION: &str = "mcp-protocol-version";
 
@@ -41,15 +43,12 @@ fn media_type(value: &str) -> &str {
 pub fn check_post(headers: &HeaderMap) -> Result<Accepts, (StatusCode, &'static str)> {
     let kind = single_header(headers, CONTENT_TYPE.as_str()).map(media_type);
     if !kind.is_some_and(|kind| kind.eq_ignore_ascii_case("application/json")) {
-        return Err((
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "`Content-Type` must be application/json",
-        ));
+        let reason = "`Content-Type` must be application/json";
+        return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, reason));
     }
+    let accepts = Accepts::parse(headers);
     let reason = "`Accept` must allow application/json and text/event-stream";
-    Some(Accepts::parse(headers))
-        .filter(|accepts| accepts.json || accepts.events)
-        .ok_or((StatusCode::NOT_ACCEPTABLE, reason))
+    (accepts.json || accepts.events).then_some(accepts).ok_or((StatusCode::NOT_ACCEPTABLE, reason))
 }
 
 pub fn is_stateless(headers: &HeaderMap) -> bool {
@@ -64,7 +63,7 @@ pub fn check_stateless(headers: &HeaderMap, request: &Message) -> Result<(), Mes
     if let Some(error) = request.missing_meta_error() {
         return Err(error);
     }
-    let version = request.meta(meta::VERSION).and_then(json::parse::<String>).unwrap_or_default();
+    let version = request.protocol_version();
     let method = request.method().unwrap_or_default();
     for (header, value) in [(VERSION, version.as_str()), ("mcp-method", method)] {
         if single_header(headers, header) != Some(value) {

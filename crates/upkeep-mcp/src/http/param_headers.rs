@@ -32,9 +32,8 @@ impl ParamHeaders {
         request: &Message,
     ) -> Result<(), Message> {
         let servers = self.0.borrow();
-        let tools = servers
-            .get(server)
-            .filter(|tools| !tools.is_empty() && request.has_method("tools/call"));
+        let is_call = request.has_method("tools/call");
+        let tools = servers.get(server).filter(|tools| is_call && !tools.is_empty());
         let params =
             tools.and_then(|tools| tools.get(&request.read::<String>(&["params", "name"])?));
         for (path, header) in params.into_iter().flatten() {
@@ -53,20 +52,6 @@ impl ParamHeaders {
             }
         }
         Ok(())
-    }
-
-    /// Wraps the stream of a `tools/list` request, so that its response is learned from on the way.
-    pub fn observe(
-        self: &Rc<Self>,
-        server: ServerPath,
-        request: &Message,
-        stream: Rc<ResponseStream>,
-    ) -> Rc<dyn ClientSink> {
-        if request.has_method("tools/list") {
-            Rc::new(ToolListObserver { params: self.clone(), server, stream })
-        } else {
-            stream
-        }
     }
 
     fn learn(&self, server: &ServerPath, response: &Message) {
@@ -94,17 +79,17 @@ fn find_headers(schema: &Value, path: &[String]) -> Vec<ParamHeader> {
     for (name, property) in schema["properties"].as_object().into_iter().flatten() {
         let path = [path, std::slice::from_ref(name)].concat();
         found.extend(find_headers(property, &path));
-        found.extend(
-            property[SCHEMA_KEY].as_str().map(|header| (path, format!("mcp-param-{header}"))),
-        );
+        let header = property[SCHEMA_KEY].as_str();
+        found.extend(header.map(|header| (path, format!("mcp-param-{header}"))));
     }
     found
 }
 
-struct ToolListObserver {
-    params: Rc<ParamHeaders>,
-    server: ServerPath,
-    stream: Rc<ResponseStream>,
+/// Wraps the stream of a `tools/list` request, and learns from the response on its way.
+pub struct ToolListObserver {
+    pub params: Rc<ParamHeaders>,
+    pub server: ServerPath,
+    pub stream: Rc<ResponseStream>,
 }
 
 impl ClientSink for ToolListObserver {

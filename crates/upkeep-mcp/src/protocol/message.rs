@@ -240,6 +240,11 @@ impl Message {
         if is_new { Revision::Stateless } else { Revision::Stateful }
     }
 
+    /// The version in a stateless request's `_meta`, or else an empty string.
+    pub fn protocol_version(&self) -> String {
+        self.meta(meta::VERSION).and_then(json::parse).unwrap_or_default()
+    }
+
     /// The error response for a request that lacks what the stateless revision requires in `_meta`.
     pub fn missing_meta_error(&self) -> Option<Self> {
         let key =
@@ -251,10 +256,8 @@ impl Message {
     pub(crate) fn stateless_error(&self) -> Option<Self> {
         let method = self.method().filter(|_| self.revision() == Revision::Stateless)?;
         self.missing_meta_error().or_else(|| {
-            let reason = format!(
-                "there is no `{method}` since protocol version {}",
-                spec::STATELESS_VERSION
-            );
+            let version = spec::STATELESS_VERSION;
+            let reason = format!("there is no `{method}` since protocol version {version}");
             let is_removed = spec::STATEFUL_ONLY.contains(&method);
             is_removed.then(|| Self::error(self.id(), code::METHOD_NOT_FOUND, reason))
         })

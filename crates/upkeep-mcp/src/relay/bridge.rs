@@ -6,8 +6,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::calls::{Call, PendingInput};
-use super::{client::ClientId, peers::Peers};
+use super::{
+    calls::{Call, PendingInput},
+    client::{ClientId, Request},
+    peers::Peers,
+};
 use crate::protocol::{Id, Message, code, json, meta, spec};
 
 /// How long a client has to come back with the input that it was asked for.
@@ -47,13 +50,8 @@ pub(super) fn request_input(
 
 /// Reopens a paused call under the `id` of the client's `retry`, and gives the child the input.
 /// Returns the child's response to the call, with its child id, if that has come already.
-pub(super) fn resume(
-    peers: &mut Peers,
-    client: ClientId,
-    id: Id,
-    state: &str,
-    retry: &Message,
-) -> Option<(Id, Message)> {
+pub(super) fn resume(peers: &mut Peers, state: &str, retry: Request) -> Option<(Id, Message)> {
+    let Request { client, id, message: retry } = retry;
     let paused = &mut peers.calls.paused;
     let is_own = paused.get(state).is_some_and(|paused| paused.call.client == client);
     let Some(paused) = is_own.then(|| paused.remove(state)).flatten() else {

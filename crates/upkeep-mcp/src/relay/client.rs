@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::protocol::Message;
+use crate::protocol::{Id, Message};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClientId(pub(super) u64);
@@ -29,6 +29,13 @@ pub(super) struct Client {
     pub level: Option<usize>,
 }
 
+/// A client's request, with its id.
+pub(super) struct Request {
+    pub client: ClientId,
+    pub id: Id,
+    pub message: Message,
+}
+
 /// Requests and notifications for which no child is ready yet, oldest first.
 #[derive(Debug, Default)]
 pub(super) struct Waiting {
@@ -40,14 +47,8 @@ impl Waiting {
         self.queue.iter().filter(|(_, message)| message.id().is_some())
     }
 
-    pub fn take_if(
-        &mut self,
-        test: impl Fn(ClientId, &Message) -> bool,
-    ) -> Vec<(ClientId, Message)> {
-        let (taken, kept): (Vec<_>, Vec<_>) =
-            self.queue.drain(..).partition(|(client, message)| test(*client, message));
-        self.queue = kept.into();
-        taken
+    pub fn discard(&mut self, mut test: impl FnMut(ClientId, &Message) -> bool) {
+        self.queue.retain(|(client, message)| !test(*client, message));
     }
 
     /// Moves the first `initialize` request to the front, and returns whether there is one.

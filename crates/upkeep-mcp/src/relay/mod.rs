@@ -20,15 +20,19 @@ mod subscriptions;
 #[cfg(test)]
 mod tests;
 
-use std::mem;
-use std::time::{Duration, Instant};
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
 use upkeep_core::Backoff;
 
-use self::client::{Client, Waiting};
-use self::handshake::{HANDSHAKE_TIMEOUT, Handshake};
-use self::peers::{ChildState, MAX_OPEN, Peers};
-use self::router::Router;
+use self::{
+    client::{Client, Request, Waiting},
+    handshake::{HANDSHAKE_TIMEOUT, Handshake},
+    peers::{ChildState, MAX_OPEN, Peers},
+    router::Router,
+};
 use crate::protocol::{Id, Message, MessageHead, Revision, code, spec};
 
 pub use self::{
@@ -71,14 +75,8 @@ impl Relay {
     /// `salt` is random text for the ids that the relay makes up.
     pub fn new(config: RelayConfig, salt: String, now: Instant) -> Self {
         let (router, waiting, history, is_started, idle_stop) = Default::default();
-        Self {
-            peers: Peers::new(config, salt, now),
-            router,
-            waiting,
-            history,
-            is_started,
-            idle_stop,
-        }
+        let peers = Peers::new(config, salt, now);
+        Self { peers, router, waiting, history, is_started, idle_stop }
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -109,7 +107,7 @@ impl Relay {
     /// Drops the calls, and the dedicated child, of a client that has gone but may come back.
     pub fn suspend(&mut self, now: Instant, client: ClientId) {
         self.peers.clients.entry(client).and_modify(|client| client.is_away = true);
-        self.waiting.take_if(|sender, _| sender == client);
+        self.waiting.discard(|sender, _| sender == client);
         self.router.abandon(&mut self.peers, now, client);
         if !self.peers.is_shared() {
             self.stop_child("its client disconnected");
@@ -130,7 +128,7 @@ impl Relay {
             return router.server_requests.on_response(peers, client, message);
         }
         if let Some(id) = message.cancelled_id() {
-            waiting.take_if(|sender, request| sender == client && request.id() == Some(&id));
+            waiting.discard(|sender, request| sender == client && request.id() == Some(&id));
             return router.cancel(peers, now, client, &id, message);
         }
         let open =
@@ -327,7 +325,7 @@ impl Relay {
         } else if is_initialize {
             self.initialize(now, client, id, request);
         } else {
-            self.router.on_request(&mut self.peers, now, client, id, request);
+            self.router.on_request(&mut self.peers, now, Request { client, id, message: request });
         }
     }
 
@@ -345,8 +343,8 @@ impl Relay {
         let handshake =
             Handshake { request: request.clone().with_id(&child_id), is_last_try: true, since };
         peers.child = ChildState::Handshaking(handshake.into());
-        router.server_requests.note_call(client, spec::INITIALIZE);
-        peers.start_call(child_id, client, id, request, None);
+        router.server_requests.note_work(client);
+        peers.start_call(child_id, Request { client, id, message: request }, None);
     }
 
     fn spawn(&mut self) {
@@ -456,8 +454,10 @@ impl Relay {
     }
 
     fn fail_waiting(&mut self, exit: &ChildExit, test: impl Fn(&Message) -> bool) {
-        for (client, message) in self.waiting.take_if(|_, message| test(message)) {
-            message.id().inspect(|id| self.peers.fail(client, id, exit));
-        }
+        self.waiting.discard(|client, message| {
+            let fails = test(message);
+            message.id().filter(|_| fails).inspect(|id| self.peers.fail(client, id, exit));
+            fails
+        });
     }
 }

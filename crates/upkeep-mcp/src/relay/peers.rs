@@ -4,10 +4,13 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use super::calls::{Call, Calls, SessionSetting};
-use super::client::{Client, ClientId};
-use super::config::{RelayConfig, Role};
-use super::{exit::ChildExit, handshake::Handshake};
+use super::{
+    calls::{Call, Calls, SessionSetting},
+    client::{Client, ClientId, Request},
+    config::{RelayConfig, Role},
+    exit::ChildExit,
+    handshake::Handshake,
+};
 use crate::protocol::{Id, Message, Revision, meta, spec};
 
 /// The most calls and subscriptions that one relay has open, waiting ones included.
@@ -16,22 +19,15 @@ pub(super) const MAX_OPEN: usize = 16_384;
 /// The reason that the child is given for whatever ends because a client has left.
 pub(super) const CLIENT_GONE: &str = "the client disconnected";
 
+/// In `ToChild`, `is_idle` means that the child has no other work, and so should read at once. In
+/// `ToClient`, `call` is the client's id of the call that the message belongs to.
 #[derive(Debug)]
 pub enum Effect {
     Spawn,
     Stop,
     Kill,
-    /// `is_idle` means that the child has no other work, and so should read the message at once.
-    ToChild {
-        message: Message,
-        is_idle: bool,
-    },
-    /// `call` is the client's id of the call that the message belongs to, if there is one.
-    ToClient {
-        client: ClientId,
-        message: Message,
-        call: Option<Id>,
-    },
+    ToChild { message: Message, is_idle: bool },
+    ToClient { client: ClientId, message: Message, call: Option<Id> },
 }
 
 #[derive(Debug)]
@@ -128,14 +124,8 @@ impl Peers {
     }
 
     /// Sends a client's request to the child, and records it as an open call.
-    pub fn start_call(
-        &mut self,
-        child_id: Id,
-        client: ClientId,
-        id: Id,
-        mut request: Message,
-        setting: Option<SessionSetting>,
-    ) {
+    pub fn start_call(&mut self, child_id: Id, request: Request, setting: Option<SessionSetting>) {
+        let Request { client, id, message: mut request } = request;
         let progress = request.meta(meta::PROGRESS).and_then(Id::parse).map(|token| {
             let can_keep = !self.is_shared() && token.is_portable();
             (if can_keep { token.clone() } else { child_id.clone() }, token)

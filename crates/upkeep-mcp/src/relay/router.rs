@@ -2,10 +2,17 @@
 
 use std::{mem, time::Instant};
 
-use super::peers::{CLIENT_GONE, ChildState, Peers};
-use super::{bridge, calls::SessionSetting, client::ClientId, exit::ChildExit, notifications};
-use super::{server_requests::ServerRequests, subscriptions::Subscriptions};
-use crate::protocol::{Id, Message, Revision, json, meta, spec};
+use super::{
+    bridge,
+    calls::SessionSetting,
+    client::{ClientId, Request},
+    exit::ChildExit,
+    notifications,
+    peers::{CLIENT_GONE, ChildState, Peers},
+    server_requests::{self, ServerRequests},
+    subscriptions::Subscriptions,
+};
+use crate::protocol::{Id, Message, Revision, meta, spec};
 
 #[derive(Debug, Default)]
 pub(super) struct Router {
@@ -15,81 +22,51 @@ pub(super) struct Router {
 
 impl Router {
     /// Forwards a client's request other than a stateful `initialize`, or answers it for the child.
-    pub fn on_request(
-        &mut self,
-        peers: &mut Peers,
-        now: Instant,
-        client: ClientId,
-        id: Id,
-        request: Message,
-    ) {
-        if request.revision() == Revision::Stateful {
-            let merged = self.subscriptions.merge_request(peers, client, &id, request);
-            let Some((request, setting)) = merged else { return };
-            return self.start_call(peers, client, id, request, setting);
+    pub fn on_request(&mut self, peers: &mut Peers, now: Instant, request: Request) {
+        let Request { client, ref id, ref message } = request;
+        let is_work = server_requests::is_work(message);
+        if message.revision() == Revision::Stateful {
+            if self.subscriptions.forward(peers, request) && is_work {
+                self.server_requests.note_work(client);
+            }
+            return;
         }
-        let version =
-            || request.meta(meta::VERSION).and_then(json::parse::<String>).unwrap_or_default();
-        match &peers.child {
-            ChildState::Stateful { .. } if version() != spec::STATELESS_VERSION => {
-                let supported = [spec::STATELESS_VERSION];
-                peers.respond(
-                    client,
-                    Message::unsupported_version(Some(&id), &version(), &supported),
-                );
+        if let ChildState::Stateful { result, .. } = &peers.child {
+            let version = message.protocol_version();
+            if version != spec::STATELESS_VERSION {
+                let error =
+                    Message::unsupported_version(Some(id), &version, &[spec::STATELESS_VERSION]);
+                return peers.respond(client, error);
+            } else if message.has_method(spec::DISCOVER) {
+                return peers.respond(client, bridge::discovery(id, result));
             }
-            ChildState::Stateful { result, .. } if request.has_method(spec::DISCOVER) => {
-                peers.respond(client, bridge::discovery(&id, result));
-            }
-            _ if request.has_method(spec::LISTEN) => {
-                self.subscriptions.listen(peers, client, id, request)
-            }
-            ChildState::Stateful { .. } => {
-                match request.read::<String>(&["params", "requestState"]) {
-                    Some(state) => {
-                        if let Some((id, response)) =
-                            bridge::resume(peers, client, id, &state, &request)
-                        {
-                            self.on_response(peers, now, &id, response);
-                        }
-                    }
-                    None => self.start_call(peers, client, id, request, None),
-                }
-            }
-            _ => self.start_call(peers, client, id, request, None),
         }
-    }
-
-    fn start_call(
-        &mut self,
-        peers: &mut Peers,
-        client: ClientId,
-        id: Id,
-        request: Message,
-        setting: Option<SessionSetting>,
-    ) {
-        self.server_requests.note_call(client, request.method().unwrap_or_default());
-        let child_id = peers.child_id_for(&id);
-        peers.start_call(child_id, client, id, request, setting);
+        let state = || message.read::<String>(&["params", "requestState"]);
+        if message.has_method(spec::LISTEN) {
+            self.subscriptions.listen(peers, request);
+        } else if peers.child.is_stateful()
+            && let Some(state) = state()
+        {
+            if let Some((child_id, response)) = bridge::resume(peers, &state, request) {
+                self.on_response(peers, now, &child_id, response);
+            }
+        } else {
+            if is_work {
+                self.server_requests.note_work(client);
+            }
+            let child_id = peers.child_id_for(id);
+            peers.start_call(child_id, request, None);
+        }
     }
 
     /// Delivers the child's response. One that no client waits for is dropped.
-    pub fn on_response(
-        &mut self,
-        peers: &mut Peers,
-        now: Instant,
-        child_id: &Id,
-        mut response: Message,
-    ) {
-        let Some(mut call) = peers.calls.remove(now, child_id) else {
-            let mut paused = peers.calls.paused.values_mut();
-            match paused.find(|paused| paused.child_id == *child_id) {
-                Some(paused) if self.subscriptions.find(child_id).is_none() => {
-                    paused.response = Some(response)
-                }
-                _ => self.subscriptions.complete(peers, child_id, response),
-            }
-            return;
+    pub fn on_response(&mut self, peers: &mut Peers, now: Instant, id: &Id, mut response: Message) {
+        let Some(mut call) = peers.calls.remove(now, id) else {
+            let paused = peers.calls.paused.values_mut().find(|paused| paused.child_id == *id);
+            return match paused.filter(|_| self.subscriptions.find(id).is_none()) {
+                Some(paused) => paused.response = Some(response),
+                None => self.subscriptions.complete(peers, id, response),
+            };
         };
         if let ChildState::Stateless { has_responded } = &mut peers.child {
             *has_responded = true;
@@ -153,12 +130,7 @@ impl Router {
     /// Forgets the calls of a client that has gone. Only in the stateless revision does that cancel them.
     pub fn abandon(&mut self, peers: &mut Peers, now: Instant, client: ClientId) {
         for child_id in Vec::from_iter(peers.calls.child_ids(client).cloned()) {
-            if peers
-                .calls
-                .open()
-                .get(&child_id)
-                .is_some_and(|call| call.revision == Revision::Stateless)
-            {
+            if peers.calls.open()[&child_id].revision == Revision::Stateless {
                 peers.send_to_child(Message::cancellation(&child_id, CLIENT_GONE));
             }
             peers.calls.remove(now, &child_id);

@@ -45,14 +45,9 @@ impl ServerRequests {
         self.users = self.previous_users.unwrap_or(Users::Several);
     }
 
-    /// Notes a client's call. Listing, pinging and setting the log level do not count as work.
-    pub fn note_call(&mut self, client: ClientId, method: &str) {
-        let is_work =
-            !method.ends_with("/list") && ![spec::PING, spec::SET_LEVEL].contains(&method);
-        if is_work && self.users != Users::Only(client) {
-            self.users =
-                if self.users == Users::Nobody { Users::Only(client) } else { Users::Several };
-        }
+    pub fn note_work(&mut self, client: ClientId) {
+        let is_alone = [Users::Nobody, Users::Only(client)].contains(&self.users);
+        self.users = if is_alone { Users::Only(client) } else { Users::Several };
     }
 
     /// The client that all of the child's work must be for, if there is one.
@@ -134,6 +129,12 @@ impl ServerRequests {
         }
         bridge::cancel_paused(peers, CLIENT_GONE, |paused| paused.call.client == client);
     }
+}
+
+/// Whether a request may lead the child to ask its client for something.
+pub(super) fn is_work(request: &Message) -> bool {
+    let method = request.method().unwrap_or_default();
+    !method.ends_with("/list") && ![spec::PING, spec::SET_LEVEL].contains(&method)
 }
 
 /// The capabilities to declare to a child that is started for this client's request, as JSON.

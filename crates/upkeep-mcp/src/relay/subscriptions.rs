@@ -9,9 +9,13 @@ use std::{collections::BTreeSet, mem, ops::Not};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::notifications::{self, is_update_of};
-use super::peers::{CLIENT_GONE, ChildState, MAX_OPEN, Peers};
-use super::{calls::SessionSetting, client::ClientId, exit::ChildExit};
+use super::{
+    calls::SessionSetting,
+    client::{ClientId, Request},
+    exit::ChildExit,
+    notifications::{self, is_update_of},
+    peers::{CLIENT_GONE, ChildState, MAX_OPEN, Peers},
+};
 use crate::protocol::{Id, Message, code, json, meta, spec};
 
 #[derive(Debug)]
@@ -92,48 +96,43 @@ impl Subscriptions {
             || self.listens.iter().any(|listen| !listen.filter.resource_subscriptions.is_empty())
     }
 
-    /// Adjusts a stateful request so that it takes away nothing that other clients have subscribed
-    /// to. Returns the request to forward, or `None` if it has been answered here.
-    pub fn merge_request(
-        &self,
-        peers: &mut Peers,
-        client: ClientId,
-        id: &Id,
-        mut request: Message,
-    ) -> Option<(Message, Option<SessionSetting>)> {
-        let mut setting = None;
-        let uri = || request.read::<String>(&["params", "uri"]);
-        if request.has_method(spec::UNSUBSCRIBE)
+    /// Forwards a stateful request, unless it would take away what other clients have subscribed to.
+    /// Returns whether it was forwarded.
+    pub fn forward(&self, peers: &mut Peers, Request { client, id, mut message }: Request) -> bool {
+        let (mut setting, uri) = (None, || message.read::<String>(&["params", "uri"]));
+        if message.has_method(spec::UNSUBSCRIBE)
             && let Some(uri) = uri()
         {
             peers.clients.get_mut(&client).map(|client| client.uris.remove(&uri));
             if self.uris(peers).any(|other| *other == uri) {
-                peers.respond(client, Message::result(id, "{}"));
-                return None;
+                peers.respond(client, Message::result(&id, "{}"));
+                return false;
             }
-        } else if request.has_method(spec::SUBSCRIBE)
+        } else if message.has_method(spec::SUBSCRIBE)
             && let Some(uri) = uri()
         {
             if self.uris(peers).count() >= MAX_OPEN {
                 let reason = format!("{} has {MAX_OPEN} subscriptions already", peers.config.name);
-                peers.reject(client, id, code::INTERNAL, &reason);
-                return None;
+                peers.reject(client, &id, code::INTERNAL, &reason);
+                return false;
             }
             setting = Some(SessionSetting::Subscribe(uri));
-        } else if request.has_method(spec::SET_LEVEL)
-            && let Some(level) = notifications::level(&request)
+        } else if message.has_method(spec::SET_LEVEL)
+            && let Some(level) = notifications::level(&message)
         {
             let others = peers.clients.iter().filter(|(other, _)| **other != client);
             let lowest = others.filter_map(|(_, other)| other.level).min();
             if let Some(lower) = lowest.filter(|lowest| *lowest < level) {
-                request = request.with(&["params", "level"], &json::quote(spec::LOG_LEVELS[lower]));
+                message = message.with(&["params", "level"], &json::quote(spec::LOG_LEVELS[lower]));
             }
             setting = Some(SessionSetting::LogLevel(level));
         }
-        Some((request, setting))
+        let child_id = peers.child_id_for(&id);
+        peers.start_call(child_id, Request { client, id, message }, setting);
+        true
     }
 
-    pub fn listen(&mut self, peers: &mut Peers, client: ClientId, id: Id, request: Message) {
+    pub fn listen(&mut self, peers: &mut Peers, Request { client, id, message: request }: Request) {
         let Some(filter) = request.read(&["params", "notifications"]) else {
             let reason = "`params.notifications` must say what to listen for";
             return peers.reject(client, &id, code::INVALID_PARAMS, reason);
@@ -147,11 +146,8 @@ impl Subscriptions {
     fn attach(&mut self, peers: &mut Peers, mut listen: Listen, subscribed: &BTreeSet<String>) {
         if let ChildState::Stateful { result, .. } = &peers.child {
             listen.filter.narrow(result);
-            request_each(
-                peers,
-                spec::SUBSCRIBE,
-                &(&listen.filter.resource_subscriptions - subscribed),
-            );
+            let new = &listen.filter.resource_subscriptions - subscribed;
+            request_each(peers, spec::SUBSCRIBE, &new);
             if !mem::replace(&mut listen.is_acknowledged, true) {
                 let params = json!({ "notifications": listen.filter });
                 listen.notify(peers, Message::notification(spec::ACKNOWLEDGED, params));

@@ -34,9 +34,8 @@ pub struct Grants(Vec<(String, Option<String>)>);
 impl Grants {
     /// Whether the grants cover a server or, with `None`, all of a device.
     pub fn allows(&self, device: &str, server: Option<&str>) -> bool {
-        self.0
-            .iter()
-            .any(|(name, only)| name == device && (only.is_none() || only.as_deref() == server))
+        let covers = |only: &Option<String>| only.is_none() || only.as_deref() == server;
+        self.0.iter().any(|(name, only)| name == device && covers(only))
     }
 
     pub fn includes(&self, others: &Self) -> bool {
@@ -171,10 +170,8 @@ fn server(table: &Value<'_>) -> ServerEntry {
 
 fn client(table: &Value<'_>, devices: &BTreeMap<String, Servers>) -> Grants {
     let [Some(allow)] = table.fields(["allow"]) else {
-        table.error_at_key(
-            "a client needs `allow`",
-            "list its devices, as in `allow = [\"laptop\"]`",
-        );
+        table
+            .error_at_key("a client needs `allow`", "list what it may use: `allow = [\"laptop\"]`");
         return Grants::default();
     };
     let grant = |value: &Value<'_>| {

@@ -66,11 +66,8 @@ fn command(
     }
     let mut environment = inherited.clone();
     environment.overlay(&env.iter().collect());
-    Ok(HubCommand {
-        argv,
-        environment,
-        dir: entry.working_dir.clone().filter(|dir| !dir.is_empty()),
-    })
+    let dir = entry.working_dir.clone().filter(|dir| !dir.is_empty());
+    Ok(HubCommand { argv, environment, dir })
 }
 
 /// Replaces each key with its value, in one pass so that a value is never taken for a key. The

@@ -5,7 +5,6 @@ use std::io;
 use upkeep_ipc::daemon::Reply;
 use upkeep_store::home::HomeError;
 
-/// Why a daemon could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("a daemon already runs in this home{}", .pid.map_or(String::new(), |pid| format!(", with pid {pid}")))]

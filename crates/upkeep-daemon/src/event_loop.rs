@@ -277,7 +277,6 @@ impl EventLoop {
     }
 }
 
-/// Whether the message is a request that may change something.
 fn is_command(message: &Message) -> bool {
     let Message::Request(request, ..) = message else { return false };
     !matches!(

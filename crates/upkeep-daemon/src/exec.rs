@@ -7,7 +7,6 @@ use upkeep_os::launch::LaunchStep;
 
 use crate::launch_context::{ContextError, LaunchContext};
 
-/// Why [`exec`] returned.
 #[derive(Debug, thiserror::Error)]
 pub enum ExecError {
     #[error(transparent)]

@@ -55,7 +55,6 @@ fn program_of_script(script: &str) -> Option<&str> {
     }
 }
 
-/// What follows the value of an assignment.
 fn skip_value(text: &str) -> Option<&str> {
     let mut quote = None;
     for (index, c) in text.char_indices() {

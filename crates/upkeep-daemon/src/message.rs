@@ -27,7 +27,6 @@ pub(crate) type SyncReceiver = oneshot::Receiver<Option<String>>;
 pub(crate) enum Message {
     Request(Request, Option<Requester>, ReplySender),
     Run(RunId, RunMessage),
-    /// The daemon has received SIGHUP.
     Hangup,
     /// A client that prevented the idle exit has disconnected.
     ClientLeft,
@@ -42,7 +41,6 @@ pub(crate) enum Expired {
     Service { run: RunId, name: NodeName, stopped_at: Timestamp },
 }
 
-/// A message for the driver of one run.
 pub(crate) enum RunMessage {
     Input(InstanceId, Input),
     /// The number identifies the connection task, since an earlier task may still be sending.
@@ -60,7 +58,6 @@ pub(crate) enum RunMessage {
 
 pub(crate) enum AlertResult {
     Attempted(AttemptId, DeliveryReport),
-    /// Whether the alert's progress was saved.
     Saved(bool),
     Heartbeat(AttemptId, Result<(), SendError>),
 }
@@ -89,13 +86,11 @@ impl RunSender {
         let _ = self.sender.send(Message::Run(self.run.clone(), message)).await;
     }
 
-    /// For threads other than the event loop's.
     pub fn blocking_send(&self, message: RunMessage) {
         let _ = self.sender.blocking_send(Message::Run(self.run.clone(), message));
     }
 }
 
-/// The reply to a request that has no result.
 pub(crate) fn done() -> Reply {
     Reply::Done { pid: std::process::id() }
 }

@@ -23,7 +23,6 @@ pub fn progress(run: &RunDir, id: AlertId) -> DeliveryProgress {
     json::read(&path(run, id), VERSION).unwrap_or_default()
 }
 
-/// Stores an alert's progress durably.
 pub fn save(run: &RunDir, id: AlertId, progress: &DeliveryProgress) -> Result<(), FileError> {
     let dir = run.alerts();
     files::create_dir_synced(&dir).context("create", &dir)?;
@@ -35,7 +34,7 @@ pub fn prune(run: &RunDir, state: &RunState) -> Result<(), FileError> {
     let dir = run.alerts();
     let ids = FILES.list(&dir).context("list", &dir)?.into_iter().map(AlertId);
     let mut gone = ids.filter(|id| state.alerts.get(*id).is_none()).map(|id| path(run, id));
-    gone.try_for_each(|path| files::remove(&path).context("remove", &path))
+    gone.try_for_each(|path| files::delete(&path))
 }
 
 /// Removes files that a killed daemon left half written. Call it before the first [`save`].
@@ -53,7 +52,6 @@ fn path(run: &RunDir, id: AlertId) -> PathBuf {
     FILES.path(&run.alerts(), id.0)
 }
 
-/// The result of searching the journal for an alert's undelivered events.
 #[derive(Debug, Default, PartialEq)]
 pub struct NextEvent {
     /// The first undelivered event, and the offset just past it.

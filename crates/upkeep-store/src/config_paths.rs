@@ -23,7 +23,6 @@ const MAX_PATHS: usize = 256;
 pub struct ConfigPaths {
     /// Paths that pass through a symlink.
     pub linked: Vec<PathBuf>,
-    /// Canonical paths.
     pub real: Vec<PathBuf>,
 }
 

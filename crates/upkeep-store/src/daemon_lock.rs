@@ -9,7 +9,6 @@ use upkeep_os::lock::{self, Lock};
 
 use crate::{Home, spare_inodes};
 
-/// Releases the lock when dropped.
 #[derive(Debug)]
 pub struct DaemonLock {
     _folder: Option<Lock>,
@@ -23,7 +22,6 @@ pub fn try_acquire(home: &Home) -> io::Result<Option<DaemonLock>> {
     Ok(file.map(|_file| DaemonLock { _folder: Lock::share_folder(home.path()).ok(), _file }))
 }
 
-/// Checks the lock without taking it.
 pub fn is_held(home: &Home) -> io::Result<bool> {
     Ok(lock::is_held(home.lock())? || is_folder_locked(home))
 }

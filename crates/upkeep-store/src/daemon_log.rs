@@ -43,7 +43,6 @@ impl Reader {
         Self { home: home.clone(), offset: None }
     }
 
-    /// The whole lines that were appended since the last call.
     pub fn read_new_lines(&mut self) -> Result<Vec<u8>, FileError> {
         let (newer, older) = (self.home.daemon_log(), self.home.older_daemon_log());
         let size = fs::metadata(&newer).map_or(0, |metadata| metadata.len());

@@ -10,7 +10,7 @@ use upkeep_core::{
 };
 use upkeep_os::process::Identity;
 
-use crate::{FileError, Home, IoContext, files, json};
+use crate::{FileError, Home, files, json};
 
 const VERSION: u32 = 1;
 
@@ -20,9 +20,7 @@ const VERSION: u32 = 1;
 pub struct UpgradeIntent {
     /// An absolute path, or a URL.
     pub source: String,
-    /// The expected hash.
     pub sha256: Option<String>,
-    /// The expected version.
     pub version: Option<Version>,
     /// The canonical path of the binary to replace.
     pub program: PathBuf,
@@ -39,11 +37,9 @@ pub fn write_plan(home: &Home, plan: &UpgradeIntent) -> Result<(), FileError> {
     json::write_versioned(&home.upgrade_plan(), VERSION, plan)
 }
 pub fn remove_plan(home: &Home) -> Result<(), FileError> {
-    let path = home.upgrade_plan();
-    files::remove(&path).context("remove", &path)
+    files::delete(&home.upgrade_plan())
 }
 
-/// `None` if there has been no upgrade.
 pub fn read_record(home: &Home) -> Result<Option<UpgradeRecord>, FileError> {
     json::optional(json::read_any(&home.last_upgrade()))
 }

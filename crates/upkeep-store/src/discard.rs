@@ -22,7 +22,6 @@ pub fn move_to_trash(dir: &Path) -> Result<(), FileError> {
     }
 }
 
-/// The folders in `parent` that have been moved to the trash.
 pub fn trash_in(parent: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
     let hidden = entries.filter(|entry| atomic::is_temp(&entry.file_name()));
@@ -49,7 +48,6 @@ pub fn walk(path: &Path, mut visit: impl FnMut(&Path, &Metadata)) {
     }
 }
 
-/// The disk usage of a file, or of all the files below a folder.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DiskUsage {
     /// Allocated space, which may differ from the files' lengths.

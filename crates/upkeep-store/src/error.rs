@@ -5,7 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// A failed operation on a file or folder.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {cause}", path.display())]
 pub struct FileError {
@@ -25,7 +24,6 @@ impl FileError {
         self.cause.kind() == io::ErrorKind::InvalidData
     }
 
-    /// Whether the disk or the user's quota is full.
     pub fn is_disk_full(&self) -> bool {
         matches!(self.cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
     }

@@ -20,7 +20,6 @@ pub(crate) fn options() -> OpenOptions {
     options
 }
 
-/// Creates or truncates `path`.
 pub(crate) fn create(path: &Path) -> io::Result<File> {
     options().create(true).truncate(true).open(path)
 }
@@ -29,7 +28,6 @@ pub(crate) fn create_dir(dir: &Path) -> io::Result<()> {
     private_dir().recursive(true).create(dir)
 }
 
-/// Like [`create_dir`], and syncs each folder that it creates.
 pub fn create_dir_synced(dir: &Path) -> io::Result<()> {
     let missing = dir.ancestors().take_while(|folder| !folder.exists()).count();
     create_dir(dir)?;
@@ -42,7 +40,6 @@ pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     disk::sync(&File::open(parent.unwrap_or(Path::new(".")))?)
 }
 
-/// Turns "not found" into `None`.
 pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -54,7 +51,11 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
     if_present(fs::remove_file(path)).map(drop)
 }
 
-/// Removes a file if it exists, so that a power cut does not bring it back.
+/// Like [`remove`], with the path in the error.
+pub(crate) fn delete(path: &Path) -> Result<(), FileError> {
+    remove(path).context("remove", path)
+}
+
 pub fn remove_synced(path: &Path) -> Result<(), FileError> {
     remove(path).and_then(|()| sync_parent(path)).context("remove", path)
 }
@@ -108,7 +109,6 @@ impl NumberedFiles {
         Self::list_each([self], dir).map(|[numbers]| numbers)
     }
 
-    /// Like [`Self::list`], for several kinds of file in one pass over the folder.
     pub(crate) fn list_each<const N: usize>(
         series: [Self; N],
         dir: &Path,

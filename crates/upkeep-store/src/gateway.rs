@@ -23,7 +23,6 @@ pub struct Settings {
     pub read_only_token: Option<String>,
 }
 
-/// `None` if nothing has ever been served.
 pub fn read(home: &Home) -> Result<Option<Settings>, FileError> {
     json::optional(json::read(&home.gateway_settings(), VERSION))
 }

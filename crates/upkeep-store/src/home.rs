@@ -13,7 +13,15 @@ use upkeep_os::fs::{Access, MetadataExt};
 
 use crate::{FileError, IoContext, files};
 
-/// Why a home cannot be used.
+/// Defines one method for each entry of a folder, which returns that entry's path.
+macro_rules! paths {
+    ($($(#[$doc:meta])* $method:ident = $name:expr,)*) => {
+        $($(#[$doc])* pub fn $method(&self) -> PathBuf {
+            self.path.join($name)
+        })*
+    };
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum HomeError {
     #[error("cannot tell where to keep state: there is no home folder; set UPKEEP_HOME")]
@@ -28,7 +36,6 @@ pub enum HomeError {
     File(#[from] FileError),
 }
 
-/// The folder that holds all the state of one daemon.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Home {
     path: PathBuf,
@@ -42,7 +49,6 @@ impl Home {
         Ok(Self { path: std::path::absolute(&path).context("locate", &path)? })
     }
 
-    /// The home at `path`, made absolute. It need not exist.
     pub fn at(path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
         // Without a current folder the path stays relative, and its first use reports the error.
@@ -75,129 +81,57 @@ impl Home {
         &self.path
     }
 
-    /// Records which folder this home is, to detect copies.
-    pub fn origin(&self) -> PathBuf {
-        self.path.join("home.json")
+    paths! {
+        /// Records which folder this home is, to detect copies.
+        origin = "home.json",
+        socket = "daemon.sock",
+        /// Locked by the daemon while it runs.
+        lock = "daemon.lock",
+        /// Locked by a client while it starts a daemon.
+        start_lock = "start.lock",
+        daemon_state = "daemon-state.json",
+        /// Remains after the daemon's exit only if the daemon crashed.
+        daemon_running = "daemon-running.json",
+        /// Tells the watchdog how to restart the daemon.
+        watchdog = "watchdog.json",
+        /// Locked by the watchdog while it runs.
+        watchdog_lock = "watchdog.lock",
+        /// Where an unreadable state file is kept for inspection.
+        corrupt_daemon_state = "daemon-state.json.corrupt",
+        daemon_log = "daemon.log",
+        older_daemon_log = "daemon.log.1",
+        gateway_socket = "gateway.sock",
+        /// Locked by the gateway while it runs.
+        gateway_lock = "gateway.lock",
+        gateway_settings = "gateway.json",
+        /// The tunnel's credentials, and the values that its hub has sent.
+        tunnel = "tunnel.json",
+        /// Records how the daemon is installed in a service manager.
+        installation = "installation.json",
+        /// The status of the latest upgrade of upkeep itself.
+        last_upgrade = "last-upgrade.json",
+        /// The request for an upgrade of upkeep itself, while that is in progress.
+        upgrade_plan = "upgrade.json",
+        /// Locked by the process that upgrades upkeep itself.
+        upgrade_lock = "upgrade.lock",
+        /// The file that a service manager may watch for requests to start the daemon.
+        wake_file = WAKE_FILE,
+        spare_inodes = "spare-inodes",
+        /// The index from projects to their runs.
+        projects = "projects",
+        prune_policies = "prune",
+        runs_dir = "runs",
     }
 
-    pub fn socket(&self) -> PathBuf {
-        self.path.join("daemon.sock")
-    }
-
-    /// Locked by the daemon while it runs.
-    pub fn lock(&self) -> PathBuf {
-        self.path.join("daemon.lock")
-    }
-
-    /// Locked by a client while it starts a daemon.
-    pub fn start_lock(&self) -> PathBuf {
-        self.path.join("start.lock")
-    }
-
-    pub fn daemon_state(&self) -> PathBuf {
-        self.path.join("daemon-state.json")
-    }
-
-    /// Remains after the daemon's exit only if the daemon crashed.
-    pub fn daemon_running(&self) -> PathBuf {
-        self.path.join("daemon-running.json")
-    }
-
-    /// Tells the watchdog how to restart the daemon.
-    pub fn watchdog(&self) -> PathBuf {
-        self.path.join("watchdog.json")
-    }
-
-    /// Locked by the watchdog while it runs.
-    pub fn watchdog_lock(&self) -> PathBuf {
-        self.path.join("watchdog.lock")
-    }
-
-    /// Where an unreadable state file is kept for inspection.
-    pub fn corrupt_daemon_state(&self) -> PathBuf {
-        self.path.join("daemon-state.json.corrupt")
-    }
-
-    pub fn daemon_log(&self) -> PathBuf {
-        self.path.join("daemon.log")
-    }
-
-    pub fn older_daemon_log(&self) -> PathBuf {
-        self.path.join("daemon.log.1")
-    }
-
-    pub fn gateway_socket(&self) -> PathBuf {
-        self.path.join("gateway.sock")
-    }
-
-    /// Locked by the gateway while it runs.
-    pub fn gateway_lock(&self) -> PathBuf {
-        self.path.join("gateway.lock")
-    }
-
-    pub fn gateway_settings(&self) -> PathBuf {
-        self.path.join("gateway.json")
-    }
-
-    /// The tunnel's credentials, and the values that its hub has sent.
-    pub fn tunnel(&self) -> PathBuf {
-        self.path.join("tunnel.json")
-    }
-
-    /// Records how the daemon is installed in a service manager.
-    pub fn installation(&self) -> PathBuf {
-        self.path.join("installation.json")
-    }
-
-    /// The status of the latest upgrade of upkeep itself.
-    pub fn last_upgrade(&self) -> PathBuf {
-        self.path.join("last-upgrade.json")
-    }
-
-    /// The request for an upgrade of upkeep itself, while that is in progress.
-    pub fn upgrade_plan(&self) -> PathBuf {
-        self.path.join("upgrade.json")
-    }
-
-    /// Locked by the process that upgrades upkeep itself.
-    pub fn upgrade_lock(&self) -> PathBuf {
-        self.path.join("upgrade.lock")
-    }
-
-    /// The file that a service manager may watch for requests to start the daemon.
-    pub fn wake_file(&self) -> PathBuf {
-        self.path.join(WAKE_FILE)
-    }
-
-    pub(crate) fn spare_inodes(&self) -> PathBuf {
-        self.path.join("spare-inodes")
-    }
-
-    /// The index from projects to their runs.
-    pub fn projects(&self) -> PathBuf {
-        self.path.join("projects")
-    }
-
-    pub fn prune_policies(&self) -> PathBuf {
-        self.path.join("prune")
-    }
-
-    pub fn runs_dir(&self) -> PathBuf {
-        self.path.join("runs")
-    }
-
-    /// Every run that has a folder, sorted by name.
     pub fn runs(&self) -> Result<Vec<RunId>, FileError> {
         folders_in(&self.runs_dir())
     }
 
-    /// The folder need not exist.
     pub fn run(&self, run: &RunId) -> RunDir {
         RunDir { path: self.runs_dir().join(run.to_string()), id: run.clone() }
     }
 }
 
-/// The sorted names of the folders in `dir` that parse as a `T`.
 fn folders_in<T: FromStr + Ord>(dir: &Path) -> Result<Vec<T>, FileError> {
     let mut names: Vec<T> = Vec::new();
     for entry in files::if_present(fs::read_dir(dir)).context("list", dir)?.into_iter().flatten() {
@@ -222,7 +156,6 @@ fn choose(
     })
 }
 
-/// The folder of one run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunDir {
     path: PathBuf,
@@ -238,28 +171,16 @@ impl RunDir {
         &self.path
     }
 
-    pub fn journal(&self) -> PathBuf {
-        self.path.join("journal")
-    }
-
-    /// The folder of the side files, which hold what may be secret.
-    pub fn private(&self) -> PathBuf {
-        self.path.join("private")
-    }
-
-    /// The folder of each alert's delivery progress.
-    pub fn alerts(&self) -> PathBuf {
-        self.path.join("alerts")
-    }
-
-    /// Records which project a standing run belongs to.
-    pub fn project(&self) -> PathBuf {
-        self.path.join("project.json")
-    }
-
-    /// Each `upkeep watch` of the run holds a shared lock on this file.
-    pub fn watch_lock(&self) -> PathBuf {
-        self.path.join("watch.lock")
+    paths! {
+        journal = "journal",
+        /// The folder of the side files, which hold what may be secret.
+        private = "private",
+        alerts = "alerts",
+        /// Records which project a standing run belongs to.
+        project = "project.json",
+        /// Each `upkeep watch` of the run holds a shared lock on this file.
+        watch_lock = "watch.lock",
+        instances_dir = "nodes",
     }
 
     /// The named pipes that become the stdin and stdout of an MCP server's process.
@@ -267,11 +188,6 @@ impl RunDir {
         ["in", "out"].map(|end| self.path.join(format!("relay-{number:016x}.{end}")))
     }
 
-    pub fn instances_dir(&self) -> PathBuf {
-        self.path.join("nodes")
-    }
-
-    /// Every instance that has a folder, sorted by name.
     pub fn instances(&self) -> Result<Vec<InstanceId>, FileError> {
         folders_in(&self.instances_dir())
     }

@@ -25,8 +25,7 @@ pub fn write(home: &Home, installation: &Installation) -> Result<(), FileError> 
 }
 
 pub fn remove(home: &Home) -> Result<(), FileError> {
-    let path = home.installation();
-    files::remove(&path).and_then(|()| files::sync_parent(&path)).context("remove", &path)
+    files::remove_synced(&home.installation())
 }
 
 /// Writes a unit file durably. It holds no secret, and managers expect it to be world-readable.
@@ -36,5 +35,5 @@ pub fn write_unit(Unit { path, text }: &Unit) -> Result<(), FileError> {
 }
 
 pub fn remove_unit(Unit { path, .. }: &Unit) -> Result<(), FileError> {
-    files::remove(path).context("remove", path)
+    files::delete(path)
 }

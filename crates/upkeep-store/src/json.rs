@@ -35,12 +35,10 @@ pub(crate) fn write(path: &Path, value: &impl Serialize) -> Result<(), FileError
     atomic::write(path, &encode(path, value)?)
 }
 
-/// Writes the version, followed by the fields of `value`.
 pub fn write_versioned(path: &Path, version: u32, value: &impl Serialize) -> Result<(), FileError> {
     write(path, &Versioned { v: version, fields: value })
 }
 
-/// Turns a missing file into `None`.
 pub fn optional<T>(read: Result<T, FileError>) -> Result<Option<T>, FileError> {
     match read {
         Err(error) if error.is_missing() => Ok(None),
@@ -70,12 +68,10 @@ pub(crate) fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T
     serde_json::from_slice(bytes).map_err(place).context("read", path)
 }
 
-/// Reads a file of any format version.
 pub(crate) fn read_any<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
     decode(path, &read_bytes(path)?)
 }
 
-/// Reads a file, and fails unless its format is `version`.
 pub fn read<T: DeserializeOwned>(path: &Path, version: u32) -> Result<T, FileError> {
     let bytes = read_bytes(path)?;
     let Version { v } = decode(path, &bytes)?;

@@ -19,7 +19,6 @@ struct Record {
     id: String,
     #[serde(with = "upkeep_os::serde_os_str")]
     path: PathBuf,
-    /// The folder's device and inode.
     folder: FileIdentity,
 }
 
@@ -118,7 +117,7 @@ pub fn unshare_runs(home: &Home) -> Result<(), FileError> {
             if metadata.is_dir() {
                 pending.push(path);
             } else if metadata.is_socket() || metadata.is_named_pipe() {
-                files::remove(&path).context("remove", &path)?;
+                files::delete(&path)?;
             } else if metadata.is_file() && is_shared(&path) {
                 let draft = atomic::temp_path(&path);
                 let copied = fs::copy(&path, &draft).and_then(|_| fs::rename(&draft, &path));

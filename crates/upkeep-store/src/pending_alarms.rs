@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use upkeep_core::alert::HomeAlarm;
 
-use crate::{FileError, Home, IoContext, files, json};
+use crate::{FileError, Home, files, json};
 
 const VERSION: u32 = 1;
 const TUNNEL: &str = "alarm-tunnel.json";
@@ -18,7 +18,6 @@ struct Stored {
     alarm: HomeAlarm,
 }
 
-/// Stores an alarm durably.
 pub fn write(home: &Home, alarm: &HomeAlarm) -> Result<(), FileError> {
     json::write_versioned(&path(home, alarm), VERSION, &Stored { alarm: alarm.clone() })
 }
@@ -31,8 +30,7 @@ pub fn read_all(home: &Home) -> Vec<Result<HomeAlarm, FileError>> {
 }
 
 pub fn remove(home: &Home, alarm: &HomeAlarm) -> Result<(), FileError> {
-    let path = path(home, alarm);
-    files::remove(&path).context("remove", &path)
+    files::delete(&path(home, alarm))
 }
 
 fn path(home: &Home, alarm: &HomeAlarm) -> PathBuf {

@@ -55,12 +55,10 @@ pub fn find(home: &Home, key: &str) -> Result<Option<RunId>, FileError> {
     Ok(runs.iter().find(|run| is_ours(run)).or_else(|| runs.iter().find(is_journalled)).cloned())
 }
 
-/// Whether the run is a project's standing run, and not a task run.
 pub fn is_standing(run: &RunDir) -> bool {
     run.project().exists() || project_in_journal(run).is_some()
 }
 
-/// The project of a standing run, according to its journal.
 fn project_in_journal(run: &RunDir) -> Option<Project> {
     // There may be thousands of task runs. Their first lines identify them, unless those were
     // trimmed, so most need not be loaded.
@@ -101,7 +99,6 @@ pub fn restore(home: &Home, run: &RunDir, key: &str) -> Result<(), FileError> {
 pub struct SavedRecord(Option<Vec<u8>>);
 
 impl SavedRecord {
-    /// Reads the record of the run that contains `instance_dir`.
     pub fn read(instance_dir: &Path) -> Self {
         Self(Self::path(instance_dir).and_then(|path| json::read_bytes(&path).ok()))
     }
@@ -162,7 +159,7 @@ pub fn release(home: &Home, run: &RunId) -> Result<(), FileError> {
     let run = home.run(run);
     let index = read(&run.project())?.map(|record| index_path(home, &record.key));
     // The index entry goes first: it can be rebuilt from the folder, and is useless without it.
-    index.iter().try_for_each(|path| files::remove(path).context("remove", path))?;
+    index.iter().try_for_each(|path| files::delete(path))?;
     discard::move_to_trash(run.path())
 }
 

@@ -22,7 +22,7 @@ pub fn update(home: &Home, key: &str, policy: &PrunePolicy) -> Result<bool, File
     }
     let (dir, path) = (home.prune_policies(), path(home, key));
     if *policy == PrunePolicy::default() {
-        files::remove(&path).context("remove", &path)?;
+        files::delete(&path)?;
     } else {
         files::create_dir_synced(&dir).context("create", &dir)?;
         json::write_versioned(&path, VERSION, policy)?;

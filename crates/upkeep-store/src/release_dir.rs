@@ -30,7 +30,6 @@ const LOCK: &str = ".lock";
 const PREVIOUS_LINK: &str = ".previous";
 const TRASH: &str = ".trash";
 
-/// The current and installed versions of each release in a config.
 pub fn folders(plan: &Plan) -> BTreeMap<NodeName, ReleaseFolder> {
     let read = |release: &ReleaseSpec| {
         let dir = ReleaseDir(&release.dir);
@@ -40,7 +39,6 @@ pub fn folders(plan: &Plan) -> BTreeMap<NodeName, ReleaseFolder> {
     plan.releases.iter().map(read).collect()
 }
 
-/// The folder of one release, which need not exist.
 #[derive(Debug, Clone, Copy)]
 pub struct ReleaseDir<'a>(pub &'a Path);
 
@@ -52,7 +50,6 @@ impl ReleaseDir<'_> {
         Lock::try_acquire(&path).context("lock", &path)
     }
 
-    /// The folder in which a new version is unpacked.
     pub fn staging(self) -> PathBuf {
         ReleaseInfo::staging_dir(self.0)
     }
@@ -166,7 +163,6 @@ impl ReleaseDir<'_> {
             .is_ok_and(|found| found.is_some_and(|stored| progress(&stored) < progress(record)))
     }
 
-    /// Reads `last-upgrade.json`.
     pub fn record(self) -> Result<Option<UpgradeRecord>, FileError> {
         json::optional(json::read_any(&self.0.join(RECORD)))
     }

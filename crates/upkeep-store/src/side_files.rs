@@ -44,7 +44,6 @@ impl SideFileDir {
         self.put_all([value]).map(|ids| ids[0])
     }
 
-    /// Like [`Self::put`] for each of `values`, in order.
     pub fn put_all<T: Serialize>(
         &self,
         values: impl IntoIterator<Item = T>,
@@ -84,7 +83,6 @@ impl SideFileDir {
         files
     }
 
-    /// Like [`Self::load`], for the files that `files` does not have yet.
     pub fn load_missing(&self, state: &RunState, files: &mut SideFileCache) {
         for id in BTreeSet::from_iter(state.spec_files()) {
             if !files.specs.contains_key(&id) {
@@ -118,7 +116,6 @@ impl SideFileDir {
         json::read_bytes(&self.path(id)).ok().filter(|bytes| !bytes.is_empty())
     }
 
-    /// Writes a file again if it is missing or empty.
     pub fn restore(&self, id: FileId, bytes: &[u8]) -> Result<(), FileError> {
         let path = self.path(id);
         if path.metadata().is_ok_and(|file| file.len() > 0) {
@@ -145,11 +142,10 @@ impl SideFileDir {
         for id in ids.iter().copied().map(FileId).filter(|id| !needed.contains(id)) {
             let path = self.path(id);
             // The highest id is only emptied: its name prevents the reuse of ids.
-            let gone = match ids.last() == Some(&id.0) {
-                true => files::create(&path).map(drop),
-                false => files::remove(&path),
-            };
-            gone.context("remove", &path)?;
+            match ids.last() == Some(&id.0) {
+                true => drop(files::create(&path).context("remove", &path)?),
+                false => files::delete(&path)?,
+            }
         }
         Ok(())
     }

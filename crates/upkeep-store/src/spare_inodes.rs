@@ -10,7 +10,6 @@ use crate::{Home, files};
 /// Enough for a daemon's socket, locks and log, and a new journal segment for a few runs.
 const COUNT: u32 = 16;
 
-/// Creates the missing spare files, as far as the disk allows.
 pub fn refill(home: &Home) {
     let _ = private_dir().create(home.spare_inodes());
     for path in paths(home) {

@@ -25,7 +25,6 @@ use crate::{
 /// An event's `data` is left out above this size, which only the event of a huge plan reaches.
 const MAX_EVENT_DATA: usize = 64 << 10;
 
-/// Makes one attempt to reach one alert.
 pub(super) struct AlertSender {
     id: AlertId,
     dir: RunDir,

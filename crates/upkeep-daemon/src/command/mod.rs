@@ -28,12 +28,10 @@ enum Response {
     Deferred(RunId, Wait),
 }
 
-/// What a deferred reply waits for.
 enum Wait {
     JournalSync(Targets),
     /// A new process of an MCP server, which inherits the environment in this side file.
     Spawn(Box<SpawnChildRequest>, Option<FileId>),
-    /// The exit of this incarnation.
     Exit(InstanceId, u64),
 }
 

@@ -53,7 +53,6 @@ pub(super) async fn execute(
     }
 }
 
-/// Applies a command that needs no I/O.
 fn apply(model: &mut Run, now: Now, command: OnceCommand) -> Result<Targets, CommandError> {
     match command {
         OnceCommand::Cancel => return model.cancel(now),

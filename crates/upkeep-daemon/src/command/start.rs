@@ -8,7 +8,6 @@ use upkeep_store::projects;
 use super::storage;
 use crate::{error::RequestError, event_loop::EventLoop, run::Draft};
 
-/// `borrower` is the task run for which the services are leased, if any.
 pub(super) async fn start(
     daemon: &mut EventLoop,
     start: &StartRequest,

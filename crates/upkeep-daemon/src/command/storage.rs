@@ -55,7 +55,6 @@ pub(super) async fn open<'a>(
     Ok((now, daemon.runs().load(now, run)?))
 }
 
-/// Waits until the side files that the command has written in a run are synced.
 pub(super) async fn sync_side_files<'a>(
     daemon: &'a mut EventLoop,
     run: &RunId,

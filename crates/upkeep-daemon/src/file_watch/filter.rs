@@ -24,7 +24,6 @@ impl Globs {
 }
 
 pub(super) struct PathFilter {
-    /// The config's folder.
     pub(super) base: PathBuf,
     scopes: Vec<GlobScope>,
     included: GlobSet,

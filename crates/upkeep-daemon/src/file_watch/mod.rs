@@ -30,12 +30,10 @@ const MAX_DEBOUNCE: Duration = Duration::from_secs(10);
 /// The minimum pause between scans. A log file beside the sources can trigger scans endlessly.
 const MIN_SCAN_PAUSE: Duration = Duration::from_millis(25);
 
-/// The delay before retrying a folder that is missing or could not be listed.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) enum WatchEvent {
     Changed(FileChange),
-    /// Some files cannot be watched, for this reason.
     Failed(String),
 }
 

@@ -19,7 +19,6 @@ use upkeep_os::{
 
 use super::{filter::PathFilter, symlinks};
 
-/// The limit on the files and folders that one node watches.
 const MAX_ENTRIES: usize = 200_000;
 
 const GITIGNORE: &str = ".gitignore";
@@ -100,7 +99,6 @@ impl TreeSnapshot {
         &mut self.watcher
     }
 
-    /// Whether the project's folder still exists at its path.
     pub fn has_base(&self) -> bool {
         self.filter.base.is_dir()
     }

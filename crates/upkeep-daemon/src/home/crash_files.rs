@@ -47,7 +47,6 @@ pub(crate) struct CrashFiles {
     /// `None` under a service manager, which restarts the daemon itself.
     restart: Option<RestartRecord>,
     is_shutting_down: bool,
-    /// A write fails on a full disk, and is then retried.
     has_write_failed: bool,
     retry_at: Option<Moment>,
     is_removed: bool,
@@ -99,7 +98,6 @@ impl CrashFiles {
         }
     }
 
-    /// Restores the files after someone has deleted them.
     pub fn write_again(&mut self) {
         // The daemon may still be answering its last commands after `remove`.
         if !self.is_removed {

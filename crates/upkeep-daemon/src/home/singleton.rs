@@ -34,7 +34,6 @@ const STATE_FILE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a daemon that the watchdog started has to exit in favour of `daemon run`.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Holds the lock that makes this process the daemon.
 pub(crate) struct DaemonGuard {
     home: Home,
     _lock: DaemonLock,

@@ -13,7 +13,6 @@ pub(crate) async fn run(spawner: &Spawner, job: &Job) -> io::Result<JobOutcome> 
     Ok(start(spawner, job).await?.receive().await?)
 }
 
-/// Gives a job to a new job runner, which replies with its [`JobOutcome`].
 pub(crate) async fn start(spawner: &Spawner, job: &Job) -> io::Result<AsyncConnection> {
     let connection = open_connection(spawner.spawn_job_runner().await?)?;
     connection.send(job).await?;

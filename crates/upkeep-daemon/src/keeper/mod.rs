@@ -14,7 +14,6 @@ use upkeep_keeper::protocol::MAX_MESSAGE;
 use upkeep_os::{async_io::AsyncLocalStream, socket::LocalStream};
 use upkeep_store::RunDir;
 
-/// Prepares the stream of a keeper or a job runner for messages.
 fn open_connection(stream: LocalStream) -> io::Result<AsyncConnection> {
     Ok(AsyncConnection::new(AsyncLocalStream::new(stream)?, MAX_MESSAGE))
 }
@@ -24,7 +23,6 @@ pub(crate) fn is_alive(dir: &RunDir, id: &InstanceId) -> bool {
     upkeep_keeper::is_in_use(&dir.instance(id))
 }
 
-/// Whether a run is down, and none of its instance folders has a keeper or a live process.
 pub(crate) fn is_abandoned(dir: &RunDir, state: &RunState) -> bool {
     state.is_down() && dir.instances().is_ok_and(|ids| !ids.iter().any(|id| is_alive(dir, id)))
 }

@@ -41,7 +41,6 @@ impl LaunchContext {
         }
     }
 
-    /// Explains a failed launch of `program`, and calls it `shown`.
     pub fn explain_program(&self, error: &LaunchError, program: &OsStr, shown: &str) -> String {
         let reason = &error.reason;
         match (&error.step, &self.spec.dir) {
@@ -81,7 +80,6 @@ impl LaunchContext {
     }
 }
 
-/// Why an existing file cannot be executed.
 fn diagnose_file(file: &Path, kind: ErrorKind) -> Option<String> {
     let metadata = file.metadata().ok()?;
     if !metadata.is_file() {

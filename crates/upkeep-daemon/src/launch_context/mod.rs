@@ -18,7 +18,6 @@ use upkeep_os::{
 };
 use upkeep_store::FileError;
 
-/// Why a node's commands cannot be launched.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ContextError {
     #[error(transparent)]
@@ -37,7 +36,6 @@ pub(crate) enum ContextError {
     Incomplete(InstanceId),
 }
 
-/// The `user` and `group` of a node that sets either.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct AccountName {
     user: Option<String>,
@@ -72,7 +70,6 @@ impl LaunchContext {
         Self::with_account(layers, account.map_err(Arc::new)?)
     }
 
-    /// Like [`Self::new`], with an account that has already been looked up.
     pub(crate) fn with_account(
         mut layers: EnvLayers,
         account: Option<Account>,
@@ -92,7 +89,6 @@ impl LaunchContext {
         check_size(self.launch_argv(self.env.argv(command)?))
     }
 
-    /// The launch of the node's main process.
     pub(crate) fn launch_main(&self, kind: Kind) -> Result<Launch, ContextError> {
         let CommandLine::Shell(script) = &self.spec.run else { return self.launch(&self.spec.run) };
         let is_v2 = self.spec.defaults >= DefaultsVersion::V2;
@@ -131,7 +127,6 @@ impl LaunchContext {
         Ok(self.env.path(self.spec.control.as_ref().ok_or_else(missing)?)?)
     }
 
-    /// The launch of any program in this context.
     pub fn launch_argv(&self, argv: Vec<std::ffi::OsString>) -> Launch {
         let env = self.env.env.iter().map(|(name, value)| (name.into(), value.into()));
         let limits = self.spec.limits.iter();
@@ -163,7 +158,6 @@ fn check_size(launch: Launch) -> Result<Launch, ContextError> {
     )))
 }
 
-/// Converts an exit status to the journal's type.
 pub(crate) fn exit(exit: upkeep_os::process::Exit) -> Exit {
     Exit { code: exit.code, signal: exit.signal }
 }

@@ -34,7 +34,6 @@ impl Address {
         (self.host == "localhost" || self.host.parse().is_ok_and(is_local)).then_some(self.port)
     }
 
-    /// The addresses to try, in order.
     pub async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         let (host, port) = (self.host.clone(), self.port);
         match host.parse::<IpAddr>() {

@@ -18,7 +18,6 @@ use upkeep_core::{ResolvedEnv, Template};
 use super::{address::Address, tls};
 use crate::{label, launch_context::ContextError};
 
-/// The limit on a response's body.
 const MAX_BODY: usize = 64 * 1024;
 
 /// How long a probe waits for a body that it does not need. Closing the connection at once would

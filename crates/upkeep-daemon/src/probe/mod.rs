@@ -48,7 +48,6 @@ enum Method {
 }
 
 impl PreparedProbe {
-    /// Prepares the probe of this kind from the spec of the instance `id`.
     pub fn of_kind(
         kind: ProbeKind,
         id: &InstanceId,
@@ -95,7 +94,6 @@ impl PreparedProbe {
         Ok(Self { label, method })
     }
 
-    /// The port that the probe connects to, if its host is loopback.
     pub fn loopback_port(&self) -> Option<u16> {
         match &self.method {
             Method::Tcp(address) => address.loopback_port(),

@@ -9,7 +9,6 @@ use tokio::sync::{Notify, oneshot};
 use upkeep_keeper::Request;
 use upkeep_store::log::{self, Pattern, Position, Search, SearchStep};
 
-/// The delay before retrying a search that could not run.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 type SearchError = Box<dyn Error + Send + Sync>;
@@ -31,7 +30,6 @@ pub(crate) struct Query {
 }
 
 impl OutputWatch {
-    /// Returns once there is a match.
     pub async fn matched(self) -> Result<(), SearchError> {
         let mut search = None;
         loop {

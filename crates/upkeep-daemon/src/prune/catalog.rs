@@ -23,7 +23,6 @@ pub(super) struct Catalog {
 
 struct Entry {
     project_key: String,
-    /// Where the journal ended when it was read.
     journal_end: u64,
     candidates: Vec<Candidate>,
 }
@@ -31,7 +30,6 @@ struct Entry {
 #[derive(Default)]
 pub(super) struct Selection {
     pub expired: Vec<Expired>,
-    /// The time until the next expiry.
     pub next: Option<Duration>,
     /// Whether something else has expired, but is still in use.
     pub must_retry: bool,

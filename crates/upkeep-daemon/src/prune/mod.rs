@@ -40,9 +40,7 @@ pub(crate) struct Pruner {
 
 #[derive(Default)]
 struct Changes {
-    /// The runs whose journals must be read again.
     runs: RefCell<BTreeSet<RunId>>,
-    /// Whether a project's policy has changed since the last pass began.
     has_new_policy: Cell<bool>,
     wake: Notify,
 }

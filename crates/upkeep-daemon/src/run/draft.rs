@@ -30,7 +30,6 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    /// Gathers what the planner needs to know, plans `request`, and writes its side files.
     pub(super) fn new(
         now: Now,
         state: &RunState,

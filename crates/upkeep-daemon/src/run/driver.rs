@@ -35,7 +35,6 @@ use crate::{
     upgrade::{self, ReleaseWorkers},
 };
 
-/// The kinds of event that may restart a finished task run.
 const REOPENING_KINDS: [&str; 3] = ["edit-committed", "command-accepted", "cancellation-requested"];
 
 pub(crate) struct RunDriver {
@@ -139,7 +138,6 @@ impl RunDriver {
         incarnations.any(|incarnation| incarnation.process.is_some())
     }
 
-    /// Whether a reply or an alert's progress is still waiting for the disk.
     pub fn has_pending_replies(&self) -> bool {
         self.journal.has_waiters() || self.alerts.dispatcher().is_saving()
     }
@@ -199,7 +197,6 @@ impl RunDriver {
         }
     }
 
-    /// Advances the model and carries out its effects, until it has no more.
     pub fn advance(&mut self, now: Now) {
         // What follows from a command is not attributed to that command's requester.
         self.model.set_requester(None);
@@ -305,7 +302,6 @@ impl RunDriver {
         })
     }
 
-    /// Plans a command. `other_ports` are the ports of other runs.
     pub fn draft(
         &mut self,
         now: Now,
@@ -362,7 +358,6 @@ impl RunDriver {
         Ok(())
     }
 
-    /// A job that deletes the journal segments that start before `offset`.
     pub fn trim_journal(&mut self, offset: u64) -> Result<SyncJob, FileError> {
         self.journal.trim_before(offset)
     }

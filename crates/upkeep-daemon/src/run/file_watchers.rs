@@ -34,7 +34,6 @@ impl FileWatchers {
         self.is_up_to_date &= events.iter().all(|event| event.node.is_some());
     }
 
-    /// Starts, restarts and stops watchers to match the run's state.
     pub fn update(
         &mut self,
         now: Now,

@@ -24,7 +24,6 @@ use crate::{
 /// How many events are kept in memory while appends fail. Beyond that, the oldest are dropped.
 const MAX_BACKLOG: usize = 50_000;
 
-/// The delay before retrying a failed append or sync.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 enum Waiter {
@@ -109,7 +108,6 @@ impl JournalWriter {
         self.backlog.is_none() && self.durable == Some(self.end())
     }
 
-    /// Why events do not reach the disk, if they do not.
     pub fn failure(&self) -> Option<&str> {
         self.backlog.as_ref().map(|backlog| backlog.cause.as_str()).or(self.sync_failure.as_deref())
     }
@@ -153,7 +151,6 @@ impl JournalWriter {
         }
     }
 
-    /// Acts on the deadlines that have passed.
     pub fn tick(&mut self, now: Now) {
         if self.backlog.as_ref().is_some_and(|backlog| backlog.retry_at <= now.moment) {
             self.append(now, Vec::new());

@@ -33,7 +33,6 @@ impl Drop for Pipes {
 }
 
 impl McpClients {
-    /// `environment` is the side file of the environment that came with the request.
     pub fn spawn(
         &mut self,
         now: Now,

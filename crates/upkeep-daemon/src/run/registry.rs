@@ -32,7 +32,6 @@ pub(crate) struct Runs {
     drivers: BTreeMap<RunId, RunDriver>,
     /// Shared with the drivers, because a command advances its own run before any other.
     running_tasks: Rc<RefCell<RunningTasks>>,
-    /// Who sent the command that is in progress.
     requester: Option<Requester>,
     home: Home,
     is_boot: bool,
@@ -138,7 +137,6 @@ impl Runs {
         }
     }
 
-    /// Attributes the events of the command that is starting to `requester`.
     pub fn set_requester(&mut self, requester: Option<Requester>) {
         self.requester = requester;
     }
@@ -182,7 +180,6 @@ impl Runs {
         self.drivers.insert(run, driver);
     }
 
-    /// Returns whether any lease ended.
     fn end_leases(&mut self, now: Now) -> bool {
         let ended = cross_run::ended_leases(&self.drivers);
         for (lender, borrower) in &ended {
@@ -208,7 +205,6 @@ impl Runs {
         self.iter_mut().for_each(|driver| driver.restore_files(now));
     }
 
-    /// Whether the run is loaded, and cannot be removed yet.
     pub fn is_in_use(&self, run: &RunId) -> bool {
         self.get(run).is_some_and(RunDriver::is_in_use)
     }
@@ -226,14 +222,12 @@ impl Runs {
         cross_run::is_shutting_down(&self.drivers, RunDriver::has_work)
     }
 
-    /// The ports of the nodes of all other loaded runs.
     pub fn ports_except(&self, run: &RunId) -> BTreeSet<u16> {
         let others = self.iter().filter(|driver| driver.id() != run);
         let nodes = others.flat_map(|driver| driver.state().nodes.values());
         nodes.flat_map(|node| node.definition.ports()).collect()
     }
 
-    /// The project's standing run, if that is loaded.
     pub fn standing_run(&self, project_key: &str) -> Option<RunId> {
         cross_run::standing_run(&self.drivers, project_key).map(|(run, _)| run.clone())
     }

@@ -59,7 +59,6 @@ impl SideFiles {
         cached(&self.store, &mut self.cache.environments, id)
     }
 
-    /// Reads from the spec of an instance's process. `None` if the spec is missing or unreadable.
     pub fn read_spec<T>(
         &mut self,
         state: &RunState,
@@ -69,7 +68,6 @@ impl SideFiles {
         self.specs(state.definition(id)?.spec).ok()?.nodes.get(id.node()).map(read)
     }
 
-    /// Everything that the environment of an instance's process is built from.
     pub fn layers(&mut self, state: &RunState, id: &InstanceId) -> Result<EnvLayers, ContextError> {
         let incomplete = || ContextError::Incomplete(id.clone());
         self.specs(state.definition(id).ok_or_else(incomplete)?.spec)?;
@@ -84,7 +82,6 @@ impl SideFiles {
             .ok_or_else(incomplete)
     }
 
-    /// All the readable specs and environments that `state` refers to.
     pub fn load_all(&mut self, state: &RunState) -> &SideFileCache {
         self.store.load_missing(state, &mut self.cache);
         &self.cache
@@ -160,7 +157,6 @@ impl SideFiles {
         Ok(id)
     }
 
-    /// A blocking job that syncs the current command's files, if it has any.
     pub fn sync_job(&self) -> Option<impl FnOnce() -> Result<(), FileError> + Send + use<>> {
         let (store, ids) = (self.store.clone(), self.unsynced.clone());
         (!ids.is_empty()).then_some(move || store.sync(&ids))

@@ -56,7 +56,6 @@ impl Subscriber {
 }
 
 impl Subscribers {
-    /// `end` is the offset at which the journal ends.
     pub fn new(end: u64) -> Self {
         Self { waiting: Vec::new(), deadline: None, urgent_end: end, settled_end: end }
     }
@@ -78,7 +77,6 @@ impl Subscribers {
         self.update_deadline();
     }
 
-    /// Call this after appending events, with the journal's new end.
     pub fn on_events(&mut self, summary: &BatchSummary, end: u64) {
         if summary.is_urgent {
             self.urgent_end = end;
@@ -116,7 +114,6 @@ impl Subscribers {
     }
 }
 
-/// What a batch of events means for subscribers.
 pub(super) struct BatchSummary {
     is_urgent: bool,
     settled: Vec<NodeName>,

@@ -16,7 +16,6 @@ pub(super) struct TimeZoneCache {
 }
 
 impl TimeZoneCache {
-    /// Gives the model the time zones that its schedules need, unless it already has them.
     pub fn refresh(&mut self, now: Now, model: &mut Run) {
         let is_fresh = self.read_at.is_some_and(|at| now.moment.since(at) < MAX_AGE)
             && model.time_zone_names().all(|name| self.names.contains(name));

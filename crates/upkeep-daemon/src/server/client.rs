@@ -72,7 +72,6 @@ struct Client {
 }
 
 impl Client {
-    /// Passes a request to the event loop. The returned channel delivers the reply.
     async fn forward(&self, request: Request, by: Option<Requester>) -> oneshot::Receiver<Reply> {
         let (reply, replied) = oneshot::channel();
         let _ = self.sender.send(Message::Request(request, by, reply)).await;

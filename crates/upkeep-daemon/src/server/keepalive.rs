@@ -13,7 +13,6 @@ pub(crate) struct ClientCount {
     sender: mpsc::Sender<Message>,
 }
 
-/// Counts as a client until it is dropped.
 pub(crate) struct ClientGuard(ClientCount);
 
 impl ClientCount {

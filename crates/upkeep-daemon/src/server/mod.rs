@@ -26,7 +26,6 @@ impl Server {
         Self { clients: ClientCount::new(sender.clone()), sender, accept_task: None }
     }
 
-    /// Accepts clients on `listener`, in place of any earlier listener.
     pub fn listen(&mut self, listener: LocalListener) -> io::Result<()> {
         let listener = AsyncLocalListener::new(listener)?;
         let accept = accept(listener, self.sender.clone(), self.clients.clone());

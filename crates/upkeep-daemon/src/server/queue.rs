@@ -59,7 +59,6 @@ impl CommandQueue {
         self.paused_until
     }
 
-    /// Whether a command is in progress.
     pub fn is_busy(&self) -> bool {
         self.is_busy
     }

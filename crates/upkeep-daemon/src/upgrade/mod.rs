@@ -22,7 +22,6 @@ use crate::{
     message::{RunMessage, SyncReceiver},
 };
 
-/// The delays between attempts to write an upgrade's result to the folder.
 const RETRY: Backoff = Backoff::millis(1000, 30_000);
 
 type Queue = mpsc::UnboundedReceiver<(ReleaseOp, SyncReceiver)>;
@@ -43,7 +42,6 @@ impl ReleaseWorkers {
         Self { handles, workers: BTreeMap::new() }
     }
 
-    /// Locks and checks a release's folder for a new upgrade.
     pub fn begin_upgrade(&mut self, release: &NodeName, dir: &Path) -> Result<(), RequestError> {
         let Some(lock) = ReleaseDir(dir).lock()? else {
             let message = format!("another project or daemon is upgrading {}", dir.display());

@@ -16,7 +16,6 @@ pub const USER_REQUESTED_SHUTDOWN: &str = "user_requested_shutdown";
 /// Describes the most recent daemon, which may have exited since.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DaemonState {
-    /// The format's [`VERSION`].
     pub v: u32,
     pub pid: u32,
     /// Distinguishes the daemon from a later process with the same PID.
@@ -24,7 +23,6 @@ pub struct DaemonState {
     /// The version of upkeep.
     pub version: String,
     pub started_at: Timestamp,
-    /// The service manager that started the daemon, and would restart it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manager: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use upkeep_core::Timestamp;
 use upkeep_os::{fs::FileIdentity, launch::InheritedLimits, process::Identity};
 
-use crate::{FileError, Home, IoContext, atomic, files, json, spare_inodes};
+use crate::{FileError, Home, atomic, files, json, spare_inodes};
 
 const VERSION: u32 = 1;
 
@@ -48,7 +48,6 @@ pub struct RestartRecord {
     pub inherited: InheritedLimits,
 }
 
-/// `None` if the file is missing or unreadable.
 pub fn read_running(home: &Home) -> Option<RunningRecord> {
     json::read(&home.daemon_running(), VERSION).ok()
 }
@@ -58,10 +57,9 @@ pub fn write_running(home: &Home, running: &RunningRecord) -> Result<(), FileErr
 
 /// Marks the daemon's exit as intended.
 pub fn remove_running(home: &Home) -> Result<(), FileError> {
-    remove(&home.daemon_running())
+    files::delete(&home.daemon_running())
 }
 
-/// `None` if the file is missing or unreadable.
 pub fn read_restart(home: &Home) -> Option<RestartRecord> {
     json::read(&home.watchdog(), VERSION).ok()
 }
@@ -71,7 +69,7 @@ pub fn write_restart(home: &Home, restart: &RestartRecord) -> Result<(), FileErr
 
 /// Stops the watchdog from restarting the daemon.
 pub fn remove_restart(home: &Home) -> Result<(), FileError> {
-    remove(&home.watchdog())
+    files::delete(&home.watchdog())
 }
 
 /// Whether `watchdog.json` exists. It parses nothing, to keep the keepers that call it small.
@@ -81,8 +79,4 @@ pub fn is_watched(home: &Home) -> bool {
 
 fn write(path: &Path, fields: &impl Serialize) -> Result<(), FileError> {
     atomic::write_unsynced(path, &json::encode(path, &json::Versioned { v: VERSION, fields })?)
-}
-
-fn remove(path: &Path) -> Result<(), FileError> {
-    files::remove(path).context("remove", path)
 }

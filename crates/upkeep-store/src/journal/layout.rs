@@ -17,7 +17,6 @@ pub(super) const GAP: u64 = 10_000_000_000;
 
 pub(super) const SEGMENTS: NumberedFiles = NumberedFiles { prefix: "", suffix: ".jsonl" };
 
-/// The path of the segment at offset 0, which exists until it is trimmed.
 pub(crate) fn first_segment(run: &RunDir) -> PathBuf {
     SEGMENTS.path(&run.journal(), 0)
 }

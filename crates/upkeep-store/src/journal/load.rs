@@ -80,7 +80,6 @@ pub struct CheckReport {
     pub state_lost: bool,
 }
 
-/// Reads the whole journal, and counts the damage.
 pub fn check(run: &RunDir) -> Result<CheckReport, ReadError> {
     let mut reader = Reader::from_start(run)?;
     let oldest = reader.offset();

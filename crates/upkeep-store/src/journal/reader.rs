@@ -42,7 +42,6 @@ impl OpenSegment {
     }
 }
 
-/// A cursor in a journal.
 #[derive(Debug)]
 pub struct Reader {
     dir: PathBuf,
@@ -55,7 +54,6 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Starts at the event at `offset`.
     pub fn at(run: &RunDir, offset: u64) -> Result<Self, ReadError> {
         let mut reader = Self::near(run, offset)?;
         let Some(segment) = &reader.segment else {
@@ -83,7 +81,6 @@ impl Reader {
         Ok(reader)
     }
 
-    /// Starts at the oldest event that has not been trimmed.
     pub fn from_start(run: &RunDir) -> Result<Self, ReadError> {
         let dir = run.journal();
         loop {
@@ -111,7 +108,6 @@ impl Reader {
         self.offset
     }
 
-    /// How many lines have been skipped because they are not events.
     pub fn corrupt_lines(&self) -> u64 {
         self.corrupt
     }

@@ -68,7 +68,6 @@ impl Segment {
         self.start
     }
 
-    /// Reads the segment's contents from a journal offset to the end.
     pub(super) fn lines_from(&self, offset: u64) -> Result<Lines, FileError> {
         let (offset, mut bytes) = (offset.max(self.start), Vec::new());
         let length = self.end().saturating_sub(offset) as usize;
@@ -134,7 +133,6 @@ impl Segment {
         Ok(self.file.metadata().context("inspect", &self.path)?.len().saturating_sub(self.len))
     }
 
-    /// Drops excess bytes and the reserve.
     pub(super) fn truncate(&mut self) -> Result<(), FileError> {
         self.reserved = 0;
         self.file.set_len(self.len).context("truncate", &self.path)

@@ -38,7 +38,6 @@ pub struct SyncJob {
     pub(super) progress: Arc<Mutex<SyncProgress>>,
 }
 
-/// The result of a [`SyncJob`].
 #[derive(Debug)]
 pub struct Synced {
     /// Every event before this offset is durable.
@@ -103,10 +102,7 @@ impl SyncJob {
         if !old.is_empty() {
             atomic::write(&snapshot::checkpoint_path(&self.dir), snapshot)?;
         }
-        old.iter().try_for_each(|&start| {
-            let path = SEGMENTS.path(&self.dir, start);
-            files::remove(&path).context("remove", &path)
-        })
+        old.iter().try_for_each(|&start| files::delete(&SEGMENTS.path(&self.dir, start)))
     }
 
     fn starts(&self) -> Result<Vec<u64>, FileError> {

@@ -43,7 +43,6 @@ pub(super) struct Unsynced {
 }
 
 impl Unsynced {
-    /// Call this before writing lines that will end at `end`.
     pub(super) fn begin_append(&self, end: u64) {
         self.offsets.appended.fetch_max(end, Ordering::AcqRel);
     }

@@ -114,7 +114,6 @@ impl Writer {
         Ok((writer, state))
     }
 
-    /// The offset just past the last event.
     pub fn end(&self) -> u64 {
         self.segment.end()
     }
@@ -148,7 +147,6 @@ impl Writer {
         Ok(())
     }
 
-    /// Refills the reserve of disk space.
     pub fn ensure_reserve(&mut self) -> Result<(), FileError> {
         self.segment.top_up()
     }
@@ -158,7 +156,6 @@ impl Writer {
         self.segment.truncate()
     }
 
-    /// Frees the in-memory copies of the lines that have been synced.
     pub fn forget_synced(&mut self) {
         self.unsynced.forget_synced();
     }
@@ -177,7 +174,6 @@ impl Writer {
         self.end().saturating_sub(self.snapshot.offset)
     }
 
-    /// Makes the next job save a snapshot.
     pub fn request_snapshot(&mut self) {
         self.is_snapshot_due = true;
     }
@@ -194,7 +190,6 @@ impl Writer {
         Ok(self.job(Some(&state), keep.min(KEEP_SEGMENTS)))
     }
 
-    /// Like [`Self::trim_to`], keeping the segments that start at `offset` or later.
     pub fn trim_before(&mut self, offset: u64) -> Result<SyncJob, FileError> {
         let kept = super::segments(&self.run)?.into_iter().filter(|(start, _)| *start >= offset);
         self.trim_to(kept.count())

@@ -34,7 +34,6 @@ impl Catalog {
         Self::stored(dir).map_or_else(|| Self::listed(dir), Ok)
     }
 
-    /// Lists `dir`, ignoring any stored catalog.
     pub(super) fn listed(dir: &Path) -> io::Result<Self> {
         NumberedFiles::list_each(Stream::BOTH.map(Stream::data_files), dir).map(Self)
     }
@@ -81,7 +80,6 @@ impl Catalog {
     }
 }
 
-/// The header that an up-to-date catalog of `dir` has.
 fn header(dir: &Path) -> io::Result<[u64; 4]> {
     let changed = fs::metadata(dir)?.change_time();
     Ok([MAGIC, VERSION, changed.as_secs(), changed.subsec_nanos().into()])

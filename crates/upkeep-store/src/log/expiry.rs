@@ -13,7 +13,6 @@ use super::{
 };
 use crate::files;
 
-/// When the first and the last bytes of a file were written.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Written {
     pub(super) first: Micros,

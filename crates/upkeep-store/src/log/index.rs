@@ -89,7 +89,6 @@ pub(super) fn read(file: &File, slot: u64) -> io::Result<Option<Entry>> {
     Ok(Entry::decode(bytes))
 }
 
-/// The last of the first `count` entries that satisfies `wanted`, with its slot number.
 pub(super) fn find_last(
     file: &File,
     count: u64,

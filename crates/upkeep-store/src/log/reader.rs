@@ -15,12 +15,10 @@ use crate::{FileError, IoContext};
 /// A batch ends at this many bytes, however many lines were requested.
 const MAX_BATCH: u64 = 256 * 1024;
 
-/// Where a [`Reader`] begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
     /// At this position, or at the end if the log is shorter.
     At(Position),
-    /// At the oldest line that has not been deleted.
     Beginning,
     /// This many lines before the end.
     Last(usize),
@@ -28,7 +26,6 @@ pub enum Start {
     Since(SystemTime),
 }
 
-/// The result of one [`Reader::read`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
     /// Oldest first. Empty once the reader has caught up.
@@ -80,7 +77,6 @@ impl Reader {
         self.read_each(max_lines, [unfinished; 2])
     }
 
-    /// Like [`Self::read`], with a separate choice for each of [`Stream::BOTH`].
     pub fn read_each(
         &mut self,
         max_lines: usize,

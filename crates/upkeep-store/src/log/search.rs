@@ -18,7 +18,6 @@ impl Pattern {
         Regex::new(text).map(Self)
     }
 
-    /// Whether the pattern matches anywhere in the line.
     pub fn is_match(&self, line: &[u8]) -> bool {
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         self.0.is_match(line)
@@ -53,7 +52,6 @@ impl Search {
         self.has_missed
     }
 
-    /// Searches the next batch of lines.
     pub fn step(&mut self) -> Result<SearchStep, FileError> {
         let Batch { mut lines, missed } = self.reader.read(LINES_PER_STEP, Unfinished::Hold)?;
         self.has_missed |= missed > 0;

@@ -8,7 +8,6 @@ use super::{
 
 const CHUNK: u64 = 16 * 1024;
 
-/// Where the last `count` lines between `from` and `to` begin.
 pub(super) fn last_lines(
     dir: &Path,
     from: Position,

@@ -14,7 +14,6 @@ const PAGE: u64 = 128;
 #[derive(Debug)]
 pub(super) struct SegmentReader {
     pub(super) start: u64,
-    /// Where the next file starts, if there was a next file.
     pub(super) next: Option<u64>,
     /// Where this file ended when it was opened.
     pub(super) end: u64,

@@ -46,7 +46,6 @@ pub(super) struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    /// Creates an empty file that starts at the stream offset `start`.
     pub(super) fn create(dir: &Path, stream: Stream, start: u64) -> io::Result<Self> {
         Self::create_with(dir, stream, start, |_| Ok(()))
     }
@@ -143,7 +142,6 @@ impl SegmentWriter {
         Ok(())
     }
 
-    /// Appends the bytes from `from` to the end of the file to `buffer`.
     pub(super) fn read_back(&self, from: u64, buffer: &mut Vec<u8>) -> io::Result<usize> {
         files::read_more(&self.data, buffer, from - self.start, (self.end - from) as usize)
     }
@@ -194,7 +192,6 @@ impl SegmentWriter {
         }
     }
 
-    /// Ends the last line, if it is unfinished.
     pub(super) fn end_line(&mut self, time: Micros) -> io::Result<()> {
         if self.has_open_line {
             let mut last = [0];
@@ -244,7 +241,6 @@ impl SegmentWriter {
         Ok(None)
     }
 
-    /// Copies the bytes past the start of `next` into `next`.
     fn copy_tail_to(&self, next: &mut Self) -> io::Result<()> {
         if next.end == self.end {
             return Ok(());

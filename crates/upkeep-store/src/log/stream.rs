@@ -85,7 +85,6 @@ pub struct Line {
 }
 
 impl Line {
-    /// The stream offset of the first byte.
     pub fn start(&self) -> u64 {
         self.end - self.bytes.len() as u64 - u64::from(self.terminated)
     }

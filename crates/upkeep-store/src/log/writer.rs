@@ -27,7 +27,6 @@ const MAX_MOVE: usize = 1024 * 1024;
 /// Writes to one stream within this time share an index entry.
 const COALESCE_WINDOW: Micros = 1000;
 
-/// How much of a log is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
     /// The size limit of one file and its index together. At least [`Self::MIN_SIZE`].
@@ -43,7 +42,6 @@ impl Retention {
     pub const MIN_SIZE: u64 = 128;
 }
 
-/// The result of one [`Writer::pump`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pumped {
     /// This many bytes were taken from the pipe, and logged or counted as dropped.
@@ -53,7 +51,6 @@ pub enum Pumped {
     Closed,
 }
 
-/// The only writer of one log.
 #[derive(Debug)]
 pub struct Writer {
     dir: PathBuf,
@@ -171,7 +168,6 @@ impl Writer {
         Position { out, err }
     }
 
-    /// How many bytes this writer has had to drop.
     pub fn dropped(&self) -> u64 {
         self.dropped
     }

@@ -39,13 +39,11 @@ impl Digests {
         json::optional(json::read(&path(run), VERSION))
     }
 
-    /// Stops masking these texts.
     pub fn allow(&mut self, public: &BTreeSet<&str>) {
         let hashes: BTreeSet<_> = public.iter().map(|text| self.hash(text)).collect();
         self.secrets.retain(|secret| !hashes.contains(&secret.sha256));
     }
 
-    /// Where the secrets occur in `text`.
     pub fn find(&self, text: &str) -> Vec<Range<usize>> {
         // `sums[n]` is the checksum of the first `n` bytes.
         let mut sums = vec![0u8];
@@ -67,7 +65,6 @@ impl Digests {
     }
 }
 
-/// Adds a digest of each of `values` to those that are `stored`.
 pub(super) fn add(
     run: &RunDir,
     stored: Option<Digests>,
@@ -85,7 +82,7 @@ pub(super) fn add(
 
 /// Deletes the digests. Call it once no alert has anything left to deliver.
 pub fn remove_digests(run: &RunDir) -> Result<(), FileError> {
-    files::remove(&path(run)).context("remove", &path(run))
+    files::delete(&path(run))
 }
 
 fn path(run: &RunDir) -> PathBuf {

@@ -9,14 +9,12 @@ use super::{
     rules::{self, Matching},
 };
 
-/// The text that replaces a secret.
 pub const MASK: &str = "[redacted]";
 
 /// Words that mark the rest of a line as secret, if `=` or `:` follows.
 const LABELS: [&str; 7] =
     ["token", "secret", "password", "api_key", "api-key", "apikey", "authorization"];
 
-/// The values that must not be quoted.
 #[derive(Clone, Default)]
 pub struct Secrets {
     pub(super) values: BTreeMap<String, Matching>,
@@ -108,7 +106,6 @@ impl Secrets {
         without_labelled_value(self.scrub(&strip_ansi(line)))
     }
 
-    /// Masks each string in a JSON value.
     pub fn scrub_json(&self, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.scrub(text),

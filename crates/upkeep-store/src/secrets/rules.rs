@@ -62,7 +62,8 @@ pub(super) fn for_secret(line: &str) -> Option<Matching> {
 /// How to match one line of a variable's value. `None` if it should not be masked.
 pub(super) fn for_variable(name: &str, line: &str) -> Option<Matching> {
     let is_one_of = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(line));
-    if is_plain_name(name) || is_one_of(&FLAGS) {
+    let has_plain_prefix = PLAIN_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    if PLAIN_NAMES.contains(&name) || has_plain_prefix || is_one_of(&FLAGS) {
         return None;
     } else if is_secret_name(name) {
         return for_secret(line);
@@ -74,10 +75,6 @@ pub(super) fn for_variable(name: &str, line: &str) -> Option<Matching> {
         DISTINCT_LENGTH.. => Some(Matching::Anywhere),
         length => (length >= MIN_LENGTH).then_some(Matching::WholeWord),
     }
-}
-
-fn is_plain_name(name: &str) -> bool {
-    PLAIN_NAMES.contains(&name) || PLAIN_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 pub(super) fn is_secret_name(name: &str) -> bool {

@@ -31,7 +31,6 @@ pub(super) struct Accounts {
 struct Entry {
     last_result: Option<Result<Account, Arc<AccountError>>>,
     lookup: Lookup,
-    /// The instances that wait until the lookup has finished or timed out.
     waiting: BTreeSet<InstanceId>,
 }
 
@@ -93,7 +92,6 @@ impl Accounts {
         Err(ContextError::AccountUnavailable(reason))
     }
 
-    /// Does nothing if a lookup is already running.
     fn start_lookup(&mut self, name: AccountName) -> &mut Entry {
         let entry = self.entries.entry(name.clone()).or_default();
         if entry.lookup == Lookup::Idle {

@@ -90,7 +90,6 @@ impl ListenSockets {
         }
     }
 
-    /// The socket that any replica of the instance's node holds at `address`.
     fn of_replicas(&self, id: &InstanceId, address: &str) -> Option<&ListenSocket> {
         let replicas = self.0.iter().filter(|(other, _)| other.node() == id.node());
         replicas.map(|(_, socket)| socket).find(|socket| socket.address == address)

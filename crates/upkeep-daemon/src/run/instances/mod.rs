@@ -221,7 +221,6 @@ impl Instances {
         }
     }
 
-    /// Gives the model the last state that the keeper reported.
     fn forward_keeper_state(&mut self, cx: &mut Context, id: &InstanceId, is_hello: bool) {
         let Some((pid, keeper)) = self.keepers.last_state(id) else { return };
         let state = cx.model.state();
@@ -415,7 +414,6 @@ impl Instances {
         Ok(())
     }
 
-    /// Asks a service to stop, by its `stop.run` command or its control socket.
     fn request_stop(&mut self, cx: &mut Context, id: &InstanceId, incarnation: u64) {
         let finished = move |delivered| Input::StopRequestFinished { incarnation, delivered };
         let can_be_asked =

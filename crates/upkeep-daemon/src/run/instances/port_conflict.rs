@@ -13,7 +13,6 @@ use upkeep_os::{
 
 use crate::{blocking, keeper::spawner::Spawner, probe::PreparedProbe};
 
-/// How many ancestors of a listener are searched for one of the run's own processes.
 const MAX_ANCESTORS: usize = 64;
 
 /// The failure to report if a process listens on `port`. A port with only connections is free.

@@ -68,7 +68,6 @@ impl InstanceTasks {
         self.of(id).probe = Some((kind, probe));
     }
 
-    /// Returns what [`Self::notify_output`] notifies from now on.
     pub fn subscribe_to_output(&mut self, id: &InstanceId) -> Rc<Notify> {
         Rc::clone(self.of(id).output_grew.insert(Rc::default()))
     }

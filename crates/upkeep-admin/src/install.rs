@@ -10,7 +10,6 @@ use upkeep_os::lock::Lock;
 use upkeep_os::{privilege, process};
 use upkeep_store::installation;
 
-/// The result of an install.
 #[derive(Debug)]
 pub struct Installed {
     pub daemon: DaemonStatus,
@@ -18,7 +17,6 @@ pub struct Installed {
     pub attach_error: Option<String>,
 }
 
-/// How the daemon is installed, if it is.
 pub fn read(client: &Client) -> Result<Option<Installation>> {
     installation::read(client.home_dir())
         .map_err(|error| Error::failed(error).with_help("`upkeep daemon install` rewrites it"))
@@ -172,7 +170,6 @@ struct HomeOwner {
 }
 
 impl HomeOwner {
-    /// Fails if the current user may not change the installation.
     fn authorize(installation: &Installation, verb: &str) -> Result<Self> {
         let current = account::resolve(None, None).map_err(Error::failed)?;
         let is_current_user = current.uid == installation.uid;

@@ -35,7 +35,6 @@ pub struct PruneReport {
     pub errors: Vec<Error>,
 }
 
-/// Something that is no longer used, and the files that hold it.
 #[derive(Debug, Serialize)]
 pub struct Prunable {
     /// `None` for the remains of a run that has already been removed.
@@ -52,11 +51,11 @@ pub struct Prunable {
 pub enum PrunableKind {
     /// A project that is down, and has no config.
     Run,
-    /// A task run that has ended.
     TaskRun,
     /// The folder and logs of an instance that was removed, or was ad hoc and has been stopped.
-    Node { node: InstanceId },
-    /// Old events.
+    Node {
+        node: InstanceId,
+    },
     Journal {
         /// The journal offset of the first event that is kept.
         before: u64,

@@ -31,7 +31,6 @@ use upkeep_store::{Home, daemon_lock};
 const PING_TIMEOUT: Duration = Duration::from_millis(500);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How long a daemon has to exit after KILL before it is observed again.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Replaces the daemon if it has crashed or hangs. The watchdog's lock is this process's stdin.
 
@@ -79,7 +78,6 @@ struct Watchdog<'a> {
     started: Option<StartingDaemon>,
 }
 
-/// A daemon that this watchdog has started, and that has not answered yet.
 struct StartingDaemon {
     child: Child,
     at: Instant,

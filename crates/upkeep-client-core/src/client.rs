@@ -9,7 +9,6 @@ use upkeep_store::Home;
 
 use crate::Result;
 
-/// The longest user name that is recorded with a command, in characters.
 const MAX_USER_NAME: usize = 256;
 
 /// Who the journal names as the sender of a client's commands.
@@ -28,7 +27,6 @@ pub enum Principal {
 pub struct Client {
     pub(crate) home: Home,
     pub(crate) program: PathBuf,
-    /// Whether an installed daemon is started through its service manager.
     pub(crate) uses_service_manager: bool,
     pub(crate) principal: Principal,
 }

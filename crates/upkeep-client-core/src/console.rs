@@ -33,7 +33,6 @@ const SILENT_DAEMON_BACKOFF: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub struct Console {
     pub instance: InstanceId,
-    /// Whether `input` is the master side of a terminal, as opposed to a pipe.
     pub is_terminal: bool,
     /// The process's input. Writes never block.
     pub input: File,
@@ -45,7 +44,6 @@ pub struct Console {
     home: Home,
     attach_request: Request,
     daemon: Option<LocalStream>,
-    /// The earliest time to try the daemon again.
     next_connect: Instant,
 }
 

@@ -42,16 +42,13 @@ impl Error {
 }
 
 /// The parts of [`Error`] that only upkeep's own crates may use.
+#[allow(missing_docs, reason = "not part of upkeep-client")]
 pub trait ErrorExt {
-    /// An error of the kind [`ErrorKind::Refused`].
     fn refused(message: impl fmt::Display) -> Self;
-    /// An error of the kind [`ErrorKind::Failed`].
     fn failed(message: impl fmt::Display) -> Self;
-    /// Adds what the user should do.
     fn with_help(self, help: impl fmt::Display) -> Self;
     /// What happened, without the help that [`Self::with_help`] added.
     fn message(&self) -> &str;
-    /// The help that [`Self::with_help`] added.
     fn help(&self) -> Option<&str>;
 }
 

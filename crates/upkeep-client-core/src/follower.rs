@@ -32,7 +32,6 @@ impl Follower {
         Ok(follower)
     }
 
-    /// Starts at the end of the journal.
     pub fn load(dir: &RunDir) -> Result<Self> {
         Self::new(dir.clone(), journal::load(dir)?)
     }
@@ -54,12 +53,10 @@ impl Follower {
         self.watcher.insert(Watcher::new()).add(&self.dir.journal()).map_err(watch_error)
     }
 
-    /// Applies the next event to the state, and returns the event.
     pub fn next(&mut self) -> Result<Option<Event>> {
         Ok(self.reader.next()?.inspect(|event| self.state.apply(event)))
     }
 
-    /// Makes [`Self::sleep`] also wake for changes in `dir`, if that exists.
     pub fn also_watch(&mut self, dir: &Path) {
         if let Some(watcher) = &mut self.watcher {
             let _ = watcher.add(dir);

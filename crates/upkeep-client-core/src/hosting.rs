@@ -20,7 +20,6 @@ use upkeep_store::RunDir;
 
 use crate::{Client, Error, ErrorExt, Result, RunExt, commands::once, daemon, logs};
 
-/// How many lines of stderr are quoted with an exit.
 const LAST_LINES: usize = 20;
 
 /// An `[mcp.NAME]` table that a run has stored.
@@ -34,7 +33,6 @@ pub struct Server {
     pub idle_stop: Duration,
 }
 
-/// A running process of an MCP server.
 #[derive(Debug)]
 pub struct Child {
     /// The process's name in `status`, `logs` and events.
@@ -57,9 +55,7 @@ pub struct ChildHandle {
 pub struct ExitReport {
     /// Such as "it exited with code 3".
     pub reason: String,
-    /// Whether a client or a command had asked the child to stop.
     pub was_requested: bool,
-    /// The last lines of the child's log.
     pub stderr: Vec<String>,
 }
 
@@ -183,7 +179,6 @@ impl ChildHandle {
         self.send(SpawnChildRequest::STOP);
     }
 
-    /// Asks for the child's process tree to be killed, with no grace period.
     pub fn kill(&self) {
         self.send(SpawnChildRequest::KILL);
     }

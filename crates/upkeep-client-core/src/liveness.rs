@@ -12,7 +12,6 @@ use upkeep_store::RunDir;
 /// How long a responsive daemon may take to record an exit.
 pub(crate) const RECORD_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// An exit of a main process that is not in the journal yet.
 #[derive(PartialEq)]
 enum ProcessExit {
     /// A responsive daemon is about to record the exit.

@@ -12,7 +12,6 @@ use upkeep_store::journal::Reader;
 
 use crate::{Client, Error, ErrorExt, Result, Run, RunGuard, commands::outcome, daemon};
 
-/// How often the daemon is asked for progress that it could not write to the journal.
 const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_secs(3);
 
 /// An upgrade that the daemon has accepted. Dropping this does not cancel it.
@@ -61,7 +60,6 @@ impl PendingUpgrade {
         &self.run
     }
 
-    /// The changes that the upgrade plans to make.
     pub fn planned(&self) -> &ChangeSet {
         &self.plan.planned
     }
@@ -80,7 +78,6 @@ impl PendingUpgrade {
         self.plan.services.iter().filter(is_left_out).collect()
     }
 
-    /// The upgrade's record, as of the last update.
     pub fn record(&self) -> &UpgradeRecord {
         &self.record
     }

@@ -18,7 +18,6 @@ use crate::{Client, Result, Run, RunExt};
 /// How long the daemon has to check its files. The command itself finds out if the daemon hangs.
 const PING_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// How long a daemon has to write a whole home again.
 const RESTORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Makes the daemon, or else the keepers, write the deleted files again. A command calls this

@@ -12,7 +12,6 @@ use crate::follower::Follower;
 use crate::{Result, Run};
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The longest sleep while there is no daemon.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// While this is connected, the daemon does not exit for being idle.
@@ -33,7 +32,6 @@ impl RunGuard {
         &self.follower.state
     }
 
-    /// Connects to the daemon if necessary, and starts one if none is running.
     pub fn ensure_daemon(&mut self) -> Result<()> {
         if self.connection.is_none() {
             self.connection = Some(daemon::connect_or_start(&self.run.client)?);

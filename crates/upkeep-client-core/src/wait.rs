@@ -145,7 +145,6 @@ impl Waiter {
         Ok(Self { id, target })
     }
 
-    /// The result, or `None` while the condition may still be met.
     fn check(&mut self, state: &RunState, dir: &RunDir, is_driven: bool) -> Result<Option<Waited>> {
         let id = &self.id;
         let impossible = |why: String| Ok(Some(Waited::Impossible(why)));

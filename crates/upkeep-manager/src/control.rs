@@ -2,13 +2,10 @@
 
 use crate::{problem::InstallProblem, tool::ToolError};
 
-/// The commands of a service manager, for one installation.
 pub trait ManagerControl {
-    /// Checks that the manager is running and answers.
     fn check_reachable(&self) -> Result<(), ToolError>;
     /// Loads the units, and starts the daemon at each boot from now on.
     fn enable(&self) -> Result<(), ToolError>;
-    /// Starts the daemon, unless it is running.
     fn start(&self) -> Result<(), ToolError>;
     /// Tells the manager to stop the daemon and not restart it. Does not wait.
     fn stop(&self) -> Result<(), ToolError>;

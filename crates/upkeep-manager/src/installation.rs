@@ -22,10 +22,8 @@ pub enum Manager {
 }
 
 impl Manager {
-    /// The service manager of this OS.
     pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
 
-    /// The folder in which `account` keeps its own units.
     pub fn user_unit_dir(self, account: &Account) -> PathBuf {
         let own = env::home_dir().unwrap_or_else(|| account.home.clone());
         let config = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
@@ -64,10 +62,7 @@ impl FromStr for Manager {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "scope", rename_all = "kebab-case")]
 pub enum Scope {
-    User {
-        /// The folder of the user's units.
-        folder: PathBuf,
-    },
+    User { folder: PathBuf },
     System,
 }
 
@@ -108,13 +103,11 @@ impl fmt::Display for UnitText {
     }
 }
 
-/// How one home's daemon is installed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Installation {
     pub manager: Manager,
     #[serde(flatten)]
     pub scope: Scope,
-    /// The user that the daemon runs as.
     pub user: UnitText,
     pub uid: u32,
     /// The home's real path.
@@ -135,7 +128,6 @@ pub struct Unit {
 }
 
 impl Installation {
-    /// The name of the daemon's unit.
     pub fn name(&self) -> String {
         if self.primary { "upkeep".into() } else { format!("upkeep-{}", self.home_hash()) }
     }
@@ -152,7 +144,6 @@ impl Installation {
         self.scope == Scope::System && self.uid != 0
     }
 
-    /// Whether this process may execute the installed binary.
     pub fn is_executable(&self) -> bool {
         upkeep_os::privilege::may_execute(self.program.as_ref())
     }

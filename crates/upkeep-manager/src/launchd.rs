@@ -88,7 +88,6 @@ impl Launchd<'_> {
         }
     }
 
-    /// The names that `launchctl` uses for the daemon's job and the shutdown job.
     fn targets(&self) -> [String; 2] {
         [self.0.name(), self.0.shutdown_unit_name()]
             .map(|label| format!("{}/{label}", self.domain()))

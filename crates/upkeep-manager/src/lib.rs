@@ -33,7 +33,6 @@ impl Installation {
         }
     }
 
-    /// The commands of the installation's service manager.
     pub fn control(&self) -> Box<dyn ManagerControl + '_> {
         match self.manager {
             Manager::Systemd => Box::new(systemd::Systemd(self)),

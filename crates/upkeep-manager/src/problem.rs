@@ -26,7 +26,6 @@ pub enum InstallProblem {
 }
 
 impl Installation {
-    /// What the user should do about a problem.
     pub fn help(&self, problem: &InstallProblem) -> String {
         match problem {
             InstallProblem::NoLinger { user } => {

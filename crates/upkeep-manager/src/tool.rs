@@ -9,10 +9,8 @@ use upkeep_os::socket::LocalStream;
 /// How long a tool may print nothing before it is killed.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The most bytes of a tool's output that are read.
 const MAX_OUTPUT: u64 = 4 << 20;
 
-/// The most characters of that output that an error quotes.
 const MAX_QUOTED: usize = 1000;
 #[derive(Debug, thiserror::Error)]
 #[error("`{command}` failed: {cause}")]

@@ -18,24 +18,19 @@ pub enum AttentionKind {
     Unrecorded,
     /// upkeep cannot probe or launch some of the nodes.
     Impaired,
-    /// A service is running, but not responding.
     Silent,
     /// A node of a standing run has failed or crashed, and will not be retried.
     Failed,
-    /// A gate waits to be attested.
     Gate,
-    /// A blocking surface waits for its reply.
     Question,
 }
 
-/// One thing that needs a person.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Attention {
     pub kind: AttentionKind,
     pub run: RunId,
     pub node: Option<InstanceId>,
     pub release: Option<NodeName>,
-    /// The surface to reply to.
     pub surface: Option<SurfaceId>,
     /// What happened, or what is asked. This may hold anything that a node wrote.
     pub text: String,

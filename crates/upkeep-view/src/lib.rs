@@ -25,10 +25,8 @@ pub use self::attention::{Attention, AttentionKind};
 pub use self::run_view::RunView;
 use self::{hidden_run::HiddenRun, pinger::DaemonPinger, shown_run::ShownRun};
 
-/// How many finished task runs are shown.
 const MAX_ENDED: usize = 20;
 
-/// The state of a home at one moment.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct HomeSnapshot {
     pub at: Timestamp,
@@ -38,7 +36,6 @@ pub struct HomeSnapshot {
     pub runs: Vec<RunView>,
     /// What needs a person, most serious first.
     pub attention: Vec<Attention>,
-    /// The errors for runs that could not be read.
     pub unreadable: Vec<String>,
 }
 
@@ -48,7 +45,6 @@ impl HomeSnapshot {
         self.driver == Some(Driver::Active)
     }
 
-    /// The warning to show if no daemon responds.
     pub fn warning(&self) -> Option<&'static str> {
         upkeep_text::daemon_warning(self.driver)
     }
@@ -59,7 +55,6 @@ impl HomeSnapshot {
 pub struct Changes {
     /// The runs that may have changed, appeared or disappeared.
     pub runs: BTreeSet<RunId>,
-    /// Whether the daemon's state has changed.
     pub driver: bool,
     /// The indexes in `also` that are readable.
     pub ready: Vec<usize>,
@@ -72,7 +67,6 @@ impl Changes {
     }
 }
 
-/// Follows the runs of one home, and its daemon.
 #[derive(Debug)]
 pub struct HomeView {
     client: Client,
@@ -213,7 +207,6 @@ impl HomeView {
         }
     }
 
-    /// Shows the [`MAX_ENDED`] task runs that finished last, and hides the other finished runs.
     fn choose_shown(&mut self, changes: &mut Changes) {
         let shown = self.entries.iter().filter_map(|(id, entry)| Some((entry.ended()?, id)));
         let mut ended =

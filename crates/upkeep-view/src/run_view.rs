@@ -8,14 +8,12 @@ use upkeep_core::{NodeName, Progress, RunId, Status};
 pub struct RunView {
     /// As `upkeep status` gives it, without `memory_bytes` and `status_text`, which no event has.
     pub status: Status,
-    /// Whether this is a project's standing run, as opposed to a task run.
     pub standing: bool,
     pub project: Option<RunId>,
     pub needs: BTreeMap<NodeName, Vec<NodeName>>,
 }
 
 impl RunView {
-    /// Whether this is a task run that has ended.
     pub fn has_ended(&self) -> bool {
         self.status.progress.is_some_and(|progress| progress != Progress::Running)
     }

@@ -33,7 +33,6 @@ impl ShownRun {
         Self { dir, recorded, offset, unrecorded: None, read_error: error }
     }
 
-    /// Removes the run's watches.
     pub fn close(self, watcher: &mut Watcher) {
         watcher.remove(self.dir.path());
         watcher.remove(&self.dir.journal());
@@ -72,7 +71,6 @@ impl ShownRun {
         self.read_error.as_ref()
     }
 
-    /// When the run ended, if it is a finished task run.
     pub fn ended(&self) -> Option<Timestamp> {
         self.state().task_run.as_ref()?.ended
     }

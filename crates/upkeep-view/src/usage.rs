@@ -10,7 +10,6 @@ use serde::Serialize;
 use upkeep_core::{InstanceId, NodeStatus, RunId, Status};
 use upkeep_os::process::{self, ProcessUsage, TreeMemory};
 
-/// What one instance's process tree uses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Usage {
     /// The share of one core since the previous sample, if that had the same incarnation.

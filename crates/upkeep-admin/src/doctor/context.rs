@@ -16,9 +16,7 @@ pub(super) struct CheckContext<'a> {
     pub client: &'a Client,
     pub daemon: Result<DaemonStatus>,
     pub is_locked: Result<bool, std::io::Error>,
-    /// The runs whose journals can be read.
     pub runs: Vec<(Run, RunState)>,
-    /// The errors for the other runs.
     pub unreadable: Vec<Error>,
 }
 
@@ -45,17 +43,14 @@ impl<'a> CheckContext<'a> {
         Self { client, daemon, is_locked, runs, unreadable }
     }
 
-    /// The daemon's state, or `None` if that cannot be determined.
     pub fn driver(&self) -> Option<Driver> {
         self.daemon.as_ref().ok().map(|daemon| daemon.driver)
     }
 
-    /// Whether it is certain that no daemon runs.
     pub fn has_no_daemon(&self) -> bool {
         self.driver() == Some(Driver::Absent) && matches!(self.is_locked, Ok(false))
     }
 
-    /// Whether a daemon responds, or has at least started since the upgrade ended.
     pub fn has_daemon_started_since(&self, upgrade: &UpgradeRecord) -> bool {
         let last = daemon_state::read(self.client.home_dir()).ok().flatten();
         self.driver() == Some(Driver::Active)

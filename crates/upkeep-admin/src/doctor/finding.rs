@@ -23,9 +23,7 @@ pub struct Finding {
     pub check: &'static str,
     pub status: Severity,
     pub message: String,
-    /// What to do, unless the status is `Ok`.
     pub help: Option<String>,
-    /// Whether `doctor --fix` can repair it.
     pub fixable: bool,
     #[serde(skip)]
     pub(super) repair: Option<Repair>,
@@ -45,7 +43,6 @@ impl Finding {
         Self { status: Severity::Problem, ..Self::warning(message, help) }
     }
 
-    /// A problem made from an error. `help` is used if the error has no help of its own.
     pub(super) fn from_error(error: &Error, help: &str) -> Self {
         Self::problem(error.message(), error.help().unwrap_or(help))
     }

@@ -22,7 +22,6 @@ const LOW_FREE_BYTES: u64 = 100 << 20;
 const BASE_DESCRIPTORS: u64 = 24;
 const DESCRIPTORS_PER_INSTANCE: u64 = 4;
 
-/// The share of a limit from which `doctor` warns.
 const WARNING_PERCENT: u64 = 80;
 
 const MOVE_HOME_HELP: &str = "stop your projects, and set UPKEEP_HOME to a folder on a local disk";
@@ -70,7 +69,6 @@ fn foreign_files(home: &Path) -> Option<Finding> {
     (!foreign.is_empty()).then(|| Finding::problem(message, "take them back with `sudo chown -R`"))
 }
 
-/// The home or, if that does not exist yet, its nearest ancestor that does.
 fn nearest_folder<'a>(context: &CheckContext<'a>) -> &'a Path {
     let home = context.client.home_dir().path();
     home.ancestors().find(|folder| folder.exists()).unwrap_or(home)

@@ -43,10 +43,8 @@ const CHECKS: &[(&str, Check, &str)] = &[
     ("pipes", machine::pipes, "new pipes get their full size"),
 ];
 
-/// A repair that was attempted.
 #[derive(Debug, Serialize)]
 pub struct RepairResult {
-    /// The check that asked for the repair.
     pub check: &'static str,
     pub action: &'static str,
     pub error: Option<String>,

@@ -79,7 +79,6 @@ impl BinaryPaths {
         self.old.exists() && !self.new.exists()
     }
 
-    /// Whether the new binary is byte for byte the same as the installed binary.
     pub fn is_unchanged(&self) -> bool {
         let length = |path: &Path| path.metadata().ok().map(|file| file.len());
         length(&self.new) == length(&self.program)

@@ -15,7 +15,6 @@ const BINARY_LOCATIONS: [&str; 2] = ["upkeep", "bin/upkeep"];
 /// Each progress report costs a write to disk, and a line in the terminal.
 const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Puts the binary from the plan's source at `binary`, and reports progress to `on_progress`.
 pub(super) fn fetch(
     plan: &UpgradeIntent,
     binary: &Path,

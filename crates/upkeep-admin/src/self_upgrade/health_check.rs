@@ -38,7 +38,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a daemon must keep answering to count as healthy.
 const STABLE_PERIOD: Duration = Duration::from_secs(5);
 
-/// The most bytes of a command's output that are read.
 const MAX_OUTPUT: u64 = 1024;
 
 pub(super) struct HealthCheck<'a> {
@@ -56,7 +55,6 @@ impl<'a> HealthCheck<'a> {
         Self { client, plan, manager }
     }
 
-    /// Whether a responsive daemon is already running the installed binary.
     pub fn is_already_running(&self) -> bool {
         let daemon = self.client.daemon().ok().filter(|daemon| daemon.driver == Driver::Active);
         let program = daemon.and_then(|daemon| Snapshot::of(daemon.pid?)?.program());
@@ -153,7 +151,6 @@ impl<'a> HealthCheck<'a> {
     }
 }
 
-/// The version that a binary prints for `--version`.
 pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, UpgradeError> {
     let printed =
         capture_output(background_command(program, home).arg("--version")).map_err(|why| {
@@ -192,7 +189,6 @@ fn capture_output(command: &mut Command) -> Result<String, String> {
     }
 }
 
-/// An error without its help, for the middle of a sentence.
 fn one_line(error: &Error) -> String {
     flatten(error.message())
 }

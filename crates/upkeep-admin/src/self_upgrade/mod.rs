@@ -31,10 +31,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How many workers may exit with the upgrade unfinished before the command gives up.
 const MAX_WORKERS: u32 = 3;
 
-/// Called with each change to the record of an unfinished upgrade.
 pub type OnProgress<'a> = &'a mut dyn FnMut(&UpgradeRecord);
 
-/// Upgrades upkeep itself, and returns the final record.
 pub fn run(
     client: &Client,
     source: String,
@@ -57,7 +55,6 @@ pub fn run(
     follow(client, started_at, on_progress)
 }
 
-/// The record of the latest upgrade of upkeep itself.
 pub fn last_record(client: &Client) -> Result<Option<UpgradeRecord>> {
     Ok(read_record(client.home_dir())?)
 }

@@ -203,7 +203,6 @@ impl Worker<'_> {
     }
 }
 
-/// The record of an upgrade that has not ended.
 pub(super) fn in_flight(client: &Client) -> Option<UpgradeRecord> {
     read_record(client.home_dir()).ok()?.filter(|record| record.status.exit_code().is_none())
 }

@@ -10,7 +10,6 @@ use upkeep_store::journal::{self, Reader};
 use crate::{Error, ErrorExt, Result, Run, daemon};
 
 impl Run {
-    /// Sends the command, and returns the event that it led to, if any.
     pub(crate) fn send_once(&self, command: OnceCommand) -> Result<Option<Event>> {
         self.send_once_and_follow(command).map(|found| found.map(|(event, _)| event))
     }

@@ -14,7 +14,6 @@ use upkeep_store::RunDir;
 use crate::liveness::{self, RECORD_TIMEOUT};
 use crate::logs;
 
-/// How many lines of output are quoted with a failure.
 const LAST_LINES: usize = 10;
 
 /// The state that a command asks an instance to reach.
@@ -86,7 +85,6 @@ impl Target {
         self.has_changed |= self.goal == Goal::Down && self.incarnation.take().is_some();
     }
 
-    /// The result, or `None` while the instance may still reach its goal.
     pub fn outcome(&self, state: &RunState, dir: &RunDir) -> Option<NodeReport> {
         let id = &self.before.name;
         let Some(instance) = state.instance(id) else {
@@ -145,7 +143,6 @@ impl Target {
         }
     }
 
-    /// The report for an instance that cannot start because of `culprit`.
     pub fn blocked(&self, state: &RunState, culprit: &InstanceId) -> NodeReport {
         let id = &self.before.name;
         let culprit_state = match NodeStatus::of(state, culprit, crate::now()) {
@@ -204,13 +201,11 @@ fn why_unchecked(state: &RunState, id: &InstanceId, instance: &Instance) -> Opti
         .then(|| format!("{id} is not known to be ready: {reason}"))
 }
 
-/// The last lines of output of a process that has exited.
 pub(crate) fn last_lines(dir: &RunDir, id: &InstanceId, end: &ExitDetails) -> Vec<String> {
     let (from, to) = end.log.unwrap_or_default();
     logs::tail(&dir.log(id), from.into(), Some(to.into()), LAST_LINES)
 }
 
-/// The error for an instance that should be up and is not.
 pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance) -> String {
     let is_task = state.definition(id).is_some_and(|definition| definition.kind.settles());
     match (&instance.current, &instance.last) {

@@ -24,10 +24,8 @@ use crate::{Client, Error, ErrorExt, Result, Run};
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// How often the daemon is asked for the run's state while it cannot write the journal.
 const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How long to wait for the keepers of stopped instances to exit.
 const KEEPER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A command that the daemon has accepted. Dropping this does not cancel it.

@@ -18,7 +18,6 @@ pub struct StartProgress {
 }
 
 impl StartProgress {
-    /// Empty if the instance has no process.
     pub(super) fn read(state: &RunState, dir: &RunDir, id: &InstanceId) -> Self {
         let Some(current) = state.current(id) else { return Self::default() };
         let Some(process) = &current.process else { return Self::default() };

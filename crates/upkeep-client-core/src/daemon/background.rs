@@ -13,7 +13,6 @@ use upkeep_store::{Home, daemon_log, installation};
 
 use crate::{Error, ErrorExt};
 
-/// The most bytes of a failed daemon's log that an error quotes.
 const MAX_QUOTED: u64 = 2048;
 
 /// The command that runs a daemon without a service manager.

@@ -17,7 +17,6 @@ use upkeep_store::{Home, daemon_lock};
 
 use crate::{Error, ErrorExt, ErrorKind, Result};
 
-/// How often to retry while a daemon holds its lock but has no socket.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Why a request got no answer.
@@ -29,7 +28,6 @@ pub enum ConnectError {
     Silent,
     /// A sandbox or the permissions keep this process from the socket.
     Blocked(io::Error),
-    /// Any other I/O error.
     Other(io::Error),
 }
 
@@ -55,7 +53,6 @@ impl From<upkeep_ipc::Error> for ConnectError {
 }
 
 impl ConnectError {
-    /// The error to show to the user.
     pub fn into_error(self, home: &Home) -> Error {
         let socket = home.socket();
         let socket = socket.display();
@@ -83,11 +80,9 @@ impl ConnectError {
 pub struct Pong {
     /// Missing if the daemon refused the ping.
     pub pid: Option<u32>,
-    /// The daemon's version of upkeep.
     pub version: String,
 }
 
-/// A blocking connection to the daemon, which carries one request at a time.
 #[derive(Debug)]
 pub struct Connection {
     lines: upkeep_ipc::Connection,
@@ -110,7 +105,6 @@ impl Connection {
         Ok(Self { lines, is_outdated: false })
     }
 
-    /// Checks that the daemon's event loop is running.
     pub fn ping(&mut self, timeout: Duration) -> Result<Pong, ConnectError> {
         let Envelope { version, body, .. } = self.call(&Request::Ping, timeout)?;
         let pid = if let Some(Reply::Done { pid }) = body { Some(pid) } else { None };
@@ -144,7 +138,6 @@ impl Connection {
         self.call_as(None, request, timeout)
     }
 
-    /// As [`Self::call`], and names `by` as the sender of the command.
     pub fn call_as(
         &mut self,
         by: Option<Requester>,

@@ -22,19 +22,15 @@ use crate::{Client, Error, ErrorExt, ErrorKind, Result};
 const START_TIMEOUT: Duration = Duration::from_secs(15);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// How many daemons may exit while starting before the command fails.
 const MAX_FAILED_STARTS: u32 = 3;
 
-/// How long a service manager has to start the daemon, once it has been asked.
 const MANAGER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long to wait while another command holds the start lock.
 const START_LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How often to ask the manager again. It ignores a request while it thinks that a daemon runs.
 pub const MANAGER_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A daemon that this process has spawned, and that has not answered yet.
 struct StartingDaemon {
     /// The other end is the daemon's stdin, so this becomes readable if the daemon exits.
     stdin_peer: LocalStream,
@@ -92,7 +88,6 @@ pub(crate) fn connect_or_wait(client: &Client) -> Result<Connection> {
     }
 }
 
-/// `None` if no daemon listens.
 fn connect(home: &Home) -> Result<Option<Connection>> {
     match Connection::connect_and_ping(home, START_TIMEOUT) {
         Ok((connection, _)) => Ok(Some(connection)),

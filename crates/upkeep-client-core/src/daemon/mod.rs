@@ -2,6 +2,7 @@
 
 mod alarm;
 pub mod background;
+#[allow(missing_docs, reason = "not part of upkeep-client")]
 mod connection;
 mod launcher;
 mod request;

@@ -13,7 +13,6 @@ use crate::{Client, Error, ErrorExt, Result};
 /// How long the daemon has to accept a command, which includes a sync to disk.
 pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How many times a command is sent if the daemon keeps exiting before it answers.
 pub(crate) const ATTEMPTS: u32 = 5;
 
 /// Sends a command until a daemon accepts it, and starts a daemon if necessary.

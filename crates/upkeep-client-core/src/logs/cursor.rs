@@ -23,7 +23,6 @@ pub struct LogCursor {
 }
 
 impl LogCursor {
-    /// The positions in this run. Fails if the cursor is from other runs.
     pub(super) fn positions(&self, run: &RunId) -> Result<&Positions> {
         self.runs.get(run).ok_or_else(|| self.wrong_run_error(run))
     }

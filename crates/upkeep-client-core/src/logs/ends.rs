@@ -15,13 +15,10 @@ use crate::Result;
 /// The exit of a process, or the failure of a start that spawned none.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ProcessEnd {
-    /// The instance that the process belonged to.
     pub node: InstanceId,
-    /// When the exit was recorded.
     pub ts: Timestamp,
     /// The event that records the exit, or the reboot or copy of the home that implies it.
     pub data: EventData,
-    /// Why upkeep stopped the process, if upkeep did.
     pub stop_reason: Option<StopReason>,
     /// The watched file whose change caused the stop.
     pub changed_file: Option<String>,
@@ -38,7 +35,6 @@ impl ProcessEnd {
 /// What the events read so far say about one instance.
 #[derive(Default)]
 struct History {
-    /// The ends that have not been returned yet, oldest first.
     ends: VecDeque<ProcessEnd>,
     /// Where the output of the first process in those events starts.
     first_start: Option<Position>,
@@ -51,7 +47,6 @@ struct History {
     reboot: Option<(Timestamp, EventData)>,
 }
 
-/// The ends of a run's processes, read from its journal.
 pub(super) struct ProcessEnds {
     reader: Reader,
     names: Vec<InstanceId>,

@@ -9,7 +9,6 @@ use upkeep_store::log::{Line, Position, Reader, Start, Stream, Unfinished};
 
 use super::{ends::is_past, partial_line::PartialLineTimer};
 
-/// How many lines are buffered for each instance.
 const LINES_AHEAD: usize = 128;
 
 pub(crate) struct InstanceLog {

@@ -167,7 +167,6 @@ impl LatestRuns {
         Ok(logs)
     }
 
-    /// If `start` is an event cursor, the run of this project that it points into.
     fn run_of_event_cursor(&self, start: &LogStart) -> Option<Run> {
         let LogStart::ProcessAt(cursor) = start else { return None };
         self.project_run(cursor.run())
@@ -184,7 +183,6 @@ impl LatestRuns {
         Ok(LogStart::Cursor(cursor))
     }
 
-    /// The run with this name, if it belongs to the project.
     fn project_run(&self, id: &RunId) -> Option<Run> {
         let run = Run::new(&self.client, id);
         let is_ours = self.standing.as_ref().is_some_and(|standing| standing.id() == id)

@@ -57,7 +57,6 @@ impl Serialize for LogLine {
     }
 }
 
-/// The last `count` lines of an instance's log from `start` up to `end`, as text to quote.
 pub(crate) fn tail(
     dir: &Path,
     start: Position,

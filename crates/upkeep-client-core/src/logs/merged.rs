@@ -15,14 +15,12 @@ use super::selection::{instances_on_disk, select};
 use super::start::LogStart;
 use crate::{Error, ErrorExt, Result, Run, RunExt};
 
-/// How many runs are followed before those that have ended are dropped.
 const MAX_FOLLOWED_RUNS: usize = 32;
 
 /// Lines of output, oldest first. The iterator ends at the lines that had been written when it was
 /// opened, or when [`Logs::wait`] last returned.
 pub struct Logs {
     names: Vec<InstanceId>,
-    /// Whether the cursor leaves out nodes that may have output.
     is_partial: bool,
     runs: Vec<RunLogs>,
     /// Set if runs that the project gets later are followed too.

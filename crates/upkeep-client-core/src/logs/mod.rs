@@ -4,6 +4,7 @@
 //! several runs into the [`Logs`] that callers iterate over.
 
 mod cursor;
+#[allow(missing_docs, reason = "not part of upkeep-client")]
 mod ends;
 mod instance_log;
 mod latest_runs;
@@ -11,6 +12,7 @@ mod line;
 mod merged;
 mod new_runs;
 mod partial_line;
+#[allow(missing_docs, reason = "not part of upkeep-client")]
 mod run_logs;
 mod selection;
 mod start;

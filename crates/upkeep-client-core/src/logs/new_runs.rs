@@ -12,7 +12,6 @@ use crate::{Client, Result};
 pub(super) struct NewRuns {
     client: Client,
     key: String,
-    /// The runs of the home that have been examined.
     seen: BTreeSet<RunId>,
     /// The runs whose journal does not name a project yet.
     incomplete: Vec<RunDir>,

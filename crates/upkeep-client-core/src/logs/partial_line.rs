@@ -11,12 +11,10 @@ const MAX_WAIT: Duration = Duration::from_secs(5);
 /// This many bytes at once are probably a buffer flush, which can end in the middle of a line.
 const FLUSH_SIZE: u64 = 4096;
 
-/// The timer for the last line of one stream.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct PartialLineTimer {
     /// The offset of the line that is being held back, and since when.
     held: Option<(u64, Instant)>,
-    /// `None` once the timer has expired.
     until: Option<Instant>,
 }
 

@@ -20,7 +20,6 @@ use crate::Result;
 /// A line, or the end of a process between two lines.
 #[derive(Debug, Clone, PartialEq)]
 pub enum LogEntry {
-    /// A line of output.
     Line(LogLine),
     /// The end of a process, if [`LogsExt::include_ends`](crate::LogsExt::include_ends) was called.
     End(Box<ProcessEnd>),
@@ -33,7 +32,6 @@ pub(super) struct RunLogs {
     pub carried: Positions,
     /// Whether the run has ended and a later run has replaced it, so that it gets no more output.
     pub is_replaced: bool,
-    /// Where the read of each log began.
     starts: BTreeMap<InstanceId, Start>,
     /// The instances that had a folder at the start, and are not followed.
     ignored: BTreeSet<InstanceId>,
@@ -72,7 +70,6 @@ impl RunLogs {
         })
     }
 
-    /// Adds the ends of processes to the entries. Call this before reading.
     pub fn include_ends(&mut self, names: &[InstanceId]) -> Result<()> {
         let positions = self.positions();
         let mut ends = ProcessEnds::open(&self.dir, names, &positions)?;
@@ -91,14 +88,12 @@ impl RunLogs {
         Ok(())
     }
 
-    /// This run's part of a cursor.
     pub fn cursor(&self) -> Positions {
         let mut positions = self.carried.clone();
         positions.extend(self.positions());
         positions
     }
 
-    /// The position just after the last line that was returned, for each log.
     fn positions(&self) -> Positions {
         self.sources.iter().map(|(id, source)| (id.clone(), source.position)).collect()
     }
@@ -156,7 +151,6 @@ impl RunLogs {
         Ok(())
     }
 
-    /// The time of the next entry.
     pub fn peek(&mut self, unfinished: Unfinished) -> Result<Option<SystemTime>> {
         while let Some(id) = self.unread.pop_first() {
             let Some(source) = self.sources.get_mut(&id) else { continue };
@@ -167,7 +161,6 @@ impl RunLogs {
         Ok(self.next.peek().map(|Reverse((time, _))| *time))
     }
 
-    /// Takes the entry that [`Self::peek`] saw.
     pub fn pop(&mut self) -> Option<LogEntry> {
         let Reverse((_, node)) = self.next.pop()?;
         self.unread.insert(node.clone());

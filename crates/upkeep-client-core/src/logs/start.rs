@@ -40,7 +40,6 @@ impl LogStart {
         Ok(log::Reader::open(&run.dir.log(id), start)?.position())
     }
 
-    /// The start for each of these instances of a run.
     pub(super) fn locate<'a>(
         &self,
         run: &Run,

@@ -20,7 +20,6 @@ pub use self::namesakes::{Checkout, LocatedStatus, Namesake, free_run_name};
 pub use self::paths::shell_dir;
 use crate::{Client, Result, Run, RunExt, standing_run};
 
-/// A standing run that a config may belong to, and the paths that its own config has had.
 struct Candidate {
     run: Run,
     state: RunState,

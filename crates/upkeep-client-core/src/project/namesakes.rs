@@ -31,7 +31,6 @@ pub struct LocatedStatus {
 }
 
 impl Checkout {
-    /// The checkout of a project, which need not have been started.
     pub fn of(client: &Client, project: &Project) -> Self {
         let namesakes = namesakes(client, project).unwrap_or_default();
         Self { folder: folder(project).map(Into::into), namesakes }

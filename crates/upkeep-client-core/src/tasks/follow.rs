@@ -18,10 +18,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(15);
 /// How many folders of finished tasks stay watched before the watcher is reset.
 const MAX_STALE_WATCHES: usize = 256;
 
-/// How the tasks' output is returned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TaskOutput {
-    /// Not at all.
     None,
     /// In whole lines, unless the rest of a line takes too long.
     Lines,
@@ -29,16 +27,13 @@ pub enum TaskOutput {
     Bytes,
 }
 
-/// Something that happened in a task run.
 #[derive(Debug, Clone, PartialEq)]
 pub enum TaskRunUpdate {
     /// An event, which has already been applied to the state.
     Event(Event),
-    /// A line of a task's output.
     Line(LogLine),
 }
 
-/// Follows a task run from its first event on.
 pub struct TaskRunFollower {
     client: Client,
     follower: Follower,
@@ -87,7 +82,6 @@ impl TaskRunFollower {
         self.missed
     }
 
-    /// The next update, if there is one yet.
     pub fn update(&mut self) -> Result<Option<TaskRunUpdate>> {
         loop {
             if let Some(line) = self.next_line()? {

@@ -1,6 +1,7 @@
 //! Task runs: creating them here, and following, editing and summarizing them in the submodules.
 
 mod edit;
+#[allow(missing_docs, reason = "not part of upkeep-client")]
 mod follow;
 mod overview;
 mod summary;

@@ -8,7 +8,6 @@ use upkeep_store::journal;
 
 use crate::{Error, ErrorExt, Result, Run, commands::outcome};
 
-/// How many failures have their output quoted.
 const MAX_QUOTED: usize = 50;
 
 /// The result of a task run, or its result so far.

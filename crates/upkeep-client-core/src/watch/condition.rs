@@ -43,7 +43,6 @@ impl FromStr for Condition {
 }
 
 impl Condition {
-    /// Whether the event says that a node which this condition waits for has settled.
     pub(super) fn is_met_by(&self, event: &Event) -> bool {
         let settled =
             event.node.as_ref().filter(|_| event.is_own() && event.kind == "node-settled");

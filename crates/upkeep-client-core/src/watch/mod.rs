@@ -86,7 +86,6 @@ pub struct Watch {
     last_frame: Instant,
     alarm: Option<Event>,
     settled: Option<InstanceId>,
-    /// Whether the project was down as of the last past event that was read.
     was_down: bool,
     has_returned: bool,
     _watch_lock: Option<Lock>,

@@ -1,7 +1,7 @@
 //! The watchdog: the process that a keeper or the fork server starts when the daemon may have
 //! failed.
 //!
-//! It observes the daemon, carries out what [`next_step`] decides, and exits as soon as a daemon
+//! It observes the daemon, carries out what [`next_action`] decides, and exits as soon as a daemon
 //! answers or none is wanted.
 
 use std::path::Path;

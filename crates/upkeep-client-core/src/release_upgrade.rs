@@ -16,9 +16,10 @@ const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_secs(3);
 
 /// An upgrade that the daemon has accepted. Dropping this does not cancel it.
 pub struct PendingUpgrade {
-    run: Run,
+    pub run: Run,
     plan: Box<UpgradePlan>,
-    record: UpgradeRecord,
+    /// As of the last update.
+    pub record: UpgradeRecord,
     reader: Reader,
     guard: RunGuard,
     last_poll: Instant,
@@ -56,9 +57,6 @@ impl PendingUpgrade {
             _ => Err(Error::failed("the daemon accepted the upgrade, but did not record it")),
         }
     }
-    pub fn run(&self) -> &Run {
-        &self.run
-    }
 
     pub fn planned(&self) -> &ChangeSet {
         &self.plan.planned
@@ -76,10 +74,6 @@ impl PendingUpgrade {
         let wanted = Vec::from_iter(wanted.map(|(id, _)| id.node()));
         let is_left_out = |name: &&NodeName| !wanted.is_empty() && !wanted.contains(name);
         self.plan.services.iter().filter(is_left_out).collect()
-    }
-
-    pub fn record(&self) -> &UpgradeRecord {
-        &self.record
     }
 
     /// Waits for updates, for at most `timeout`. Starts another daemon if the daemon has died.

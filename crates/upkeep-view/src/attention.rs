@@ -4,7 +4,7 @@ use serde::Serialize;
 use upkeep_core::upgrade::{ReleaseStatus, Status as Upgrade};
 use upkeep_core::{InstanceId, NodeName, NodeStatus, RunId, RunState, State, SurfaceId, Timestamp};
 
-use super::run_view::RunView;
+use super::shown_run::RunView;
 
 /// Why a person is needed, most serious first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

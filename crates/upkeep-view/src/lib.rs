@@ -8,7 +8,6 @@
 mod attention;
 mod hidden_run;
 mod pinger;
-mod run_view;
 mod shown_run;
 pub mod usage;
 
@@ -22,7 +21,7 @@ use upkeep_core::{Driver, RunId, Timestamp};
 use upkeep_os::{handle::BorrowedHandle, watch::Watcher};
 
 pub use self::attention::{Attention, AttentionKind};
-pub use self::run_view::RunView;
+pub use self::shown_run::RunView;
 use self::{hidden_run::HiddenRun, pinger::DaemonPinger, shown_run::ShownRun};
 
 const MAX_ENDED: usize = 20;
@@ -101,7 +100,7 @@ impl HomeView {
 
     /// The home's state, as of the last [`Self::wait`].
     pub fn snapshot(&self) -> HomeSnapshot {
-        let (at, driver) = (now(), self.pinger.driver());
+        let (at, driver) = (now(), self.pinger.driver);
         let (mut shown, mut ended): (Vec<&ShownRun>, Vec<&ShownRun>) = (self.entries.values())
             .filter(|entry| entry.state().project.is_some())
             .partition(|entry| entry.ended().is_none());
@@ -109,7 +108,7 @@ impl HomeView {
         ended.sort_by_key(|entry| Reverse(entry.ended()));
         shown.extend(ended.into_iter().take(MAX_ENDED));
 
-        let errors = self.entries.values().filter_map(ShownRun::read_error);
+        let errors = self.entries.values().filter_map(|run| run.read_error.as_ref());
         let unreadable = self.list_error.iter().chain(errors).cloned().collect();
         let mut view = HomeSnapshot { at, driver, unreadable, ..HomeSnapshot::default() };
         for entry in shown {
@@ -140,7 +139,7 @@ impl HomeView {
             let mut changes = Changes { ready: woken.ready, ..Changes::default() };
 
             let has_home_changed = woken.changed.contains(self.client.home());
-            let may_have_started = has_home_changed && self.pinger.driver() == Some(Driver::Absent);
+            let may_have_started = has_home_changed && self.pinger.driver == Some(Driver::Absent);
             let is_due = self.pinger.next_ping() <= Instant::now();
             // The daemon is checked first, so that the last events of a daemon that exits are seen.
             if is_due || has_hung_up || may_have_started {
@@ -163,7 +162,7 @@ impl HomeView {
     fn check_daemon(&mut self, changes: &mut Changes) {
         changes.driver = self.pinger.ping(&self.client);
         self.fetch_unrecorded(changes);
-        if self.pinger.driver() != Some(Driver::Active) {
+        if self.pinger.driver != Some(Driver::Active) {
             // With no daemon, no event will report a process that exits.
             let running = self.entries.iter().filter(|(_, entry)| entry.has_process());
             changes.runs.extend(running.map(|(id, _)| id.clone()));

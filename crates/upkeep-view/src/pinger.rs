@@ -14,7 +14,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub(super) struct DaemonPinger {
-    driver: Option<Driver>,
+    pub driver: Option<Driver>,
     connection: Option<Connection>,
     last_ping: Instant,
 }
@@ -44,10 +44,6 @@ impl DaemonPinger {
         let answer = self.connection.as_mut()?.unrecorded(run, READER_TIMEOUT);
         // After a timeout the connection is dropped, or the late answer would go to the next call.
         answer.inspect_err(|_| self.connection = None).ok()?
-    }
-
-    pub fn driver(&self) -> Option<Driver> {
-        self.driver
     }
 
     pub fn next_ping(&self) -> Instant {

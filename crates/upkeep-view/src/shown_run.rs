@@ -1,15 +1,30 @@
 //! A run that the view follows. It keeps no file open, since a home may have thousands of runs.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use upkeep_client_core::liveness::verify;
-use upkeep_core::{Cursor, Driver, RunState, Status, Timestamp};
+use upkeep_core::{Cursor, Driver, NodeName, Progress, RunId, RunState, Status, Timestamp};
 use upkeep_ipc::daemon::Unrecorded;
 use upkeep_os::watch::Watcher;
 use upkeep_store::RunDir;
 use upkeep_store::journal::{self, ReadError, Reader};
 
-use super::run_view::RunView;
+/// What `top` and the dashboard show of one run.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RunView {
+    /// As `upkeep status` gives it, without `memory_bytes` and `status_text`, which no event has.
+    pub status: Status,
+    pub standing: bool,
+    pub project: Option<RunId>,
+    pub needs: BTreeMap<NodeName, Vec<NodeName>>,
+}
+
+impl RunView {
+    pub fn has_ended(&self) -> bool {
+        self.status.progress.is_some_and(|progress| progress != Progress::Running)
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct ShownRun {
@@ -19,7 +34,7 @@ pub(super) struct ShownRun {
     offset: u64,
     /// The daemon's newer state, while the daemon cannot write the journal.
     pub unrecorded: Option<Unrecorded>,
-    read_error: Option<String>,
+    pub read_error: Option<String>,
 }
 
 impl ShownRun {
@@ -65,10 +80,6 @@ impl ShownRun {
 
     pub fn state(&self) -> &RunState {
         self.unrecorded.as_ref().map_or(&self.recorded, |newer| &newer.state)
-    }
-
-    pub fn read_error(&self) -> Option<&String> {
-        self.read_error.as_ref()
     }
 
     pub fn ended(&self) -> Option<Timestamp> {

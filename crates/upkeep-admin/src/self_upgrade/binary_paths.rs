@@ -26,6 +26,7 @@ pub(super) struct BinaryPaths {
     folder: PathBuf,
     pub new: PathBuf,
     pub old: PathBuf,
+    pub scratch: PathBuf,
     /// Where the old binary is kept after a successful upgrade.
     pub previous: PathBuf,
 }
@@ -38,13 +39,10 @@ impl BinaryPaths {
             program: program.into(),
             new: folder.join("new/upkeep"),
             old: folder.join("old/upkeep"),
+            scratch: folder.join("scratch"),
             previous: program.with_file_name(format!("{name}.previous")),
             folder,
         }
-    }
-
-    pub fn scratch(&self) -> PathBuf {
-        self.folder.join("scratch")
     }
 
     /// Fails if the binary's folder is not writable, or another home is upgrading the binary.

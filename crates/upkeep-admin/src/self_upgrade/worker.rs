@@ -121,7 +121,7 @@ impl Worker<'_> {
         self.record(Status::InProgress, "getting the new binary".into())
             .map_err(|error| self.cannot_replace(&error.into()))?;
         let (plan, new, scratch) =
-            (self.plan.clone(), self.paths.new.clone(), self.paths.scratch());
+            (self.plan.clone(), self.paths.new.clone(), self.paths.scratch.clone());
         fetch(&plan, &new, &scratch, &mut |detail| {
             self.record_if_possible(Status::InProgress, detail)
         })?;

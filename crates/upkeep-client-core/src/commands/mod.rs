@@ -15,7 +15,7 @@ use upkeep_model::{down, start_environment};
 use upkeep_store::side_files::SideFileDir;
 
 pub use self::outcome::{Goal, NodeReport};
-pub use self::pending::{Pending, Report, start_progress};
+pub use self::pending::{Pending, Report};
 pub use self::preview::{differences, preview};
 pub use self::start_progress::StartProgress;
 use crate::{Client, Error, ErrorExt, Result, Run, RunExt, daemon};

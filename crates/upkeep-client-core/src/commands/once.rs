@@ -11,7 +11,7 @@ use crate::{Error, ErrorExt, Result, Run, daemon};
 
 impl Run {
     pub(crate) fn send_once(&self, command: OnceCommand) -> Result<Option<Event>> {
-        self.send_once_and_follow(command).map(|found| found.map(|(event, _)| event))
+        Ok(self.send_once_and_follow(command)?.map(|(event, _)| event))
     }
 
     /// As [`Self::send_once`], and also returns a reader of the events after that event.

@@ -17,7 +17,6 @@ use upkeep_os::{fs::is_at, handle::AsHandle};
 use upkeep_store::{RunDir, journal};
 
 use super::outcome::{Goal, NodeReport, Target};
-use super::start_progress::StartProgress;
 use crate::daemon::{self, ConnectError, Connection};
 use crate::follower::Follower;
 use crate::{Client, Error, ErrorExt, Result, Run};
@@ -32,7 +31,7 @@ const KEEPER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Pending {
     client: Client,
     connection: Connection,
-    follower: Follower,
+    pub(super) follower: Follower,
     open: BTreeMap<InstanceId, Target>,
     settled: Vec<NodeReport>,
     alarms: Vec<Event>,
@@ -268,11 +267,6 @@ impl Pending {
             }
         }
     }
-}
-
-/// The latest output and the open ports of an instance that a command is waiting for.
-pub fn start_progress(pending: &Pending, id: &InstanceId) -> StartProgress {
-    StartProgress::read(&pending.follower.state, &pending.follower.dir, id)
 }
 
 /// Folds the journal from `before` up to the command. If the journal has been deleted since the

@@ -1,10 +1,10 @@
 //! What a starting instance has done so far, to show the user why a start is slow.
 
-use upkeep_core::{InstanceId, RunState};
+use upkeep_core::InstanceId;
 use upkeep_os::port;
-use upkeep_store::RunDir;
 
-use crate::{liveness, logs};
+use super::pending::Pending;
+use crate::{follower::Follower, liveness, logs};
 
 const LATEST_LINES: usize = 5;
 
@@ -18,7 +18,9 @@ pub struct StartProgress {
 }
 
 impl StartProgress {
-    pub(super) fn read(state: &RunState, dir: &RunDir, id: &InstanceId) -> Self {
+    /// Empty if the instance has no process.
+    pub fn read(pending: &Pending, id: &InstanceId) -> Self {
+        let Follower { state, dir, .. } = &pending.follower;
         let Some(current) = state.current(id) else { return Self::default() };
         let Some(process) = &current.process else { return Self::default() };
         // The PID of a process that has exited may have been reused.

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use upkeep_core::alert::HomeAlarm;
 use upkeep_ipc::daemon::{Accepted, Reply, Request};
 use upkeep_os::process::Snapshot;
+use upkeep_store::pending_alarms;
 
 use super::background;
 use super::connection::{ConnectError, Connection, recorded_daemon};
 use super::launcher::connect_or_start;
+use super::status::READER_TIMEOUT;
 use crate::{Client, Error, ErrorExt, Result};
 
 /// How long the daemon has to accept a command, which includes a sync to disk.
@@ -83,5 +86,15 @@ pub(crate) fn reply_error(reply: Option<Reply>) -> Error {
         Some(Reply::Failed { message }) => Error::failed(message),
         _ => Error::failed(format!("upkeep {version} does not understand the daemon's answer"))
             .with_help(help),
+    }
+}
+
+/// Stores an alarm in the home, and tells the daemon. If none runs, the next daemon finds it.
+pub fn raise_alarm(client: &Client, alarm: HomeAlarm) {
+    // If the disk is full, the alarm travels in the request instead.
+    let unstored = pending_alarms::write(&client.home, &alarm).is_err().then(|| Box::new(alarm));
+    if let Ok(mut connection) = Connection::open(&client.home, READER_TIMEOUT) {
+        // A daemon that answers too late still raises the alarm.
+        let _ = connection.call(&Request::RaiseAlarms { unstored }, READER_TIMEOUT);
     }
 }

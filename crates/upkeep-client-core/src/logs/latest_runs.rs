@@ -28,7 +28,8 @@ pub struct LatestRuns {
     client: Client,
     key: String,
     standing: Option<Run>,
-    tasks: BTreeMap<InstanceId, Run>,
+    /// The tasks and gates whose latest run is a task run, each with that run.
+    pub tasks: BTreeMap<InstanceId, Run>,
     /// The runs that the home had at the time. `None` if only services were named.
     listed: Option<BTreeSet<RunId>>,
 }
@@ -79,11 +80,6 @@ impl LatestRuns {
         }
         latest.listed = Some(listed);
         Ok(latest)
-    }
-
-    /// The tasks and gates whose latest run is a task run, each with that run.
-    pub fn tasks(&self) -> &BTreeMap<InstanceId, Run> {
-        &self.tasks
     }
 
     /// The status of each of [`Self::tasks`] in its task run, with that run named in `reason`.

@@ -40,7 +40,8 @@ pub struct TaskRunFollower {
     connection: Connection,
     last_ping: Instant,
     output: TaskOutput,
-    missed: u64,
+    /// How many bytes of finished tasks' output were rotated away before they could be read.
+    pub missed_bytes: u64,
     sources: BTreeMap<InstanceId, InstanceLog>,
     /// The logs that may have more lines, and whether to return their partial lines too.
     unread: Vec<(InstanceId, Unfinished)>,
@@ -62,7 +63,7 @@ impl TaskRunFollower {
             connection: daemon::connect_or_start(&run.client)?,
             last_ping: Instant::now(),
             output,
-            missed: 0,
+            missed_bytes: 0,
             sources: BTreeMap::new(),
             unread: Vec::new(),
             held_event: None,
@@ -77,11 +78,6 @@ impl TaskRunFollower {
         &self.follower.state
     }
 
-    /// How many bytes of finished tasks' output were rotated away before they could be read.
-    pub fn missed_bytes(&self) -> u64 {
-        self.missed
-    }
-
     pub fn update(&mut self) -> Result<Option<TaskRunUpdate>> {
         loop {
             if let Some(line) = self.next_line()? {
@@ -89,7 +85,7 @@ impl TaskRunFollower {
             }
             if let Some(event) = self.held_event.take() {
                 let ended = event.node.as_ref().and_then(|id| self.sources.remove_entry(id));
-                self.missed += ended.as_ref().map_or(0, |(_, source)| source.missed);
+                self.missed_bytes += ended.as_ref().map_or(0, |(_, source)| source.missed);
                 self.read_positions.extend(ended.map(|(id, source)| (id, source.position)));
                 self.stale_watches += 1;
                 return Ok(Some(TaskRunUpdate::Event(event)));

@@ -248,7 +248,16 @@ impl Watch {
         let wake = self.deadline.into_iter().chain(self.next_tick()).min();
         let longest = wake.map_or(PING_INTERVAL, |at| at.saturating_duration_since(Instant::now()));
         let longest = longest.min(PING_INTERVAL);
-        let request = Request::WaitForEvents(self.listen(longest));
+        let named = |until: &Condition| match until {
+            Condition::Node(name) => Some(name.clone()),
+            _ => None,
+        };
+        let request = Request::WaitForEvents(EventWait {
+            after: self.follower.cursor(),
+            timeout: longest,
+            any_node: self.waits_for(&Condition::NodeSettled),
+            nodes: self.options.until.iter().filter_map(named).collect(),
+        });
         let answer =
             self.connection.as_mut().map(|daemon| daemon.call(&request, longest + PING_TIMEOUT));
         match answer.map(|answer| answer.map(|message| message.body)) {
@@ -264,18 +273,6 @@ impl Watch {
         }
         (self.driver, self.connection) = daemon::probe_with_timeout(&self.client, PING_TIMEOUT);
         Ok(())
-    }
-
-    fn listen(&self, longest: Duration) -> EventWait {
-        let named = |until: &Condition| {
-            if let Condition::Node(name) = until { Some(name.clone()) } else { None }
-        };
-        EventWait {
-            after: self.follower.cursor(),
-            timeout: longest,
-            any_node: self.waits_for(&Condition::NodeSettled),
-            nodes: self.options.until.iter().filter_map(named).collect(),
-        }
     }
 
     fn waits_for(&self, condition: &Condition) -> bool {

@@ -137,7 +137,7 @@ fn submit(
     );
     Interrupt::on([Signal::INT])?.exit_after(|| output::note(note));
     let record = match options.detach {
-        true => upgrading.record().clone(),
+        true => upgrading.record,
         false => releases::follow(upgrading, &name)?,
     };
     let mut report = json!(record);

@@ -42,7 +42,7 @@ pub fn announce(upgrading: &PendingUpgrade) {
 pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeRecord, CliError> {
     let (bar, mut last_printed) = (progress::bar(), String::new());
     let pause = if bar.is_hidden() { POLL_INTERVALS.1 } else { POLL_INTERVALS.0 };
-    while upgrading.record().status.exit_code().is_none() {
+    while upgrading.record.status.exit_code().is_none() {
         let updates = upgrading.poll(pause).map_err(|error| {
             CliError::failed(format!(
                 "{error}\n\
@@ -54,8 +54,8 @@ pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeR
             updates.into_iter().filter_map(|update| line(name, update)).for_each(output::note)
         });
         let is_fetching =
-            upgrading.record().detail.as_ref().is_some_and(|detail| detail.starts_with("fetch"));
-        let download = is_fetching.then(|| download_progress(upgrading.run(), name)).flatten();
+            upgrading.record.detail.as_ref().is_some_and(|detail| detail.starts_with("fetch"));
+        let download = is_fetching.then(|| download_progress(&upgrading.run, name)).flatten();
         match download.unwrap_or_default() {
             text if !bar.is_hidden() => bar.set_message(text),
             text if is_quiet && !text.is_empty() && text != last_printed => {
@@ -65,8 +65,7 @@ pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeR
             _ => {}
         }
     }
-
-    Ok(upgrading.record().clone())
+    Ok(upgrading.record)
 }
 
 fn line(name: &NodeName, update: UpgradeUpdate) -> Option<String> {
@@ -83,7 +82,6 @@ fn line(name: &NodeName, update: UpgradeUpdate) -> Option<String> {
         }
     }
 }
-
 pub fn step(status: Status, doing: &str) -> String {
     let mark = if status == Status::RollingBack { paint(WARN, "↩") } else { paint(HINT, "·") };
     format!("{mark} {}", single_line(doing))
@@ -109,7 +107,6 @@ fn download_progress(run: &Run, name: &NodeName) -> Option<String> {
         Progress::Unpacking => "  unpacking".into(),
     })
 }
-
 pub fn outcome(name: &str, record: &UpgradeRecord) -> String {
     let pending = format!("`upkeep upgrade {name} --status` shows its progress");
     let detail = single_line(record.detail.as_ref().unwrap_or(&pending));

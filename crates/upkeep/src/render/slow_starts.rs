@@ -6,7 +6,7 @@ use std::{
 };
 
 use upkeep_client::{InstanceId, NodeStatus, Pending};
-use upkeep_client_core::commands::{StartProgress, start_progress};
+use upkeep_client_core::commands::StartProgress;
 use upkeep_text::list;
 
 /// Limits how often one instance is inspected, since that reads its log and the system's sockets.
@@ -24,7 +24,10 @@ impl SlowStarts {
         if node.uptime_seconds.unwrap_or(0) == 0 {
             self.0.remove(&node.name);
         } else if !is_fresh {
-            self.0.insert(node.name.clone(), (Instant::now(), start_progress(pending, &node.name)));
+            self.0.insert(
+                node.name.clone(),
+                (Instant::now(), StartProgress::read(pending, &node.name)),
+            );
         }
     }
 

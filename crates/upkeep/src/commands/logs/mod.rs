@@ -166,7 +166,7 @@ impl LogsArgs {
             let latest = LatestRuns::find(&scope.client, &scope.project.key, &self.names)?;
             if let Some(logs) = latest.logs(&self.names, start).map_err(explain)? {
                 if names_runs && self.cursor.is_none() {
-                    note_task_runs(latest.tasks());
+                    note_task_runs(&latest.tasks);
                 }
                 return Ok(logs);
             }
@@ -192,7 +192,7 @@ fn never_started_error(
     let mut names = names.to_vec();
     if global.run.is_none() {
         let latest = LatestRuns::find(&scope.client, &scope.project.key, &names).ok()?;
-        names.retain(|name| !latest.tasks().contains_key(name));
+        names.retain(|name| !latest.tasks.contains_key(name));
     }
     let name = scope.split_known(&names).ok()?.1.into_iter().next()?;
     Some(CliError::refused(format!(

@@ -65,7 +65,7 @@ pub fn follow(
     };
     let mut follower = TaskRunFollower::open(&run, output).map_err(|error| lost(error.into()))?;
     let written = follow_until_done(&run, &mut follower, &interrupt, mode).map_err(lost)?;
-    warn_of_missed(follower.missed_bytes(), &mut 0);
+    warn_of_missed(follower.missed_bytes, &mut 0);
     wait_for_leased_services(&run, &[interrupt.as_handle()])?;
     Ok((run, written))
 }

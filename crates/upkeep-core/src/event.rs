@@ -59,14 +59,15 @@ impl Event {
         ts: Timestamp,
         run: RunId,
         node: Option<InstanceId>,
-        content: &EventData,
+        data: &EventData,
     ) -> Self {
+        let (source, alarm) = (OWN_SOURCE.to_owned(), data.is_alarm());
         // serde serializes each variant as `{"kind": {data}}`.
-        let (kind, data) = match serde_json::to_value(content) {
+        let (kind, data) = match serde_json::to_value(data) {
             Ok(Value::Object(tagged)) => tagged.into_iter().next().unwrap_or_default(),
             _ => Default::default(),
         };
-        let (source, alarm) = (OWN_SOURCE.to_owned(), content.is_alarm());
+
         let (request, by, muted) = Default::default();
         Self { v: VERSION, seq, ts, run, source, kind, node, alarm, data, request, by, muted }
     }

@@ -71,7 +71,7 @@ pub(crate) struct Context {
     pub environment: Environment,
     warnings: RefCell<BTreeSet<(Location, String)>>,
     /// The warnings that have not yet been attached to a node as comments.
-    unclaimed: RefCell<Vec<Problem>>,
+    unattached: RefCell<Vec<Problem>>,
     errors: RefCell<BTreeMap<(Location, String), String>>,
     required: RefCell<BTreeMap<String, Location>>,
     budget: Cell<Option<usize>>,
@@ -113,7 +113,7 @@ impl Context {
         let message = format!("`{}` {message}", at.setting);
         let problem = at.problem(&message, None);
         if self.warnings.borrow_mut().insert((at.clone(), message)) {
-            self.unclaimed.borrow_mut().push(problem);
+            self.unattached.borrow_mut().push(problem);
         }
     }
 
@@ -167,8 +167,8 @@ impl Context {
         if !self.folder.join(".env").is_file() {
             return Ok(None);
         }
-        let holder = self.folder.join(upkeep_config::FILE_NAME);
-        let plan = upkeep_config::load_text(&holder, "env_file = '.env'", &self.environment)?;
+        let config = self.folder.join(upkeep_config::FILE_NAME);
+        let plan = upkeep_config::load_text(&config, "env_file = '.env'", &self.environment)?;
         let mut values = Environment::default();
         for entry in plan.env {
             let value = entry.value.expand(|name| values.get(name).or(self.environment.get(name)));
@@ -197,21 +197,21 @@ impl Context {
     }
 
     pub fn take_warnings(&self) -> Vec<Problem> {
-        let mut warnings = mem::take(&mut *self.unclaimed.borrow_mut());
+        let mut warnings = mem::take(&mut *self.unattached.borrow_mut());
         warnings.sort_by_key(|warning| warning.line);
         warnings
     }
 
     pub fn restore_warnings(&self, warnings: Vec<Problem>) {
-        self.unclaimed.borrow_mut().extend(warnings);
+        self.unattached.borrow_mut().extend(warnings);
     }
 
     /// Returns the warnings and the variables that must be set, or all errors if there were any.
     pub fn finish(self) -> Result<(Vec<Problem>, BTreeMap<String, Location>), Error> {
-        let refusals = self.errors.into_inner();
-        if !refusals.is_empty() {
+        let errors = self.errors.into_inner();
+        if !errors.is_empty() {
             let problems =
-                refusals.iter().map(|((at, message), help)| at.problem(message, Some(help)));
+                errors.iter().map(|((at, message), help)| at.problem(message, Some(help)));
             return Err(Error::from_problems(problems.collect()));
         }
         let warnings = self.warnings.into_inner();

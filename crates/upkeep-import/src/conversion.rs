@@ -61,15 +61,15 @@ pub fn convert(
             root => pm2::import(root, &cx)?,
         },
     };
-    let way = cx.folder.strip_prefix(&target_folder).unwrap_or(&cx.folder);
-    let way = Text::from(&*way.to_string_lossy());
+    let source_folder = cx.folder.strip_prefix(&target_folder).unwrap_or(&cx.folder);
+    let source_folder = Text::from(&*source_folder.to_string_lossy());
     let (warnings, required) = cx.finish()?;
     if draft.is_empty() {
         let nothing = start.problem("this file declares no process that upkeep can run", None);
         return Err(Error::from_problems([nothing].into_iter().chain(warnings).collect()));
     }
-    let written = draft.write(&start.setting, &way, &warnings);
-    Ok(Conversion { warnings, client_config, rendered: written, required, target: target.into() })
+    let rendered = draft.write(&start.setting, &source_folder, &warnings);
+    Ok(Conversion { warnings, client_config, rendered, required, target: target.into() })
 }
 
 fn folder_of(file: &Path) -> Result<PathBuf, Error> {

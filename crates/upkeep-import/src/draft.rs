@@ -150,20 +150,20 @@ impl Table {
         self.0.len() == other.0.len() && self.0.iter().all(is_shared)
     }
 
-    fn write(&self, folder: &Text, written: &mut Rendered) {
+    fn write(&self, folder: &Text, rendered: &mut Rendered) {
         let rank = |key: &str| ORDER.iter().position(|first| key.split('.').next() == Some(first));
         let mut entries: Vec<_> = self.0.iter().collect();
         entries.sort_by_key(|(key, _)| rank(key).unwrap_or(ORDER.len()));
         for (key, (value, at)) in entries {
-            written.add(&format!("{key} = {}", value.write(folder)), Some((key, at)));
+            rendered.add(&format!("{key} = {}", value.write(folder)), Some((key, at)));
         }
     }
 }
 
 impl Draft {
-    pub fn new(what: &'static str) -> Self {
+    pub fn new(description: &'static str) -> Self {
         let (remarks, top, nodes, names) = Default::default();
-        Self { description: what, remarks, top, nodes, names }
+        Self { description, remarks, top, nodes, names }
     }
 
     /// Returns a valid, unused node name that is as close to `wanted` as possible.
@@ -204,9 +204,9 @@ impl Draft {
     /// Renders the draft. `folder` is the path from the new file's folder to the original's, and is
     /// empty if they are the same. Any of `warnings` that belong to no node go at the top.
     pub fn write(mut self, source: &str, folder: &Text, warnings: &[Problem]) -> Rendered {
-        let mut written = Rendered::default();
-        written.comment(&format!("Converted from {}: {source}", self.description));
-        written
+        let mut rendered = Rendered::default();
+        rendered.comment(&format!("Converted from {}: {source}", self.description));
+        rendered
             .comment("`upkeep check` checks this file, and `upkeep up` starts what it declares.");
         let key = |note: &Problem| (note.file.clone(), note.line, note.message.clone());
         let claimed: HashSet<_> = self.nodes.iter().flat_map(|node| &node.notes).map(key).collect();
@@ -215,40 +215,43 @@ impl Draft {
         let general = general.into_iter().map(|warning| warning.message.clone());
         let general: Vec<_> = general.chain(self.take_common_notes()).collect();
         if !general.is_empty() {
-            written.add("", None);
-            general.iter().for_each(|note| written.comment(note));
+            rendered.add("", None);
+            general.iter().for_each(|note| rendered.comment(note));
         }
         if !self.top.0.is_empty() || !self.remarks.is_empty() {
-            written.add("", None);
-            self.remarks.iter().for_each(|remark| written.comment(remark));
-            self.top.write(folder, &mut written);
+            rendered.add("", None);
+            self.remarks.iter().for_each(|remark| rendered.comment(remark));
+            self.top.write(folder, &mut rendered);
         }
         for Node { header, at, notes, table, .. } in &mut self.nodes {
             if !folder.is_empty() && !table.has("dir") {
                 table.set("dir", Value::Path(Text::default()), at);
             }
-            written.add("", None);
-            notes.iter().for_each(|note| written.comment(&note.message));
-            written.add(header, Some(("", at)));
-            table.write(folder, &mut written);
+            rendered.add("", None);
+            notes.iter().for_each(|note| rendered.comment(&note.message));
+            rendered.add(header, Some(("", at)));
+            table.write(folder, &mut rendered);
         }
-        written
+        rendered
     }
 
     /// Removes the comments that several nodes share, and returns each once with the nodes' names.
     fn take_common_notes(&mut self) -> Vec<String> {
-        let mut holders = IndexMap::<_, IndexSet<_>>::new();
+        let mut nodes_by_note = IndexMap::<_, IndexSet<_>>::new();
         for Node { name, notes, .. } in &self.nodes {
             for note in notes {
-                holders.entry(note.message.clone()).or_default().insert(name.clone());
+                nodes_by_note.entry(note.message.clone()).or_default().insert(name.clone());
             }
         }
-        holders.retain(|_, names| names.len() > 1);
+        nodes_by_note.retain(|_, names| names.len() > 1);
         for node in &mut self.nodes {
-            node.notes.retain(|note| !holders.contains_key(&note.message));
+            node.notes.retain(|note| !nodes_by_note.contains_key(&note.message));
         }
         let join = |names| Vec::from_iter(names).join(", ");
-        holders.into_iter().map(|(note, names)| format!("In {}: {note}", join(names))).collect()
+        nodes_by_note
+            .into_iter()
+            .map(|(note, names)| format!("In {}: {note}", join(names)))
+            .collect()
     }
 }
 

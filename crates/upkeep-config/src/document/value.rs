@@ -205,12 +205,12 @@ impl<'a> Value<'a> {
         };
         let mut entries = Vec::with_capacity(table.len());
         for (key, value) in table {
-            let (key_span, span) = (key.span(), value.span());
+            let (key_range, range) = (key.span(), value.span());
             entries.push(Self {
                 key: key.get_ref(),
                 raw: value.get_ref(),
-                key_range: key_span,
-                range: span,
+                key_range,
+                range,
                 ..*self
             });
         }

@@ -71,7 +71,7 @@ impl<'a> Parser<'a> {
         self.skip_export();
         let name_start = self.at;
         let name = self.take_while(is_name_character);
-        let name_at = self.source.span(name_start..self.at);
+        let name_span = self.source.span(name_start..self.at);
         self.take_while(is_blank);
         if !is_name(name) || !self.eat('=') {
             let help = "write NAME=value or a # comment; a value of several lines goes in quotes";
@@ -95,11 +95,7 @@ impl<'a> Parser<'a> {
         let value = text.parse::<Template>();
         let value = value.map_err(|error| LineError::new(start, error.to_string(), KEEP_AS_IS))?;
         let assignment = Assignment::new(name, value);
-        Ok(Declaration {
-            assignment,
-            name_span: name_at,
-            value_span: self.source.span(start..self.at),
-        })
+        Ok(Declaration { assignment, name_span, value_span: self.source.span(start..self.at) })
     }
 
     fn skip_export(&mut self) {

@@ -195,11 +195,10 @@ impl<'a> ProjectVariables<'a> {
             Some(None) => is_partial = true,
             None => {}
         }
-        for Declaration { assignment: Assignment { name, .. }, name_span: name_at, .. } in &declared
-        {
+        for Declaration { assignment: Assignment { name, .. }, name_span, .. } in &declared {
             if is_reserved_variable(name) {
                 let message = format!("{name} is set by upkeep itself");
-                self.diagnostics.add(name_at.clone(), message, "remove it, or use another name");
+                self.diagnostics.add(name_span.clone(), message, "remove it, or use another name");
             }
         }
         (declared, is_partial)
@@ -303,13 +302,9 @@ impl Scope<'_> {
     fn assign(&mut self, declared: &[Declaration], is_partial: bool) {
         self.own.is_partial |= is_partial;
         for entry in declared {
-            let Declaration {
-                assignment: Assignment { name, value, .. },
-                value_span: value_at,
-                ..
-            } = entry;
+            let Declaration { assignment: Assignment { name, value, .. }, value_span, .. } = entry;
             if !self.is_set_by_upkeep(name) {
-                let value = self.expand(value, value_at).unwrap_or_else(|| PLACEHOLDER.into());
+                let value = self.expand(value, value_span).unwrap_or_else(|| PLACEHOLDER.into());
                 exec_limits::check_variable(entry, &value, self.variables.diagnostics);
                 self.own.values.insert(name.clone(), value);
             }

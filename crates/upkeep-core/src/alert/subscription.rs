@@ -104,7 +104,7 @@ impl Subscriptions {
             let since =
                 |kind: &String| old.and_then(|old| old.on.get(kind)).map_or(seq, |added| *added);
             let on = on.iter().map(|kind| (kind.clone(), since(kind))).collect();
-            let (since, due, raised) =
+            let (since, last_matched, matched) =
                 old.map_or((seq, 0, 0), |old| (old.since, old.last_matched, old.matched));
             let incidents =
                 policy.repeat.and(old).map(|old| old.incidents.clone()).unwrap_or_default();
@@ -115,8 +115,8 @@ impl Subscriptions {
                 name,
                 since,
                 on,
-                last_matched: due,
-                matched: raised,
+                last_matched,
+                matched,
                 policy,
                 incidents,
                 heartbeat_error,

@@ -22,13 +22,13 @@ pub struct LastRun {
 impl LastRun {
     /// Returns `None` if the task reached its outcome without a process.
     fn of(exit_record: &ExitRecord, earlier: Option<Self>) -> Option<Self> {
-        let ExitRecord { outcome, at, details: end, .. } = exit_record;
+        let ExitRecord { outcome, at, details, .. } = exit_record;
         let succeeded_at = match outcome {
             Outcome::Done => Some(*at),
             _ => earlier.and_then(|earlier| earlier.succeeded_at),
         };
-        let (exit, duration_ms) = (end.exit, end.uptime_ms);
-        (end.incarnation > 0).then_some(Self { exit, duration_ms, succeeded_at })
+        let (exit, duration_ms) = (details.exit, details.uptime_ms);
+        (details.incarnation > 0).then_some(Self { exit, duration_ms, succeeded_at })
     }
 }
 

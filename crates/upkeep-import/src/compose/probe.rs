@@ -46,9 +46,9 @@ pub(super) fn read(
     }
     if let Some(ready) = &ready {
         ready.write("ready", table);
-        let patience = ready.period.saturating_mul(ready.failures).saturating_add(ready.delay);
-        if patience > START_TIMEOUT {
-            table.set("start_timeout", Value::seconds(patience), &ready.at);
+        let start_timeout = ready.period.saturating_mul(ready.failures).saturating_add(ready.delay);
+        if start_timeout > START_TIMEOUT {
+            table.set("start_timeout", Value::seconds(start_timeout), &ready.at);
         }
     }
     live.iter().for_each(|live| live.write("health", table));
@@ -116,12 +116,12 @@ impl Probe {
         Some(Self { check, headers, delay, period, timeout, failures, at })
     }
 
-    fn write(&self, holder: &str, table: &mut Table) {
+    fn write(&self, parent: &str, table: &mut Table) {
         for (key, value) in &self.check {
-            table.set(&format!("{holder}.{key}"), value.clone(), &self.at);
+            table.set(&format!("{parent}.{key}"), value.clone(), &self.at);
         }
         for (name, value) in &self.headers {
-            table.set_entry(&format!("{holder}.headers"), name, value.clone(), &self.at);
+            table.set_entry(&format!("{parent}.headers"), name, value.clone(), &self.at);
         }
     }
 }

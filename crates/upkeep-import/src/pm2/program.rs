@@ -82,8 +82,8 @@ pub(super) fn evaluate(
     }
     from_file.into_iter().for_each(|(name, value)| cx.environment.set(name, value));
     let marked = marked.as_ref().or(Some(&real.config));
-    let outcomes = Evaluations { real: &real.config, marked, unset: unset.as_ref(), own: None };
-    Ok((Builder::new(source, cx).item(outcomes, start.clone(), 0).0, shared))
+    let values = Evaluations { real: &real.config, marked, unset: unset.as_ref(), own: None };
+    Ok((Builder::new(source, cx).item(values, start.clone(), 0).0, shared))
 }
 
 impl<'a> Evaluations<'a> {
@@ -109,12 +109,12 @@ impl<'a> Builder<'a> {
 
     /// Evaluated values have no line numbers, so each key is assumed to be its next occurrence
     /// after `offset` in the source. Also returns the offset to continue from.
-    fn item(&self, outcomes: Evaluations<'_>, at: Location, mut offset: usize) -> (Item, usize) {
-        let data = match outcomes.real {
+    fn item(&self, values: Evaluations<'_>, at: Location, mut offset: usize) -> (Item, usize) {
+        let data = match values.real {
             Json::Null => Data::Null,
             Json::Array(items) => {
                 let item = |(index, real)| {
-                    let (item, next) = self.item(outcomes.inner(real, index), at.clone(), offset);
+                    let (item, next) = self.item(values.inner(real, index), at.clone(), offset);
                     offset = next;
                     item
                 };
@@ -128,7 +128,7 @@ impl<'a> Builder<'a> {
                     let line =
                         next.or(places.last()).map_or(at.line, |place| self.lines.at(*place));
                     let from = next.map_or(offset, |place| place + 1);
-                    let inner = outcomes.inner(real, key);
+                    let inner = values.inner(real, key);
                     // `...process.env` only repeats variables that are inherited anyway.
                     let is_inherited = &*at.setting == "env"
                         && inner.unset.is_none()
@@ -141,18 +141,18 @@ impl<'a> Builder<'a> {
                         offset = next;
                     }
                 }
-                self.warn_of_absent(outcomes, &at);
+                self.warn_of_absent(values, &at);
                 Data::Map(fields)
             }
-            _ => Data::Scalar(self.text(outcomes, &at)),
+            _ => Data::Scalar(self.text(values, &at)),
         };
-        (Item { at, data, is_string: outcomes.real.is_string() }, offset)
+        (Item { at, data, is_string: values.real.is_string() }, offset)
     }
 
     /// Warns about settings that are missing because their whole value is an unset variable.
-    fn warn_of_absent(&self, outcomes: Evaluations<'_>, at: &Location) {
-        for (key, marked) in outcomes.marked.and_then(Json::as_object).into_iter().flatten() {
-            if outcomes.real.get(key).is_none() && *marked != format!("{MARKER}{key}{MARKER}") {
+    fn warn_of_absent(&self, values: Evaluations<'_>, at: &Location) {
+        for (key, marked) in values.marked.and_then(Json::as_object).into_iter().flatten() {
+            if values.real.get(key).is_none() && *marked != format!("{MARKER}{key}{MARKER}") {
                 self.cx
                     .warn(&at.at(at.line, key), "is ignored: it needs a variable that is not set");
             }

@@ -34,7 +34,7 @@ impl Ini {
             }
             self.1.add(&start.at(number, ""))?;
             let indent = whole.chars().take_while(|c| c.is_whitespace()).count();
-            let refusal = |message, help| start.at(number, "").error(message, help);
+            let error = |message, help| start.at(number, "").error(message, help);
             if let (Some(section), Some((setting, _))) =
                 (section, open.filter(|open| indent > open.1))
             {
@@ -50,10 +50,10 @@ impl Ini {
             } else {
                 let (key, value) = line.split_once(['=', ':']).ok_or_else(|| {
                     let help = "indent a line that continues the line above, or start it with `;`";
-                    refusal("this line is neither `[section]` nor `key=value`", help)
+                    error("this line is neither `[section]` nor `key=value`", help)
                 })?;
                 let section = section.ok_or_else(|| {
-                    refusal("this setting is in no section", "put `[program:NAME]` above it")
+                    error("this setting is in no section", "put `[program:NAME]` above it")
                 })?;
                 let key = key.trim().to_lowercase();
                 let at = start.at(number, &key);

@@ -2,6 +2,7 @@
 //! started.
 
 use std::fs;
+use std::path::Path;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 use upkeep_core::State;
 use upkeep_os::process::Snapshot;
 use upkeep_os::signal::Signal;
+use upkeep_store::Home;
 
 use crate::support::{self, Binary, Profile, Report, Upkeep, command, guard};
 
@@ -29,6 +31,12 @@ run = "python3 -m http.server --bind 127.0.0.1 $PORT"
 port = "auto"
 needs = "seed"
 ready.http = "/"
+
+# The process that this leaves behind keeps its first keeper from being replaced.
+[service.forker]
+run = "sleep 600 & echo $! >>leftovers; exec sleep 600"
+ready.exec = "test -s leftovers"
+leftovers = "keep"
 "#;
 
 const DAEMONIZING: &str = r#"
@@ -54,8 +62,9 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     write_config("[service.worker]\nrun = 'sleep 600'")?;
     let previous =
         options.previous.clone().map_or_else(build_previous, |path| Ok(path.canonicalize()?))?;
-    let old = Upkeep::new(previous, &folder)?;
-    let new = Upkeep::new(options.binary.get(Profile::Debug)?, &folder)?;
+    let old = Upkeep::new(previous.clone(), &folder)?;
+    let binary = options.binary.get(Profile::Debug)?;
+    let new = Upkeep::new(binary.clone(), &folder)?;
     command::output(old.command(&["up"]).env("WORD", "stored").env_remove("PYTHONUNBUFFERED"))?;
     let (first, old_daemon) = (web(&new)?, daemon_pid(&new)?);
 
@@ -98,12 +107,61 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         ensure!(new.node("worker")?.pid == written, "the pidfile was not followed");
         Ok(())
     });
-    report.check("down leaves no process", || {
-        new.run(&["down"])?;
-        new.run(&["daemon", "stop"])?;
-        guard::wait_until_alone()
+    report.check("a key that an old keeper lacks is pending until a new keeper has it", || {
+        write_config(&format!("log.max_age = '1d'\n{DAEMONIZING}"))?;
+        new.run(&["up", "forker"])?;
+        let pending = new.node("forker")?.pending_settings;
+        ensure!(pending == ["log.max_age"], "{pending:?} is pending");
+        ensure!(
+            new.run(&["status"])?.contains("keeper is replaced: log.max_age"),
+            "it is not shown"
+        );
+        stop_forker(&new, &folder)?;
+        new.run(&["start", "forker"])?;
+        ensure!(new.node("forker")?.pending_settings.is_empty(), "it is still pending");
+        Ok(())
+    });
+    report.check("down leaves no process", || stop_all(&new, &folder));
+    report.check("daemon upgrade from the previous release restarts no service", || {
+        write_config("")?;
+        let installed = guard::scratch()?.join("upkeep");
+        fs::copy(&previous, &installed)?;
+        let upkeep = Upkeep::new(installed.clone(), &folder)?;
+        // The earlier checks have left a home that only the new release can read.
+        fs::remove_dir_all(upkeep.home())?;
+        upkeep.run(&["up"])?;
+        let (before, old_daemon) = (new.node("web")?, daemon_pid(&new)?);
+        let record = upkeep.run(&["daemon", "upgrade", &binary.to_string_lossy(), "--json"])?;
+        ensure!(serde_json::from_str::<Value>(&record)?["status"] == "SUCCESS", "{record}");
+        ensure!(fs::read(&installed)? == fs::read(&binary)?, "the binary was not replaced");
+        ensure!(daemon_pid(&upkeep)? != old_daemon, "the old daemon still runs");
+        let after = upkeep.node("web")?;
+        ensure!((after.pid, after.keeper_pid) == (before.pid, before.keeper_pid), "{after:?}");
+        ensure!(upkeep.alarms()?.is_empty(), "{:?}", upkeep.alarms()?);
+        stop_all(&upkeep, &folder)
     });
     Ok(())
+}
+
+/// Stops `forker`, kills every process that it has left behind, and waits for its keeper to exit.
+fn stop_forker(upkeep: &Upkeep, folder: &Path) -> Result<()> {
+    let dir = Home::at(upkeep.home()).run(&upkeep.status()?.run).instance(&"forker".parse()?);
+    upkeep.run(&["stop", "forker"])?;
+    for pid in fs::read_to_string(folder.join("leftovers"))?.lines() {
+        Snapshot::of(pid.parse()?).context("a leftover has gone")?.signal(Signal::KILL)?;
+    }
+    fs::remove_file(folder.join("leftovers"))?;
+    support::eventually(|| {
+        ensure!(!upkeep_os::lock::is_held(dir.join("keeper.lock"))?, "its keeper still runs");
+        Ok(())
+    })
+}
+
+fn stop_all(upkeep: &Upkeep, folder: &Path) -> Result<()> {
+    stop_forker(upkeep, folder)?;
+    upkeep.run(&["down"])?;
+    upkeep.run(&["daemon", "stop"])?;
+    guard::wait_until_alone()
 }
 
 fn web(upkeep: &Upkeep) -> Result<Snapshot> {

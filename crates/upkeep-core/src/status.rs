@@ -90,6 +90,10 @@ pub struct NodeStatus {
     pub status_text: Option<String>,
     /// Whether upkeep may miss part of the process tree: after a keeper was replaced, or on macOS.
     pub best_effort: bool,
+    /// The config keys that are not in effect, because the keeper is from an earlier release of
+    /// upkeep. Left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending_settings: Vec<String>,
     /// The amount of output that could not be logged.
     pub dropped_bytes: u64,
     /// Whether the service has crashed repeatedly, and has not stayed up for 10 seconds since.

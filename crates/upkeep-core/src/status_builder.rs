@@ -69,6 +69,7 @@ impl NodeStatus {
             instance: None,
             status_text: None,
             best_effort: false,
+            pending_settings: Vec::new(),
             dropped_bytes: 0,
             crash_loop: false,
             differs: None,
@@ -170,6 +171,7 @@ impl StatusBuilder<'_> {
         if let Some(process) = &current.process {
             (node.pid, node.keeper_pid) = (Some(process.pid), Some(process.keeper_pid));
             node.best_effort = process.best_effort;
+            node.pending_settings.clone_from(&process.pending_settings);
             node.started_at = Some(current.since);
             node.uptime_seconds = Some(self.now.since(current.since).as_secs());
         }

@@ -17,12 +17,6 @@ use upkeep_store::log::{Position, Retention};
 /// daemons that do not read the list of capabilities.
 pub const VERSION: u32 = 3;
 
-/// The first version that expects [`Request::Ack`].
-pub const ACK_VERSION: u32 = 2;
-
-/// The first version that knows [`Spawn::pidfile`].
-pub const PIDFILE_VERSION: u32 = 2;
-
 /// The longest message, in bytes. JSON can make 2 MiB of environment six times as long.
 pub const MAX_MESSAGE: usize = 16 << 20;
 

@@ -31,6 +31,12 @@ pub fn note(node: &NodeStatus) -> String {
         reason,
         node.next_run.map(|time| next_time(time, node.timezone.as_deref())),
         differences.map(|reasons| format!("config not applied: {}", reasons.join(", "))),
+        (!node.pending_settings.is_empty()).then(|| {
+            format!(
+                "pending until its older keeper is replaced: {}",
+                node.pending_settings.join(", ")
+            )
+        }),
         node.status_text.clone(),
         version.map(|version| format!("version {version}")),
         (node.dropped_bytes > 0).then(|| format!("{} of output dropped", size(node.dropped_bytes))),

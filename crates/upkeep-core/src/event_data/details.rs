@@ -4,11 +4,9 @@
 use std::fmt;
 
 use schemars::JsonSchema;
-
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
-
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SpawnInfo {
     pub incarnation: u64,
@@ -20,6 +18,9 @@ pub struct SpawnInfo {
     /// runs on macOS.
     #[serde(default, skip_serializing_if = "is_default")]
     pub best_effort: bool,
+    /// The config keys that are not in effect, because the keeper is from an earlier release.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending_settings: Vec<String>,
     /// Where the incarnation's output starts in the instance's logs.
     pub log_start: LogOffsets,
 }
@@ -39,7 +40,6 @@ pub struct ExitDetails {
     #[serde(default, skip_serializing_if = "is_default")]
     pub restart: Option<RestartDecision>,
 }
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RestartDecision {
     /// The number of the next consecutive restart, starting at 1.
@@ -76,7 +76,6 @@ impl fmt::Display for Exit {
         }
     }
 }
-
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StartFailure {
     /// For programs: `exited`, `daemonized`, `timeout`, `launch`, `resources` or `port-taken`.
@@ -90,7 +89,6 @@ impl StartFailure {
     pub fn resource_shortage(message: impl ToString) -> Self {
         Self { reason: "resources".into(), message: message.to_string() }
     }
-
     pub fn is_resource_shortage(&self) -> bool {
         self.reason == "resources"
     }
@@ -112,7 +110,6 @@ pub enum Outcome {
     /// A task never ran, because a need failed or the run was completed first.
     Skipped,
 }
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StopReason {
@@ -137,7 +134,6 @@ pub struct SelfReport {
     /// The program's version.
     pub version: Option<String>,
 }
-
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessName {
     pub pid: u32,

@@ -6,9 +6,7 @@ use std::{cell::Cell, io, path::PathBuf, rc::Weak, sync::Arc, time::Duration};
 use tokio::{sync::mpsc, time::Instant};
 use upkeep_core::{Backoff, InstanceId};
 use upkeep_ipc::AsyncConnection;
-use upkeep_keeper::{
-    BackupHandle, KeeperState, RecoveryHint, Report, Request, protocol::ACK_VERSION,
-};
+use upkeep_keeper::{BackupHandle, Capability, KeeperState, RecoveryHint, Report, Request};
 use upkeep_os::handle::{AsHandle, OwnedHandle};
 
 use super::{open_connection, spawner::Spawner};
@@ -35,7 +33,8 @@ pub(crate) enum KeeperEvent {
     /// none reaches a later keeper after the model has decided otherwise.
     Connected(RequestSender),
     Hello {
-        version: u32,
+        /// The capabilities that the keeper lacks, because it is from an earlier release.
+        missing: Vec<Capability>,
         pid: u32,
         state: KeeperState,
         holds: Option<ListenSocket>,
@@ -62,8 +61,8 @@ pub(crate) struct ConnectionTask<F> {
 type BackupHandles = Vec<(BackupHandle, Arc<OwnedHandle>)>;
 
 enum Handshake {
-    /// With the keeper's protocol version.
-    Hello(AsyncConnection, u32, Box<KeeperEvent>),
+    /// With whether the keeper expects acknowledgements.
+    Hello(AsyncConnection, bool, Box<KeeperEvent>),
     /// Another attempt may succeed.
     Retry(io::Error),
     Failed(String),
@@ -76,9 +75,9 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
         while let Some(hint) = self.hint.upgrade().map(|hint| hint.get()) {
             // Boxed, so that an established connection does not carry the size of this future.
             match Box::pin(self.handshake(&backups, hint)).await {
-                Handshake::Hello(connection, version, hello) => {
+                Handshake::Hello(connection, expects_ack, hello) => {
                     let connected = Instant::now();
-                    if self.exchange(connection, version, *hello, &mut backups).await.is_ok() {
+                    if self.exchange(connection, expects_ack, *hello, &mut backups).await.is_ok() {
                         return;
                     }
                     self.report(KeeperEvent::Disconnected).await;
@@ -119,13 +118,12 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
             }
         };
         match report {
-            Ok(Report::Hello { version, pid, state, holds, .. }) => {
+            Ok(Report::Hello { version, pid, state, holds, capabilities }) => {
+                let missing = Capability::missing(version, capabilities.as_deref());
+                let expects_ack = !missing.contains(&Capability::Ack);
                 let holds = socket(&mut connection, holds);
-                Handshake::Hello(
-                    connection,
-                    version,
-                    Box::new(KeeperEvent::Hello { version, pid, state, holds }),
-                )
+                let hello = KeeperEvent::Hello { missing, pid, state, holds };
+                Handshake::Hello(connection, expects_ack, Box::new(hello))
             }
             Ok(Report::Failed { reason }) => Handshake::Failed(reason),
             Ok(_) => Handshake::Retry(io::Error::other("another keeper has locked its folder")),
@@ -137,14 +135,14 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
     async fn exchange(
         &self,
         mut connection: AsyncConnection,
-        version: u32,
+        expects_ack: bool,
         hello: KeeperEvent,
         backups: &mut BackupHandles,
     ) -> io::Result<()> {
         let (sender, mut requests) = mpsc::unbounded_channel();
         self.report(KeeperEvent::Connected(sender)).await;
         self.report(hello).await;
-        acknowledge(&mut connection, version).await;
+        acknowledge(&mut connection, expects_ack).await;
         loop {
             let report = tokio::select! {
                 report = connection.receive() => report?,
@@ -160,17 +158,18 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
                 },
             };
             match report {
-                Report::Hello { pid, state, holds, .. } => {
+                Report::Hello { version, pid, state, holds, capabilities } => {
+                    let missing = Capability::missing(version, capabilities.as_deref());
                     let holds = socket(&mut connection, holds);
-                    self.report(KeeperEvent::Hello { version, pid, state, holds }).await;
-                    acknowledge(&mut connection, version).await;
+                    self.report(KeeperEvent::Hello { missing, pid, state, holds }).await;
+                    acknowledge(&mut connection, expects_ack).await;
                 }
                 Report::State { state } => {
                     if !state.incarnation.as_ref().is_some_and(|last| last.phase.is_alive()) {
                         backups.clear();
                     }
                     self.report(KeeperEvent::State(state)).await;
-                    acknowledge(&mut connection, version).await;
+                    acknowledge(&mut connection, expects_ack).await;
                 }
                 Report::BackupHandles { handles: kind, .. } => {
                     let handles = connection.take_handles(kind.len()).into_iter().map(Arc::new);
@@ -200,8 +199,8 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
 
 /// Shows the keeper that the daemon is not hung. A keeper of an earlier release would refuse the
 /// request.
-async fn acknowledge(connection: &mut AsyncConnection, version: u32) {
-    if version >= ACK_VERSION {
+async fn acknowledge(connection: &mut AsyncConnection, expects_ack: bool) {
+    if expects_ack {
         // The error is ignored so that a dead keeper's last reports are still read. The next read
         // fails.
         let _ = connection.send(&Request::Ack).await;

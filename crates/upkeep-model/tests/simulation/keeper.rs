@@ -75,6 +75,7 @@ impl World {
                     identity: String::new(),
                     keeper_pid: keeper.pid?,
                     best_effort: false,
+                    pending_settings: Vec::new(),
                     log_start: LogOffsets::default(),
                 };
                 (spawned.incarnation, Some(spawned), process.stage(), process.left_behind())

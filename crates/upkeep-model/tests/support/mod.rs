@@ -74,8 +74,15 @@ pub fn command(
 /// What a keeper reports of a process that it has just launched.
 pub fn running(incarnation: u64) -> ProcessReport {
     let (identity, log_start, others) = Default::default();
-    let process =
-        SpawnInfo { incarnation, pid: 3, identity, keeper_pid: 2, best_effort: false, log_start };
+    let process = SpawnInfo {
+        incarnation,
+        pid: 3,
+        identity,
+        keeper_pid: 2,
+        best_effort: false,
+        pending_settings: Vec::new(),
+        log_start,
+    };
     ProcessReport {
         incarnation,
         process: Some(process),

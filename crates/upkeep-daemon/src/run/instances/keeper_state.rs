@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use upkeep_core::{InstanceId, ProcessName, RunState, SpawnInfo, StartFailure};
-use upkeep_keeper::{Incarnation, KeeperState, Notified, Phase, TreeMember};
+use upkeep_core::{InstanceId, ProcessName, RunState, SpawnInfo, Spec, StartFailure};
+use upkeep_keeper::{Capability, Incarnation, KeeperState, Notified, Phase, TreeMember};
 use upkeep_model::{Input, Notification, ProcessReport, ProcessStage, observe};
 use upkeep_os::launch::LaunchError;
 
@@ -16,6 +16,7 @@ pub(super) fn process_report(
     id: &InstanceId,
     keeper_pid: u32,
     keeper: &KeeperState,
+    pending_settings: Vec<String>,
     explain: impl FnOnce(&LaunchError) -> Option<String>,
 ) -> Option<ProcessReport> {
     let Some(last) = &keeper.incarnation else {
@@ -34,6 +35,11 @@ pub(super) fn process_report(
             })
         }
     };
+    // A keeper that takes a process over cannot apply a setting that the last keeper never recorded.
+    let known = state.current(id).and_then(|current| current.process.as_ref());
+    let known = known.filter(|process| process.incarnation == last.number);
+    let pending_settings =
+        known.map_or(pending_settings, |process| process.pending_settings.clone());
     let has_run = !matches!(stage, ProcessStage::SpawnFailed(_));
     let process = last.identity.filter(|_| has_run).map(|identity| SpawnInfo {
         incarnation: last.number,
@@ -41,6 +47,7 @@ pub(super) fn process_report(
         identity: identity.to_string(),
         keeper_pid,
         best_effort: last.best_effort,
+        pending_settings,
         log_start: last.log_start.into(),
     });
     let others = if last.phase.is_alive() { &last.survivors } else { &last.leftovers.first };
@@ -54,6 +61,18 @@ pub(super) fn process_report(
         others: others.iter().map(name).collect(),
         log_end: last.log_end.unwrap_or(last.log_start).into(),
     })
+}
+
+/// The config keys of `spec` that a keeper ignores if it lacks the `missing` capabilities.
+pub(super) fn pending_settings(missing: &[Capability], spec: &Spec) -> Vec<String> {
+    let ignored_key = |capability: &Capability| match capability {
+        Capability::LogMaxAge => spec.log.max_age.map(|_| "log.max_age"),
+        Capability::Pidfile => spec.pidfile.as_ref().map(|_| "pidfile"),
+        // The daemon searches the log for the ready line itself.
+        Capability::ReadyPattern => None,
+        Capability::Ack | Capability::Unknown => None,
+    };
+    missing.iter().filter_map(ignored_key).map(String::from).collect()
 }
 
 /// The notifications of an incarnation. Those that count each time are sent only if they have
@@ -80,4 +99,22 @@ pub(super) fn notifications(
     ];
     let input = |notification| Input::Notified { incarnation: current.number, notification };
     notifications.into_iter().flatten().map(input).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use upkeep_core::CommandLine;
+
+    use super::*;
+
+    #[test]
+    fn a_setting_is_pending_only_if_it_is_used_and_the_keeper_lacks_it() {
+        let pending =
+            |version, spec: &Spec| pending_settings(&Capability::missing(version, None), spec);
+        let mut spec = Spec::new(CommandLine::Argv(Vec::new()));
+        assert!(pending(1, &spec).is_empty());
+        spec.log.max_age = Some(Duration::from_secs(60));
+        assert_eq!(pending(2, &spec), ["log.max_age"]);
+        assert!(pending(3, &spec).is_empty());
+    }
 }

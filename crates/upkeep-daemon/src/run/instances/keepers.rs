@@ -9,8 +9,7 @@ use std::{
 
 use upkeep_core::{InstanceId, RunState, Spec, StartFailure};
 use upkeep_keeper::{
-    Incarnation, KeeperState, Notified, RecoveryHint, Request,
-    protocol::{PIDFILE_VERSION, ReadyLine, VERSION},
+    Capability, Incarnation, KeeperState, Notified, RecoveryHint, Request, protocol::ReadyLine,
 };
 use upkeep_model::Input;
 
@@ -39,8 +38,8 @@ pub(super) struct Connection {
     requests: RequestSender,
     /// The keeper's PID and state, once it has said hello.
     state: Option<(u32, KeeperState)>,
-    /// The keeper's protocol version, once it has said hello.
-    version: u32,
+    /// The capabilities that the keeper lacks, once it has said hello.
+    missing: Vec<Capability>,
 }
 
 impl Connection {
@@ -58,9 +57,13 @@ impl Connection {
         self.state.as_ref()?.1.incarnation.as_ref()?.ready_line
     }
 
+    pub fn missing_capabilities(&self) -> &[Capability] {
+        &self.missing
+    }
+
     /// Fails if the keeper is from a release that cannot launch `spec`.
     pub fn check_supports(&self, spec: &Spec) -> Result<(), StartFailure> {
-        if spec.pidfile.is_some() && self.version < PIDFILE_VERSION {
+        if spec.pidfile.is_some() && self.missing.contains(&Capability::Pidfile) {
             return Err(spawn_request::failure(
                 "its keeper is too old for `pidfile`, and cannot be replaced until the processes left by `leftovers = \"keep\"` have exited",
             ));
@@ -126,7 +129,7 @@ impl Keepers {
         let next = state.current(id).map(|current| current.number);
         let is_over = |last: &Incarnation| !last.phase.is_alive() && next > Some(last.number);
         let connection = self.0.get_mut(id).and_then(|keeper| keeper.connection.as_mut());
-        let Some(outdated) = connection.filter(|connection| connection.version < VERSION) else {
+        let Some(outdated) = connection.filter(|connection| !connection.missing.is_empty()) else {
             return false;
         };
         let is_idle = |(_, state): &mut (_, KeeperState)| state.incarnation.iter().any(is_over);
@@ -142,10 +145,12 @@ impl Keepers {
         match (event, &mut keeper.connection) {
             (KeeperEvent::Connected(requests), connection) => {
                 let (number, requests) = (unique_number(), requests.clone());
-                *connection = Some(Connection { number, requests, state: None, version: 0 });
+                *connection =
+                    Some(Connection { number, requests, state: None, missing: Vec::new() });
             }
-            (KeeperEvent::Hello { version, pid, state, .. }, Some(connection)) => {
-                (connection.version, connection.state) = (*version, Some((*pid, state.clone())));
+            (KeeperEvent::Hello { missing, pid, state, .. }, Some(connection)) => {
+                (connection.missing, connection.state) =
+                    (missing.clone(), Some((*pid, state.clone())));
             }
             (KeeperEvent::State(new), Some(Connection { state: Some((_, state)), .. })) => {
                 state.clone_from(new);

@@ -27,7 +27,7 @@ use upkeep_os::{
 
 use self::{
     accounts::Accounts,
-    keepers::Keepers,
+    keepers::{Connection, Keepers},
     listen_sockets::{BindError, ListenSockets},
     tasks::{InstanceTasks, TaskKind},
 };
@@ -223,13 +223,24 @@ impl Instances {
 
     fn forward_keeper_state(&mut self, cx: &mut Context, id: &InstanceId, is_hello: bool) {
         let Some((pid, keeper)) = self.keepers.last_state(id) else { return };
+        let pending = match self.keepers.connection(id).map(Connection::missing_capabilities) {
+            None | Some([]) => None,
+            Some(missing) => cx.read_spec(id, |spec| keeper_state::pending_settings(missing, spec)),
+        };
         let state = cx.model.state();
         let explain = |error: &LaunchError| {
             let layers = cx.files.layers(state, id).ok()?;
             let context = self.accounts.launch_context(layers).ok()?;
             Some(context.explain(error, &context.spec.run))
         };
-        let report = keeper_state::process_report(state, id, *pid, keeper, explain);
+        let report = keeper_state::process_report(
+            state,
+            id,
+            *pid,
+            keeper,
+            pending.unwrap_or_default(),
+            explain,
+        );
         let report =
             if is_hello { Some(Input::KeeperConnected(report)) } else { report.map(Input::Report) };
         let is_alive = keeper.incarnation.as_ref().is_some_and(|last| last.phase.is_alive());

@@ -15,7 +15,7 @@ use crate::job::{DeliveryFailure, job, parse_outcome};
 /// Sends every request in parallel. Each runs under a job runner, which kills the sender's whole
 /// process tree on a timeout or Ctrl-C.
 pub fn send_all(requests: &[SendRequest]) -> io::Result<Vec<Option<DeliveryFailure>>> {
-    let mut fork_server = ForkServer::start(upkeep_os::daemon::own_executable())?;
+    let mut fork_server = ForkServer::start(upkeep_os::daemon::own_executable(), None)?;
     let sockets =
         requests.iter().map(|_| fork_server.fork_job_runner()).collect::<io::Result<Vec<_>>>()?;
     thread::scope(|threads| {

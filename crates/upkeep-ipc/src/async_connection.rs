@@ -16,7 +16,6 @@ pub struct AsyncConnection {
 }
 
 impl AsyncConnection {
-    /// `limit` is the size of the longest message in either direction, in bytes.
     pub fn new(stream: AsyncLocalStream, limit: usize) -> Self {
         Self { stream, buffer: ReadBuffer::new(limit) }
     }
@@ -68,7 +67,6 @@ impl AsyncConnection {
         }
     }
 
-    /// Takes the `count` handles that came with the last message.
     pub fn take_handles(&mut self, count: usize) -> Vec<OwnedHandle> {
         self.buffer.take_handles(count)
     }

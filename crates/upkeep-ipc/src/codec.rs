@@ -34,7 +34,6 @@ pub fn encode(message: &impl Serialize, limit: usize) -> Result<Vec<u8>, Error> 
     Ok(line)
 }
 
-/// Parses one line.
 pub fn decode<T: DeserializeOwned>(line: &[u8]) -> Result<T, Error> {
     serde_json::from_slice(line).map_err(|_| Error::Malformed)
 }

@@ -36,7 +36,6 @@ impl Connection {
         Ok((&self.stream).write_all(&encode(message, self.buffer.limit)?)?)
     }
 
-    /// Waits for the next message.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
         self.receive_in_reads_of(usize::MAX)
     }

@@ -1,16 +1,17 @@
 //! Detecting that a home is a copy of another. The files of a copy still name the original's
 //! processes, which must not be taken over or stopped.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fs, io};
 
 use upkeep_core::{InstanceId, RunId};
 use upkeep_os::{fs::is_still_at, process::Snapshot};
+use upkeep_store::files;
 use upkeep_store::origin::{self, Origin};
 use upkeep_store::{Home, RunDir};
 
+use crate::instance::recorded_process;
 use crate::record;
-use crate::{discovery::split_instance_folder, instance::recorded_process};
 
 /// The home that `home` was copied from. Returns `None` once a daemon has run in the copy.
 pub fn original_of(home: &Home) -> Option<PathBuf> {
@@ -30,12 +31,12 @@ pub fn unlink_from_original(home: &Home) -> io::Result<()> {
     if shared.is_empty() || original_of(home).is_none() {
         return Ok(());
     }
-    shared.iter().try_for_each(|path| remove(path))
+    shared.iter().try_for_each(|path| files::remove(path))
 }
 
 /// Deletes a copy's keeper records, which name the original's processes.
 pub fn forget_processes(run: &RunDir) -> io::Result<()> {
-    run.instances()?.iter().try_for_each(|id| remove(&run.instance(id).join(record::FILE)))
+    run.instances()?.iter().try_for_each(|id| files::remove(&run.instance(id).join(record::FILE)))
 }
 
 /// Finds another home whose files are held open by a process that this home's records name. That is
@@ -49,8 +50,8 @@ fn owner_of_recorded_processes(home: &Home) -> Option<PathBuf> {
         let mut paths =
             holders.filter(Snapshot::shares_our_paths).flat_map(|holder| holder.open_paths());
         paths.find_map(|path| {
-            let (owner, its_run, its_id) = split_instance_folder(path.parent()?)?;
-            ((&its_run, &its_id) == (run, id) && path.exists()).then_some(owner)
+            let (owner, its_run, its_id) = Home::of_instance_folder(path.parent()?)?;
+            ((&its_run, &its_id) == (run, id) && path.exists()).then(|| owner.path().to_owned())
         })
     };
     let mut owners = home.runs().ok()?.into_iter().flat_map(|run| {
@@ -58,11 +59,4 @@ fn owner_of_recorded_processes(home: &Home) -> Option<PathBuf> {
         instances.into_iter().filter_map(move |id| owner(&run, &id))
     });
     owners.next().filter(|owner| !is_still_at(&here, owner))
-}
-
-fn remove(path: &Path) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed,
-    }
 }

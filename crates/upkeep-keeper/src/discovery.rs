@@ -62,10 +62,10 @@ impl HomeProcesses {
             } else if let Some((its_home, run, instance)) = folder_of(&process) {
                 let dir = home.run(&run).instance(&instance);
                 // The keeper's home may have been moved aside, and a backup put in its place.
-                let is_replaced = || {
-                    origin::has_replaced(home, &Home::at(&its_home)).unwrap_or_else(|| dir.is_dir())
-                };
-                let is_ours = its_home == real || was_started_here(&process) && is_replaced();
+                let is_replaced =
+                    || origin::has_replaced(home, &its_home).unwrap_or_else(|| dir.is_dir());
+                let is_ours =
+                    its_home.path() == real || was_started_here(&process) && is_replaced();
                 keepers.extend((is_ours && process.shares_our_paths()).then_some((process, dir)));
             }
         }
@@ -116,9 +116,8 @@ impl HomeProcesses {
         }
     }
 
-    /// The runs that have a keeper.
     pub fn runs(&self) -> BTreeSet<RunId> {
-        self.keepers.iter().filter_map(|(_, dir)| Some(split_instance_folder(dir)?.1)).collect()
+        self.keepers.iter().filter_map(|(_, dir)| Some(Home::of_instance_folder(dir)?.1)).collect()
     }
 }
 
@@ -135,13 +134,10 @@ pub fn running_instances(run: &RunDir) -> Vec<InstanceId> {
 }
 
 /// The home, run and instance of a keeper, from the path of the lock that it holds.
-fn folder_of(keeper: &Snapshot) -> Option<(PathBuf, RunId, InstanceId)> {
-    split_instance_folder(keeper.open_paths().find(|path| path.ends_with(LOCK))?.parent()?)
-}
-
-pub(crate) fn split_instance_folder(dir: &Path) -> Option<(PathBuf, RunId, InstanceId)> {
-    let (home, run, instance) = Home::of_instance_folder(dir)?;
-    Some((home.path().to_owned(), run, instance))
+fn folder_of(keeper: &Snapshot) -> Option<(Home, RunId, InstanceId)> {
+    Home::of_instance_folder(
+        keeper.open_paths().into_iter().find(|path| path.ends_with(LOCK))?.parent()?,
+    )
 }
 
 /// Resolves the symbolic links in the part of `path` that exists.

@@ -111,7 +111,6 @@ pub enum Request {
     Unknown,
 }
 
-/// How to start one incarnation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spawn {
     pub incarnation: u64,
@@ -176,7 +175,6 @@ pub enum Report {
     /// The first message on a connection. It is sent again after a [`Request::Release`], which
     /// moves the keeper to a new process.
     Hello {
-        /// The keeper's [`VERSION`].
         version: u32,
         pid: u32,
         state: KeeperState,
@@ -224,13 +222,9 @@ pub enum Report {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum BackupHandle {
-    /// A reader of the stdout pipe.
     Stdout,
-    /// A reader of the stderr pipe.
     Stderr,
-    /// The notify socket.
     Notify,
-    /// The master of the pseudo-terminal.
     Terminal,
     /// A handle of a later release.
     #[serde(other)]
@@ -257,7 +251,7 @@ pub struct KeeperState {
 }
 
 /// One execution of an instance's program, with every process that the program starts.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Incarnation {
     pub number: u64,
     /// The main process, which `MAINPID` or a pidfile can change. `None` only if the launch failed.
@@ -305,31 +299,17 @@ impl ReadyLine {
 }
 
 impl Incarnation {
-    /// An incarnation that has just started.
     pub fn running(number: u64, identity: Option<Identity>, log_start: Position) -> Self {
-        Self {
-            number,
-            identity,
-            phase: Phase::Running,
-            awaits_pidfile: false,
-            leftovers: Leftovers::default(),
-            survivors: Vec::new(),
-            best_effort: false,
-            log_start,
-            log_end: None,
-            dropped: 0,
-            notified: Notified::default(),
-            ready_line: None,
-        }
+        Self { number, identity, log_start, ..Self::default() }
     }
 }
 
 /// The lifecycle of an incarnation. Reports may skip any phase but the last. `exit` is always that
 /// of the main process.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "is", rename_all = "kebab-case")]
 pub enum Phase {
-    /// The main process is running.
+    #[default]
     Running,
     /// The main process has exited, and other processes of its tree remain.
     Lingering { exit: Exit },
@@ -378,15 +358,12 @@ impl TreeMember {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notified {
-    /// `READY=1` was received.
     pub ready: bool,
-    /// `STOPPING=1` was received.
     pub stopping: bool,
     /// The latest `STATUS`, without control characters and cut at [`MAX_STATUS`].
     pub status: Option<String>,
     /// How often `WATCHDOG=1` was received.
     pub pings: u64,
-    /// The latest `EXTEND_TIMEOUT_USEC`.
     pub extend_timeout_usec: Option<u64>,
     /// How often `EXTEND_TIMEOUT_USEC` was received.
     pub extensions: u64,
@@ -396,7 +373,6 @@ pub struct Notified {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct RecoveryHint {
     pub incarnation: u64,
-    /// The main process.
     pub identity: Identity,
     #[serde(with = "RetentionFields")]
     pub log: Retention,

@@ -16,7 +16,6 @@ use upkeep_store::log::Retention;
 
 use crate::protocol::{KeeperState, RetentionFields};
 
-/// The record's name in an instance folder.
 pub const FILE: &str = "keeper.json";
 
 const VERSION: u32 = 1;

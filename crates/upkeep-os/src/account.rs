@@ -24,9 +24,7 @@ pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     pub uid: u32,
-    /// The primary group.
     pub gid: u32,
-    /// The supplementary groups.
     pub groups: Vec<u32>,
     /// The user's name, or the uid if the user is not in the database.
     pub name: String,
@@ -36,7 +34,6 @@ pub struct Account {
 }
 
 impl Account {
-    /// Whether this process runs as this user.
     pub fn is_current(&self) -> bool {
         self.uid == rustix::process::geteuid().as_raw()
     }

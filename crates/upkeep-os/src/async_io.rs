@@ -24,7 +24,6 @@ impl AsyncLocalListener {
         UnixListener::from_std(listener.0).map(Self)
     }
 
-    /// See [`LocalListener::bind`].
     pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
         Self::new(LocalListener::bind(path)?)
     }
@@ -44,7 +43,6 @@ impl AsyncLocalStream {
         UnixStream::from_std(stream.0).map(Self)
     }
 
-    /// See [`LocalStream::peer_is_owner`].
     pub fn peer_is_owner(&self) -> bool {
         socket::peer_is_owner(self.0.as_handle())
     }
@@ -54,7 +52,6 @@ impl AsyncLocalStream {
         self.0.split()
     }
 
-    /// See [`LocalStream::send`].
     pub async fn send(&self, bytes: &[u8], handles: &[BorrowedHandle<'_>]) -> io::Result<usize> {
         let send = || socket::send(self.0.as_handle(), bytes, handles);
         self.0.async_io(Interest::WRITABLE, send).await
@@ -106,7 +103,6 @@ impl AsyncWrite for AsyncLocalStream {
 /// The reading end of a pipe. Tokio's named pipes for Windows have the same methods.
 pub type AsyncPipeReader = pipe::Receiver;
 
-/// The writing end of a pipe.
 pub type AsyncPipeWriter = pipe::Sender;
 
 pub fn pipe_reader(pipe: OwnedHandle) -> io::Result<AsyncPipeReader> {

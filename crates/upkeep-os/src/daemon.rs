@@ -2,11 +2,9 @@
 //! itself.
 
 use std::borrow::BorrowMut;
-use std::ffi::CStr;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -75,15 +73,11 @@ pub fn raise_open_file_limit() -> u64 {
 /// such path, so there it is the binary's ordinary path.
 ///
 /// A process started from this path is listed as `exe` until it calls [`set_name`].
-pub fn own_executable() -> PathBuf {
-    sys::own_executable()
-}
+pub use crate::sys::own_executable;
 
 /// Sets the name that `ps` and `top` show, cut to 15 bytes. Call it on the main thread. It does
 /// nothing on macOS.
-pub fn set_name(name: &CStr) {
-    sys::set_name(name);
-}
+pub use crate::sys::set_name;
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()

@@ -19,9 +19,7 @@ const COPY_BUFFER: usize = if cfg!(target_os = "macos") { 16 * 1024 } else { 4 *
 /// What a read from a pipe would find.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pending {
-    /// At least one byte.
     Bytes(usize),
-    /// No data yet.
     Empty,
     /// No data, and every writer has closed the pipe.
     Closed,
@@ -153,7 +151,6 @@ pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
     }
 }
 
-/// The macOS version of the function above.
 #[cfg(target_os = "macos")]
 pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
     use std::os::fd::AsRawFd;
@@ -194,15 +191,12 @@ pub enum FsKind {
     Local,
     /// In memory, so they are lost at a reboot.
     Memory,
-    /// On another machine.
     Network,
     /// Wherever a user-space program puts them, as with FUSE.
     Userspace,
 }
 
-pub fn fs_kind(path: &Path) -> io::Result<FsKind> {
-    crate::sys::fs_kind(path)
-}
+pub use crate::sys::fs_kind;
 
 /// Returns once a file's contents, or a folder's entries, would survive a power cut.
 pub fn sync(file: &File) -> io::Result<()> {

@@ -39,7 +39,6 @@ pub fn private_dir() -> DirBuilder {
     builder
 }
 
-/// Creates a symbolic link at `link` that points to `target`.
 pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
     unix::symlink(target, link)
 }
@@ -49,11 +48,8 @@ pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<(
 pub struct Access(u32);
 
 impl Access {
-    /// A folder that only its owner can enter.
     pub const PRIVATE_DIR: Self = Self(0o700);
-    /// A file that anyone can read.
     pub const READABLE: Self = Self(0o644);
-    /// A program that anyone can run.
     pub const EXECUTABLE: Self = Self(0o755);
 
     /// Converts the permission bits of a tar or zip entry.
@@ -76,7 +72,6 @@ impl Access {
         fs::set_permissions(path, Permissions::from_mode(self.0))
     }
 
-    /// Like [`Self::set`], for an open file.
     pub fn set_on(self, file: &File) -> io::Result<()> {
         file.set_permissions(Permissions::from_mode(self.0))
     }
@@ -119,7 +114,6 @@ pub trait MetadataExt {
     fn allocated_bytes(&self) -> u64;
     /// When the contents or the attributes last changed, since 1970. Programs cannot set this.
     fn change_time(&self) -> Duration;
-    /// The user id of the owner.
     fn owner(&self) -> u32;
 
     /// The user id of the owner, unless this process runs as that user.

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions};
 
-use crate::errno::check;
 use crate::process::Exit;
+use crate::signal;
 use crate::signal::Signal;
 use crate::sys;
 
@@ -45,15 +45,12 @@ pub fn run_command(command: &mut Command) -> io::Result<Exit> {
 
 /// What [`run_daemon`] needs to know about upkeep's daemon.
 pub trait DaemonHooks {
-    /// The command that runs the daemon.
     fn daemon_command(&self) -> Command;
     /// The command that stops every service in order.
     fn halt_command(&self) -> Command;
     /// Whether a user asked the daemon with this PID to stop.
     fn was_stopped(&self, pid: u32) -> bool;
-    /// The PID of the daemon that is running now, if there is one.
     fn running_pid(&self) -> Option<u32>;
-    /// Called before a crashed daemon is restarted.
     fn report_crash(&self, exit: Exit);
 }
 
@@ -117,27 +114,13 @@ impl Init {
     /// Blocks the handled signals, so that [`Self::wait`] misses none from now on.
     fn new() -> io::Result<Self> {
         sys::restore_default_action(libc::SIGCHLD);
-        // SAFETY: the set is initialised before it is read.
-        unsafe {
-            let mut signals = std::mem::zeroed();
-            libc::sigemptyset(&mut signals);
-            for signal in HANDLED_SIGNALS {
-                libc::sigaddset(&mut signals, signal);
-            }
-            check(libc::sigprocmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut()))?;
-            Ok(Self { signals })
-        }
+        Ok(Self { signals: signal::mask(libc::SIG_BLOCK, &HANDLED_SIGNALS)? })
     }
 
     /// Starts a child, and returns its PID. The child gets its own process group, so that a
     /// terminal's Ctrl-C does not reach it both directly and through [`Self::forward`].
     fn spawn(&self, command: &mut Command) -> io::Result<u32> {
-        let signals = self.signals;
-        let unblock = move || {
-            // SAFETY: the set is initialised, and the old mask is not asked for.
-            check(unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &signals, std::ptr::null_mut()) })?;
-            Ok(())
-        };
+        let unblock = || Ok(signal::mask(libc::SIG_UNBLOCK, &HANDLED_SIGNALS).map(drop)?);
         // SAFETY: the closure only makes a system call.
         unsafe { command.pre_exec(unblock) }.process_group(0).spawn().map(|child| child.id())
     }

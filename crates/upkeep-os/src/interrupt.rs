@@ -27,7 +27,6 @@ pub struct InterruptError(io::Error);
 pub struct Interrupt(UnixStream);
 
 impl Interrupt {
-    /// Catches INT and TERM.
     pub fn catch() -> Result<Self, InterruptError> {
         Self::on([Signal::INT, Signal::TERM])
     }

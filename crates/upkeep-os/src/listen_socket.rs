@@ -5,12 +5,11 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
-use rustix::net::{AddressFamily, Shutdown, sockopt};
+use rustix::net::Shutdown;
 
 use crate::{
     handle::{AsHandle, OwnedHandle},
     socket::{LocalListener, LocalStream},
-    sys,
 };
 
 /// Connections queue here while the service restarts. The OS lowers this to its own limit.
@@ -45,11 +44,7 @@ impl Address {
     pub fn bind(&self) -> io::Result<OwnedHandle> {
         match self {
             Self::Tcp(address) => {
-                let family =
-                    if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-                let socket = sys::stream_socket(family)?;
-                sockopt::set_socket_reuseaddr(&socket, true)?;
-                rustix::net::bind(&socket, address)?;
+                let socket = crate::port::bind(*address)?;
                 rustix::net::listen(&socket, BACKLOG)?;
                 Ok(socket)
             }

@@ -27,7 +27,6 @@ impl Lock {
         }
     }
 
-    /// Takes the lock, waiting for as long as it is held.
     pub fn acquire(path: impl AsRef<Path>) -> io::Result<Self> {
         Self::take(path.as_ref(), libc::F_OFD_SETLKW, false)
     }

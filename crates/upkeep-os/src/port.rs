@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, sockopt};
@@ -25,15 +26,17 @@ pub struct Owner {
 /// to the service's user.
 pub fn is_free(port: u16) -> bool {
     let wildcard = WILDCARD.into_iter().filter(|_| sys::WILDCARD_SHARES_PORT);
-    wildcard.chain(LOOPBACK).all(|ip| try_bind(SocketAddr::new(ip, port)) != Err(Errno::ADDRINUSE))
+    wildcard
+        .chain(LOOPBACK)
+        .all(|ip| bind(SocketAddr::new(ip, port)).err() != Some(Errno::ADDRINUSE))
 }
 
-/// Never listens, so the test neither takes a client's connection nor blocks a real server.
-fn try_bind(address: SocketAddr) -> Result<(), Errno> {
+/// Does not listen, so that a test neither takes a client's connection nor blocks a real server.
+pub(crate) fn bind(address: SocketAddr) -> Result<OwnedFd, Errno> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = sys::stream_socket(family)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
-    rustix::net::bind(&socket, &address)
+    rustix::net::bind(&socket, &address).map(|()| socket)
 }
 
 /// The listener that prevents a server from using this port on loopback, if there is one.

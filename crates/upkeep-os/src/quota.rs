@@ -34,6 +34,4 @@ pub fn file_watching() -> Vec<(&'static str, QuotaUsage)> {
 }
 
 /// The kernel setting that limits this user's pipe buffers, if it is making new pipes small.
-pub fn exhausted_pipe_quota() -> Option<&'static str> {
-    sys::exhausted_pipe_quota()
-}
+pub use crate::sys::exhausted_pipe_quota;

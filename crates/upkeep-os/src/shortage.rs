@@ -10,18 +10,9 @@ use rustix::process::{Resource, getrlimit};
 
 /// Whether an error means that the machine, or a limit on this user, has run out of something.
 pub fn is_shortage(error: &io::Error) -> bool {
-    matches!(
-        Errno::from_io_error(error),
-        Some(
-            Errno::AGAIN
-                | Errno::MFILE
-                | Errno::NFILE
-                | Errno::NOMEM
-                | Errno::NOBUFS
-                | Errno::NOSPC
-                | Errno::DQUOT
-        )
-    )
+    use Errno as E;
+    let shortages = [E::AGAIN, E::MFILE, E::NFILE, E::NOMEM, E::NOBUFS, E::NOSPC, E::DQUOT];
+    E::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
 }
 
 /// How close this process is to its limit on open files.

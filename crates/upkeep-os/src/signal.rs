@@ -5,45 +5,23 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use rustix::io::Errno;
 
-use crate::sys;
+use crate::{errno::check, sys};
 
-const PORTABLE: &[(&str, i32)] = &[
-    ("HUP", libc::SIGHUP),
-    ("INT", libc::SIGINT),
-    ("QUIT", libc::SIGQUIT),
-    ("ILL", libc::SIGILL),
-    ("TRAP", libc::SIGTRAP),
-    ("ABRT", libc::SIGABRT),
-    ("BUS", libc::SIGBUS),
-    ("FPE", libc::SIGFPE),
-    ("KILL", libc::SIGKILL),
-    ("USR1", libc::SIGUSR1),
-    ("SEGV", libc::SIGSEGV),
-    ("USR2", libc::SIGUSR2),
-    ("PIPE", libc::SIGPIPE),
-    ("ALRM", libc::SIGALRM),
-    ("TERM", libc::SIGTERM),
-    ("CHLD", libc::SIGCHLD),
-    ("CONT", libc::SIGCONT),
-    ("STOP", libc::SIGSTOP),
-    ("TSTP", libc::SIGTSTP),
-    ("TTIN", libc::SIGTTIN),
-    ("TTOU", libc::SIGTTOU),
-    ("URG", libc::SIGURG),
-    ("XCPU", libc::SIGXCPU),
-    ("XFSZ", libc::SIGXFSZ),
-    ("VTALRM", libc::SIGVTALRM),
-    ("PROF", libc::SIGPROF),
-    ("WINCH", libc::SIGWINCH),
-    ("IO", libc::SIGIO),
-    ("SYS", libc::SIGSYS),
-];
+/// Pairs each of these constants of `libc` with its name.
+macro_rules! by_name {
+    ($($name:ident)*) => { &[$((stringify!($name), libc::$name)),*] };
+}
+pub(crate) use by_name;
 
-/// A signal that this system has.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+const PORTABLE: &[(&str, i32)] = by_name!(
+    SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1 SIGSEGV SIGUSR2
+    SIGPIPE SIGALRM SIGTERM SIGCHLD SIGCONT SIGSTOP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGXCPU SIGXFSZ
+    SIGVTALRM SIGPROF SIGWINCH SIGIO SIGSYS
+);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Signal(i32);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -51,25 +29,15 @@ pub struct Signal(i32);
 pub struct ParseSignalError(String);
 
 impl Signal {
-    /// The terminal has closed. By convention, also a request to reload.
     pub const HUP: Self = Self(libc::SIGHUP);
-    /// Ctrl-C.
     pub const INT: Self = Self(libc::SIGINT);
-    /// Ctrl-\.
     pub const QUIT: Self = Self(libc::SIGQUIT);
-    /// The usual request to exit.
     pub const TERM: Self = Self(libc::SIGTERM);
-    /// Ends a process, and cannot be caught.
     pub const KILL: Self = Self(libc::SIGKILL);
-    /// Suspends a process.
     pub const STOP: Self = Self(libc::SIGSTOP);
-    /// A write went past the file size limit.
     pub const XFSZ: Self = Self(libc::SIGXFSZ);
-    /// Resumes a suspended process.
     pub const CONT: Self = Self(libc::SIGCONT);
-    /// A child process has exited.
     pub const CHLD: Self = Self(libc::SIGCHLD);
-    /// The terminal has a new size.
     pub const WINCH: Self = Self(libc::SIGWINCH);
 
     /// Converts a signal number of this system, such as that in an [`Exit`](crate::process::Exit).
@@ -106,7 +74,7 @@ impl Signal {
 }
 
 fn named() -> impl Iterator<Item = (&'static str, i32)> {
-    PORTABLE.iter().chain(sys::SIGNALS).copied()
+    PORTABLE.iter().chain(sys::SIGNALS).map(|(name, number)| (&name["SIG".len()..], *number))
 }
 
 fn realtime(name: &str) -> Option<i32> {
@@ -132,19 +100,7 @@ impl FromStr for Signal {
     }
 }
 
-impl TryFrom<String> for Signal {
-    type Error = ParseSignalError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<Signal> for String {
-    fn from(signal: Signal) -> Self {
-        signal.name().into_owned()
-    }
-}
+serde_as_text!(Signal);
 
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -152,9 +108,15 @@ impl fmt::Display for Signal {
     }
 }
 
-impl fmt::Debug for Signal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+/// Changes this thread's signal mask. `how` is `SIG_BLOCK`, `SIG_UNBLOCK` or `SIG_SETMASK`.
+/// Returns `signals` as a set. It does not allocate, so it may follow a `fork`.
+pub(crate) fn mask(how: i32, signals: &[i32]) -> Result<libc::sigset_t, Errno> {
+    // SAFETY: the set is initialised before it is read, and the old mask is not asked for.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&mut set);
+        signals.iter().for_each(|signal| _ = libc::sigaddset(&mut set, *signal));
+        check(libc::sigprocmask(how, &set, std::ptr::null_mut())).map(|_| set)
     }
 }
 

@@ -28,7 +28,6 @@ const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(MAX_HANDLES));
 /// The OS lowers this to its own limit.
 const BACKLOG: i32 = 4096;
 
-/// Accepts [`LocalStream`]s at a path.
 #[derive(Debug)]
 pub struct LocalListener(pub(crate) UnixListener);
 
@@ -79,7 +78,6 @@ impl LocalStream {
         Ok(Self(stream))
     }
 
-    /// Creates two streams that are connected to each other.
     pub fn pair() -> io::Result<(Self, Self)> {
         UnixStream::pair().map(|(left, right)| (Self(left), Self(right)))
     }

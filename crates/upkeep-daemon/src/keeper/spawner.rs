@@ -87,7 +87,7 @@ impl Spawner {
 }
 
 fn start_server(home: &Home) -> io::Result<ForkServer> {
-    ForkServer::start_for_daemon(own_executable(), home)
+    ForkServer::start(own_executable(), Some(home))
 }
 
 fn try_start_server(home: &Home) -> Option<ForkServer> {

@@ -1,4 +1,5 @@
 //! The fork server, which forks keepers and job runners on request, and the daemon's handle to it.
+//! Messages for users call it the keeper template.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -43,17 +44,9 @@ pub struct ForkServer {
 
 impl ForkServer {
     /// Starts `exe`, a binary that calls [`fork_server_main`] when given [`FORK_SERVER_ARG`].
-    pub fn start(exe: impl AsRef<Path>) -> io::Result<Self> {
-        Self::spawn(exe.as_ref(), None)
-    }
-
-    /// Like [`Self::start`], for the daemon of `home`. The fork server and its keepers start the
-    /// watchdog if that daemon, or a later one, fails.
-    pub fn start_for_daemon(exe: impl AsRef<Path>, home: &Home) -> io::Result<Self> {
-        Self::spawn(exe.as_ref(), Some(home))
-    }
-
-    fn spawn(exe: &Path, home: Option<&Home>) -> io::Result<Self> {
+    /// For the daemon of a `home`, the fork server and its keepers start the watchdog if that daemon,
+    /// or a later one, fails.
+    pub fn start(exe: impl AsRef<Path>, home: Option<&Home>) -> io::Result<Self> {
         let (socket, theirs) = LocalStream::pair()?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
@@ -96,22 +89,21 @@ impl ForkServer {
         backups: &[BorrowedHandle<'_>],
     ) -> io::Result<LocalStream> {
         if body.len() > MAX_ARGS_SIZE {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidInput,
-                "the folder's path is too long",
-            ));
+            return Err(io::Error::other("the folder's path is too long"));
         }
         let (ours, theirs) = LocalStream::pair()?;
         let handles = [&[theirs.as_handle()], backups].concat();
         let header = [kind, VERSION, body.len() as u32].map(u32::to_le_bytes);
         match self.exchange(&[header.as_flattened(), body].concat(), &handles) {
             Ok(0) => Ok(ours),
-            Ok(-1) => Err(io::Error::other("the keeper template refused: is it another version?")),
+            Ok(-1) => {
+                Err(io::Error::other("the keeper template refused; it may be from another release"))
+            }
             Ok(code) => Err(io::Error::from_raw_os_error(code)),
             Err(error) => {
                 // A late reply must not be mistaken for the reply to the next request.
                 let _ = self.socket.shutdown(Shutdown::Both);
-                Err(io::Error::other(format!("the keeper template is dead or frozen: {error}")))
+                Err(io::Error::other(format!("the keeper template is not responding: {error}")))
             }
         }
     }

@@ -31,26 +31,20 @@ pub(crate) fn main(_: &[u8], mut handles: Vec<OwnedFd>) {
     let Ok(job) = daemon.receive::<Job>() else { return };
     let mut runner = match JobRunner::start(&job) {
         Ok(runner) => runner,
-        Err(error) => return reply(&daemon, &JobOutcome::Unlaunchable { error }),
+        Err(error) => return drop(daemon.send(&JobOutcome::Unlaunchable { error })),
     };
     let Ok(Some(exit)) = runner.run(&daemon) else { return runner.kill_tree() };
     if !job.keep_leftovers {
         runner.kill_tree();
     }
     runner.drain();
-    reply(
-        &daemon,
-        &JobOutcome::Finished { exit, output: String::from_utf8_lossy(&runner.tail).into() },
-    );
+    let output = String::from_utf8_lossy(&runner.tail).into();
+    // If the daemon is gone, nobody needs the outcome.
+    let _ = daemon.send(&JobOutcome::Finished { exit, output });
     drop(daemon);
     if job.keep_leftovers {
         runner.drain_leftovers();
     }
-}
-
-fn reply(daemon: &Connection, outcome: &JobOutcome) {
-    // If the daemon is gone, nobody needs the outcome.
-    let _ = daemon.send(outcome);
 }
 
 enum Wake {

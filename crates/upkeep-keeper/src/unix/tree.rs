@@ -18,17 +18,17 @@ pub(crate) enum ProcessTree {
     Descendants,
     /// A keeper that has died launched the tree, or the OS cannot adopt orphans, so the tree is
     /// found by scanning the process table.
-    Scanned(Box<TreeScanner>),
+    Scanned(TreeScanner),
 }
 
 impl ProcessTree {
     /// The tree of a child that still waits at its gate.
     pub fn of_child(child: Identity, mark: &str) -> Self {
-        if ADOPTS_ORPHANS { Self::Descendants } else { Self::scanned(child, None, mark) }
-    }
-
-    pub fn scanned(leader: Identity, main: Option<Identity>, mark: &str) -> Self {
-        Self::Scanned(Box::new(TreeScanner::new(leader, main, mark.to_owned())))
+        if ADOPTS_ORPHANS {
+            Self::Descendants
+        } else {
+            Self::Scanned(TreeScanner::new(child, None, mark))
+        }
     }
 
     /// `children` is what the reaper found last.
@@ -39,7 +39,6 @@ impl ProcessTree {
         }
     }
 
-    /// The live processes.
     pub fn members(&mut self) -> Vec<Snapshot> {
         match self {
             Self::Descendants => {
@@ -83,12 +82,12 @@ pub(crate) struct TreeScanner {
 }
 
 impl TreeScanner {
-    fn new(leader: Identity, main: Option<Identity>, mark: String) -> Self {
+    pub fn new(leader: Identity, main: Option<Identity>, mark: &str) -> Self {
         let mut known = Vec::new();
         for root in [Some(leader), main].into_iter().flatten().filter(Identity::is_alive) {
             known.extend(Snapshot::of(root.pid()).into_iter().chain(descendants(root.pid())));
         }
-        Self { leader, mark, session: leader.is_alive().then(|| leader.pid()), known }
+        Self { leader, mark: mark.into(), session: leader.is_alive().then(|| leader.pid()), known }
     }
 
     fn is_gone(&mut self) -> bool {

@@ -13,6 +13,7 @@ use upkeep_os::handle::AsHandle;
 use upkeep_os::lock::{self, Lock};
 use upkeep_os::{daemon, unix::fork};
 use upkeep_store::daemon_state::recovery::is_watched;
+use upkeep_store::spare_inodes;
 use upkeep_store::{Home, daemon_lock};
 
 use crate::names::HOME_VARIABLE;
@@ -51,9 +52,7 @@ pub(crate) fn become_watchdog() {
 }
 
 fn take_lock(home: &Home) -> io::Result<Option<OwnedFd>> {
-    let lock = upkeep_store::spare_inodes::retry_if_full(home, || {
-        Lock::try_acquire(home.watchdog_lock())
-    })?;
+    let lock = spare_inodes::retry_if_full(home, || Lock::try_acquire(home.watchdog_lock()))?;
     lock.map(|lock| lock.duplicate()).transpose()
 }
 
@@ -66,18 +65,19 @@ fn exec(_: &[u8], mut handles: Vec<OwnedFd>) {
 }
 
 /// The state of the daemon, as seen from a keeper's connection.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum DaemonContact {
     /// The daemon has acknowledged every report.
+    #[default]
     Current,
     /// An acknowledgement is outstanding. The number counts those received, so it changes when the
     /// daemon makes progress.
     Behind(u32),
-    /// There is no connection.
     Lost,
 }
 
 /// A keeper's timer for checking on the daemon. It is not set while the daemon keeps up.
+#[derive(Default)]
 pub(crate) struct DaemonMonitor {
     contact: DaemonContact,
     due: Option<Instant>,
@@ -87,15 +87,6 @@ pub(crate) struct DaemonMonitor {
 }
 
 impl DaemonMonitor {
-    pub fn new() -> Self {
-        Self::after(DaemonContact::Current, None)
-    }
-
-    fn after(contact: DaemonContact, delay: Option<Duration>) -> Self {
-        let due = delay.map(|delay| Instant::now() + delay);
-        Self { contact, due, checks: 0, has_checked: false }
-    }
-
     pub fn due(&self) -> Option<Instant> {
         self.due
     }
@@ -114,7 +105,8 @@ impl DaemonMonitor {
                 DaemonContact::Behind(_) => Some(CHECK_INTERVAL),
                 DaemonContact::Lost => watched_home().map(|_| DISCONNECT_DELAY),
             };
-            *self = Self::after(contact, delay);
+            let due = delay.map(|delay| Instant::now() + delay);
+            *self = Self { contact, due, ..Self::default() };
         } else if self.due.is_some_and(|due| due <= Instant::now()) {
             self.has_checked = true;
             self.due = self.check().map(|delay| Instant::now() + delay);

@@ -60,7 +60,7 @@ pub fn kill(identity: Identity) {
 }
 
 pub fn fork_server() -> ForkServer {
-    ForkServer::start(upkeep_os::daemon::own_executable()).unwrap()
+    ForkServer::start(upkeep_os::daemon::own_executable(), None).unwrap()
 }
 
 pub fn connection(stream: LocalStream) -> Connection {

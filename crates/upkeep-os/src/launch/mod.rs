@@ -1,7 +1,6 @@
 //! Starting a program in a known state: default signal handling, an empty signal mask, and exactly
 //! the folder, environment, user and limits asked for.
 
-mod inherited;
 mod limits;
 pub(crate) mod prepared;
 mod size;
@@ -13,9 +12,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-pub use inherited::InheritedLimits;
-pub use limits::{Limit, limit_names};
-pub(crate) use prepared::reset_signals;
+pub use limits::{InheritedLimits, Limit, limit_names};
 pub use size::{MAX_EXEC_SIZE, MAX_EXEC_STRING, exec_size, max_exec_size};
 
 use crate::account::Account;
@@ -78,17 +75,12 @@ impl fmt::Debug for Launch {
     }
 }
 
-/// The part of a launch that failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum LaunchStep {
-    /// Entering the working folder.
     Dir,
-    /// Switching to the user and group.
     User,
-    /// Setting the named resource limit.
     Limit(String),
-    /// Finding and running the program.
     Exec,
     /// Creating stdin, stdout, stderr or the notify socket.
     #[serde(rename = "channels")]

@@ -6,6 +6,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::Mode;
+use rustix::fs::stat;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getegid, geteuid, setrlimit};
 
@@ -136,17 +137,13 @@ impl<'a> PreparedLaunch<'a> {
             match errno::last() {
                 Errno::NOENT | Errno::NOTDIR => {}
                 // An unreadable folder in PATH does not mean that the program exists there.
-                Errno::ACCESS if self.candidates.len() > 1 && !exists(path) => {}
+                Errno::ACCESS if self.candidates.len() > 1 && stat(path).is_err() => {}
                 Errno::ACCESS => reason = Errno::ACCESS,
                 other => return StepError::at(StepError::EXEC)(other),
             }
         }
         StepError::at(StepError::EXEC)(reason)
     }
-}
-
-fn exists(path: &CString) -> bool {
-    rustix::fs::stat(path.as_c_str()).is_ok()
 }
 
 fn candidates(program: &OsStr, launch: &Launch) -> Vec<CString> {
@@ -188,14 +185,9 @@ fn switch_to(account: &Account) -> Result<(), Errno> {
 }
 
 /// Restores default signal handling. Ignored and blocked signals would otherwise survive `exec`.
-pub(crate) fn reset_signals() {
+pub fn reset_signals() {
     (1..=sys::last_signal()).for_each(sys::restore_default_action);
-    // SAFETY: the set is initialised by `sigemptyset` before it is read.
-    unsafe {
-        let mut none = std::mem::zeroed();
-        libc::sigemptyset(&mut none);
-        libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
-    }
+    let _ = crate::signal::mask(libc::SIG_SETMASK, &[]);
 }
 
 /// C strings, with the null-terminated array of pointers to them.

@@ -20,7 +20,6 @@ pub fn exec_size(length: usize) -> usize {
 }
 
 impl super::Launch {
-    /// How much the arguments and variables count towards [`MAX_EXEC_SIZE`].
     pub fn exec_size(&self) -> usize {
         let variables = self.env.iter().map(|(name, value)| name.len() + 1 + value.len());
         self.argv.iter().map(|word| word.len()).chain(variables).map(exec_size).sum()

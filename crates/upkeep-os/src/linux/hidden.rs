@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, getpgid, getsid, test_kill_process};
 
-use super::ProcessHandle;
+use super::pidfd::ProcessHandle;
 use crate::poll::{self, Interest};
 use crate::process::{Snapshot, UNKNOWN_START};
 

@@ -7,17 +7,20 @@ use std::os::fd::AsRawFd;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 
-use rustix::process::{Signal, getpid};
+use rustix::process::getpid;
 
-use crate::errno::check;
+use crate::{
+    errno::check,
+    signal::{self, Signal},
+};
 
 pub(crate) const ADOPTS_ORPHANS: bool = true;
 
-pub(crate) fn own_executable() -> PathBuf {
+pub fn own_executable() -> PathBuf {
     "/proc/self/exe".into()
 }
 
-pub(crate) fn set_name(name: &CStr) {
+pub fn set_name(name: &CStr) {
     let _ = rustix::thread::set_name(name);
 }
 
@@ -26,7 +29,7 @@ pub(crate) fn adopt_orphans() -> io::Result<()> {
 }
 
 pub(crate) fn die_with_parent() {
-    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+    let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
 }
 
 pub(crate) fn resize_pipe(pipe: BorrowedFd<'_>, bytes: usize) {
@@ -59,21 +62,17 @@ pub(crate) fn close_on_exec_from(first: RawFd) -> bool {
     unsafe { libc::syscall(libc::SYS_close_range, first, c_uint::MAX, flags) == 0 }
 }
 
-/// Becomes readable when a child has exited.
+/// Becomes readable when this process receives a signal. For single-threaded processes.
 #[derive(Debug)]
-pub(crate) struct ChildEvents(OwnedFd);
+pub struct SignalEvents(OwnedFd);
 
-impl ChildEvents {
-    pub fn new() -> io::Result<Self> {
-        // SAFETY: the set is initialised before it is read, and the new descriptor has no owner.
-        unsafe {
-            let mut set = std::mem::zeroed();
-            libc::sigemptyset(&mut set);
-            libc::sigaddset(&mut set, libc::SIGCHLD);
-            check(libc::sigprocmask(libc::SIG_BLOCK, &set, std::ptr::null_mut()))?;
-            let events = check(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
-            Ok(Self(OwnedFd::from_raw_fd(events)))
-        }
+impl SignalEvents {
+    /// Blocks the signal, which keeps it pending even if it is ignored.
+    pub fn new(signal: Signal) -> io::Result<Self> {
+        let set = signal::mask(libc::SIG_BLOCK, &[signal.number()])?;
+        let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
+        // SAFETY: the set is initialised, and the new descriptor has no other owner.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(check(libc::signalfd(-1, &set, flags))?) }))
     }
 
     pub fn clear(&self) {
@@ -81,7 +80,7 @@ impl ChildEvents {
     }
 }
 
-impl AsFd for ChildEvents {
+impl AsFd for SignalEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -26,14 +26,9 @@ const STARTED: usize = 22;
 const RESIDENT_PAGES: usize = 24;
 const EXIT_STATUS: usize = 52;
 
-/// The flag of a process that has forked and not yet called `exec`.
 const PF_FORKNOEXEC: u32 = 0x40;
 
-pub(crate) fn host() -> io::Result<PidScope> {
-    static HOST: OnceLock<PidScope> = OnceLock::new();
-    if let Some(host) = HOST.get() {
-        return Ok(*host);
-    }
+pub(crate) fn pid_scope() -> io::Result<PidScope> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
         .map_err(|error| io::Error::other(format!("cannot read the boot id in /proc: {error}")))?;
     let namespace = match fs::metadata("/proc/self/ns/pid") {
@@ -42,8 +37,7 @@ pub(crate) fn host() -> io::Result<PidScope> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
         Err(error) => return Err(error),
     };
-    let host = PidScope::new(&boot, namespace)?;
-    Ok(*HOST.get_or_init(|| host))
+    PidScope::new(&boot, namespace)
 }
 
 struct Stat<'a> {
@@ -142,7 +136,7 @@ pub(crate) fn snapshots() -> impl Iterator<Item = Snapshot> {
     pids().into_iter().filter_map(Snapshot::of)
 }
 
-pub(crate) fn usages() -> impl Iterator<Item = ProcessUsage> {
+pub fn usages() -> impl Iterator<Item = ProcessUsage> {
     let read = |pid, stat: Stat<'_>| {
         Some(ProcessUsage {
             pid,
@@ -261,6 +255,12 @@ pub(crate) fn program(pid: u32) -> Option<(PathBuf, bool)> {
 
 pub(crate) fn stdio_paths(pid: u32) -> Vec<PathBuf> {
     (0..3).filter_map(|number| fs::read_link(format!("/proc/{pid}/fd/{number}")).ok()).collect()
+}
+
+pub(crate) fn open_paths(pid: u32) -> Vec<PathBuf> {
+    let strip =
+        |path: &[u8]| crate::os_str::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path));
+    open_files(pid).map(|path| strip(path.as_os_str().as_encoded_bytes()).into()).collect()
 }
 
 /// The target of each of a process's file descriptors.

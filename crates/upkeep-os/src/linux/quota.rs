@@ -28,7 +28,7 @@ const REMOTE: [u32; 9] = [
     0x7375_7245,
 ];
 
-pub(crate) fn fs_kind(path: &Path) -> io::Result<FsKind> {
+pub fn fs_kind(path: &Path) -> io::Result<FsKind> {
     Ok(match rustix::fs::statfs(path)?.f_type as u32 {
         FUSE => FsKind::Userspace,
         kind if IN_MEMORY.contains(&kind) => FsKind::Memory,
@@ -86,7 +86,7 @@ pub(crate) fn file_watching(uid: u32) -> Vec<(&'static str, QuotaUsage)> {
 }
 
 /// The kernel does not report usage of the pipe quota, so this creates a pipe and checks its size.
-pub(crate) fn exhausted_pipe_quota() -> Option<&'static str> {
+pub fn exhausted_pipe_quota() -> Option<&'static str> {
     let size = rustix::pipe::fcntl_getpipe_size(io::pipe().ok()?.0).ok()?;
     let largest = read_number("/proc/sys/fs/pipe-max-size", "")? as usize;
     (size < largest.min(PIPE_PAGES * rustix::param::page_size()))

@@ -38,7 +38,6 @@ const TCP: u32 = 2;
 const LISTENING: u32 = 1;
 const V6: u8 = 0x2;
 
-/// One row of the process table.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Row {
     pub pid: u32,

@@ -120,15 +120,17 @@ impl AsFd for ProcessHandle {
     }
 }
 
-/// Becomes readable when a child has exited.
+/// Becomes readable when this process receives a signal.
 #[derive(Debug)]
-pub(crate) struct ChildEvents(Queue);
+pub struct SignalEvents(Queue);
 
-impl ChildEvents {
+impl SignalEvents {
     /// A kqueue receives a signal even if the process has no handler for it.
-    pub fn new() -> io::Result<Self> {
+    pub fn new(signal: Signal) -> io::Result<Self> {
+        let signal =
+            rustix::process::Signal::from_named_raw(signal.number()).ok_or(Errno::INVAL)?;
         let queue = Queue(kqueue()?);
-        queue.add(EventFilter::Signal { signal: rustix::process::Signal::CHILD, times: 0 })?;
+        queue.add(EventFilter::Signal { signal, times: 0 })?;
         Ok(Self(queue))
     }
 
@@ -137,7 +139,7 @@ impl ChildEvents {
     }
 }
 
-impl AsFd for ChildEvents {
+impl AsFd for SignalEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.0.as_fd()
     }

@@ -13,28 +13,11 @@ mod table;
 
 use rustix::process::Resource;
 
-pub(crate) use kqueue::{ChildEvents, ProcessHandle};
-pub(crate) use net::{
-    RECV_FLAGS, SEND_FLAGS, WILDCARD_SHARES_PORT, bind_notify, chown_notify, has_connections,
-    listening_ports, notify_address, notify_address_of, peer_pid, peer_uid, receive_notify,
-    stream_socket, tcp_listener, unbind_notify, with_short_path,
-};
-pub(crate) use process_self::{
-    ADOPTS_ORPHANS, adopt_orphans, close_on_exec_from, close_range, die_with_parent,
-    own_executable, path_of, resize_pipe, restore_default_action, set_name,
-};
-pub(crate) use quota::{
-    descriptor_count, descriptor_limit, exhausted_pipe_quota, file_watching, fs_kind, process_count,
-};
-pub(crate) use select::poll_once;
-pub(crate) use table::{
-    can_list_children, children, dispositions, environment, host, program, proportional_bytes,
-    resident_bytes, snapshot, snapshots, stdio_paths, thread_count, unshared_estimate, usages,
-    zombie_status,
-};
+pub use self::{kqueue::*, process_self::*, quota::*, table::*};
+pub(crate) use self::{net::*, select::*};
 
 /// Signals beyond those that every Unix has.
-pub(crate) const SIGNALS: &[(&str, i32)] = &[("EMT", libc::SIGEMT), ("INFO", libc::SIGINFO)];
+pub(crate) const SIGNALS: &[(&str, i32)] = crate::signal::by_name!(SIGEMT SIGINFO);
 
 /// Resource limits beyond those that every Unix has.
 pub(crate) const LIMITS: &[(&str, Resource)] = &[];

@@ -17,7 +17,7 @@ const MAX_LISTED: usize = 1024;
 pub(crate) const ADOPTS_ORPHANS: bool = false;
 
 /// macOS has no path to the running image, so this is whichever file is now at the program's path.
-pub(crate) fn own_executable() -> PathBuf {
+pub fn own_executable() -> PathBuf {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
     // The path may be relative, so resolve it before the working folder can change.
     let find = || std::env::current_exe().and_then(std::path::absolute);
@@ -25,7 +25,7 @@ pub(crate) fn own_executable() -> PathBuf {
 }
 
 /// A process is named after its program, and only `exec` changes that.
-pub(crate) fn set_name(_: &CStr) {}
+pub fn set_name(_: &CStr) {}
 
 pub(crate) fn adopt_orphans() -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())

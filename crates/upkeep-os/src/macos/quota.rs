@@ -7,7 +7,7 @@ use super::table;
 use crate::disk::FsKind;
 use crate::quota::QuotaUsage;
 
-pub(crate) fn fs_kind(path: &Path) -> io::Result<FsKind> {
+pub fn fs_kind(path: &Path) -> io::Result<FsKind> {
     let is_local = rustix::fs::statfs(path)?.f_flags & libc::MNT_LOCAL.cast_unsigned() != 0;
     Ok(if is_local { FsKind::Local } else { FsKind::Network })
 }
@@ -31,6 +31,6 @@ pub(crate) fn file_watching(_: u32) -> Vec<(&'static str, QuotaUsage)> {
 }
 
 /// Named pipes have no quota.
-pub(crate) fn exhausted_pipe_quota() -> Option<&'static str> {
+pub fn exhausted_pipe_quota() -> Option<&'static str> {
     None
 }

@@ -8,7 +8,6 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::ptr::null_mut;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -29,16 +28,11 @@ const FILE_SIZE: usize = PATH + libc::MAXPATHLEN as usize;
 /// How often a query is retried with a larger buffer.
 const MAX_ATTEMPTS: usize = 8;
 
-pub(crate) fn host() -> io::Result<PidScope> {
-    static HOST: OnceLock<PidScope> = OnceLock::new();
-    if let Some(host) = HOST.get() {
-        return Ok(*host);
-    }
+pub(crate) fn pid_scope() -> io::Result<PidScope> {
     // The boot time would not work as an id, because it changes when the clock is set.
     let id = setting::<64>(c"kern.bootsessionuuid")
         .map_err(|error| io::Error::other(format!("cannot read the boot session id: {error}")))?;
-    let host = PidScope::new(&String::from_utf8_lossy(decode::until_nul(&id)), 0)?;
-    Ok(*HOST.get_or_init(|| host))
+    PidScope::new(&String::from_utf8_lossy(decode::until_nul(&id)), 0)
 }
 
 /// Reads a `sysctl` value, padded with zeroes.
@@ -110,7 +104,6 @@ pub(crate) fn dispositions(pid: u32) -> Dispositions {
     Dispositions { blocked: 0, ignored, caught }
 }
 
-/// The wait status of a zombie.
 pub(crate) fn zombie_status(pid: u32) -> Option<i32> {
     row(pid).ok()?.wait_status
 }
@@ -179,7 +172,7 @@ fn resource_usage(pid: u32) -> libc::rusage_info_v2 {
     used
 }
 
-pub(crate) fn usages() -> impl Iterator<Item = ProcessUsage> {
+pub fn usages() -> impl Iterator<Item = ProcessUsage> {
     // The times count ticks, which are nanoseconds only on Intel.
     let per_second =
         setting(c"hw.tbfrequency").map_or(1e9, |bytes| u64::from_le_bytes(bytes) as f64);
@@ -217,6 +210,8 @@ pub(crate) fn program(pid: u32) -> Option<(PathBuf, bool)> {
     };
     (length > 0).then(|| (OsStr::from_bytes(decode::until_nul(&path)).into(), false))
 }
+
+pub(crate) use stdio_paths as open_paths;
 
 pub(crate) fn stdio_paths(pid: u32) -> Vec<PathBuf> {
     let files = (0..3).filter_map(|fd| describe::<FILE_SIZE>(pid, fd, PROC_PIDFDVNODEPATHINFO));

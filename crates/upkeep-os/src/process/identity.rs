@@ -1,9 +1,8 @@
 //! A process identity that can be stored, and that a reused PID cannot match.
 
 use std::str::FromStr;
+use std::sync::OnceLock;
 use std::{fmt, io};
-
-use serde::{Deserialize, Serialize};
 
 use super::tree::{Snapshot, UNKNOWN_START, may_be_same_start};
 use crate::sys;
@@ -18,6 +17,12 @@ pub(crate) struct PidScope {
 }
 
 impl PidScope {
+    pub fn current() -> io::Result<Self> {
+        static CURRENT: OnceLock<PidScope> = OnceLock::new();
+        let read = || sys::pid_scope().map(|scope| *CURRENT.get_or_init(|| scope));
+        CURRENT.get().copied().map_or_else(read, Ok)
+    }
+
     /// `boot` is a UUID.
     pub fn new(boot: &str, namespace: u64) -> io::Result<Self> {
         let boot = u128::from_str_radix(&boot.trim().replace('-', ""), 16);
@@ -28,8 +33,7 @@ impl PidScope {
 /// Identifies one process permanently. No later process, boot or container has the same identity.
 ///
 /// It is serialized as one token, `1:BOOT:NAMESPACE:PID:START[:SERIAL]`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Identity {
     boot: u128,
     namespace: u64,
@@ -54,7 +58,7 @@ impl Identity {
     }
 
     pub(super) fn with_serial(pid: u32, serial: Option<u64>) -> io::Result<Self> {
-        let PidScope { boot, namespace } = sys::host()?;
+        let PidScope { boot, namespace } = PidScope::current()?;
         Ok(Self { boot, namespace, pid, started: sys::snapshot(pid)?.started, serial })
     }
 
@@ -74,12 +78,14 @@ impl Identity {
     /// Whether the process is from this boot but in another PID namespace, as when seen from a
     /// sandbox. It may then be running although [`Self::is_alive`] cannot see it.
     pub fn is_in_other_namespace(&self) -> bool {
-        sys::host().is_ok_and(|host| host.boot == self.boot && host.namespace != self.namespace)
+        PidScope::current()
+            .is_ok_and(|scope| scope.boot == self.boot && scope.namespace != self.namespace)
     }
 
     /// Whether the process is from this boot and this PID namespace.
     pub fn is_local(&self) -> bool {
-        sys::host().is_ok_and(|host| host.boot == self.boot && host.namespace == self.namespace)
+        PidScope::current()
+            .is_ok_and(|scope| scope.boot == self.boot && scope.namespace == self.namespace)
     }
 
     /// Whether `process` is this process, as far as a snapshot can tell.
@@ -126,12 +132,6 @@ impl fmt::Display for Identity {
     }
 }
 
-impl fmt::Debug for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
 impl FromStr for Identity {
     type Err = ParseIdentityError;
 
@@ -140,19 +140,7 @@ impl FromStr for Identity {
     }
 }
 
-impl TryFrom<String> for Identity {
-    type Error = ParseIdentityError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<Identity> for String {
-    fn from(identity: Identity) -> Self {
-        identity.to_string()
-    }
-}
+serde_as_text!(Identity);
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,6 @@
 
 mod handle;
 mod identity;
-mod inspect;
 mod memory;
 mod tree;
 mod usage;
@@ -24,8 +23,6 @@ pub use tree::{Snapshot, all, descendants, name, tree_pids};
 pub use usage::{ProcessUsage, usages};
 pub(crate) use wrapper::Dispositions;
 pub use wrapper::WrappedProgram;
-
-use crate::sys;
 
 /// How a process exited. If neither field is set, that is unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +57,6 @@ pub fn epoch() -> String {
     let started = || Snapshot::of(1).map(|init| init.started).filter(|time| *time != UNKNOWN_START);
     let look = || started().map(|time| INIT.get_or_init(|| time));
     let init = INIT.get().or_else(look).unwrap_or(&0);
-    let host = sys::host().unwrap_or_default();
+    let host = PidScope::current().unwrap_or_default();
     format!("{:032x}:{}:{init}", host.boot, host.namespace)
 }

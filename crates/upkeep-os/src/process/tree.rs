@@ -1,16 +1,18 @@
 //! Reading the process table, and listing the descendants of a process.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
+use crate::fs::FileIdentity;
+use crate::os_str;
 use crate::signal::Signal;
 use crate::sys;
 
 /// The start time of a process that the OS hides from this one.
 pub(crate) const UNKNOWN_START: u64 = 0;
 
-/// Whether two start times could belong to the same process.
 pub(super) fn may_be_same_start(one: u64, other: u64) -> bool {
     one == other || one == UNKNOWN_START || other == UNKNOWN_START
 }
@@ -21,7 +23,6 @@ pub struct Snapshot {
     pub pid: u32,
     /// The parent's PID, or 0 if the OS hides it.
     pub parent: u32,
-    /// The process group id.
     pub group: u32,
     pub session: u32,
     /// The short name of the program.
@@ -70,10 +71,29 @@ impl Snapshot {
             .map_or(Ok(()), |now| kill(now.group, -1, signal))
     }
 
-    /// Whether the process was started with this variable. False if its environment is unreadable.
+    /// The value that a variable had when the process started, if its environment is readable.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        let (environment, prefix) = (sys::environment(self.pid), format!("{name}="));
+        let mut entries = environment.split(|byte| *byte == 0);
+        entries.find_map(|entry| entry.strip_prefix(prefix.as_bytes())).map(os_str::from_bytes)
+    }
+
     pub fn has_variable(&self, name: &str, value: &str) -> bool {
-        let entry = format!("{name}={value}");
-        sys::environment(self.pid).split(|byte| *byte == 0).any(|found| found == entry.as_bytes())
+        self.variable(name).is_some_and(|found| found == value)
+    }
+
+    /// Whether paths name the same files in that process as in this one. In a container or a chroot
+    /// they do not. Always true on macOS, which has neither `/proc` nor mount namespaces.
+    pub fn shares_our_paths(&self) -> bool {
+        ["ns/mnt", "root"].into_iter().all(|link| {
+            FileIdentity::of(format!("/proc/{}/{link}", self.pid))
+                == FileIdentity::of(format!("/proc/self/{link}"))
+        })
+    }
+
+    /// The current or last path of each open file. On macOS only stdio is inspected.
+    pub fn open_paths(&self) -> Vec<PathBuf> {
+        sys::open_paths(self.pid)
     }
 
     /// The path of the program, and whether the file at that path is still the one that is running.
@@ -97,12 +117,10 @@ fn kill(id: u32, sign: i32, signal: Signal) -> io::Result<()> {
     }
 }
 
-/// Every visible process.
 pub fn all() -> impl Iterator<Item = Snapshot> {
     sys::snapshots()
 }
 
-/// The short name of a process's program.
 pub fn name(pid: u32) -> Option<String> {
     Snapshot::of(pid).map(|process| process.name)
 }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crate::sys;
-
 /// The CPU time and memory of one process, at one moment.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ProcessUsage {
@@ -18,6 +16,4 @@ pub struct ProcessUsage {
 
 /// The usage of every visible process, from one pass over the process table. The figures are zero
 /// for a process that cannot be inspected.
-pub fn usages() -> impl Iterator<Item = ProcessUsage> {
-    sys::usages()
-}
+pub use crate::sys::usages;

@@ -7,29 +7,30 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use crate::errno::check;
+pub use crate::launch::prepared::reset_signals;
 use crate::{descriptors, sys};
 
 /// Runs `body` in a forked child, which has its own session and no file descriptors except
 /// `handles` and stdio. The child exits when `body` returns. Fails if this process has several
 /// threads.
-pub fn spawn(
-    name: &CStr,
-    message: &[u8],
-    handles: Vec<OwnedFd>,
-    body: fn(&[u8], Vec<OwnedFd>),
-) -> io::Result<()> {
-    spawn_with(libc::fork, name, message, handles, body)
+pub fn spawn(name: &CStr, message: &[u8], handles: Vec<OwnedFd>, body: Body) -> io::Result<()> {
+    if fork_into_session(libc::fork)? {
+        run_child(name, message, handles, body)
+    }
+    Ok(())
 }
 
 /// Like [`spawn`], but the new process is not a descendant of this one, even if this one adopts
 /// orphans. A keeper therefore neither reaps nor kills it as part of its service's tree.
-pub fn spawn_sibling(
-    name: &CStr,
-    handles: Vec<OwnedFd>,
-    body: fn(&[u8], Vec<OwnedFd>),
-) -> io::Result<()> {
-    spawn_with(fork_sibling, name, &[], handles, body)
+pub fn spawn_sibling(name: &CStr, handles: Vec<OwnedFd>, body: Body) -> io::Result<()> {
+    if fork_into_session(fork_sibling)? {
+        run_child(name, &[], handles, body)
+    }
+    Ok(())
 }
+
+/// The main function of a forked child. It takes a message and file descriptors.
+type Body = fn(&[u8], Vec<OwnedFd>);
 
 /// A function that behaves like `fork` in a single-threaded process.
 type Fork = unsafe extern "C" fn() -> libc::pid_t;
@@ -70,18 +71,9 @@ unsafe extern "C" fn fork_sibling() -> libc::pid_t {
     }
 }
 
-fn spawn_with(
-    fork: Fork,
-    name: &CStr,
-    message: &[u8],
-    handles: Vec<OwnedFd>,
-    body: fn(&[u8], Vec<OwnedFd>),
-) -> io::Result<()> {
+fn run_child(name: &CStr, message: &[u8], handles: Vec<OwnedFd>, body: Body) -> ! {
     let mut kept: Vec<_> = handles.iter().map(AsRawFd::as_raw_fd).collect();
     kept.sort_unstable();
-    if !fork_into_session(fork)? {
-        return Ok(());
-    }
     // SAFETY: this never returns to the other owners, and `body` captures none of them.
     unsafe { descriptors::close_all_except(&kept) };
     sys::set_name(name);
@@ -136,11 +128,6 @@ pub fn auto_reap_children() {
 /// limit.
 pub fn ignore_termination_signals() {
     ignore(&[libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE, libc::SIGXFSZ]);
-}
-
-/// Stops ignoring and blocking signals, which the next program would otherwise inherit.
-pub fn reset_signals() {
-    crate::launch::reset_signals();
 }
 
 pub(crate) fn ignore(signals: &[libc::c_int]) {

@@ -4,8 +4,10 @@
 pub mod fifo;
 pub mod fork;
 pub mod gated;
-pub mod hangup;
+
 pub mod notify_socket;
 pub mod pty;
 pub mod reaper;
 pub mod socket_activity;
+
+pub use crate::sys::SignalEvents;

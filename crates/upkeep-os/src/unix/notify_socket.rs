@@ -34,7 +34,6 @@ impl NotifySocket {
         sys::notify_address(token)
     }
 
-    /// Listens at an [`address`](Self::address).
     pub fn bind(address: &str) -> io::Result<Self> {
         sys::bind_notify(address).map(Self)
     }

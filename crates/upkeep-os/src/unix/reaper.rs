@@ -8,6 +8,7 @@ use rustix::process::{Pid, WaitOptions};
 
 use crate::errno::check;
 use crate::process::Exit;
+use crate::signal::Signal;
 use crate::sys;
 
 /// The most children reaped in one call, so that a stream of orphans cannot starve an event loop.
@@ -20,27 +21,25 @@ pub const ADOPTS_ORPHANS: bool = sys::ADOPTS_ORPHANS;
 /// Reports the exits of children and [adopted](ADOPTS_ORPHANS) orphans. It becomes readable when
 /// one has exited. For single-threaded processes.
 #[derive(Debug)]
-pub struct Reaper(sys::ChildEvents);
+pub struct Reaper(sys::SignalEvents);
 
 /// The state of a [`Reaper`]'s children.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Children {
     /// The child with this PID has exited, and has not been reaped yet.
     Exited(u32, Exit),
-    /// Every child is running.
     Running,
     /// There are no children. If orphans are adopted, there are then no descendants either.
     None,
 }
 
 impl Reaper {
-    /// Starts to adopt orphans.
     pub fn new() -> io::Result<Self> {
         if ADOPTS_ORPHANS {
             sys::adopt_orphans()?;
         }
         sys::restore_default_action(libc::SIGCHLD);
-        sys::ChildEvents::new().map(Self)
+        sys::SignalEvents::new(Signal::CHLD).map(Self)
     }
 
     /// Looks for a child that has exited, without reaping it. This clears the reaper's readiness

@@ -14,10 +14,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::handle::BorrowedHandle;
+use crate::{
+    handle::BorrowedHandle,
+    poll::{self, Interest},
+};
 
 #[cfg(target_os = "linux")]
 use inotify::Queue;
@@ -26,8 +28,6 @@ use kqueue::Queue;
 
 /// How often a folder that the OS would not watch is reported as changed.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// The longest single sleep; `poll` counts milliseconds in 32 bits on some systems.
-const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Why [`Watcher::wait`] returned. Both are empty when the time ran out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -95,9 +95,12 @@ impl Watcher {
     ) -> io::Result<Woken> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
-            let longest = if self.polled.is_empty() { LONGEST_SLEEP } else { POLL_INTERVAL };
-            let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
-            let ready = self.sleep(left.map_or(longest, |left| left.min(longest)), also)?;
+            let tick = (!self.polled.is_empty()).then(|| Instant::now() + POLL_INTERVAL);
+            let handles = also.iter().map(Interest::read).enumerate();
+            let queue = self.queue.iter().map(|queue| (also.len(), Interest::read(&queue.fd)));
+            let mut ready =
+                poll::wait(handles.chain(queue), deadline.into_iter().chain(tick).min())?;
+            ready.retain(|index| *index < also.len());
             let mut changed = BTreeSet::new();
             if let Some(queue) = &mut self.queue {
                 queue.drain(&mut changed)?;
@@ -111,16 +114,6 @@ impl Watcher {
             }
         }
     }
-
-    fn sleep(&self, time: Duration, also: &[BorrowedHandle<'_>]) -> io::Result<Vec<usize>> {
-        let mut polled: Vec<_> = also.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-        polled.extend(self.queue.iter().map(|queue| PollFd::new(&queue.fd, PollFlags::IN)));
-        match poll(&mut polled, Timespec::try_from(time).ok().as_ref()) {
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
-        }
-        Ok((0..also.len()).filter(|&place| !polled[place].revents().is_empty()).collect())
-    }
 }
 
 #[cfg(test)]
@@ -130,7 +123,7 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
+    const TIMEOUT: Option<Duration> = Some(Duration::from_secs(30));
 
     #[test]
     fn an_append_names_its_folder_once_and_a_read_wakes_nobody() {
@@ -141,7 +134,7 @@ mod tests {
         watcher.add(quiet.path()).unwrap();
 
         file.write_all(b"more").unwrap();
-        assert_eq!(watcher.wait(PATIENCE, &[]).unwrap().changed, [busy.path().to_owned()].into());
+        assert_eq!(watcher.wait(TIMEOUT, &[]).unwrap().changed, [busy.path().to_owned()].into());
 
         std::fs::read(busy.path().join("file")).unwrap();
         assert_eq!(watcher.wait(Some(Duration::ZERO), &[]).unwrap(), Woken::default());

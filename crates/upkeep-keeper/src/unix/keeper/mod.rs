@@ -24,7 +24,8 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use upkeep_os::poll::{self, Interest};
 use upkeep_os::process::Exit;
-use upkeep_os::unix::hangup::HangupSignal;
+use upkeep_os::signal::Signal;
+use upkeep_os::unix::SignalEvents;
 use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_os::unix::reaper::{Children, Reaper};
 use upkeep_os::unix::{fork, socket_activity};
@@ -62,10 +63,10 @@ struct Keeper {
     has_more_to_reap: bool,
     /// When to delete the named pipes that are no longer used.
     sweep_at: Option<Instant>,
-    hangup: Option<HangupSignal>,
+    /// HUP asks the keeper to recreate the files of its folder.
+    hangup: Option<SignalEvents>,
 }
 
-/// What became ready.
 enum Wake {
     Pipe(usize),
     Notify,
@@ -77,7 +78,6 @@ enum Wake {
     DaemonWritable,
 }
 
-/// Why the loop ends.
 enum ExitReason {
     Retired,
     /// Nothing is left to do, or a new keeper would do it better.
@@ -123,13 +123,13 @@ impl Keeper {
 
         let mut keeper = Self {
             reaper: Reaper::new()?,
-            hangup: HangupSignal::catch().ok(),
+            hangup: SignalEvents::new(Signal::HUP).ok(),
             live: takeover::take_over(&mut record, notify)?,
             folder,
             record,
             output,
             daemon: None,
-            monitor: DaemonMonitor::new(),
+            monitor: DaemonMonitor::default(),
             held_socket: None,
             has_more_to_reap: false,
             sweep_at: None,
@@ -175,10 +175,10 @@ impl Keeper {
         let pipes = self.output.open_pipes();
         let pipes = pipes.map(|(index, pipe)| (Wake::Pipe(index), Interest::read(pipe)));
         let others = [
-            (Wake::Notify, live.and_then(LiveIncarnation::notify_socket).map(Interest::read)),
-            (Wake::Terminal, live.and_then(LiveIncarnation::terminal_socket).map(Interest::read)),
+            (Wake::Notify, live.and_then(|live| live.notify.as_ref()).map(Interest::read)),
+            (Wake::Terminal, live.and_then(|live| live.terminal.as_ref()).map(Interest::read)),
             (Wake::Process, Some(Interest::read(&self.reaper))),
-            (Wake::Process, live.and_then(LiveIncarnation::watched_process).map(Interest::read)),
+            (Wake::Process, live.and_then(|live| live.processes.watched()).map(Interest::read)),
             (Wake::Hangup, self.hangup.as_ref().map(Interest::read)),
             (Wake::Listener, self.folder.listener().map(Interest::read)),
             (Wake::DaemonReadable, daemon.map(Interest::read)),
@@ -204,15 +204,17 @@ impl Keeper {
             match (wake, &mut self.live) {
                 (Wake::Pipe(index), _) => self.output.pump(index),
                 (Wake::Notify, Some(live)) => live.read_notifications(&mut self.record),
-                (Wake::Terminal, Some(live)) => live.pass_terminal(&self.output),
+                (Wake::Terminal, Some(LiveIncarnation { terminal: Some(socket), .. })) => {
+                    socket.serve(self.output.terminal())
+                }
                 (Wake::Process, _) => self.observe(),
                 (Wake::Hangup, _) => {
-                    self.hangup.iter().for_each(HangupSignal::clear);
+                    self.hangup.iter().for_each(SignalEvents::clear);
                     self.restore_files();
                 }
                 (Wake::Listener, _) => self.accept(),
                 (Wake::DaemonReadable, _) => self.read_requests()?,
-                (Wake::Notify | Wake::Terminal, None) | (Wake::DaemonWritable, _) => {}
+                (Wake::Notify | Wake::Terminal | Wake::DaemonWritable, _) => {}
             }
         }
         let now = Instant::now();
@@ -242,8 +244,7 @@ impl Keeper {
             line.into_iter().for_each(|line| line.is_found = true);
         }
         self.record.save();
-        let backups =
-            self.output.backups(self.live.as_ref().and_then(LiveIncarnation::notify_socket));
+        let backups = self.output.backups(self.live.as_ref().and_then(|live| live.notify.as_ref()));
         let (state, held) = (&self.record.data.state, self.held_socket.as_ref());
         let log_end = self.output.position();
         self.daemon.take_if(|daemon| daemon.flush(state, &backups, log_end, held).is_err());
@@ -308,7 +309,7 @@ impl Keeper {
             (Request::Terminate { incarnation, signal, main_only }, Some(live))
                 if current == Some(incarnation) =>
             {
-                live.terminate(signal, main_only, &mut self.record);
+                live.stopper.terminate(signal, main_only, &mut live.processes, &mut self.record);
             }
             (Request::Kill { incarnation, main_only }, Some(live))
                 if current == Some(incarnation) =>

@@ -15,6 +15,7 @@ use super::record_file::RecordFile;
 use crate::names::LOG;
 use crate::protocol::{Incarnation, Phase, RecoveryHint};
 use crate::record::{self, Record, RecoveryInfo};
+use crate::unix::tree::TreeScanner;
 use crate::unix::tree::{PollTimer, ProcessTree};
 
 /// How long a dying keeper's notify address may stay in use after its lock is free.
@@ -73,7 +74,11 @@ pub(super) fn take_over(
         let backup = backup.filter(|backup| backup.bound_address().as_ref() == Some(address));
         backup.or_else(|| rebind(address).filter(|new| new.allow_user(recovery.uid).is_ok()))
     });
-    let tree = ProcessTree::scanned(recovery.leader, incarnation.identity, &recovery.mark);
+    let tree = ProcessTree::Scanned(TreeScanner::new(
+        recovery.leader,
+        incarnation.identity,
+        &recovery.mark,
+    ));
     let mut live = LiveIncarnation::new(Processes { main, tree }, notify, None);
     live.read_notifications(record);
     Ok(Some(live))

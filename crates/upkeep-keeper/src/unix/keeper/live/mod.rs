@@ -10,8 +10,7 @@ mod terminal;
 use std::path::Path;
 use std::time::Instant;
 
-use upkeep_os::process::{Exit, Process};
-use upkeep_os::signal::Signal;
+use upkeep_os::process::Exit;
 use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_os::unix::reaper::Children;
 
@@ -25,10 +24,10 @@ use stop::Stopper;
 use terminal::TerminalSocket;
 
 pub(super) struct LiveIncarnation {
-    processes: Processes,
-    stopper: Stopper,
-    notify: Option<NotifySocket>,
-    terminal: Option<TerminalSocket>,
+    pub processes: Processes,
+    pub stopper: Stopper,
+    pub notify: Option<NotifySocket>,
+    pub terminal: Option<TerminalSocket>,
     pidfile: Option<PidfileReader>,
     /// Set while the keeper waits for a change that nothing will wake it for.
     timer: Option<PollTimer>,
@@ -46,19 +45,6 @@ impl LiveIncarnation {
         Self { processes, stopper, notify, terminal: None, pidfile, timer: None, not_leftovers }
     }
 
-    pub fn notify_socket(&self) -> Option<&NotifySocket> {
-        self.notify.as_ref()
-    }
-
-    pub fn terminal_socket(&self) -> Option<&TerminalSocket> {
-        self.terminal.as_ref()
-    }
-
-    /// The main process, if it may not be the keeper's child and so has to be polled.
-    pub fn watched_process(&self) -> Option<&Process> {
-        self.processes.watched()
-    }
-
     /// When to call [`Self::on_poll_timer`] and [`Self::observe`].
     pub fn poll_due(&self) -> Option<Instant> {
         self.timer.map(|timer| timer.due)
@@ -70,18 +56,10 @@ impl LiveIncarnation {
         self.terminal = TerminalSocket::open(dir);
     }
 
-    pub fn pass_terminal(&self, output: &Output) {
-        self.terminal.iter().for_each(|socket| socket.serve(output.terminal()));
-    }
-
     pub fn read_notifications(&mut self, record: &mut RecordFile) {
         if let Some(socket) = &self.notify {
             notify::read(socket, &mut self.processes, record);
         }
-    }
-
-    pub fn terminate(&mut self, signal: Signal, main_only: bool, record: &mut RecordFile) {
-        self.stopper.terminate(signal, main_only, &mut self.processes, record);
     }
 
     pub fn kill(&mut self, main_only: bool, record: &mut RecordFile) {

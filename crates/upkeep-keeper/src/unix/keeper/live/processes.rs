@@ -22,7 +22,7 @@ pub(crate) struct Processes {
 }
 
 impl Processes {
-    pub(super) fn watched(&self) -> Option<&Process> {
+    pub fn watched(&self) -> Option<&Process> {
         if let MainProcess::Watched(process) = &self.main { Some(process) } else { None }
     }
 

@@ -17,7 +17,7 @@ use crate::unix::keeper::record_file::RecordFile;
 const SURVIVOR_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Stopper {
+pub(crate) struct Stopper {
     /// The processes that were sent the stop signal, unless an earlier keeper sent it.
     signalled: Option<Vec<Snapshot>>,
     killing: Option<Killing>,

@@ -10,12 +10,8 @@ use upkeep_core::{
 /// The daemon carries out effects in order, so an intent is written before its action is taken.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
-    /// Append an event to the journal.
     Record(Box<Event>),
-    Act {
-        instance: InstanceId,
-        action: Action,
-    },
+    Act { instance: InstanceId, action: Action },
     ReleaseOp(Box<ReleaseOp>),
 }
 
@@ -29,30 +25,39 @@ pub enum Action {
     /// Make sure that the instance has a keeper until `RetireKeeper`, and reply `KeeperConnected`.
     /// If a keeper is connected already, reply before any other input, or the reply may be stale.
     ConnectKeeper,
-    /// Tell the keeper to exit.
     RetireKeeper,
-    /// Tell the keeper to spawn the process.
     Launch {
         incarnation: u64,
         /// Sync the journal first, so that the launch is not repeated even after a power cut.
         durably: bool,
     },
     /// Run a probe, replacing any probe in flight, and reply `ProbeFinished`.
-    Probe { probe: ProbeId, kind: ProbeKind, timeout: Duration },
+    Probe {
+        probe: ProbeId,
+        kind: ProbeKind,
+        timeout: Duration,
+    },
     /// Notify `OutputMatched` once the output matches the ready probe's pattern.
     WatchOutput(u64),
     /// Run `stop.run` or call the control socket, and reply `StopRequestFinished`.
     RequestStop(u64),
     /// Send the stop signal once, to the main process or to the whole tree.
-    SignalStop { incarnation: u64, main_only: bool },
+    SignalStop {
+        incarnation: u64,
+        main_only: bool,
+    },
     /// Send SIGKILL until the main process, or the whole tree, is gone.
-    Kill { incarnation: u64, main_only: bool },
+    Kill {
+        incarnation: u64,
+        main_only: bool,
+    },
     /// Leave the processes that outlived the main one running, and count the incarnation as ended.
     SpareLeftovers(u64),
     /// Have the keeper hold the listening socket, and reply `Listening`. After `pause`, send
     /// `ConnectionPending` as soon as a client connects.
-    Listen { pause: Duration },
-    /// Reply with a `SocketUsed` notification.
+    Listen {
+        pause: Duration,
+    },
     CheckSocketUse(u64),
     /// Reply with a `MemoryUsage` notification. The reply is optional while under the limit.
     MeasureMemory(u64),
@@ -64,7 +69,6 @@ pub enum Action {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ProbeId(pub(crate) u64);
 
-/// Which of a service's probes to run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ProbeKind {
     Ready,
@@ -92,7 +96,6 @@ pub struct ReleaseOp {
 pub enum ReleaseOpKind {
     /// Write `last-upgrade.json`.
     WriteRecord(UpgradeRecord),
-    /// Point the `current` link at a version.
     Link(Version),
     /// Answer with the error, if any, at the end of this range of the fetch task's log.
     ReadFetchError(InstanceId, (LogOffsets, LogOffsets)),
@@ -100,15 +103,16 @@ pub enum ReleaseOpKind {
     FindVersion(InstanceId, (LogOffsets, LogOffsets), Version),
     /// Delete old versions, and then write the final record. There is no `retention` if a package
     /// manager owns the files.
-    Finish { record: UpgradeRecord, retention: Option<Retention> },
+    Finish {
+        record: UpgradeRecord,
+        retention: Option<Retention>,
+    },
 }
 
-/// Which versions of a release stay on disk after an upgrade.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Retention {
     /// The target of the `current` link. `None` removes the link.
     pub current: Option<Version>,
-    /// Versions that always stay.
     pub spared: Vec<Version>,
     /// Versions that stay, in this order, while fewer than `keep` do.
     pub preferred: Vec<Version>,

@@ -2,18 +2,18 @@
 
 use upkeep_core::{NodeName, UnknownNode};
 
+pub(crate) type Result<T, E = CommandError> = std::result::Result<T, E>;
+
 /// Why a command was rejected. A rejected command has changed nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum CommandError {
     #[error(transparent)]
     Unknown(#[from] UnknownNode),
-    /// An ad-hoc service has the name of a node in the config.
     #[error(
         "`{0}` is already defined in the config\n\
          help: choose another name, or start it with no command"
     )]
     Declared(NodeName),
-    /// An ad-hoc service has the name of another ad-hoc service that is running.
     #[error(
         "`{0}` is already running with other settings\n\
          help: `upkeep stop {0}` first, or choose another name"

@@ -17,16 +17,13 @@ pub enum Input {
     KeeperLost,
     /// No keeper could be started so far, for this reason.
     KeeperUnavailable(String),
-    /// The keeper saw a change.
     Report(ProcessReport),
     /// The launch failed before it reached the keeper.
     LaunchFailed {
         incarnation: u64,
         failure: StartFailure,
     },
-    /// The listening socket is bound, or could not be.
     Listening(Result<(), StartFailure>),
-    /// A client is waiting on the listening socket.
     ConnectionPending,
     Notified {
         incarnation: u64,
@@ -87,7 +84,6 @@ impl ProcessStage {
 pub enum Notification {
     /// `READY=1`
     Ready,
-    /// The output matched the pattern of the ready probe.
     OutputMatched,
     /// `WATCHDOG=1`
     Watchdog,
@@ -95,7 +91,6 @@ pub enum Notification {
     Stopping,
     /// `EXTEND_TIMEOUT_USEC`
     ExtendTimeout(Duration),
-    /// This many more bytes of output could not be logged.
     OutputDropped(u64),
     /// Whether the listening socket has a connection, or has had one since the last check.
     SocketUsed(bool),
@@ -110,7 +105,6 @@ pub enum Notification {
 pub enum ProbeResult {
     /// The status is present if the probe went to a control socket.
     Passed(Option<ControlStatus>),
-    /// The service gave a wrong answer.
     Failed(String),
     /// Nothing is listening.
     Refused(String),
@@ -127,6 +121,5 @@ pub struct ControlStatus {
     pub report: SelfReport,
     /// Whether the service is finishing its work before it exits.
     pub draining: bool,
-    /// How many pieces of work are unfinished.
     pub open_work: Option<u64>,
 }

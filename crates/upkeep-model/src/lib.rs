@@ -55,6 +55,7 @@ mod work_queue;
 pub use command::{adopt::Adoption, file_changes::FileChange};
 pub use effect::{Action, Effect, ProbeId, ProbeKind, ReleaseOp, ReleaseOpKind, Retention};
 pub use error::CommandError;
+use error::Result;
 pub use input::{ControlStatus, Input, Notification, ProbeResult, ProcessReport, ProcessStage};
 pub use plan::Targets;
 

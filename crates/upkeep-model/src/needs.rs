@@ -10,7 +10,6 @@ use upkeep_core::{DependencyGraph, Instance, InstanceId, NodeName, NodeState, Ru
 /// The instances to start. A finished task that runs again has the node that needs it.
 pub(crate) type Starts<'a> = BTreeMap<&'a InstanceId, Option<&'a NodeName>>;
 
-/// These instances, with their direct and indirect needs.
 pub(crate) fn with_needs<'a>(
     state: &'a RunState,
     mut ids: BTreeSet<&'a InstanceId>,

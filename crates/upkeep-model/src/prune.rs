@@ -2,7 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use upkeep_core::{NodeName, Outcome, Progress, PrunePolicy, RunId, RunState, Timestamp};
+use upkeep_core::{
+    EventData, InstanceId, NodeName, Outcome, Progress, PrunePolicy, RunId, RunState, Timestamp,
+};
+
+use crate::recorder::StateRecorder;
 
 /// A finished task run or a stopped ad-hoc service.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,10 +52,8 @@ pub fn is_left_empty(state: &RunState) -> bool {
         && state.inbox.unread().next().is_none()
 }
 
-/// The result of [`decide`].
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct PruneSet<'a> {
-    /// The candidates to prune now.
     pub expired: Vec<&'a Candidate>,
     /// Whether an expired candidate was left out because it is in use.
     pub is_any_in_use: bool,
@@ -86,6 +88,26 @@ pub fn decide<'a>(
         }
     }
     set
+}
+
+/// Removes from the run's state those of `ids` that are stopped ad-hoc services.
+pub(crate) fn record(recorder: &mut StateRecorder, ids: &[InstanceId]) {
+    let state = recorder.state();
+    let prunable = ids.iter().filter(|id| state.instance(id).is_some() && state.is_prunable(id));
+    let removed = Vec::from_iter(prunable.map(|id| id.node().clone()));
+    if let Some(project) = state.project.clone().filter(|_| !removed.is_empty()) {
+        let (nodes, in_place) = Default::default();
+        recorder.record(None, EventData::PlanApplied { project, nodes, removed, in_place });
+    }
+
+    let state = recorder.state();
+    let mut nodes = Vec::from_iter(ids.iter().map(|id| id.node().clone()));
+    nodes.retain(|name| {
+        state.stopped_services.contains_key(name) && !state.nodes.contains_key(name)
+    });
+    if !nodes.is_empty() {
+        recorder.record(None, EventData::NodesPruned { nodes });
+    }
 }
 
 #[cfg(test)]

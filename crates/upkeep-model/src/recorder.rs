@@ -74,7 +74,6 @@ impl StateRecorder {
         self.push_event(event);
     }
 
-    /// Records that `nodes` are wanted, if there are any.
     pub fn request_start(&mut self, nodes: Vec<InstanceId>, environment: Option<FileId>) {
         if !nodes.is_empty() {
             self.record(
@@ -84,7 +83,6 @@ impl StateRecorder {
         }
     }
 
-    /// Records a custom event from `upkeep emit`.
     pub fn emit(&mut self, node: &InstanceId, kind: String, data: Value) {
         let (seq, run_id) = (self.state.seq + 1, self.run_id.clone());
         let event = Event::emitted(seq, self.now.wall, run_id, node.clone(), kind, data);

@@ -36,23 +36,16 @@ pub(crate) fn decide(
     let wait =
         if was_stable { Duration::ZERO } else { jittered_backoff(policy.backoff, attempt, jitter) };
     let allowed = policy.max_restarts.is_none_or(|most| attempt <= most);
-    Some(RestartDecision {
-        attempt,
-        in_ms: allowed.then(|| duration::to_millis(wait)),
-        start_retry: false,
-    })
+    let in_ms = allowed.then(|| duration::to_millis(wait));
+    Some(RestartDecision { attempt, in_ms, start_retry: false })
 }
 
 /// The retry after a launch that failed because upkeep was short of resources. It does not count
 /// towards `max_restarts`, and waits twice as long as the previous retry.
 pub(crate) fn after_shortage(policy: &Policy, instance: &Instance) -> RestartDecision {
     let before = instance.last.as_ref().and_then(|last| last.details.restart?.in_ms).unwrap_or(0);
-    let wait = policy.backoff.after(Duration::from_millis(before));
-    RestartDecision {
-        attempt: instance.consecutive_restarts,
-        in_ms: Some(duration::to_millis(wait)),
-        start_retry: false,
-    }
+    let in_ms = Some(duration::to_millis(policy.backoff.after(Duration::from_millis(before))));
+    RestartDecision { attempt: instance.consecutive_restarts, in_ms, start_retry: false }
 }
 
 /// Whether the `restart` key covers this outcome.

@@ -23,7 +23,6 @@ impl Add<Duration> for Moment {
     }
 }
 
-/// The current time, by both clocks.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Now {
     /// Monotonic time, for deadlines.

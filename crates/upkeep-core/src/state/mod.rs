@@ -109,6 +109,11 @@ impl NodeState {
 }
 
 impl RunState {
+    /// A node, unless it has been removed and is only waiting for its processes to exit.
+    pub fn declared_node(&self, name: &NodeName) -> Option<&NodeState> {
+        self.nodes.get(name).filter(|node| node.declared_instances().next().is_some())
+    }
+
     pub fn instance(&self, id: &InstanceId) -> Option<&Instance> {
         self.nodes.get(id.node())?.instances.get(id)
     }

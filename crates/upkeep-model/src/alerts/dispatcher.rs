@@ -33,7 +33,6 @@ impl AlertDispatcher {
         }
     }
 
-    /// When [`Self::advance`] must be called next.
     pub fn deadline(&self) -> Option<Moment> {
         self.queues.values().filter_map(AlertQueue::deadline).min()
     }
@@ -43,7 +42,6 @@ impl AlertDispatcher {
         self.queues.values().any(AlertQueue::has_work)
     }
 
-    /// Whether some alert's progress is being written to disk.
     pub fn is_saving(&self) -> bool {
         self.queues.values().any(AlertQueue::is_saving)
     }

@@ -13,7 +13,6 @@ use upkeep_core::{
 use super::{dispatcher::AlertDispatcher, queue::AttemptId, retry};
 use crate::{Moment, Now};
 
-/// The heartbeats of one run.
 #[derive(Debug)]
 pub struct Heartbeats {
     active: BTreeMap<AlertId, Heartbeat>,
@@ -52,17 +51,14 @@ impl Heartbeats {
         Self { active: BTreeMap::new(), file: None, attempt_count: 0, jitter }
     }
 
-    /// When [`Self::advance`] must be called next.
     pub fn deadline(&self) -> Option<Moment> {
         self.active.values().filter_map(Heartbeat::deadline).min()
     }
 
-    /// Whether any heartbeat is being sent, or is going to be.
     pub fn has_work(&self) -> bool {
         !self.active.is_empty()
     }
 
-    /// Returns the heartbeats to send now.
     pub fn advance(
         &mut self,
         now: Now,

@@ -25,7 +25,6 @@ pub struct AttemptId(pub(super) u64);
 pub enum DeliveryOp {
     /// Once the journal is synced, send the range's first event and make a [`DeliveryReport`].
     Deliver(AttemptId, PendingRange),
-    /// Write the progress to disk, and report whether that worked.
     Save(DeliveryProgress),
 }
 

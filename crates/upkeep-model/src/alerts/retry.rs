@@ -15,7 +15,6 @@ pub(super) fn backoff(failures: u32, jitter: &mut fastrand::Rng) -> Duration {
     restart::jittered_backoff(BACKOFF, failures, jitter)
 }
 
-/// The wait that a server has asked for, within the limit.
 pub(super) fn requested_wait(retry_after: Option<Duration>) -> Duration {
     retry_after.unwrap_or_default().min(MAX_RETRY_AFTER)
 }

@@ -7,7 +7,6 @@ use upkeep_core::{
 
 use crate::recorder::StateRecorder;
 
-/// What a new daemon knows about itself and the machine.
 #[derive(Debug, Clone)]
 pub struct Adoption {
     pub pid: u32,

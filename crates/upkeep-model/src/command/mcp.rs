@@ -7,7 +7,7 @@ use upkeep_core::{
     UnknownNode,
 };
 
-use crate::{CommandError, needs, recorder::StateRecorder};
+use crate::{CommandError, Result, needs, recorder::StateRecorder};
 
 /// `environment` is the client's. Without one, the process inherits the node's.
 pub(crate) fn start(
@@ -15,11 +15,11 @@ pub(crate) fn start(
     name: &NodeName,
     slot: InstanceSlot,
     environment: Option<FileId>,
-) -> Result<InstanceId, CommandError> {
+) -> Result<InstanceId> {
     let state = recorder.state();
     let known = || state.instances().map(|(id, _)| id.clone());
-    let node = state.nodes.get(name).filter(|node| node.declared_instances().next().is_some());
-    let node = node.ok_or_else(|| UnknownNode::new(&name.clone().into(), known()))?;
+    let node =
+        state.declared_node(name).ok_or_else(|| UnknownNode::new(&name.clone().into(), known()))?;
     let for_needs = environment.or(node.environment);
     if node.definition.kind != Kind::Mcp {
         return Err(CommandError::Other(format!("`{name}` is not an MCP server")));
@@ -51,7 +51,7 @@ pub(crate) fn stop(recorder: &mut StateRecorder, id: &InstanceId, incarnation: O
 
 /// A replacement reuses the instance of the process that it replaces, so that it is spawned only
 /// after that process has exited.
-fn choose_instance(node: &NodeState, slot: InstanceSlot) -> Result<InstanceId, CommandError> {
+fn choose_instance(node: &NodeState, slot: InstanceSlot) -> Result<InstanceId> {
     let name = &node.definition.name;
     let InstanceSlot::Dedicated { replaces } = slot else { return Ok(name.clone().into()) };
     let is_abandoned = |id: &InstanceId| {

@@ -4,5 +4,4 @@
 pub mod adopt;
 pub mod file_changes;
 pub mod mcp;
-pub mod prune;
 pub mod restore;

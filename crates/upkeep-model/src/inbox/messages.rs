@@ -7,13 +7,12 @@ use upkeep_core::{
 };
 
 use super::prompts;
-use crate::{CommandError, recorder::StateRecorder};
+use crate::{CommandError, Result, recorder::StateRecorder};
 
 /// Limits on the surfaces that are unread or unanswered.
 const MAX_OPEN_SURFACES: usize = 10_000;
 const MAX_OPEN_BYTES: usize = 16 << 20;
 
-/// The limit on the `kind` of a surface or a custom event.
 const MAX_KIND_BYTES: usize = 128;
 
 /// The limit on the `data` of a custom event, as JSON.
@@ -23,7 +22,7 @@ pub(crate) fn attest(
     recorder: &mut StateRecorder,
     gate: &NodeName,
     note: Option<String>,
-) -> Result<(), CommandError> {
+) -> Result<()> {
     let (state, id) = (recorder.state(), InstanceId::from(gate.clone()));
     check_not_stopped(state)?;
     if let Some(note) = &note {
@@ -49,7 +48,7 @@ pub(crate) fn raise_surface(
     recorder: &mut StateRecorder,
     node: &InstanceId,
     draft: SurfaceDraft,
-) -> Result<(), CommandError> {
+) -> Result<()> {
     let state = recorder.state();
     check_sender(state, node, &draft.kind)?;
     check_message("a surface", &draft.text).map_err(CommandError::Other)?;
@@ -83,7 +82,7 @@ pub(crate) fn reply(
     recorder: &mut StateRecorder,
     id: SurfaceId,
     answer: Option<String>,
-) -> Result<InstanceId, CommandError> {
+) -> Result<InstanceId> {
     check_not_stopped(recorder.state())?;
     if answer.as_ref().is_some_and(|answer| answer.len() > MAX_MESSAGE_BYTES) {
         return Err(CommandError::Other(too_long("a reply")));
@@ -107,7 +106,7 @@ pub(crate) fn emit(
     node: &InstanceId,
     kind: String,
     data: Value,
-) -> Result<(), CommandError> {
+) -> Result<()> {
     check_sender(recorder.state(), node, &kind)?;
     if data.to_string().len() > MAX_DATA_BYTES {
         let message = format!("an event's data may be at most {} MiB", MAX_DATA_BYTES >> 20);
@@ -126,14 +125,14 @@ pub(crate) fn check_message(what: &str, text: &str) -> Result<(), String> {
     }
 }
 
-fn check_not_stopped(state: &RunState) -> Result<(), CommandError> {
+fn check_not_stopped(state: &RunState) -> Result<()> {
     match state.progress() {
         Some(Progress::Stopped) => Err(CommandError::Other("the run has been stopped".into())),
         _ => Ok(()),
     }
 }
 
-fn check_sender(state: &RunState, node: &InstanceId, kind: &str) -> Result<(), CommandError> {
+fn check_sender(state: &RunState, node: &InstanceId, kind: &str) -> Result<()> {
     check_not_stopped(state)?;
     state.instance(node).ok_or_else(|| unknown_node(state, node))?;
     let is_allowed = |c: char| c.is_alphanumeric() || "-_.:/".contains(c);

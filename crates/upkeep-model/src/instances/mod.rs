@@ -56,7 +56,6 @@ impl Instances {
         self.recovery = RecoveryState::new(recorder.state(), alive);
     }
 
-    /// Whether every inherited process has been confirmed or found dead.
     pub fn is_recovered(&self) -> bool {
         self.recovery.have_keepers_reported()
             && !self.slots.lifecycles().any(Lifecycle::is_unconfirmed)
@@ -206,7 +205,6 @@ impl Instances {
         self.impairment.check(recorder, self.slots.lifecycles());
     }
 
-    /// Starts the lifecycle of the journal's current incarnation, if there is one.
     fn start_lifecycle(
         &mut self,
         recorder: &mut StateRecorder,

@@ -10,7 +10,6 @@ use crate::{Moment, lifecycle::Lifecycle};
 /// An instance that is stopped, or is waiting for its needs, has no slot.
 #[derive(Debug)]
 pub(super) enum Slot {
-    /// The instance has an incarnation.
     Live(Box<Lifecycle>),
     /// The instance restarts at this time.
     Backoff(Moment),
@@ -71,7 +70,6 @@ impl Slots {
         self.deadlines.first().map(|(deadline, _)| *deadline)
     }
 
-    /// The instance with the earliest deadline, if that deadline has passed.
     pub fn first_due(&self, now: Moment) -> Option<InstanceId> {
         self.deadlines.first().filter(|(deadline, _)| *deadline <= now).map(|(_, id)| id.clone())
     }

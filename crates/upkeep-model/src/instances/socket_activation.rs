@@ -11,14 +11,12 @@ use crate::{Action, Input, recorder::StateRecorder};
 /// again in a tight loop.
 const SHORT_UPTIME: Duration = Duration::from_secs(1);
 
-/// The socket of a dormant instance.
 #[derive(Debug, Default)]
 pub(super) struct DormantSocket {
     /// Whether this daemon has seen the socket bound.
     is_listening: bool,
 }
 
-/// What an input means for a dormant instance.
 pub(super) enum Activation {
     Unchanged,
     Listening(DormantSocket),

@@ -69,7 +69,6 @@ impl<'a> Context<'a> {
         self.recorder.state().is_managed_by_upgrade(self.id)
     }
 
-    /// Whether the instance is in a task run that is being cancelled or completed.
     pub fn is_run_closing(&self) -> bool {
         self.recorder.state().task_run.as_ref().is_some_and(|run| run.closing.is_some())
     }

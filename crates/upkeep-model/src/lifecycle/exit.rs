@@ -19,7 +19,6 @@ pub(super) struct ExitInfo {
     leftovers: u32,
     leftover_names: Vec<ProcessName>,
     log_end: Option<LogOffsets>,
-    /// Set if the process never ran.
     failure: Option<StartFailure>,
 }
 
@@ -45,7 +44,6 @@ impl From<ProcessReport> for ExitInfo {
 pub(super) struct History<'a> {
     pub was_killed: bool,
     pub ready_for: Duration,
-    /// Why the latest ready probe failed.
     pub ready_error: Option<&'a str>,
 }
 

@@ -9,17 +9,16 @@ use upkeep_core::{
 
 use super::{
     context::Context,
-    poll::{Poll, UnrunProbes},
+    poll::{FinishedProbe, Poll, UnrunProbes},
     transition::Transition,
 };
-use crate::{Moment, Notification, ProbeId, ProbeKind, ProbeResult};
+use crate::{Moment, Notification, ProbeKind, ProbeResult};
 
 #[derive(Debug)]
 pub(super) struct HealthChecks {
     config: Health,
     method: Method,
     misses: u32,
-    /// Why the latest check failed.
     error: Option<String>,
     last_result_at: Option<Moment>,
     /// Whether only an earlier daemon has had an answer from this adopted service.
@@ -114,7 +113,6 @@ impl HealthChecks {
         self.reschedule(cx.now.moment);
     }
 
-    /// Moves the next probe, unless a probe is in flight.
     fn reschedule(&mut self, at: Moment) {
         if let Method::Probe(Poll::Due(due), _) = &mut self.method {
             *due = at;
@@ -131,7 +129,7 @@ impl HealthChecks {
     pub fn tick(&mut self, cx: &mut Context<'_>) -> Transition {
         match &mut self.method {
             Method::Probe(poll, kind) => match poll.tick(cx, *kind, self.config.timeout) {
-                Some((id, result)) => self.on_probe(cx, id, result),
+                Some(probe) => self.on_probe(cx, probe),
                 None => Transition::None,
             },
             Method::Watchdog(deadline) => {
@@ -142,25 +140,20 @@ impl HealthChecks {
         }
     }
 
-    pub fn on_probe(
-        &mut self,
-        cx: &mut Context<'_>,
-        id: ProbeId,
-        result: ProbeResult,
-    ) -> Transition {
+    pub fn on_probe(&mut self, cx: &mut Context<'_>, probe: FinishedProbe) -> Transition {
         let Method::Probe(poll, _) = &mut self.method else { return Transition::None };
-        if !poll.accept(cx, id, self.config.every) {
+        if !poll.accept(cx, probe.id, self.config.every) {
             return Transition::None;
         }
-        self.unrun.update(&result);
-        if let ProbeResult::NotRun(_) = result {
+        self.unrun.update(&probe.result);
+        if let ProbeResult::NotRun(_) = probe.result {
             // With no jitter, probes that are in step would always fail for the same services.
             let wait = self.config.every * cx.jitter().u32(50..=100) / 100;
             *poll = Poll::Due(cx.after(wait));
             return Transition::None;
         }
         (self.is_unconfirmed, self.last_result_at) = (false, Some(cx.now.moment));
-        match result {
+        match probe.result {
             ProbeResult::Passed(_) => self.on_pass(cx),
             ProbeResult::NotRun(_) | ProbeResult::PortTaken(_) => {}
             ProbeResult::Refused(_) if cx.is_adopted() => return Transition::vanished(),

@@ -7,11 +7,11 @@ use upkeep_core::{EventData, Kind, StartFailure, StopReason};
 
 use super::{
     context::Context,
-    poll::Poll,
+    poll::{FinishedProbe, Poll},
     stopping::{KILL_TIMEOUT, record_stop_failure},
     transition::Transition,
 };
-use crate::{Moment, ProbeId, ProbeKind, ProbeResult, ProcessReport};
+use crate::{Moment, ProbeKind, ProbeResult, ProcessReport};
 
 const PRECHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -79,17 +79,12 @@ impl Precheck {
         self.0.deadline()
     }
 
-    pub fn on_probe(
-        &mut self,
-        cx: &mut Context<'_>,
-        id: ProbeId,
-        result: ProbeResult,
-    ) -> Transition {
-        if !self.0.accept(cx, id, PRECHECK_TIMEOUT) {
+    pub fn on_probe(&mut self, cx: &mut Context<'_>, probe: FinishedProbe) -> Transition {
+        if !self.0.accept(cx, probe.id, PRECHECK_TIMEOUT) {
             return Transition::None;
         }
         let incarnation = cx.incarnation;
-        match result {
+        match probe.result {
             ProbeResult::PortTaken(message) if !cx.should_stop() => {
                 Transition::start_failed(StartFailure { reason: "port-taken".into(), message })
             }

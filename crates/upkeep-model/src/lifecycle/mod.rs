@@ -35,6 +35,7 @@ use self::{
     health::HealthChecks,
     launch::{Locating, Precheck},
     phase::Phase,
+    poll::FinishedProbe,
     serving::Serving,
     starting::Starting,
     stopping::Stopping,
@@ -130,7 +131,6 @@ impl Lifecycle {
             && self.phase.checks().is_none_or(HealthChecks::has_result)
     }
 
-    /// Handles the deadline, which has passed.
     pub fn tick(&mut self, cx: &mut Context<'_>) {
         let has_keeper = self.keeper == KeeperStatus::Present;
         match &mut self.phase {
@@ -175,7 +175,9 @@ impl Lifecycle {
                 }
                 _ => self.phase.on_notification(cx, notification),
             },
-            Input::ProbeFinished { probe, result } => self.phase.on_probe(cx, probe, result),
+            Input::ProbeFinished { probe: id, result } => {
+                self.phase.on_probe(cx, FinishedProbe { id, result })
+            }
             Input::StopRequestFinished { delivered, .. } => match &mut self.phase {
                 Phase::Stopping(stopping) => stopping.on_request_finished(cx, delivered),
                 _ => return,
@@ -194,14 +196,12 @@ impl Lifecycle {
         }
     }
 
-    /// Ends the grace period of a stop that is in progress.
     pub fn force_stop(&mut self, cx: &mut Context<'_>) {
         if let Phase::Stopping(stopping) = &mut self.phase {
             stopping.end_grace(cx);
         }
     }
 
-    /// Starts a failed stop over.
     pub fn retry_stop(&mut self, cx: &mut Context<'_>) {
         let reason = cx.current().and_then(|current| current.stopping);
         if let (Phase::Stopping(stopping), Some(reason)) = (&self.phase, reason)
@@ -211,7 +211,6 @@ impl Lifecycle {
         }
     }
 
-    /// Runs the next health probe at once.
     pub fn probe_now(&mut self, cx: &mut Context<'_>) {
         self.phase.update_checks(|checks| checks.probe_now(cx));
     }

@@ -8,12 +8,13 @@ use super::{
     context::Context,
     health::HealthChecks,
     launch::{self, Locating, Precheck},
+    poll::FinishedProbe,
     serving::Serving,
     starting::Starting,
     stopping::Stopping,
     transition::Transition,
 };
-use crate::{Action, Moment, Notification, ProbeId, ProbeResult, ProcessReport, ProcessStage};
+use crate::{Action, Moment, Notification, ProcessReport, ProcessStage};
 
 #[derive(Debug)]
 pub(super) enum Phase {
@@ -51,7 +52,6 @@ impl Phase {
         if let Self::Serving(serving) = self { serving.checks() } else { None }
     }
 
-    /// Does nothing unless health checks are running.
     pub fn update_checks(&mut self, update: impl FnOnce(&mut HealthChecks)) {
         if let Self::Serving(serving) = self
             && let Some(checks) = serving.checks_mut()
@@ -74,17 +74,12 @@ impl Phase {
         }
     }
 
-    pub fn on_probe(
-        &mut self,
-        cx: &mut Context<'_>,
-        id: ProbeId,
-        result: ProbeResult,
-    ) -> Transition {
+    pub fn on_probe(&mut self, cx: &mut Context<'_>, probe: FinishedProbe) -> Transition {
         match self {
-            Self::Precheck(precheck) => precheck.on_probe(cx, id, result),
-            Self::Starting(starting) => starting.on_probe(cx, id, result),
-            Self::Serving(serving) => serving.on_probe(cx, id, result),
-            Self::Stopping(stopping) => stopping.on_probe(cx, id, result),
+            Self::Precheck(precheck) => precheck.on_probe(cx, probe),
+            Self::Starting(starting) => starting.on_probe(cx, probe),
+            Self::Serving(serving) => serving.on_probe(cx, probe),
+            Self::Stopping(stopping) => stopping.on_probe(cx, probe),
             Self::Locating(_) | Self::Launching(_) | Self::RunningTask(_) => Transition::None,
         }
     }

@@ -13,13 +13,13 @@ const TIMEOUT_MARGIN: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Poll {
-    /// The next probe is sent at this time.
     Due(Moment),
-    InFlight {
-        probe: ProbeId,
-        sent: Moment,
-        timeout: Duration,
-    },
+    InFlight { probe: ProbeId, sent: Moment, timeout: Duration },
+}
+
+pub(super) struct FinishedProbe {
+    pub id: ProbeId,
+    pub result: ProbeResult,
 }
 
 impl Poll {
@@ -42,7 +42,7 @@ impl Poll {
         cx: &mut Context<'_>,
         kind: ProbeKind,
         timeout: Duration,
-    ) -> Option<(ProbeId, ProbeResult)> {
+    ) -> Option<FinishedProbe> {
         match *self {
             _ if !cx.has_passed(self.deadline()) => None,
             Self::Due(_) => {
@@ -51,7 +51,7 @@ impl Poll {
             }
             Self::InFlight { probe, timeout, .. } => {
                 let error = format!("its probe got no answer in {}", duration::format(timeout));
-                Some((probe, ProbeResult::TimedOut(error)))
+                Some(FinishedProbe { id: probe, result: ProbeResult::TimedOut(error) })
             }
         }
     }

@@ -4,10 +4,10 @@
 use upkeep_core::{EventData, Instance};
 
 use super::{
-    context::Context, health::HealthChecks, resource_monitor::ResourceMonitor,
+    context::Context, health::HealthChecks, poll::FinishedProbe, resource_monitor::ResourceMonitor,
     transition::Transition,
 };
-use crate::{Moment, Notification, ProbeId, ProbeResult};
+use crate::{Moment, Notification};
 
 #[derive(Debug)]
 pub(super) struct Serving {
@@ -63,14 +63,9 @@ impl Serving {
         Transition::None
     }
 
-    pub fn on_probe(
-        &mut self,
-        cx: &mut Context<'_>,
-        id: ProbeId,
-        result: ProbeResult,
-    ) -> Transition {
+    pub fn on_probe(&mut self, cx: &mut Context<'_>, probe: FinishedProbe) -> Transition {
         let Some(checks) = &mut self.checks else { return Transition::None };
-        let transition = checks.on_probe(cx, id, result);
+        let transition = checks.on_probe(cx, probe);
         self.sync_monitor(cx);
         transition
     }

@@ -6,10 +6,10 @@ use upkeep_core::{Instance, Readiness, SelfReport, StopReason};
 
 use super::{
     context::Context,
-    poll::{Poll, UnrunProbes},
+    poll::{FinishedProbe, Poll, UnrunProbes},
     transition::Transition,
 };
-use crate::{Action, Moment, Notification, ProbeId, ProbeKind, ProbeResult};
+use crate::{Action, Moment, Notification, ProbeKind, ProbeResult};
 
 /// The interval between ready probes is a tenth of the time since the spawn, within these bounds.
 /// So a quick service is seen to be ready at once, and a slow one is not flooded.
@@ -64,7 +64,6 @@ impl Starting {
         starting
     }
 
-    /// Starts waiting afresh, under a new policy.
     pub fn reconfigure(&mut self, cx: &mut Context<'_>) {
         *self = Self { awaits_pidfile: self.awaits_pidfile, ..Self::new(cx) };
     }
@@ -99,29 +98,29 @@ impl Starting {
             Wait::Until(ready_at) if cx.has_passed(*ready_at) => self.on_ready(None),
             _ if cx.has_passed(self.fails_at) => Transition::Stop(StopReason::StartTimeout),
             Wait::Probe { poll, timeout } => match poll.tick(cx, ProbeKind::Ready, *timeout) {
-                Some((id, result)) => self.on_probe(cx, id, result),
+                Some(probe) => self.on_probe(cx, probe),
                 None => Transition::None,
             },
             Wait::Until(_) | Wait::Notification(_) | Wait::Pidfile(_) => Transition::None,
         }
     }
 
-    pub fn on_probe(&mut self, cx: &Context<'_>, id: ProbeId, result: ProbeResult) -> Transition {
+    pub fn on_probe(&mut self, cx: &Context<'_>, probe: FinishedProbe) -> Transition {
         let Wait::Probe { poll, timeout } = &mut self.wait else { return Transition::None };
         let interval = (cx.now.moment.since(self.since) / 10).clamp(MIN_INTERVAL, MAX_INTERVAL);
-        if !poll.accept(cx, id, interval) {
+        if !poll.accept(cx, probe.id, interval) {
             return Transition::None;
         }
         // A service that has been ready before is not stopped because upkeep cannot run its probe.
         // For any other service the probe is probably misconfigured, so the start may time out.
         if cx.instance().is_some_and(Instance::has_been_ready) && !cx.is_managed_by_upgrade() {
-            self.unrun.update(&result);
-            if matches!(result, ProbeResult::NotRun(_)) {
+            self.unrun.update(&probe.result);
+            if matches!(probe.result, ProbeResult::NotRun(_)) {
                 let more = cx.policy.start_timeout.max(MAX_INTERVAL * 2);
                 self.fails_at = self.fails_at.max(cx.after(more));
             }
         }
-        match result {
+        match probe.result {
             ProbeResult::Passed(Some(status)) if status.draining => {
                 Transition::NotReady("its control socket reports that it is draining".into())
             }

@@ -5,8 +5,13 @@ use std::time::Duration;
 
 use upkeep_core::{Draining, EventData, Incarnation, ProcessName, StopTarget};
 
-use super::{context::Context, exit::ExitInfo, poll::Poll, transition::Transition};
-use crate::{Action, Moment, ProbeId, ProbeKind, ProbeResult};
+use super::{
+    context::Context,
+    exit::ExitInfo,
+    poll::{FinishedProbe, Poll},
+    transition::Transition,
+};
+use crate::{Action, Moment, ProbeKind, ProbeResult};
 
 /// How long a killed process tree may survive before the alarm. The keeper goes on killing.
 pub(super) const KILL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -52,7 +57,6 @@ enum StopMethod {
 }
 
 impl Stopping {
-    /// Begins a graceful stop.
     pub fn request(cx: &mut Context<'_>) -> Self {
         let stop = cx.policy.stop;
         let is_silent = cx.current().is_some_and(Incarnation::is_silent_by_config);
@@ -67,7 +71,6 @@ impl Stopping {
         }
     }
 
-    /// Kills with no grace period.
     pub fn kill(cx: &mut Context<'_>) -> Self {
         let step = Step::Killing { deadline: cx.after(KILL_TIMEOUT) };
         let stopping = Self { step, control: None, survivors: Vec::new() };
@@ -142,7 +145,7 @@ impl Stopping {
         }
         let control = self.control.as_mut();
         match control.and_then(|poll| poll.tick(cx, ProbeKind::Control, CONTROL_TIMEOUT)) {
-            Some((id, result)) => self.on_probe(cx, id, result),
+            Some(probe) => self.on_probe(cx, probe),
             None => Transition::None,
         }
     }
@@ -159,16 +162,12 @@ impl Stopping {
         }
     }
 
-    pub fn on_probe(
-        &mut self,
-        cx: &mut Context<'_>,
-        id: ProbeId,
-        result: ProbeResult,
-    ) -> Transition {
+    pub fn on_probe(&mut self, cx: &mut Context<'_>, probe: FinishedProbe) -> Transition {
         let is_stuck = matches!(self.step, Step::Stuck);
         let interval = if is_stuck { STUCK_INTERVAL } else { CONTROL_INTERVAL };
-        let is_awaited = self.control.as_mut().is_some_and(|poll| poll.accept(cx, id, interval));
-        match result {
+        let is_awaited =
+            self.control.as_mut().is_some_and(|poll| poll.accept(cx, probe.id, interval));
+        match probe.result {
             _ if !is_awaited => {}
             ProbeResult::Passed(Some(status)) if status.draining => {
                 // A grace period shorter than the probe interval must not cut a drain short.

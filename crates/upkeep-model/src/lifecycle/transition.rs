@@ -22,7 +22,6 @@ pub(super) enum Transition {
 }
 
 impl Transition {
-    /// The process never ran.
     pub fn start_failed(failure: StartFailure) -> Self {
         Self::Exit(ExitInfo::never_ran(failure))
     }

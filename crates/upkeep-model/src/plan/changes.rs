@@ -108,12 +108,8 @@ fn waiters<'a>(
 
 impl Reasons<'_> {
     fn of_stop(&self, id: &InstanceId, old: &Instance, after: &RunState) -> Vec<String> {
-        let is_declared = after
-            .nodes
-            .get(id.node())
-            .is_some_and(|node| node.declared_instances().next().is_some());
         let reason = match self.differences.get(id.node()) {
-            _ if !is_declared => REMOVED,
+            _ if after.declared_node(id.node()).is_none() => REMOVED,
             _ if after.instance(id).is_none_or(|new| new.removed && !old.removed) => {
                 "replicas changed"
             }

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use upkeep_core::{Definition, InstanceId, NodeName, RunState, StartMode, UnknownNode};
 
-use super::definitions::{Definitions, existing, is_live};
-use crate::CommandError;
+use super::definitions::{Definitions, is_live};
+use crate::{CommandError, Result};
 
 pub(super) fn check_start(
     state: &RunState,
     mode: StartMode,
     names: &[InstanceId],
     config: Option<&Definitions<'_>>,
-) -> Result<(), CommandError> {
+) -> Result<()> {
     check_names(state, names, config)?;
     match (mode, config) {
         (StartMode::Up, _) => {
@@ -31,8 +31,8 @@ fn check_names(
     state: &RunState,
     names: &[InstanceId],
     config: Option<&Definitions<'_>>,
-) -> Result<(), CommandError> {
-    let present = state.nodes.keys().filter_map(|name| existing(state, name));
+) -> Result<()> {
+    let present = state.nodes.keys().filter_map(|name| state.declared_node(name));
     let mut all: BTreeMap<&NodeName, &Definition> =
         present.map(|node| (&node.definition.name, &node.definition)).collect();
     let taken =
@@ -53,7 +53,7 @@ fn check_names(
 fn check_not_swapping<'a>(
     state: &RunState,
     mut concerned: impl Iterator<Item = &'a NodeName>,
-) -> Result<(), CommandError> {
+) -> Result<()> {
     let swapping =
         concerned.find_map(|node| state.upgrade_of(node).filter(|upgrade| upgrade.is_swapping()));
     match swapping.map(|upgrade| &upgrade.plan.release) {
@@ -65,7 +65,7 @@ fn check_not_swapping<'a>(
     }
 }
 
-fn check_ad_hoc(state: &RunState, config: &Definitions<'_>) -> Result<(), CommandError> {
+fn check_ad_hoc(state: &RunState, config: &Definitions<'_>) -> Result<()> {
     for (name, proposed) in &config.nodes {
         let Some(old) = state.nodes.get(*name) else { continue };
         if !old.definition.ad_hoc {

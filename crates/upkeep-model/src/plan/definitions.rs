@@ -13,7 +13,7 @@ use super::{
     diff::{Comparison, Diff},
     ports,
 };
-use crate::{CommandError, config_graph::ConfigGraph};
+use crate::{Result, config_graph::ConfigGraph};
 
 /// The part of a config that one command reaches.
 pub(super) struct Definitions<'a> {
@@ -47,7 +47,7 @@ impl<'a> Definitions<'a> {
         mode: StartMode,
         names: &[InstanceId],
         context: &'a PlanContext,
-    ) -> Result<Self, CommandError> {
+    ) -> Result<Self> {
         let graph = ConfigGraph::new(plan);
         let (applied, left_running) = select(&graph, state, mode, names);
         let assigned = ports::assign(&plan.nodes, state, context)?;
@@ -75,7 +75,7 @@ impl<'a> Definitions<'a> {
                 ..Definition::from_node(node, FileId::default())
             };
             let is_applied = applied.contains(name);
-            let diff = existing(state, name).map_or_else(Diff::default, |old| {
+            let diff = state.declared_node(name).map_or_else(Diff::default, |old| {
                 // A node that is left running gets its new needs, so they are never out of date.
                 let needs =
                     if is_applied { &definition.needs } else { &old.definition.needs }.clone();
@@ -114,7 +114,7 @@ impl<'a> Definitions<'a> {
 
         let (mut nodes, mut in_place) = (Vec::new(), BTreeSet::new());
         for (&name, proposed) in &self.nodes {
-            let old = existing(state, name);
+            let old = state.declared_node(name);
             let mut new = proposed.definition.clone();
             if let Some(old) = old.filter(|_| !proposed.is_applied) {
                 new = Definition { needs: new.needs, ..old.definition.clone() };
@@ -204,7 +204,7 @@ fn select<'a>(
             StartMode::Offer => named.contains(name) && node.kind == Kind::Mcp,
             StartMode::Start | StartMode::AdHoc => false,
         };
-        match existing(state, name) {
+        match state.declared_node(name) {
             None if reached.contains(name) || standing.contains(name) => applied.insert(*name),
             None => false,
             Some(_) if !names.is_empty() && !reached.contains(name) => false,
@@ -214,18 +214,13 @@ fn select<'a>(
     }
     // A task that was once started by name may have gained needs that no service has.
     let needed = graph.with_needs(applied.iter().copied());
-    applied.extend(needed.into_iter().filter(|name| existing(state, name).is_none()));
+    applied.extend(needed.into_iter().filter(|name| state.declared_node(name).is_none()));
     (applied, left_running)
-}
-
-/// The run's node of this name, unless it has been removed.
-pub(super) fn existing<'s>(state: &'s RunState, name: &NodeName) -> Option<&'s NodeState> {
-    state.nodes.get(name).filter(|node| node.declared_instances().next().is_some())
 }
 
 /// False if the name's logs also belong to a config's node, or to a service of an older upkeep.
 fn has_only_prunable_logs(state: &RunState, name: &NodeName, context: &PlanContext) -> bool {
-    match existing(state, name) {
+    match state.declared_node(name) {
         Some(old) => old.definition.prunable,
         None => state.stopped_services.contains_key(name) || !context.with_logs.contains(name),
     }

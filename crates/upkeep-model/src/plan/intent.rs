@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use upkeep_core::{Instance, InstanceId, Kind, NextAction, NodeName, RunState, StartMode};
 
 use super::planner::{Differences, Planner, StartArgs};
-use crate::{CommandError, needs};
+use crate::{Result, needs};
 
 #[derive(Default)]
 pub(super) struct Intent {
@@ -27,7 +27,7 @@ impl Intent {
         planner: &Planner<'_>,
         defined: &RunState,
         differences: &Differences,
-    ) -> Result<Self, CommandError> {
+    ) -> Result<Self> {
         let StartArgs { mode, names, task_run, .. } = planner.args;
         if mode == StartMode::Offer {
             return Ok(Self::default());

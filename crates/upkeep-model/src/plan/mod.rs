@@ -35,7 +35,7 @@ mod variables;
 use upkeep_core::{InstanceId, RunId, RunState, StartRequest, upgrade::UpgradeRequest};
 
 use self::{builder::PlanBuilder, planner::StartArgs};
-use crate::{CommandError, Now};
+use crate::{CommandError, Now, Result};
 
 pub(crate) use self::stop::down_event;
 pub use self::{
@@ -52,21 +52,18 @@ pub enum Request<'a> {
     /// A start on behalf of a task run. The nodes run only as long as a task run needs them.
     Lease(&'a StartRequest, &'a RunId),
     Stop(&'a [InstanceId]),
-    /// `stop --this-run`.
     StopThisRun(&'a [InstanceId]),
     /// `down`, which cancels a task run.
     Down,
-    /// `upgrade` or `rollback`.
     Upgrade(&'a UpgradeRequest),
 }
 
-/// Works out what a command would do to a run in this state.
 pub fn plan(
     state: &RunState,
     request: Request<'_>,
     context: &PlanContext,
     now: Now,
-) -> Result<PlannedCommand, CommandError> {
+) -> Result<PlannedCommand> {
     let mut builder = PlanBuilder::new(state, context, now.wall);
     let targets = match request {
         Request::Down => stop::down(&mut builder, state),

@@ -12,7 +12,7 @@ use super::{
     definitions::{Definitions, ProposedNode, is_live},
     environment::Environments,
 };
-use crate::CommandError;
+use crate::Result;
 
 #[derive(Clone, Copy)]
 pub(super) struct StartArgs<'a> {
@@ -55,11 +55,7 @@ pub(super) struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(
-        state: &'a RunState,
-        args: StartArgs<'a>,
-        context: &'a PlanContext,
-    ) -> Result<Self, CommandError> {
+    pub fn new(state: &'a RunState, args: StartArgs<'a>, context: &'a PlanContext) -> Result<Self> {
         let StartArgs { mode, names, plan, environment, update, .. } = args;
         let config =
             plan.map(|plan| Definitions::new(state, plan, mode, names, context)).transpose()?;
@@ -77,7 +73,6 @@ impl<'a> Planner<'a> {
         self.config.as_ref()?.nodes.get(name)
     }
 
-    /// Whether the command may give a node new settings.
     pub fn may_change(&self, name: &NodeName) -> bool {
         let is_running = self.state.nodes.get(name).is_some_and(is_live);
         match self.proposed(name) {

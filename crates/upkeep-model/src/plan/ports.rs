@@ -8,7 +8,7 @@ use std::{
 use upkeep_core::{Node, NodeName, NodeState, Port, RunState};
 
 use super::context::PlanContext;
-use crate::CommandError;
+use crate::{CommandError, Result};
 
 /// Below the OS's ephemeral ports, any of which an outgoing connection could take before the
 /// service binds it.
@@ -24,7 +24,7 @@ pub fn assign(
     nodes: &[Node],
     state: &RunState,
     context: &PlanContext,
-) -> Result<BTreeMap<NodeName, u16>, CommandError> {
+) -> Result<BTreeMap<NodeName, u16>> {
     let (mut taken, is_free) = (context.other_ports.clone(), context.is_port_free);
     let mut rng = fastrand::Rng::with_seed(context.seed);
     let (mut assigned, mut unassigned) = (BTreeMap::new(), Vec::new());

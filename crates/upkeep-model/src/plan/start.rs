@@ -16,14 +16,14 @@ use super::{
     planner::{Planner, StartArgs},
     releases,
 };
-use crate::CommandError;
+use crate::Result;
 
 pub(super) fn plan(
     builder: &mut PlanBuilder,
     state: &RunState,
     args: StartArgs<'_>,
     context: &PlanContext,
-) -> Result<Targets, CommandError> {
+) -> Result<Targets> {
     let planner = Planner::new(state, args, context)?;
     checks::check_start(state, args.mode, args.names, planner.config.as_ref())?;
     let differences = planner.differences();
@@ -69,7 +69,7 @@ pub fn differences(
     plan: &Plan,
     environment: &Environment,
     context: &PlanContext,
-) -> Result<BTreeMap<NodeName, Vec<String>>, CommandError> {
+) -> Result<BTreeMap<NodeName, Vec<String>>> {
     let (mode, update) = (StartMode::Up, EnvironmentUpdate::Named);
     let args =
         StartArgs { mode, names: &[], plan: Some(plan), environment, update, task_run: None };
@@ -140,7 +140,6 @@ fn record_intent(builder: &mut PlanBuilder, planner: &Planner<'_>, intent: &Inte
     Vec::from_iter(kept)
 }
 
-/// Whether a node has this environment already.
 fn has(builder: &PlanBuilder, name: &NodeName, environment: &Environment) -> bool {
     let file = builder.state.nodes.get(name).and_then(|node| node.environment);
     builder.files.environment(file) == Some(environment)

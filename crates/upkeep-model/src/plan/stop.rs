@@ -8,14 +8,13 @@ use upkeep_core::{
 };
 
 use super::builder::{PlanBuilder, Targets};
-use crate::{CommandError, scheduler::job};
+use crate::{CommandError, Result, scheduler::job};
 
-/// Stops the named instances, but not their dependents.
 pub(super) fn stop(
     builder: &mut PlanBuilder,
     state: &RunState,
     names: &[InstanceId],
-) -> Result<Targets, CommandError> {
+) -> Result<Targets> {
     let stopping = state.resolve(names)?;
     let is_wanted = |id: &&InstanceId| state.instance(id).is_some_and(|instance| instance.wanted);
     let nodes = Vec::from_iter(stopping.iter().filter(is_wanted).cloned());
@@ -34,7 +33,7 @@ pub(super) fn stop_this_run(
     builder: &mut PlanBuilder,
     state: &RunState,
     names: &[InstanceId],
-) -> Result<Targets, CommandError> {
+) -> Result<Targets> {
     let named = state.resolve(names)?;
     let is_scheduled = |id: &InstanceId| {
         state.nodes.get(id.node()).is_some_and(|node| node.definition.schedule.is_some())

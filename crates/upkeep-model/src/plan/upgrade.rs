@@ -20,7 +20,7 @@ use super::{
     start, upgrade_tasks,
 };
 use crate::{
-    CommandError,
+    CommandError, Result,
     needs::missing_needs,
     upgrade::{is_already_current, tasks_to_repeat},
 };
@@ -30,7 +30,7 @@ pub(super) fn plan(
     before: &RunState,
     request: &UpgradeRequest,
     context: &PlanContext,
-) -> Result<Targets, CommandError> {
+) -> Result<Targets> {
     let UpgradeRequest { plan: config, release: name, goal, environment, update } = request;
     let Some(spec) = config.releases.iter().find(|release| release.name == *name) else {
         return Err(CommandError::Other(format!("the config has no release `{name}`")));
@@ -208,7 +208,7 @@ fn check_can_upgrade<'a>(
     state: &'a RunState,
     name: &NodeName,
     nodes: &[&Node],
-) -> Result<&'a ReleaseState, CommandError> {
+) -> Result<&'a ReleaseState> {
     let Some(release) = state.releases.get(name) else {
         return Err(CommandError::Other(format!("there is no release named `{name}`")));
     };
@@ -243,13 +243,12 @@ fn check_can_upgrade<'a>(
     Ok(release)
 }
 
-/// `to` is the version that the user named, if any.
 fn rollback_target(
     name: &NodeName,
     release: &ReleaseState,
     to: Option<&Version>,
     context: &PlanContext,
-) -> Result<Version, CommandError> {
+) -> Result<Version> {
     let on_disk = context.releases.get(name).map_or(&[][..], |folder| &folder.versions);
     let is_available = |version: &&Version| release.is_packaged || on_disk.contains(version);
     if let Some(version) = to.or(release.fallback()).filter(is_available) {

@@ -17,7 +17,7 @@ use upkeep_core::{
 };
 
 use super::builder::PlanBuilder;
-use crate::CommandError;
+use crate::{CommandError, Result};
 
 /// A fetch has no timeout, because it fails by itself once it stalls.
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
@@ -31,7 +31,7 @@ pub(super) fn define(
     target: &Version,
     nodes: &[Node],
     upkeep: &Path,
-) -> Result<BTreeMap<UpgradeTask, Definition>, CommandError> {
+) -> Result<BTreeMap<UpgradeTask, Definition>> {
     // The project's variables may use the built-in variables of a node, so those need a value.
     let fallback = NODE_VARIABLES.iter().map(|name| (name, "")).collect();
     let (dir, env) = (plan.dir.clone(), plan.env.clone());
@@ -58,7 +58,7 @@ fn specs(
     target: &Version,
     nodes: &[Node],
     upkeep: &Path,
-) -> Result<BTreeMap<UpgradeTask, Spec>, CommandError> {
+) -> Result<BTreeMap<UpgradeTask, Spec>> {
     let plain = |run: &CommandLine| Spec {
         location: Some(ReleaseLocation::default()),
         ..Spec::new(run.clone())

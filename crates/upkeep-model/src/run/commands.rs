@@ -11,12 +11,12 @@ use upkeep_core::{
 
 use super::Run;
 use crate::{
-    CommandError, FileChange, Now, Targets,
-    command::{file_changes, mcp, prune, restore},
+    CommandError, FileChange, Now, Result, Targets,
+    command::{file_changes, mcp, restore},
     inbox::messages,
     lifecycle::Lifecycle,
     plan::{self, PlanContext, PlannedCommand, Request},
-    task_run,
+    prune, task_run,
 };
 
 impl Run {
@@ -28,16 +28,11 @@ impl Run {
     }
 
     /// Stops the named instances, but not their dependents.
-    pub fn stop(&mut self, now: Now, names: &[InstanceId]) -> Result<Targets, CommandError> {
+    pub fn stop(&mut self, now: Now, names: &[InstanceId]) -> Result<Targets> {
         self.plan_and_apply(now, Request::Stop(names))
     }
 
-    /// Stops the current run of scheduled tasks, and keeps their schedules.
-    pub fn stop_this_run(
-        &mut self,
-        now: Now,
-        names: &[InstanceId],
-    ) -> Result<Targets, CommandError> {
+    pub fn stop_this_run(&mut self, now: Now, names: &[InstanceId]) -> Result<Targets> {
         self.plan_and_apply(now, Request::StopThisRun(names))
     }
 
@@ -62,7 +57,6 @@ impl Run {
         }
     }
 
-    /// Ends the grace period of every stop that is in progress.
     pub fn force_stop(&mut self, now: Now) -> Targets {
         self.recorder.at(now);
         let targets = self.all_running();
@@ -70,7 +64,6 @@ impl Run {
         targets
     }
 
-    /// Records that `upkeep signal` has sent a signal to an instance.
     pub fn record_signal(&mut self, now: Now, id: &InstanceId, name: String) {
         self.recorder.at(now).record(Some(id), EventData::SignalSent { name });
     }
@@ -80,7 +73,6 @@ impl Run {
         self.update(now, |recorder| prune::record(recorder, ids));
     }
 
-    /// Applies `restart_on_change` to a node.
     pub fn files_changed(&mut self, now: Now, node: &NodeName, change: FileChange) {
         self.update(now, |recorder| file_changes::restart_stale(recorder, node, change));
     }
@@ -97,7 +89,7 @@ impl Run {
         name: &NodeName,
         slot: InstanceSlot,
         environment: Option<FileId>,
-    ) -> Result<InstanceId, CommandError> {
+    ) -> Result<InstanceId> {
         self.update(now, |recorder| mcp::start(recorder, name, slot, environment))
     }
 
@@ -125,7 +117,7 @@ impl Run {
     }
 
     /// Stops a task run for good, unless it is done or stopped already.
-    pub fn cancel(&mut self, now: Now) -> Result<Targets, CommandError> {
+    pub fn cancel(&mut self, now: Now) -> Result<Targets> {
         self.state().task_run.as_ref().ok_or(CommandError::NotATaskRun)?;
         Ok(self.down(now))
     }
@@ -145,25 +137,14 @@ impl Run {
         self.finish_command(self.stopping_where(|instance| self.state().should_stop(instance)))
     }
 
-    /// Opens a gate that is waiting.
-    pub fn attest(
-        &mut self,
-        now: Now,
-        gate: &NodeName,
-        note: Option<String>,
-    ) -> Result<(), CommandError> {
+    pub fn attest(&mut self, now: Now, gate: &NodeName, note: Option<String>) -> Result<()> {
         messages::attest(self.recorder.at(now), gate, note)?;
         self.queue.mark_dirty(&gate.clone().into());
         Ok(())
     }
 
     /// Answers a blocking surface. With no answer, the surface is withdrawn.
-    pub fn reply(
-        &mut self,
-        now: Now,
-        id: SurfaceId,
-        answer: Option<String>,
-    ) -> Result<(), CommandError> {
+    pub fn reply(&mut self, now: Now, id: SurfaceId, answer: Option<String>) -> Result<()> {
         let asker = messages::reply(self.recorder.at(now), id, answer)?;
         self.queue.mark_dirty(&asker);
         Ok(())
@@ -174,23 +155,15 @@ impl Run {
         now: Now,
         node: &InstanceId,
         draft: SurfaceDraft,
-    ) -> Result<(), CommandError> {
+    ) -> Result<()> {
         messages::raise_surface(self.recorder.at(now), node, draft)
     }
 
-    /// Marks the next unread surface as read, if there is one.
     pub fn read_next_surface(&mut self, now: Now) {
         messages::read_next_surface(self.recorder.at(now));
     }
 
-    /// Records a node's custom event.
-    pub fn emit(
-        &mut self,
-        now: Now,
-        node: &InstanceId,
-        kind: String,
-        data: Value,
-    ) -> Result<(), CommandError> {
+    pub fn emit(&mut self, now: Now, node: &InstanceId, kind: String, data: Value) -> Result<()> {
         messages::emit(self.recorder.at(now), node, kind, data)
     }
 
@@ -205,12 +178,11 @@ impl Run {
     }
 
     /// For a command that needs no side file.
-    fn plan_and_apply(&mut self, now: Now, request: Request<'_>) -> Result<Targets, CommandError> {
+    fn plan_and_apply(&mut self, now: Now, request: Request<'_>) -> Result<Targets> {
         let planned = plan::plan(self.state(), request, &PlanContext::default(), now)?;
         Ok(self.apply(now, planned))
     }
 
-    /// The targets of a command that stops every process.
     pub(super) fn all_running(&self) -> Targets {
         self.stopping_where(|instance| instance.current.is_some())
     }

@@ -102,7 +102,6 @@ impl Run {
         self.instances.handle(self.recorder.at(now), &mut self.queue, id, input);
     }
 
-    /// Takes the answer to a [`ReleaseOp`](crate::ReleaseOp).
     pub fn finish_release_op(
         &mut self,
         release: &NodeName,
@@ -136,7 +135,6 @@ impl Run {
         self.scheduler.is_active()
     }
 
-    /// The time zones that the active schedules name.
     pub fn time_zone_names(&self) -> impl Iterator<Item = &str> {
         self.scheduler.zone_names(self.state())
     }

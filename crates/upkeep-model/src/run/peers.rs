@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use upkeep_core::{EventData, InstanceId, NodeName, OnceCommand, RunId};
 
 use super::Run;
-use crate::{CommandError, Now, RunningCopy, task_run::StandingRun};
+use crate::{Now, Result, RunningCopy, task_run::StandingRun};
 
 impl Run {
     /// The services that the standing run must start now for this task run. Report the result to
@@ -15,7 +15,7 @@ impl Run {
         self.leases.to_request(self.state())
     }
 
-    pub fn record_lease_result(&mut self, now: Now, result: Result<(), CommandError>) {
+    pub fn record_lease_result(&mut self, now: Now, result: Result<()>) {
         let seq = self.state().seq;
         self.leases.record_result(self.recorder.at(now), result);
         self.rebuild_if_changed_since(seq);
@@ -54,7 +54,6 @@ impl Run {
         self.copies.running_here(self.state())
     }
 
-    /// Sets the scheduled tasks that are running in the project's other runs.
     pub fn set_running_copies(&mut self, copies: BTreeMap<NodeName, RunningCopy>) {
         if self.copies.set_elsewhere(copies) {
             self.rebuild();

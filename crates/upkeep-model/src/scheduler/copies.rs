@@ -12,7 +12,6 @@ use upkeep_core::{
 
 use crate::recorder::StateRecorder;
 
-/// A scheduled task that is running in another run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RunningCopy {
     pub run: RunId,

@@ -23,7 +23,6 @@ const MAX_SLEEP: Duration = Duration::from_secs(60);
 /// After a smaller step, no scheduled time fires twice.
 const CLOCK_CORRECTION: Duration = Duration::from_secs(3 * 60 * 60);
 
-/// The time zones that a run's schedules use.
 #[derive(Debug, Clone)]
 pub struct TimeZones {
     pub machine: TimeZone,

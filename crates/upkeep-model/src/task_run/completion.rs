@@ -38,7 +38,6 @@ pub(crate) fn announce_completion(recorder: &mut StateRecorder) {
     }
 }
 
-/// Records the end of a task run in which every node has an outcome.
 pub(crate) fn record_end(recorder: &mut StateRecorder) {
     let state = recorder.state();
     let event = match state.task_run.as_ref().and_then(|run| run.closing.as_ref()) {

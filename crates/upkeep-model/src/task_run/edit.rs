@@ -9,7 +9,6 @@ use upkeep_core::{
 
 use crate::{inbox::messages::check_message, recorder::StateRecorder};
 
-/// How many dependents an error names.
 const MAX_LISTED: usize = 5;
 
 type Batch = Vec<Edit<Definition>>;

@@ -11,7 +11,7 @@ use upkeep_core::{
     NodeStatus, RunState, Timestamp,
 };
 
-use crate::{CommandError, instances::Instances, recorder::StateRecorder};
+use crate::{Result, instances::Instances, recorder::StateRecorder};
 
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
@@ -23,7 +23,6 @@ pub(crate) struct Leases {
     has_synced: bool,
 }
 
-/// Whether its leases let a node start.
 pub(crate) enum LeaseCheck {
     Ready,
     Waiting,
@@ -94,11 +93,7 @@ impl Leases {
     }
 
     /// Records the standing run's answer to [`Self::to_request`].
-    pub fn record_result(
-        &mut self,
-        recorder: &mut StateRecorder,
-        result: Result<(), CommandError>,
-    ) {
+    pub fn record_result(&mut self, recorder: &mut StateRecorder, result: Result<()>) {
         let lease = match result {
             Ok(()) => Lease::Pending,
             Err(error) => Lease::Failed(error.to_string().lines().take(1).collect()),
@@ -150,8 +145,7 @@ fn record_changes(
 
 impl StandingRun<'_> {
     fn lease_status(&self, name: &NodeName, now: Timestamp) -> Lease {
-        let node = self.state.nodes.get(name);
-        let Some(node) = node.filter(|node| node.declared_instances().next().is_some()) else {
+        let Some(node) = self.state.declared_node(name) else {
             return Lease::Failed(format!("{name} was removed from the config"));
         };
         let mut instances = node.declared_instances();

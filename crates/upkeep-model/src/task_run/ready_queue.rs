@@ -9,7 +9,6 @@ use upkeep_core::{Definition, Instance, InstanceId, NodeName, RunState};
 
 #[derive(Debug, Default)]
 pub(crate) struct ReadyQueue {
-    /// The nodes that have no outcome yet.
     unfinished: BTreeSet<InstanceId>,
     running: BTreeSet<InstanceId>,
     /// The tasks that wait only for a free job, in the order in which they were added to the run.
@@ -60,7 +59,6 @@ impl ReadyQueue {
         self.running.insert(id);
     }
 
-    /// Whether every node has an outcome.
     pub fn is_finished(&self) -> bool {
         self.unfinished.is_empty()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use upkeep_core::{InstanceId, Kind, Node, NodeName, Plan, UnknownNode};
 
-use crate::{CommandError, config_graph::ConfigGraph};
+use crate::{CommandError, Result, config_graph::ConfigGraph};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TaskSelection {
@@ -20,7 +20,7 @@ impl TaskSelection {
     /// A task that a leased service needs belongs to the standing run, so it is leased too. If that
     /// task is also named, it runs in the task run after the service is ready, and so never beside
     /// the standing run's copy.
-    pub fn of(plan: &Plan, names: &[NodeName]) -> Result<Self, CommandError> {
+    pub fn of(plan: &Plan, names: &[NodeName]) -> Result<Self> {
         let graph = ConfigGraph::new(plan);
         let tasks = || plan.nodes.iter().filter(|node| node.kind.settles()).map(|node| &node.name);
         for name in names {

@@ -21,7 +21,6 @@ pub(super) enum InstanceHealth {
     Failed(UpgradeError),
 }
 
-/// The status of a task that an upgrade runs.
 pub(super) enum TaskStatus<'a> {
     Running,
     Done(&'a ExitRecord),
@@ -98,7 +97,6 @@ impl HealthView<'_> {
         }
     }
 
-    /// Whether a release has wanted services, and all of them are healthy.
     pub fn is_release_healthy(&self, release: &NodeName) -> bool {
         let services = self.state.services_of(release);
         let mut wanted = services.filter(|(_, service)| service.wanted).peekable();
@@ -106,7 +104,6 @@ impl HealthView<'_> {
             && wanted.all(|(id, _)| self.of_service(id) == InstanceHealth::Healthy)
     }
 
-    /// Whether an instance has a health probe that has not passed since `since`.
     pub fn awaits_check(&self, id: &InstanceId, since: Moment) -> bool {
         self.instances.lifecycle(id).is_some_and(|lifecycle| lifecycle.awaits_health_check(since))
     }

@@ -12,7 +12,6 @@ use upkeep_core::{
 
 use crate::{needs::missing_needs, recorder::StateRecorder};
 
-/// Starts the needs of the step that has just begun.
 pub(super) fn start_for_step(recorder: &mut StateRecorder, release: &NodeName) {
     let state = recorder.state();
     let Some(release) = state.releases.get(release) else { return };

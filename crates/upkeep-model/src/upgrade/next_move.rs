@@ -9,11 +9,9 @@ use super::{context::UpgradeContext, wording};
 use crate::{Moment, ReleaseOpKind};
 
 pub(super) enum NextMove {
-    /// Wait for an input.
     Wait,
     WaitUntil(Moment),
     RunOp(ReleaseOpKind),
-    /// Run the health probes of these instances now.
     Probe(Vec<InstanceId>),
     BeginStep(Box<StepStart>),
     /// Record the upgrade's last event.
@@ -30,7 +28,6 @@ impl NextMove {
         Self::BeginStep(Box::new(step_start(cx, step, nodes)))
     }
 
-    /// Begins the first step of a rollback.
     pub fn roll_back(
         cx: &UpgradeContext<'_>,
         step: UpgradeStep,

@@ -11,7 +11,6 @@ pub(super) fn version_name(version: Option<&Version>) -> String {
     version.map_or("the previous version".into(), |version| format!("version {version}"))
 }
 
-/// `nodes` are the instances that the step stops, starts or runs.
 pub(super) fn describe_step(
     cx: &UpgradeContext<'_>,
     step: UpgradeStep,

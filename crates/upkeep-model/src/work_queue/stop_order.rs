@@ -34,7 +34,6 @@ impl StopOrder {
         self.vacating_count > 0
     }
 
-    /// Updates one instance from the state.
     pub fn update(&mut self, state: &RunState, id: &InstanceId) {
         // A process that cannot be killed must not block the others.
         let instance = state.instance(id).filter(|instance| !instance.is_stuck());

@@ -16,7 +16,7 @@ fn files_are_watched_only_while_their_service_is_wanted() {
 fn a_lost_record_ends_a_task_and_not_a_service() {
     let mut bench = Bench::new();
     bench.tasks_finish = false;
-    bench.up(&[service("db", &[]), task("migrate", &[])]);
+    bench.up(&[service("db", &[]), task("migrate", &[]), service("web", &["migrate"])]);
     assert!(report_for_lost_record(bench.run.state(), &id("migrate")).is_some());
     assert!(report_for_lost_record(bench.run.state(), &id("db")).is_none());
 }

@@ -47,7 +47,7 @@ fn warnings_name_the_setting_and_its_line_when_a_file_is_started_or_checked() {
     let sandbox = with(&[("etc/jobs.conf", SUPERVISORD)]);
     sandbox
         .ok("up --file etc/jobs.conf")
-        .says("warning: etc/jobs.conf:4: `stdout_logfile` is left");
+        .says("warning: etc/jobs.conf:4: `stdout_logfile` is ignored");
     sandbox.ok("status --file etc/jobs.conf").prints("running").omits("warning");
     assert_eq!(sandbox.json("check --file etc/jobs.conf")["warnings"][0]["line"], 4);
 }

@@ -151,7 +151,7 @@ fn every_refusal_comes_before_any_output_and_records_no_watch() {
     let done = format!("--until node=a --cursor {}", cursor(&after_a));
     let cursors = [
         ("--cursor nonsense", "a cursor looks like"),
-        ("--cursor 2:ci:0", "of version 2"),
+        ("--cursor 2:ci:0", "has version 2"),
         ("--cursor 1:other:0", "for the run other"),
         ("--cursor 1:ci:99999999", "past the end"),
         ("--cursor 1:ci:5", "inside a record"),

@@ -138,7 +138,7 @@ fn check_sender(state: &RunState, node: &InstanceId, kind: &str) -> Result<()> {
     let is_allowed = |c: char| c.is_alphanumeric() || "-_.:/".contains(c);
     if kind.is_empty() || kind.len() > MAX_KIND_BYTES || !kind.chars().all(is_allowed) {
         return Err(CommandError::Other(format!(
-            "a kind must be 1 to {MAX_KIND_BYTES} bytes of letters, digits and -_.:/"
+            "a kind must be one word of at most {MAX_KIND_BYTES} bytes: letters, digits and -_.:/"
         )));
     }
     Ok(())

@@ -74,7 +74,7 @@ pub(super) fn fail_after_undo(cx: &UpgradeContext<'_>) -> NextMove {
 /// The old files are back, but the user has stopped every service that could verify them.
 pub(super) fn fail_unverified(cx: &UpgradeContext<'_>) -> NextMove {
     let (cause, (_, old)) = (cx.upgrade.cause.as_deref().unwrap_or_default(), versions(cx));
-    let detail = format!("{cause}. Restored {old}, and left its services stopped");
+    let detail = format!("{cause}. Restored {old}, whose services are left stopped");
     conclude(cx, Status::Failed, Some(Reason::Interrupted), cx.upgrade.previous.as_ref(), detail)
 }
 

@@ -86,7 +86,7 @@ impl SideFileDir {
     pub fn load_missing(&self, state: &RunState, files: &mut SideFileCache) {
         for id in BTreeSet::from_iter(state.spec_files()) {
             if !files.specs.contains_key(&id) {
-                files.specs.extend(self.get(id).map(|recipes| (id, recipes)));
+                files.specs.extend(self.get(id).map(|specs| (id, specs)));
             }
         }
         for id in BTreeSet::from_iter(state.environment_files()) {

@@ -10,7 +10,9 @@ use upkeep_store::FileError;
 pub enum LoginError {
     #[error("the hub's address must be a URL such as https://hub.example.com:7434")]
     InvalidUrl,
-    #[error("the hub's address cannot have a user, query or fragment\nhelp: use `--token-file`")]
+    #[error(
+        "the hub's address cannot have a user, a query or a fragment\nhelp: use `--token-file`"
+    )]
     UrlHasExtras,
     #[error("cleartext is for a hub on loopback only\nhelp: use `https://`")]
     Cleartext,

@@ -38,7 +38,7 @@ pub struct Status {
     pub alerts: Vec<crate::alert::AlertStatus>,
 }
 
-/// The state of one instance. What is not known is `None`.
+/// The state of one instance. A field is empty if its value is not known.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 #[schemars(rename = "Node")]

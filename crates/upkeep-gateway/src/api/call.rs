@@ -97,7 +97,10 @@ impl Call {
         // A log cursor contains `+` and no value contains a space, so `+` stands for itself.
         let query = self.head.uri.query().unwrap_or_default().replace('+', "%2B");
         let uri = format!("/?{query}").parse().map_err(ApiError::bad_request)?;
-        Query::try_from_uri(&uri).map(|Query(query)| query).map_err(ApiError::bad_request)
+        Query::try_from_uri(&uri).map(|Query(query)| query).map_err(|rejection| {
+            let cause = std::error::Error::source(&rejection).unwrap_or(&rejection);
+            ApiError::bad_request(format!("invalid query: {cause}"))
+        })
     }
 
     /// The JSON body. An empty body counts as `{}`.

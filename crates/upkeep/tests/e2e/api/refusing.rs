@@ -41,7 +41,7 @@ fn a_wrong_request_is_told_what_is_wrong() {
         ("runs/app/events?cursor=1:app:3", 400, "inside a record"),
         ("runs/app/events?cursor=1:other:0", 400, "for the run other"),
         ("runs/app/events?filter=web", 400, "kind=GLOB"),
-        ("runs/app/events?all=yes", 400, "all: "),
+        ("runs/app/events?all=yes", 400, "invalid query: all: "),
         ("runs/app/events?limit=1&limit=2", 400, "duplicate field `limit`"),
         ("runs/app/logs?nodes=web", 400, "unknown field `nodes`"),
         ("runs/app/logs?lines=10001", 400, "at most 10000"),

@@ -15,7 +15,7 @@ use crate::{
 pub struct Status {
     /// The run.
     pub run: RunId,
-    /// The state of the daemon. `None` if access to its socket is denied, so that this is unknown.
+    /// The state of the daemon. Empty if access to its socket is denied, so that this is unknown.
     pub driver: Option<Driver>,
     /// The position in the journal that this status describes.
     pub cursor: Cursor,

@@ -46,11 +46,11 @@ impl Dispatcher {
         let path: Vec<String> = request.uri().path().split('/').skip(1).map(decode).collect();
         let is_mcp = path.first().is_some_and(|first| first == "mcp");
         if let Some(denial) = self.authorize(&request, is_mcp) {
-            let api_error = |status, why| ApiError::new(status, why).into_response();
+            let as_json = |status, why| ApiError::new(status, why).into_response();
             return if is_mcp {
                 denial.into_json_rpc()
             } else {
-                denial.into_response_with(api_error)
+                denial.into_response_with(as_json)
             };
         }
         if is_mcp && let Ok([_, run, node]) = <[String; 3]>::try_from(path) {

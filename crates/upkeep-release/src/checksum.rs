@@ -61,6 +61,5 @@ fn line(line: &str) -> Option<(String, &str)> {
 }
 
 fn hash(text: &str) -> Option<String> {
-    (text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit()))
-        .then(|| text.to_lowercase())
+    hex::decode(text).ok().filter(|bytes| bytes.len() == 32).map(hex::encode)
 }

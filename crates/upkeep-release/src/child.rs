@@ -35,13 +35,7 @@ pub fn main() -> ExitCode {
         }
         None => crate::check_programs(&into, &programs),
     };
-    result.map_or_else(
-        |error| {
-            print_json(&error);
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    result.inspect_err(print_json).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn print_json(value: &impl serde::Serialize) {

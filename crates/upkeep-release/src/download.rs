@@ -21,7 +21,6 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// The longest `Retry-After` to honour. The upgrade holds its release's lock while it waits.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
 
-/// Downloads `url` to a new file at `path`.
 pub fn to_file(url: &Url, path: &Path, context: &mut Context<'_>) -> Result<File> {
     let file = File::create_new(path).context("create", path)?;
     let mut download = Download { url, path, file, done: 0, furthest: 0, validator: None };

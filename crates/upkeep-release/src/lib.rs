@@ -44,8 +44,7 @@ pub struct StageRequest {
     pub source: String,
     /// The file's hash in hex. If `None`, the file `SOURCE.sha256` is used if it exists.
     pub sha256: Option<String>,
-    /// A minisign public key. If set, `SOURCE.minisig` must exist and the source cannot be a
-    /// folder.
+    /// A minisign key. If set, the source must be a file, and `SOURCE.minisig` must exist.
     pub public_key: Option<String>,
     /// The programs that must exist and be loadable, relative to the release's root.
     pub programs: Vec<PathBuf>,
@@ -55,26 +54,16 @@ pub struct StageRequest {
     pub scratch: PathBuf,
 }
 
-/// A progress report from [`stage`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "kebab-case")]
 pub enum Progress {
-    /// Sent when a download starts, a few times a second while it runs, and when it ends.
-    Fetching {
-        /// Bytes received so far.
-        done: u64,
-        /// The file's size, if the server gives it.
-        total: Option<u64>,
-    },
-    /// A request failed and will be retried.
-    Retrying {
-        /// The number of the next attempt, starting at 2.
-        attempt: u32,
-        /// Why the last attempt failed.
-        cause: String,
-    },
+    /// Bytes received, and the file's size if known. Sent at the start, the end, and in between.
+    Fetching { done: u64, total: Option<u64> },
+    /// A request failed with `cause`. `attempt` is the number of the next one, starting at 2.
+    Retrying { attempt: u32, cause: String },
     /// A hash or a signature is being checked.
     Verifying,
+    /// The files are being written.
     Unpacking,
 }
 
@@ -87,8 +76,7 @@ pub fn stage(request: &StageRequest, progress: &mut dyn FnMut(Progress)) -> Resu
     stage_with(request, &mut Context { limits: Limits::DEFAULT, env_var: &env_var, progress })
 }
 
-/// Checks that each program is under `root`, is executable, and can load on this machine. No
-/// program is run.
+/// Checks that each program is under `root` and can load on this machine, without running it.
 pub fn check_programs(root: &Path, programs: &[PathBuf]) -> Result<()> {
     programs.iter().try_for_each(|program| program::check(root, program))
 }

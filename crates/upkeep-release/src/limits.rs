@@ -22,12 +22,11 @@ pub struct Limits {
     pub timeout: Duration,
     /// How many attempts in a row may fail without progress.
     pub attempts: u32,
-    /// The delay between attempts.
+
     pub backoff: Backoff,
 }
 
 impl Limits {
-    /// The limits that the manual documents.
     pub const DEFAULT: Self = Self {
         download: 16 * GIB,
         unpacked: 32 * GIB,

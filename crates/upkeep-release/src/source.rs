@@ -18,11 +18,8 @@ const MAX_SIDECAR_LEN: u64 = 1 << 20;
 /// A source that has passed its checks.
 pub enum Source {
     Folder(PathBuf),
-    /// The file stays open, so that the bytes that are unpacked are the bytes that were verified.
-    File {
-        file: File,
-        name: String,
-    },
+    /// A file and its name. It stays open, so that the unpacked bytes are the verified ones.
+    File(File, String),
 }
 
 enum Origin {
@@ -63,7 +60,7 @@ impl Source {
             let signature = origin.read_sidecar(".minisig", Reason::Signature, context)?;
             signature::verify(&key, signature.as_deref(), &file, &name)?;
         }
-        Ok(Self::File { file, name })
+        Ok(Self::File(file, name))
     }
 
     fn folder(path: &Path, request: &StageRequest) -> Result<Self> {

@@ -23,7 +23,6 @@ const MAX_DEPTH: usize = 128;
 /// The longest name or link target, in bytes.
 pub const MAX_PATH_LEN: usize = 4096;
 
-/// The metadata of a file in a source.
 #[derive(Clone, Copy)]
 pub struct FileMetadata {
     pub mode: u32,
@@ -78,32 +77,24 @@ impl Tree {
         set_mode(&path, mode & MODE_MASK | 0o700)
     }
 
-    pub fn file(
-        &mut self,
-        name: &Path,
-        metadata: FileMetadata,
-        content: &mut dyn Read,
-    ) -> Result<()> {
-        self.check_limits(0, metadata.size.unwrap_or_default())?;
+    pub fn file(&mut self, name: &Path, meta: FileMetadata, content: &mut dyn Read) -> Result<()> {
+        self.check_limits(0, meta.size.unwrap_or_default())?;
         let name = self.prepare_replacing(name)?;
         let mut file = File::create_new(self.root.join(&name)).context("unpack", &name)?;
-        let (start, cut_short) = (self.bytes, io::ErrorKind::UnexpectedEof);
+        let start = self.bytes;
         while let count @ 1.. = content.read(&mut self.buffer).map_err(damaged)? {
             self.check_limits(0, count as u64)?;
             file.write_all(&self.buffer[..count]).context("unpack", &name)?;
             self.bytes += count as u64;
         }
-        if metadata.size.is_some_and(|size| self.bytes - start < size) {
-            return Err(damaged(io::Error::new(
-                cut_short,
-                format!("it ends in {}", quote_path(&name)),
-            )));
+        if meta.size.is_some_and(|size| self.bytes - start < size) {
+            return Err(damaged(format!("it ends in {}", quote_path(&name))));
         }
-        if let Some(modified) = metadata.modified {
+        if let Some(modified) = meta.modified {
             // Caches such as Python's depend on this time. Failing to set it is harmless.
             let _ = file.set_modified(modified);
         }
-        set_mode(&self.root.join(name), metadata.mode & MODE_MASK | 0o400)
+        set_mode(&self.root.join(name), meta.mode & MODE_MASK | 0o400)
     }
 
     /// Queues a link. Its target is checked later, once all links exist and the root is known.
@@ -139,10 +130,8 @@ impl Tree {
             // Each link's parent folders already exist as real folders, so no link can replace one.
             match symlink(target, self.root.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                    return Err(entry_error(
-                        name,
-                        "is a link, and other entries are written through it",
-                    ));
+                    let why = "is a link, and other entries are written through it";
+                    return Err(entry_error(name, why));
                 }
                 result => result.context("unpack", name)?,
             }
@@ -164,8 +153,7 @@ impl Tree {
         Ok(name)
     }
 
-    /// Prepares `name` for a new entry, and removes an earlier file or link of that name, as tar
-    /// does.
+    /// Like `prepare`, but also removes an earlier file or link of that name, as tar does.
     fn prepare_replacing(&mut self, name: &Path) -> Result<PathBuf> {
         let name = self.prepare(name)?;
         self.links.remove(&name);

@@ -23,7 +23,7 @@ pub struct UpgradeRecord {
     pub status: Status,
     /// Where the version comes from.
     pub method: Method,
-    /// The requested version. `None` only early in an upgrade of upkeep itself.
+    /// The requested version. Empty only early in an upgrade of upkeep itself.
     pub target_version: Option<Version>,
     /// The version that was current before, if it was known.
     pub previous_version: Option<Version>,

@@ -45,11 +45,9 @@ pub async fn run(
     let reply = shrink_to_fit(reply.ok_or(stderr_text)?);
     // The exit code of `watch` only says why it returned, which the result says too.
     let is_success = status.success() || tool.output == OutputFormat::Frames;
-    Ok(if is_success {
-        CallToolResult::structured(reply)
-    } else {
-        CallToolResult::structured_error(reply)
-    })
+    let result =
+        if is_success { CallToolResult::structured } else { CallToolResult::structured_error };
+    Ok(result(reply))
 }
 
 async fn read_stderr(mut stderr: impl AsyncRead + Unpin) -> io::Result<String> {
@@ -88,9 +86,9 @@ async fn collect_output(
     Ok(last.map(|mut last| {
         last.remove("watch");
         let key = if output == OutputFormat::Frames { "events" } else { "lines" };
-        last.extend(
-            (output != OutputFormat::Record).then(|| (key.into(), Vec::from(items).into())),
-        );
+        if output != OutputFormat::Record {
+            last.insert(key.into(), Vec::from(items).into());
+        }
         last.extend((omitted > 0).then(|| ("omitted".into(), omitted.into())));
         last
     }))

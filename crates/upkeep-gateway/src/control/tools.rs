@@ -124,12 +124,8 @@ pub fn parse_call(name: &str, arguments: JsonObject) -> Option<CommandResult> {
 /// `--`. So the agent cannot inject a flag.
 impl ToolCommand {
     fn new(command: &str) -> Self {
-        Self {
-            args: vec![command.into()],
-            uses_project: true,
-            can_open_gates: false,
-            output: OutputFormat::Record,
-        }
+        let args = vec![command.into()];
+        Self { args, uses_project: true, can_open_gates: false, output: OutputFormat::Record }
     }
 
     fn flag(mut self, name: &str, value: Option<impl Display>) -> Self {

@@ -21,9 +21,8 @@ pub fn interpreter(file: &File, head: &[u8]) -> Result<Option<PathBuf>, String> 
         file.read_exact_at(&mut bytes, offset).map(|()| bytes).map_err(|_| damaged())
     };
     let (ident, tail) = head.split_at_checked(abi::EI_NIDENT).ok_or_else(damaged)?;
-    let header =
-        parse_ident::<AnyEndian>(ident).and_then(|ident| FileHeader::parse_tail(ident, tail));
-    let header = header.map_err(|_| damaged())?;
+    let ident = parse_ident::<AnyEndian>(ident).map_err(|_| damaged())?;
+    let header = FileHeader::parse_tail(ident, tail).map_err(|_| damaged())?;
     check_platform(&header)?;
 
     let length = usize::from(header.e_phnum) * usize::from(header.e_phentsize);
@@ -36,10 +35,8 @@ pub fn interpreter(file: &File, head: &[u8]) -> Result<Option<PathBuf>, String> 
         }
         if segment.p_type == abi::PT_INTERP {
             let name = read(segment.p_offset, segment.p_filesz as usize, MAX_PATH_LEN)?;
-            interpreter = name
-                .split(|byte| *byte == 0)
-                .next()
-                .map(|path| upkeep_os::os_str::from_bytes(path).into());
+            let path = name.split(|byte| *byte == 0).next().unwrap_or_default();
+            interpreter = Some(upkeep_os::os_str::from_bytes(path).into());
         }
     }
     Ok(interpreter)

@@ -6,11 +6,11 @@
 
 mod elf;
 mod loader;
-mod mach_o;
+
 mod script;
 
 use std::path::{Path, PathBuf};
-use std::{env::consts::OS, ffi::OsStr, fs::File, io::Read};
+use std::{env::consts::ARCH, env::consts::OS, ffi::OsStr, fs::File, io::Read};
 
 use upkeep_os::fs::MetadataExt;
 
@@ -18,6 +18,10 @@ use crate::{Reason, Result, error::ReasonExt, error::quote_path, tree};
 
 /// How many bytes Linux reads to recognise a program's format.
 const HEAD_LEN: u64 = 256;
+
+/// The start of a macOS binary for one processor, of a universal one, and of one for ARM only.
+const MACH_O: [&[u8]; 2] = [b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"];
+const MACH_O_ARM64: &[u8] = b"\xcf\xfa\xed\xfe\x0c\0\0\x01";
 
 pub fn check(root: &Path, program: &Path) -> Result<()> {
     let name = quote_path(program);
@@ -34,7 +38,7 @@ pub fn check(root: &Path, program: &Path) -> Result<()> {
 
 /// Whether a file that starts with `head` is a script, or a binary for Linux or macOS.
 pub fn has_program_magic(head: &[u8]) -> bool {
-    head.starts_with(b"#!") || head.starts_with(elf::MAGIC) || mach_o::has_magic(head)
+    [&b"#!"[..], elf::MAGIC].iter().chain(&MACH_O).any(|magic| head.starts_with(magic))
 }
 
 /// The canonical paths of `root` and of `program` inside it. The loader expands `$ORIGIN` from the
@@ -53,6 +57,7 @@ fn check_loadable(root: &Path, path: &Path) -> Result<(), String> {
     let read_error = |error| format!("it cannot be read: {error}");
     let (file, mut head) = (File::open(path).map_err(read_error)?, Vec::new());
     (&file).take(HEAD_LEN).read_to_end(&mut head).map_err(read_error)?;
+    let is_mach_o = MACH_O.iter().any(|magic| head.starts_with(magic));
     match &head[..] {
         [b'#', b'!', line @ ..] => script::check(root, line),
         _ if head.starts_with(elf::MAGIC) && OS == "macos" => Err("it is built for Linux".into()),
@@ -60,8 +65,12 @@ fn check_loadable(root: &Path, path: &Path) -> Result<(), String> {
             Some(interpreter) => loader::check(root, &interpreter, path),
             None => Ok(()),
         },
-        _ if mach_o::has_magic(&head) && OS == "macos" => mach_o::check(&head),
-        _ if mach_o::has_magic(&head) => Err("it is built for macOS".into()),
+        _ if is_mach_o && OS != "macos" => Err("it is built for macOS".into()),
+        _ if head.starts_with(MACH_O_ARM64) && ARCH != "aarch64" => {
+            Err(format!("it is built for aarch64, and this machine is {ARCH}"))
+        }
+        // The macOS loader cannot list a binary's libraries without running it.
+        _ if is_mach_o => Ok(()),
         [b'M', b'Z', ..] => Err("it is built for Windows".into()),
         _ => Err("it is neither a binary nor a script that starts with `#!`".into()),
     }

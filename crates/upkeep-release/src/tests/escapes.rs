@@ -19,16 +19,16 @@ fn an_entry_that_reaches_outside_is_refused_by_name() {
         (app().device("null"), "`null` is a device"),
     ] {
         for (name, bytes) in each_format(&archive) {
-            assert_fails(Fixture::new().stage_bytes(name, bytes), Reason::Archive, words);
+            assert_fails(TestEnv::new().stage_bytes(name, bytes), Reason::Archive, words);
         }
     }
-    let mut fixture = Fixture::new();
-    let secret = fixture.write("secret", "");
+    let mut env = TestEnv::new();
+    let secret = env.write("secret", "");
     for archive in [app().hard_link("l", &secret), app().hard_link("l", "../../../../secret")] {
-        assert_fails(fixture.stage_bytes("app.tar", archive.tar()), Reason::Archive, "a hard link");
+        assert_fails(env.stage_bytes("app.tar", archive.tar()), Reason::Archive, "a hard link");
     }
     let absolute = app().file(&secret, "changed").tar();
-    assert_fails(fixture.stage_bytes("app.tar", absolute), Reason::Archive, "points outside");
+    assert_fails(env.stage_bytes("app.tar", absolute), Reason::Archive, "points outside");
 }
 
 /// Paths made from few names, so that entries collide. `~` stands for the canary file's folder.
@@ -59,12 +59,12 @@ proptest! {
         is_zip: bool,
     ) {
         // Deep enough that even a faulty unpacker stays inside the test's own folder.
-        let mut fixture = Fixture::new();
-        let home = fixture.root.join(["deep"; 16].join("/"));
+        let mut env = TestEnv::new();
+        let home = env.root.join(["deep"; 16].join("/"));
         let canary = home.join("canary");
         Archive::new().file("canary", "alive").write_folder(&home);
-        fixture.request =
-            StageRequest { programs: vec![], into: home.join("v"), scratch: home.join("s"), ..fixture.request };
+        env.request =
+            StageRequest { programs: vec![], into: home.join("v"), scratch: home.join("s"), ..env.request };
         let real = |path: &str| path.replace('~', &home.display().to_string());
         let archive = entries.iter().fold(Archive::new(), |archive, (kind, name, target)| match kind {
             0 => archive.file_with_mode(&real(name), 0o6777, "changed"),
@@ -72,19 +72,19 @@ proptest! {
             2 if !is_zip => archive.hard_link(&real(name), &real(target)),
             _ => archive.symlink(&real(name), &real(target)),
         });
-        let source = fixture.write("app", if is_zip { archive.zip() } else { archive.tar() });
-        let before = everything_under(&fixture.root);
+        let source = env.write("app", if is_zip { archive.zip() } else { archive.tar() });
+        let before = everything_under(&env.root);
 
-        let result = fixture.stage(source);
+        let result = env.stage(source);
 
         prop_assert!(result.as_ref().err().is_none_or(|error| error.reason == Reason::Archive));
         prop_assert_eq!(fs::read_to_string(&canary)?, "alive");
         prop_assert_eq!(std::os::unix::fs::MetadataExt::nlink(&canary.metadata()?), 1);
-        for path in everything_under(&fixture.root).iter().filter(|path| !before.contains(path)) {
-            prop_assert!(path.starts_with(&fixture.request.into), "{path:?} was made");
+        for path in everything_under(&env.root).iter().filter(|path| !before.contains(path)) {
+            prop_assert!(path.starts_with(&env.request.into), "{path:?} was made");
             // Let the kernel resolve each link.
             if let Ok(real) = path.canonicalize() {
-                prop_assert!(real.starts_with(&fixture.request.into), "{path:?} leads to {real:?}");
+                prop_assert!(real.starts_with(&env.request.into), "{path:?} leads to {real:?}");
                 prop_assert_eq!(real.metadata()?.permissions().mode() & 0o7022, 0);
             }
         }
@@ -98,6 +98,6 @@ proptest! {
             bytes[at] = byte;
         }
         // `stage` itself asserts that the version exists exactly when staging succeeds.
-        let _ = Fixture::new().stage_bytes(name, bytes);
+        let _ = TestEnv::new().stage_bytes(name, bytes);
     }
 }

@@ -28,7 +28,7 @@ use crate::{Context, Progress, Reason, Result, StageRequest, UpgradeError, stage
 const SCRIPT: &str = "#!/bin/sh\necho ready\n";
 
 /// A temporary folder, and a request to stage a release whose program is `api`.
-struct Fixture {
+struct TestEnv {
     _folder: TempDir,
     root: PathBuf,
     request: StageRequest,
@@ -37,7 +37,7 @@ struct Fixture {
     progress: Vec<Progress>,
 }
 
-impl Fixture {
+impl TestEnv {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let root = folder.path().canonicalize().unwrap();

@@ -4,28 +4,28 @@ use super::*;
 use crate::check_programs;
 
 fn stage_program(content: impl AsRef<[u8]>) -> Result<()> {
-    Fixture::new().stage_bytes("app.tar", Archive::new().program("api", content).tar())
+    TestEnv::new().stage_bytes("app.tar", Archive::new().program("api", content).tar())
 }
 
 #[test]
 fn a_program_must_be_in_the_release_and_executable() {
-    let mut fixture = Fixture::new();
+    let mut env = TestEnv::new();
     let elsewhere = Archive::new().program("bin/api", SCRIPT).file("README", "").tar();
     let words = "has no program `./api`, only `bin/api`";
-    assert_fails(fixture.stage_bytes("app.tar", elsewhere), Reason::MissingProgram, words);
+    assert_fails(env.stage_bytes("app.tar", elsewhere), Reason::MissingProgram, words);
     let plain = Archive::new().file("api", SCRIPT).tar();
-    assert_fails(fixture.stage_bytes("app.tar", plain), Reason::CannotLoad, "chmod +x");
+    assert_fails(env.stage_bytes("app.tar", plain), Reason::CannotLoad, "chmod +x");
 }
 
 #[test]
 fn a_kept_version_is_checked_again() {
-    let mut fixture = Fixture::new();
-    fixture.stage_bytes("app.tar", app().tar()).unwrap();
-    let check = || check_programs(&fixture.request.into, &fixture.request.programs);
+    let mut env = TestEnv::new();
+    env.stage_bytes("app.tar", app().tar()).unwrap();
+    let check = || check_programs(&env.request.into, &env.request.programs);
     assert_eq!(check(), Ok(()));
-    fs::write(fixture.staged("api"), "").unwrap();
+    fs::write(env.staged("api"), "").unwrap();
     assert_fails(check(), Reason::CannotLoad, "neither a binary nor a script");
-    fs::remove_dir_all(&fixture.request.into).unwrap();
+    fs::remove_dir_all(&env.request.into).unwrap();
     assert_fails(check(), Reason::MissingProgram, "./api");
 }
 
@@ -92,6 +92,6 @@ mod binaries {
         let libc = maps.split_whitespace().find(|path| path.ends_with("/libc.so.6")).unwrap();
         let bundled = Archive::new().program("api", needy);
         let bundled = bundled.file("vendor/libq.so.6", fs::read(libc).unwrap());
-        Fixture::new().stage_bytes("app.tar", bundled.tar()).unwrap();
+        TestEnv::new().stage_bytes("app.tar", bundled.tar()).unwrap();
     }
 }

@@ -5,9 +5,8 @@ mod folder;
 mod tar;
 mod zip;
 
-use std::fs::File;
 use std::io::{BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use upkeep_os::fs::FileExt;
 
@@ -23,7 +22,6 @@ const ARCHIVE_SUFFIXES: [&str; 6] = [".tar", ".tar.gz", ".tgz", ".tar.zst", ".tz
 const UNSUPPORTED: [(&[u8], &str); 4] =
     [(b"\xfd7zXZ\0", "xz"), (b"BZh", "bzip2"), (b"7z\xbc\xaf", "7z"), (b"!<arch>\n", "ar or deb")];
 
-/// The kind of source that was unpacked.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SourceKind {
     Folder,
@@ -34,22 +32,16 @@ pub enum SourceKind {
 }
 
 pub fn unpack(source: Source, request: &StageRequest, tree: &mut Tree) -> Result<SourceKind> {
-    match source {
-        Source::Folder(path) => folder::copy(&path, request, tree).map(|()| SourceKind::Folder),
-        Source::File { file, name } => unpack_file(file, &name, &request.programs, tree),
-    }
-}
-
-fn unpack_file(
-    file: File,
-    name: &str,
-    programs: &[PathBuf],
-    tree: &mut Tree,
-) -> Result<SourceKind> {
+    let (file, name) = match source {
+        Source::Folder(path) => {
+            return folder::copy(&path, request, tree).map(|()| SourceKind::Folder);
+        }
+        Source::File(file, name) => (file, name),
+    };
     let mut magic = [0; 4];
     file.read_at(&mut magic, 0).context("read", name.as_ref())?;
     let (mut stream, suffix): (Box<dyn Read>, _) = match magic {
-        [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6] if !ends_in(name, &EXECUTABLE_ZIPS) => {
+        [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6] if !ends_in(&name, &EXECUTABLE_ZIPS) => {
             return zip::unpack(file, tree);
         }
         [0x1f, 0x8b, ..] => (Box::new(compressed::gzip(BufReader::new(file))), ".gz"),
@@ -65,12 +57,12 @@ fn unpack_file(
         return tar::unpack(&mut whole, tree).map(|()| SourceKind::Archive);
     }
 
-    if let Some(what) = describe_unusable(&head, name) {
+    if let Some(what) = describe_unusable(&head, &name) {
         let wanted = "give a .tar.gz, .tar.zst or .zip, a folder, or a single program";
         return Err(Reason::Archive.because(format!("the source `{name}` is {what}; {wanted}")));
     }
-    let own_name = Path::new(name.strip_suffix(suffix).unwrap_or(name)).file_name();
-    let path = match (programs, own_name) {
+    let own_name = Path::new(name.strip_suffix(suffix).unwrap_or(&name)).file_name();
+    let path = match (&request.programs[..], own_name) {
         ([first, rest @ ..], _) if rest.iter().all(|other| other == first) => first,
         (_, Some(own_name)) => Path::new(own_name),
         (_, None) => return Err(Reason::Archive.because("the URL does not end in a file name")),

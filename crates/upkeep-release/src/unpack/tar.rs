@@ -22,8 +22,7 @@ pub fn has_magic(head: &[u8]) -> bool {
     let header = Header::from_byte_slice(head);
     let mut summed = header.clone();
     summed.set_cksum();
-    let is_summed =
-        header.cksum().is_ok_and(|sum| summed.cksum().is_ok_and(|actual| actual == sum));
+    let is_summed = header.cksum().is_ok_and(|sum| summed.cksum().ok() == Some(sum));
     is_summed || head[257..].starts_with(b"ustar") || head.iter().all(|byte| *byte == 0)
 }
 
@@ -63,9 +62,8 @@ fn write(mut entry: Entry<'_, impl Read>, allowance: &Cell<u64>, tree: &mut Tree
         EntryType::Directory => tree.folder(&name, mode),
         EntryType::Regular if entry.path_bytes().ends_with(b"/") => tree.folder(&name, mode),
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            let seconds = entry.header().mtime().ok();
-            let modified =
-                seconds.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
+            let mtime = entry.header().mtime().ok().map(Duration::from_secs);
+            let modified = mtime.and_then(|mtime| UNIX_EPOCH.checked_add(mtime));
             allowance.set(u64::MAX);
             tree.file(&name, FileMetadata { mode, size: Some(entry.size()), modified }, &mut entry)
         }

@@ -37,7 +37,6 @@ mod tunnel;
 use std::process::ExitCode;
 
 use clap::Parser;
-
 use support::{Report, guard};
 
 /// upkeep's test lanes

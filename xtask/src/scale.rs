@@ -1,20 +1,19 @@
 //! The `scale` lane: checks that ten times the services, events and logs cost at most about ten
 //! times as much.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::chown;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::thread;
 use std::time::{Duration, Instant, SystemTime};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use upkeep_core::{OnceCommand, Timestamp};
-use upkeep_ipc::{daemon::Envelope, daemon::Reply, daemon::Request};
+use upkeep_ipc::daemon::{Envelope, Reply, Request};
 use upkeep_store::Home;
 
 use crate::support::cost::Cost;

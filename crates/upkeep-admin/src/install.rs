@@ -1,6 +1,7 @@
 //! Installing the daemon under systemd or launchd, and uninstalling it. Services keep running.
 
-use std::{fmt::Display, fs};
+use std::fmt::Display;
+use std::fs;
 
 use upkeep_client_core::daemon::{connect_or_start, terminate, wait_for_managed};
 use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, ErrorExt, Result};

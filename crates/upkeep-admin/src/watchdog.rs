@@ -12,7 +12,6 @@ use std::{io, thread};
 use upkeep_client_core::daemon::background::{background_command, log_warning, open_private};
 use upkeep_client_core::daemon::{ConnectError, Connection, daemon_identity};
 use upkeep_client_core::{Client, ClientExt, now};
-
 use upkeep_core::duration;
 use upkeep_model::watchdog::{
     Action, HANG_TIMEOUT, Liveness, Observation, next_action, restart_delay, restarts_in_a_row,
@@ -23,9 +22,8 @@ use upkeep_os::fs::FileIdentity;
 use upkeep_os::lock::{self, Lock};
 use upkeep_os::process::{Identity, Process};
 use upkeep_os::signal::Signal;
-use upkeep_store::daemon_state;
 use upkeep_store::daemon_state::recovery::{self, RestartRecord, RunningRecord};
-use upkeep_store::{Home, daemon_lock};
+use upkeep_store::{Home, daemon_lock, daemon_state};
 
 /// How long one ping waits. A later answer is read by the next ping.
 const PING_TIMEOUT: Duration = Duration::from_millis(500);

@@ -1,10 +1,8 @@
 //! Delivers an event to an alert that has a `run` command, on that command's stdin.
 
-use std::{
-    io::Write,
-    process::{self, Stdio},
-    thread,
-};
+use std::io::Write;
+use std::process::{self, Stdio};
+use std::thread;
 
 use upkeep_core::{CommandLine, Exit, ResolvedEnv};
 use upkeep_os::launch::DEFAULT_PATH;

@@ -4,11 +4,10 @@ use std::{io, thread};
 
 use upkeep_core::alert::SendRequest;
 use upkeep_ipc::Connection;
-use upkeep_keeper::{ForkServer, protocol::MAX_MESSAGE};
-use upkeep_os::{
-    poll::{Interest, wait_for},
-    socket::LocalStream,
-};
+use upkeep_keeper::ForkServer;
+use upkeep_keeper::protocol::MAX_MESSAGE;
+use upkeep_os::poll::{Interest, wait_for};
+use upkeep_os::socket::LocalStream;
 
 use crate::job::{DeliveryFailure, job, parse_outcome};
 

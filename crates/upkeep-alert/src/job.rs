@@ -1,14 +1,13 @@
 //! The caller's side of a delivery: the job that runs a sender, and what its outcome means.
 
-use std::{io, time::Duration};
+use std::io;
+use std::time::Duration;
 
-use upkeep_core::{
-    Environment, Exit, NodeName, RunId,
-    alert::{SENDER_ARG, SendError, SendRequest},
-    duration, port_variable,
-};
+use upkeep_core::alert::{SENDER_ARG, SendError, SendRequest};
+use upkeep_core::{Environment, Exit, NodeName, RunId, duration, port_variable};
 use upkeep_keeper::{Job, JobOutcome};
-use upkeep_os::{daemon::own_executable, launch::Launch};
+use upkeep_os::daemon::own_executable;
+use upkeep_os::launch::Launch;
 use upkeep_store::Home;
 
 /// The maximum length of a failure's reason, in characters.

@@ -1,15 +1,12 @@
 //! The body that an alert receives, with secrets masked.
 
 use serde::Serialize;
-use upkeep_core::{
-    Event,
-    alert::{SendRequest, WebhookFormat},
-};
-use upkeep_store::{
-    Home, RunDir, log,
-    secrets::{self, Secrets},
-};
-use upkeep_text::{alert::headline, single_line};
+use upkeep_core::Event;
+use upkeep_core::alert::{SendRequest, WebhookFormat};
+use upkeep_store::secrets::{self, Secrets};
+use upkeep_store::{Home, RunDir, log};
+use upkeep_text::alert::headline;
+use upkeep_text::single_line;
 
 use crate::slack;
 

@@ -3,20 +3,16 @@
 //! On failure it prints the error as a last line of JSON, which ends up in the journal. So an error
 //! must never quote a URL, a header, a variable's value, or the output of a command or server.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
+use std::process::ExitCode;
 
-use upkeep_core::{
-    CommandLine, EnvLayers, Environment, ResolvedEnv, Spec, StoredSpecs,
-    alert::{
-        ALERT_VARIABLES, AlertEnv, AlertTarget, NODE_VARIABLES, SendError, SendRequest,
-        WebhookFormat,
-    },
+use upkeep_core::alert::{
+    ALERT_VARIABLES, AlertEnv, AlertTarget, NODE_VARIABLES, SendError, SendRequest, WebhookFormat,
 };
+use upkeep_core::{CommandLine, EnvLayers, Environment, ResolvedEnv, Spec, StoredSpecs};
 
-use crate::{command, payload::AlertPayload, webhook};
+use crate::payload::AlertPayload;
+use crate::{command, webhook};
 
 pub fn main() -> ExitCode {
     upkeep_os::daemon::set_name(c"upkeep-alert");

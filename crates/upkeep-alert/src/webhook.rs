@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{ResolvedEnv, Template, alert::SendError};
-use upkeep_http::{
-    Error, Url,
-    http::{HeaderName, HeaderValue, Method, Request, header::CONTENT_TYPE, request::Builder},
-};
+use upkeep_core::alert::SendError;
+use upkeep_core::{ResolvedEnv, Template};
+use upkeep_http::http::header::CONTENT_TYPE;
+use upkeep_http::http::request::Builder;
+use upkeep_http::http::{HeaderName, HeaderValue, Method, Request};
+use upkeep_http::{Error, Url};
 
 /// HTTP statuses that reject the body itself. Any other may be temporary, or mean a wrong URL.
 const REJECTION_STATUSES: [u16; 3] = [400, 413, 422];

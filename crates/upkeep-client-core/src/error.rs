@@ -3,7 +3,9 @@
 use std::fmt;
 
 use upkeep_core::{UnknownNode, error_text};
-use upkeep_store::{FileError, home::HomeError, journal::ReadError};
+use upkeep_store::FileError;
+use upkeep_store::home::HomeError;
+use upkeep_store::journal::ReadError;
 
 /// Why a call failed. It displays as a sentence, which a `help:` line may follow.
 #[derive(Debug)]

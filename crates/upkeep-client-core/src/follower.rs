@@ -1,6 +1,7 @@
 //! [`Follower`] keeps a run's state current by reading its journal, and sleeps until that grows.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use upkeep_core::{Cursor, Event, RunState};
 use upkeep_os::handle::BorrowedHandle;

@@ -3,7 +3,9 @@
 //! A server is first [offered](offer), which stores its definition and starts nothing. Each
 //! [`spawn_child`] then has the daemon start a process whose stdin and stdout the caller holds.
 
-use std::{fs, io, path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 pub use upkeep_core::InstanceSlot;
@@ -18,7 +20,8 @@ use upkeep_os::pipe;
 use upkeep_os::socket::LocalStream;
 use upkeep_store::RunDir;
 
-use crate::{Client, Error, ErrorExt, Result, RunExt, commands::once, daemon, logs};
+use crate::commands::once;
+use crate::{Client, Error, ErrorExt, Result, RunExt, daemon, logs};
 
 const LAST_LINES: usize = 20;
 

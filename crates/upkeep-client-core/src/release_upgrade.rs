@@ -10,7 +10,8 @@ use upkeep_core::{
 use upkeep_ipc::daemon::Request;
 use upkeep_store::journal::Reader;
 
-use crate::{Client, Error, ErrorExt, Result, Run, RunGuard, commands::outcome, daemon};
+use crate::commands::outcome;
+use crate::{Client, Error, ErrorExt, Result, Run, RunGuard, daemon};
 
 const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_secs(3);
 

@@ -4,7 +4,8 @@
 
 use upkeep_core::{RunId, RunState, SideFileCache, closest_match};
 use upkeep_os::lock::{self, Lock};
-use upkeep_store::{RunDir, journal, projects, side_files::SideFileDir};
+use upkeep_store::side_files::SideFileDir;
+use upkeep_store::{RunDir, journal, projects};
 
 use crate::{Client, Error, ErrorExt, Result};
 

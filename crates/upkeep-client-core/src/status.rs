@@ -1,6 +1,8 @@
 //! A run's status: the state that its journal records, checked against the OS.
 
-use std::{collections::BTreeMap, thread, time::Instant};
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::Instant;
 
 use upkeep_core::{Cursor, Driver, InstanceId, NodeStatus, RunState, Status};
 use upkeep_ipc::daemon::Unrecorded;

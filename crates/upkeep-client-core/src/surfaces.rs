@@ -4,10 +4,12 @@ use serde_json::Value;
 use upkeep_core::{
     Event, EventData, InstanceId, NodeName, OnceCommand, Surface, SurfaceDraft, SurfaceId,
 };
-use upkeep_os::{handle::BorrowedHandle, watch::Watcher};
+use upkeep_os::handle::BorrowedHandle;
+use upkeep_os::watch::Watcher;
 use upkeep_store::journal::Reader;
 
-use crate::{Error, ErrorExt, Result, Run, RunExt, daemon, follower::watch_error};
+use crate::follower::watch_error;
+use crate::{Error, ErrorExt, Result, Run, RunExt, daemon};
 
 /// The variable that `mcp control` sets for the commands of an agent that may not open gates.
 pub const NO_GATES_VARIABLE: &str = "UPKEEP_NO_GATES";

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use upkeep_core::{Instance, InstanceId, Kind, NextAction, NodeStatus, RunState, State};
-use upkeep_os::{handle::AsHandle, process::Process};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::process::Process;
 use upkeep_store::RunDir;
 use upkeep_store::log::{self, Search};
 

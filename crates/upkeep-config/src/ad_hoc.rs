@@ -6,10 +6,11 @@ use upkeep_core::{
     CommandLine, Environment, Kind, Node, NodeName, Plan, Policy, Port, Project, Spec, Template,
 };
 
-use crate::{
-    document, env::ProjectVariables, node, outline::NodeOutline, problem::Error, project,
-    source::SourceFile,
-};
+use crate::env::ProjectVariables;
+use crate::outline::NodeOutline;
+use crate::problem::Error;
+use crate::source::SourceFile;
+use crate::{document, node, project};
 
 const PROBES: &str =
     "write tcp, tcp=PORT, http=/path, http=URL, exec=COMMAND, output=REGEX, after=2s or notify";

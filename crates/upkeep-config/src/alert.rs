@@ -1,22 +1,19 @@
 //! Reads the `[[alert]]` tables of a config.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use http::Uri;
-use upkeep_core::{
-    InheritEnv, NodeName,
-    alert::{
-        ALERT_VARIABLES, AlertSpec, AlertTarget, HeartbeatSpec, WebhookFormat, event_kinds,
-        kinds_matching,
-    },
+use upkeep_core::alert::{
+    ALERT_VARIABLES, AlertSpec, AlertTarget, HeartbeatSpec, WebhookFormat, event_kinds,
+    kinds_matching,
 };
+use upkeep_core::{InheritEnv, NodeName};
 
-use crate::{
-    document::{Table, Value},
-    env::ProjectVariables,
-    keys::{self, Key, Section},
-    node,
-};
+use crate::document::{Table, Value};
+use crate::env::ProjectVariables;
+use crate::keys::{self, Key, Section};
+use crate::node;
 
 const MAX_ALERTS: usize = 32;
 const MAX_GLOB: usize = 128;

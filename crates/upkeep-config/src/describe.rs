@@ -1,14 +1,14 @@
 //! Converts a plan to the JSON that `upkeep check --json` prints.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::{Value, json};
+use upkeep_core::alert::{AlertSpec, AlertTarget};
+use upkeep_core::upgrade::ReleaseSpec;
 use upkeep_core::{
     Assignment, HealthSource, InheritEnv, Kind, LogPolicy, Node, Plan, Port, Probe, Readiness,
-    Rlimit, Spec,
-    alert::{AlertSpec, AlertTarget},
-    duration,
-    upgrade::ReleaseSpec,
+    Rlimit, Spec, duration,
 };
 
 use crate::keys::{self, Section};

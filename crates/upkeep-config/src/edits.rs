@@ -1,21 +1,19 @@
 //! Parses a batch of edits for a task run, as given to `upkeep edit` in JSON.
 
-use std::{cell::RefCell, path::Path};
+use std::cell::RefCell;
+use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use upkeep_core::error_text::{sanitize_line, sanitize_lines};
 use upkeep_core::{Edit, Environment, InheritEnv, Kind, Node, NodeName, json_size};
 
-use crate::{
-    document,
-    env::ProjectVariables,
-    node,
-    outline::NodeOutline,
-    problem::Error,
-    size_limit::{self, MAX_PLAN_BYTES, SizeLimit},
-    source::SourceFile,
-};
+use crate::env::ProjectVariables;
+use crate::outline::NodeOutline;
+use crate::problem::Error;
+use crate::size_limit::{self, MAX_PLAN_BYTES, SizeLimit};
+use crate::source::SourceFile;
+use crate::{document, node};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use upkeep_core::{Kind, NodeName, Port, cycles, port_variable};
 
-use crate::{document::Value, keys, outline::NodeOutline};
+use crate::document::Value;
+use crate::keys;
+use crate::outline::NodeOutline;
 
 /// Checks the nodes against each other, and returns the needs of each.
 pub(crate) fn check(nodes: &[NodeOutline<'_>]) -> Vec<Vec<NodeName>> {

@@ -1,22 +1,18 @@
 //! Reads a whole config into a plan. This is the crate's main entry point.
 
-use std::{path::Path, rc::Rc};
+use std::path::Path;
+use std::rc::Rc;
 
 use upkeep_core::{Environment, InheritEnv, Plan, Project};
 
-use crate::{
-    alert,
-    document::{self, Table, Value},
-    env::{self, ProjectVariables},
-    graph,
-    keys::{self, Section},
-    node,
-    outline::NodeOutline,
-    problem::{Diagnostics, Error, Secrets},
-    project, prune, release,
-    size_limit::{self, MAX_PLAN_BYTES, SizeLimit},
-    source::{self, MAX_CONFIG_BYTES, SourceFile},
-};
+use crate::document::{self, Table, Value};
+use crate::env::{self, ProjectVariables};
+use crate::keys::{self, Section};
+use crate::outline::NodeOutline;
+use crate::problem::{Diagnostics, Error, Secrets};
+use crate::size_limit::{self, MAX_PLAN_BYTES, SizeLimit};
+use crate::source::{self, MAX_CONFIG_BYTES, SourceFile};
+use crate::{alert, graph, node, project, prune, release};
 
 /// Reads and checks a config. Templates are checked against `environment`, but not expanded.
 pub fn load(file: &Path, environment: &Environment) -> Result<Plan, Error> {

@@ -6,10 +6,8 @@ use std::path::Path;
 use upkeep_core::{Kind, MAX_INSTANCES, Node, NodeName, Policy, Port, RunId, Spec};
 use upkeep_os::listen_socket::Address;
 
-use crate::{
-    document::{Table, Value},
-    keys::{self, Section},
-};
+use crate::document::{Table, Value};
+use crate::keys::{self, Section};
 
 pub(crate) struct NodeOutline<'a> {
     pub name: NodeName,

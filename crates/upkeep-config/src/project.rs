@@ -1,19 +1,15 @@
 //! Finds a config file, and works out which project it belongs to.
 
-use std::{
-    fs, io,
-    path::{self, Path, PathBuf},
-};
+use std::path::{self, Path, PathBuf};
+use std::{fs, io};
 
 use toml::de::DeTable;
 use upkeep_core::{Project, RunId};
 
-use crate::{
-    document::{self, Table, Value},
-    keys,
-    problem::Error,
-    source::{self, MAX_CONFIG_BYTES, ReadError, SourceFile},
-};
+use crate::document::{self, Table, Value};
+use crate::keys;
+use crate::problem::Error;
+use crate::source::{self, MAX_CONFIG_BYTES, ReadError, SourceFile};
 
 pub const FILE_NAME: &str = "upkeep.toml";
 

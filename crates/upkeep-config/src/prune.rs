@@ -1,14 +1,13 @@
 //! Reads `prune`, which says how long finished task runs and stopped ad-hoc services are kept.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use upkeep_core::{PruneLimits, PrunePolicy};
 
-use crate::{
-    document::{self, Table, Value},
-    keys::{self, Section},
-    source::{self, MAX_CONFIG_BYTES, SourceFile},
-};
+use crate::document::{self, Table, Value};
+use crate::keys::{self, Section};
+use crate::source::{self, MAX_CONFIG_BYTES, SourceFile};
 
 /// A command needs time to start following the run that it created.
 const MIN_AGE: Duration = Duration::from_secs(1);

@@ -1,19 +1,16 @@
 //! Reads the `[release.NAME]` tables of a config.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
-use upkeep_core::{
-    Kind, Node, NodeName, RunId,
-    upgrade::{ReleaseInfo, ReleaseLocation, ReleaseSpec, UpgradeTask},
-};
+use upkeep_core::upgrade::{ReleaseInfo, ReleaseLocation, ReleaseSpec, UpgradeTask};
+use upkeep_core::{Kind, Node, NodeName, RunId};
 
-use crate::{
-    document::{Table, Value},
-    env::ProjectVariables,
-    keys::{self, Section},
-    node,
-    outline::NodeOutline,
-};
+use crate::document::{Table, Value};
+use crate::env::ProjectVariables;
+use crate::keys::{self, Section};
+use crate::node;
+use crate::outline::NodeOutline;
 
 const MAX_RELEASES: usize = 1000;
 const KEEP: u32 = 3;

@@ -1,12 +1,10 @@
 //! Reads and decodes text files, and refers to spans within them.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    ops::Range,
-    path::Path,
-    rc::Rc,
-};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
 
 pub(crate) const MAX_CONFIG_BYTES: u64 = 16 << 20;
 

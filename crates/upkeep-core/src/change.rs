@@ -1,7 +1,6 @@
 //! The list of changes that a command makes, as shown before it acts and by `--dry-run`.
 
 use schemars::JsonSchema;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{InstanceId, NodeName, string_enum};

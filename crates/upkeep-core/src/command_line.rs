@@ -1,7 +1,8 @@
 //! A command in a config: a shell script, or a list of words.
 
-use crate::Template;
 use serde::{Deserialize, Serialize};
+
+use crate::Template;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]

@@ -1,6 +1,7 @@
 //! Cursors, which let a reader resume a run's events where it left off.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use crate::RunId;
 

@@ -1,6 +1,7 @@
 //! A node as recorded in the journal: its settings without commands, paths or variables.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 

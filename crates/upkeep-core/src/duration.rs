@@ -52,8 +52,9 @@ pub fn to_millis(duration: Duration) -> u64 {
 
 /// For `#[serde(with)]`: a duration as a number of milliseconds.
 pub(crate) mod millis {
-    use serde::{Deserialize, Deserializer, Serializer};
     use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer};
 
     pub fn serialize<S: Serializer>(value: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_u64(super::to_millis(*value))
@@ -65,8 +66,9 @@ pub(crate) mod millis {
 }
 
 pub(crate) mod optional_millis {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
     use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     pub fn serialize<S: Serializer>(value: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
         value.map(super::to_millis).serialize(to)

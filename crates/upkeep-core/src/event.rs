@@ -1,13 +1,12 @@
 //! The event: one line of a run's journal, in the form that users and scripts also read.
 
 use schemars::JsonSchema;
-use serde::{
-    Deserialize, Serialize,
-    de::value::{MapAccessDeserializer, MapDeserializer},
-};
+use serde::de::value::{MapAccessDeserializer, MapDeserializer};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{EventData, InstanceId, Requester, RunId, Timestamp, alert::AlertId};
+use crate::alert::AlertId;
+use crate::{EventData, InstanceId, Requester, RunId, Timestamp};
 
 const VERSION: u32 = 1;
 const OWN_SOURCE: &str = "upkeep";

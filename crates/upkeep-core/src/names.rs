@@ -1,6 +1,8 @@
 //! The names of runs, nodes and instances. They become file names, so parsing validates them.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
 
 /// The longest name, in bytes. File systems allow 255, and upkeep appends suffixes.
 pub(crate) const MAX_NAME: usize = 128;

@@ -7,10 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    duration::{millis, optional_millis},
-    is_default,
-};
+use crate::duration::{millis, optional_millis};
+use crate::is_default;
 
 /// How long a service must stay ready before its earlier failures stop counting.
 pub const STABLE_AFTER: Duration = Duration::from_secs(10);

@@ -1,8 +1,10 @@
 //! The readiness and health checks that a service can have.
 
-use crate::{CommandLine, Template};
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CommandLine, Template};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

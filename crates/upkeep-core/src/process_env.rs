@@ -3,15 +3,14 @@
 //! The daemon, `exec`, alerts and the tunnel all use [`EnvLayers::resolve`], so they cannot
 //! disagree.
 
-use std::{
-    ffi::{OsStr, OsString},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use crate::upgrade::Version;
 use crate::{
     CommandLine, DefaultsVersion, Environment, ExpandError, InheritEnv, InstanceId, Kind, NodeName,
-    RunId, RunState, SideFileCache, Spec, StoredSpecs, Template, port_variable, upgrade::Version,
+    RunId, RunState, SideFileCache, Spec, StoredSpecs, Template, port_variable,
 };
 
 /// Variables that describe the calling process, and would mislead a child that inherited them.

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use schemars::JsonSchema;
-
 use serde::{Deserialize, Serialize};
 
 /// Who gave a command: a user of this machine, or the holder of an API token.

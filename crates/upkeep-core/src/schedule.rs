@@ -3,12 +3,12 @@
 //! An expression means the same as in cronie. The `croner` crate computes the times, and [`cron`]
 //! rewrites the forms that `croner` would read differently.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
 
-use croner::{
-    Cron,
-    parser::{CronParser, FixedTimeRule, Year},
-};
+use croner::Cron;
+use croner::parser::{CronParser, FixedTimeRule, Year};
 use jiff::tz::TimeZone;
 
 use crate::Timestamp;

@@ -1,7 +1,9 @@
 //! The parsed contents of a run's side files: private files that hold what is too secret for the
 //! journal. Events refer to them by number.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,8 @@
 //! The part of a node's config that says what to run. It may hold secrets, so it is stored in
 //! private side files and never in the journal.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 

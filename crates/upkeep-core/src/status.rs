@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::upgrade::{ReleaseStatus, Version};
 use crate::{
     Cursor, Decision, Exit, InstanceId, Kind, NodeName, Outcome, RunId, SelfReport, Timestamp,
     string_enum,
-    upgrade::{ReleaseStatus, Version},
 };
 
 /// The state of a run and of each of its instances.

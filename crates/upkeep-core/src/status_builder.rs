@@ -1,11 +1,14 @@
 //! Builds the [`Status`] that users see from a run's state, including the text of each `reason`.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::upgrade::ReleaseStatus;
 use crate::{
     Cursor, Driver, ExitRecord, Incarnation, Instance, InstanceId, Kind, NextAction, NodeName,
     NodeStatus, Outcome, ReleaseState, RunState, ServiceCondition, State, Status, StopReason,
-    Timestamp, duration, upgrade::ReleaseStatus,
+    Timestamp, duration,
 };
-use std::{collections::BTreeMap, time::Duration};
 
 impl Status {
     /// The status according to the journal at `cursor`. The client adds what only the OS knows.

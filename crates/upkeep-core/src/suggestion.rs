@@ -1,9 +1,7 @@
 //! "Did you mean" suggestions for misspelt names.
 
-use crate::{
-    InstanceId,
-    names::{MAX_NAME, truncate},
-};
+use crate::InstanceId;
+use crate::names::{MAX_NAME, truncate};
 
 const MAX_LISTED: usize = 20;
 

@@ -1,6 +1,7 @@
 //! Surfaces: messages from a run to whoever supervises it, some of which wait for an answer.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

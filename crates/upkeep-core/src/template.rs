@@ -3,12 +3,10 @@
 //! A template stays unexpanded until a process is launched. So a config can be compared and quoted
 //! in errors without touching the values of variables, which may be secret.
 
-use std::{
-    ffi::{OsStr, OsString},
-    fmt,
-    ops::Range,
-    str::FromStr,
-};
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
 
 /// How deeply defaults may nest, as in `${A:-${B:-c}}`.
 const MAX_DEPTH: usize = 16;

@@ -1,10 +1,8 @@
 //! Wall-clock time, for records and schedules. Other deadlines use a monotonic clock.
 
-use std::{
-    fmt,
-    str::FromStr,
-    time::{Duration, SystemTime},
-};
+use std::fmt;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
 
 /// A moment in UTC, written with millisecond precision: `2027-01-05T10:00:00.123Z`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

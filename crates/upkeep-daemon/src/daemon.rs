@@ -3,22 +3,23 @@
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use upkeep_os::{
-    async_io::SignalReceiver, launch::InheritedLimits, signal::Signal, socket::LocalListener,
-};
+use upkeep_os::async_io::SignalReceiver;
+use upkeep_os::launch::InheritedLimits;
+use upkeep_os::signal::Signal;
+use upkeep_os::socket::LocalListener;
 
-use crate::{
-    command,
-    error::Error,
-    event_loop::EventLoop,
-    home::{crash_files::CrashFiles, singleton::DaemonGuard},
-    keeper::{log_expiry, spawner::Spawner},
-    message::{CHANNEL_CAPACITY, Message},
-    options::Options,
-    server::Server,
-    service_manager::ManagerNotifier,
-    task::AbortOnDrop,
-};
+use crate::command;
+use crate::error::Error;
+use crate::event_loop::EventLoop;
+use crate::home::crash_files::CrashFiles;
+use crate::home::singleton::DaemonGuard;
+use crate::keeper::log_expiry;
+use crate::keeper::spawner::Spawner;
+use crate::message::{CHANNEL_CAPACITY, Message};
+use crate::options::Options;
+use crate::server::Server;
+use crate::service_manager::ManagerNotifier;
+use crate::task::AbortOnDrop;
 
 /// How long accepted commands have to reach the disk once the daemon is exiting.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);

@@ -3,27 +3,26 @@
 //! Requests that only read are answered here. Others are queued as commands, which the `command`
 //! module executes between turns of the loop.
 
-use std::{io, pin::pin, time::Duration};
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 use upkeep_core::Requester;
 use upkeep_ipc::daemon::{Reply, Request};
 use upkeep_model::{Moment, Now};
 
-use crate::{
-    blocking,
-    clock::Clock,
-    home::{crash_files::CrashFiles, folder::HomeFolder},
-    keeper::spawner::Spawner,
-    message::{self, CHANNEL_CAPACITY, Message, ReplySender},
-    options::Options,
-    prune::Pruner,
-    run::{RunDriver, Runs},
-    server::{
-        Server,
-        queue::{Command, CommandQueue},
-    },
-};
+use crate::blocking;
+use crate::clock::Clock;
+use crate::home::crash_files::CrashFiles;
+use crate::home::folder::HomeFolder;
+use crate::keeper::spawner::Spawner;
+use crate::message::{self, CHANNEL_CAPACITY, Message, ReplySender};
+use crate::options::Options;
+use crate::prune::Pruner;
+use crate::run::{RunDriver, Runs};
+use crate::server::Server;
+use crate::server::queue::{Command, CommandQueue};
 
 /// With more loaded runs than this, their files are checked at most once per interval.
 const MANY_RUNS: usize = 32;

@@ -1,6 +1,7 @@
 //! The entry point of `upkeep exec`, which launches a command exactly as the daemon would.
 
-use std::{ffi::OsString, io::ErrorKind};
+use std::ffi::OsString;
+use std::io::ErrorKind;
 
 use upkeep_core::{EnvLayers, ExpandError};
 use upkeep_os::launch::LaunchStep;

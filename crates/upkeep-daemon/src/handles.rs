@@ -2,7 +2,8 @@
 
 use upkeep_store::{Home, RunDir};
 
-use crate::{keeper::spawner::Spawner, message::RunSender};
+use crate::keeper::spawner::Spawner;
+use crate::message::RunSender;
 
 #[derive(Clone)]
 pub(crate) struct RunHandles {

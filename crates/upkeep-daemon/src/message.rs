@@ -1,20 +1,19 @@
 //! The messages that tasks and threads send to the event loop.
 
 use tokio::sync::{mpsc, oneshot};
-use upkeep_core::{
-    InstanceId, NodeName, Requester, RunId, StartFailure, Timestamp,
-    alert::{AlertId, SendError},
-    upgrade::UpgradeError,
-};
+use upkeep_core::alert::{AlertId, SendError};
+use upkeep_core::upgrade::UpgradeError;
+use upkeep_core::{InstanceId, NodeName, Requester, RunId, StartFailure, Timestamp};
 use upkeep_ipc::daemon::{Reply, Request};
-use upkeep_model::{
-    Input,
-    alerts::{AttemptId, DeliveryReport},
-};
+use upkeep_model::Input;
+use upkeep_model::alerts::{AttemptId, DeliveryReport};
 use upkeep_os::account::{Account, AccountError};
-use upkeep_store::{FileError, journal::Synced};
+use upkeep_store::FileError;
+use upkeep_store::journal::Synced;
 
-use crate::{file_watch::WatchEvent, keeper::connection::KeeperEvent, launch_context::AccountName};
+use crate::file_watch::WatchEvent;
+use crate::keeper::connection::KeeperEvent;
+use crate::launch_context::AccountName;
 
 /// With this many unread messages, senders wait. A keeper that has to wait merges its reports.
 pub(crate) const CHANNEL_CAPACITY: usize = 1024;

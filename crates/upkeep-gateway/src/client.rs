@@ -2,8 +2,10 @@
 //! the gateway if none is running, and replaces a gateway that is too old.
 
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use std::{env, net::SocketAddr, path::PathBuf, thread};
+use std::{env, thread};
 
 use upkeep_client::Client;
 use upkeep_core::{NodeName, RunId, StartMode};

@@ -3,25 +3,24 @@
 //!
 //! MCP requests bypass the router: a relay stays on one thread, and axum's handlers must be `Send`.
 
-use std::{cell::RefCell, rc::Rc};
+use std::cell::RefCell;
+use std::rc::Rc;
 
-use axum::{
-    Router,
-    extract::Request,
-    http::Method,
-    response::{IntoResponse, Response},
-};
+use axum::Router;
+use axum::extract::Request;
+use axum::http::Method;
+use axum::response::{IntoResponse, Response};
 use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 use tower_service::Service;
 use upkeep_client::Client;
-use upkeep_client_core::{ClientExt, Principal, hosting::Server};
+use upkeep_client_core::hosting::Server;
+use upkeep_client_core::{ClientExt, Principal};
 use upkeep_mcp::http::{Endpoint, ServerDirectory, guard};
 use upkeep_store::gateway::Settings;
 
-use crate::{
-    api::{self, error::ApiError},
-    dashboard,
-};
+use crate::api::error::ApiError;
+use crate::api::{self};
+use crate::dashboard;
 
 /// The name under which events record commands that came through the API.
 const TOKEN_NAME: &str = "serve";

@@ -1,6 +1,8 @@
 //! The errors of the gateway's process, and of the commands that talk to it.
 
-use std::{io, net::SocketAddr, path::PathBuf};
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use upkeep_store::FileError;
 

@@ -26,5 +26,11 @@ mod process;
 mod service;
 mod wire;
 
-pub use self::{client::GatewayClient, control::control, dashboard::sign_in_link};
-pub use self::{dispatch::mcp_url, error::Error, process::main, service::ARG, wire::ListenerInfo};
+pub use self::client::GatewayClient;
+pub use self::control::control;
+pub use self::dashboard::sign_in_link;
+pub use self::dispatch::mcp_url;
+pub use self::error::Error;
+pub use self::process::main;
+pub use self::service::ARG;
+pub use self::wire::ListenerInfo;

@@ -1,19 +1,25 @@
 //! The HTTP listener of `upkeep serve`: opening, moving and closing it, and keeping its address and
 //! tokens in `gateway.json`. The requests themselves go to `dispatch`.
 
+use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::rc::Rc;
+use std::time::Duration;
 
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
 use tokio::task::{self, JoinHandle, JoinSet};
-use tokio::{net::TcpListener, sync::Mutex, time};
+use tokio::time;
 use upkeep_client::Client;
 use upkeep_mcp::http::{self, ServerDirectory};
 use upkeep_mcp::runtime::{ACCEPT_RETRY_DELAY, Activity};
 use upkeep_os::random;
-use upkeep_store::{Home, gateway, gateway::Settings};
+use upkeep_store::gateway::Settings;
+use upkeep_store::{Home, gateway};
 
+use crate::dispatch::Dispatcher;
 use crate::error::{Error, Result};
-use crate::{dispatch::Dispatcher, wire::ListenerInfo};
+use crate::wire::ListenerInfo;
 
 /// The first address to use. If its port is taken, the OS picks another.
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7433);

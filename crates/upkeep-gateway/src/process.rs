@@ -1,24 +1,32 @@
 //! The gateway's main loop. It handles requests on the local socket, recreates its files on SIGHUP,
 //! and asks the daemon to stop it once it is idle.
 
-use std::{cell::RefCell, io, rc::Rc, time::Duration};
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::Value;
-use tokio::{io::AsyncReadExt, task, time};
+use tokio::io::AsyncReadExt;
+use tokio::{task, time};
 use upkeep_client::Client;
 use upkeep_client_core::{ClientExt, Principal};
 use upkeep_ipc::{AsyncConnection, Versioned};
 use upkeep_mcp::hosting::Servers;
 use upkeep_mcp::runtime::{self, ACCEPT_RETRY_DELAY, Activity, blocking};
 use upkeep_os::async_io::{AsyncLocalListener, AsyncLocalStream, SignalReceiver};
+use upkeep_os::daemon;
 use upkeep_os::fs::{current_path, is_still_at};
-use upkeep_os::{daemon, lock::Lock, sd_notify::Notifier, signal::Signal};
+use upkeep_os::lock::Lock;
+use upkeep_os::sd_notify::Notifier;
+use upkeep_os::signal::Signal;
 use upkeep_store::Home;
 use upkeep_tunnel::device::Tunnel;
 
 use crate::error::{Error, Result};
+use crate::listener::Listener;
+use crate::service;
 use crate::wire::{self, Reply, Request};
-use crate::{listener::Listener, service};
 
 /// How long the gateway stays up with nothing to do.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);

@@ -4,7 +4,8 @@
 use std::env;
 
 use upkeep_client::{Client, Run, State};
-use upkeep_client_core::{commands::submit, standing_run};
+use upkeep_client_core::commands::submit;
+use upkeep_client_core::standing_run;
 use upkeep_core::{
     Backoff, CommandLine, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
     Plan, Policy, Project, Readiness, Restart, RunId, Spec, StartMode, StartRequest, Template,

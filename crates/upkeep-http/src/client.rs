@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use ureq::config::ConfigBuilder;
 use ureq::http::{HeaderMap, Response, Uri, header};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Body, Proxy, config::ConfigBuilder, typestate::AgentScope};
+use ureq::typestate::AgentScope;
+use ureq::{Agent, Body, Proxy};
 
-use crate::{Error, Url, tls, tls::EnvLookup};
+use crate::tls::EnvLookup;
+use crate::{Error, Url, tls};
 
 const MAX_REDIRECTS: usize = 20;
 

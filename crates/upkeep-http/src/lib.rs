@@ -13,4 +13,7 @@ mod url;
 pub use ureq::{AsSendBody, Body, http};
 
 pub use self::client::{config, get};
-pub use self::{error::Error, retry_after::retry_after, tls::EnvLookup, url::Url};
+pub use self::error::Error;
+pub use self::retry_after::retry_after;
+pub use self::tls::EnvLookup;
+pub use self::url::Url;

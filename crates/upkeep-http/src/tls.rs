@@ -1,10 +1,13 @@
 //! The TLS set-up that downloads, webhooks, probes and the tunnel share: one crypto provider, and
 //! one way to find the root certificates.
 
-use std::{env, path::Path, sync::Arc};
+use std::env;
+use std::path::Path;
+use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ConfigBuilder, Error, ServerConfig, WantsVerifier};
-use rustls::{crypto::CryptoProvider, pki_types::CertificateDer};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 
 /// Looks up an environment variable. Alerts have their own environment, apart from the process's.

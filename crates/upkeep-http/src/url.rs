@@ -2,9 +2,12 @@
 
 use std::fmt;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use percent_encoding::percent_decode_str;
-use ureq::http::{Method, Request, Uri, header::AUTHORIZATION, request::Builder};
+use ureq::http::header::AUTHORIZATION;
+use ureq::http::request::Builder;
+use ureq::http::{Method, Request, Uri};
 
 /// An `http` or `https` URL. `Display` omits the user, the password and the query.
 #[derive(Clone)]

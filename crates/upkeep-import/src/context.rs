@@ -1,15 +1,12 @@
 //! The state that every importer shares: the environment, the size limits, and the warnings and
 //! errors collected so far.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
-    env,
-    fmt::Display,
-    mem,
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::{env, mem};
 
 use upkeep_config::{Error, Problem};
 use upkeep_core::Environment;

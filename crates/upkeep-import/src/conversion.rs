@@ -1,22 +1,17 @@
 //! Runs the right importer on a file, and loads the resulting TOML as a plan.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use upkeep_config::{Error, Problem};
 use upkeep_core::{Environment, Plan};
 
-use crate::{
-    Format, compose,
-    context::{Context, Location, MAX_FILE, unset_message},
-    draft::Rendered,
-    mcp, pm2, procfile, supervisord,
-    text::Text,
-    tree::{json, yaml},
-};
+use crate::context::{Context, Location, MAX_FILE, unset_message};
+use crate::draft::Rendered;
+use crate::text::Text;
+use crate::tree::{json, yaml};
+use crate::{Format, compose, mcp, pm2, procfile, supervisord};
 
 /// Another tool's config, converted to an `upkeep.toml`.
 pub struct Conversion {

@@ -7,10 +7,8 @@ use toml_writer::{ToTomlKey, ToTomlValue};
 use upkeep_config::Problem;
 use upkeep_core::{MAX_INSTANCES, RunId};
 
-use crate::{
-    context::{Context, Location},
-    text::Text,
-};
+use crate::context::{Context, Location};
+use crate::text::Text;
 
 const WIDTH: usize = 100;
 

@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value as Json, json};
 
-use crate::{
-    context::{Context, Location, MAX_FILE},
-    draft::{Draft, Table, Value},
-    text::{Text, Variable, is_name_character, is_variable_name},
-    tree::{Data, Fields, Item, json},
-};
+use crate::context::{Context, Location, MAX_FILE};
+use crate::draft::{Draft, Table, Value};
+use crate::text::{Text, Variable, is_name_character, is_variable_name};
+use crate::tree::{Data, Fields, Item, json};
 
 /// The path of keys under which each family of clients lists its servers.
 const SERVER_KEY_PATHS: [&[&str]; 4] =

@@ -3,11 +3,9 @@
 use indexmap::IndexMap;
 use upkeep_config::Error;
 
-use crate::{
-    context::{Context, Location},
-    draft::{Draft, Table, Value},
-    text::{Text, Variable},
-};
+use crate::context::{Context, Location};
+use crate::draft::{Draft, Table, Value};
+use crate::text::{Text, Variable};
 
 const FIRST_PORT: u16 = 5000;
 const PORT_STEP: usize = 100;

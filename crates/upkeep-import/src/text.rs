@@ -1,7 +1,8 @@
 //! Text in which variables stay references, so that their values, which may be secret, are never
 //! written to the converted file.
 
-use std::{mem, rc::Rc};
+use std::mem;
+use std::rc::Rc;
 
 use upkeep_core::{Environment, Template};
 

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 use upkeep_core::{InstanceId, RunId};
-use upkeep_os::{fs::is_still_at, process::Snapshot};
-use upkeep_store::files;
+use upkeep_os::fs::is_still_at;
+use upkeep_os::process::Snapshot;
 use upkeep_store::origin::{self, Origin};
-use upkeep_store::{Home, RunDir};
+use upkeep_store::{Home, RunDir, files};
 
 use crate::instance::recorded_process;
 use crate::record;

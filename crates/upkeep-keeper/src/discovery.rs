@@ -15,13 +15,9 @@ use upkeep_os::signal::Signal;
 use upkeep_os::socket::LocalStream;
 use upkeep_store::{Home, RunDir, origin};
 
-use crate::instance::recorded_process;
-use crate::names::HOME_VARIABLE;
-use crate::{
-    instance::has_keeper,
-    names::{LOCK, SOCKET},
-    record,
-};
+use crate::instance::{has_keeper, recorded_process};
+use crate::names::{HOME_VARIABLE, LOCK, SOCKET};
+use crate::record;
 
 const DAEMON_NAME: &str = "upkeep";
 const FORK_SERVER_NAME: &str = "upkeep-template";

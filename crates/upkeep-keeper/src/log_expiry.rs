@@ -7,10 +7,8 @@ use std::time::{Duration, SystemTime};
 use upkeep_os::lock::Lock;
 use upkeep_store::log::Writer;
 
-use crate::{
-    names::{LOCK, LOG},
-    record,
-};
+use crate::names::{LOCK, LOG};
+use crate::record;
 
 /// Deletes the output that is older than the `max_age` that the instance last ran with. Returns how
 /// soon to call this again, or `None` if nothing more can expire.

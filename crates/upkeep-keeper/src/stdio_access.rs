@@ -9,7 +9,8 @@ use upkeep_os::pipe;
 use upkeep_os::poll::{self, Interest};
 use upkeep_os::socket::LocalStream;
 
-use crate::{names::TERMINAL_SOCKET, record};
+use crate::names::TERMINAL_SOCKET;
+use crate::record;
 
 /// How long to wait for room in a full pipe.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(100);

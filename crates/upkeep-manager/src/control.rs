@@ -1,6 +1,7 @@
 //! What upkeep asks of a service manager. `systemd` and `launchd` each implement it.
 
-use crate::{problem::InstallProblem, tool::ToolError};
+use crate::problem::InstallProblem;
+use crate::tool::ToolError;
 
 pub trait ManagerControl {
     fn check_reachable(&self) -> Result<(), ToolError>;

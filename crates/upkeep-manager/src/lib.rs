@@ -15,7 +15,8 @@ mod systemd;
 mod tests;
 mod tool;
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 pub use self::control::ManagerControl;
 pub use self::installation::{

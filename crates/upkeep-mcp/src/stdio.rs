@@ -1,14 +1,20 @@
 //! The stdio transport: serves a client that sends one message on each line, on this process's
 //! stdin or on the gateway's socket.
 
-use std::{cell::RefCell, collections::BTreeSet, io, rc::Rc, time::Duration};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::{sync::Notify, time};
+use tokio::sync::Notify;
+use tokio::time;
 
 use crate::driver::{ChildSource, ClientHandle, ClientSink, RelayDriver};
-use crate::protocol::{BatchResponses, Id, Line, LineSplitter, Message, Payload, READ_SIZE};
-use crate::protocol::{Revision, too_long_reason};
+use crate::protocol::{
+    BatchResponses, Id, Line, LineSplitter, Message, Payload, READ_SIZE, Revision, too_long_reason,
+};
 use crate::relay::{ClientKind, RelayConfig, Role};
 use crate::runtime::{Backlog, Queue};
 

@@ -1,11 +1,10 @@
 //! The model's output: what the daemon must record and do.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use upkeep_core::{
-    Event, InstanceId, LogOffsets, NodeName,
-    upgrade::{UpgradeRecord, Version},
-};
+use upkeep_core::upgrade::{UpgradeRecord, Version};
+use upkeep_core::{Event, InstanceId, LogOffsets, NodeName};
 
 /// The daemon carries out effects in order, so an intent is written before its action is taken.
 #[derive(Debug, Clone, PartialEq)]

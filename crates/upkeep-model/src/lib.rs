@@ -52,13 +52,13 @@ mod upgrade;
 pub mod watchdog;
 mod work_queue;
 
-pub use command::{adopt::Adoption, file_changes::FileChange};
+pub use command::adopt::Adoption;
+pub use command::file_changes::FileChange;
 pub use effect::{Action, Effect, ProbeId, ProbeKind, ReleaseOp, ReleaseOpKind, Retention};
 pub use error::CommandError;
 use error::Result;
 pub use input::{ControlStatus, Input, Notification, ProbeResult, ProcessReport, ProcessStage};
 pub use plan::Targets;
-
 pub use run::Run;
 pub use scheduler::{RunningCopy, TimeZones};
 pub use task_run::TaskSelection;

@@ -1,6 +1,8 @@
 //! Decides when finished task runs and stopped ad-hoc services are pruned automatically.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use upkeep_core::{
     EventData, InstanceId, NodeName, Outcome, Progress, PrunePolicy, RunId, RunState, Timestamp,

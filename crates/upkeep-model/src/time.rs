@@ -1,6 +1,7 @@
 //! The model's two clocks. The model reads no clock itself, so every call is given the time.
 
-use std::{ops::Add, time::Duration};
+use std::ops::Add;
+use std::time::Duration;
 
 use upkeep_core::Timestamp;
 

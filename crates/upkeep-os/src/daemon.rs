@@ -74,7 +74,6 @@ pub fn raise_open_file_limit() -> u64 {
 ///
 /// A process started from this path is listed as `exe` until it calls [`set_name`].
 pub use crate::sys::own_executable;
-
 /// Sets the name that `ps` and `top` show, cut to 15 bytes. Call it on the main thread. It does
 /// nothing on macOS.
 pub use crate::sys::set_name;

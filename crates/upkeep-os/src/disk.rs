@@ -8,10 +8,8 @@ use std::time::Duration;
 
 use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 
-use crate::{
-    handle::BorrowedHandle,
-    poll::{self, Interest},
-};
+use crate::handle::BorrowedHandle;
+use crate::poll::{self, Interest};
 
 /// One page, so that copying dirties as little of a keeper's stack as it can.
 const COPY_BUFFER: usize = if cfg!(target_os = "macos") { 16 * 1024 } else { 4 * 1024 };

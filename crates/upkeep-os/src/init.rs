@@ -11,9 +11,8 @@ use std::time::Duration;
 use rustix::process::{Pid, WaitOptions};
 
 use crate::process::Exit;
-use crate::signal;
 use crate::signal::Signal;
-use crate::sys;
+use crate::{signal, sys};
 
 const HANDLED_SIGNALS: [libc::c_int; 4] =
     [libc::SIGCHLD, libc::SIGHUP, libc::SIGINT, libc::SIGTERM];

@@ -1,22 +1,16 @@
 //! Turning signals such as INT and TERM into a handle that a command can wait on, so that the
 //! command can finish its output before it exits.
 
-use std::{
-    io::{self, Read},
-    os::unix::net::UnixStream,
-    sync::Arc,
-};
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
-use signal_hook::{
-    flag::register_conditional_default,
-    low_level::{emulate_default_handler, pipe},
-};
+use signal_hook::flag::register_conditional_default;
+use signal_hook::low_level::{emulate_default_handler, pipe};
 
-use crate::{
-    handle::{AsHandle, BorrowedHandle},
-    poll::{self, Interest},
-    signal::Signal,
-};
+use crate::handle::{AsHandle, BorrowedHandle};
+use crate::poll::{self, Interest};
+use crate::signal::Signal;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot handle signals: {0}")]

@@ -7,10 +7,8 @@ use std::{fmt, fs, io};
 
 use rustix::net::Shutdown;
 
-use crate::{
-    handle::{AsHandle, OwnedHandle},
-    socket::{LocalListener, LocalStream},
-};
+use crate::handle::{AsHandle, OwnedHandle};
+use crate::socket::{LocalListener, LocalStream};
 
 /// Connections queue here while the service restarts. The OS lowers this to its own limit.
 const BACKLOG: i32 = 65_535;

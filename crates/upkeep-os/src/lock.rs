@@ -11,8 +11,7 @@ use rustix::io::{Errno, retry_on_intr};
 
 use crate::errno::check;
 use crate::fs::{is_at, private_file};
-use crate::handle::AsHandle;
-use crate::handle::BorrowedHandle;
+use crate::handle::{AsHandle, BorrowedHandle};
 
 /// A held lock, released when dropped or when its process ends.
 #[derive(Debug)]

@@ -6,10 +6,8 @@ use std::time::{Duration, Instant};
 use rustix::event::Timespec;
 use rustix::io::Errno;
 
-use crate::{
-    handle::{AsHandle, BorrowedHandle},
-    sys,
-};
+use crate::handle::{AsHandle, BorrowedHandle};
+use crate::sys;
 
 /// Some systems reject a longer timeout, so a longer wait is split into several calls.
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);

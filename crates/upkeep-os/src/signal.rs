@@ -7,7 +7,8 @@ use std::str::FromStr;
 
 use rustix::io::Errno;
 
-use crate::{errno::check, sys};
+use crate::errno::check;
+use crate::sys;
 
 /// Pairs each of these constants of `libc` with its name.
 macro_rules! by_name {

@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use rustix::termios::{self, OptionalActions, Termios};
 
-use crate::{
-    fs::MetadataExt,
-    handle::AsHandle,
-    poll::{Interest, wait_for},
-};
+use crate::fs::MetadataExt;
+use crate::handle::AsHandle;
+use crate::poll::{Interest, wait_for};
 
 /// Whether stdin is a terminal that this process may read. A background job that read it would be
 /// suspended.

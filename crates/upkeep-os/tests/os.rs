@@ -19,16 +19,13 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use upkeep_os::account::{self, AccountError};
+use upkeep_os::launch::{Launch, Limit};
 use upkeep_os::lock::{self, Lock};
 use upkeep_os::process::{self, Exit, Identity, Process, TreeMemory};
 use upkeep_os::signal::Signal;
-use upkeep_os::socket::LocalListener;
-use upkeep_os::socket::LocalStream;
+use upkeep_os::socket::{LocalListener, LocalStream};
+use upkeep_os::unix::gated::{ChildFds, GateOutcome};
 use upkeep_os::{daemon, port, socket};
-use upkeep_os::{
-    launch::{Launch, Limit},
-    unix::gated::{ChildFds, GateOutcome},
-};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 

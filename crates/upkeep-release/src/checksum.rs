@@ -4,7 +4,8 @@ use std::fs::File;
 
 use sha2::{Digest, Sha256};
 
-use crate::{Reason, Result, error::ReasonExt, source};
+use crate::error::ReasonExt;
+use crate::{Reason, Result, source};
 
 pub struct Checksum {
     /// Accepted hashes, in lower-case hex. A list may name the same file in several folders.

@@ -1,9 +1,10 @@
 //! The entry point of the child process that stages a release for the daemon. It takes its request
 //! from an environment variable, and prints its progress and any error as JSON lines.
 
+use std::env;
 use std::io::{self, Write};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
-use std::{env, process::ExitCode};
 
 use upkeep_core::upgrade::FetchRequest;
 

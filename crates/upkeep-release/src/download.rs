@@ -1,9 +1,11 @@
 //! Downloads a release's source over HTTP. Transient failures are retried with backoff, and an
 //! interrupted transfer resumes with a `Range` request.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs::File, path::Path, thread};
 
 use bytesize::ByteSize;
 use upkeep_core::duration;

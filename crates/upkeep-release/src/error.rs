@@ -1,6 +1,7 @@
 //! Helpers that build the errors of this crate: a [`Reason`] and one line of detail for the user.
 
-use std::{io, path::Path};
+use std::io;
+use std::path::Path;
 
 use crate::{Reason, Result, UpgradeError};
 

@@ -1,13 +1,14 @@
 //! Finds the release's root folder in an unpacked tree, and checks that no symbolic link leads
 //! outside that root.
 
+use std::ffi::OsString;
+use std::fs;
 use std::path::{Component, Path, PathBuf};
-use std::{ffi::OsString, fs};
 
-use crate::{
-    Reason, Result, error::IoContext, error::ReasonExt, error::quote_path, tree, tree::entry_error,
-    tree::relative_name, tree::set_mode, unpack::SourceKind,
-};
+use crate::error::{IoContext, ReasonExt, quote_path};
+use crate::tree::{entry_error, relative_name, set_mode};
+use crate::unpack::SourceKind;
+use crate::{Reason, Result, tree};
 
 /// The number of symbolic links that Linux follows in one path.
 const MAX_SYMLINK_HOPS: u32 = 40;

@@ -34,7 +34,10 @@ use upkeep_core::upgrade::{Reason, UpgradeError};
 use upkeep_http::EnvLookup;
 
 pub use crate::child::main as child_main;
-use crate::{limits::Limits, scratch::ScratchDir, source::Source, tree::Tree};
+use crate::limits::Limits;
+use crate::scratch::ScratchDir;
+use crate::source::Source;
+use crate::tree::Tree;
 
 type Result<T, E = UpgradeError> = std::result::Result<T, E>;
 

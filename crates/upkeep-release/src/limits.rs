@@ -1,11 +1,13 @@
 //! Limits on the size of a release and on download retries, and the check for free disk space.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use bytesize::{ByteSize, GIB, MIB};
 use upkeep_core::Backoff;
 
-use crate::{Reason, Result, error::ReasonExt, error::quote_path};
+use crate::error::{ReasonExt, quote_path};
+use crate::{Reason, Result};
 
 /// Disk space to leave free, so that the journal and the running version can still write.
 const RESERVED_SPACE: u64 = 2 * MIB;

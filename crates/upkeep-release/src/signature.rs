@@ -4,7 +4,8 @@ use std::fs::File;
 
 use minisign_verify::{Error, PublicKey, Signature};
 
-use crate::{Reason, Result, error::ReasonExt, source};
+use crate::error::ReasonExt;
+use crate::{Reason, Result, source};
 
 /// Accepts the bare key or the whole text of a `minisign.pub` file. The error is a clause that
 /// follows the key's name.

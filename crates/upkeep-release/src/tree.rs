@@ -5,10 +5,11 @@
 //! pass through a link, whatever the order of the entries and however the file system compares
 //! names.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
-use std::{collections::BTreeMap, time::SystemTime};
+use std::time::SystemTime;
 
 use bytesize::ByteSize;
 use upkeep_os::fs::{Access, symlink};

@@ -2,17 +2,12 @@
 
 use std::path::PathBuf;
 
-use upkeep_core::{
-    Event, RunState,
-    alert::{AlertId, AlertStatus, DeliveryProgress, PendingRange},
-};
+use upkeep_core::alert::{AlertId, AlertStatus, DeliveryProgress, PendingRange};
+use upkeep_core::{Event, RunState};
 
-use crate::{
-    FileError, IoContext, RunDir, atomic,
-    files::{self, NumberedFiles},
-    journal::{ReadError, Reader},
-    json,
-};
+use crate::files::{self, NumberedFiles};
+use crate::journal::{ReadError, Reader};
+use crate::{FileError, IoContext, RunDir, atomic, json};
 
 const VERSION: u32 = 1;
 const FILES: NumberedFiles = NumberedFiles { prefix: "", suffix: ".json" };

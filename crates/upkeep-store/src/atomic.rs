@@ -1,14 +1,13 @@
 //! Atomic file replacement: a reader finds either the old contents or the new, never a mixture.
 
-use std::{
-    ffi::{OsStr, OsString},
-    fs::{self, File},
-    io::{self, Write},
-    path::{Path, PathBuf},
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use upkeep_os::{disk, fs::Access};
+use upkeep_os::disk;
+use upkeep_os::fs::Access;
 
 use crate::{FileError, IoContext, files};
 

@@ -3,10 +3,8 @@
 //! A project keeps the key that it was first started with. These paths still lead to the project
 //! after a symlink, such as a deploy's `current`, has been pointed at another folder.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 

@@ -3,11 +3,9 @@
 //! A full file is copied to `daemon.log.1` and truncated. It cannot be renamed, because it is also
 //! the stderr of a daemon that a command started.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    path::Path,
-};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
 
 use crate::{FileError, Home, IoContext, atomic, files};
 

@@ -4,10 +4,8 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use upkeep_core::{
-    Timestamp,
-    upgrade::{UpgradeRecord, Version},
-};
+use upkeep_core::Timestamp;
+use upkeep_core::upgrade::{UpgradeRecord, Version};
 use upkeep_os::process::Identity;
 
 use crate::{FileError, Home, files, json};

@@ -4,11 +4,9 @@
 //! name, which is fast and atomic. The slow recursive deletion follows outside the daemon's main
 //! loop.
 
-use std::{
-    fs::{self, Metadata},
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
+use std::fs::{self, Metadata};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use upkeep_os::fs::MetadataExt;
 

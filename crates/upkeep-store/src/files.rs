@@ -1,15 +1,11 @@
 //! File operations that all the formats in this crate share.
 
-use std::{
-    fs::{self, File, OpenOptions},
-    io,
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
 
-use upkeep_os::{
-    disk,
-    fs::{FileExt, private_dir, private_file},
-};
+use upkeep_os::disk;
+use upkeep_os::fs::{FileExt, private_dir, private_file};
 
 use crate::{FileError, IoContext};
 

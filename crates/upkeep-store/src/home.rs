@@ -1,11 +1,9 @@
 //! The paths in a home, the folder that holds all the state of one daemon.
 
-use std::{
-    ffi::OsString,
-    fs,
-    path::{Path, PathBuf},
-    str::FromStr,
-};
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use upkeep_core::{InstanceId, RunId};
 use upkeep_manager::{DEFAULT_HOME, WAKE_FILE};

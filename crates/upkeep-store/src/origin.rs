@@ -1,10 +1,8 @@
 //! `home.json`: records which folder a home is, to tell a copy from a home that was moved or
 //! restored.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use upkeep_os::fs::{FileIdentity, MetadataExt};

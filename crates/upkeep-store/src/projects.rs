@@ -4,11 +4,9 @@
 //! folder. Either copy is enough to find the run, and [`claim`] repairs the other. If both are
 //! deleted, the run's journal still names its project.
 
-use std::{
-    fs,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};

@@ -3,22 +3,16 @@
 //!
 //! Services of other users run from this folder, so unlike the home it is not private.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use upkeep_core::{
-    NodeName, Plan,
-    upgrade::{ReleaseFolder, ReleaseInfo, ReleaseSpec, UpgradeRecord, Version},
-};
-use upkeep_os::{
-    disk,
-    fs::{Access, FileExt, MetadataExt, symlink},
-    lock::Lock,
-};
+use upkeep_core::upgrade::{ReleaseFolder, ReleaseInfo, ReleaseSpec, UpgradeRecord, Version};
+use upkeep_core::{NodeName, Plan};
+use upkeep_os::disk;
+use upkeep_os::fs::{Access, FileExt, MetadataExt, symlink};
+use upkeep_os::lock::Lock;
 
 use crate::{FileError, IoContext, atomic, files, json};
 

@@ -1,22 +1,18 @@
 //! Side files: numbered private files for what may be secret, such as commands and variables.
 //! Events in the journal refer to them by number.
 
-use std::{
-    collections::BTreeSet,
-    fs::File,
-    io::{self, Write},
-    path::PathBuf,
-};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use upkeep_core::{FileId, RunState, SideFileCache};
 use upkeep_os::disk;
 
-use crate::{
-    FileError, IoContext, RunDir,
-    files::{self, NumberedFiles},
-    json,
-};
+use crate::files::{self, NumberedFiles};
+use crate::{FileError, IoContext, RunDir, json};
 
 const VERSION: u32 = 1;
 const FILES: NumberedFiles = NumberedFiles { prefix: "", suffix: ".json" };

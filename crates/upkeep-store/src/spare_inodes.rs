@@ -1,7 +1,9 @@
 //! Empty files that a home keeps in reserve, so that a daemon can start on a disk that has run out
 //! of inodes.
 
-use std::{borrow::Borrow, io, path::PathBuf};
+use std::borrow::Borrow;
+use std::io;
+use std::path::PathBuf;
 
 use upkeep_os::fs::private_dir;
 

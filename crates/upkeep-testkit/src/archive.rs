@@ -1,17 +1,14 @@
 //! Builds release archives for upgrade tests, as a tar, a zip or a folder.
 
-use std::{
-    fs,
-    io::Write,
-    os::unix::fs::{PermissionsExt, symlink},
-    path::Path,
-};
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
 
-use flate2::{
-    Compression,
-    write::{DeflateEncoder, GzEncoder},
-};
-use rawzip::{CompressionMethod, ZipArchiveWriter, path::EntryPath};
+use flate2::Compression;
+use flate2::write::{DeflateEncoder, GzEncoder};
+use rawzip::path::EntryPath;
+use rawzip::{CompressionMethod, ZipArchiveWriter};
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use tar::{EntryType, Header};
 

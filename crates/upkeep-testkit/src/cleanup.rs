@@ -1,13 +1,14 @@
 //! Finds a sandbox's processes without asking upkeep, and ends them when the sandbox is dropped.
 
-use std::{collections::BTreeMap, fs, sync::atomic::Ordering, thread};
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::{fs, thread};
 
-use upkeep_os::{
-    process::{self, Snapshot},
-    signal::Signal,
-};
+use upkeep_os::process::{self, Snapshot};
+use upkeep_os::signal::Signal;
 
-use crate::{Sandbox, TIMEOUT, wait::poll};
+use crate::wait::poll;
+use crate::{Sandbox, TIMEOUT};
 
 /// A variable set to the sandbox's root for every command, by which its processes are found.
 pub(crate) const MARK: &str = "SANDBOX_ROOT";

@@ -1,12 +1,10 @@
 //! An HTTP file server for download tests, with injectable faults.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    io::{self, Write},
-    net::{Ipv4Addr, TcpListener, TcpStream},
-    sync::{Arc, Mutex, MutexGuard},
-    thread,
-};
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
 
 use crate::{Request, sha256};
 

@@ -1,12 +1,10 @@
 //! A minimal HTTP server that records requests, for testing probes and webhooks.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Read, Write},
-    net::{Ipv4Addr, TcpListener, TcpStream},
-    sync::{Arc, Mutex, MutexGuard},
-    thread,
-};
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
 
 use serde_json::Value;
 

@@ -1,12 +1,11 @@
 //! Minimal MCP clients that send exactly the bytes that a test gives them: [`Stdio`] and [`Http`].
 
-use std::{
-    collections::BTreeMap,
-    io::{BufRead, BufReader, Read, Write},
-    net::TcpStream,
-    os::{fd::OwnedFd, unix::net::UnixStream},
-    process::Child,
-};
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Child;
 
 use serde_json::{Value, json};
 

@@ -1,9 +1,7 @@
 //! Reserves TCP ports so that concurrent tests, even in other processes, never share one.
 
-use std::{
-    net::{Ipv4Addr, UdpSocket},
-    ops::Range,
-};
+use std::net::{Ipv4Addr, UdpSocket};
+use std::ops::Range;
 
 /// Below upkeep's automatic ports and the OS's ephemeral ports.
 const RANGE: Range<u16> = 10_000..19_000;

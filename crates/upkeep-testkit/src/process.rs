@@ -1,8 +1,10 @@
 //! Inspects and signals processes directly, without going through upkeep.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use upkeep_os::{process::Snapshot, signal::Signal};
+use upkeep_os::process::Snapshot;
+use upkeep_os::signal::Signal;
 
 use crate::Sandbox;
 

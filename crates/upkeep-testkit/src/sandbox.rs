@@ -1,19 +1,16 @@
 //! An isolated project folder and `UPKEEP_HOME` for one test.
 
-use std::{
-    env,
-    ffi::OsStr,
-    fs::{self, Permissions},
-    io::ErrorKind,
-    net::UdpSocket,
-    os::unix::{
-        fs::{PermissionsExt, chown, symlink},
-        process::CommandExt,
-    },
-    path::{Path, PathBuf},
-    process::Command,
-    sync::{Mutex, atomic::AtomicBool},
-};
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::io::ErrorKind;
+use std::net::UdpSocket;
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 
 use serde_json::Value;
 use tempfile::TempDir;

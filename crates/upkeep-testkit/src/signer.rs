@@ -1,10 +1,9 @@
 //! SHA-256 hashes and minisign signatures for test releases.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use ring::{
-    digest::{SHA256, digest},
-    signature::{Ed25519KeyPair, KeyPair},
-};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ring::digest::{SHA256, digest};
+use ring::signature::{Ed25519KeyPair, KeyPair};
 
 /// The SHA-256 of some bytes, in hex.
 pub fn sha256(bytes: &[u8]) -> String {

@@ -1,12 +1,12 @@
 //! Runs a command on a pseudo-terminal, and renders the screen that a person would see.
 
-use std::{fs::File, io, num::NonZeroU16};
+use std::fs::File;
+use std::io;
+use std::num::NonZeroU16;
 
-use rustix::{
-    fs::{Mode, OFlags},
-    pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt},
-    termios::{Winsize, tcsetwinsize},
-};
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::{Invocation, Output, Running};
 

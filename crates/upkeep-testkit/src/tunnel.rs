@@ -1,19 +1,15 @@
 //! Fake ends of a tunnel that send exactly the frames that a test gives them: [`FakeHub`] for
 //! testing a device, and [`Wire::dial`] for testing a hub.
 
-use std::{
-    collections::BTreeMap,
-    io::{ErrorKind, Write},
-    net::{TcpListener, TcpStream},
-};
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, Write};
+use std::net::{TcpListener, TcpStream};
 
 use serde_json::{Value, json};
-use tungstenite::{
-    Error, HandshakeError, Message, WebSocket,
-    client::IntoClientRequest,
-    handshake::server::{Request, Response},
-    protocol::CloseFrame,
-};
+use tungstenite::client::IntoClientRequest;
+use tungstenite::handshake::server::{Request, Response};
+use tungstenite::protocol::CloseFrame;
+use tungstenite::{Error, HandshakeError, Message, WebSocket};
 
 use crate::{TIMEOUT, wait_for};
 

@@ -1,9 +1,7 @@
 //! Polls for a condition, with a timeout.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::thread;
+use std::time::{Duration, Instant};
 
 /// The timeout of every wait. Only a failing test reaches it, so it is generous.
 pub const TIMEOUT: Duration = Duration::from_secs(60);

@@ -1,6 +1,7 @@
 //! One-line summaries of events, which alerts send and commands print, and the health of an alert.
 
-use upkeep_core::{Event, alert::AlertStatus};
+use upkeep_core::Event;
+use upkeep_core::alert::AlertStatus;
 
 use crate::{count, event, join, local_time, single_line};
 

@@ -1,10 +1,7 @@
 //! Describes incident reports: the reminders and all-clears that stand in for repeated alarms.
 
-use upkeep_core::{
-    Event, EventData,
-    alert::{IncidentReport, IncidentSubject, Resolution},
-    duration,
-};
+use upkeep_core::alert::{IncidentReport, IncidentSubject, Resolution};
+use upkeep_core::{Event, EventData, duration};
 
 use crate::{alert, count};
 

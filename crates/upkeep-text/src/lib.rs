@@ -10,10 +10,8 @@ mod incident;
 pub mod node;
 pub mod style;
 
-use std::{
-    fmt,
-    time::{Duration, SystemTime},
-};
+use std::fmt;
+use std::time::{Duration, SystemTime};
 
 use upkeep_core::{Driver, Exit, Timestamp, duration};
 use upkeep_os::signal::Signal;

@@ -1,9 +1,7 @@
 //! The commands that keys trigger, such as restarting a node, and the threads that run them.
 
-use std::{
-    sync::mpsc::{self, Receiver, Sender},
-    thread,
-};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 
 use upkeep_client::{Client, Error, InstanceId, Pending, RunId, SurfaceId};
 

@@ -22,10 +22,8 @@ mod tests;
 mod text;
 mod threads;
 
-use std::{
-    io,
-    sync::mpsc::{self, Receiver},
-};
+use std::io;
+use std::sync::mpsc::{self, Receiver};
 
 use upkeep_client::{Client, RunId};
 

@@ -1,6 +1,7 @@
 //! The state of the log pane: its lines, scroll position and search.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use upkeep_client::{InstanceId, LogLine, RunId, Timestamp};
 

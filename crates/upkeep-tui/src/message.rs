@@ -3,9 +3,11 @@
 use std::sync::mpsc::SyncSender;
 
 use ratatui::crossterm::event::Event;
-use upkeep_view::{HomeSnapshot, usage::Sample};
+use upkeep_view::HomeSnapshot;
+use upkeep_view::usage::Sample;
 
-use crate::{log::LogUpdate, notice::Notice};
+use crate::log::LogUpdate;
+use crate::notice::Notice;
 
 /// The queue is bounded, so that a blocked terminal also pauses reading and sampling.
 pub const QUEUE_CAPACITY: usize = 16;

@@ -2,7 +2,8 @@
 
 use ratatui::layout::Rect;
 use upkeep_client::{InstanceId, NodeStatus, RunId, State as NodeState};
-use upkeep_view::{Attention, HomeSnapshot, RunView, usage::Sample};
+use upkeep_view::usage::Sample;
+use upkeep_view::{Attention, HomeSnapshot, RunView};
 
 use crate::action::Action;
 use crate::history::UsageHistory;

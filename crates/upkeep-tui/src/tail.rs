@@ -1,22 +1,16 @@
 //! The thread that reads the selected row's log, and sends its lines to the event loop.
 
-use std::{
-    io::{self, Read, Write},
-    sync::{
-        Arc,
-        mpsc::{self, Receiver, Sender},
-    },
-    thread,
-    time::Instant,
-};
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::Instant;
 
 use upkeep_client::{Client, Error, LogStart};
 use upkeep_client_core::LogsExt;
-use upkeep_os::{
-    handle::AsHandle,
-    poll::{self, Interest},
-    socket::LocalStream,
-};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::poll::{self, Interest};
+use upkeep_os::socket::LocalStream;
 
 use crate::log::{LogSource, LogUpdate, MAX_LINES, StyledLine};
 use crate::message::{Message, MessageSender};

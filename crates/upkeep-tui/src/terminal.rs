@@ -1,26 +1,21 @@
 //! Puts the terminal in full-screen raw mode, and restores it on exit, suspend or panic.
 
-use std::{
-    io::{self, BufWriter, Stdout},
-    mem::ManuallyDrop,
-    panic, process,
-};
+use std::io::{self, BufWriter, Stdout};
+use std::mem::ManuallyDrop;
+use std::{panic, process};
 
-use ratatui::{
-    Terminal,
-    backend::CrosstermBackend,
-    crossterm::{
-        cursor::Show,
-        event::{DisableBracketedPaste, EnableBracketedPaste},
-        execute,
-        style::ResetColor,
-        terminal::{self, EnterAlternateScreen, LeaveAlternateScreen},
-    },
-    layout::Rect,
-};
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::cursor::Show;
+use ratatui::crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use ratatui::crossterm::execute;
+use ratatui::crossterm::style::ResetColor;
+use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
+use ratatui::layout::Rect;
 use upkeep_text::style::has_colour;
 
-use crate::{draw, state::App};
+use crate::draw;
+use crate::state::App;
 
 pub struct Screen {
     /// Never dropped: on a terminal that has hung up, its destructor prints an error and panics.

@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
-use ratatui::{
-    Terminal,
-    backend::TestBackend,
-    buffer::Buffer,
-    crossterm::event::{Event, KeyCode},
-    style::Color,
-};
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+use ratatui::buffer::Buffer;
+use ratatui::crossterm::event::{Event, KeyCode};
+use ratatui::style::Color;
 use upkeep_client::{Cursor, Driver, Kind, NodeStatus, Progress, State as NodeState, Status};
 use upkeep_core::{MAX_MESSAGE_BYTES, RunState};
-use upkeep_view::{
-    Attention, AttentionKind, HomeSnapshot, RunView,
-    usage::{Sample, Usage},
-};
+use upkeep_view::usage::{Sample, Usage};
+use upkeep_view::{Attention, AttentionKind, HomeSnapshot, RunView};
 
 use crate::action::{Action, ActionKind};
 use crate::draw;

@@ -1,18 +1,15 @@
 //! The background threads that wait for signals, terminal input and changes to the runs.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use ratatui::crossterm::event;
 use upkeep_client::{Client, RunId};
-use upkeep_os::{
-    interrupt::{Interrupt, InterruptError},
-    poll::{self, Interest},
-    signal::Signal,
-};
-use upkeep_view::{HomeView, usage::Sampler};
+use upkeep_os::interrupt::{Interrupt, InterruptError};
+use upkeep_os::poll::{self, Interest};
+use upkeep_os::signal::Signal;
+use upkeep_view::HomeView;
+use upkeep_view::usage::Sampler;
 
 use crate::message::{Message, MessageSender};
 

@@ -18,11 +18,14 @@ use std::time::{Duration, Instant};
 
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result, RunExt, now};
 use upkeep_core::{Driver, RunId, Timestamp};
-use upkeep_os::{handle::BorrowedHandle, watch::Watcher};
+use upkeep_os::handle::BorrowedHandle;
+use upkeep_os::watch::Watcher;
 
 pub use self::attention::{Attention, AttentionKind};
+use self::hidden_run::HiddenRun;
+use self::pinger::DaemonPinger;
 pub use self::shown_run::RunView;
-use self::{hidden_run::HiddenRun, pinger::DaemonPinger, shown_run::ShownRun};
+use self::shown_run::ShownRun;
 
 const MAX_ENDED: usize = 20;
 

@@ -4,9 +4,8 @@ use std::time::{Duration, Instant};
 
 use upkeep_client_core::Client;
 use upkeep_client_core::daemon::{self, ConnectError, Connection, READER_TIMEOUT};
-use upkeep_ipc::daemon::Unrecorded;
-
 use upkeep_core::{Driver, RunId};
+use upkeep_ipc::daemon::Unrecorded;
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 
 /// A daemon that exits is noticed at once, so this only bounds the time to notice a hang.

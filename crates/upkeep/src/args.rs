@@ -1,6 +1,8 @@
 //! The flags that every command accepts, and printing a result in the form that `--json` selects.
 
-use std::{fmt::Display, io, path::PathBuf};
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
 
 use clap::Args;
 use serde::Serialize;

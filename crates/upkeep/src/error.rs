@@ -1,6 +1,7 @@
 //! The error type of every command, and the exit codes that commands end with.
 
-use std::{fmt::Display, io};
+use std::fmt::Display;
+use std::io;
 
 use upkeep_client::{ErrorKind, Exit};
 

@@ -1,6 +1,7 @@
 //! Messages about importing another tool's config, such as a Procfile.
 
-use std::{collections::HashMap, path::Path};
+use std::collections::HashMap;
+use std::path::Path;
 
 use upkeep_config::Problem;
 use upkeep_import::Format;

@@ -22,10 +22,8 @@ mod usage_error;
 
 use std::process::ExitCode;
 
-use crate::{
-    args::GlobalArgs,
-    error::{CliError, CommandResult, ExitStatus},
-};
+use crate::args::GlobalArgs;
+use crate::error::{CliError, CommandResult, ExitStatus};
 
 fn main() -> ExitCode {
     // Every keeper is forked from the fork server, so start that before anything allocates.

@@ -4,11 +4,9 @@
 //! Text can quote untrusted input, so terminal control sequences other than colours are escaped.
 //! Errors and warnings are also limited in length, and colours in them are escaped too.
 
-use std::{
-    fmt::Display,
-    io::{self, IsTerminal, Write},
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstream::AutoStream;
 use serde::Serialize;

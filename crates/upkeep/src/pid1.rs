@@ -3,13 +3,12 @@
 //! PID 1 starts the same command again as its child, and stays in a small loop from
 //! [`upkeep_os::init`]. It does little else, because a crash of PID 1 ends the container.
 
-use std::{env, io, process::Command};
+use std::process::Command;
+use std::{env, io};
 
 use upkeep_client::{Client, Exit};
-use upkeep_os::{
-    init::{self, DaemonHooks},
-    process,
-};
+use upkeep_os::init::{self, DaemonHooks};
+use upkeep_os::process;
 use upkeep_store::{Home, daemon_state};
 
 use crate::{CliError, CommandResult, ExitStatus, output};

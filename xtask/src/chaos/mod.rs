@@ -14,12 +14,12 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use upkeep_core::{Driver, Event};
-
-use crate::support::{self, Binary, Profile, Report, Upkeep, guard};
 use audit::Findings;
 use kills::{KillLog, Round};
 use table::{Role, Row, Table};
+use upkeep_core::{Driver, Event};
+
+use crate::support::{self, Binary, Profile, Report, Upkeep, guard};
 
 const SERVICES: usize = 50;
 /// How many findings of one kind are shown.

@@ -9,7 +9,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use upkeep_core::{State, Status, upgrade::shell_word};
+use upkeep_core::upgrade::shell_word;
+use upkeep_core::{State, Status};
 
 use super::machine::Machine;
 use crate::support::command;

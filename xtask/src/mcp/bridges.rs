@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use upkeep_os::process::{self, Snapshot};
 
-use super::{Options, kit::Kit};
+use super::Options;
+use super::kit::Kit;
 use crate::support::{self, Profile, Report, Upkeep, guard, procfs};
 
 const NPM: [&str; 2] = ["supergateway@4.0.0", "mcp-proxy@6.7.19"];

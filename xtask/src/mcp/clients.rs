@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use upkeep_os::process::Snapshot;
 use upkeep_os::signal::Signal;
 
-use super::{Options, kit::Kit};
+use super::Options;
+use super::kit::Kit;
 use crate::support::{self, Profile, Report, Upkeep, guard, procfs};
 
 pub const NPM: [&str; 4] = [

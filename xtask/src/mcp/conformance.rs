@@ -8,7 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Options, kit::Kit};
+use super::Options;
+use super::kit::Kit;
 use crate::support::{Profile, Report, Upkeep, guard};
 
 pub const NPM: [&str; 2] = [

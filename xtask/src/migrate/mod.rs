@@ -4,11 +4,9 @@
 //! Each process in `files` reports its arguments, variables and working directory. The lane also
 //! tests JavaScript ecosystem files, which need `node`, and the JSON Schema.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;

@@ -16,8 +16,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use upkeep_os::poll::{self, Interest};
-use upkeep_os::process::Exit;
-use upkeep_os::process::{self, Snapshot};
+use upkeep_os::process::{self, Exit, Snapshot};
 use upkeep_os::signal::Signal;
 use upkeep_os::unix::reaper::{Children, Reaper};
 

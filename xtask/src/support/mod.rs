@@ -14,7 +14,6 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-
 pub use report::Report;
 pub use upkeep::{Binary, Profile, Upkeep};
 

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use upkeep_os::process::Snapshot;
 use upkeep_os::signal::Signal;
 
-use super::{Hub, proxy::Proxy};
+use super::Hub;
+use super::proxy::Proxy;
 use crate::mcp::clients::{self, Client, LIMIT};
 use crate::mcp::kit::Kit;
 use crate::support::{self, Report, procfs};

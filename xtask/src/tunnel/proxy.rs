@@ -1,10 +1,9 @@
 //! A TCP proxy on loopback whose connections a test can cut.
 
-use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
-use std::thread;
+use std::{io, thread};
 
 pub struct Proxy {
     pub port: u16,

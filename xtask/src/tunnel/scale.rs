@@ -10,7 +10,9 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tungstenite::{Message, client::IntoClientRequest, protocol::WebSocketConfig};
+use tungstenite::Message;
+use tungstenite::client::IntoClientRequest;
+use tungstenite::protocol::WebSocketConfig;
 
 use super::Hub;
 use crate::mcp::bridges::Session;

@@ -4,8 +4,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, Result, Run, RunExt};
-
-use upkeep_core::{Driver, InstanceId, RunState, upgrade::UpgradeRecord};
+use upkeep_core::upgrade::UpgradeRecord;
+use upkeep_core::{Driver, InstanceId, RunState};
 use upkeep_os::process;
 use upkeep_store::{daemon_lock, daemon_state};
 

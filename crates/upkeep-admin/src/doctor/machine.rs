@@ -1,13 +1,15 @@
 //! `doctor`'s checks of the home's folder and disk, and of the OS's resource limits.
 
-use std::{io, path::Path};
+use std::io;
+use std::path::Path;
 
 use bytesize::ByteSize;
 use upkeep_client_core::ClientExt;
 use upkeep_os::disk::{self, FsKind};
 use upkeep_os::fs::{Access, MetadataExt};
 use upkeep_os::quota::{self, QuotaUsage};
-use upkeep_store::{discard, home::HomeError, journal};
+use upkeep_store::home::HomeError;
+use upkeep_store::{discard, journal};
 
 use super::context::CheckContext;
 use super::finding::{Finding, summarize};

@@ -14,8 +14,9 @@ mod services;
 use serde::Serialize;
 use upkeep_client_core::Client;
 
+use self::context::CheckContext;
 pub use self::finding::{Finding, Severity};
-use self::{context::CheckContext, repair::Repair};
+use self::repair::Repair;
 
 type Check = fn(&CheckContext<'_>) -> Vec<Finding>;
 

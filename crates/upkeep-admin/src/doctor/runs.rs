@@ -1,8 +1,10 @@
 //! `doctor`'s checks of each run's journal, keeper records, config, alerts and releases.
 
 use serde::de::IgnoredAny;
-use upkeep_client_core::{ClientExt, Run, RunExt, liveness::has_ended};
-use upkeep_core::{Driver, InstanceId, RunState, UnresolvedFailure, upgrade::ReleaseInfo};
+use upkeep_client_core::liveness::has_ended;
+use upkeep_client_core::{ClientExt, Run, RunExt};
+use upkeep_core::upgrade::ReleaseInfo;
+use upkeep_core::{Driver, InstanceId, RunState, UnresolvedFailure};
 use upkeep_store::journal::{self, ReadError};
 use upkeep_store::side_files::SideFileDir;
 use upkeep_store::{alerts, projects};

@@ -14,7 +14,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result};
-use upkeep_os::{disk, lock::Lock, process::Snapshot};
+use upkeep_os::disk;
+use upkeep_os::lock::Lock;
+use upkeep_os::process::Snapshot;
 
 use crate::install;
 

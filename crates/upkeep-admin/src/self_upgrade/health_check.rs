@@ -16,10 +16,9 @@ use upkeep_client_core::daemon::{
     ConnectError, Connection, MANAGER_RETRY_INTERVAL, ask_manager, terminate,
 };
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Run, RunExt};
-use upkeep_ipc::daemon::Request;
-
 use upkeep_core::Driver;
 use upkeep_core::upgrade::{Reason, UpgradeError, Version};
+use upkeep_ipc::daemon::Request;
 use upkeep_manager::Installation;
 use upkeep_os::daemon::isolate;
 use upkeep_os::process::{Identity, Process, Snapshot};

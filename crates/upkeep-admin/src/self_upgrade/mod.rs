@@ -12,7 +12,8 @@ mod fetch;
 mod health_check;
 mod worker;
 
-use std::{io, thread, time::Duration};
+use std::time::Duration;
+use std::{io, thread};
 
 use upkeep_client_core::daemon::background::{background_command, is_inside_node, open_private};
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result, now};

@@ -1,10 +1,11 @@
 //! The detached process that upgrades upkeep: fetch, swap, health check and, if that fails,
 //! rollback.
 
-use std::{io, thread, time::Duration};
+use std::time::Duration;
+use std::{io, thread};
 
-use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result, daemon::raise_alarm, now};
-
+use upkeep_client_core::daemon::raise_alarm;
+use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result, now};
 use upkeep_core::alert::HomeAlarm;
 use upkeep_core::upgrade::{
     Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeError, UpgradeRecord, shell_word,

@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use schemars::JsonSchema;
-
 use serde::Serialize;
 use upkeep_core::{
     ExitDetails, Instance, InstanceId, Kind, NextAction, NodeStatus, Outcome, RunState,

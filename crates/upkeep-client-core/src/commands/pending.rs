@@ -9,11 +9,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
-
 use serde::Serialize;
 use upkeep_core::{ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, RunId, RunState};
 use upkeep_ipc::daemon::{Accepted, Request};
-use upkeep_os::{fs::is_at, handle::AsHandle};
+use upkeep_os::fs::is_at;
+use upkeep_os::handle::AsHandle;
 use upkeep_store::{RunDir, journal};
 
 use super::outcome::{Goal, NodeReport, Target};

@@ -8,7 +8,8 @@ use upkeep_model::{Adoption, Input, Moment, Now, ProcessReport, ProcessStage};
 use upkeep_os::{port, process};
 use upkeep_store::release_dir;
 
-use crate::{Error, ErrorExt, Result, Run, RunExt, daemon, liveness, restore::is_unopened_copy};
+use crate::restore::is_unopened_copy;
+use crate::{Error, ErrorExt, Result, Run, RunExt, daemon, liveness};
 
 /// What a request would do to `run`, or to a project that has no run yet.
 pub fn preview(run: Option<&Run>, request: Request<'_>) -> Result<ChangeSet> {

@@ -4,7 +4,8 @@ use upkeep_core::InstanceId;
 use upkeep_os::port;
 
 use super::pending::Pending;
-use crate::{follower::Follower, liveness, logs};
+use crate::follower::Follower;
+use crate::{liveness, logs};
 
 const LATEST_LINES: usize = 5;
 

@@ -7,8 +7,8 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use upkeep_os::{daemon::upkeep_command, fs::private_file};
-
+use upkeep_os::daemon::upkeep_command;
+use upkeep_os::fs::private_file;
 use upkeep_store::{Home, daemon_log, installation};
 
 use crate::{Error, ErrorExt};

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-
 use serde::Serialize;
 use upkeep_core::{Driver, Timestamp};
 use upkeep_os::socket::LocalStream;

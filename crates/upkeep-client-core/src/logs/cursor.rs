@@ -1,6 +1,8 @@
 //! [`LogCursor`], a position in the logs of several instances, and its text form.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
 
 use upkeep_core::{InstanceId, RunId};
 use upkeep_store::log::Position;

@@ -9,7 +9,8 @@ use upkeep_store::RunDir;
 use upkeep_store::journal::{self, Reader};
 use upkeep_store::log::Position;
 
-use super::{cursor::Positions, selection::is_selected};
+use super::cursor::Positions;
+use super::selection::is_selected;
 use crate::Result;
 
 /// The exit of a process, or the failure of a start that spawned none.

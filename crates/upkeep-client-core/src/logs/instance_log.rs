@@ -7,7 +7,8 @@ use std::time::{Duration, Instant, SystemTime};
 use upkeep_store::FileError;
 use upkeep_store::log::{Line, Position, Reader, Start, Stream, Unfinished};
 
-use super::{ends::is_past, partial_line::PartialLineTimer};
+use super::ends::is_past;
+use super::partial_line::PartialLineTimer;
 
 const LINES_AHEAD: usize = 128;
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use schemars::JsonSchema;
-
-use serde::{Serialize, Serializer, ser::SerializeStruct};
+use serde::ser::SerializeStruct;
+use serde::{Serialize, Serializer};
 use upkeep_core::{InstanceId, Timestamp};
 use upkeep_store::log::{self, Position};
 

@@ -1,9 +1,13 @@
 //! [`Logs`]: the output of several instances and runs as one series of lines, in order of time.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
 
 use upkeep_core::InstanceId;
-use upkeep_os::{handle::BorrowedHandle, lock::Lock, watch::Watcher};
+use upkeep_os::handle::BorrowedHandle;
+use upkeep_os::lock::Lock;
+use upkeep_os::watch::Watcher;
 use upkeep_store::log::{self, Unfinished};
 
 use super::cursor::LogCursor;

@@ -19,9 +19,10 @@ mod start;
 
 pub use self::cursor::LogCursor;
 pub use self::ends::ProcessEnd;
+pub(crate) use self::instance_log::InstanceLog;
 pub use self::latest_runs::LatestRuns;
+pub(crate) use self::line::tail;
 pub use self::line::{LogLine, Stream};
 pub use self::merged::{Logs, LogsExt};
 pub use self::run_logs::LogEntry;
 pub use self::start::LogStart;
-pub(crate) use self::{instance_log::InstanceLog, line::tail};

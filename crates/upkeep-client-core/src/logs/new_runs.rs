@@ -1,12 +1,15 @@
 //! Noticing the runs that a project gets while its logs are followed, as by `upkeep logs -f`.
 
-use std::{collections::BTreeSet, path::Path};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use upkeep_core::{InstanceId, RunId};
 use upkeep_os::watch::Watcher;
-use upkeep_store::{RunDir, journal, log::Start};
+use upkeep_store::log::Start;
+use upkeep_store::{RunDir, journal};
 
-use super::{run_logs::RunLogs, selection::select};
+use super::run_logs::RunLogs;
+use super::selection::select;
 use crate::{Client, Result};
 
 pub(super) struct NewRuns {

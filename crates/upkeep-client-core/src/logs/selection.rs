@@ -1,6 +1,7 @@
 //! Which instances' logs a list of node names selects. An empty list selects every instance.
 
-use std::{collections::BTreeSet, fs};
+use std::collections::BTreeSet;
+use std::fs;
 
 use upkeep_core::{InstanceId, RunState};
 use upkeep_store::RunDir;

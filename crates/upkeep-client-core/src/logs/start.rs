@@ -1,6 +1,7 @@
 //! [`LogStart`], and the position in each instance's log that it stands for.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use upkeep_core::{Cursor, EventData, InstanceId, RunState};
 use upkeep_store::log::{self, Start};

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
-
 use serde::Serialize;
 use upkeep_core::{Project, RunId, Status};
 use upkeep_store::projects;

@@ -6,7 +6,8 @@
 use std::path::{Path, PathBuf};
 
 use upkeep_core::{Environment, Project, RunState};
-use upkeep_store::{config_paths, side_files::SideFileDir};
+use upkeep_store::config_paths;
+use upkeep_store::side_files::SideFileDir;
 
 use super::key::{default_name, key_path};
 use super::paths::without_common_suffix;

@@ -1,6 +1,7 @@
 //! Editing a task run. The client parses the batch of edits, and the daemon applies it.
 
-use std::{fmt::Display, sync::Arc};
+use std::fmt::Display;
+use std::sync::Arc;
 
 use upkeep_core::{
     CommandLine, ConfigOrigin, EnvLayers, Environment, Event, EventData, InstanceId, Kind,

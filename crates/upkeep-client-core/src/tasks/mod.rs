@@ -6,10 +6,11 @@ mod follow;
 mod overview;
 mod summary;
 
-use std::{ffi::OsString, path::Path};
+use std::ffi::OsString;
+use std::path::Path;
 
 use upkeep_core::{Driver, Instance, NodeName, OnceCommand, Plan, RunId, RunRequest};
-use upkeep_os::{handle::AsHandle, handle::BorrowedHandle};
+use upkeep_os::handle::{AsHandle, BorrowedHandle};
 
 pub use self::edit::MAX_BATCH;
 pub use self::follow::{TaskOutput, TaskRunFollower, TaskRunUpdate};

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
-
 use serde::Serialize;
 use upkeep_core::{Progress, RunId, RunState, Timestamp};
 
-use crate::{Client, Error, Result, Run, RunExt, restore::is_unopened_copy};
+use crate::restore::is_unopened_copy;
+use crate::{Client, Error, Result, Run, RunExt};
 
 /// A short summary of a run, read from its journal.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]

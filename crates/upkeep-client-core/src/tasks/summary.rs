@@ -6,7 +6,8 @@ use upkeep_core::{
 };
 use upkeep_store::journal;
 
-use crate::{Error, ErrorExt, Result, Run, commands::outcome};
+use crate::commands::outcome;
+use crate::{Error, ErrorExt, Result, Run};
 
 const MAX_QUOTED: usize = 50;
 

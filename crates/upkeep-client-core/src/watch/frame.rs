@@ -1,6 +1,7 @@
 //! The frames that a watch returns, which serialize as `upkeep watch` prints them.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::Serialize;
 use upkeep_core::{

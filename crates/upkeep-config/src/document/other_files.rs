@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
-use super::{parse::parse_and_read, value::Value};
-use crate::{
-    problem::{Diagnostics, Error, Secrets},
-    source::SourceFile,
-};
+use super::parse::parse_and_read;
+use super::value::Value;
+use crate::problem::{Diagnostics, Error, Secrets};
+use crate::source::SourceFile;
 
 /// Parses a file's bytes, and passes its top level to `read`. Fails if `read` reports any problem.
 pub fn read_toml<T>(

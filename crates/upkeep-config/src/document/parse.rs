@@ -4,11 +4,10 @@ use std::rc::Rc;
 
 use toml::de::DeTable;
 
-use super::{size::check_toml_size, value::Value};
-use crate::{
-    problem::{Diagnostics, Error, Secrets},
-    source::SourceFile,
-};
+use super::size::check_toml_size;
+use super::value::Value;
+use crate::problem::{Diagnostics, Error, Secrets};
+use crate::source::SourceFile;
 
 /// The largest file in which the parser looks for more than the first syntax error. Each error
 /// takes memory, and a file that is not TOML at all can have millions.

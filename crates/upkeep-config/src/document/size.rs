@@ -3,7 +3,8 @@
 //! The parser needs about 50 bytes for each token and 1 KiB for each table. Counting them allocates
 //! nothing.
 
-use toml_parser::{Source, lexer::TokenKind};
+use toml_parser::Source;
+use toml_parser::lexer::TokenKind;
 
 const MAX_TOKENS: usize = 3_000_000;
 const MAX_TABLES: usize = 300_000;

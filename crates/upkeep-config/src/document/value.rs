@@ -3,21 +3,17 @@
 //! Each reader either returns the value in the requested type, or reports a problem at that
 //! position and returns `None`.
 
-use std::{
-    fmt::Display,
-    ops::{Range, RangeInclusive},
-    rc::Rc,
-    time::Duration,
-};
+use std::fmt::Display;
+use std::ops::{Range, RangeInclusive};
+use std::rc::Rc;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use toml::de::DeValue;
 use upkeep_core::{Template, duration};
 
-use crate::{
-    problem::Diagnostics,
-    source::{SourceFile, Span},
-};
+use crate::problem::Diagnostics;
+use crate::source::{SourceFile, Span};
 
 /// Linux cannot pass a longer argument or variable to a process.
 pub(crate) const MAX_STRING_BYTES: usize = 128 * 1024;

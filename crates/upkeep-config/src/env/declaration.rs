@@ -2,7 +2,8 @@
 
 use upkeep_core::{Assignment, InheritEnv};
 
-use crate::{document::Value, source::Span};
+use crate::document::Value;
+use crate::source::Span;
 
 #[derive(Clone)]
 pub(super) struct Declaration {

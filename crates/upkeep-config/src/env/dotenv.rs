@@ -9,7 +9,9 @@ use std::rc::Rc;
 use upkeep_core::{Assignment, Template};
 
 use super::declaration::{Declaration, is_name, is_name_character};
-use crate::{document::MAX_STRING_BYTES, problem::Diagnostics, source::SourceFile};
+use crate::document::MAX_STRING_BYTES;
+use crate::problem::Diagnostics;
+use crate::source::SourceFile;
 
 const KEEP_AS_IS: &str = "put the value in single quotes to keep it exactly as it is";
 

@@ -9,7 +9,8 @@ use upkeep_core::{InheritEnv, Kind, Spec};
 use upkeep_os::launch::{MAX_EXEC_STRING, exec_size, max_exec_size};
 
 use super::declaration::Declaration;
-use crate::{document::Value, problem::Diagnostics};
+use crate::document::Value;
+use crate::problem::Diagnostics;
 
 /// Space for the variables that upkeep sets, and for the program's path.
 const RESERVED: usize = 4 << 10;

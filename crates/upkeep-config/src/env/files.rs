@@ -1,20 +1,17 @@
 //! Reads the files named by `env_file`, and caches them because many nodes may name the same file.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::HashMap,
-    path::Path,
-    rc::Rc,
-};
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::path::Path;
+use std::rc::Rc;
 
 use upkeep_core::{Environment, ExpandError};
 
-use super::{declaration::Declaration, dotenv};
-use crate::{
-    document::Value,
-    size_limit::TOO_LARGE_HELP,
-    source::{self, ReadError, SourceFile},
-};
+use super::declaration::Declaration;
+use super::dotenv;
+use crate::document::Value;
+use crate::size_limit::TOO_LARGE_HELP;
+use crate::source::{self, ReadError, SourceFile};
 
 /// The largest env file, in bytes.
 const MAX_ENV_FILE: u64 = 1 << 20;

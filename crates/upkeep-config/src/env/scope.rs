@@ -5,32 +5,27 @@
 //! of merging them first. With thousands of nodes that each see every port, merging would take
 //! quadratic time.
 
-use std::{
-    cell::Cell,
-    collections::{BTreeMap, BTreeSet},
-    ffi::{OsStr, OsString},
-    path::Path,
-};
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
+use upkeep_core::alert::NODE_VARIABLES;
 use upkeep_core::{
-    Assignment, CommandLine, Environment, ExpandError, Kind, Spec, Template, alert::NODE_VARIABLES,
-    is_reserved_variable, port_variable,
+    Assignment, CommandLine, Environment, ExpandError, Kind, Spec, Template, is_reserved_variable,
+    port_variable,
 };
 
-use super::{
-    declaration::Declaration,
-    exec_limits::{self, Launch, SCRIPT_PREFIX, variable_size},
-    files::EnvFiles,
-    table,
-};
-use crate::{
-    document::{Table, Value},
-    keys,
-    outline::NodeOutline,
-    problem::Diagnostics,
-    size_limit::{MAX_PLAN_BYTES, TOO_LARGE_HELP, too_large},
-    source::Span,
-};
+use super::declaration::Declaration;
+use super::exec_limits::{self, Launch, SCRIPT_PREFIX, variable_size};
+use super::files::EnvFiles;
+use super::table;
+use crate::document::{Table, Value};
+use crate::keys;
+use crate::outline::NodeOutline;
+use crate::problem::Diagnostics;
+use crate::size_limit::{MAX_PLAN_BYTES, TOO_LARGE_HELP, too_large};
+use crate::source::Span;
 
 /// Stands in for a value that is known only at launch, such as a port or a replica number.
 const PLACEHOLDER: &str = "1";

@@ -6,7 +6,8 @@ use toml::de::DeValue;
 use upkeep_core::{Assignment, Template, cycles};
 
 use super::declaration::{Declaration, NAME_HELP, is_name};
-use crate::{document::Value, problem::Diagnostics};
+use crate::document::Value;
+use crate::problem::Diagnostics;
 
 /// Returns the entries sorted so that each comes after the entries that it uses, and otherwise by
 /// name. The order of keys in the file therefore does not affect the plan.

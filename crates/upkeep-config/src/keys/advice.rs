@@ -2,10 +2,8 @@
 
 use upkeep_core::Kind;
 
-use super::{
-    section::Section::{self, *},
-    table as keys,
-};
+use super::section::Section::{self, *};
+use super::table as keys;
 
 const NODE: &[Section] = &[Service, Task];
 const PROBE: &[Section] = &[Ready, Health];

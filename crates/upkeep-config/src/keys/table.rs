@@ -1,14 +1,12 @@
 //! The table of config keys: each key's name, where it is allowed, its type, its default and its
 //! description.
 
-use upkeep_core::{Leftovers, MAX_REPLICAS, OnSilent, Restart, StopTarget, alert::WebhookFormat};
+use upkeep_core::alert::WebhookFormat;
+use upkeep_core::{Leftovers, MAX_REPLICAS, OnSilent, Restart, StopTarget};
 
-use super::{
-    section::Section::{self, *},
-    value_type::{
-        AnyDuration, Choice, Custom, Flag, Integer, PositiveDuration, Shape::*, ValueType,
-    },
-};
+use super::section::Section::{self, *};
+use super::value_type::Shape::*;
+use super::value_type::{AnyDuration, Choice, Custom, Flag, Integer, PositiveDuration, ValueType};
 
 /// One config key, whose values have the type `T`.
 pub(crate) struct Key<T: ?Sized = dyn ValueType> {

@@ -1,13 +1,14 @@
 //! Reads a node's `user` and `group`, and checks that they exist.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
-use upkeep_os::{
-    account::{AccountError, LOOKUP_TIMEOUT, resolve},
-    shortage,
-};
+use upkeep_os::account::{AccountError, LOOKUP_TIMEOUT, resolve};
+use upkeep_os::shortage;
 
-use crate::{document::Value, keys, outline::NodeOutline};
+use crate::document::Value;
+use crate::keys;
+use crate::outline::NodeOutline;
 
 pub(super) fn read(value: &Value<'_>) -> Option<String> {
     if value.raw.is_integer() {

@@ -3,7 +3,8 @@
 use toml::de::DeValue;
 use upkeep_core::{CommandLine, Template};
 
-use crate::{document::Value, env::Scope};
+use crate::document::Value;
+use crate::env::Scope;
 
 pub(super) fn path(value: &Value<'_>, scope: &Scope<'_>) -> Option<Template> {
     if value.non_empty_text()?.starts_with("~/") {

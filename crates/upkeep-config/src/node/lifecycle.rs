@@ -5,12 +5,11 @@ use std::time::Duration;
 use upkeep_core::{Backoff, Policy, Spec, StopPolicy};
 use upkeep_os::signal::Signal;
 
-use super::{command::command, watch_globs};
-use crate::{
-    document::{Parse, Table, Value},
-    env::Scope,
-    keys::{self, Key, Section},
-};
+use super::command::command;
+use super::watch_globs;
+use crate::document::{Parse, Table, Value};
+use crate::env::Scope;
+use crate::keys::{self, Key, Section};
 
 pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spec: &mut Spec) {
     policy.restart = node.parse(keys::RESTART).unwrap_or_default();

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use upkeep_core::{Policy, Readiness, Restart};
 
-use crate::{document::Table, keys};
+use crate::document::Table;
+use crate::keys;
 
 const IDLE_STOP: Duration = Duration::from_secs(10 * 60);
 

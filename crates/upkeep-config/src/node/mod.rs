@@ -11,22 +11,19 @@ mod supervision;
 pub(crate) mod timezone;
 mod watch_globs;
 
-use upkeep_core::{
-    CommandLine, InheritEnv, Kind, MAX_MESSAGE_BYTES, Node, NodeName, Policy, Schedule, Spec,
-};
-
 pub(crate) use account::check_accounts;
 pub(crate) use command::command;
 pub(crate) use mcp_server::policy as server_policy;
 pub(crate) use probe::{headers, is_whole_url};
 pub(crate) use supervision::read as read_supervision;
-
-use crate::{
-    document::Value,
-    env::{self, ProjectVariables},
-    keys,
-    outline::NodeOutline,
+use upkeep_core::{
+    CommandLine, InheritEnv, Kind, MAX_MESSAGE_BYTES, Node, NodeName, Policy, Schedule, Spec,
 };
+
+use crate::document::Value;
+use crate::env::{self, ProjectVariables};
+use crate::keys;
+use crate::outline::NodeOutline;
 
 pub(crate) fn read(
     outline: &NodeOutline<'_>,

@@ -1,17 +1,16 @@
 //! Reads the probe in a `ready` or `health` table.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Uri};
 use toml::de::DeValue;
 use upkeep_core::{Probe, Template};
 
 use super::command::command;
-use crate::{
-    document::{Table, Value},
-    env::Scope,
-    keys::{self, Key},
-};
+use crate::document::{Table, Value};
+use crate::env::Scope;
+use crate::keys::{self, Key};
 
 const KINDS: [&Key; 6] = [
     keys::PROBE_TCP,

@@ -1,16 +1,16 @@
 //! Reads the keys that set up a node's process: `user`, `group`, `umask`, `limits` and `log`.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use toml::de::DeValue;
 use upkeep_core::{LogPolicy, Rlimit, Spec};
 use upkeep_os::launch::limit_names;
 
 use super::account;
-use crate::{
-    document::{Table, Value},
-    keys::{self, Section},
-};
+use crate::document::{Table, Value};
+use crate::keys::{self, Section};
 
 const LOG_SIZES: RangeInclusive<u64> = 1 << 10..=1 << 40;
 const MIN_LOG_AGE: Duration = Duration::from_secs(1);

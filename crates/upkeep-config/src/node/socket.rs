@@ -6,7 +6,10 @@ use toml::de::DeValue;
 use upkeep_core::{Policy, Probe, Spec, Template};
 use upkeep_os::listen_socket::Address;
 
-use crate::{document::Value, env::Scope, keys, outline::NodeOutline};
+use crate::document::Value;
+use crate::env::Scope;
+use crate::keys;
+use crate::outline::NodeOutline;
 
 const HELP: &str =
     "write a port, \"0.0.0.0:8000\", \"./web.sock\", or `true` for the node's `port`";

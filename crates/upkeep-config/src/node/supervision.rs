@@ -3,16 +3,12 @@
 
 use upkeep_core::{Health, HealthSource, Policy, Probe, Readiness, Spec, Template};
 
-use super::{
-    command::path,
-    probe::{self, ProbeSetting},
-};
-use crate::{
-    document::{Table, Value},
-    env::Scope,
-    keys::{self, Section},
-    outline::NodeOutline,
-};
+use super::command::path;
+use super::probe::{self, ProbeSetting};
+use crate::document::{Table, Value};
+use crate::env::Scope;
+use crate::keys::{self, Section};
+use crate::outline::NodeOutline;
 
 pub(crate) fn read(
     node: &NodeOutline<'_>,

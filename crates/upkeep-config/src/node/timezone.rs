@@ -3,10 +3,8 @@
 use jiff::tz::{self, TimeZone};
 use upkeep_core::Node;
 
-use crate::{
-    document::{Table, Value},
-    keys,
-};
+use crate::document::{Table, Value};
+use crate::keys;
 
 /// Longer than any name in the time zone database.
 const MAX_NAME: usize = 64;

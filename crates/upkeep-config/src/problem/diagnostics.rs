@@ -1,18 +1,14 @@
 //! Collects problems while a config is read, so that one run reports them all.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-    ops::Range,
-    rc::Rc,
-};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
 
 use upkeep_core::{closest_match, error_text};
 
-use super::{
-    error::{Error, Excerpt, MAX_SHOWN, Problem},
-    secrets::Secrets,
-};
+use super::error::{Error, Excerpt, MAX_SHOWN, Problem};
+use super::secrets::Secrets;
 use crate::source::{SourceFile, Span};
 
 /// The most problems that are stored. Problems later in the file are only counted.

@@ -1,6 +1,8 @@
 //! How problems are positioned and shown, without revealing secrets.
 
-use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use crate::{Folder, assert_says, error, positions, web};

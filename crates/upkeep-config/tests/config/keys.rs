@@ -1,7 +1,8 @@
 //! The parser, `check --json` and the reference page agree with the table of keys, which these
 //! tests read through the schema.
 
-use std::{collections::BTreeSet, path::Path};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use regex::Regex;
 use serde_json::Value;

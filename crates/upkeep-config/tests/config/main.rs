@@ -17,7 +17,8 @@ mod projects;
 mod settings;
 mod variables;
 
-use std::{fs, path::PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use tempfile::TempDir;
 use upkeep_config::{Error, load};

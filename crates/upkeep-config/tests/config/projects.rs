@@ -1,6 +1,9 @@
 //! Finding a config, and identifying its project.
 
-use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, os::unix::fs::symlink};
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
 
 use upkeep_config::{find, folder_project, identify, load};
 

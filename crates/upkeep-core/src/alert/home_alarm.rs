@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EventData, RunId, upgrade::UpgradeRecord};
+use crate::upgrade::UpgradeRecord;
+use crate::{EventData, RunId};
 
 /// An alarm for every project that is up. It is stored on disk while no daemon runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

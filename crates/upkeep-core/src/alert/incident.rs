@@ -4,13 +4,15 @@
 //! The fold counts alarms here. The model decides when to send a reminder and when an incident is
 //! over.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::AlertId;
-use crate::{Event, InstanceId, Kind, NodeName, RunState, Timestamp, duration::millis, is_default};
+use crate::duration::millis;
+use crate::{Event, InstanceId, Kind, NodeName, RunState, Timestamp, is_default};
 
 pub const INCIDENT_KINDS: [&str; 2] = ["incident-reminder", "incident-resolved"];
 

@@ -1,9 +1,7 @@
 //! The list of event kinds, for matching the globs in an alert's `on` key.
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{Error, Visitor, value},
-};
+use serde::de::{Error, Visitor, value};
+use serde::{Deserialize, Deserializer};
 use wildmatch::WildMatch;
 
 use super::INCIDENT_KINDS;

@@ -11,28 +11,24 @@ mod kinds;
 mod progress;
 mod subscription;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{
-    home_alarm::HomeAlarm,
-    incident::{
-        INCIDENT_KINDS, Incident, IncidentReport, IncidentSubject, Incidents, LastAlarm, Resolution,
-    },
-    kinds::{event_kinds, kinds_matching},
-    progress::{AlertStatus, DeliveryFailure, DeliveryProgress, PendingRange},
-    subscription::{
-        AlertDefinition, AlertId, AlertPolicy, SavedAlerts, Subscription, Subscriptions,
-    },
+pub use self::home_alarm::HomeAlarm;
+pub use self::incident::{
+    INCIDENT_KINDS, Incident, IncidentReport, IncidentSubject, Incidents, LastAlarm, Resolution,
 };
+pub use self::kinds::{event_kinds, kinds_matching};
+pub use self::progress::{AlertStatus, DeliveryFailure, DeliveryProgress, PendingRange};
+pub use self::subscription::{
+    AlertDefinition, AlertId, AlertPolicy, SavedAlerts, Subscription, Subscriptions,
+};
+use crate::duration::{millis, optional_millis};
 use crate::{
     Assignment, CommandLine, Environment, Event, InheritEnv, LogOffsets, NodeName, Template,
-    duration::{millis, optional_millis},
     is_default,
 };
 

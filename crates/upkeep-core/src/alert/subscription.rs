@@ -1,14 +1,13 @@
 //! The part of a run's state that says which events each alert should receive.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{INCIDENT_KINDS, IncidentSubject, Incidents};
-use crate::{Event, EventData, FileId, NodeName, Timestamp, duration::optional_millis, is_default};
+use crate::duration::optional_millis;
+use crate::{Event, EventData, FileId, NodeName, Timestamp, is_default};
 
 /// Identifies an alert within its run, even if the alert's name or target changes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -13,10 +13,10 @@ pub use self::details::{
     Exit, ExitDetails, LogOffsets, Outcome, ProcessName, RestartDecision, SelfReport, SpawnInfo,
     StartFailure, StopReason,
 };
+use crate::upgrade::{ReleaseInfo, StepStart, UpgradePlan, UpgradeRecord};
 use crate::{
     Decision, Definition, Edit, FileId, InstanceId, Lease, NodeName, Project, RunId, Surface,
     SurfaceId, TaskRunConfig, Timestamp, is_default,
-    upgrade::{ReleaseInfo, StepStart, UpgradePlan, UpgradeRecord},
 };
 
 /// Something that was requested, decided or observed.

@@ -8,11 +8,8 @@ use super::{
     ClosingReason, DependencyGraph, DormantState, ExitRecord, Incarnation, Instance, NextAction,
     NodeState, RunState, TaskRun,
 };
-use crate::{
-    Definition, Event,
-    EventData::{self, *},
-    FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp,
-};
+use crate::EventData::{self, *};
+use crate::{Definition, Event, FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp};
 
 const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and its background processes were stopped; a program that daemonizes needs `pidfile`";
 

@@ -1,10 +1,11 @@
 //! The state of one launch of an instance: its process, what its probes show, and how it ended.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Definition, ExitDetails, FileId, Outcome, ProcessName, SelfReport, SpawnInfo, StopReason,
     Timestamp, is_default,
 };
-use serde::{Deserialize, Serialize};
 
 /// One launch of an instance, from the decision to spawn until the exit is recorded.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -27,17 +27,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{
-    ad_hoc::StoppedService,
-    graph::DependencyGraph,
-    inbox::{BlockingSurface, Inbox},
-    incarnation::{Draining, ExitRecord, Incarnation, ServiceCondition},
-    instance::{DormantState, ForcedOutcome, Instance, NextAction, ScheduleState},
-    project_outcome::ProjectOutcome,
-    releases::{ReleaseState, UnresolvedFailure, UpgradeState},
-    schedules::LastRun,
-    task_run::{ClosingReason, ConfigOrigin, Lease, TaskRun, TaskRunConfig},
-};
+pub use self::ad_hoc::StoppedService;
+pub use self::graph::DependencyGraph;
+pub use self::inbox::{BlockingSurface, Inbox};
+pub use self::incarnation::{Draining, ExitRecord, Incarnation, ServiceCondition};
+pub use self::instance::{DormantState, ForcedOutcome, Instance, NextAction, ScheduleState};
+pub use self::project_outcome::ProjectOutcome;
+pub use self::releases::{ReleaseState, UnresolvedFailure, UpgradeState};
+pub use self::schedules::LastRun;
+pub use self::task_run::{ClosingReason, ConfigOrigin, Lease, TaskRun, TaskRunConfig};
 use crate::{
     Definition, FileId, InstanceId, NodeName, Progress, Project, RunId, UnknownNode, is_default,
 };

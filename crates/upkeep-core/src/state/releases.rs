@@ -1,22 +1,18 @@
 //! The state of a release: its versions, and the upgrade that is in progress.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Instance, RunState};
-use crate::{
-    FileId, InstanceId, Kind, NodeName, SurfaceId,
-    duration::millis,
-    upgrade::{
-        ReleaseInfo, ReleaseLocation, UpgradePlan, UpgradeRecord, UpgradeStep, UpgradeTask,
-        Version, VersionOrigin,
-    },
+use crate::duration::millis;
+use crate::upgrade::{
+    ReleaseInfo, ReleaseLocation, UpgradePlan, UpgradeRecord, UpgradeStep, UpgradeTask, Version,
+    VersionOrigin,
 };
+use crate::{FileId, InstanceId, Kind, NodeName, SurfaceId};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

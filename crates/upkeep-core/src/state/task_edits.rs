@@ -1,8 +1,9 @@
 //! Applies edits, such as `add`, `retry` and `cancel`, to the state of a task run.
 
+use std::collections::BTreeSet;
+
 use super::{ClosingReason, DependencyGraph, Instance, Lease, NextAction, NodeState, RunState};
 use crate::{Definition, Dependents, Edit, NodeName, Outcome, Progress};
-use std::collections::BTreeSet;
 
 impl RunState {
     /// Applies one command of a batch. The model tries each batch on a copy before recording it.

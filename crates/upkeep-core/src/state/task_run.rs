@@ -1,7 +1,8 @@
 //! The state of a task run, which executes a graph of tasks once and borrows the services that they
 //! need from the project's standing run.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 

@@ -4,11 +4,8 @@ use super::{
     DormantState, Draining, ExitRecord, Incarnation, Instance, NextAction, NodeState,
     ScheduleState, ServiceCondition,
 };
-use crate::{
-    Definition,
-    EventData::{self, *},
-    ExitDetails, FileId, Health, Kind, Outcome, STABLE_AFTER, Timestamp,
-};
+use crate::EventData::{self, *};
+use crate::{Definition, ExitDetails, FileId, Health, Kind, Outcome, STABLE_AFTER, Timestamp};
 
 impl NodeState {
     /// Replaces the node's definition. With `in_place`, running processes continue under the new

@@ -1,11 +1,10 @@
 //! Applies the events of an upgrade to a run's state: its request, each step, and its end.
 
-use super::{Instance, NodeState, RunState, UnresolvedFailure, UpgradeState};
-use crate::{
-    InstanceId, NodeName, SurfaceId,
-    upgrade::{Method, Status, StepStart, UpgradePlan, UpgradeRecord, UpgradeStep},
-};
 use std::collections::BTreeSet;
+
+use super::{Instance, NodeState, RunState, UnresolvedFailure, UpgradeState};
+use crate::upgrade::{Method, Status, StepStart, UpgradePlan, UpgradeRecord, UpgradeStep};
+use crate::{InstanceId, NodeName, SurfaceId};
 
 impl RunState {
     pub(super) fn begin_upgrade(&mut self, plan: UpgradePlan, record: UpgradeRecord) {

@@ -12,11 +12,11 @@ mod request;
 mod shell;
 mod version;
 
-pub use self::{
-    plan::{StepStart, UpgradeError, UpgradePlan, UpgradeStep, UpgradeTask, VersionOrigin},
-    record::{Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeRecord},
-    release::{ReleaseFolder, ReleaseInfo, ReleaseLocation, ReleaseSpec, ReleaseStatus},
-    request::{FetchRequest, UpgradeRequest, UpgradeTarget},
-    shell::shell_word,
-    version::{Version, VersionError},
+pub use self::plan::{
+    StepStart, UpgradeError, UpgradePlan, UpgradeStep, UpgradeTask, VersionOrigin,
 };
+pub use self::record::{Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeRecord};
+pub use self::release::{ReleaseFolder, ReleaseInfo, ReleaseLocation, ReleaseSpec, ReleaseStatus};
+pub use self::request::{FetchRequest, UpgradeRequest, UpgradeTarget};
+pub use self::shell::shell_word;
+pub use self::version::{Version, VersionError};

@@ -1,11 +1,14 @@
 //! What the journal records about an upgrade: its plan, and the start of each step.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Reason, UpgradeRecord, Version};
-use crate::{ChangeSet, Definition, FileId, InstanceId, NodeName, duration::millis, is_default};
+use crate::duration::millis;
+use crate::{ChangeSet, Definition, FileId, InstanceId, NodeName, is_default};
 
 /// Everything that an upgrade needs, fixed at its start so that config changes do not affect it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

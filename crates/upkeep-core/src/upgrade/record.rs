@@ -1,7 +1,6 @@
 //! The record of an upgrade, as it appears in `last-upgrade.json`, in events and in status.
 
 use schemars::JsonSchema;
-
 use serde::{Deserialize, Serialize};
 
 use super::Version;

@@ -1,15 +1,14 @@
 //! A release as the config declares it and as `status` shows it, and the layout of its folder.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{UpgradeRecord, Version};
-use crate::{CommandLine, NodeName, duration::millis};
+use crate::duration::millis;
+use crate::{CommandLine, NodeName};
 
 /// One `[release.NAME]` table of the config.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

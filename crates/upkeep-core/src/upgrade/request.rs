@@ -1,10 +1,12 @@
 //! The requests of an upgrade: from a client to the daemon, and from the daemon to the process that
 //! fetches the version.
 
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
 use super::Version;
 use crate::{Environment, EnvironmentUpdate, NodeName, Plan};
-use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
 
 /// The request of `upkeep upgrade` or `upkeep rollback`.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -1,6 +1,8 @@
 //! The version of a release. It is used as a folder name, so it is validated when parsed.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
 
 /// The longest version, in bytes.
 const MAX_VERSION: usize = 128;

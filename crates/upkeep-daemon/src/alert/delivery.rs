@@ -3,24 +3,18 @@
 //! That process reads the service's output, runs the user's command and contacts other hosts, so the
 //! daemon does none of that. Everything that may be secret reaches the process on its stdin.
 
-use upkeep_core::{
-    Environment, Event, EventData, FileId, InstanceId, LogOffsets, RunState,
-    alert::{AlertId, PendingRange, SendError, SendRequest, StoredAlerts},
-};
+use upkeep_core::alert::{AlertId, PendingRange, SendError, SendRequest, StoredAlerts};
+use upkeep_core::{Environment, Event, EventData, FileId, InstanceId, LogOffsets, RunState};
 use upkeep_model::alerts::{DeliveryReport, DeliveryResult};
-use upkeep_store::{
-    FileError, RunDir,
-    alerts::{self, NextEvent},
-    journal,
-    side_files::SideFileDir,
-};
+use upkeep_store::alerts::{self, NextEvent};
+use upkeep_store::side_files::SideFileDir;
+use upkeep_store::{FileError, RunDir, journal};
 
-use crate::{
-    blocking,
-    handles::RunHandles,
-    keeper::{job, spawner::Spawner},
-    message::SyncReceiver,
-};
+use crate::blocking;
+use crate::handles::RunHandles;
+use crate::keeper::job;
+use crate::keeper::spawner::Spawner;
+use crate::message::SyncReceiver;
 
 /// An event's `data` is left out above this size, which only the event of a huge plan reaches.
 const MAX_EVENT_DATA: usize = 64 << 10;

@@ -5,20 +5,17 @@ mod delivery;
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{RunState, alert::AlertId};
-use upkeep_model::{
-    Moment, Now, Run,
-    alerts::{AlertDispatcher, DeliveryOp, Heartbeats},
-};
+use upkeep_core::RunState;
+use upkeep_core::alert::AlertId;
+use upkeep_model::alerts::{AlertDispatcher, DeliveryOp, Heartbeats};
+use upkeep_model::{Moment, Now, Run};
 use upkeep_store::alerts;
 
 use self::delivery::AlertSender;
-use crate::{
-    blocking,
-    handles::RunHandles,
-    message::{AlertResult, RunMessage, SyncReceiver},
-    task::AbortOnDrop,
-};
+use crate::blocking;
+use crate::handles::RunHandles;
+use crate::message::{AlertResult, RunMessage, SyncReceiver};
+use crate::task::AbortOnDrop;
 
 pub(crate) struct Alerts {
     handles: RunHandles,

@@ -14,13 +14,11 @@ use upkeep_core::{Cursor, FileId, InstanceId, RunId};
 use upkeep_ipc::daemon::{Accepted, Reply, Request, SpawnChildRequest};
 use upkeep_model::{Input, Notification, Now, Targets};
 
-use crate::{
-    error::RequestError,
-    event_loop::EventLoop,
-    message::{self, ReplySender},
-    run::Runs,
-    server::queue::Command,
-};
+use crate::error::RequestError;
+use crate::event_loop::EventLoop;
+use crate::message::{self, ReplySender};
+use crate::run::Runs;
+use crate::server::queue::Command;
 
 enum Response {
     Immediate(Reply),

@@ -7,15 +7,14 @@ use upkeep_core::{
     Edit, Environment, Kind, MAX_JOBS, Node, OnceCommand, ReopenRequest, RunId, RunRequest,
     StartRequest, StoredSpecs,
 };
-use upkeep_model::{
-    CommandError, Now, Run, Targets, TaskSelection, cross_run,
-    plan::{self, PlanContext},
-};
+use upkeep_model::plan::{self, PlanContext};
+use upkeep_model::{CommandError, Now, Run, Targets, TaskSelection, cross_run};
 use upkeep_os::port;
 use upkeep_store::projects;
 
 use super::{start, storage};
-use crate::{error::RequestError, event_loop::EventLoop};
+use crate::error::RequestError;
+use crate::event_loop::EventLoop;
 
 pub(super) async fn execute(
     daemon: &mut EventLoop,

@@ -7,10 +7,12 @@ use upkeep_core::{InstanceId, NodeName, RunId, Timestamp};
 use upkeep_model::Now;
 use upkeep_store::{FileError, journal};
 
-use crate::{
-    error::RequestError, event_loop::EventLoop, keeper, message::Expired, prune::has_client,
-    run::Runs,
-};
+use crate::error::RequestError;
+use crate::event_loop::EventLoop;
+use crate::keeper;
+use crate::message::Expired;
+use crate::prune::has_client;
+use crate::run::Runs;
 
 /// Removes instances of a run, and the journal segments that start before `journal_before`.
 pub(super) async fn prune(

@@ -3,10 +3,8 @@
 
 use upkeep_core::InstanceId;
 use upkeep_model::{Now, Run, Targets};
-use upkeep_os::{
-    process::{Identity, Snapshot},
-    signal::Signal,
-};
+use upkeep_os::process::{Identity, Snapshot};
+use upkeep_os::signal::Signal;
 
 use crate::error::RequestError;
 

@@ -1,12 +1,16 @@
 //! The commands that go through the model's planner: `up`, `start`, `restart`, `upgrade`, and the
 //! start of services that a task run leases.
 
-use upkeep_core::{RunId, StartRequest, upgrade::UpgradeRequest};
-use upkeep_model::{CommandError, Targets, cross_run, plan::Request};
+use upkeep_core::upgrade::UpgradeRequest;
+use upkeep_core::{RunId, StartRequest};
+use upkeep_model::plan::Request;
+use upkeep_model::{CommandError, Targets, cross_run};
 use upkeep_store::projects;
 
 use super::storage;
-use crate::{error::RequestError, event_loop::EventLoop, run::Draft};
+use crate::error::RequestError;
+use crate::event_loop::EventLoop;
+use crate::run::Draft;
 
 pub(super) async fn start(
     daemon: &mut EventLoop,

@@ -5,7 +5,8 @@ use upkeep_model::Now;
 use upkeep_os::process;
 use upkeep_store::{FileError, config_paths, journal, projects, prune_policy, spare_inodes};
 
-use crate::{event_loop::EventLoop, run::RunDriver};
+use crate::event_loop::EventLoop;
+use crate::run::RunDriver;
 
 pub(super) async fn store_prune_policy(
     daemon: &mut EventLoop,

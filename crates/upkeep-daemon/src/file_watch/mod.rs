@@ -7,13 +7,11 @@ mod filter;
 mod snapshot;
 mod symlinks;
 
-use std::{
-    collections::BTreeSet,
-    io::{self, PipeReader, PipeWriter},
-    path::PathBuf,
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::io::{self, PipeReader, PipeWriter};
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use upkeep_model::FileChange;
 use upkeep_os::handle::AsHandle;

@@ -1,23 +1,20 @@
 //! A snapshot of the watched files. Listing a folder again and comparing it with the snapshot shows
 //! which files have changed.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs, io,
-    path::{Path, PathBuf},
-    rc::Rc,
-    time::SystemTime,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::SystemTime;
+use std::{fs, io};
 
 use ignore::gitignore::Gitignore;
 use upkeep_model::FileChange;
-use upkeep_os::{
-    fs::{FileIdentity, MetadataExt},
-    shortage::is_shortage,
-    watch::Watcher,
-};
+use upkeep_os::fs::{FileIdentity, MetadataExt};
+use upkeep_os::shortage::is_shortage;
+use upkeep_os::watch::Watcher;
 
-use super::{filter::PathFilter, symlinks};
+use super::filter::PathFilter;
+use super::symlinks;
 
 const MAX_ENTRIES: usize = 200_000;
 

@@ -1,9 +1,7 @@
 //! Finds the symlinks that a path passes through, so that a change of their targets can be noticed.
 
-use std::{
-    fs,
-    path::{Component, Path, PathBuf},
-};
+use std::fs;
+use std::path::{Component, Path, PathBuf};
 
 /// The limit that Linux has for one path.
 const MAX_LINKS: usize = 40;

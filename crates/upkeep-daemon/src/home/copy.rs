@@ -1,12 +1,14 @@
 //! Separates a copied home from its original, so that the copy's daemon does not take over the
 //! original's processes.
 
-use std::{fs, io, path::Path};
+use std::path::Path;
+use std::{fs, io};
 
 use upkeep_core::EventData;
 use upkeep_model::{Effect, Run};
 use upkeep_os::process;
-use upkeep_store::{Home, RunDir, daemon_state::recovery, files, gateway, journal, origin};
+use upkeep_store::daemon_state::recovery;
+use upkeep_store::{Home, RunDir, files, gateway, journal, origin};
 
 use crate::clock::Clock;
 

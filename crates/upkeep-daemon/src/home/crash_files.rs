@@ -1,27 +1,20 @@
 //! Maintains two files while the daemon runs: one tells the watchdog how to restart the daemon, and
 //! the other tells the next daemon that this daemon crashed.
 
-use std::{
-    env,
-    time::{Duration, SystemTime},
-};
+use std::env;
+use std::time::{Duration, SystemTime};
 
 use upkeep_model::{Moment, Now};
-use upkeep_os::{
-    daemon::own_executable,
-    fs::FileIdentity,
-    launch::InheritedLimits,
-    process::{self, Identity, Process, Snapshot},
-};
-use upkeep_store::{
-    Home,
-    daemon_state::{
-        self,
-        recovery::{self, RestartRecord, RunningRecord},
-    },
-};
+use upkeep_os::daemon::own_executable;
+use upkeep_os::fs::FileIdentity;
+use upkeep_os::launch::InheritedLimits;
+use upkeep_os::process::{self, Identity, Process, Snapshot};
+use upkeep_store::Home;
+use upkeep_store::daemon_state::recovery::{self, RestartRecord, RunningRecord};
+use upkeep_store::daemon_state::{self};
 
-use crate::{clock::QUIET_PERIOD, options::Options};
+use crate::clock::QUIET_PERIOD;
+use crate::options::Options;
 
 /// The variables that the daemon itself reads. Services and alerts get their variables from the
 /// commands that start them.

@@ -4,18 +4,14 @@
 //! Nothing is watched or polled: the daemon checks whenever it is awake anyway. A home may have
 //! been deleted on purpose, so it is recreated only when a client asks with SIGHUP.
 
-use std::{fs::File, io};
+use std::fs::File;
+use std::io;
 
-use upkeep_os::{
-    fs::{current_path, is_still_at},
-    lock::Lock,
-    socket::{LocalListener, LocalStream},
-};
-use upkeep_store::{
-    Home, daemon_lock,
-    daemon_state::{self, DaemonState, recovery},
-    origin, spare_inodes,
-};
+use upkeep_os::fs::{current_path, is_still_at};
+use upkeep_os::lock::Lock;
+use upkeep_os::socket::{LocalListener, LocalStream};
+use upkeep_store::daemon_state::{self, DaemonState, recovery};
+use upkeep_store::{Home, daemon_lock, origin, spare_inodes};
 
 pub(crate) struct HomeFolder {
     home: Home,

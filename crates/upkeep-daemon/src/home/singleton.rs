@@ -1,27 +1,23 @@
 //! Makes this process the only daemon of its home: takes the lock, writes the state file and binds
 //! the socket.
 
-use std::{
-    thread,
-    time::{Duration, Instant, SystemTime},
-};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
 
-use upkeep_keeper::{copies, discovery::HomeProcesses};
-use upkeep_os::{
-    launch::InheritedLimits,
-    process::{Identity, Process, Snapshot},
-    shortage,
-    signal::Signal,
-    socket::{LocalListener, LocalStream},
-};
-use upkeep_store::{
-    daemon_lock::{self, DaemonLock},
-    daemon_state::{self, DaemonState, USER_REQUESTED_SHUTDOWN, recovery},
-    home::Home,
-    spare_inodes,
-};
+use upkeep_keeper::copies;
+use upkeep_keeper::discovery::HomeProcesses;
+use upkeep_os::launch::InheritedLimits;
+use upkeep_os::process::{Identity, Process, Snapshot};
+use upkeep_os::shortage;
+use upkeep_os::signal::Signal;
+use upkeep_os::socket::{LocalListener, LocalStream};
+use upkeep_store::daemon_lock::{self, DaemonLock};
+use upkeep_store::daemon_state::{self, DaemonState, USER_REQUESTED_SHUTDOWN, recovery};
+use upkeep_store::home::Home;
+use upkeep_store::spare_inodes;
 
-use super::{copy, crash_files::CrashFiles};
+use super::copy;
+use super::crash_files::CrashFiles;
 use crate::{Error, Options};
 
 /// How long to wait for a lock whose holder is not listening: a daemon that is starting or exiting

@@ -1,15 +1,22 @@
 //! Keeps an instance connected to its keeper: reconnects, starts a new keeper if there is none, and
 //! passes messages both ways.
 
-use std::{cell::Cell, io, path::PathBuf, rc::Weak, sync::Arc, time::Duration};
+use std::cell::Cell;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Weak;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::{sync::mpsc, time::Instant};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
 use upkeep_core::{Backoff, InstanceId};
 use upkeep_ipc::AsyncConnection;
 use upkeep_keeper::{BackupHandle, Capability, KeeperState, RecoveryHint, Report, Request};
 use upkeep_os::handle::{AsHandle, OwnedHandle};
 
-use super::{open_connection, spawner::Spawner};
+use super::open_connection;
+use super::spawner::Spawner;
 use crate::descriptors;
 
 /// How long a keeper may be busy, unresponsive or failing to start before the model is told.

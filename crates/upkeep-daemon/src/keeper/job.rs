@@ -6,7 +6,8 @@ use std::io;
 use upkeep_ipc::AsyncConnection;
 use upkeep_keeper::{Job, JobOutcome};
 
-use super::{open_connection, spawner::Spawner};
+use super::open_connection;
+use super::spawner::Spawner;
 
 /// Runs a job to completion. Dropping the future kills the job's whole process tree.
 pub(crate) async fn run(spawner: &Spawner, job: &Job) -> io::Result<JobOutcome> {

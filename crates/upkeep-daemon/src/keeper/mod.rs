@@ -11,7 +11,8 @@ use std::io;
 use upkeep_core::{InstanceId, RunState};
 use upkeep_ipc::AsyncConnection;
 use upkeep_keeper::protocol::MAX_MESSAGE;
-use upkeep_os::{async_io::AsyncLocalStream, socket::LocalStream};
+use upkeep_os::async_io::AsyncLocalStream;
+use upkeep_os::socket::LocalStream;
 use upkeep_store::RunDir;
 
 fn open_connection(stream: LocalStream) -> io::Result<AsyncConnection> {

@@ -1,22 +1,24 @@
 //! Starts keepers and job runners through the fork server, a small child process, and replaces that
 //! server if it dies.
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Mutex;
 use upkeep_keeper::{ForkServer, RecoveryHint};
-use upkeep_os::{
-    async_io::SignalReceiver,
-    daemon::own_executable,
-    handle::{AsHandle, OwnedHandle},
-    process::Snapshot,
-    shortage::is_shortage,
-    signal::Signal,
-    socket::LocalStream,
-};
+use upkeep_os::async_io::SignalReceiver;
+use upkeep_os::daemon::own_executable;
+use upkeep_os::handle::{AsHandle, OwnedHandle};
+use upkeep_os::process::Snapshot;
+use upkeep_os::shortage::is_shortage;
+use upkeep_os::signal::Signal;
+use upkeep_os::socket::LocalStream;
 use upkeep_store::Home;
 
-use crate::{blocking, task::AbortOnDrop};
+use crate::blocking;
+use crate::task::AbortOnDrop;
 
 /// The minimum time between restarts, so that a fork server that keeps dying costs little.
 const RESTART_DELAY: Duration = Duration::from_millis(100);

@@ -1,19 +1,15 @@
 //! Explains why the OS refused to launch a program. The OS's errors mislead: a script with Windows
 //! line endings gives "No such file or directory". So the program's file is inspected.
 
-use std::{
-    env,
-    ffi::OsStr,
-    fs::File,
-    io::{ErrorKind, Read},
-    path::{Path, PathBuf},
-};
+use std::env;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
 
 use upkeep_core::CommandLine;
-use upkeep_os::{
-    fs::MetadataExt,
-    launch::{DEFAULT_PATH, LaunchError, LaunchStep},
-};
+use upkeep_os::fs::MetadataExt;
+use upkeep_os::launch::{DEFAULT_PATH, LaunchError, LaunchStep};
 
 use super::LaunchContext;
 use crate::label;

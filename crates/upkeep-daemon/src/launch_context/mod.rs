@@ -4,18 +4,18 @@
 mod diagnose;
 mod script;
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
+use std::sync::Arc;
 
+use upkeep_core::upgrade::ReleaseLocation;
 use upkeep_core::{
     CommandLine, DefaultsVersion, EnvLayers, Exit, ExpandError, InstanceId, Kind, Probe,
-    ResolvedEnv, Spec, upgrade::ReleaseLocation,
+    ResolvedEnv, Spec,
 };
 use upkeep_keeper::protocol::MAX_MESSAGE;
-use upkeep_os::{
-    account::{self, Account, AccountError},
-    launch::{Launch, Limit, MAX_EXEC_SIZE},
-    listen_socket::Address,
-};
+use upkeep_os::account::{self, Account, AccountError};
+use upkeep_os::launch::{Launch, Limit, MAX_EXEC_SIZE};
+use upkeep_os::listen_socket::Address;
 use upkeep_store::FileError;
 
 #[derive(Debug, thiserror::Error)]

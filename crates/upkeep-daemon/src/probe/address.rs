@@ -1,9 +1,7 @@
 //! Resolves the address of a TCP or HTTP probe, and connects to it.
 
-use std::{
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
-};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use tokio::net::TcpStream;
 use upkeep_os::shortage::is_shortage;

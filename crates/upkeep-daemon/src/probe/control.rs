@@ -1,13 +1,17 @@
 //! The client of a service's control socket, which speaks HTTP: `GET /status` and `POST /stop`.
 
-use std::{io, path::Path};
+use std::io;
+use std::path::Path;
 
 use http_body_util::Empty;
-use hyper::{Method, Request, StatusCode, body::Bytes, header::CONTENT_LENGTH};
+use hyper::body::Bytes;
+use hyper::header::CONTENT_LENGTH;
+use hyper::{Method, Request, StatusCode};
 use serde_json::Value;
 use upkeep_core::{SelfReport, duration};
 use upkeep_model::ControlStatus;
-use upkeep_os::{async_io::AsyncLocalStream, socket::LocalStream};
+use upkeep_os::async_io::AsyncLocalStream;
+use upkeep_os::socket::LocalStream;
 
 use super::http::exchange;
 

@@ -6,10 +6,9 @@ use upkeep_core::Exit;
 use upkeep_keeper::{Job, JobOutcome};
 use upkeep_os::shortage;
 
-use crate::{
-    keeper::{job, spawner::Spawner},
-    launch_context,
-};
+use crate::keeper::job;
+use crate::keeper::spawner::Spawner;
+use crate::launch_context;
 
 /// How many times the command is tried if its job runner keeps being killed.
 const ATTEMPTS: u32 = 3;

@@ -1,22 +1,23 @@
 //! The HTTP probe: one request on a new connection.
 
-use std::{collections::BTreeMap, io, pin::pin, time::Duration};
+use std::collections::BTreeMap;
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
 
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{
-    HeaderMap, Request, StatusCode, Uri,
-    body::Bytes,
-    header::{CONNECTION, HOST, HeaderName, HeaderValue, USER_AGENT},
-};
+use hyper::body::Bytes;
+use hyper::header::{CONNECTION, HOST, HeaderName, HeaderValue, USER_AGENT};
+use hyper::{HeaderMap, Request, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use upkeep_core::{ResolvedEnv, Template};
 
-use super::{address::Address, tls};
-use crate::{label, launch_context::ContextError};
+use super::address::Address;
+use super::tls;
+use crate::label;
+use crate::launch_context::ContextError;
 
 const MAX_BODY: usize = 64 * 1024;
 

@@ -12,7 +12,11 @@ pub(crate) mod output;
 pub(crate) mod stop_request;
 mod tls;
 
-use std::{cell::Cell, fmt::Display, io, path::PathBuf, time::Duration};
+use std::cell::Cell;
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use upkeep_core::{InstanceId, Probe, duration};
@@ -20,14 +24,12 @@ use upkeep_keeper::Job;
 use upkeep_model::{ProbeKind, ProbeResult};
 use upkeep_os::shortage::is_shortage;
 
-use self::{address::Address, http::HttpProbe};
-use crate::{
-    clock::STALL_THRESHOLD,
-    descriptors,
-    keeper::spawner::Spawner,
-    label,
-    launch_context::{ContextError, LaunchContext},
-};
+use self::address::Address;
+use self::http::HttpProbe;
+use crate::clock::STALL_THRESHOLD;
+use crate::keeper::spawner::Spawner;
+use crate::launch_context::{ContextError, LaunchContext};
+use crate::{descriptors, label};
 
 /// A probe with its templates expanded, which can be run any number of times.
 pub(crate) struct PreparedProbe {

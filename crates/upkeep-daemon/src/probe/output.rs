@@ -3,7 +3,11 @@
 //! The keeper normally does this. The daemon takes over if the keeper is of an earlier release, has
 //! replaced a killed keeper, or has a pattern that was edited during the start.
 
-use std::{error::Error, path::PathBuf, rc::Rc, thread, time::Duration};
+use std::error::Error;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::thread;
+use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
 use upkeep_keeper::Request;

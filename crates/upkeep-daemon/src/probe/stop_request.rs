@@ -5,10 +5,9 @@ use std::error::Error;
 use upkeep_keeper::{Job, JobOutcome};
 
 use super::control;
-use crate::{
-    keeper::{job, spawner::Spawner},
-    launch_context::{self, LaunchContext},
-};
+use crate::keeper::job;
+use crate::keeper::spawner::Spawner;
+use crate::launch_context::{self, LaunchContext};
 
 /// `pid` is the service's main process, which the command gets as `UPKEEP_PID`.
 pub(crate) async fn send(

@@ -1,17 +1,16 @@
 //! Lists what each run has that could be pruned, and selects what has expired. Everything here
 //! blocks, so it must not run on the event loop.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::{Duration, SystemTime},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
 
 use upkeep_core::{NodeName, RunId};
 use upkeep_model::prune::{self, Candidate};
 use upkeep_os::lock;
 use upkeep_store::{Home, RunDir, alerts, discard, journal, projects, prune_policy};
 
-use crate::{keeper::is_abandoned, message::Expired};
+use crate::keeper::is_abandoned;
+use crate::message::Expired;
 
 /// Caches each run's candidates. A journal is read again only after the daemon has changed it.
 #[derive(Default)]

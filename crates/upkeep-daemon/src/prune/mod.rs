@@ -6,12 +6,10 @@
 
 mod catalog;
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-    time::Duration,
-};
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc, oneshot};
 use upkeep_core::{Backoff, NodeName, RunId, RunState, StoppedService};
@@ -19,10 +17,11 @@ use upkeep_store::Home;
 
 use self::catalog::Catalog;
 pub(crate) use self::catalog::has_client;
-use crate::{
-    blocking, clock::QUIET_PERIOD, message::Message, server::keepalive::ClientCount,
-    task::AbortOnDrop,
-};
+use crate::blocking;
+use crate::clock::QUIET_PERIOD;
+use crate::message::Message;
+use crate::server::keepalive::ClientCount;
+use crate::task::AbortOnDrop;
 
 /// How many folders the event loop renames in one turn.
 const BATCH_SIZE: usize = 16;

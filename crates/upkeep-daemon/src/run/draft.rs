@@ -4,16 +4,17 @@
 //! meanwhile. So a command is drafted, its files are synced, and the draft is then confirmed against
 //! the run's new state and applied.
 
-use std::{collections::BTreeSet, mem};
+use std::collections::BTreeSet;
+use std::mem;
 
 use upkeep_core::{EventData, FileId, RunState, SideFile, StartMode};
-use upkeep_model::{
-    Now, Run, Targets,
-    alerts::{AlertUpdate, applied_config},
-    plan::{self, PlanContext, PlannedCommand, Request},
-};
-use upkeep_os::{daemon::own_executable, port};
-use upkeep_store::{release_dir, side_files::SideFileDir};
+use upkeep_model::alerts::{AlertUpdate, applied_config};
+use upkeep_model::plan::{self, PlanContext, PlannedCommand, Request};
+use upkeep_model::{Now, Run, Targets};
+use upkeep_os::daemon::own_executable;
+use upkeep_os::port;
+use upkeep_store::release_dir;
+use upkeep_store::side_files::SideFileDir;
 
 use super::side_files::SideFiles;
 use crate::error::RequestError;

@@ -1,39 +1,34 @@
 //! Drives one run: gives inputs to its model, records the model's events, and hands the model's
 //! other effects to the parts that carry them out.
 
-use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use upkeep_core::{Cursor, Event, FileId, InstanceId, RunId, RunState};
 use upkeep_ipc::daemon::{Accepted, EventWait, SpawnChildRequest, Unrecorded};
 use upkeep_keeper::discovery::running_instances;
-use upkeep_model::{
-    Adoption, Effect, Moment, Now, Run, Targets, cross_run::RunningTasks, plan::Request,
-};
+use upkeep_model::cross_run::RunningTasks;
+use upkeep_model::plan::Request;
+use upkeep_model::{Adoption, Effect, Moment, Now, Run, Targets};
 use upkeep_os::process;
-use upkeep_store::{
-    FileError, discard,
-    journal::{self, SyncJob},
-    projects, spare_inodes,
-};
+use upkeep_store::journal::{self, SyncJob};
+use upkeep_store::{FileError, discard, projects, spare_inodes};
 
-use super::{
-    draft::Draft,
-    file_watchers::FileWatchers,
-    instances::{Context, Instances},
-    journal_writer::JournalWriter,
-    mcp_clients::McpClients,
-    side_files::SideFiles,
-    subscribers::{BatchSummary, Subscribers},
-    time_zones::TimeZoneCache,
-};
-use crate::{
-    alert::Alerts,
-    error::RequestError,
-    handles::RunHandles,
-    keeper,
-    message::{AlertResult, ReplySender, RunMessage},
-    upgrade::{self, ReleaseWorkers},
-};
+use super::draft::Draft;
+use super::file_watchers::FileWatchers;
+use super::instances::{Context, Instances};
+use super::journal_writer::JournalWriter;
+use super::mcp_clients::McpClients;
+use super::side_files::SideFiles;
+use super::subscribers::{BatchSummary, Subscribers};
+use super::time_zones::TimeZoneCache;
+use crate::alert::Alerts;
+use crate::error::RequestError;
+use crate::handles::RunHandles;
+use crate::keeper;
+use crate::message::{AlertResult, ReplySender, RunMessage};
+use crate::upgrade::{self, ReleaseWorkers};
 
 const REOPENING_KINDS: [&str; 3] = ["edit-committed", "command-accepted", "cancellation-requested"];
 

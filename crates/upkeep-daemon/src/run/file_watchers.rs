@@ -1,18 +1,19 @@
 //! Keeps a file watcher running for each wanted service that has `restart_on_change`.
 
-use std::{collections::BTreeMap, error::Error, future, mem, time::Duration};
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::time::Duration;
+use std::{future, mem};
 
 use upkeep_core::{Event, FileId, NodeName};
 use upkeep_model::{Now, Run, observe};
 
 use super::side_files::SideFiles;
-use crate::{
-    file_watch::{FileWatcher, Globs, WatchEvent},
-    handles::RunHandles,
-    launch_context::ContextError,
-    message::{RunMessage, RunSender},
-    task::AbortOnDrop,
-};
+use crate::file_watch::{FileWatcher, Globs, WatchEvent};
+use crate::handles::RunHandles;
+use crate::launch_context::ContextError;
+use crate::message::{RunMessage, RunSender};
+use crate::task::AbortOnDrop;
 
 /// The pause before retrying a watcher that could get no thread or file descriptor.
 const RETRY_DELAY: Duration = Duration::from_secs(1);

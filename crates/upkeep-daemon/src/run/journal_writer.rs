@@ -4,22 +4,19 @@
 //! Only one sync runs at a time, and serves everything that was waiting when it began. If the disk
 //! fails, events are kept in memory and supervision continues.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 use upkeep_core::{Event, EventData, RunState};
 use upkeep_ipc::daemon::{Accepted, Reply};
 use upkeep_model::{Moment, Now};
-use upkeep_store::{
-    FileError,
-    journal::{SyncJob, Synced, Writer},
-};
+use upkeep_store::FileError;
+use upkeep_store::journal::{SyncJob, Synced, Writer};
 
-use crate::{
-    blocking,
-    clock::QUIET_PERIOD,
-    message::{PendingLaunch, ReplySender, RunMessage, RunSender, SyncReceiver},
-};
+use crate::blocking;
+use crate::clock::QUIET_PERIOD;
+use crate::message::{PendingLaunch, ReplySender, RunMessage, RunSender, SyncReceiver};
 
 /// How many events are kept in memory while appends fail. Beyond that, the oldest are dropped.
 const MAX_BACKLOG: usize = 50_000;

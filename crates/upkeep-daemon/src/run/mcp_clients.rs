@@ -6,10 +6,8 @@ use std::fs;
 use upkeep_core::{FileId, InstanceId, RunState};
 use upkeep_ipc::daemon::{Reply, SpawnChildRequest};
 use upkeep_keeper::RelayPipes;
-use upkeep_model::{
-    Now, Run,
-    mcp_spawn::{SpawnOutcome, SpawnWaiters},
-};
+use upkeep_model::mcp_spawn::{SpawnOutcome, SpawnWaiters};
+use upkeep_model::{Now, Run};
 use upkeep_store::RunDir;
 
 use crate::message::ReplySender;

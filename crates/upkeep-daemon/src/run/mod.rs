@@ -15,4 +15,6 @@ mod side_files;
 mod subscribers;
 mod time_zones;
 
-pub(crate) use self::{draft::Draft, driver::RunDriver, registry::Runs};
+pub(crate) use self::draft::Draft;
+pub(crate) use self::driver::RunDriver;
+pub(crate) use self::registry::Runs;

@@ -1,32 +1,28 @@
 //! The runs that the daemon has loaded. A run is loaded when it first needs the daemon, and a task
 //! run is unloaded when it finishes.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
-    rc::Rc,
-};
+use std::cell::RefCell;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use tokio::sync::mpsc;
-use upkeep_core::{Requester, RunId, RunState, SideFileCache, alert::HomeAlarm};
+use upkeep_core::alert::HomeAlarm;
+use upkeep_core::{Requester, RunId, RunState, SideFileCache};
 use upkeep_keeper::discovery::running_instances;
-use upkeep_model::{
-    Now,
-    cross_run::{self, RunningTasks},
-};
-use upkeep_store::{
-    FileError, Home, RunDir, alerts, daemon_state::recovery::RunningRecord, journal,
-    pending_alarms, projects, side_files::SideFileDir,
-};
+use upkeep_model::Now;
+use upkeep_model::cross_run::{self, RunningTasks};
+use upkeep_store::daemon_state::recovery::RunningRecord;
+use upkeep_store::side_files::SideFileDir;
+use upkeep_store::{FileError, Home, RunDir, alerts, journal, pending_alarms, projects};
 
 use super::driver::RunDriver;
-use crate::{
-    error::RequestError,
-    handles::RunHandles,
-    keeper::{self, spawner::Spawner},
-    message::{Message, RunSender},
-    options::Options,
-};
+use crate::error::RequestError;
+use crate::handles::RunHandles;
+use crate::keeper::spawner::Spawner;
+use crate::keeper::{self};
+use crate::message::{Message, RunSender};
+use crate::options::Options;
 
 pub(crate) struct Runs {
     drivers: BTreeMap<RunId, RunDriver>,

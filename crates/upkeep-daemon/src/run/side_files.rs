@@ -3,19 +3,21 @@
 //! A command writes its files first, syncs them, and only then records the events that refer to
 //! them. Files that no event refers to any more are deleted by a sweep.
 
-use std::{
-    collections::{BTreeMap, btree_map::Entry},
-    convert::Infallible,
-    sync::Arc,
-};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::convert::Infallible;
+use std::sync::Arc;
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use upkeep_core::alert::StoredAlerts;
 use upkeep_core::{
     Definition, Edit, EnvLayers, Environment, FileId, InstanceId, Node, RunState, SideFile,
-    SideFileCache, Spec, StoredSpecs, alert::StoredAlerts,
+    SideFileCache, Spec, StoredSpecs,
 };
 use upkeep_model::alerts::Cleanup;
-use upkeep_store::{FileError, Home, RunDir, projects, secrets, side_files::SideFileDir};
+use upkeep_store::side_files::SideFileDir;
+use upkeep_store::{FileError, Home, RunDir, projects, secrets};
 
 use crate::launch_context::ContextError;
 

@@ -4,6 +4,7 @@
 //! batched, so that waking many clients does not slow the run.
 
 use std::time::Duration;
+
 use upkeep_core::{Event, NodeName};
 use upkeep_ipc::daemon::EventWait;
 use upkeep_model::{Moment, Now};

@@ -1,6 +1,7 @@
 //! Loads the time zones that a run's schedules use, for the model, which cannot read files.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use upkeep_model::{Moment, Now, Run, TimeZones};

@@ -6,14 +6,12 @@
 use std::io;
 
 use serde::de::IgnoredAny;
-use tokio::{
-    io::AsyncReadExt,
-    sync::{mpsc, oneshot},
-};
+use tokio::io::AsyncReadExt;
+use tokio::sync::{mpsc, oneshot};
 use upkeep_core::{InstanceId, Requester, RunId};
-use upkeep_ipc::{
-    AsyncConnection,
-    daemon::{Envelope, MAX_REQUEST_BYTES, PROTOCOL_VERSION, Reply, Request, SpawnChildRequest},
+use upkeep_ipc::AsyncConnection;
+use upkeep_ipc::daemon::{
+    Envelope, MAX_REQUEST_BYTES, PROTOCOL_VERSION, Reply, Request, SpawnChildRequest,
 };
 use upkeep_os::async_io::AsyncLocalStream;
 

@@ -1,6 +1,7 @@
 //! Counts the clients that prevent the daemon's idle exit while they are connected.
 
-use std::{cell::Cell, rc::Rc};
+use std::cell::Cell;
+use std::rc::Rc;
 
 use tokio::sync::mpsc;
 

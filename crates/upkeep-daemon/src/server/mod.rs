@@ -4,13 +4,16 @@ mod client;
 pub(crate) mod keepalive;
 pub(crate) mod queue;
 
-use std::{io, time::Duration};
+use std::io;
+use std::time::Duration;
 
 use tokio::sync::mpsc;
-use upkeep_os::{async_io::AsyncLocalListener, socket::LocalListener};
+use upkeep_os::async_io::AsyncLocalListener;
+use upkeep_os::socket::LocalListener;
 
 use self::keepalive::ClientCount;
-use crate::{message::Message, task::AbortOnDrop};
+use crate::message::Message;
+use crate::task::AbortOnDrop;
 
 /// The pause after a failed accept, which usually means that file descriptors have run out.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);

@@ -1,6 +1,7 @@
 //! The queue of commands, which run one at a time in the order of their arrival.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 use upkeep_core::{Requester, RunId};

@@ -1,12 +1,11 @@
 //! The blocking file operations of an upgrade: swapping the `current` symlink, writing the record,
 //! deleting old versions, and reading the output of the upgrade's tasks.
 
-use upkeep_core::{
-    InstanceId, LogOffsets,
-    upgrade::{ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeError, UpgradeRecord},
-};
+use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeError, UpgradeRecord};
+use upkeep_core::{InstanceId, LogOffsets};
 use upkeep_model::{ReleaseOp, ReleaseOpKind, Retention};
-use upkeep_store::{FileError, RunDir, log, release_dir::ReleaseDir};
+use upkeep_store::release_dir::ReleaseDir;
+use upkeep_store::{FileError, RunDir, log};
 
 /// How many of the last lines of the `version` command's output are searched for the version.
 const VERSION_LINES: usize = 200;

@@ -6,7 +6,8 @@
 mod fs_ops;
 mod recovery;
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use tokio::sync::mpsc;
 use upkeep_core::{Backoff, NodeName, RunState};
@@ -15,12 +16,10 @@ use upkeep_os::lock::Lock;
 use upkeep_store::release_dir::ReleaseDir;
 
 pub(crate) use self::recovery::recover;
-use crate::{
-    blocking,
-    error::RequestError,
-    handles::RunHandles,
-    message::{RunMessage, SyncReceiver},
-};
+use crate::blocking;
+use crate::error::RequestError;
+use crate::handles::RunHandles;
+use crate::message::{RunMessage, SyncReceiver};
 
 const RETRY: Backoff = Backoff::millis(1000, 30_000);
 

@@ -1,14 +1,22 @@
 //! Runs a blocking handler for one API request, within the limits on bodies and concurrency.
 
-use std::{fmt::Display, io, io::PipeReader, str::FromStr, sync::Arc, time::Duration};
+use std::fmt::Display;
+use std::io;
+use std::io::PipeReader;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequestParts, Query, RawPathParams, Request};
-use axum::http::{StatusCode, header::ACCEPT, request::Parts};
+use axum::http::StatusCode;
+use axum::http::header::ACCEPT;
+use axum::http::request::Parts;
 use axum::response::Response;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
-use tokio::{sync::OwnedSemaphorePermit, sync::Semaphore, time};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time;
 use upkeep_client::{Client, Run};
 use upkeep_mcp::runtime::blocking;
 use upkeep_os::poll::{Interest, wait_for};

@@ -1,8 +1,10 @@
 //! The API's error response: an HTTP status, with the body `{"error": {"message": "…"}}`.
 
-use std::{fmt::Display, io};
+use std::fmt::Display;
+use std::io;
 
-use axum::http::{StatusCode, header::CONTENT_TYPE};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use upkeep_client::{Cursor, Event, Events, Filter, Run, Since};
 use upkeep_client_core::RunExt;
-use upkeep_os::{handle::AsHandle, watch::Watcher};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::watch::Watcher;
 
 use super::call::{Call, MAX_PAGE_LEN, check_page_len, parse};
 use super::error::{ApiError, ApiResult};

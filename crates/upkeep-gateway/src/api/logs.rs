@@ -1,7 +1,8 @@
 //! The API's `logs` route: the output of a run's nodes, as a page of JSON or as a stream. The doc
 //! comments on the query and the page appear in the OpenAPI document.
 
-use std::{fmt, time::Duration};
+use std::fmt;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};

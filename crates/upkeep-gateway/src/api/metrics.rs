@@ -1,14 +1,17 @@
 //! The `/metrics` route: the state of all current runs, in Prometheus's text format.
 
-use std::{fmt::Display, iter::repeat};
+use std::fmt::Display;
+use std::iter::repeat;
 
-use axum::{http::header::CONTENT_TYPE, response::IntoResponse};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use upkeep_client::{Driver, NodeStatus, RunId, State, Status, Timestamp};
 use upkeep_client_core::{current_runs, status_with};
 use upkeep_view::usage::{Sample, Sampler, Usage};
 
+use super::call::Call;
+use super::error::ApiResult;
 use super::route::{Empty, Reply};
-use super::{call::Call, error::ApiResult};
 
 const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 

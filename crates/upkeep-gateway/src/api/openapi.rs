@@ -1,7 +1,8 @@
 //! Generates the OpenAPI 3.1 document from the routes. `schemars` derives each schema from a Rust
 //! type, and the type's doc comments become the descriptions.
 
-use schemars::{SchemaGenerator, generate::SchemaSettings};
+use schemars::SchemaGenerator;
+use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::error::{ApiError, JSON};

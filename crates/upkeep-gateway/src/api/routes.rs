@@ -1,8 +1,10 @@
 //! The list of the API's routes, and the router that serves them. A released route must keep
 //! working in every later release.
 
+use axum::Router;
 use axum::http::{StatusCode, header};
-use axum::{Router, middleware::map_response, response::IntoResponse, response::Response};
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 use upkeep_client::{Client, DaemonStatus};
 use upkeep_client_core::project::{Checkout, LocatedStatus};

@@ -1,9 +1,11 @@
 //! Streams server-sent events from a blocking thread to an HTTP response.
 
+use std::fmt::Display;
 use std::io::{self, PipeReader};
-use std::{fmt::Display, time::Duration};
+use std::time::Duration;
 
-use axum::response::{IntoResponse, Response, Sse, sse::Event, sse::KeepAlive};
+use axum::response::sse::{Event, KeepAlive};
+use axum::response::{IntoResponse, Response, Sse};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use upkeep_client::Run;

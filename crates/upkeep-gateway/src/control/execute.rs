@@ -1,6 +1,9 @@
 //! Runs a tool's `upkeep` command, and turns its JSON output into a tool result of bounded size.
 
-use std::{collections::VecDeque, ffi::OsString, io, process::Stdio};
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io;
+use std::process::Stdio;
 
 use rmcp::model::CallToolResult;
 use serde_json::{Map, Value};

@@ -7,18 +7,23 @@
 mod execute;
 mod tools;
 
-use std::{ffi::OsString, io, rc::Rc, sync::Arc};
+use std::ffi::OsString;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock,
     Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
-use rmcp::{ErrorData, RoleServer, ServerHandler, service::RequestContext};
-use tokio::{sync::Semaphore, task};
-use upkeep_mcp::{
-    child::stream, driver::ChildFuture, driver::ChildLink, driver::ChildSource,
-    protocol::READ_SIZE, stdio,
-};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use tokio::sync::Semaphore;
+use tokio::task;
+use upkeep_mcp::child::stream;
+use upkeep_mcp::driver::{ChildFuture, ChildLink, ChildSource};
+use upkeep_mcp::protocol::READ_SIZE;
+use upkeep_mcp::stdio;
 
 /// The most commands that run at once. Further calls wait.
 const MAX_COMMANDS: usize = 32;

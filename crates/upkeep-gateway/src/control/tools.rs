@@ -1,12 +1,14 @@
 //! The tools of `upkeep mcp control`, and the `upkeep` command line that each call becomes. The doc
 //! comments on the argument structs' fields are the descriptions that the agent reads.
 
-use std::{fmt::Display, sync::Arc};
+use std::fmt::Display;
+use std::sync::Arc;
 
 use rmcp::handler::server::common::schema_for_input;
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use schemars::JsonSchema;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use upkeep_client::{InstanceId, RunId, SurfaceId};
 
 const DEFAULT_LINES: usize = 50;

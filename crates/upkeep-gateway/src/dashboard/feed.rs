@@ -14,14 +14,16 @@ use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use upkeep_os::handle::AsHandle;
-
 use serde_json::{Value, json};
 use upkeep_client::{Client, Event, Events, RunId};
-use upkeep_view::{HomeSnapshot, HomeView, RunView, usage::Sampler};
+use upkeep_os::handle::AsHandle;
+use upkeep_view::usage::Sampler;
+use upkeep_view::{HomeSnapshot, HomeView, RunView};
 
+use crate::api::call::Call;
+use crate::api::error::ApiResult;
 use crate::api::route::{Reply, Route};
-use crate::api::{call::Call, error::ApiResult, sse::EventSink};
+use crate::api::sse::EventSink;
 use crate::service;
 
 /// The bounds of the time between usage samples. Within them, sampling takes a tenth of the time.

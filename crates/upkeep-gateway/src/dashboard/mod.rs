@@ -5,8 +5,9 @@
 
 pub mod feed;
 
+use axum::Router;
 use axum::http::{Method, header};
-use axum::{Router, routing::get};
+use axum::routing::get;
 
 use crate::api::routes::not_found;
 

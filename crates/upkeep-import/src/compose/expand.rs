@@ -3,11 +3,9 @@
 
 use std::collections::HashMap;
 
-use crate::{
-    context::{Context, Location},
-    text::{Atom, Text, Variable, is_name_character},
-    tree::{Data, Item},
-};
+use crate::context::{Context, Location};
+use crate::text::{Atom, Text, Variable, is_name_character};
+use crate::tree::{Data, Item};
 
 /// Turns each `${VAR}` and `$VAR` into a variable reference. An unset variable expands to nothing.
 pub(super) fn variables(item: &mut Item, cx: &Context) {

@@ -5,10 +5,8 @@ use std::path::Path;
 use upkeep_config::Error;
 
 use super::expand;
-use crate::{
-    context::{Context, Location, MAX_FILE},
-    tree::{Data, Item, flag, yaml},
-};
+use crate::context::{Context, Location, MAX_FILE};
+use crate::tree::{Data, Item, flag, yaml};
 
 const MAX_CHAIN: usize = 16;
 

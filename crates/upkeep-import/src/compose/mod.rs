@@ -6,21 +6,17 @@ mod files;
 mod probe;
 mod process;
 
-use std::{
-    collections::{HashMap, HashSet},
-    path::Path,
-};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use upkeep_config::Error;
 use upkeep_core::MAX_REPLICAS;
 
 use self::expand::Vars;
-use crate::{
-    context::{Context, Location},
-    draft::{Draft, Table, Value},
-    text::{Atom, Text, Variable},
-    tree::{Data, Fields, IgnoredSettings, Item, LOGS_NOTE},
-};
+use crate::context::{Context, Location};
+use crate::draft::{Draft, Table, Value};
+use crate::text::{Atom, Text, Variable};
+use crate::tree::{Data, Fields, IgnoredSettings, Item, LOGS_NOTE};
 
 const REPLICA: &str = "PC_REPLICA_NUM";
 

@@ -3,12 +3,10 @@
 use std::path::{Component, Path};
 
 use super::expand::Vars;
-use crate::{
-    context::{Context, Location},
-    draft::{Table, Value},
-    text::Text,
-    tree::{Fields, IgnoredSettings, Item},
-};
+use crate::context::{Context, Location};
+use crate::draft::{Table, Value};
+use crate::text::Text;
+use crate::tree::{Fields, IgnoredSettings, Item};
 
 pub(super) const KEYS: [&str; 3] = ["readiness_probe", "liveness_probe", "ready_log_line"];
 

@@ -1,12 +1,11 @@
 //! Converts one replica of a process-compose process to a service or task.
 
-use super::{environment, expand::Vars, finish, probe};
-use crate::{
-    context::{Context, Location},
-    draft::{Table, Value},
-    text::Text,
-    tree::{Fields, Item},
-};
+use super::expand::Vars;
+use super::{environment, finish, probe};
+use crate::context::{Context, Location};
+use crate::draft::{Table, Value};
+use crate::text::Text;
+use crate::tree::{Fields, Item};
 
 const AS_TASK: &str = "is ignored: others wait for this process to end, so it is a task";
 

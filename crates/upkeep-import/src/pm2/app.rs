@@ -4,13 +4,12 @@ use std::thread;
 
 use upkeep_core::MAX_REPLICAS;
 
-use super::{INSTANCE_VARIABLE, UNUSED, command::Command, watch};
-use crate::{
-    context::{Context, Location},
-    draft::{Draft, Table, Value},
-    text::{Text, is_variable_name},
-    tree::{Data, Fields, Item, json},
-};
+use super::command::Command;
+use super::{INSTANCE_VARIABLE, UNUSED, watch};
+use crate::context::{Context, Location};
+use crate::draft::{Draft, Table, Value};
+use crate::text::{Text, is_variable_name};
+use crate::tree::{Data, Fields, Item, json};
 
 const KILL_TIMEOUT_MS: u64 = 1600;
 const MAX_BACKOFF_MS: u64 = 15_000;

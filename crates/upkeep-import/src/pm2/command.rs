@@ -1,17 +1,13 @@
 //! Works out the command line of a pm2 app: its `script`, the interpreter that pm2 would pick, and
 //! their arguments.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
-use crate::{
-    context::{Context, Location},
-    text::{Atom, Text, Variable},
-    tree::{Data, Fields, Item},
-};
+use crate::context::{Context, Location};
+use crate::text::{Atom, Text, Variable};
+use crate::tree::{Data, Fields, Item};
 
 #[rustfmt::skip]
 const INTERPRETERS: [(&str, &str); 12] = [

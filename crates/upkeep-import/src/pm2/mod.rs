@@ -11,11 +11,9 @@ use std::path::Path;
 
 use upkeep_config::Error;
 
-use crate::{
-    context::{Context, Location},
-    draft::{Draft, Table},
-    tree::{Data, IgnoredSettings, Item, LOGS_NOTE},
-};
+use crate::context::{Context, Location};
+use crate::draft::{Draft, Table};
+use crate::tree::{Data, IgnoredSettings, Item, LOGS_NOTE};
 
 const INSTANCE_VARIABLE: &str = "NODE_APP_INSTANCE";
 

@@ -5,22 +5,18 @@
 //! result shows where the variables end up. With each variable unset, it shows their defaults. A
 //! reference is used only if it expands to the value from the real evaluation.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::Path,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 use regex::{Captures, Regex};
 use serde_json::Value as Json;
 use upkeep_config::Error;
 
 use super::nodejs;
-use crate::{
-    context::{Context, Location},
-    draft::{Table, Value},
-    text::{Text, Variable, is_name_character, is_variable_name},
-    tree::{Data, Fields, Item, LineIndex},
-};
+use crate::context::{Context, Location};
+use crate::draft::{Table, Value};
+use crate::text::{Text, Variable, is_name_character, is_variable_name};
+use crate::tree::{Data, Fields, Item, LineIndex};
 
 /// A private-use character that is put on both sides of a variable's name.
 const MARKER: char = '\u{e000}';

@@ -1,11 +1,9 @@
 //! Converts pm2's `watch` and `ignore_watch` to the globs of `restart_on_change`.
 
-use crate::{
-    context::Context,
-    draft::{Table, Value},
-    text::Text,
-    tree::{Data, Fields, Item, flag},
-};
+use crate::context::Context;
+use crate::draft::{Table, Value};
+use crate::text::Text;
+use crate::tree::{Data, Fields, Item, flag};
 
 /// pm2's default for `ignore_watch`.
 const IGNORED: [&str; 2] = ["**/.*", "**/node_modules"];

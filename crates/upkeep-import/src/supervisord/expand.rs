@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 
 use super::ini::Setting;
-use crate::{
-    context::Context,
-    text::{Text, Variable},
-    tree::{Data, Item},
-};
+use crate::context::Context;
+use crate::text::{Text, Variable};
+use crate::tree::{Data, Item};
 
 const MAX_WIDTH: usize = 256;
 

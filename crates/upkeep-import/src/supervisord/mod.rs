@@ -6,21 +6,18 @@ mod ini;
 mod program;
 mod words;
 
-use std::{collections::HashMap, path::Path};
+use std::collections::HashMap;
+use std::path::Path;
 
 use glob::{MatchOptions, Pattern};
 use upkeep_config::Error;
 
-use self::{
-    expand::Names,
-    ini::{Ini, Section, Setting},
-};
-use crate::{
-    context::{Context, Location, MAX_FILE, VALUE_OVERHEAD},
-    draft::{Draft, Table, Value},
-    text::Text,
-    tree::{Fields, IgnoredSettings, Item},
-};
+use self::expand::Names;
+use self::ini::{Ini, Section, Setting};
+use crate::context::{Context, Location, MAX_FILE, VALUE_OVERHEAD};
+use crate::draft::{Draft, Table, Value};
+use crate::text::Text;
+use crate::tree::{Fields, IgnoredSettings, Item};
 
 /// The limit on open files that supervisord ensures by default.
 const DEFAULT_MINFDS: u64 = 1024;

@@ -2,12 +2,12 @@
 
 use upkeep_core::MAX_REPLICAS;
 
-use super::{Shared, declare, expand::Names, expanded, ini::Section, words};
-use crate::{
-    context::Context,
-    draft::{Draft, Table, Value},
-    tree::{Fields, IgnoredSettings, Item, LOGS_NOTE, flag},
-};
+use super::expand::Names;
+use super::ini::Section;
+use super::{Shared, declare, expanded, words};
+use crate::context::Context;
+use crate::draft::{Draft, Table, Value};
+use crate::tree::{Fields, IgnoredSettings, Item, LOGS_NOTE, flag};
 
 #[rustfmt::skip]
 const UNUSED: &IgnoredSettings = &[

@@ -5,11 +5,9 @@
 
 use std::mem;
 
-use crate::{
-    context::{Context, Location},
-    draft::Value,
-    text::{Atom, Text, Variable},
-};
+use crate::context::{Context, Location};
+use crate::draft::Value;
+use crate::text::{Atom, Text, Variable};
 
 enum Part {
     Fixed(Text),

@@ -1,14 +1,14 @@
 //! Parses JSON as pm2 and editors accept it, with comments, trailing commas and unquoted keys. Also
 //! converts a tree back to JSON.
 
-use jsonc_parser::{CollectOptions, ParseOptions, ast::Value, common::Ranged, parse_to_ast};
+use jsonc_parser::ast::Value;
+use jsonc_parser::common::Ranged;
+use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use upkeep_config::Error;
 
 use super::{Data, Fields, Item, LineIndex, MAX_DEPTH};
-use crate::{
-    context::{Context, Location, ValueCount},
-    text::{Atom, Text, Variable},
-};
+use crate::context::{Context, Location, ValueCount};
+use crate::text::{Atom, Text, Variable};
 
 pub(crate) fn parse(text: &str, start: &Location) -> Result<Item, Error> {
     let lines = LineIndex::of(text);

@@ -3,15 +3,14 @@
 pub(crate) mod json;
 pub(crate) mod yaml;
 
-use std::{fmt::Display, str::FromStr};
+use std::fmt::Display;
+use std::str::FromStr;
 
 use indexmap::IndexMap;
 use upkeep_os::signal::Signal;
 
-use crate::{
-    context::{Context, Location, VALUE_OVERHEAD},
-    text::Text,
-};
+use crate::context::{Context, Location, VALUE_OVERHEAD};
+use crate::text::Text;
 
 const MAX_DEPTH: usize = 64;
 

@@ -9,7 +9,8 @@ mod procfile;
 mod properties;
 mod supervisord;
 
-use std::{fs, path::PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use serde_json::Value;
 use tempfile::TempDir;

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use proptest::{prelude::*, sample::select};
+use proptest::prelude::*;
+use proptest::sample::select;
 use serde_json::json;
 use upkeep_core::Plan;
 use upkeep_import::Format;

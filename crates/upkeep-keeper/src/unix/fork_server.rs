@@ -7,20 +7,17 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use upkeep_os::handle::AsHandle;
-use upkeep_os::handle::BorrowedHandle;
+use upkeep_os::daemon;
+use upkeep_os::handle::{AsHandle, BorrowedHandle};
 use upkeep_os::process::{self, Identity};
 use upkeep_os::socket::LocalStream;
-use upkeep_os::{daemon, unix::fork};
+use upkeep_os::unix::fork;
 use upkeep_store::Home;
 
-use crate::names::HOME_VARIABLE;
+use crate::names::{FORK_SERVER_ARG, HOME_VARIABLE};
 use crate::protocol::{RecoveryHint, VERSION};
 use crate::unix::keeper::KeeperArgs;
-use crate::{
-    names::FORK_SERVER_ARG,
-    unix::{job_runner, keeper, watchdog},
-};
+use crate::unix::{job_runner, keeper, watchdog};
 
 /// How long the fork server may take to reply before it counts as frozen.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);

@@ -6,18 +6,15 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use upkeep_ipc::Connection;
+use upkeep_os::launch::{LaunchError, LaunchStep};
 use upkeep_os::pipe;
 use upkeep_os::poll::{self, Interest};
 use upkeep_os::process::Exit;
 use upkeep_os::unix::fifo;
+use upkeep_os::unix::gated::{ChildFds, GateOutcome};
 use upkeep_os::unix::reaper::{Children, Reaper};
-use upkeep_os::{
-    launch::{LaunchError, LaunchStep},
-    unix::gated::{ChildFds, GateOutcome},
-};
 
-use crate::protocol::MAX_MESSAGE;
-use crate::protocol::{Job, JobOutcome, MAX_OUTPUT};
+use crate::protocol::{Job, JobOutcome, MAX_MESSAGE, MAX_OUTPUT};
 use crate::unix::tree::{PollTimer, ProcessTree};
 
 /// How long to keep killing a tree that does not die.

@@ -9,12 +9,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
+use upkeep_os::daemon;
 use upkeep_os::handle::AsHandle;
 use upkeep_os::lock::{self, Lock};
-use upkeep_os::{daemon, unix::fork};
+use upkeep_os::unix::fork;
 use upkeep_store::daemon_state::recovery::is_watched;
-use upkeep_store::spare_inodes;
-use upkeep_store::{Home, daemon_lock};
+use upkeep_store::{Home, daemon_lock, spare_inodes};
 
 use crate::names::HOME_VARIABLE;
 

@@ -2,7 +2,8 @@
 
 use std::io::Read;
 
-use upkeep_keeper::{BackupHandle, Report, Request, has_keeper, protocol::MAX_MESSAGE};
+use upkeep_keeper::protocol::MAX_MESSAGE;
+use upkeep_keeper::{BackupHandle, Report, Request, has_keeper};
 use upkeep_os::process::{self, Identity};
 use upkeep_os::signal::Signal;
 use upkeep_store::log::Position;

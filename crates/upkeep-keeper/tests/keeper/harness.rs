@@ -1,18 +1,17 @@
 //! A stand-in for the daemon, which drives the keeper of one instance.
 
-use std::fs;
-use std::io;
-use std::io::ErrorKind;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use tempfile::TempDir;
 use upkeep_ipc::Connection;
+use upkeep_keeper::protocol::MAX_MESSAGE;
 use upkeep_keeper::{
     BackupHandle, ForkServer, Incarnation, KeeperState, Phase, RecoveryHint, Report, Request,
-    Spawn, Stdin, protocol::MAX_MESSAGE,
+    Spawn, Stdin,
 };
 use upkeep_os::launch::Launch;
 use upkeep_os::process::{Exit, Identity, Process};

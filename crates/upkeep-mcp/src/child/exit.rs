@@ -1,12 +1,15 @@
 //! The two ways to learn that a server process has exited: from the OS, and from the daemon.
 
-use std::{future, io, mem, time::Duration};
+use std::time::Duration;
+use std::{future, io, mem};
 
 use upkeep_client_core::hosting::{ChildHandle, ExitReport};
+use upkeep_os::async_io::ReadinessWatcher;
 use upkeep_os::process::{Identity, Process};
-use upkeep_os::{async_io::ReadinessWatcher, signal::Signal};
+use upkeep_os::signal::Signal;
 
-use crate::{driver::StopMode, relay::ChildExit};
+use crate::driver::StopMode;
+use crate::relay::ChildExit;
 
 /// Watches a child's main process. Nothing else shows its exit promptly: its descendants may hold
 /// its pipes open, and the daemon records the exit only after theirs.

@@ -1,6 +1,7 @@
 //! Supervises an MCP server process that the daemon has started, for the gateway and for the tunnel.
 
-use std::{future, io, time::Duration};
+use std::time::Duration;
+use std::{future, io};
 
 use tokio::time;
 use upkeep_client::{Client, RunId};
@@ -8,7 +9,8 @@ use upkeep_client_core::hosting::Child;
 use upkeep_os::async_io::{AsyncPipeWriter, pipe_reader, pipe_writer};
 
 use super::exit::{AsyncChildHandle, ExitWatcher};
-use super::{stdin::WriteError, stdout::StdoutReader};
+use super::stdin::WriteError;
+use super::stdout::StdoutReader;
 use crate::driver::{MessageSink, StopMode};
 use crate::relay::ChildExit;
 

@@ -1,9 +1,11 @@
 //! Writes a relay's messages to a child's stdin, and detects a child that has stopped reading.
 
-use std::{future, io, time::Duration};
+use std::time::Duration;
+use std::{future, io};
 
 use tokio::time::{self, Instant};
-use upkeep_os::{async_io::AsyncPipeWriter, pipe};
+use upkeep_os::async_io::AsyncPipeWriter;
+use upkeep_os::pipe;
 
 use crate::driver::ChildLink;
 

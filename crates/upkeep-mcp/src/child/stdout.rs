@@ -1,16 +1,21 @@
 //! Reads a child's stdout. Messages go to a sink, and *noise*, which is all else, to the child's log.
 
+use std::fs::File;
 use std::io::{self, Read};
-use std::{fs::File, mem, time::Duration};
+use std::mem;
+use std::time::Duration;
 
 use tokio::{task, time};
 use upkeep_client::{Client, InstanceId, RunId};
 use upkeep_client_core::hosting;
-use upkeep_os::{async_io::AsyncPipeReader, handle::AsHandle, pipe};
+use upkeep_os::async_io::AsyncPipeReader;
+use upkeep_os::handle::AsHandle;
+use upkeep_os::pipe;
 
+use crate::driver::MessageSink;
 use crate::protocol::noise::{self, Piece};
 use crate::protocol::{Line, LineSplitter, READ_SIZE, too_long_reason};
-use crate::{driver::MessageSink, runtime::blocking};
+use crate::runtime::blocking;
 
 /// How long noise may wait for its line break before it is logged without one.
 const NOISE_FLUSH_DELAY: Duration = Duration::from_millis(200);

@@ -1,15 +1,23 @@
 //! The relay inside `upkeep mcp connect`. Its client is on stdio, and its child is a connection to
 //! the gateway, so a lost connection is replaced like any child.
 
-use std::{cell::RefCell, env, fmt::Display, io, rc::Rc, sync::Arc};
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::{env, io};
 
 use upkeep_client::{NodeName, RunId};
 use upkeep_client_core::hosting::Server;
-use upkeep_os::{async_io::AsyncLocalStream, socket::LocalStream};
+use upkeep_os::async_io::AsyncLocalStream;
+use upkeep_os::socket::LocalStream;
 
 use super::wire::{ConnectRequest, ControlLine};
+use crate::child::stream;
 use crate::driver::{ChildFuture, ChildLink, ChildSource};
-use crate::{child::stream, relay::ChildExit, runtime::blocking, stdio};
+use crate::relay::ChildExit;
+use crate::runtime::blocking;
+use crate::stdio;
 
 /// The requests that `mcp connect` makes of the gateway. Both block, and start it if need be.
 pub trait Gateway: Clone + Send + 'static {

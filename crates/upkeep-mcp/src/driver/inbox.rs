@@ -4,7 +4,8 @@ use std::cell::Cell;
 
 use tokio::sync::Notify;
 
-use crate::{protocol::Message, runtime::Queue};
+use crate::protocol::Message;
+use crate::runtime::Queue;
 
 pub struct Outbound {
     pub message: Message,

@@ -6,21 +6,21 @@
 mod inbox;
 mod sink;
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use futures_util::future::LocalBoxFuture;
-use tokio::{sync::Notify, task};
+use tokio::sync::Notify;
+use tokio::task;
 
 use self::inbox::ChildInbox;
+pub use self::inbox::{Outbound, StopMode};
+pub use self::sink::{ClientSink, MessageSink};
 use crate::protocol::{MAX_MESSAGE, Message, MessageHead};
 use crate::relay::{ChildExit, ClientId, ClientKind, Effect, Relay, RelayConfig, Role};
 use crate::runtime::{Backlog, HIGH_WATER, Timer};
-
-pub use self::{
-    inbox::{Outbound, StopMode},
-    sink::{ClientSink, MessageSink},
-};
 
 /// How many bytes may wait for a client of a shared child. That child cannot wait for one client.
 const MAX_CLIENT_BACKLOG: usize = MAX_MESSAGE;

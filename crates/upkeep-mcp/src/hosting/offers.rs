@@ -3,13 +3,16 @@
 //! That is needed when the daemon has exited or has forgotten the server. The gateway cannot do it
 //! itself: only a user's command can start a daemon, or read the server's config.
 
+use std::cell::RefCell;
 use std::rc::{Rc, Weak};
-use std::{cell::RefCell, time::Duration};
+use std::time::Duration;
 
-use tokio::{sync::broadcast, time};
+use tokio::sync::broadcast;
+use tokio::time;
 use upkeep_client::{NodeName, RunId};
 
-use crate::{connect::ControlLine, stdio::LineSink};
+use crate::connect::ControlLine;
+use crate::stdio::LineSink;
 
 /// How long an `mcp connect` has to start a daemon and offer its server.
 const OFFER_TIMEOUT: Duration = Duration::from_secs(30);

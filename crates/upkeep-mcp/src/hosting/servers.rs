@@ -3,7 +3,10 @@
 //! A server with `share` has one relay for all its clients. Otherwise each session gets a relay and a
 //! process of its own, and only stateless HTTP requests share one.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use upkeep_client::{Client, Error, InstanceId, NodeName, RunId};
@@ -13,11 +16,12 @@ use upkeep_core::InstanceSlot;
 use super::offers::{Offers, ServerKey};
 use super::source::DaemonSource;
 use crate::connect::{ConnectRequest, ControlLine};
+use crate::driver::RelayDriver;
 use crate::http::{LookupFuture, RelayLookup, ServerDirectory, ServerPath};
+use crate::protocol::Revision;
 use crate::relay::{RelayConfig, Role};
 use crate::runtime::{Activity, blocking};
 use crate::stdio::{self, CloseReason, LineSink};
-use crate::{driver::RelayDriver, protocol::Revision};
 
 pub struct Servers {
     client: Client,

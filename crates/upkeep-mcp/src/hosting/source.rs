@@ -1,6 +1,7 @@
 //! Supplies a relay with processes of an `[mcp.NAME]`, which this home's daemon starts.
 
-use std::{cell::RefCell, rc::Rc};
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use upkeep_client::{Client, Error, ErrorKind, InstanceId};
 use upkeep_client_core::hosting::{self, Child, Server};

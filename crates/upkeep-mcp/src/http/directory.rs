@@ -1,10 +1,12 @@
 //! How the HTTP transport finds the relay for a URL. The gateway and the hub each implement this.
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 
-use crate::{driver::RelayDriver, protocol::Revision};
+use crate::driver::RelayDriver;
+use crate::protocol::Revision;
 
 /// The two path segments that name a server: a run and a node, or a device and a server.
 pub type ServerPath = [String; 2];

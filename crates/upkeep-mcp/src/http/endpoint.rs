@@ -5,27 +5,22 @@
 
 use std::rc::Rc;
 
-use axum::{
-    body::Body,
-    extract::Request,
-    http::{HeaderMap, Method, StatusCode, header::ALLOW},
-    response::{IntoResponse, Response},
-};
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::header::ALLOW;
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
 
-use super::{
-    body,
-    directory::{ServerDirectory, ServerPath},
-    headers::{self, Accepts},
-    param_headers::{ParamHeaders, ToolListObserver},
-    response::{self, rejection},
-    session::{self, Sessions},
-    stream::{RequestKind, ResponseStream},
-};
-use crate::{
-    driver::ClientSink,
-    protocol::{Message, Payload, Revision},
-    relay::ClientKind,
-};
+use super::body;
+use super::directory::{ServerDirectory, ServerPath};
+use super::headers::{self, Accepts};
+use super::param_headers::{ParamHeaders, ToolListObserver};
+use super::response::{self, rejection};
+use super::session::{self, Sessions};
+use super::stream::{RequestKind, ResponseStream};
+use crate::driver::ClientSink;
+use crate::protocol::{Message, Payload, Revision};
+use crate::relay::ClientKind;
 
 /// The MCP endpoints of the servers in a directory. Dropping it ends their sessions.
 pub struct Endpoint {

@@ -2,11 +2,10 @@
 
 use std::borrow::Cow;
 
-use axum::http::{
-    HeaderMap, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE},
-};
-use base64::{Engine, engine::general_purpose::STANDARD};
+use axum::http::header::{ACCEPT, CONTENT_TYPE};
+use axum::http::{HeaderMap, StatusCode};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 
 use super::guard::single_header;
 use crate::protocol::{Message, code, spec};

@@ -14,16 +14,23 @@ mod router;
 mod session;
 mod stream;
 
-use std::{convert::Infallible, time::Duration};
+use std::convert::Infallible;
+use std::time::Duration;
 
-use axum::{body::Body, extract::Request, http::Uri, response::Response};
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::Uri;
+use axum::response::Response;
 use futures_util::FutureExt;
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::directory::{LookupFuture, RelayLookup, ServerDirectory, ServerPath};
-pub use self::{endpoint::Endpoint, response::rejection};
+pub use self::endpoint::Endpoint;
+pub use self::response::rejection;
 
 /// How long a connection may go without a complete request header. Clients close idle ones sooner.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);

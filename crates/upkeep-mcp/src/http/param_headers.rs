@@ -3,14 +3,19 @@
 //! A child on stdio never sees headers, so they are checked here. The schemas are learned from each
 //! `tools/list` response that passes through.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use axum::http::HeaderMap;
 use serde_json::Value;
 
-use super::{directory::ServerPath, headers, stream::ResponseStream};
+use super::directory::ServerPath;
+use super::headers;
+use super::stream::ResponseStream;
+use crate::driver::ClientSink;
 use crate::protocol::{Id, Message, json};
-use crate::{driver::ClientSink, runtime::Backlog};
+use crate::runtime::Backlog;
 
 const SCHEMA_KEY: &str = "x-mcp-header";
 

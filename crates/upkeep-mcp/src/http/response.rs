@@ -1,8 +1,11 @@
 //! Builds the transport's responses: a JSON body, or a stream of server-sent events.
 
-use std::{convert::Infallible, fmt::Display, time::Duration};
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::time::Duration;
 
-use axum::http::{StatusCode, header::CONTENT_TYPE};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{Stream, StreamExt};

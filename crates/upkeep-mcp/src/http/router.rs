@@ -8,8 +8,9 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
 use super::stream::ResponseStream;
+use crate::driver::ClientSink;
 use crate::protocol::{Id, Message};
-use crate::{driver::ClientSink, runtime::Backlog};
+use crate::runtime::Backlog;
 
 /// The most bytes that are held for a session with no stream. The oldest message is dropped first.
 const MAX_HELD: usize = 1 << 20;

@@ -4,8 +4,9 @@
 //! it loses its calls and its dedicated child, but is itself kept in case the client comes back.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -15,9 +16,11 @@ use tokio::time::{self, Instant};
 use upkeep_os::random;
 
 use super::directory::{RelayLookup, ServerPath};
+use super::guard::single_header;
 use super::headers::{self, Accepts};
 use super::response::{self, rejection};
-use super::{guard::single_header, router::ResponseRouter, stream::RequestKind};
+use super::router::ResponseRouter;
+use super::stream::RequestKind;
 use crate::driver::{ClientHandle, ClientSink};
 use crate::protocol::{Id, Message, spec};
 use crate::relay::ClientKind;

@@ -1,6 +1,8 @@
 //! The response to one HTTP request: JSON if the result comes first, and else a stream of events.
 
-use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};

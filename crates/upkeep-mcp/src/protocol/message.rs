@@ -3,7 +3,8 @@
 use std::fmt::{self, Display};
 
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use upkeep_core::error_text;
 
 use super::json;

@@ -2,8 +2,9 @@
 
 use serde_json::value::RawValue;
 
+use super::lines::MessageHead;
 use super::message::{Message, Payload};
-use super::{json, lines::MessageHead, spec};
+use super::{json, spec};
 
 /// How many `{` of one line are tried as the start of a message.
 const MAX_TRIES: usize = 64;

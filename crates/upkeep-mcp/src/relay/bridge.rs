@@ -6,11 +6,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{
-    calls::{Call, PendingInput},
-    client::{ClientId, Request},
-    peers::Peers,
-};
+use super::calls::{Call, PendingInput};
+use super::client::{ClientId, Request};
+use super::peers::Peers;
 use crate::protocol::{Id, Message, code, json, meta, spec};
 
 /// How long a client has to come back with the input that it was asked for.

@@ -3,7 +3,8 @@
 //! A call has two ids. Its client chose one, and the child knows the other, the *child id*. They
 //! differ when the child is shared, since two clients may choose the same id.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::collections::BTreeMap;
+use std::time::Instant;
 
 use super::client::ClientId;
 use crate::protocol::{Id, Message, Revision};

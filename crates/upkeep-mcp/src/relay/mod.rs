@@ -20,27 +20,20 @@ mod subscriptions;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    mem,
-    time::{Duration, Instant},
-};
+use std::mem;
+use std::time::{Duration, Instant};
 
 use upkeep_core::Backoff;
 
-use self::{
-    client::{Client, Request, Waiting},
-    handshake::{HANDSHAKE_TIMEOUT, Handshake},
-    peers::{ChildState, MAX_OPEN, Peers},
-    router::Router,
-};
+use self::client::{Client, Request, Waiting};
+pub use self::client::{ClientId, ClientKind};
+pub use self::config::{RelayConfig, Role};
+pub use self::exit::ChildExit;
+use self::handshake::{HANDSHAKE_TIMEOUT, Handshake};
+pub use self::peers::Effect;
+use self::peers::{ChildState, MAX_OPEN, Peers};
+use self::router::Router;
 use crate::protocol::{Id, Message, MessageHead, Revision, code, spec};
-
-pub use self::{
-    client::{ClientId, ClientKind},
-    config::{RelayConfig, Role},
-    exit::ChildExit,
-    peers::Effect,
-};
 
 /// The wait before replacing a child that exited without answering any call.
 const BACKOFF: Backoff = Backoff::millis(100, 5000);

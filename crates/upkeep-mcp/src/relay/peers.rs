@@ -2,15 +2,14 @@
 //!
 //! Every other part of the relay sends its messages through [`Peers`], which queues them as effects.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::collections::BTreeMap;
+use std::time::Instant;
 
-use super::{
-    calls::{Call, Calls, SessionSetting},
-    client::{Client, ClientId, Request},
-    config::{RelayConfig, Role},
-    exit::ChildExit,
-    handshake::Handshake,
-};
+use super::calls::{Call, Calls, SessionSetting};
+use super::client::{Client, ClientId, Request};
+use super::config::{RelayConfig, Role};
+use super::exit::ChildExit;
+use super::handshake::Handshake;
 use crate::protocol::{Id, Message, Revision, meta, spec};
 
 /// The most calls and subscriptions that one relay has open, waiting ones included.

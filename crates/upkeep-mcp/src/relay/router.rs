@@ -1,17 +1,15 @@
 //! Routes messages between the clients and a child that is ready, and cancels or fails their calls.
 
-use std::{mem, time::Instant};
+use std::mem;
+use std::time::Instant;
 
-use super::{
-    bridge,
-    calls::SessionSetting,
-    client::{ClientId, Request},
-    exit::ChildExit,
-    notifications,
-    peers::{CLIENT_GONE, ChildState, Peers},
-    server_requests::{self, ServerRequests},
-    subscriptions::Subscriptions,
-};
+use super::calls::SessionSetting;
+use super::client::{ClientId, Request};
+use super::exit::ChildExit;
+use super::peers::{CLIENT_GONE, ChildState, Peers};
+use super::server_requests::{self, ServerRequests};
+use super::subscriptions::Subscriptions;
+use super::{bridge, notifications};
 use crate::protocol::{Id, Message, Revision, meta, spec};
 
 #[derive(Debug, Default)]

@@ -3,7 +3,9 @@
 //! Such a request does not say which call led to it, and that call may be long over. So a shared
 //! child's request is forwarded only while a single client has given that child any work.
 
-use std::{collections::BTreeMap, mem, time::Instant};
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::Instant;
 
 use super::bridge::{self, allows};
 use super::client::{Client, ClientId, ClientKind};

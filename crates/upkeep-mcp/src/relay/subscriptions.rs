@@ -4,18 +4,18 @@
 //! keeps a `subscriptions/listen` request open, here called a *listen*. The relay forwards a listen
 //! to a stateless child, and serves it itself when the child is stateful.
 
-use std::{collections::BTreeSet, mem, ops::Not};
+use std::collections::BTreeSet;
+use std::mem;
+use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{
-    calls::SessionSetting,
-    client::{ClientId, Request},
-    exit::ChildExit,
-    notifications::{self, is_update_of},
-    peers::{CLIENT_GONE, ChildState, MAX_OPEN, Peers},
-};
+use super::calls::SessionSetting;
+use super::client::{ClientId, Request};
+use super::exit::ChildExit;
+use super::notifications::{self, is_update_of};
+use super::peers::{CLIENT_GONE, ChildState, MAX_OPEN, Peers};
 use crate::protocol::{Id, Message, code, json, meta, spec};
 
 #[derive(Debug)]

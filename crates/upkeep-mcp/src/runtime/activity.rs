@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::{sync::watch, time};
+use tokio::sync::watch;
+use tokio::time;
 
 /// A count of [`BusyGuard`]s. Clones share the count.
 #[derive(Clone, Default)]

@@ -4,16 +4,15 @@ mod activity;
 mod queue;
 mod timer;
 
-use std::{io, time::Duration};
+use std::io;
+use std::time::Duration;
 
 use tokio::{runtime, task};
 
+pub use self::activity::{Activity, BusyGuard};
 pub(crate) use self::queue::HIGH_WATER;
-pub use self::{
-    activity::{Activity, BusyGuard},
-    queue::{Backlog, Queue},
-    timer::Timer,
-};
+pub use self::queue::{Backlog, Queue};
+pub use self::timer::Timer;
 
 /// How long to wait after a failed `accept`, as when there are no file descriptors left.
 pub const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);

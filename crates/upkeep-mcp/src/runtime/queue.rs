@@ -1,8 +1,10 @@
 //! Queues between the tasks of one thread, with backpressure that is measured in bytes.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
-use std::{collections::VecDeque, future::poll_fn, rc::Rc};
 
 use tokio::sync::Notify;
 

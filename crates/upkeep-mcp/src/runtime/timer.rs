@@ -1,6 +1,8 @@
 //! The single timer of a state machine's driver, which fires at the machine's next deadline.
 
-use std::{cell::RefCell, rc::Rc, time::Instant};
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
 
 use tokio::task::{self, AbortHandle};
 use tokio::time;

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{
-    EventData, FileId, RunState,
-    alert::{AlertId, DeliveryProgress},
-};
+use upkeep_core::alert::{AlertId, DeliveryProgress};
+use upkeep_core::{EventData, FileId, RunState};
 
 use super::queue::{AlertQueue, AttemptId, DeliveryOp, DeliveryReport};
 use crate::{Moment, Now};

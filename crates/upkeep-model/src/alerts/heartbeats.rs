@@ -5,12 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{
-    EventData, FileId, RunState,
-    alert::{AlertId, SendError},
-};
+use upkeep_core::alert::{AlertId, SendError};
+use upkeep_core::{EventData, FileId, RunState};
 
-use super::{dispatcher::AlertDispatcher, queue::AttemptId, retry};
+use super::dispatcher::AlertDispatcher;
+use super::queue::AttemptId;
+use super::retry;
 use crate::{Moment, Now};
 
 #[derive(Debug)]

@@ -6,12 +6,14 @@
 
 use std::time::Duration;
 
+use upkeep_core::alert::{Incident, IncidentReport, IncidentSubject, Resolution};
 use upkeep_core::{
     DormantState, EventData, Instance, NodeState, Outcome, RunState, STABLE_AFTER, Timestamp,
-    alert::{Incident, IncidentReport, IncidentSubject, Resolution},
 };
 
-use crate::{Moment, instances::Instances, recorder::StateRecorder};
+use crate::Moment;
+use crate::instances::Instances;
+use crate::recorder::StateRecorder;
 
 /// What becomes of an incident if nothing more happens.
 struct Forecast {

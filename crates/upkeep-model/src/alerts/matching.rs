@@ -42,7 +42,8 @@ pub fn assign_ids(
 
 #[cfg(test)]
 mod tests {
-    use upkeep_core::{CommandLine, InheritEnv, alert::AlertTarget};
+    use upkeep_core::alert::AlertTarget;
+    use upkeep_core::{CommandLine, InheritEnv};
 
     use super::*;
 

@@ -17,12 +17,11 @@ mod retention;
 mod retry;
 mod update;
 
-pub use self::{
-    dispatcher::AlertDispatcher,
-    heartbeats::Heartbeats,
-    queue::{AttemptId, DeliveryOp, DeliveryReport, DeliveryResult},
-    retention::Cleanup,
-    retry::BACKOFF,
-    update::{AlertUpdate, applied_config},
-};
-pub(crate) use self::{incidents::report_incidents, retention::restoration};
+pub use self::dispatcher::AlertDispatcher;
+pub use self::heartbeats::Heartbeats;
+pub(crate) use self::incidents::report_incidents;
+pub use self::queue::{AttemptId, DeliveryOp, DeliveryReport, DeliveryResult};
+pub use self::retention::Cleanup;
+pub(crate) use self::retention::restoration;
+pub use self::retry::BACKOFF;
+pub use self::update::{AlertUpdate, applied_config};

@@ -6,10 +6,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use upkeep_core::{
-    EventData, Timestamp,
-    alert::{DeliveryFailure, DeliveryProgress, PendingRange, SendError, Subscription},
+use upkeep_core::alert::{
+    DeliveryFailure, DeliveryProgress, PendingRange, SendError, Subscription,
 };
+use upkeep_core::{EventData, Timestamp};
 
 use super::retry;
 use crate::{Moment, Now};

@@ -3,7 +3,8 @@
 //! An undelivered alert may quote a secret that is only in such a file, and must mask the secret.
 //! So deletion waits for deliveries, but not for a failing delivery, which may never succeed.
 
-use upkeep_core::{EventData, FileId, RunState, alert::SavedAlerts};
+use upkeep_core::alert::SavedAlerts;
+use upkeep_core::{EventData, FileId, RunState};
 
 use super::dispatcher::AlertDispatcher;
 

@@ -1,9 +1,9 @@
 //! Decides whether a command replaces a run's alerts, and which variables the new alerts inherit.
 
+use upkeep_core::alert::{AlertEnv, AlertId, AlertSpec, StoredAlerts};
 use upkeep_core::{
     Assignment, Environment, EnvironmentUpdate, EventData, FileId, Plan, RunState, SideFileCache,
     StartMode,
-    alert::{AlertEnv, AlertId, AlertSpec, StoredAlerts},
 };
 
 use super::matching::assign_ids;

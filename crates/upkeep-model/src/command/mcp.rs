@@ -7,7 +7,8 @@ use upkeep_core::{
     UnknownNode,
 };
 
-use crate::{CommandError, Result, needs, recorder::StateRecorder};
+use crate::recorder::StateRecorder;
+use crate::{CommandError, Result, needs};
 
 /// `environment` is the client's. Without one, the process inherits the node's.
 pub(crate) fn start(

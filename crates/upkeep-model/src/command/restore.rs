@@ -1,10 +1,11 @@
 //! Corrects a journal that was copied, restored from a backup or deleted.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
+use upkeep_core::upgrade::{ReleaseInfo, Version};
 use upkeep_core::{
     Definition, EventData, FileId, InstanceId, Kind, NodeName, Policy, Project, Readiness, Restart,
-    upgrade::{ReleaseInfo, Version},
 };
 
 use crate::recorder::StateRecorder;

@@ -9,7 +9,8 @@
 
 mod running_tasks;
 
-use std::{borrow::Borrow, collections::BTreeMap};
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
 
 use upkeep_core::{
     Environment, EnvironmentUpdate, InstanceId, Progress, RunId, RunState, StartMode, StartRequest,

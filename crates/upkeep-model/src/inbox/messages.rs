@@ -7,7 +7,8 @@ use upkeep_core::{
 };
 
 use super::prompts;
-use crate::{CommandError, Result, recorder::StateRecorder};
+use crate::recorder::StateRecorder;
+use crate::{CommandError, Result};
 
 /// Limits on the surfaces that are unread or unanswered.
 const MAX_OPEN_SURFACES: usize = 10_000;

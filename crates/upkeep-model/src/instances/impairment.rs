@@ -1,11 +1,14 @@
 //! The `supervision-impaired` alarm. A run raises it once while upkeep itself cannot supervise some
 //! instances, for example because it is out of file descriptors.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use upkeep_core::{EventData, InstanceId};
 
-use crate::{Moment, lifecycle::Lifecycle, recorder::StateRecorder};
+use crate::Moment;
+use crate::lifecycle::Lifecycle;
+use crate::recorder::StateRecorder;
 
 /// How long everything must work before the alarm is cleared. Near a resource limit some probes run
 /// and others do not, and that must not raise one alarm after another.

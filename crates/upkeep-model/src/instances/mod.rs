@@ -9,23 +9,20 @@ mod recovery;
 mod slots;
 mod socket_activation;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use upkeep_core::{DormantState, EventData, InstanceId, NextAction};
 
-use self::{
-    impairment::Impairment,
-    recovery::{RecoveryState, Repair},
-    slots::{Slot, Slots},
-    socket_activation::{Activation, DormantSocket},
-};
-use crate::{
-    Action, Input, Moment, ProcessReport,
-    command::mcp,
-    lifecycle::{Context, Lifecycle},
-    recorder::StateRecorder,
-    work_queue::WorkQueue,
-};
+use self::impairment::Impairment;
+use self::recovery::{RecoveryState, Repair};
+use self::slots::{Slot, Slots};
+use self::socket_activation::{Activation, DormantSocket};
+use crate::command::mcp;
+use crate::lifecycle::{Context, Lifecycle};
+use crate::recorder::StateRecorder;
+use crate::work_queue::WorkQueue;
+use crate::{Action, Input, Moment, ProcessReport};
 
 #[derive(Debug, Default)]
 pub(crate) struct Instances {

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 
 use upkeep_core::{InstanceId, Kind, RunState};
 
-use crate::{ProcessReport, recorder::StateRecorder};
+use crate::ProcessReport;
+use crate::recorder::StateRecorder;
 
 #[derive(Debug, Default)]
 pub(super) struct RecoveryState {

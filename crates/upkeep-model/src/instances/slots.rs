@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use upkeep_core::InstanceId;
 
 use super::socket_activation::DormantSocket;
-use crate::{Moment, lifecycle::Lifecycle};
+use crate::Moment;
+use crate::lifecycle::Lifecycle;
 
 /// An instance that is stopped, or is waiting for its needs, has no slot.
 #[derive(Debug)]

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use upkeep_core::{DormantState, EventData, InstanceId, RunState};
 
-use crate::{Action, Input, recorder::StateRecorder};
+use crate::recorder::StateRecorder;
+use crate::{Action, Input};
 
 /// A process that exits this soon may not have accepted its connection, which would then start it
 /// again in a tight loop.

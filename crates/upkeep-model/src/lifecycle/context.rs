@@ -7,7 +7,8 @@ use upkeep_core::{
     ServiceCondition,
 };
 
-use crate::{Action, Moment, Now, ProbeId, recorder::StateRecorder};
+use crate::recorder::StateRecorder;
+use crate::{Action, Moment, Now, ProbeId};
 
 pub(crate) struct Context<'a> {
     recorder: &'a mut StateRecorder,

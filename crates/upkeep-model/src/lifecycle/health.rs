@@ -7,11 +7,9 @@ use upkeep_core::{
     EventData, Health, HealthSource, OnSilent, ServiceCondition, StopReason, duration,
 };
 
-use super::{
-    context::Context,
-    poll::{FinishedProbe, Poll, UnrunProbes},
-    transition::Transition,
-};
+use super::context::Context;
+use super::poll::{FinishedProbe, Poll, UnrunProbes};
+use super::transition::Transition;
 use crate::{Moment, Notification, ProbeKind, ProbeResult};
 
 #[derive(Debug)]

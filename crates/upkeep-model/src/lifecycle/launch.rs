@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use upkeep_core::{EventData, Kind, StartFailure, StopReason};
 
-use super::{
-    context::Context,
-    poll::{FinishedProbe, Poll},
-    stopping::{KILL_TIMEOUT, record_stop_failure},
-    transition::Transition,
-};
+use super::context::Context;
+use super::poll::{FinishedProbe, Poll};
+use super::stopping::{KILL_TIMEOUT, record_stop_failure};
+use super::transition::Transition;
 use crate::{Moment, ProbeKind, ProbeResult, ProcessReport};
 
 const PRECHECK_TIMEOUT: Duration = Duration::from_secs(2);

@@ -30,17 +30,15 @@ use upkeep_core::{
 };
 
 pub(crate) use self::context::Context;
-use self::{
-    exit::History,
-    health::HealthChecks,
-    launch::{Locating, Precheck},
-    phase::Phase,
-    poll::FinishedProbe,
-    serving::Serving,
-    starting::Starting,
-    stopping::Stopping,
-    transition::Transition,
-};
+use self::exit::History;
+use self::health::HealthChecks;
+use self::launch::{Locating, Precheck};
+use self::phase::Phase;
+use self::poll::FinishedProbe;
+use self::serving::Serving;
+use self::starting::Starting;
+use self::stopping::Stopping;
+use self::transition::Transition;
 use crate::{Action, Input, Moment, Notification, ProcessReport, ProcessStage};
 
 #[derive(Debug)]

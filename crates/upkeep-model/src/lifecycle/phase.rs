@@ -4,16 +4,14 @@ use std::time::Duration;
 
 use upkeep_core::{Readiness, StopReason};
 
-use super::{
-    context::Context,
-    health::HealthChecks,
-    launch::{self, Locating, Precheck},
-    poll::FinishedProbe,
-    serving::Serving,
-    starting::Starting,
-    stopping::Stopping,
-    transition::Transition,
-};
+use super::context::Context;
+use super::health::HealthChecks;
+use super::launch::{self, Locating, Precheck};
+use super::poll::FinishedProbe;
+use super::serving::Serving;
+use super::starting::Starting;
+use super::stopping::Stopping;
+use super::transition::Transition;
 use crate::{Action, Moment, Notification, ProcessReport, ProcessStage};
 
 #[derive(Debug)]

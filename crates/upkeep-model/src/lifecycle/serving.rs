@@ -3,10 +3,11 @@
 
 use upkeep_core::{EventData, Instance};
 
-use super::{
-    context::Context, health::HealthChecks, poll::FinishedProbe, resource_monitor::ResourceMonitor,
-    transition::Transition,
-};
+use super::context::Context;
+use super::health::HealthChecks;
+use super::poll::FinishedProbe;
+use super::resource_monitor::ResourceMonitor;
+use super::transition::Transition;
 use crate::{Moment, Notification};
 
 #[derive(Debug)]

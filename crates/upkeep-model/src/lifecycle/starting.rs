@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use upkeep_core::{Instance, Readiness, SelfReport, StopReason};
 
-use super::{
-    context::Context,
-    poll::{FinishedProbe, Poll, UnrunProbes},
-    transition::Transition,
-};
+use super::context::Context;
+use super::poll::{FinishedProbe, Poll, UnrunProbes};
+use super::transition::Transition;
 use crate::{Action, Moment, Notification, ProbeKind, ProbeResult};
 
 /// The interval between ready probes is a tenth of the time since the spawn, within these bounds.

@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use upkeep_core::{Draining, EventData, Incarnation, ProcessName, StopTarget};
 
-use super::{
-    context::Context,
-    exit::ExitInfo,
-    poll::{FinishedProbe, Poll},
-    transition::Transition,
-};
+use super::context::Context;
+use super::exit::ExitInfo;
+use super::poll::{FinishedProbe, Poll};
+use super::transition::Transition;
 use crate::{Action, Moment, ProbeKind, ProbeResult};
 
 /// How long a killed process tree may survive before the alarm. The keeper goes on killing.

@@ -1,7 +1,8 @@
 //! Collects the events and side files of a command while it is planned, and holds the finished
 //! plan.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use upkeep_core::{
     ChangeSet, Environment, EventData, FileId, InstanceId, RunState, SideFile, SideFileCache,

@@ -1,12 +1,11 @@
 //! What planning must know that is not in the journal. The caller reads it from the disk and the
 //! OS.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
-use upkeep_core::{FileId, NodeName, SideFileCache, upgrade::ReleaseFolder};
+use upkeep_core::upgrade::ReleaseFolder;
+use upkeep_core::{FileId, NodeName, SideFileCache};
 
 /// The default is enough for a stop.
 #[derive(Debug, Clone)]

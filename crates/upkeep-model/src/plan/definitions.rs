@@ -8,12 +8,11 @@ use upkeep_core::{
     SideFileCache, Spec, StartMode, StoredSpecs, port_variable,
 };
 
-use super::{
-    context::PlanContext,
-    diff::{Comparison, Diff},
-    ports,
-};
-use crate::{Result, config_graph::ConfigGraph};
+use super::context::PlanContext;
+use super::diff::{Comparison, Diff};
+use super::ports;
+use crate::Result;
+use crate::config_graph::ConfigGraph;
 
 /// The part of a config that one command reaches.
 pub(super) struct Definitions<'a> {

@@ -4,20 +4,19 @@
 //! names follows the caller, and only if the caller has set the variable. So a command from a bare
 //! shell never moves a node to a default value.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ffi::OsStr,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::sync::Arc;
 
 use upkeep_core::{
     Environment, EnvironmentUpdate, InheritEnv, Kind, Node, NodeName, NodeState, Plan, RunState,
     SideFileCache,
 };
 
-use super::{
-    definitions::is_live, diff, stored_environments::StoredEnvironments, variables::ProjectLayer,
-};
+use super::definitions::is_live;
+use super::diff;
+use super::stored_environments::StoredEnvironments;
+use super::variables::ProjectLayer;
 
 /// Variables that differ from shell to shell, and are no reason for a restart.
 const IGNORED_CHANGES: [&str; 3] = ["PATH", "SHLVL", "_"];

@@ -32,17 +32,20 @@ mod upgrade;
 mod upgrade_tasks;
 mod variables;
 
-use upkeep_core::{InstanceId, RunId, RunState, StartRequest, upgrade::UpgradeRequest};
+use upkeep_core::upgrade::UpgradeRequest;
+use upkeep_core::{InstanceId, RunId, RunState, StartRequest};
 
-use self::{builder::PlanBuilder, planner::StartArgs};
-use crate::{CommandError, Now, Result};
-
+use self::builder::PlanBuilder;
+pub use self::builder::{PlannedCommand, Targets};
+pub use self::context::PlanContext;
+pub use self::environment::{exec_environment, task_run_environment};
+use self::planner::StartArgs;
+pub use self::ports::assign as assign_ports;
+pub use self::start::differences;
 pub(crate) use self::stop::down_event;
-pub use self::{
-    builder::PlannedCommand, builder::Targets, context::PlanContext, environment::exec_environment,
-    environment::task_run_environment, ports::assign as assign_ports, start::differences,
-    stored_environments::stored_variables, task_run::task_run,
-};
+pub use self::stored_environments::stored_variables;
+pub use self::task_run::task_run;
+use crate::{CommandError, Now, Result};
 
 /// A command that changes which nodes run.
 #[derive(Debug, Clone, Copy)]

@@ -7,11 +7,9 @@ use upkeep_core::{
     StartMode, StartRequest,
 };
 
-use super::{
-    context::PlanContext,
-    definitions::{Definitions, ProposedNode, is_live},
-    environment::Environments,
-};
+use super::context::PlanContext;
+use super::definitions::{Definitions, ProposedNode, is_live};
+use super::environment::Environments;
 use crate::Result;
 
 #[derive(Clone, Copy)]

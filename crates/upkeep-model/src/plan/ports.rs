@@ -1,9 +1,7 @@
 //! Assigns ports to nodes, and chooses a free one for `port = "auto"`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::RangeInclusive,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use upkeep_core::{Node, NodeName, NodeState, Port, RunState};
 

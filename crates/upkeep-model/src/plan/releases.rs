@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{
-    EventData, NodeName, Plan, ReleaseState,
-    upgrade::{ReleaseInfo, ReleaseSpec},
-};
+use upkeep_core::upgrade::{ReleaseInfo, ReleaseSpec};
+use upkeep_core::{EventData, NodeName, Plan, ReleaseState};
 
-use super::{builder::PlanBuilder, context::PlanContext};
+use super::builder::PlanBuilder;
+use super::context::PlanContext;
 
 /// Records nothing if no release has changed. A release that is being upgraded stays as it is.
 pub(super) fn register(builder: &mut PlanBuilder, plan: &Plan, context: &PlanContext) {

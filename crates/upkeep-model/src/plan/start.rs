@@ -7,15 +7,12 @@ use upkeep_core::{
     NodeState, Plan, RunState, StartMode,
 };
 
-use super::{
-    builder::{PlanBuilder, Targets},
-    changes::{self, Reasons},
-    checks,
-    context::PlanContext,
-    intent::Intent,
-    planner::{Planner, StartArgs},
-    releases,
-};
+use super::builder::{PlanBuilder, Targets};
+use super::changes::{self, Reasons};
+use super::context::PlanContext;
+use super::intent::Intent;
+use super::planner::{Planner, StartArgs};
+use super::{checks, releases};
 use crate::Result;
 
 pub(super) fn plan(

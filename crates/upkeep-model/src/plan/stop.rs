@@ -8,7 +8,8 @@ use upkeep_core::{
 };
 
 use super::builder::{PlanBuilder, Targets};
-use crate::{CommandError, Result, scheduler::job};
+use crate::scheduler::job;
+use crate::{CommandError, Result};
 
 pub(super) fn stop(
     builder: &mut PlanBuilder,

@@ -1,11 +1,10 @@
 //! Reads the environments that a run has stored for its nodes, and derives from them one value of
 //! each variable for the project as a whole.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
-    ffi::OsStr,
-};
+use std::cmp::Reverse;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 
 use upkeep_core::{Environment, FileId, Kind, NodeName, NodeState, RunState, SideFileCache};
 

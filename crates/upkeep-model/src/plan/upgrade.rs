@@ -2,28 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use upkeep_core::upgrade::{
+    Method, ReleaseInfo, UpgradePlan, UpgradeRecord, UpgradeRequest, UpgradeTarget, UpgradeTask,
+    Version, VersionOrigin,
+};
 use upkeep_core::{
     Change, ChangeAction, ChangeSet, Difference, EnvironmentUpdate, EventData, InstanceId, Kind,
     Node, NodeName, ReleaseState, RunState, StartMode,
-    upgrade::{
-        Method, ReleaseInfo, UpgradePlan, UpgradeRecord, UpgradeRequest, UpgradeTarget,
-        UpgradeTask, Version, VersionOrigin,
-    },
 };
 
-use super::{
-    builder::{PlanBuilder, Targets},
-    changes,
-    context::PlanContext,
-    environment::Environments,
-    planner::StartArgs,
-    start, upgrade_tasks,
-};
-use crate::{
-    CommandError, Result,
-    needs::missing_needs,
-    upgrade::{is_already_current, tasks_to_repeat},
-};
+use super::builder::{PlanBuilder, Targets};
+use super::context::PlanContext;
+use super::environment::Environments;
+use super::planner::StartArgs;
+use super::{changes, start, upgrade_tasks};
+use crate::needs::missing_needs;
+use crate::upgrade::{is_already_current, tasks_to_repeat};
+use crate::{CommandError, Result};
 
 pub(super) fn plan(
     builder: &mut PlanBuilder,

@@ -1,19 +1,17 @@
 //! Defines the built-in tasks of an upgrade: fetch, install, undo and version.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Component, Path, PathBuf},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
+use upkeep_core::alert::NODE_VARIABLES;
+use upkeep_core::upgrade::{
+    FetchRequest, ReleaseInfo, ReleaseLocation, ReleaseSpec, UpgradeRequest, UpgradeTarget,
+    UpgradeTask, Version,
+};
 use upkeep_core::{
     Assignment, CommandLine, Definition, InheritEnv, Kind, Node, Policy, Spec, StoredSpecs,
     Template,
-    alert::NODE_VARIABLES,
-    upgrade::{
-        FetchRequest, ReleaseInfo, ReleaseLocation, ReleaseSpec, UpgradeRequest, UpgradeTarget,
-        UpgradeTask, Version,
-    },
 };
 
 use super::builder::PlanBuilder;

@@ -1,10 +1,8 @@
 //! Analyses a config's variables without expanding them: what each is assigned, and which inherited
 //! variables a node's templates use. A node's `env` is a layer on top of the project's.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    hash::{DefaultHasher, Hash, Hasher},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use upkeep_core::{Assignment, Kind, Spec, Template, is_reserved_variable};
 

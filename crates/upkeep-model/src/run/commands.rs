@@ -4,20 +4,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use upkeep_core::upgrade::Version;
 use upkeep_core::{
     Definition, Edit, EventData, FileId, Instance, InstanceId, InstanceSlot, NodeName, Project,
-    SurfaceDraft, SurfaceId, TaskRunConfig, upgrade::Version,
+    SurfaceDraft, SurfaceId, TaskRunConfig,
 };
 
 use super::Run;
-use crate::{
-    CommandError, FileChange, Now, Result, Targets,
-    command::{file_changes, mcp, restore},
-    inbox::messages,
-    lifecycle::Lifecycle,
-    plan::{self, PlanContext, PlannedCommand, Request},
-    prune, task_run,
-};
+use crate::command::{file_changes, mcp, restore};
+use crate::inbox::messages;
+use crate::lifecycle::Lifecycle;
+use crate::plan::{self, PlanContext, PlannedCommand, Request};
+use crate::{CommandError, FileChange, Now, Result, Targets, prune, task_run};
 
 impl Run {
     /// Records a command that was planned against the current state. Store its side files first.

@@ -7,23 +7,20 @@ mod commands;
 mod peers;
 mod reconcile;
 
-use upkeep_core::{
-    EventData, InstanceId, NodeName, Requester, RunId, RunState, alert::HomeAlarm,
-    upgrade::UpgradeError,
-};
+use upkeep_core::alert::HomeAlarm;
+use upkeep_core::upgrade::UpgradeError;
+use upkeep_core::{EventData, InstanceId, NodeName, Requester, RunId, RunState};
 
-use crate::{
-    Adoption, Effect, Input, Moment, Now, TimeZones,
-    alerts::{self, AlertDispatcher},
-    command::adopt,
-    instances::Instances,
-    lifecycle::{Context, Lifecycle},
-    recorder::StateRecorder,
-    scheduler::{RunningCopies, Scheduler},
-    task_run::{self, ForwardedPrompts, Leases, ReadyQueue},
-    upgrade::Upgrades,
-    work_queue::WorkQueue,
-};
+use crate::alerts::{self, AlertDispatcher};
+use crate::command::adopt;
+use crate::instances::Instances;
+use crate::lifecycle::{Context, Lifecycle};
+use crate::recorder::StateRecorder;
+use crate::scheduler::{RunningCopies, Scheduler};
+use crate::task_run::{self, ForwardedPrompts, Leases, ReadyQueue};
+use crate::upgrade::Upgrades;
+use crate::work_queue::WorkQueue;
+use crate::{Adoption, Effect, Input, Moment, Now, TimeZones};
 
 /// One run: a graph of nodes with a journal.
 ///

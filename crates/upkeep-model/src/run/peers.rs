@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use upkeep_core::{EventData, InstanceId, NodeName, OnceCommand, RunId};
 
 use super::Run;
-use crate::{Now, Result, RunningCopy, task_run::StandingRun};
+use crate::task_run::StandingRun;
+use crate::{Now, Result, RunningCopy};
 
 impl Run {
     /// The services that the standing run must start now for this task run. Report the result to

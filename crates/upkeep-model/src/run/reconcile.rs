@@ -7,14 +7,11 @@ use upkeep_core::{
 };
 
 use super::Run;
-use crate::{
-    inbox::prompts,
-    instances::Instances,
-    lifecycle::Lifecycle,
-    plan,
-    task_run::{self, LeaseCheck},
-    upgrade,
-};
+use crate::inbox::prompts;
+use crate::instances::Instances;
+use crate::lifecycle::Lifecycle;
+use crate::task_run::{self, LeaseCheck};
+use crate::{plan, upgrade};
 
 impl Run {
     pub(super) fn reconcile(&mut self, id: &InstanceId) {

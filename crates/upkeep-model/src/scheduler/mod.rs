@@ -7,14 +7,16 @@
 mod copies;
 pub mod job;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use upkeep_core::{EventData, InstanceId, RunId, RunState, Timestamp};
 
 pub(crate) use self::copies::RunningCopies;
 pub use self::copies::RunningCopy;
-use crate::{Moment, recorder::StateRecorder};
+use crate::Moment;
+use crate::recorder::StateRecorder;
 
 /// The wall clock may be set, or the machine suspended, during a sleep.
 const MAX_SLEEP: Duration = Duration::from_secs(60);

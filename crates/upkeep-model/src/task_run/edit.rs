@@ -7,7 +7,8 @@ use upkeep_core::{
     Outcome, Progress, RunState, State, UnknownNode, cycles, error_text,
 };
 
-use crate::{inbox::messages::check_message, recorder::StateRecorder};
+use crate::inbox::messages::check_message;
+use crate::recorder::StateRecorder;
 
 const MAX_LISTED: usize = 5;
 

@@ -11,7 +11,8 @@ use upkeep_core::{
 };
 
 use super::leases::Leases;
-use crate::{inbox::prompts, recorder::StateRecorder};
+use crate::inbox::prompts;
+use crate::recorder::StateRecorder;
 
 #[derive(Debug, Default)]
 pub(crate) struct ForwardedPrompts {

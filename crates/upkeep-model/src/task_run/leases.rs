@@ -11,7 +11,9 @@ use upkeep_core::{
     NodeStatus, RunState, Timestamp,
 };
 
-use crate::{Result, instances::Instances, recorder::StateRecorder};
+use crate::Result;
+use crate::instances::Instances;
+use crate::recorder::StateRecorder;
 
 #[derive(Debug, Default)]
 pub(crate) struct Leases {

@@ -9,11 +9,9 @@ mod leases;
 mod ready_queue;
 mod selection;
 
+pub(crate) use self::completion::{announce_completion, dependents_to_skip, record_end};
+pub(crate) use self::edit::record_edits;
+pub(crate) use self::forwarded_prompts::ForwardedPrompts;
+pub(crate) use self::leases::{LeaseCheck, Leases, StandingRun};
+pub(crate) use self::ready_queue::ReadyQueue;
 pub use self::selection::TaskSelection;
-pub(crate) use self::{
-    completion::{announce_completion, dependents_to_skip, record_end},
-    edit::record_edits,
-    forwarded_prompts::ForwardedPrompts,
-    leases::{LeaseCheck, Leases, StandingRun},
-    ready_queue::ReadyQueue,
-};

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use upkeep_core::{InstanceId, Kind, Node, NodeName, Plan, UnknownNode};
 
-use crate::{CommandError, Result, config_graph::ConfigGraph};
+use crate::config_graph::ConfigGraph;
+use crate::{CommandError, Result};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TaskSelection {

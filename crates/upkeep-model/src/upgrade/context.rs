@@ -3,10 +3,8 @@
 //! Instances move in batches, one replica of each service at a time, so that the others keep
 //! serving.
 
-use upkeep_core::{
-    Instance, InstanceId, NodeName, ReleaseState, RunId, RunState, UpgradeState,
-    upgrade::{UpgradeRecord, UpgradeTask, Version},
-};
+use upkeep_core::upgrade::{UpgradeRecord, UpgradeTask, Version};
+use upkeep_core::{Instance, InstanceId, NodeName, ReleaseState, RunId, RunState, UpgradeState};
 
 use super::health::{HealthView, InstanceHealth};
 use crate::Now;

@@ -3,13 +3,12 @@
 
 use upkeep_core::{EventData, InstanceId, Kind, NodeName, ReleaseState, RunState, SurfaceDraft};
 
-use super::{health::HealthView, steps::StepState};
-use crate::{
-    Moment,
-    inbox::{messages, prompts},
-    instances::Instances,
-    recorder::StateRecorder,
-};
+use super::health::HealthView;
+use super::steps::StepState;
+use crate::Moment;
+use crate::inbox::{messages, prompts};
+use crate::instances::Instances;
+use crate::recorder::StateRecorder;
 
 /// Records that the release has recovered, once its services have been healthy for as long as a new
 /// version must be. Returns when to check again.

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use upkeep_core::upgrade::{Reason, UpgradeError, UpgradePlan};
 use upkeep_core::{
     DormantState, Exit, ExitRecord, Instance, InstanceId, NodeName, Outcome, RunState,
     ServiceCondition, StopReason, duration,
-    upgrade::{Reason, UpgradeError, UpgradePlan},
 };
 
-use crate::{Moment, instances::Instances, lifecycle::Lifecycle};
+use crate::Moment;
+use crate::instances::Instances;
+use crate::lifecycle::Lifecycle;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum InstanceHealth {

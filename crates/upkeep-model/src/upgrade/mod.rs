@@ -22,16 +22,18 @@ mod wording;
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{
-    EventData, InstanceId, NodeName, ReleaseState, RunState, UpgradeState,
-    upgrade::{Status, StepStart, UpgradeError, UpgradeRecord, UpgradeStep},
-};
+use upkeep_core::upgrade::{Status, StepStart, UpgradeError, UpgradeRecord, UpgradeStep};
+use upkeep_core::{EventData, InstanceId, NodeName, ReleaseState, RunState, UpgradeState};
 
-use self::{context::UpgradeContext, health::HealthView, next_move::NextMove, steps::StepState};
-pub(crate) use self::{health::is_already_current, needs::tasks_to_repeat};
-use crate::{
-    Moment, ReleaseOp, ReleaseOpKind, instances::Instances, recorder::StateRecorder, restart,
-};
+use self::context::UpgradeContext;
+use self::health::HealthView;
+pub(crate) use self::health::is_already_current;
+pub(crate) use self::needs::tasks_to_repeat;
+use self::next_move::NextMove;
+use self::steps::StepState;
+use crate::instances::Instances;
+use crate::recorder::StateRecorder;
+use crate::{Moment, ReleaseOp, ReleaseOpKind, restart};
 
 #[derive(Debug, Default)]
 pub(crate) struct Upgrades {

@@ -5,12 +5,13 @@
 
 use std::collections::BTreeSet;
 
+use upkeep_core::upgrade::{Method, Status, UpgradePlan, UpgradeStep};
 use upkeep_core::{
     DependencyGraph, EventData, Instance, InstanceId, Kind, NodeName, NodeState, RunState,
-    upgrade::{Method, Status, UpgradePlan, UpgradeStep},
 };
 
-use crate::{needs::missing_needs, recorder::StateRecorder};
+use crate::needs::missing_needs;
+use crate::recorder::StateRecorder;
 
 pub(super) fn start_for_step(recorder: &mut StateRecorder, release: &NodeName) {
     let state = recorder.state();

@@ -1,11 +1,10 @@
 //! What an upgrade can do next, and the event that begins a step.
 
-use upkeep_core::{
-    InstanceId,
-    upgrade::{Status, StepStart, UpgradeError, UpgradeRecord, UpgradeStep},
-};
+use upkeep_core::InstanceId;
+use upkeep_core::upgrade::{Status, StepStart, UpgradeError, UpgradeRecord, UpgradeStep};
 
-use super::{context::UpgradeContext, wording};
+use super::context::UpgradeContext;
+use super::wording;
 use crate::{Moment, ReleaseOpKind};
 
 pub(super) enum NextMove {

@@ -1,15 +1,11 @@
 //! How an upgrade ends: whether a failure rolls back, and the status and detail that are recorded.
 
-use upkeep_core::{
-    duration,
-    upgrade::{Reason, Status, UpgradeError, UpgradeStep, UpgradeTask, Version},
-};
+use upkeep_core::duration;
+use upkeep_core::upgrade::{Reason, Status, UpgradeError, UpgradeStep, UpgradeTask, Version};
 
-use super::{
-    context::UpgradeContext,
-    next_move::{NextMove, step_start},
-    wording::{self, version_name},
-};
+use super::context::UpgradeContext;
+use super::next_move::{NextMove, step_start};
+use super::wording::{self, version_name};
 
 /// Rolls back if that is possible and needed, and otherwise ends the upgrade.
 pub(super) fn fail(cx: &UpgradeContext<'_>, error: UpgradeError) -> NextMove {

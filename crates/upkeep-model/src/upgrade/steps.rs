@@ -2,17 +2,13 @@
 
 use std::path::PathBuf;
 
-use upkeep_core::{
-    ExitRecord, Instance, InstanceId, LogOffsets, UpgradeState,
-    upgrade::{Reason, Status, UpgradeError, UpgradeStep as Step, UpgradeTask},
-};
+use upkeep_core::upgrade::{Reason, Status, UpgradeError, UpgradeStep as Step, UpgradeTask};
+use upkeep_core::{ExitRecord, Instance, InstanceId, LogOffsets, UpgradeState};
 
-use super::{
-    context::UpgradeContext,
-    health::{InstanceHealth, TaskStatus, is_already_current},
-    next_move::NextMove,
-    outcome::{self, fail},
-};
+use super::context::UpgradeContext;
+use super::health::{InstanceHealth, TaskStatus, is_already_current};
+use super::next_move::NextMove;
+use super::outcome::{self, fail};
 use crate::{Moment, ReleaseOpKind, Retention};
 
 /// What this daemon knows of the current step that is not in the journal.

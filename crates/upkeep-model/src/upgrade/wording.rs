@@ -1,9 +1,7 @@
 //! The text of an upgrade's progress, and the advice on how to recover from a failed upgrade.
 
-use upkeep_core::{
-    InstanceId, duration,
-    upgrade::{Method, ReleaseInfo, UpgradeStep, Version, VersionOrigin, shell_word},
-};
+use upkeep_core::upgrade::{Method, ReleaseInfo, UpgradeStep, Version, VersionOrigin, shell_word};
+use upkeep_core::{InstanceId, duration};
 
 use super::context::UpgradeContext;
 

@@ -1,15 +1,12 @@
 //! When a command replaces a run's alerts.
 
-use upkeep_core::{
-    CommandLine, FileId, InheritEnv, StartMode, StartRequest,
-    alert::{AlertSpec, AlertTarget, StoredAlerts},
-};
-use upkeep_model::{alerts::AlertUpdate, plan::Request};
+use upkeep_core::alert::{AlertSpec, AlertTarget, StoredAlerts};
+use upkeep_core::{CommandLine, FileId, InheritEnv, StartMode, StartRequest};
+use upkeep_model::alerts::AlertUpdate;
+use upkeep_model::plan::Request;
 
-use crate::{
-    bench::{Bench, service},
-    support,
-};
+use crate::bench::{Bench, service};
+use crate::support;
 
 /// An `up` of a config that has an alert for each script.
 fn up(bench: &Bench, scripts: &[&str]) -> StartRequest {

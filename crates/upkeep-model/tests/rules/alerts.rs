@@ -3,16 +3,13 @@
 
 #![cfg(test)]
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use upkeep_core::{
-    Event, EventData, ExitDetails, FileId, RunState,
-    alert::{AlertDefinition, AlertId, DeliveryProgress, PendingRange},
-};
-use upkeep_model::{
-    Moment, Now,
-    alerts::{AlertDispatcher, BACKOFF, DeliveryOp, DeliveryReport, DeliveryResult},
-};
+use upkeep_core::alert::{AlertDefinition, AlertId, DeliveryProgress, PendingRange};
+use upkeep_core::{Event, EventData, ExitDetails, FileId, RunState};
+use upkeep_model::alerts::{AlertDispatcher, BACKOFF, DeliveryOp, DeliveryReport, DeliveryResult};
+use upkeep_model::{Moment, Now};
 
 /// Offsets in this journal count events, and not bytes.
 struct World {

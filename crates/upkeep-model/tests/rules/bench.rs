@@ -1,18 +1,16 @@
 //! The harness of these tests: a run on a virtual clock, with keepers that answer at once and
 //! processes that do what the test says.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    time::{Duration, SystemTime},
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, SystemTime};
 
 use upkeep_core::{
     ChangeSet, Definition, Event, Exit, FileId, Health, InstanceId, Kind, Policy, Project,
     Readiness, StartMode, StartRequest, State,
 };
+use upkeep_model::plan::{PlanContext, Request};
 use upkeep_model::{
     Action, Adoption, Effect, Input, Moment, Now, ProbeResult, ProcessReport, ProcessStage, Run,
-    plan::{PlanContext, Request},
 };
 
 use crate::support;

@@ -3,16 +3,12 @@
 use std::collections::BTreeMap;
 
 use upkeep_core::{Definition, FileId, RunId, StartRequest, State, TaskRunConfig};
-use upkeep_model::{
-    Run,
-    cross_run::{self, RunningTasks},
-    plan::Request,
-};
+use upkeep_model::Run;
+use upkeep_model::cross_run::{self, RunningTasks};
+use upkeep_model::plan::Request;
 
-use crate::{
-    bench::{Bench, SUCCESS, id, service, task},
-    support,
-};
+use crate::bench::{Bench, SUCCESS, id, service, task};
+use crate::support;
 
 fn run_id(name: &str) -> RunId {
     name.parse().expect("a valid name")

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use upkeep_core::{
-    Backoff, Definition, EventData,
-    alert::{AlertDefinition, AlertId, AlertPolicy},
-};
+use upkeep_core::alert::{AlertDefinition, AlertId, AlertPolicy};
+use upkeep_core::{Backoff, Definition, EventData};
 
 use crate::bench::{Bench, CRASH, SUCCESS, checked_web, task, web};
 

@@ -1,6 +1,7 @@
 //! The simulated user, who keeps editing the config and giving commands.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use fastrand::Rng;
 use upkeep_core::{
@@ -8,12 +9,11 @@ use upkeep_core::{
     Kind, Leftovers, Node, NodeName, OnSilent, Plan, Policy, Project, Readiness, Restart,
     StartMode, StopPolicy, StopTarget,
 };
-use upkeep_model::{Run, Targets, plan::Request};
+use upkeep_model::plan::Request;
+use upkeep_model::{Run, Targets};
 
-use crate::{
-    support,
-    world::{World, pick},
-};
+use crate::support;
+use crate::world::{World, pick};
 
 const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
 /// A process that was started by hand can be found only by its control socket, so these nodes

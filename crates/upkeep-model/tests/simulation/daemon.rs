@@ -1,16 +1,16 @@
 //! The simulated daemon: the loop around the model, its journal, crashes and power cuts.
 
-use std::{collections::BTreeMap, fmt::Display, time::Duration};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::Duration;
 
 use upkeep_core::{Event, EventData, InstanceId, RunState};
 use upkeep_model::{Action, Adoption, Effect, Input, Moment, Run};
 
-use crate::{
-    keeper::Connection,
-    services::OpenProbe,
-    shortages::Shortage,
-    world::{Timer, World},
-};
+use crate::keeper::Connection;
+use crate::services::OpenProbe;
+use crate::shortages::Shortage;
+use crate::world::{Timer, World};
 
 pub struct Daemon {
     pub run: Run,

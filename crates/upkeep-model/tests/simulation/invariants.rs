@@ -8,10 +8,8 @@ use upkeep_core::{
 };
 use upkeep_model::{ProbeKind, ProcessStage};
 
-use crate::{
-    services::{Pid, Process},
-    world::World,
-};
+use crate::services::{Pid, Process};
+use crate::world::World;
 
 impl World {
     pub fn audit(&mut self, id: &InstanceId, data: &EventData) {

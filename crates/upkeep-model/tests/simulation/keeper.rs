@@ -7,11 +7,9 @@ use upkeep_core::{
 };
 use upkeep_model::{Action, Input, Notification, ProcessReport, ProcessStage};
 
-use crate::{
-    services::Pid,
-    shortages::Shortage,
-    world::{Timer, World},
-};
+use crate::services::Pid;
+use crate::shortages::Shortage;
+use crate::world::{Timer, World};
 
 #[derive(Default)]
 pub struct Keeper {

@@ -21,12 +21,10 @@ mod services;
 mod shortages;
 mod world;
 
-use std::{
-    collections::BTreeSet,
-    panic::{self, AssertUnwindSafe},
-    sync::atomic::{AtomicU64, Ordering},
-    thread,
-};
+use std::collections::BTreeSet;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
 
 use world::World;
 

@@ -3,7 +3,8 @@
 
 use upkeep_core::{Definition, InstanceId, Kind, NextAction, NodeName, NodeState, Outcome};
 
-use crate::{services::Process, world::World};
+use crate::services::Process;
+use crate::world::World;
 
 impl World {
     pub fn audit_spawning(&mut self, id: &InstanceId) {

@@ -7,10 +7,8 @@ use upkeep_model::{
     ControlStatus, Input, Notification, ProbeId, ProbeKind, ProbeResult, ProcessStage,
 };
 
-use crate::{
-    shortages::Shortage,
-    world::{Timer, World},
-};
+use crate::shortages::Shortage;
+use crate::world::{Timer, World};
 
 pub type Pid = usize;
 

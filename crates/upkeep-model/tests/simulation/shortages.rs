@@ -1,6 +1,7 @@
 //! Periods in which upkeep itself lacks a resource. No service may be blamed for those failures.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use upkeep_core::{ExitDetails, InstanceId, NextAction, Restart, StartFailure};
 use upkeep_model::{Input, ProbeId, ProbeKind, ProbeResult};

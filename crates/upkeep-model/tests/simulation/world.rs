@@ -1,23 +1,20 @@
 //! The state of the simulation: its clock, its queue of timers, and the random faults of the storm.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    ops::RangeInclusive,
-    time::{Duration, SystemTime},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::{Duration, SystemTime};
 
 use upkeep_core::{Exit, InstanceId};
-use upkeep_model::{Input, Moment, Now, plan::PlanContext};
+use upkeep_model::plan::PlanContext;
+use upkeep_model::{Input, Moment, Now};
 
-use crate::{
-    commands::{Config, Expectations},
-    daemon::{Crash, Daemon, Journal},
-    keeper::Keeper,
-    plans::Announced,
-    services::{Pid, Process},
-    shortages::Shortages,
-};
+use crate::commands::{Config, Expectations};
+use crate::daemon::{Crash, Daemon, Journal};
+use crate::keeper::Keeper;
+use crate::plans::Announced;
+use crate::services::{Pid, Process};
+use crate::shortages::Shortages;
 
 /// Every delay is a multiple of this, so that things often happen at the same instant.
 pub const TICK: Duration = Duration::from_millis(10);

@@ -2,16 +2,16 @@
 
 #![allow(dead_code, reason = "each test program uses a part of this")]
 
-use std::{collections::BTreeSet, env, ops::Range};
+use std::collections::BTreeSet;
+use std::env;
+use std::ops::Range;
 
 use upkeep_core::{
     CommandLine, Definition, Environment, FileId, InstanceId, Node, Plan, Port, Project, SpawnInfo,
     Spec, StartMode, StartRequest,
 };
-use upkeep_model::{
-    CommandError, Now, ProcessReport, ProcessStage, Run, Targets,
-    plan::{self, PlanContext, Request},
-};
+use upkeep_model::plan::{self, PlanContext, Request};
+use upkeep_model::{CommandError, Now, ProcessReport, ProcessStage, Run, Targets};
 
 /// The config of a node with this definition. The number of its `spec` becomes its command.
 pub fn node(definition: &Definition) -> Node {

@@ -7,10 +7,8 @@ use upkeep_core::{
     StopReason,
 };
 
-use crate::{
-    commands::GATE,
-    world::{InstanceKey, Journal, RUNS, STANDING, World},
-};
+use crate::commands::GATE;
+use crate::world::{InstanceKey, Journal, RUNS, STANDING, World};
 
 /// What really happened, tracked independently of the run's state.
 #[derive(Default)]

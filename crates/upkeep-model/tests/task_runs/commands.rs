@@ -1,21 +1,18 @@
 //! The random commands, valid or not, that users and nodes give to the simulated task runs.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use upkeep_core::{
     CommandLine, Definition, Dependents, Edit, FileId, InstanceId, Kind, ManualOutcome, Node,
     NodeName, OnceCommand, Plan, Policy, Project, Readiness, RunId, Spec, StartMode, SurfaceDraft,
     TaskRunConfig,
 };
-use upkeep_model::{
-    CommandError, Now, Run, Targets,
-    plan::{PlanContext, Request},
-};
+use upkeep_model::plan::{PlanContext, Request};
+use upkeep_model::{CommandError, Now, Run, Targets};
 
-use crate::{
-    support,
-    world::{RUNS, STANDING, World, run_id},
-};
+use crate::support;
+use crate::world::{RUNS, STANDING, World, run_id};
 
 const SERVICES: [&str; 2] = ["db", "web"];
 pub const GATE: &str = "approve";

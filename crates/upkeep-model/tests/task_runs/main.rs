@@ -13,10 +13,8 @@ mod audit;
 mod commands;
 mod world;
 
-use std::{
-    collections::BTreeSet,
-    panic::{self, AssertUnwindSafe},
-};
+use std::collections::BTreeSet;
+use std::panic::{self, AssertUnwindSafe};
 
 use world::World;
 

@@ -1,9 +1,7 @@
 //! The simulated daemon's loop over several runs, with their journals, keepers and processes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::{Duration, SystemTime},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
 
 use upkeep_core::{Event, Exit, InstanceId, Progress, RunId, RunState};
 use upkeep_model::{

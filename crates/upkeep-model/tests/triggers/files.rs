@@ -5,10 +5,8 @@ use std::time::Duration;
 use upkeep_core::{EventData, InstanceId, NextAction};
 use upkeep_model::FileChange;
 
-use crate::{
-    project::{WORKER, id},
-    world::World,
-};
+use crate::project::{WORKER, id};
+use crate::world::World;
 
 #[derive(Default)]
 pub struct FileEdits {

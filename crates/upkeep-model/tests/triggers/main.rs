@@ -21,10 +21,8 @@ mod sockets;
 mod story;
 mod world;
 
-use std::{
-    collections::BTreeSet,
-    panic::{self, AssertUnwindSafe},
-};
+use std::collections::BTreeSet;
+use std::panic::{self, AssertUnwindSafe};
 
 use world::World;
 

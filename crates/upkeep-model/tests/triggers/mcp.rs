@@ -2,10 +2,8 @@
 
 use upkeep_core::{EventData, InstanceId, InstanceSlot};
 
-use crate::{
-    project::{TOOLS, id},
-    world::World,
-};
+use crate::project::{TOOLS, id};
+use crate::world::World;
 
 #[derive(Default)]
 pub struct McpClients {

@@ -5,10 +5,8 @@ use std::time::Duration;
 use upkeep_core::{EventData, InstanceId, NextAction, Restart, StopReason};
 use upkeep_model::{Input, Notification};
 
-use crate::{
-    project::{MAX_MEMORY, READY_DELAY},
-    world::World,
-};
+use crate::project::{MAX_MEMORY, READY_DELAY};
+use crate::world::World;
 
 /// A process is measured at least this often.
 const MEASURED_WITHIN: Duration = Duration::from_secs(2);

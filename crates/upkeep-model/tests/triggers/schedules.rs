@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use upkeep_core::{EventData, InstanceId, Timestamp};
 
-use crate::{
-    project::{BACKUP, DUMP, SCHEDULE_PERIOD, id},
-    world::World,
-};
+use crate::project::{BACKUP, DUMP, SCHEDULE_PERIOD, id};
+use crate::world::World;
 
 #[derive(Default)]
 pub struct ScheduledRuns {

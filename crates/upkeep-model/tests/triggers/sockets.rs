@@ -7,10 +7,8 @@ use upkeep_core::{
 };
 use upkeep_model::{Action, Input, Notification};
 
-use crate::{
-    project::{BACKOFF, READY_DELAY, WEB, WORKER, id},
-    world::World,
-};
+use crate::project::{BACKOFF, READY_DELAY, WEB, WORKER, id};
+use crate::world::World;
 
 /// The model cannot tell a client that connects this soon after a health probe from the probe.
 const PROBE_BLIND_SPOT: Duration = Duration::from_millis(50);

@@ -5,11 +5,9 @@ use std::time::Duration;
 use upkeep_core::{Exit, InstanceId, StartMode};
 use upkeep_model::plan::Request;
 
-use crate::{
-    project::{BACKUP, DB, WEB, WORKER, id},
-    support,
-    world::World,
-};
+use crate::project::{BACKUP, DB, WEB, WORKER, id};
+use crate::support;
+use crate::world::World;
 
 impl World {
     pub fn play(&mut self) {

@@ -1,25 +1,21 @@
 //! The clock, the daemon's loop around the model, the journal, and keepers that answer at once.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    time::{Duration, SystemTime},
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, SystemTime};
 
 use upkeep_core::{Event, Exit, InstanceId, Kind, NextAction, Plan, RunState};
+use upkeep_model::plan::{PlanContext, Request};
 use upkeep_model::{
     Action, Adoption, Effect, Input, Moment, Now, ProbeResult, ProcessReport, ProcessStage, Run,
-    plan::{PlanContext, Request},
 };
 
-use crate::{
-    files::FileEdits,
-    mcp::McpClients,
-    memory::Memory,
-    project::{self, WEB},
-    schedules::ScheduledRuns,
-    sockets::ListenSocket,
-    support,
-};
+use crate::files::FileEdits;
+use crate::mcp::McpClients;
+use crate::memory::Memory;
+use crate::project::{self, WEB};
+use crate::schedules::ScheduledRuns;
+use crate::sockets::ListenSocket;
+use crate::support;
 
 /// The longest time between two checks that nothing is overdue.
 const STEP: Duration = Duration::from_millis(100);

@@ -1,15 +1,11 @@
 //! Checks what an upgrade reports against what is on disk and what is running.
 
-use upkeep_core::{
-    Event, EventData, InstanceId,
-    upgrade::{Reason, Status, UpgradeRecord, Version},
-};
+use upkeep_core::upgrade::{Reason, Status, UpgradeRecord, Version};
+use upkeep_core::{Event, EventData, InstanceId};
 use upkeep_model::ProcessStage;
 
-use crate::{
-    case::{name, version},
-    world::{Fault, World},
-};
+use crate::case::{name, version};
+use crate::world::{Fault, World};
 
 impl World {
     pub fn audit(&mut self, event: &Event) {

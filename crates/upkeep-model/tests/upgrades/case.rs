@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use upkeep_core::upgrade::{ReleaseSpec, Status, UpgradeRequest, UpgradeTarget, Version};
 use upkeep_core::{
     Assignment, CommandLine, Definition, FileId, Health, Kind, NodeName, Plan, Policy, Project,
     Readiness, Restart,
-    upgrade::{ReleaseSpec, Status, UpgradeRequest, UpgradeTarget, Version},
 };
 
 use crate::support;

@@ -11,10 +11,8 @@ mod audit;
 mod case;
 mod world;
 
-use std::{
-    collections::BTreeSet,
-    panic::{self, AssertUnwindSafe},
-};
+use std::collections::BTreeSet;
+use std::panic::{self, AssertUnwindSafe};
 
 use case::Case;
 use world::{Fault, World};

@@ -1,24 +1,18 @@
 //! The simulated daemon with its journal, the release's folder, and the processes of an upgrade.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    time::{Duration, SystemTime},
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, SystemTime};
 
-use upkeep_core::{
-    Event, Exit, InstanceId, Project, RunState,
-    upgrade::{Reason, ReleaseFolder, UpgradeError, UpgradeRecord, Version},
-};
+use upkeep_core::upgrade::{Reason, ReleaseFolder, UpgradeError, UpgradeRecord, Version};
+use upkeep_core::{Event, Exit, InstanceId, Project, RunState};
+use upkeep_model::plan::{PlanContext, Request};
 use upkeep_model::{
     Action, Adoption, Effect, Input, Moment, Now, ProbeResult, ProcessReport, ProcessStage,
     ReleaseOp, ReleaseOpKind, Run,
-    plan::{PlanContext, Request},
 };
 
-use crate::{
-    case::{Case, Defect, name, version},
-    support,
-};
+use crate::case::{Case, Defect, name, version};
+use crate::support;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {

@@ -1,11 +1,11 @@
 //! Resource limits (rlimits), by the names that the config uses, and passing them on.
 
-use std::{collections::BTreeMap, os::unix::process::CommandExt, process::Command};
+use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use rustix::{
-    fs::Mode,
-    process::{Resource, Rlimit, getrlimit, setrlimit, umask},
-};
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use serde::{Deserialize, Serialize};
 
 use crate::sys;

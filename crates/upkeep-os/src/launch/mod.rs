@@ -10,13 +10,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use serde::{Deserialize, Serialize};
-
 pub use limits::{InheritedLimits, Limit, limit_names};
+use prepared::PreparedLaunch;
+use serde::{Deserialize, Serialize};
 pub use size::{MAX_EXEC_SIZE, MAX_EXEC_STRING, exec_size, max_exec_size};
 
 use crate::account::Account;
-use prepared::PreparedLaunch;
 
 /// Where a program is looked for when its environment has no `PATH`.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

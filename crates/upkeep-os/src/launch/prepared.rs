@@ -5,8 +5,7 @@ use std::ffi::{CString, OsStr, c_char};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::Mode;
-use rustix::fs::stat;
+use rustix::fs::{Mode, stat};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getegid, geteuid, setrlimit};
 

@@ -11,8 +11,12 @@ mod quota;
 
 use rustix::process::Resource;
 
-pub(crate) use self::{net::*, pidfd::*, poll::*};
-pub use self::{process_self::*, procfs::*, quota::*};
+pub(crate) use self::net::*;
+pub(crate) use self::pidfd::*;
+pub(crate) use self::poll::*;
+pub use self::process_self::*;
+pub use self::procfs::*;
+pub use self::quota::*;
 
 /// Signals beyond those that every Unix has.
 pub(crate) const SIGNALS: &[(&str, i32)] = crate::signal::by_name!(SIGPWR);

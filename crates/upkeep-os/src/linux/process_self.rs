@@ -3,16 +3,13 @@
 use std::ffi::{CStr, c_uint};
 use std::io;
 use std::ops::RangeInclusive;
-use std::os::fd::AsRawFd;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 
 use rustix::process::getpid;
 
-use crate::{
-    errno::check,
-    signal::{self, Signal},
-};
+use crate::errno::check;
+use crate::signal::{self, Signal};
 
 pub(crate) const ADOPTS_ORPHANS: bool = true;
 

@@ -1,8 +1,7 @@
 //! Resource usage and limits on Linux, and telling kinds of filesystem apart.
 
-use std::fs;
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use super::procfs;
 use crate::disk::FsKind;

@@ -13,8 +13,12 @@ mod table;
 
 use rustix::process::Resource;
 
-pub use self::{kqueue::*, process_self::*, quota::*, table::*};
-pub(crate) use self::{net::*, select::*};
+pub use self::kqueue::*;
+pub(crate) use self::net::*;
+pub use self::process_self::*;
+pub use self::quota::*;
+pub(crate) use self::select::*;
+pub use self::table::*;
 
 /// Signals beyond those that every Unix has.
 pub(crate) const SIGNALS: &[(&str, i32)] = crate::signal::by_name!(SIGEMT SIGINFO);

@@ -4,8 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use super::{Exit, Identity};
-use crate::handle::AsHandle;
-use crate::handle::BorrowedHandle;
+use crate::handle::{AsHandle, BorrowedHandle};
 use crate::poll::{self, Interest};
 use crate::signal::Signal;
 use crate::sys;

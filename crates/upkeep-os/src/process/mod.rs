@@ -10,14 +10,15 @@ mod tree;
 mod usage;
 mod wrapper;
 
-use std::{os::unix::process::ExitStatusExt, process::ExitStatus, sync::OnceLock};
-
-use serde::{Deserialize, Serialize};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::OnceLock;
 
 pub use handle::Process;
 pub(crate) use identity::PidScope;
 pub use identity::{Identity, ParseIdentityError};
 pub use memory::TreeMemory;
+use serde::{Deserialize, Serialize};
 pub(crate) use tree::UNKNOWN_START;
 pub use tree::{Snapshot, all, descendants, name, tree_pids};
 pub use usage::{ProcessUsage, usages};

@@ -6,9 +6,8 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::fs::FileIdentity;
-use crate::os_str;
 use crate::signal::Signal;
-use crate::sys;
+use crate::{os_str, sys};
 
 /// The start time of a process that the OS hides from this one.
 pub(crate) const UNKNOWN_START: u64 = 0;

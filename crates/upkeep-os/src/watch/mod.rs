@@ -14,17 +14,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-
-use crate::{
-    handle::BorrowedHandle,
-    poll::{self, Interest},
-};
-
 #[cfg(target_os = "linux")]
 use inotify::Queue;
 #[cfg(target_os = "macos")]
 use kqueue::Queue;
+use rustix::io::Errno;
+
+use crate::handle::BorrowedHandle;
+use crate::poll::{self, Interest};
 
 /// How often a folder that the OS would not watch is reported as changed.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);

@@ -1,10 +1,13 @@
 //! Repeats the checks that Linux makes on an ELF binary before it starts the dynamic loader.
 
-use std::{env::consts::ARCH, fs::File, path::PathBuf};
+use std::env::consts::ARCH;
+use std::fs::File;
+use std::path::PathBuf;
 
+use elf::abi;
 use elf::endian::{AnyEndian, EndianParse};
 use elf::file::{Class, FileHeader, parse_ident};
-use elf::{abi, segment::SegmentTable};
+use elf::segment::SegmentTable;
 use upkeep_os::fs::FileExt;
 
 use crate::tree::MAX_PATH_LEN;

@@ -9,12 +9,16 @@ mod loader;
 
 mod script;
 
+use std::env::consts::{ARCH, OS};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::{env::consts::ARCH, env::consts::OS, ffi::OsStr, fs::File, io::Read};
 
 use upkeep_os::fs::MetadataExt;
 
-use crate::{Reason, Result, error::ReasonExt, error::quote_path, tree};
+use crate::error::{ReasonExt, quote_path};
+use crate::{Reason, Result, tree};
 
 /// How many bytes Linux reads to recognise a program's format.
 const HEAD_LEN: u64 = 256;

@@ -1,6 +1,7 @@
 //! Checks that the interpreter on a script's `#!` line exists.
 
-use std::{env, path::Path};
+use std::env;
+use std::path::Path;
 
 use super::{find, is_executable};
 

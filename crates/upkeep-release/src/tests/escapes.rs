@@ -1,6 +1,8 @@
 //! Tests that no archive can write or link outside the release.
 
-use proptest::{collection::vec, prelude::*, sample::select};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
 
 use super::*;
 use crate::tree::walk;

@@ -14,8 +14,10 @@ mod folders;
 mod programs;
 mod verifying;
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
+use std::time::Duration;
 
 use tempfile::TempDir;
 use upkeep_core::Backoff;

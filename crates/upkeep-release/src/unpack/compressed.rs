@@ -45,7 +45,8 @@ struct Zstd<R> {
 
 impl<R: BufRead> Zstd<R> {
     fn start_frame(&mut self) -> io::Result<()> {
-        use {FrameDecoderError::ReadFrameHeaderError as Header, ReadFrameHeaderError::SkipFrame};
+        use FrameDecoderError::ReadFrameHeaderError as Header;
+        use ReadFrameHeaderError::SkipFrame;
         match self.frame.reset(&mut self.source) {
             Ok(()) => self.is_in_frame = true,
             Err(Header(SkipFrame { length, .. })) => {

@@ -10,10 +10,10 @@ use std::path::Path;
 
 use upkeep_os::fs::FileExt;
 
-use crate::{
-    Reason, Result, StageRequest, error::IoContext, error::ReasonExt, program, source::Source,
-    tree::FileMetadata, tree::Tree, tree::damaged,
-};
+use crate::error::{IoContext, ReasonExt};
+use crate::source::Source;
+use crate::tree::{FileMetadata, Tree, damaged};
+use crate::{Reason, Result, StageRequest, program};
 
 /// Zip files with these suffixes are programs, and are not unpacked.
 const EXECUTABLE_ZIPS: [&str; 4] = [".jar", ".war", ".pyz", ".pex"];

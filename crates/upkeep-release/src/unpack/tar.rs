@@ -6,7 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use tar::{Archive, Entry, EntryType, Header};
 
-use crate::{Result, tree::FileMetadata, tree::Tree, tree::damaged, tree::entry_error};
+use crate::Result;
+use crate::tree::{FileMetadata, Tree, damaged, entry_error};
 
 pub const BLOCK: usize = 512;
 /// The most bytes of headers between two files. The `tar` crate holds them in memory.

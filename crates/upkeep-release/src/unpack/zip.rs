@@ -1,7 +1,8 @@
 //! Unpacks a zip archive, stored or deflated, into a [`Tree`].
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::{fs::File, io::Read};
 
 use flate2::read::DeflateDecoder;
 use rawzip::{

@@ -3,14 +3,14 @@
 //! The presence of each file is its meaning, so clearing it needs no free disk space. Neither is
 //! synced, because neither matters after a reboot.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::Timestamp;
-use upkeep_os::{fs::FileIdentity, launch::InheritedLimits, process::Identity};
+use upkeep_os::fs::FileIdentity;
+use upkeep_os::launch::InheritedLimits;
+use upkeep_os::process::Identity;
 
 use crate::{FileError, Home, atomic, files, json, spare_inodes};
 

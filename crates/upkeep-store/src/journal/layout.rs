@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::{FileError, IoContext, RunDir, files::NumberedFiles};
+use crate::files::NumberedFiles;
+use crate::{FileError, IoContext, RunDir};
 
 /// The limit on a line, including its newline.
 pub const MAX_LINE: usize = 64 * 1024 * 1024;

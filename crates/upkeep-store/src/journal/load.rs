@@ -5,12 +5,10 @@ use std::fs::File;
 
 use upkeep_core::RunState;
 
-use super::{
-    layout::{GAP, SEGMENTS},
-    reader::{ReadError, Reader},
-    segment,
-    snapshot::{self, SnapshotInfo},
-};
+use super::layout::{GAP, SEGMENTS};
+use super::reader::{ReadError, Reader};
+use super::segment;
+use super::snapshot::{self, SnapshotInfo};
 use crate::{FileError, IoContext, RunDir};
 
 /// Returns the run's state, and the offset from which a [`Reader`] can keep that state current.

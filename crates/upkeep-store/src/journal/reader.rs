@@ -1,6 +1,7 @@
 //! Reads a journal's events from an offset on, without a lock, while the writer appends.
 
-use std::{fs::File, path::PathBuf};
+use std::fs::File;
+use std::path::PathBuf;
 
 use upkeep_core::Event;
 

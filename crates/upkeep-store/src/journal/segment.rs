@@ -1,20 +1,14 @@
 //! The journal segment that is being written, and the disk space that is preallocated for it.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 
-use upkeep_os::{
-    disk,
-    fs::{FileExt, MetadataExt, is_still_at},
-};
+use upkeep_os::disk;
+use upkeep_os::fs::{FileExt, MetadataExt, is_still_at};
 
-use super::{
-    layout::{RESERVE, SEGMENTS},
-    unsynced::Lines,
-};
+use super::layout::{RESERVE, SEGMENTS};
+use super::unsynced::Lines;
 use crate::{FileError, IoContext, files};
 
 /// The reserve is refilled with this much extra, so that most appends need no allocation.

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use upkeep_core::RunState;
 
-use crate::{FileError, files::NumberedFiles, json};
+use crate::files::NumberedFiles;
+use crate::{FileError, json};
 
 /// Increase this whenever the same events would produce a different state.
 const VERSION: u32 = 1;

@@ -1,18 +1,16 @@
 //! The slow part of writing a journal: syncs, snapshots and trimming, as a job for another thread.
 
-use std::{
-    fs::File,
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError, atomic::Ordering},
-};
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use upkeep_os::{disk, fs::FileExt};
+use upkeep_os::disk;
+use upkeep_os::fs::FileExt;
 
-use super::{
-    layout::SEGMENTS,
-    snapshot,
-    unsynced::{Lines, SharedOffsets},
-};
+use super::layout::SEGMENTS;
+use super::snapshot;
+use super::unsynced::{Lines, SharedOffsets};
 use crate::{FileError, IoContext, atomic, files};
 
 /// What a writer's jobs have completed. They share it, so they can run in any order or be dropped.

@@ -1,12 +1,8 @@
 //! In-memory copies of journal lines that are not yet synced, to write again if a sync fails.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Above this size, the journal refuses appends until a sync succeeds.
 const MAX_SIZE: u64 = 128 << 20;

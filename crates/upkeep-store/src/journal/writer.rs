@@ -1,22 +1,18 @@
 //! Appends events to a journal without waiting for the disk, and recovers from failed writes and
 //! deleted files.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex},
-};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::{Event, RunState};
 
-use super::{
-    layout::{GAP, KEEP_SEGMENTS, MAX_LINE, SEGMENT_SIZE, SEGMENTS},
-    load,
-    segment::Segment,
-    snapshot::{self, SnapshotInfo},
-    sync::{SyncJob, SyncProgress},
-    unsynced::{Lines, Unsynced},
-};
+use super::layout::{GAP, KEEP_SEGMENTS, MAX_LINE, SEGMENT_SIZE, SEGMENTS};
+use super::load;
+use super::segment::Segment;
+use super::snapshot::{self, SnapshotInfo};
+use super::sync::{SyncJob, SyncProgress};
+use super::unsynced::{Lines, Unsynced};
 use crate::{FileError, IoContext, RunDir, atomic, files, json};
 
 /// Fewer bytes than this since the last snapshot replay too quickly to need another.

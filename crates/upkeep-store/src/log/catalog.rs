@@ -4,11 +4,9 @@
 //! clock may be coarser than the time between rotations, so the writer also deletes the catalog
 //! before each change.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read, Write},
-    path::Path,
-};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
 
 use upkeep_os::fs::MetadataExt;
 

@@ -1,16 +1,12 @@
 //! Finds and deletes the log files that are older than `max_age`.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
 
-use super::{
-    Stream,
-    catalog::Catalog,
-    index::{self, Kind, Micros},
-};
+use super::Stream;
+use super::catalog::Catalog;
+use super::index::{self, Kind, Micros};
 use crate::files;
 
 #[derive(Clone, Copy, Debug)]

@@ -1,12 +1,12 @@
 //! Iterates over the lines of one stream of a log, oldest first, across its files.
 
-use std::{
-    io,
-    path::Path,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::io;
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
-use super::{Line, MAX_LINE, Stream, Unfinished, catalog::Catalog, segment_reader::SegmentReader};
+use super::catalog::Catalog;
+use super::segment_reader::SegmentReader;
+use super::{Line, MAX_LINE, Stream, Unfinished};
 
 const CHUNK: u64 = 16 * 1024;
 

@@ -1,11 +1,9 @@
 //! The time index beside each log file: a header, then fixed-size entries ordered by time and
 //! offset.
 
-use std::{
-    fs::File,
-    io,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::fs::File;
+use std::io;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use upkeep_os::fs::FileExt;
 

@@ -1,17 +1,13 @@
 //! Operations on a log's folder as a whole: finding its end, pruning old files, and repairing an
 //! interrupted rotation.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
 
-use super::{
-    Position, Stream,
-    catalog::Catalog,
-    index::{self, Micros},
-};
+use super::catalog::Catalog;
+use super::index::{self, Micros};
+use super::{Position, Stream};
 use crate::files::{self, NumberedFiles};
 
 /// The current end of the log in `dir`. A missing or unreadable log ends at 0.

@@ -1,15 +1,12 @@
 //! Reads a log's stdout and stderr as one series of lines, ordered by time.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use super::{
-    Line, Position, Stream, Unfinished, catalog::Catalog, forward::ForwardLines, index, layout,
-    seek,
-};
+use super::catalog::Catalog;
+use super::forward::ForwardLines;
+use super::{Line, Position, Stream, Unfinished, index, layout, seek};
 use crate::{FileError, IoContext};
 
 /// A batch ends at this many bytes, however many lines were requested.

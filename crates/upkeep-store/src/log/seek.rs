@@ -1,10 +1,12 @@
 //! Finds a start position in a log by line count or by time, without reading the whole log.
 
-use std::{io, path::Path};
+use std::io;
+use std::path::Path;
 
-use super::{
-    MAX_LINE, Position, Stream, catalog::Catalog, index::Micros, segment_reader::SegmentReader,
-};
+use super::catalog::Catalog;
+use super::index::Micros;
+use super::segment_reader::SegmentReader;
+use super::{MAX_LINE, Position, Stream};
 
 const CHUNK: u64 = 16 * 1024;
 

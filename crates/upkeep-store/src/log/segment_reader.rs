@@ -1,11 +1,11 @@
 //! Reads one log file, and looks up times and line breaks in its index.
 
-use std::{fs::File, io, path::Path};
+use std::fs::File;
+use std::io;
+use std::path::Path;
 
-use super::{
-    Stream,
-    index::{self, Entry, Kind, Micros, SLOT},
-};
+use super::Stream;
+use super::index::{self, Entry, Kind, Micros, SLOT};
 use crate::files;
 
 /// How many index entries are read at once.

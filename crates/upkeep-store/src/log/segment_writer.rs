@@ -1,22 +1,16 @@
 //! Writes the newest file of one log stream and its time index, and rotates to the next file.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 
-use upkeep_os::{
-    disk::{self, Moved},
-    fs::{FileExt, FileIdentity, MetadataExt},
-    handle::BorrowedHandle,
-};
+use upkeep_os::disk::{self, Moved};
+use upkeep_os::fs::{FileExt, FileIdentity, MetadataExt};
+use upkeep_os::handle::BorrowedHandle;
 
-use super::{
-    MAX_LINE, Stream,
-    catalog::Catalog,
-    index::{self, Entry, Kind, Micros, SLOT},
-};
+use super::catalog::Catalog;
+use super::index::{self, Entry, Kind, Micros, SLOT};
+use super::{MAX_LINE, Stream};
 use crate::files;
 
 /// The name of a new file until the unfinished last line has been copied into it.

@@ -1,26 +1,18 @@
 //! Moves a process's output from its pipes into its log without buffering, and applies the log's
 //! size and age limits.
 
-use std::{
-    cell::OnceCell,
-    io,
-    path::{Path, PathBuf},
-    time::{Duration, SystemTime},
-};
+use std::cell::OnceCell;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-use upkeep_os::{
-    disk::{self, Moved, Pending},
-    handle::BorrowedHandle,
-};
+use upkeep_os::disk::{self, Moved, Pending};
+use upkeep_os::handle::BorrowedHandle;
 
-use super::{
-    Position, Stream,
-    catalog::Catalog,
-    expiry,
-    index::{self, Micros},
-    layout,
-    segment_writer::SegmentWriter,
-};
+use super::catalog::Catalog;
+use super::index::{self, Micros};
+use super::segment_writer::SegmentWriter;
+use super::{Position, Stream, expiry, layout};
 
 /// The most bytes that one [`Writer::pump`] moves, so that one stream cannot starve the other.
 const MAX_MOVE: usize = 1024 * 1024;

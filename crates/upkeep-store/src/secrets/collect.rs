@@ -4,21 +4,21 @@
 //! since been rotated. Templates are not expanded, so each file is read on its own, and a value
 //! that a template builds is masked piece by piece.
 
-use std::{collections::BTreeSet, ffi::OsStr};
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 
 use serde::Deserialize;
 use serde_json::Value;
+use upkeep_core::alert::StoredAlerts;
 use upkeep_core::{
-    Assignment, Environment, InheritEnv, StoredSpecs, Template, alert::StoredAlerts,
-    mentioned_variables,
+    Assignment, Environment, InheritEnv, StoredSpecs, Template, mentioned_variables,
 };
 
-use super::{
-    digests::{self, Digests},
-    mask::Secrets,
-    rules,
-};
-use crate::{FileError, RunDir, side_files::SideFileDir};
+use super::digests::{self, Digests};
+use super::mask::Secrets;
+use super::rules;
+use crate::side_files::SideFileDir;
+use crate::{FileError, RunDir};
 
 /// Collects the values of a run's env files and `env` tables, and of the inherited variables that
 /// its config names or whose names suggest a secret.

@@ -3,11 +3,9 @@
 //! The events that the alert has yet to deliver may quote such a secret. A digest is enough to find
 //! it in a text and mask it, so the value itself need not stay on disk.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-    path::PathBuf,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};

@@ -4,10 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{
-    digests::Digests,
-    rules::{self, Matching},
-};
+use super::digests::Digests;
+use super::rules::{self, Matching};
 
 pub const MASK: &str = "[redacted]";
 

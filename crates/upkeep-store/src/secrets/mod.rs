@@ -9,8 +9,6 @@ mod digests;
 mod mask;
 mod rules;
 
-pub use self::{
-    collect::{of_run, store_digests},
-    digests::remove_digests,
-    mask::{MASK, Secrets},
-};
+pub use self::collect::{of_run, store_digests};
+pub use self::digests::remove_digests;
+pub use self::mask::{MASK, Secrets};

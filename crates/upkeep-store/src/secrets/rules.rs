@@ -3,7 +3,8 @@
 //! Masking `1`, `true` or `production` would hide nothing and make a report unreadable. So a short
 //! or common value is left alone, unless the name of its variable suggests a secret.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 /// A shorter value occurs in too many other words.
 const MIN_LENGTH: usize = 4;

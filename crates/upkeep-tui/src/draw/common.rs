@@ -1,14 +1,13 @@
 //! The styles and small drawing helpers that the panes share.
 
-use ratatui::{
-    buffer::Buffer,
-    layout::Rect,
-    style::Style,
-    text::{Line, Span},
-    widgets::Widget,
-};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Widget;
 use upkeep_client::{NodeStatus, State as NodeState};
-use upkeep_text::{node::count_states, style};
+use upkeep_text::node::count_states;
+use upkeep_text::style;
 
 pub const GOOD: Style = Style::new().green();
 pub const WARN: Style = Style::new().yellow();

@@ -1,12 +1,10 @@
 //! The pop-up boxes: the key help, a task's question, and an error too long for the footer.
 
-use ratatui::{
-    buffer::Buffer,
-    layout::Rect,
-    style::Style,
-    text::{Line, Span},
-    widgets::{Block, BorderType, Clear, Padding, Paragraph, Widget, Wrap},
-};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph, Widget, Wrap};
 
 use super::common::{ACCENT, BAD, BOLD, WARN};
 use crate::layout::MIN_WIDTH;

@@ -1,11 +1,9 @@
 //! The bottom row: the text being typed, a command's result, or hints for the keys that apply.
 
-use ratatui::{
-    buffer::Buffer,
-    layout::{Position, Rect},
-    text::{Line, Span},
-    widgets::Widget,
-};
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Widget;
 use upkeep_view::AttentionKind;
 
 use super::common::{ACCENT, BAD, DIM, GOOD, WARN, fit, justify};

@@ -1,15 +1,16 @@
 //! The top rows: totals, warnings about upkeep itself, and the items that need attention.
 
-use ratatui::{
-    buffer::Buffer,
-    layout::Rect,
-    text::{Line, Span},
-};
-use upkeep_text::{node::uptime, size};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use upkeep_text::node::uptime;
+use upkeep_text::size;
 use upkeep_view::{Attention, AttentionKind};
 
 use super::common::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, fit, justify, percent, state_counts};
-use crate::{layout::Panes, state::App, text::printable};
+use crate::layout::Panes;
+use crate::state::App;
+use crate::text::printable;
 
 pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
     title(panes.title, buffer, state);

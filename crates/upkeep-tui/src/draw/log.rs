@@ -3,13 +3,11 @@
 use std::time::SystemTime;
 
 use jiff::tz::TimeZone;
-use ratatui::{
-    buffer::Buffer,
-    layout::Rect,
-    style::{Color, Style},
-    text::{Line, Span},
-    widgets::{Paragraph, Widget},
-};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::{Color, Style};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Widget};
 use upkeep_text::count;
 
 use super::common::{BAD, BOLD, DIM, GOOD, WARN, fit, justify};

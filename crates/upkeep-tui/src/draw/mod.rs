@@ -9,12 +9,10 @@ mod log;
 mod sparkline;
 mod table;
 
-use ratatui::{
-    Frame,
-    layout::Rect,
-    style::{Color, Style},
-    widgets::{Paragraph, Wrap},
-};
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::{Color, Style};
+use ratatui::widgets::{Paragraph, Wrap};
 
 use crate::layout::{MIN_HEIGHT, MIN_WIDTH, Panes};
 use crate::state::App;

@@ -1,18 +1,20 @@
 //! The table of runs and their nodes.
 
-use ratatui::{
-    buffer::Buffer,
-    layout::Rect,
-    style::Style,
-    text::{Line, Span},
-};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
 use upkeep_client::{Kind, NodeStatus, Progress, State as NodeState};
-use upkeep_text::{node::uptime, size};
+use upkeep_text::node::uptime;
+use upkeep_text::size;
 use upkeep_view::RunView;
 
 use super::common::{ACCENT, BAD, BOLD, DIM, WARN, fit, percent, state_counts, state_label};
 use super::sparkline;
-use crate::{history, layout::Panes, state::App, text::printable};
+use crate::history;
+use crate::layout::Panes;
+use crate::state::App;
+use crate::text::printable;
 
 const MEMORY: Style = Style::new().magenta();
 

@@ -5,10 +5,13 @@
 
 use std::time::Duration;
 
-use tokio::{io::AsyncWriteExt, sync::Notify, time};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::Notify;
+use tokio::time;
 use upkeep_mcp::child::{ChildProcess, Interruption, WriteError};
 use upkeep_mcp::driver::{MessageSink, StopMode};
-use upkeep_mcp::{relay::ChildExit, runtime::Queue};
+use upkeep_mcp::relay::ChildExit;
+use upkeep_mcp::runtime::Queue;
 use upkeep_os::async_io::AsyncPipeWriter;
 
 /// How long the daemon has to confirm that a killed child's processes are gone.

@@ -1,19 +1,27 @@
 //! Opens the device's link to a hub: TCP, then TLS if the address asks for it, then a WebSocket.
 
-use std::{env, io, net::ToSocketAddrs, path::Path, sync::Arc};
+use std::net::ToSocketAddrs;
+use std::path::Path;
+use std::sync::Arc;
+use std::{env, io};
 
 use axum::http::header::{AUTHORIZATION, HeaderValue};
-use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{CertificateError, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Error;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::error::ProtocolError;
 use tokio_tungstenite::tungstenite::handshake::client::Request;
-use tokio_tungstenite::tungstenite::{Error, client::IntoClientRequest, error::ProtocolError};
 use upkeep_mcp::runtime::blocking;
 
-use super::{address::HubAddress, error::LoginError, settings::Login};
+use super::address::HubAddress;
+use super::error::LoginError;
+use super::settings::Login;
 use crate::wire::frame::DEVICE_HEADER;
 use crate::wire::socket::{self, LinkError};
 

@@ -1,21 +1,29 @@
 //! Runs the device's state machine: feeds it inputs, and carries out its effects as async tasks.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::env;
+use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
-use std::{cell::RefCell, collections::BTreeMap, env, rc::Rc};
 
+use tokio::sync::Notify;
 use tokio::task::{self, JoinHandle};
-use tokio::{sync::Notify, time};
+use tokio::time;
 use upkeep_client::{Client, InstanceId};
 use upkeep_client_core::daemon::raise_alarm;
 use upkeep_core::alert::HomeAlarm;
+use upkeep_mcp::child::ChildProcess;
+use upkeep_mcp::driver::MessageSink;
 use upkeep_mcp::protocol::{Message, MessageHead, code};
 use upkeep_mcp::runtime::{BusyGuard, Timer, blocking};
-use upkeep_mcp::{child::ChildProcess, driver::MessageSink};
 use upkeep_store::{FileError, Home};
 
+use super::child::ChildTask;
+use super::dial::Dialer;
 use super::launch::{Launched, launch};
 use super::machine::{ChildId, Device, Effect, Input, LaunchSource, LinkId, Now, Spawned};
-use super::{child::ChildTask, dial::Dialer, settings::Settings, status::TunnelStatus};
+use super::settings::Settings;
+use super::status::TunnelStatus;
 use crate::wire::frame::{Hello, VERSION};
 use crate::wire::socket::{self, CloseReason, FrameSender, LinkError};
 

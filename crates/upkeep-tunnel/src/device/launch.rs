@@ -1,17 +1,22 @@
 //! Has the daemon start a server for the hub. Every function here blocks.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use upkeep_client::{Client, InstanceId, NodeName, Run, RunId};
 use upkeep_client_core::hosting::{self, Child, Server};
 use upkeep_client_core::{RunExt, standing_run};
-use upkeep_core::{CommandLine, Environment, EnvironmentUpdate, InstanceSlot, Kind, Node, Plan};
-use upkeep_core::{Policy, Project, Readiness, Restart, Spec, Template};
+use upkeep_core::{
+    CommandLine, Environment, EnvironmentUpdate, InstanceSlot, Kind, Node, Plan, Policy, Project,
+    Readiness, Restart, Spec, Template,
+};
 use upkeep_store::secrets::{self, Secrets};
 
+use super::error::TunnelError;
 use super::machine::{HubCommand, LaunchSource};
-use super::{error::TunnelError, report};
+use super::report;
 
 /// The key of the project that holds a trusted hub's commands.
 const PROJECT: &str = "upkeep:tunnel";

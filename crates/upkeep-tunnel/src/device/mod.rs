@@ -21,14 +21,12 @@ use upkeep_client::Client;
 use upkeep_mcp::runtime::Activity;
 use upkeep_store::{Home, files};
 
-use self::{dial::Dialer, driver::DeviceDriver};
-
-pub use self::{
-    error::{LoginError, TunnelError},
-    launch::stop_hub_commands,
-    settings::{Login, Settings},
-    status::{TunnelState, TunnelStatus},
-};
+use self::dial::Dialer;
+use self::driver::DeviceDriver;
+pub use self::error::{LoginError, TunnelError};
+pub use self::launch::stop_hub_commands;
+pub use self::settings::{Login, Settings};
+pub use self::status::{TunnelState, TunnelStatus};
 
 /// Finds the mistakes in a login that show without connecting.
 pub fn check_login(login: &Login) -> Result<(), LoginError> {

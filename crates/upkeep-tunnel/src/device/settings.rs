@@ -1,6 +1,8 @@
 //! `tunnel.json`: the arguments of `upkeep tunnel login`, and the values that the hub has sent since.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::{Environment, NodeName, RunId};

@@ -1,7 +1,8 @@
 //! The hub's private socket, on which `upkeep hub` commands send one request and get one reply.
 
 use std::io::{self, ErrorKind};
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::{task, time};
@@ -10,7 +11,10 @@ use upkeep_mcp::runtime::ACCEPT_RETRY_DELAY;
 use upkeep_os::async_io::{AsyncLocalListener, AsyncLocalStream};
 use upkeep_os::socket::LocalStream;
 
-use super::{error::Error, registry::Registry, state_dir::StateDir, status::HubStatus};
+use super::error::Error;
+use super::registry::Registry;
+use super::state_dir::StateDir;
+use super::status::HubStatus;
 
 const VERSION: u32 = 1;
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);

@@ -1,13 +1,18 @@
 //! Reads and checks `hub.toml`, with the same diagnostics as `upkeep.toml`.
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc};
+use std::path::Path;
+use std::sync::Arc;
 
 use upkeep_client::NodeName;
 use upkeep_config::Value;
 
-use super::{error::Error, tls, tokens::TokenOwner};
+use super::error::Error;
+use super::tls;
+use super::tokens::TokenOwner;
 use crate::wire::frame::{Frame, MAX_CONTROL, MAX_SERVERS, ServerEntry, VERSION};
 
 /// The longest file, in bytes.

@@ -1,16 +1,21 @@
 //! One device, as its hub sees it: its link, the frames that arrive on that, and its servers.
 
 use std::cell::{Cell, RefCell};
-use std::{collections::BTreeMap, future, rc::Rc, time::Duration};
+use std::collections::BTreeMap;
+use std::future;
+use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{self, Instant};
 use tokio_tungstenite::WebSocketStream;
 use upkeep_mcp::driver::RelayDriver;
 
-use super::{server::RemoteServer, status::DeviceStatus};
-use crate::wire::frame::{Frame, Hello, PING_INTERVAL, SILENCE_TIMEOUT, ServerEntry, Update};
-use crate::wire::frame::{VERSION, reason, sanitize};
+use super::server::RemoteServer;
+use super::status::DeviceStatus;
+use crate::wire::frame::{
+    Frame, Hello, PING_INTERVAL, SILENCE_TIMEOUT, ServerEntry, Update, VERSION, reason, sanitize,
+};
 use crate::wire::socket::{self, CloseReason, FrameSender, LinkError};
 
 /// How long a connection has to show a valid token, and a device then has to send its hello.

@@ -1,6 +1,7 @@
 //! The errors of the `upkeep hub` commands.
 
-use std::{io, path::PathBuf};
+use std::io;
+use std::path::PathBuf;
 
 use upkeep_store::FileError;
 

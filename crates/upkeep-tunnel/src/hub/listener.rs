@@ -1,14 +1,21 @@
 //! Accepts the hub's TCP connections, authenticates their requests, and routes them: a device's to
 //! its WebSocket, and a client's to the MCP endpoint.
 
-use std::{future, rc::Rc};
+use std::future;
+use std::rc::Rc;
 
-use axum::extract::{Path, Request, rejection::PathRejection};
-use axum::{Extension, Router, body::Body, http::StatusCode, response::Response, routing::any};
+use axum::body::Body;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, Request};
+use axum::http::StatusCode;
+use axum::response::Response;
+use axum::routing::any;
+use axum::{Extension, Router};
 use hyper_util::rt::TokioIo;
 use send_wrapper::SendWrapper;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::{sync::watch, task, time};
+use tokio::sync::watch;
+use tokio::{task, time};
 use tokio_rustls::TlsAcceptor;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;

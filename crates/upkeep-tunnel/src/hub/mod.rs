@@ -23,13 +23,13 @@ use tokio::net::TcpListener;
 use upkeep_os::async_io::{AsyncLocalListener, SignalReceiver};
 use upkeep_os::signal::Signal;
 
-use self::{admin::AdminRequest, config::Config, registry::Registry, state_dir::StateDir};
-
-pub use self::{
-    error::Error,
-    status::{DeviceStatus, HubStatus},
-    tokens::TokenOwner,
-};
+use self::admin::AdminRequest;
+use self::config::Config;
+pub use self::error::Error;
+use self::registry::Registry;
+use self::state_dir::StateDir;
+pub use self::status::{DeviceStatus, HubStatus};
+pub use self::tokens::TokenOwner;
 
 /// The hub of one config file, which may or may not be running.
 #[derive(Debug, Clone)]

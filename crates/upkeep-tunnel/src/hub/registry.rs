@@ -2,18 +2,25 @@
 //! its tokens. A reload disconnects those that have lost access, and disturbs nobody else.
 
 use std::cell::{Ref, RefCell};
+use std::collections::BTreeMap;
+use std::future;
 use std::path::{Path, PathBuf};
-use std::{collections::BTreeMap, future, rc::Rc, time::Duration};
+use std::rc::Rc;
+use std::time::Duration;
 
-use tokio::{sync::watch, time};
+use tokio::sync::watch;
+use tokio::time;
 use upkeep_mcp::http::{Endpoint, LookupFuture, RelayLookup, ServerDirectory, ServerPath};
 use upkeep_mcp::protocol::Revision;
 
 use super::config::{Config, Grants};
+use super::device::RemoteDevice;
+use super::error::Error;
+use super::state_dir::StateDir;
 use super::status::{ClientStatus, HubStatus};
 use super::tokens::{self, TokenHashes};
-use super::{device::RemoteDevice, error::Error, state_dir::StateDir};
-use crate::wire::{frame::reason, socket::CloseReason};
+use crate::wire::frame::reason;
+use crate::wire::socket::CloseReason;
 
 /// How long a session with no connection keeps its calls going.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(600);

@@ -4,13 +4,18 @@
 //! child may be the same process, which has done its handshake already. The response to that
 //! handshake is then replayed from here.
 
-use std::{cell::RefCell, future, rc::Rc, time::Duration};
+use std::cell::RefCell;
+use std::future;
+use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::Value;
-use tokio::{sync::Notify, time};
+use tokio::sync::Notify;
+use tokio::time;
 use upkeep_mcp::driver::{ChildFuture, ChildLink, ChildSource, MessageSink, Outbound, RelayDriver};
+use upkeep_mcp::protocol::code::METHOD_NOT_FOUND;
 use upkeep_mcp::protocol::noise::{self, Piece};
-use upkeep_mcp::protocol::{Id, Message, MessageHead, Revision, code::METHOD_NOT_FOUND, spec};
+use upkeep_mcp::protocol::{Id, Message, MessageHead, Revision, spec};
 use upkeep_mcp::relay::{ChildExit, RelayConfig, Role};
 
 use crate::server_status::{ServerState, ServerStatus};

@@ -1,6 +1,7 @@
 //! Loads the hub's TLS certificate.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
+use std::sync::Arc;
 
 use rustls::ServerConfig;
 use rustls::pki_types::pem::{Error, PemObject};

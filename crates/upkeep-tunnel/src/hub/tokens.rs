@@ -1,6 +1,7 @@
 //! The hub's bearer tokens. Each device and each client has one, and the hub stores only its hash.
 
-use std::{collections::BTreeMap, fmt, io};
+use std::collections::BTreeMap;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};

@@ -1,9 +1,12 @@
 //! The JSON frames that a device and a hub exchange: version 2 of the stdio tunnel protocol.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
+use serde_json::value::RawValue;
 use upkeep_core::json_size;
 use upkeep_mcp::protocol::{MAX_MESSAGE, json};
 

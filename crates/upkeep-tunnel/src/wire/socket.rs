@@ -1,11 +1,15 @@
 //! Carries frames over a *link*: one WebSocket between a device and a hub. Neither direction of a
 //! link ever waits for the other.
 
-use std::{cell::Cell, future, io::ErrorKind, time::Duration};
+use std::cell::Cell;
+use std::future;
+use std::io::ErrorKind;
+use std::time::Duration;
 
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::{sync::Notify, task, time};
+use tokio::sync::Notify;
+use tokio::{task, time};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};

@@ -5,11 +5,8 @@ use std::time::SystemTime;
 use clap::Subcommand;
 use serde_json::json;
 use upkeep_client::{Event, NodeName};
-use upkeep_core::{
-    EventData, Plan, Port,
-    alert::{AlertEnv, AlertSpec, SendRequest},
-    closest_match,
-};
+use upkeep_core::alert::{AlertEnv, AlertSpec, SendRequest};
+use upkeep_core::{EventData, Plan, Port, closest_match};
 use upkeep_store::Home;
 use upkeep_text::quote_lines;
 use upkeep_text::style::{BOLD, GOOD, paint};

@@ -2,10 +2,13 @@
 //!
 //! The script calls upkeep for every completion, so it offers the project's current node names.
 
-use std::{collections::BTreeSet, env};
+use std::collections::BTreeSet;
+use std::env;
 
-use clap::{Arg, Args, Command, builder::PossibleValuesParser};
-use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate, env::Shells};
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, Args, Command};
+use clap_complete::env::Shells;
+use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 use serde_json::json;
 use upkeep_client::Kind;
 

@@ -6,7 +6,8 @@ use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{InstanceId, Run};
 use upkeep_client_core::await_answer;
-use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::interrupt::Interrupt;
 
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, scope};
 

@@ -1,6 +1,8 @@
 //! `upkeep exec`: works out a node's environment, and replaces this process with a command in it.
 
-use std::{collections::BTreeMap, ffi::OsString, sync::Arc};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
 
 use clap::Args;
 use upkeep_client::InstanceId;

@@ -7,7 +7,8 @@ use serde_json::json;
 use upkeep_client::NodeName;
 use upkeep_tunnel::hub::{self, TokenOwner};
 
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, output, render};
+use crate::help::examples;
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

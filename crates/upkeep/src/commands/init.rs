@@ -1,10 +1,8 @@
 //! `upkeep init`: writes a starter `upkeep.toml`, or converts another tool's config to one.
 
-use std::{
-    env, fs,
-    io::{self, Write},
-    path::{Path, PathBuf},
-};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use clap::Args;
 use serde_json::json;

@@ -1,12 +1,14 @@
 //! `upkeep man`: generates man pages from the command-line definitions.
 
-use std::{fs, io, path::PathBuf};
+use std::path::PathBuf;
+use std::{fs, io};
 
 use clap::{Args, Command};
 use serde_json::json;
 use upkeep_text::count;
 
-use crate::{CliError, CommandResult, GlobalArgs, help::examples, output};
+use crate::help::examples;
+use crate::{CliError, CommandResult, GlobalArgs, output};
 
 #[derive(Debug, Args)]
 #[command(after_help = examples(&["man | man -l -", "man --dir ~/.local/share/man/man1"]))]

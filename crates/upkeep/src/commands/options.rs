@@ -2,10 +2,8 @@
 
 use std::ffi::OsString;
 
-use clap::{
-    Args,
-    builder::{OsStringValueParser, TypedValueParser},
-};
+use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde_json::{Value, json};
 use upkeep_client::{ChangeSet, RunId};
 use upkeep_core::{Environment, EnvironmentUpdate, is_reserved_variable};

@@ -3,10 +3,8 @@
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{Overview, Progress, RunId};
-use upkeep_client_core::{
-    RunExt,
-    tasks::{Overviews, wait_for_leased_services},
-};
+use upkeep_client_core::RunExt;
+use upkeep_client_core::tasks::{Overviews, wait_for_leased_services};
 use upkeep_text::around;
 
 use crate::render::{self, progress};

@@ -1,9 +1,7 @@
 //! `upkeep serve`: turns the gateway's HTTP listener on or off, and prints its URLs.
 
-use std::{
-    env,
-    net::{Ipv4Addr, SocketAddr},
-};
+use std::env;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use clap::Args;
 use serde::Serialize;

@@ -4,7 +4,8 @@ use clap::Args;
 use serde_json::json;
 use upkeep_client::InstanceId;
 
-use crate::{CommandResult, GlobalArgs, scope::ProjectScope};
+use crate::scope::ProjectScope;
+use crate::{CommandResult, GlobalArgs};
 
 #[derive(Debug, Args)]
 pub struct SignalArgs {

@@ -4,7 +4,8 @@ use clap::Args;
 use upkeep_client::{InstanceId, Kind};
 use upkeep_client_core::commands::{preview, submit};
 use upkeep_core::{Plan, StartMode, StartRequest};
-use upkeep_model::{CommandError, plan::Request};
+use upkeep_model::CommandError;
+use upkeep_model::plan::Request;
 
 use super::options::{PlanArgs, print_dry_run};
 use crate::render::{changes, progress, status};

@@ -5,13 +5,9 @@ use std::collections::BTreeSet;
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{Client, Cursor, Driver, InstanceId, NodeName, NodeStatus, Run, Status};
-use upkeep_client_core::{
-    LatestRuns,
-    commands::differences,
-    current_runs,
-    project::{Checkout, LocatedStatus},
-    status_with,
-};
+use upkeep_client_core::commands::differences;
+use upkeep_client_core::project::{Checkout, LocatedStatus};
+use upkeep_client_core::{LatestRuns, current_runs, status_with};
 use upkeep_core::{Plan, Port, RunState, State};
 
 use crate::scope::{self, ProjectScope};

@@ -3,13 +3,10 @@
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{Change, ChangeSet, InstanceId, Run, RunId};
-use upkeep_client_core::{
-    RunExt,
-    commands::{preview, task_runs_of},
-    current_runs,
-    project::Checkout,
-    restore::has_unknown_process,
-};
+use upkeep_client_core::commands::{preview, task_runs_of};
+use upkeep_client_core::project::Checkout;
+use upkeep_client_core::restore::has_unknown_process;
+use upkeep_client_core::{RunExt, current_runs};
 use upkeep_model::plan::Request;
 
 use super::options::{DRY_RUN_NOTE, dry_run_report, print_dry_run};

@@ -1,9 +1,7 @@
 //! `upkeep top`: checks that there is a terminal, and starts the view in `upkeep-tui`.
 
-use std::{
-    env,
-    io::{self, IsTerminal},
-};
+use std::env;
+use std::io::{self, IsTerminal};
 
 use clap::Args;
 

@@ -4,13 +4,13 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 use upkeep_client::{Driver, NodeName, Version};
-use upkeep_client_core::{commands::preview, release_upgrade::PendingUpgrade};
-use upkeep_core::{
-    Plan, closest_match,
-    upgrade::{ReleaseSpec, UpgradeRecord, UpgradeRequest, UpgradeTarget},
-};
+use upkeep_client_core::commands::preview;
+use upkeep_client_core::release_upgrade::PendingUpgrade;
+use upkeep_core::upgrade::{ReleaseSpec, UpgradeRecord, UpgradeRequest, UpgradeTarget};
+use upkeep_core::{Plan, closest_match};
 use upkeep_model::plan::Request;
-use upkeep_os::{interrupt::Interrupt, signal::Signal};
+use upkeep_os::interrupt::Interrupt;
+use upkeep_os::signal::Signal;
 use upkeep_store::release_dir::ReleaseDir;
 
 use super::options::{PlanArgs, print_dry_run};

@@ -9,7 +9,8 @@ use upkeep_client_core::{LatestRuns, RunExt};
 use upkeep_core::duration;
 
 use super::logs::{parse_cursor, parse_since};
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};
+use crate::scope::ProjectScope;
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -1,9 +1,7 @@
 //! `upkeep watch`: prints a run's events until a condition is met. The exit code says which.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::io::{self, Write};
+use std::time::Duration;
 
 use clap::Args;
 use upkeep_client::{Condition, Filter, Frame, RunId, Since, WatchOptions};

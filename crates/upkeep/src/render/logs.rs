@@ -1,10 +1,8 @@
 //! Prints log lines, and upkeep's notes on process exits. A service's output is passed through
 //! unchanged, including its colours.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, BufWriter, Stdout, Write},
-};
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Stdout, Write};
 
 use anstyle::{AnsiColor, Style};
 use console::measure_text_width;

@@ -1,11 +1,9 @@
 //! Shows the progress of `up`, `stop` and similar commands: a line as each instance finishes and,
 //! on a terminal, a live list of the rest.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, IsTerminal},
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Report, State};

@@ -5,10 +5,8 @@ use std::time::Duration;
 use upkeep_client::{
     LogStart, NodeName, ReleaseStatus, Run, UpgradeRecord, UpgradeStatus as Status, Version,
 };
-use upkeep_client_core::{
-    RunExt,
-    release_upgrade::{PendingUpgrade, UpgradeUpdate},
-};
+use upkeep_client_core::RunExt;
+use upkeep_client_core::release_upgrade::{PendingUpgrade, UpgradeUpdate};
 use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeTask};
 use upkeep_release::Progress;
 use upkeep_text::style::{BAD, BOLD, GOOD, HINT, WARN, paint};

@@ -1,6 +1,7 @@
 //! The table that `upkeep runs` and `unwatched` print.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use console::Alignment::{Left, Right};
 use upkeep_client::{Overview, Timestamp};

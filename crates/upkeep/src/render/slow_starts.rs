@@ -1,9 +1,7 @@
 //! Collects clues to why a service is slow to start: its latest output, and its open ports.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use upkeep_client::{InstanceId, NodeStatus, Pending};
 use upkeep_client_core::commands::StartProgress;

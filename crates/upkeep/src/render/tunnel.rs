@@ -3,11 +3,9 @@
 use console::Alignment::Left;
 use serde::Serialize;
 use upkeep_text::single_line;
-use upkeep_tunnel::{
-    ServerStatus,
-    device::{TunnelState, TunnelStatus},
-    hub::{self, DeviceStatus},
-};
+use upkeep_tunnel::ServerStatus;
+use upkeep_tunnel::device::{TunnelState, TunnelStatus};
+use upkeep_tunnel::hub::{self, DeviceStatus};
 
 use super::table;
 

@@ -3,17 +3,16 @@
 //! An `upkeep.toml` always wins. Without one, another tool's config is found by its usual name. If
 //! there are several, the one whose project is running is chosen, or else the user is asked.
 
-use std::{
-    env,
-    io::{self, Write},
-    path::{Path, PathBuf},
-};
+use std::env;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use upkeep_client::{Client, Run};
 use upkeep_client_core::{RunExt, project};
 use upkeep_import::USUAL_NAMES;
 
-use crate::{CliError, import::display_path, output};
+use crate::import::display_path;
+use crate::{CliError, output};
 
 /// Why a command needs the project. This matters only when the config is another tool's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,27 +2,22 @@
 
 pub mod discovery;
 
-use std::{
-    cell::OnceCell,
-    collections::BTreeSet,
-    env,
-    path::{Path, PathBuf},
-};
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::env;
+use std::path::{Path, PathBuf};
 
 use upkeep_client::{Client, InstanceId, Run, RunId};
-use upkeep_client_core::{
-    RunExt,
-    project::{self, Checkout},
-};
+use upkeep_client_core::RunExt;
+use upkeep_client_core::project::{self, Checkout};
 use upkeep_config::Problem;
 use upkeep_core::{
     Environment, EnvironmentUpdate, Plan, Project, RunState, SideFileCache, UnknownNode,
 };
 use upkeep_import::Format;
 
-use crate::{CliError, GlobalArgs, import};
-
 pub use self::discovery::{Purpose, current_dir};
+use crate::{CliError, GlobalArgs, import};
 
 pub struct ProjectScope {
     pub client: Client,

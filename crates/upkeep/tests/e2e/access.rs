@@ -1,20 +1,16 @@
 //! Only the owner can reach the daemon and read its state, and that state leaks no environment
 //! values.
 
-use std::{
-    ffi::OsStr,
-    fs::{self, Permissions},
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
-    path::{Path, PathBuf},
-};
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use upkeep_testkit::{Sandbox, is_root, json};
 
-use crate::{
-    UPKEEP,
-    configs::{idle, probed, task},
-    project,
-};
+use crate::configs::{idle, probed, task};
+use crate::{UPKEEP, project};
 
 fn set_mode(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();

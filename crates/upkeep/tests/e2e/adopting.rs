@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{Running, Sandbox, kill};
 
-use crate::{
-    project,
-    surviving::{all_of_upkeep, kill_together},
-};
+use crate::project;
+use crate::surviving::{all_of_upkeep, kill_together};
 
 const WEB: &str = r#"
     [service.web]

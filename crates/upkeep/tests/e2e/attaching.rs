@@ -1,6 +1,7 @@
 //! Services with `tty = true`, and `upkeep attach`.
 
-use std::{fs::File, io::Write};
+use std::fs::File;
+use std::io::Write;
 
 use upkeep_testkit::{Running, Sandbox, is_alive, kill, resize, wait_until};
 

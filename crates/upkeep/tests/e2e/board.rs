@@ -4,12 +4,11 @@ use std::time::{Duration, Instant};
 
 use upkeep_client::{Client, Driver, State};
 use upkeep_testkit::{Sandbox, TIMEOUT, signal, wait_until};
-use upkeep_view::{AttentionKind, HomeSnapshot, HomeView, usage::Sampler};
+use upkeep_view::usage::Sampler;
+use upkeep_view::{AttentionKind, HomeSnapshot, HomeView};
 
-use crate::{
-    configs::{idle, script, service},
-    project, started,
-};
+use crate::configs::{idle, script, service};
+use crate::{project, started};
 
 fn board(sandbox: &Sandbox) -> HomeView {
     HomeView::open(&Client::at(sandbox.home()))
@@ -144,7 +143,8 @@ fn a_board_follows_only_the_finished_runs_that_it_shows_and_sees_an_older_one_co
 /// How many of the sandbox's journals this process has an inotify watch on.
 #[cfg(target_os = "linux")]
 fn watched_runs(sandbox: &Sandbox) -> usize {
-    use std::{fs, os::unix::fs::MetadataExt};
+    use std::fs;
+    use std::os::unix::fs::MetadataExt;
 
     let infos = fs::read_dir("/proc/self/fdinfo").unwrap().flatten();
     let infos: String = infos.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect();

@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{Sandbox, is_alive};
 
-use crate::{
-    configs::{idle, script},
-    project, started,
-};
+use crate::configs::{idle, script};
+use crate::{project, started};
 
 fn echoing(name: &str, keys: &str) -> String {
     script(name, "echo \"${WORD-unset}\" > $UPKEEP_NODE.word; exec fixture print=ready", keys)

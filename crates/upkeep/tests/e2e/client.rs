@@ -1,6 +1,7 @@
 //! The public API of `upkeep-client`.
 
-use std::{env, time::Duration};
+use std::env;
+use std::time::Duration;
 
 use serde_json::json;
 use upkeep_client::{
@@ -9,11 +10,8 @@ use upkeep_client::{
 };
 use upkeep_testkit::{Sandbox, TIMEOUT, is_alive, signal, wait_for, wait_until};
 
-use crate::{
-    UPKEEP,
-    configs::{idle, service, task},
-    project, sandbox, started,
-};
+use crate::configs::{idle, service, task};
+use crate::{UPKEEP, project, sandbox, started};
 
 fn client(sandbox: &Sandbox) -> Client {
     Client::at(sandbox.home()).with_program(UPKEEP)

@@ -1,6 +1,7 @@
 //! Suspends and jumps of the wall clock raise no alarm.
 
-use std::{fs, thread, time::Duration};
+use std::time::Duration;
+use std::{fs, thread};
 
 use upkeep_testkit::{Sandbox, kill, signal};
 

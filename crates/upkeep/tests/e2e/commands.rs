@@ -5,10 +5,8 @@ use std::process::Stdio;
 
 use upkeep_testkit::{is_alive, json, kill};
 
-use crate::{
-    configs::{idle, service, task},
-    project, sandbox, started,
-};
+use crate::configs::{idle, service, task};
+use crate::{project, sandbox, started};
 
 #[test]
 fn a_command_can_be_supervised_with_no_config() {

@@ -2,7 +2,8 @@
 
 use upkeep_testkit::json;
 
-use crate::{configs::probed, project, started};
+use crate::configs::probed;
+use crate::{project, started};
 
 fn controlled(keys: &str) -> String {
     probed(

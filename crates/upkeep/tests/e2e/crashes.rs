@@ -4,10 +4,8 @@ use std::time::SystemTime;
 
 use upkeep_testkit::{Sandbox, json, kill};
 
-use crate::{
-    configs::{idle, probed, script, service},
-    project, started,
-};
+use crate::configs::{idle, probed, script, service};
+use crate::{project, started};
 
 /// The first incarnation exits with `code` once the file `go` exists. Later incarnations keep
 /// running.

@@ -1,11 +1,9 @@
 //! How the daemon starts and exits, and what it logs.
 
-use std::{
-    collections::BTreeSet,
-    fs::{self, File},
-    io::Write,
-    os::unix::fs::OpenOptionsExt,
-};
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 
 use upkeep_testkit::{Running, Sandbox, Value, is_alive, json, kill, wait_until};
 

@@ -1,17 +1,16 @@
 //! `upkeep daemon upgrade`. Each test has its own copy of the binary, and most new versions are
 //! shell scripts.
 
-use std::{
-    fs,
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    path::PathBuf,
-};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::PathBuf;
 
 use upkeep_testkit::{
     Archive, Fault, FileServer, Output, Running, Sandbox, Value, is_alive, kill, sha256, wait_until,
 };
 
-use crate::{UPKEEP, manager::managed, project};
+use crate::manager::managed;
+use crate::{UPKEEP, project};
 
 const WEB: &str = "[service.web]\nrun = 'exec fixture print=up'\nready = { output = '^up$' }";
 const RELEASE: &str = env!("CARGO_PKG_VERSION");

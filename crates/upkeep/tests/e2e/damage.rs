@@ -1,17 +1,13 @@
 //! Files of the home are torn or corrupt when a new daemon starts.
 
-use std::{
-    fs,
-    ops::Deref,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
 
 use upkeep_testkit::{Sandbox, is_alive, kill, wait_until};
 
-use crate::{
-    project,
-    surviving::{all_of_upkeep, kill_together},
-};
+use crate::project;
+use crate::surviving::{all_of_upkeep, kill_together};
 
 const CONFIG: &str = r#"
     [task.job]

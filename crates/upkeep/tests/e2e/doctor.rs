@@ -1,12 +1,11 @@
 //! The checks and repairs of `upkeep doctor`.
 
-use std::{
-    fs::{self, Permissions},
-    io::{BufRead, BufReader, Write},
-    os::unix::{fs::PermissionsExt, net::UnixListener},
-    path::PathBuf,
-    thread,
-};
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::thread;
 
 use upkeep_testkit::{Output, Sandbox, Value, is_alive, json, kill, signal, wait_until};
 

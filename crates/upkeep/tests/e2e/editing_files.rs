@@ -1,6 +1,7 @@
 //! `restart_on_change` restarts a service when its files are edited.
 
-use std::{fs, os::unix::fs::symlink};
+use std::fs;
+use std::os::unix::fs::symlink;
 
 use upkeep_testkit::Sandbox;
 

@@ -1,13 +1,13 @@
 //! The variables that a process gets.
 
-use std::{collections::BTreeMap, ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 use upkeep_testkit::{Sandbox, is_root, json, kill, mcp};
 
-use crate::{
-    configs::{script, task},
-    project, started,
-};
+use crate::configs::{script, task};
+use crate::{project, started};
 
 fn dumping(name: &str, keys: &str) -> String {
     script(name, "env > $UPKEEP_NODE.env; exec ../bin/fixture print=ready", keys)

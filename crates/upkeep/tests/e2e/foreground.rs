@@ -1,9 +1,7 @@
 //! `up --foreground`, and `critical`.
 
-use std::{
-    io::{BufRead, BufReader},
-    process::Stdio,
-};
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 use upkeep_testkit::{Running, Sandbox, Server, is_alive, json, kill, wait_for, wait_until};
 

@@ -1,11 +1,14 @@
 //! A service that crashes forever makes no file, descriptor or memory of upkeep grow.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
 
 use upkeep_store::discard;
 use upkeep_testkit::{Sandbox, wait_until};
 
-use crate::{configs::idle, project, started};
+use crate::configs::idle;
+use crate::{project, started};
 
 /// Each incarnation prints, is probed, has a notify socket and leaves a process behind. While the
 /// file `rest` exists it stays up, so that every measurement finds the same descriptors open.

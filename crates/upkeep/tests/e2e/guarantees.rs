@@ -1,9 +1,7 @@
 //! Every test that `docs/reference/guarantees.md` names exists.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use crate::sandbox;
 

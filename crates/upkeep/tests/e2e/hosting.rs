@@ -1,9 +1,7 @@
 //! The daemon starts and stops MCP server processes on the gateway's behalf.
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader, Write},
-};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
 
 use upkeep_client::Client;
 use upkeep_client_core::hosting::{self, Child, Server};

@@ -5,10 +5,8 @@ use std::fs;
 
 use upkeep_testkit::{Sandbox, kill, wait_for, wait_until};
 
-use crate::{
-    configs::{idle, probed},
-    project, started,
-};
+use crate::configs::{idle, probed};
+use crate::{project, started};
 
 const STRICT: &str = "every = '100ms', timeout = '30s', misses = 1, on_silent = 'restart'";
 

@@ -1,11 +1,14 @@
 //! Running and converting other tools' configs.
 
-use std::{fs, io::Write, os::unix::fs::PermissionsExt};
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 use upkeep_testkit::{Sandbox, is_alive};
 
-use crate::{configs::idle, sandbox};
+use crate::configs::idle;
+use crate::sandbox;
 
 const PROCFILE: &str = "release: echo done > migrated\nweb: exec fixture print=$PORT-$KEY-$PS\n";
 

@@ -5,7 +5,8 @@ use std::fs;
 
 use upkeep_testkit::{Output, Sandbox, json};
 
-use crate::{configs::task, project, sandbox};
+use crate::configs::task;
+use crate::{project, sandbox};
 
 /// `upkeep` with 1 GiB of address space.
 fn capped(sandbox: &Sandbox, words: &str) -> Output {

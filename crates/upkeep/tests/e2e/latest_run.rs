@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{Sandbox, Value};
 
-use crate::{
-    configs::{idle, task},
-    project, started,
-};
+use crate::configs::{idle, task};
+use crate::{project, started};
 
 /// A script that prints how many times it has run.
 const COUNT: &str = "echo >>count; echo run $(($(wc -l <count)))";

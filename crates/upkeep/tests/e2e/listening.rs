@@ -1,10 +1,8 @@
 //! `listen`, `on_demand` and `idle_stop`.
 
-use std::{
-    io::{Read, Write},
-    net::{Ipv4Addr, TcpListener, TcpStream},
-    os::unix::net::UnixStream,
-};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
 
 use upkeep_testkit::{Sandbox, TIMEOUT, Value, kill};
 

@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{Sandbox, kill};
 
-use crate::{
-    configs::{idle, probed, service, task},
-    project, started,
-};
+use crate::configs::{idle, probed, service, task};
+use crate::{project, started};
 
 /// The stdout and stderr of `logs`, interleaved. The details of each exit notice, from its bracket
 /// on, are removed.

@@ -1,13 +1,12 @@
 //! Logs that are deleted, truncated, rotated or expired while a service runs.
 
-use std::{fs, path::PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use upkeep_testkit::{Sandbox, kill, wait_until};
 
-use crate::{
-    configs::{idle, probed, service},
-    project, started,
-};
+use crate::configs::{idle, probed, service};
+use crate::{project, started};
 
 const FIRST_FILE: &str = "stdout-00000000000000000000.log";
 

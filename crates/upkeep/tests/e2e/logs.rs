@@ -1,13 +1,12 @@
 //! How output is stored, and how `upkeep logs` reads it.
 
-use std::{fs, process::Stdio};
+use std::fs;
+use std::process::Stdio;
 
 use upkeep_testkit::{Sandbox, json};
 
-use crate::{
-    configs::{idle, script, service, task},
-    project, started,
-};
+use crate::configs::{idle, script, service, task};
+use crate::{project, started};
 
 /// A project in which the task `job` has run this script.
 fn after(script: &str, keys: &str) -> Sandbox {

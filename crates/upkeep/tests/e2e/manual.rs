@@ -1,6 +1,8 @@
 //! The docs' commands, flags, kinds, exit codes and fields are the code's, both ways.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
 
 use upkeep_client::{Ending, WATCHED_KINDS};
 use upkeep_core::alert::event_kinds;

@@ -2,7 +2,8 @@
 
 use upkeep_testkit::{Sandbox, Value};
 
-use crate::{UPKEEP, configs::script, sandbox};
+use crate::configs::script;
+use crate::{UPKEEP, sandbox};
 
 const LIMIT: u64 = 90_000_000;
 

@@ -4,10 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use upkeep_testkit::{Event, is_alive, kill, wait_until};
 
-use crate::{
-    configs::{idle, probed},
-    project, started,
-};
+use crate::configs::{idle, probed};
+use crate::{project, started};
 
 fn notifying(steps: &str, keys: &str) -> String {
     probed("web", steps, &format!("ready.notify = true\n{keys}"))

@@ -4,10 +4,8 @@ use std::fs;
 
 use upkeep_testkit::{Sandbox, json};
 
-use crate::{
-    configs::{idle, script, task},
-    sandbox,
-};
+use crate::configs::{idle, script, task};
+use crate::sandbox;
 
 /// Three releases of a project, with `current` linked to the first. Each start of the worker adds
 /// its real folder to `starts`.

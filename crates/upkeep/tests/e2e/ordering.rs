@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{Sandbox, json, kill};
 
-use crate::{
-    configs::{idle, script, service, task},
-    project, started,
-};
+use crate::configs::{idle, script, service, task};
+use crate::{project, started};
 
 #[track_caller]
 fn seq(sandbox: &Sandbox, name: &str, kind: &str) -> u64 {

@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{Sandbox, Value, is_alive, json, kill};
 
-use crate::{
-    configs::{idle, script, service, task},
-    project, started,
-};
+use crate::configs::{idle, script, service, task};
+use crate::{project, started};
 
 /// Each change of a command's JSON, as `ACTION NODE: REASONS`.
 #[track_caller]

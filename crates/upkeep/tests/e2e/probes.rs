@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{Sandbox, Server, is_alive, json, signal};
 
-use crate::{
-    configs::{idle, probed, script, service},
-    project, sandbox, started, tls,
-};
+use crate::configs::{idle, probed, script, service};
+use crate::{project, sandbox, started, tls};
 
 /// Runs `up`, and checks that it does not return until the file `go` exists.
 #[track_caller]

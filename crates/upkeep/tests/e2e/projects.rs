@@ -4,10 +4,8 @@ use std::os::unix::fs::symlink;
 
 use upkeep_testkit::json;
 
-use crate::{
-    configs::{idle, probed, task},
-    project, sandbox, started,
-};
+use crate::configs::{idle, probed, task};
+use crate::{project, sandbox, started};
 
 #[test]
 fn a_project_is_found_from_below_by_file_by_link_and_by_run() {

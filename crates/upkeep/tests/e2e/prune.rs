@@ -1,12 +1,10 @@
 //! What `upkeep prune` removes, and what it keeps.
 
-use std::{
-    fs::{self, File},
-    path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering},
-    thread,
-    time::{Duration, SystemTime},
-};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, SystemTime};
 
 use upkeep_store::discard;
 use upkeep_testkit::{Sandbox, is_alive, kill, wait_until};

@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{Value, json, kill};
 
-use crate::{
-    configs::{idle, probed, service, task},
-    project, started,
-};
+use crate::configs::{idle, probed, service, task};
+use crate::{project, started};
 
 /// Later releases may add fields, so only those of `expected` are compared.
 #[track_caller]

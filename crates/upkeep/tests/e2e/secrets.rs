@@ -4,7 +4,8 @@ use std::fs;
 
 use upkeep_testkit::Sandbox;
 
-use crate::{configs::probed, project};
+use crate::configs::probed;
+use crate::project;
 
 /// The journal and the daemon's log.
 fn records(sandbox: &Sandbox) -> String {

@@ -1,18 +1,13 @@
 //! The config keys that set a process's folder, ports, user and limits.
 
-use std::{
-    fs,
-    net::{Ipv4Addr, TcpListener},
-    os::unix::fs::PermissionsExt,
-};
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
 
 use upkeep_testkit::{Sandbox, is_root, kill};
 
-use crate::{
-    UPKEEP,
-    configs::{idle, probed, script, task},
-    project, sandbox, started,
-};
+use crate::configs::{idle, probed, script, task};
+use crate::{UPKEEP, project, sandbox, started};
 
 #[test]
 fn dir_starts_at_the_folder_of_the_config_wherever_the_command_runs() {

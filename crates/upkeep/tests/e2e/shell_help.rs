@@ -2,10 +2,8 @@
 
 use upkeep_testkit::Sandbox;
 
-use crate::{
-    configs::{idle, task},
-    project, sandbox,
-};
+use crate::configs::{idle, task};
+use crate::{project, sandbox};
 
 /// The completions for the last of these words, without flags.
 fn complete(sandbox: &Sandbox, words: &str) -> Vec<String> {

@@ -3,10 +3,8 @@
 
 use upkeep_testkit::{Sandbox, is_alive, json, kill, wait_until};
 
-use crate::{
-    configs::{probed, script},
-    project, started,
-};
+use crate::configs::{probed, script};
+use crate::{project, started};
 
 /// Ways to wrap a program in a shell command. `%` stands for the program.
 const FORMS: [&str; 9] = [

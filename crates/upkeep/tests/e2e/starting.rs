@@ -1,16 +1,12 @@
 //! When a start counts as successful, and how a start fails.
 
-use std::{
-    net::{Ipv4Addr, TcpListener, TcpStream},
-    thread,
-};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::thread;
 
 use upkeep_testkit::{Sandbox, is_alive, json, kill};
 
-use crate::{
-    configs::{idle, probed, script, service, task},
-    project, sandbox, started,
-};
+use crate::configs::{idle, probed, script, service, task};
+use crate::{project, sandbox, started};
 
 #[test]
 fn a_start_counts_only_once_the_ready_probe_passes() {

@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{is_alive, json, kill, signal};
 
-use crate::{
-    configs::{idle, script, service, task},
-    project, started,
-};
+use crate::configs::{idle, script, service, task};
+use crate::{project, started};
 
 #[test]
 fn a_service_is_asked_first_with_its_own_signal() {

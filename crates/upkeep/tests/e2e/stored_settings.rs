@@ -5,11 +5,9 @@ use std::fs;
 
 use upkeep_testkit::{Sandbox, Value, json, kill};
 
-use crate::{
-    configs::{probed, task},
-    planning::changes,
-    project,
-};
+use crate::configs::{probed, task};
+use crate::planning::changes;
+use crate::project;
 
 /// Rewrites the stored specs as the first release wrote them.
 fn store_as_first_release(sandbox: &Sandbox) {

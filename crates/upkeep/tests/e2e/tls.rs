@@ -1,16 +1,13 @@
 //! An https server for probes and webhooks.
 
-use std::{
-    io::{self, Read, Write},
-    net::TcpListener,
-    sync::Arc,
-    thread,
-};
+use std::io::{self, Read, Write};
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::thread;
 
-use rustls::{
-    ServerConfig, ServerConnection, Stream,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection, Stream};
 
 /// A self-signed certificate for 127.0.0.1, and its key.
 pub const LOOPBACK: &[u8] = include_bytes!("loopback.pem");

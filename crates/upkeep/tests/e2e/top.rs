@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use crate::{configs::idle, project, sandbox, started};
+use crate::configs::idle;
+use crate::{project, sandbox, started};
 
 const OTHER_SCREEN: &str = "\x1b[?1049h";
 

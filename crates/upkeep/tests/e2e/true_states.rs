@@ -2,11 +2,9 @@
 
 use upkeep_testkit::{Sandbox, json, kill};
 
-use crate::{
-    configs::{idle, probed, script, task},
-    listening::{ask, connect},
-    project, sandbox, started,
-};
+use crate::configs::{idle, probed, script, task};
+use crate::listening::{ask, connect};
+use crate::{project, sandbox, started};
 
 #[test]
 fn a_broken_server_goes_silent_with_no_health_key_and_nothing_else_follows_from_that() {

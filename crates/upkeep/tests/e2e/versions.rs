@@ -1,9 +1,7 @@
 //! A client and a daemon of different releases.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    thread,
-};
+use std::io::{BufRead, BufReader, Write};
+use std::thread;
 
 use upkeep_os::socket;
 use upkeep_store::Home;

@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{json, kill};
 
-use crate::{
-    configs::{idle, service, task},
-    project, started,
-};
+use crate::configs::{idle, service, task};
+use crate::{project, started};
 
 #[test]
 fn wait_returns_0_once_the_condition_is_met_and_5_before() {

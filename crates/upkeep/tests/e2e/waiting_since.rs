@@ -2,10 +2,8 @@
 
 use upkeep_testkit::{Sandbox, kill};
 
-use crate::{
-    configs::{idle, script, service, task},
-    started,
-};
+use crate::configs::{idle, script, service, task};
+use crate::started;
 
 fn cursor(sandbox: &Sandbox, words: &str) -> String {
     let last = sandbox.ok(&format!("{words} --json")).json_lines().pop().unwrap();

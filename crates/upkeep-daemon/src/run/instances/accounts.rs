@@ -3,20 +3,16 @@
 //! An instance that runs as another user connects to its keeper only after a fresh lookup, so each
 //! launch has the user's current groups. If the lookup is slow or fails, the last result is used.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use upkeep_core::{EnvLayers, InstanceId};
 use upkeep_os::account::{Account, AccountError};
 
-use crate::{
-    blocking,
-    launch_context::{AccountName, ContextError, LaunchContext},
-    message::{RunMessage, RunSender},
-};
+use crate::blocking;
+use crate::launch_context::{AccountName, ContextError, LaunchContext};
+use crate::message::{RunMessage, RunSender};
 
 /// How long an instance waits for a lookup if there is an earlier result, and if there is none.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);

@@ -1,24 +1,19 @@
 //! The connection to each instance's keeper, and the last state that the keeper reported.
 
-use std::{
-    cell::Cell,
-    collections::BTreeMap,
-    rc::Rc,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use upkeep_core::{InstanceId, RunState, Spec, StartFailure};
-use upkeep_keeper::{
-    Capability, Incarnation, KeeperState, Notified, RecoveryHint, Request, protocol::ReadyLine,
-};
+use upkeep_keeper::protocol::ReadyLine;
+use upkeep_keeper::{Capability, Incarnation, KeeperState, Notified, RecoveryHint, Request};
 use upkeep_model::Input;
 
 use super::{keeper_state, spawn_request};
-use crate::{
-    handles::RunHandles,
-    keeper::connection::{ConnectionTask, KeeperEvent, RequestSender},
-    message::RunMessage,
-};
+use crate::handles::RunHandles;
+use crate::keeper::connection::{ConnectionTask, KeeperEvent, RequestSender};
+use crate::message::RunMessage;
 
 #[derive(Default)]
 pub(super) struct Keepers(BTreeMap<InstanceId, Keeper>);

@@ -3,18 +3,20 @@
 //! The daemon binds each socket, so that replicas can share it, and passes it to their keepers. It
 //! keeps a handle of its own, so that the socket survives the death of a keeper.
 
-use std::{collections::BTreeMap, io, path::Path, sync::Arc};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
 
 use upkeep_core::{InstanceId, RunState, StartFailure};
 use upkeep_keeper::Request;
-use upkeep_os::{
-    async_io::ReadinessWatcher,
-    handle::OwnedHandle,
-    listen_socket::{self, Address},
-    shortage::is_shortage,
-};
+use upkeep_os::async_io::ReadinessWatcher;
+use upkeep_os::handle::OwnedHandle;
+use upkeep_os::listen_socket::{self, Address};
+use upkeep_os::shortage::is_shortage;
 
-use super::{keepers::Keepers, port_conflict, spawn_request};
+use super::keepers::Keepers;
+use super::{port_conflict, spawn_request};
 use crate::keeper::connection::ListenSocket;
 
 #[derive(Default)]

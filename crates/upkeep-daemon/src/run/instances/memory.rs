@@ -1,10 +1,8 @@
 //! Measures the memory of a process tree for `max_memory`, on another thread because it can be slow.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Mutex, PoisonError},
-    thread,
-};
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+use std::thread;
 
 use upkeep_core::{InstanceId, RunState};
 use upkeep_model::{Input, Notification};

@@ -13,39 +13,32 @@ mod port_conflict;
 mod spawn_request;
 mod tasks;
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
+use std::time::Duration;
 
 use upkeep_core::{InstanceId, RunState, SpawnInfo, Spec, StartFailure};
-use upkeep_keeper::{RecoveryHint, Request, protocol::ReadyLine};
+use upkeep_keeper::protocol::ReadyLine;
+use upkeep_keeper::{RecoveryHint, Request};
 use upkeep_model::{Action, Input, Notification, Now, ProbeId, ProbeKind, ProbeResult, Run};
-use upkeep_os::{
-    account::{Account, AccountError},
-    launch::LaunchError,
-    port,
-    signal::Signal,
-};
+use upkeep_os::account::{Account, AccountError};
+use upkeep_os::launch::LaunchError;
+use upkeep_os::port;
+use upkeep_os::signal::Signal;
 
-use self::{
-    accounts::Accounts,
-    keepers::{Connection, Keepers},
-    listen_sockets::{BindError, ListenSockets},
-    tasks::{InstanceTasks, TaskKind},
-};
-use super::{
-    journal_writer::{JournalWriter, ReleasedLaunch},
-    mcp_clients::McpClients,
-    side_files::SideFiles,
-};
-use crate::{
-    handles::RunHandles,
-    keeper::{connection::KeeperEvent, log_expiry},
-    launch_context::{AccountName, ContextError, LaunchContext},
-    message::{PendingLaunch, RunMessage},
-    probe::{
-        self, PreparedProbe,
-        output::{OutputWatch, Query},
-    },
-};
+use self::accounts::Accounts;
+use self::keepers::{Connection, Keepers};
+use self::listen_sockets::{BindError, ListenSockets};
+use self::tasks::{InstanceTasks, TaskKind};
+use super::journal_writer::{JournalWriter, ReleasedLaunch};
+use super::mcp_clients::McpClients;
+use super::side_files::SideFiles;
+use crate::handles::RunHandles;
+use crate::keeper::connection::KeeperEvent;
+use crate::keeper::log_expiry;
+use crate::launch_context::{AccountName, ContextError, LaunchContext};
+use crate::message::{PendingLaunch, RunMessage};
+use crate::probe::output::{OutputWatch, Query};
+use crate::probe::{self, PreparedProbe};
 
 /// The other parts of the run's driver that [`Instances`] borrows for one call.
 pub(super) struct Context<'a> {

@@ -2,16 +2,19 @@
 //!
 //! Naming a port's owner reads the file descriptors of every process, so it runs on another thread.
 
-use std::{collections::BTreeSet, iter, rc::Rc, time::Duration};
+use std::collections::BTreeSet;
+use std::iter;
+use std::rc::Rc;
+use std::time::Duration;
 
 use upkeep_core::{InstanceId, RunState, StartFailure};
 use upkeep_model::ProbeResult;
-use upkeep_os::{
-    port::{self, Owner},
-    process::Snapshot,
-};
+use upkeep_os::port::{self, Owner};
+use upkeep_os::process::Snapshot;
 
-use crate::{blocking, keeper::spawner::Spawner, probe::PreparedProbe};
+use crate::blocking;
+use crate::keeper::spawner::Spawner;
+use crate::probe::PreparedProbe;
 
 const MAX_ANCESTORS: usize = 64;
 

@@ -1,10 +1,8 @@
 //! Builds the request that makes a keeper launch an instance's main process.
 
 use upkeep_core::{Definition, Kind, LogPolicy, StartFailure};
-use upkeep_keeper::{
-    RelayPipes, Request, Spawn, Stdin,
-    protocol::{MAX_MESSAGE, Pidfile},
-};
+use upkeep_keeper::protocol::{MAX_MESSAGE, Pidfile};
+use upkeep_keeper::{RelayPipes, Request, Spawn, Stdin};
 use upkeep_os::shortage::is_shortage;
 use upkeep_store::log::Retention;
 

@@ -1,17 +1,16 @@
 //! The async tasks that work on a live incarnation, such as its current probe. An instance has at
 //! most one task of each kind, and each task's result is an input for the model.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use tokio::sync::Notify;
 use upkeep_core::InstanceId;
 use upkeep_model::{Input, ProbeKind};
 
-use crate::{
-    message::{RunMessage, RunSender},
-    probe::PreparedProbe,
-    task::AbortOnDrop,
-};
+use crate::message::{RunMessage, RunSender};
+use crate::probe::PreparedProbe;
+use crate::task::AbortOnDrop;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum TaskKind {

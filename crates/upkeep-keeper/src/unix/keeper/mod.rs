@@ -21,23 +21,22 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-use upkeep_os::poll::{self, Interest};
-use upkeep_os::process::Exit;
-use upkeep_os::signal::Signal;
-use upkeep_os::unix::SignalEvents;
-use upkeep_os::unix::notify_socket::NotifySocket;
-use upkeep_os::unix::reaper::{Children, Reaper};
-use upkeep_os::unix::{fork, socket_activity};
-
-use super::watchdog::{DaemonContact, DaemonMonitor};
-use crate::protocol::{Phase, RecoveryHint, Report, Request, Spawn};
 use daemon_connection::{DaemonConnection, HeldSocket};
 use folder::InstanceFolder;
 use live::LiveIncarnation;
 use output::Output;
 use record_file::RecordFile;
+use serde::{Deserialize, Serialize};
 use spawn::Spawner;
+use upkeep_os::poll::{self, Interest};
+use upkeep_os::process::Exit;
+use upkeep_os::signal::Signal;
+use upkeep_os::unix::notify_socket::NotifySocket;
+use upkeep_os::unix::reaper::{Children, Reaper};
+use upkeep_os::unix::{SignalEvents, fork, socket_activity};
+
+use super::watchdog::{DaemonContact, DaemonMonitor};
+use crate::protocol::{Phase, RecoveryHint, Report, Request, Spawn};
 
 /// Long enough for a crashed process to have been replaced, which deleting files would delay.
 const SWEEP_DELAY: Duration = Duration::from_millis(50);

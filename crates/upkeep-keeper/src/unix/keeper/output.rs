@@ -20,10 +20,8 @@ use upkeep_os::unix::pty::Pty;
 use upkeep_store::log::{Position, Pumped, Retention, Stream, Writer};
 
 use super::ready_line::ReadyLineMatcher;
-use crate::{
-    names::LOG,
-    protocol::{BackupHandle, Stdin},
-};
+use crate::names::LOG;
+use crate::protocol::{BackupHandle, Stdin};
 
 /// Pipe buffers count against a per-user quota, so only a busy pipe is enlarged.
 const INITIAL_CAPACITY: usize = 16 << 10;

@@ -15,8 +15,7 @@ use super::record_file::RecordFile;
 use crate::names::LOG;
 use crate::protocol::{Incarnation, Phase, RecoveryHint};
 use crate::record::{self, Record, RecoveryInfo};
-use crate::unix::tree::TreeScanner;
-use crate::unix::tree::{PollTimer, ProcessTree};
+use crate::unix::tree::{PollTimer, ProcessTree, TreeScanner};
 
 /// How long a dying keeper's notify address may stay in use after its lock is free.
 const REBIND_TIMEOUT: Duration = Duration::from_secs(1);

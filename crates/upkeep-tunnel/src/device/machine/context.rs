@@ -2,12 +2,14 @@
 
 use std::time::{Instant, SystemTime};
 
-use upkeep_mcp::{protocol::Message, relay::ChildExit};
+use upkeep_mcp::protocol::Message;
+use upkeep_mcp::relay::ChildExit;
 use upkeep_store::secrets::Secrets;
 
 use super::launch_source::LaunchSource;
 use crate::device::settings::Settings;
-use crate::wire::{frame::Frame, socket::LinkError};
+use crate::wire::frame::Frame;
+use crate::wire::socket::LinkError;
 
 /// The time by two clocks. Only the wall clock advances while the machine is suspended.
 #[derive(Debug, Clone, Copy)]

@@ -12,16 +12,18 @@ mod server;
 #[cfg(test)]
 mod simulation;
 
-use std::{collections::BTreeMap, mem, time::Instant};
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::Instant;
 
+use self::context::Context;
+pub use self::context::{ChildId, Effect, Input, LinkId, Now, Spawned};
+pub use self::launch_source::{HubCommand, LaunchSource};
+use self::link::LinkState;
 use self::server::{Operation, ServerSlot};
-use self::{context::Context, link::LinkState};
 use super::settings::{HubValues, Settings};
 use super::status::TunnelStatus;
 use crate::wire::frame::{Frame, Hello, MAX_SERVERS, ServerEntry, Update, sanitize};
-
-pub use self::context::{ChildId, Effect, Input, LinkId, Now, Spawned};
-pub use self::launch_source::{HubCommand, LaunchSource};
 
 pub struct Device {
     context: Context,

@@ -4,16 +4,19 @@
 //! in order: a child is spawned by an operation, and so only after the previous child's exit has
 //! been reported.
 
+use std::collections::VecDeque;
+use std::mem;
 use std::time::{Duration, Instant};
-use std::{collections::VecDeque, mem};
 
 use upkeep_mcp::protocol::{MAX_MESSAGE, Message};
 use upkeep_mcp::relay::ChildExit;
 use upkeep_store::secrets::Secrets;
 
 use super::context::{ChildId, Context, Effect, Spawned};
-use super::{handshake::HandshakeObserver, launch_source};
-use crate::device::{report, settings::HubValues};
+use super::handshake::HandshakeObserver;
+use super::launch_source;
+use crate::device::report;
+use crate::device::settings::HubValues;
 use crate::server_status::{ServerState, ServerStatus};
 use crate::wire::frame::{Frame, Handshake, ServerEntry, code, sanitize};
 

@@ -2,24 +2,21 @@
 
 mod terminal;
 
-use std::{
-    fs::File,
-    io::{self, IsTerminal, Read, Write},
-    time::Duration,
-};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::time::Duration;
 
 use clap::Args;
 use upkeep_client::InstanceId;
 use upkeep_client_core::console::Console;
-use upkeep_os::{
-    handle::AsHandle,
-    interrupt::Interrupt,
-    signal::Signal,
-    terminal::{RawMode, copy_size_to},
-};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::interrupt::Interrupt;
+use upkeep_os::signal::Signal;
+use upkeep_os::terminal::{RawMode, copy_size_to};
 
 use self::terminal::{TerminalModes, find_detach_key};
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope::ProjectScope};
+use crate::scope::ProjectScope;
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 /// How long to wait before writing again to a process that is not reading its input.
 const WRITE_RETRY_DELAY: Duration = Duration::from_millis(20);

@@ -1,9 +1,7 @@
 //! `upkeep daemon install` and `uninstall`: registers the daemon with systemd or launchd.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::env;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::{Value, json};

@@ -5,10 +5,14 @@ use std::io;
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{Client, Timestamp};
-use upkeep_os::{handle::AsHandle, interrupt::Interrupt, watch::Watcher};
-use upkeep_store::{Home, daemon_log::Reader};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::interrupt::Interrupt;
+use upkeep_os::watch::Watcher;
+use upkeep_store::Home;
+use upkeep_store::daemon_log::Reader;
 
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, commands::logs::parse_lines, output};
+use crate::commands::logs::parse_lines;
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Args)]
 pub struct LogsArgs {

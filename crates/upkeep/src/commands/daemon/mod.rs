@@ -9,14 +9,13 @@ use clap::Subcommand;
 use serde_json::json;
 use upkeep_admin::halt;
 use upkeep_client::{Client, DaemonStatus, Driver};
-use upkeep_os::{
-    handle::AsHandle,
-    interrupt::Interrupt,
-    poll::{Interest, wait_for},
-};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::interrupt::Interrupt;
+use upkeep_os::poll::{Interest, wait_for};
 use upkeep_text::around;
 
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, output, scope};
+use crate::help::examples;
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
 #[derive(Debug, Subcommand)]
 pub enum DaemonCommand {

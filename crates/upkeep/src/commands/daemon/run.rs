@@ -1,17 +1,16 @@
 //! `upkeep daemon run`: sets up logging, and runs the daemon in this process.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::time::Duration;
 
 use clap::Args;
 use upkeep_client::Client;
 use upkeep_core::duration;
 use upkeep_daemon::Options;
 use upkeep_manager::Manager;
-use upkeep_os::{fs::MetadataExt, handle::AsHandle};
+use upkeep_os::fs::MetadataExt;
+use upkeep_os::handle::AsHandle;
 use upkeep_store::{Home, daemon_log};
 
 use crate::{CliError, CommandResult, ExitStatus};

@@ -10,19 +10,19 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::json;
 use upkeep_client::{Driver, ErrorKind, InstanceId, Run};
-use upkeep_client_core::{RunExt, RunGuard, commands::submit};
+use upkeep_client_core::commands::submit;
+use upkeep_client_core::{RunExt, RunGuard};
 use upkeep_core::{ProjectOutcome, StartMode};
-use upkeep_os::{
-    handle::AsHandle,
-    interrupt::Interrupt,
-    poll::{self, Interest},
-    signal::Signal,
-};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::interrupt::Interrupt;
+use upkeep_os::poll::{self, Interest};
+use upkeep_os::signal::Signal;
 use upkeep_store::{alerts, journal};
 use upkeep_text::list;
 
 use self::stream::{OutputThread, StartPoint};
-use super::{options::PlanArgs, start::start_request};
+use super::options::PlanArgs;
+use super::start::start_request;
 use crate::scope::{ProjectScope, Purpose};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, pid1, render};
 

@@ -1,29 +1,24 @@
 //! The output thread of `up --foreground`. It prints the nodes' logs, interleaved with upkeep's own
 //! notes about events.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    fmt::Display,
-    io::{self, Write},
-    net::Shutdown,
-    thread,
-    time::{Duration, SystemTime},
-};
+use std::collections::{BTreeSet, VecDeque};
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::thread;
+use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 use upkeep_client::{Cursor, Event, Events, LogStart, Logs, NodeName, Run};
 use upkeep_client_core::LogsExt;
 use upkeep_core::{EventData, RunState};
-use upkeep_os::{
-    handle::{AsHandle, BorrowedHandle},
-    socket::LocalStream,
-};
+use upkeep_os::handle::{AsHandle, BorrowedHandle};
+use upkeep_os::socket::LocalStream;
 use upkeep_text::around;
 use upkeep_text::style::{BAD, BOLD, paint};
 
-use crate::render;
 use crate::render::logs::{LogFormat, LogPrinter};
-use crate::{CliError, output};
+use crate::{CliError, output, render};
 
 /// The event kinds that are printed, in addition to alarms.
 const SHOWN_KINDS: [&str; 6] = [

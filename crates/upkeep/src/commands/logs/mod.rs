@@ -2,16 +2,15 @@
 
 mod grep;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::SystemTime,
-};
+use std::collections::{BTreeMap, VecDeque};
+use std::time::SystemTime;
 
 use clap::Args;
 use upkeep_client::{CursorError, InstanceId, LogLine, LogStart, Run};
 use upkeep_client_core::{LatestRuns, LogEntry, LogsExt};
 use upkeep_core::duration;
-use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::interrupt::Interrupt;
 use upkeep_store::log::Pattern;
 
 use self::grep::Grep;

@@ -1,11 +1,8 @@
 //! `upkeep mcp connect`: finds an MCP server's definition, registers it with the daemon, and relays
 //! stdin and stdout to it.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    slice,
-};
+use std::path::{Path, PathBuf};
+use std::{env, slice};
 
 use clap::Args;
 use sha2::{Digest, Sha256};

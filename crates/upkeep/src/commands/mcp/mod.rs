@@ -3,10 +3,11 @@
 mod connect;
 
 use clap::Subcommand;
-
-use crate::{CommandResult, ExitStatus, GlobalArgs, help::examples, scope::ProjectScope};
-
 pub use connect::{plan_with_server, user_scope};
+
+use crate::help::examples;
+use crate::scope::ProjectScope;
+use crate::{CommandResult, ExitStatus, GlobalArgs};
 
 #[derive(Debug, Subcommand)]
 pub enum McpCommand {

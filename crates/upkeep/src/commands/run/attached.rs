@@ -1,11 +1,9 @@
 //! Follows a task run until it ends: prints its output and progress, asks its questions, and
 //! cancels it on SIGINT or SIGTERM.
 
-use std::{
-    collections::BTreeSet,
-    io,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::io;
+use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use upkeep_client::{Event, InstanceId, NodeStatus, Progress, Run};
@@ -13,7 +11,8 @@ use upkeep_client_core::tasks::{
     TaskOutput, TaskRunFollower, TaskRunUpdate, wait_for_leased_services,
 };
 use upkeep_core::{EventData, RunState};
-use upkeep_os::{handle::AsHandle, interrupt::Interrupt};
+use upkeep_os::handle::AsHandle;
+use upkeep_os::interrupt::Interrupt;
 
 use super::prompt::Prompter;
 use crate::render::logs::{LogFormat, LogPrinter, warn_of_missed};

@@ -6,9 +6,11 @@ mod prompt;
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{NodeName, RunId, RunOptions, Summary};
-use upkeep_client_core::{RunExt, tasks::run_plan};
+use upkeep_client_core::RunExt;
+use upkeep_client_core::tasks::run_plan;
 use upkeep_core::{MAX_JOBS, Node, Plan, UnknownNode};
-use upkeep_model::{TaskSelection, plan::task_run_environment};
+use upkeep_model::TaskSelection;
+use upkeep_model::plan::task_run_environment;
 
 use self::attached::OutputMode;
 use super::options::EnvArgs;

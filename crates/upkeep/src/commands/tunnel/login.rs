@@ -1,12 +1,9 @@
 //! `upkeep tunnel login`: stores a hub's token, and the MCP servers that the hub may use.
 
-use std::{
-    env,
-    fs::File,
-    io::{self, Read},
-    path::{self, Path, PathBuf},
-    slice,
-};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{self, Path, PathBuf};
+use std::{env, slice};
 
 use clap::Args;
 use upkeep_client::NodeName;

@@ -5,7 +5,8 @@ mod login;
 use clap::Subcommand;
 use upkeep_gateway::GatewayClient;
 
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, help::examples, render, scope};
+use crate::help::examples;
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, render, scope};
 
 #[derive(Debug, Subcommand)]
 pub enum TunnelCommand {

@@ -1,7 +1,8 @@
 //! The files and the event feed behind the dashboard. `cargo xtask dashboard` tests them in a
 //! browser.
 
-use upkeep_testkit::{Value, kill, mcp::Response};
+use upkeep_testkit::mcp::Response;
+use upkeep_testkit::{Value, kill};
 
 use super::{Api, WEB, each};
 use crate::started;

@@ -9,10 +9,8 @@ mod refusing;
 mod schedules;
 mod streaming;
 
-use upkeep_testkit::{
-    Sandbox, Value,
-    mcp::{Http, Response},
-};
+use upkeep_testkit::mcp::{Http, Response};
+use upkeep_testkit::{Sandbox, Value};
 
 const WEB: &str = "[service.web]\nrun = 'exec fixture print=up'\nready.output = 'up'\n";
 

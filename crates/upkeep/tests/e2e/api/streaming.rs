@@ -1,6 +1,7 @@
 //! The API's server-sent event streams.
 
-use upkeep_testkit::{Value, kill, mcp::Response, wait_for};
+use upkeep_testkit::mcp::Response;
+use upkeep_testkit::{Value, kill, wait_for};
 
 use super::{Api, WEB, each};
 use crate::{project, started};

@@ -3,11 +3,10 @@
 mod boot;
 mod install;
 
-use std::{
-    fs,
-    os::unix::{fs::symlink, net::UnixDatagram},
-    path::PathBuf,
-};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
 
 use upkeep_testkit::{Sandbox, TIMEOUT, Value, is_alive, wait_until};
 

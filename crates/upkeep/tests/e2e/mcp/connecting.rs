@@ -2,11 +2,8 @@
 
 use std::fs;
 
-use upkeep_testkit::{
-    is_alive, json, kill,
-    mcp::{Stdio, greeting, request},
-    wait_until,
-};
+use upkeep_testkit::mcp::{Stdio, greeting, request};
+use upkeep_testkit::{is_alive, json, kill, wait_until};
 
 use super::{call, connect, fails, hosting, pid, session, subscription, update};
 use crate::{project, sandbox};

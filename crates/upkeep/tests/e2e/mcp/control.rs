@@ -1,10 +1,7 @@
 //! The tools of `upkeep mcp control`.
 
-use upkeep_testkit::{
-    Sandbox, Value, is_alive, json,
-    mcp::{Stdio, modern, notification, request, tool},
-    wait_until,
-};
+use upkeep_testkit::mcp::{Stdio, modern, notification, request, tool};
+use upkeep_testkit::{Sandbox, Value, is_alive, json, wait_until};
 
 use super::{pid, text};
 use crate::{project, sandbox};

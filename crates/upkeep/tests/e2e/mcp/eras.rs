@@ -1,10 +1,8 @@
 //! Each combination of stateful and stateless MCP clients and servers. The fixture exits if it gets
 //! both kinds of request.
 
-use upkeep_testkit::{
-    Value, json, kill,
-    mcp::{NEW, greeting, modern, notification, request, tool},
-};
+use upkeep_testkit::mcp::{NEW, greeting, modern, notification, request, tool};
+use upkeep_testkit::{Value, json, kill};
 
 use super::{call, connect, fails, hosting, pid, serve, session, text, update, wait_for_stderr};
 

@@ -1,16 +1,12 @@
 //! How the gateway process starts, stops and recovers.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpStream,
-    os::unix::{fs::PermissionsExt, net::UnixListener},
-};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
 
-use upkeep_testkit::{
-    is_alive, json, kill,
-    mcp::{Stdio, modern, request},
-    wait_until,
-};
+use upkeep_testkit::mcp::{Stdio, modern, request};
+use upkeep_testkit::{is_alive, json, kill, wait_until};
 
 use super::{call, connect, fails, gateway, hosting, serve, session, subscription, text, update};
 

@@ -1,10 +1,7 @@
 //! MCP over Streamable HTTP.
 
-use upkeep_testkit::{
-    is_alive, json,
-    mcp::{Http, NEW, Response, greeting, modern, notification, request, tool},
-    wait_until,
-};
+use upkeep_testkit::mcp::{Http, NEW, Response, greeting, modern, notification, request, tool};
+use upkeep_testkit::{is_alive, json, wait_until};
 
 use super::{call, fails, hosting, pid, serve, subscription, text, update, wait_for_stderr};
 

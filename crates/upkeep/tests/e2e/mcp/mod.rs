@@ -9,11 +9,8 @@ mod order;
 mod relaying;
 mod sharing;
 
-use upkeep_testkit::{
-    Sandbox, Value, json,
-    mcp::{Http, Stdio, request, tool},
-    wait_for, wait_until,
-};
+use upkeep_testkit::mcp::{Http, Stdio, request, tool};
+use upkeep_testkit::{Sandbox, Value, json, wait_for, wait_until};
 
 use crate::project;
 

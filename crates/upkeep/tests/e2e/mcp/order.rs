@@ -1,10 +1,7 @@
 //! On every kind of restart, the old child's end is journalled before the new child's spawn.
 
-use upkeep_testkit::{
-    Sandbox, is_alive, json, kill,
-    mcp::{Stdio, greeting, modern, tool},
-    wait_until,
-};
+use upkeep_testkit::mcp::{Stdio, greeting, modern, tool};
+use upkeep_testkit::{Sandbox, is_alive, json, kill, wait_until};
 
 use super::{call, connect, fails, gateway, pid, session, wait_for_stderr};
 use crate::project;

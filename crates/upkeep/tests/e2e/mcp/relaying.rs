@@ -1,9 +1,7 @@
 //! Which messages the relay passes between a client and a server, and which it refuses.
 
-use upkeep_testkit::{
-    Value, json,
-    mcp::{notification, request, tool},
-};
+use upkeep_testkit::mcp::{notification, request, tool};
+use upkeep_testkit::{Value, json};
 
 use super::{call, fails, hosting, pid, session, text, wait_for_stderr};
 

@@ -1,10 +1,7 @@
 //! Several MCP clients share one server process.
 
-use upkeep_testkit::{
-    json,
-    mcp::{Stdio, request, tool},
-    wait_until,
-};
+use upkeep_testkit::mcp::{Stdio, request, tool};
+use upkeep_testkit::{json, wait_until};
 
 use super::{call, fails, hosting, pid, session, subscription, update, wait_for_stderr};
 

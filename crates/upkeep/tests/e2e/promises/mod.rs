@@ -1,11 +1,9 @@
 //! Compatibility snapshots: the help text, the fields of the JSON, and a stored home.
 //! `UPKEEP_BLESS=1` rewrites the first two. A line that disappears from them is a breaking change.
 
-use std::{
-    collections::BTreeSet,
-    env, fs,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use upkeep_testkit::{Sandbox, Value};
 

@@ -1,6 +1,7 @@
 //! Finished task runs and stopped ad-hoc services are pruned automatically.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use upkeep_client::Client;
 use upkeep_client_core::RunExt;

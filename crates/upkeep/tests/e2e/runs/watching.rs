@@ -1,6 +1,7 @@
 //! `watch`, and the cursors that it shares with `monitor`.
 
-use std::{fs, process::Stdio};
+use std::fs;
+use std::process::Stdio;
 
 use upkeep_testkit::{Sandbox, Value, json, kill, signal, wait_for, wait_until};
 

@@ -1,19 +1,16 @@
 //! A daemon that crashes or hangs is replaced with no command, unless it was meant to end.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    time::{Duration, Instant},
-};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
-use upkeep_os::{
-    lock::Lock,
-    process::{self, Snapshot},
-};
+use upkeep_os::lock::Lock;
+use upkeep_os::process::{self, Snapshot};
 use upkeep_testkit::{Event, Sandbox, Value, is_alive, json, kill, signal, wait_for, wait_until};
 
 use super::kill_together;
-use crate::{UPKEEP, manager::managed, project, started};
+use crate::manager::managed;
+use crate::{UPKEEP, project, started};
 
 const WEB: &str = "[service.web]\nrun = 'exec fixture print=up'\nready = { output = 'up' }\n";
 const ALERT: &str = "[[alert]]\nrun = 'cat >> got'\n";

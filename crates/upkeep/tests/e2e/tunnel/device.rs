@@ -1,8 +1,10 @@
 //! What a device does with a hub's frames.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
-use upkeep_testkit::{is_alive, json, kill, tunnel::FakeHub, wait_until};
+use upkeep_testkit::tunnel::FakeHub;
+use upkeep_testkit::{is_alive, json, kill, wait_until};
 
 use super::*;
 use crate::sandbox;

@@ -1,12 +1,12 @@
 //! Which devices and clients a hub accepts, and what it sends to a device.
 
-use std::{fs, io::Read, net::TcpStream};
+use std::fs;
+use std::io::Read;
+use std::net::TcpStream;
 
-use upkeep_testkit::{
-    TIMEOUT, json,
-    mcp::{Response, greeting},
-    tunnel::Wire,
-};
+use upkeep_testkit::mcp::{Response, greeting};
+use upkeep_testkit::tunnel::Wire;
+use upkeep_testkit::{TIMEOUT, json};
 
 use super::*;
 use crate::sandbox;

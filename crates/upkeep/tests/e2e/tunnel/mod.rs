@@ -7,12 +7,9 @@ mod order;
 mod secrets;
 mod together;
 
-use upkeep_testkit::{
-    Running, Sandbox, Value, json,
-    mcp::{Http, greeting, result, tool},
-    tunnel::{FakeHub, Wire},
-    wait_for,
-};
+use upkeep_testkit::mcp::{Http, greeting, result, tool};
+use upkeep_testkit::tunnel::{FakeHub, Wire};
+use upkeep_testkit::{Running, Sandbox, Value, json, wait_for};
 
 const TOKEN: &str = "the-device-token";
 

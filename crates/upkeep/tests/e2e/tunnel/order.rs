@@ -1,8 +1,10 @@
 //! A device reports each server process's exit once, and before the start of its replacement.
 
-use std::{collections::BTreeMap, env, mem};
+use std::collections::BTreeMap;
+use std::{env, mem};
 
-use upkeep_testkit::{Sandbox, Value, is_alive, json, signal, tunnel::Wire, wait_until};
+use upkeep_testkit::tunnel::Wire;
+use upkeep_testkit::{Sandbox, Value, is_alive, json, signal, wait_until};
 
 use super::{linked, script, updated, wait_for_tunnel};
 use crate::sandbox;

@@ -2,11 +2,8 @@
 
 use std::thread;
 
-use upkeep_testkit::{
-    is_alive, json, kill,
-    mcp::{Response, modern, tool},
-    wait_until,
-};
+use upkeep_testkit::mcp::{Response, modern, tool};
+use upkeep_testkit::{is_alive, json, kill, wait_until};
 
 use super::*;
 use crate::tls::LOOPBACK;

@@ -3,7 +3,8 @@
 use upkeep_testkit::{Sandbox, kill};
 
 use super::{API, EXITS, GOOD, publish, served, upgrade};
-use crate::{planning::changes, project};
+use crate::planning::changes;
+use crate::project;
 
 /// A config that records the version and `DB` of each `migrate` run and each `api` start.
 fn config(word: &str) -> String {

@@ -1,9 +1,7 @@
 //! Upgrades and rollbacks that work.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering},
-    thread,
-};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 use upkeep_testkit::{FileServer, Signer, json, sha256};
 

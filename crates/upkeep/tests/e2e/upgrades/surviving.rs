@@ -1,12 +1,9 @@
 //! Upgrades whose daemon, helper or caller is killed.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    process::Stdio,
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use upkeep_core::upgrade::UpgradeStep;
 use upkeep_store::journal;

@@ -10,6 +10,10 @@ mod terminal;
 use std::path::Path;
 use std::time::Instant;
 
+pub(super) use pidfile::PidfileReader;
+pub(super) use processes::{MainProcess, Processes};
+use stop::Stopper;
+use terminal::TerminalSocket;
 use upkeep_os::process::Exit;
 use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_os::unix::reaper::Children;
@@ -18,10 +22,6 @@ use super::output::Output;
 use super::record_file::RecordFile;
 use crate::protocol::{Leftovers, Phase, TreeMember};
 use crate::unix::tree::{PollTimer, ProcessTree};
-pub(super) use pidfile::PidfileReader;
-pub(super) use processes::{MainProcess, Processes};
-use stop::Stopper;
-use terminal::TerminalSocket;
 
 pub(super) struct LiveIncarnation {
     pub processes: Processes,

@@ -24,6 +24,7 @@ mod environment;
 pub mod error_text;
 mod event;
 mod event_data;
+mod expose;
 mod filter;
 pub mod json_size;
 mod macros;
@@ -35,6 +36,7 @@ mod process_env;
 mod prune_policy;
 mod request;
 mod requester;
+mod route;
 mod schedule;
 mod side_files;
 mod spec;
@@ -61,6 +63,7 @@ pub use event_data::{
     EventData, Exit, ExitDetails, LogOffsets, Outcome, ProcessName, RestartDecision, SelfReport,
     SpawnInfo, StartFailure, StopReason,
 };
+pub use expose::{Endpoint, Expose, Protocol, TlsFiles};
 pub use filter::{Filter, FilterError};
 use macros::{serde_as_text, string_enum};
 pub use names::{InstanceId, NameError, NodeName, RunId};
@@ -76,6 +79,7 @@ pub use request::{
     InstanceSlot, MAX_JOBS, OnceCommand, ReopenRequest, RunRequest, StartMode, StartRequest,
 };
 pub use requester::Requester;
+pub use route::{Backend, Route, Traffic, VersionTraffic};
 pub use schedule::{Schedule, ScheduleError};
 pub use side_files::{SideFile, SideFileCache, StoredSpecs};
 pub use spec::{Assignment, DefaultsVersion, InheritEnv, LogPolicy, Rlimit, Spec};

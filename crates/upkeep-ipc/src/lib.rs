@@ -5,7 +5,7 @@
 //! limit on a message's size. They all use the same codec, through a blocking [`Connection`] or,
 //! with the `tokio` feature, an `AsyncConnection`. A message can carry open handles.
 //!
-//! The daemon's messages are in [`daemon`]. The others are in the crates of their processes.
+//! The daemon's messages are in [`daemon`], and the proxy's in [`proxy`]. The others are in the crates of their processes.
 
 #[cfg(feature = "tokio")]
 mod async_connection;
@@ -13,6 +13,7 @@ mod codec;
 mod connection;
 pub mod daemon;
 mod error;
+pub mod proxy;
 
 #[cfg(feature = "tokio")]
 pub use async_connection::AsyncConnection;

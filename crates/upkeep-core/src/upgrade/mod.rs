@@ -17,6 +17,6 @@ pub use self::plan::{
 };
 pub use self::record::{Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeRecord};
 pub use self::release::{ReleaseFolder, ReleaseInfo, ReleaseLocation, ReleaseSpec, ReleaseStatus};
-pub use self::request::{FetchRequest, UpgradeRequest, UpgradeTarget};
+pub use self::request::{FetchRequest, Fetched, UpgradeRequest, UpgradeTarget};
 pub use self::shell::shell_word;
 pub use self::version::{Version, VersionError};

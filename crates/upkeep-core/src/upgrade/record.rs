@@ -124,6 +124,8 @@ string_enum! {
         Signature = "signature",
         /// The archive cannot be unpacked safely.
         Archive = "archive",
+        /// A version of this name has proved healthy, and had other content.
+        VersionExists = "version-exists",
         /// The version lacks a program that a node runs.
         MissingProgram = "missing-program",
         /// A program in the version cannot be loaded on this machine.

@@ -32,8 +32,8 @@ pub enum UpgradeTarget {
     Rollback(Option<Version>),
 }
 
-/// The job of the child process that fetches a version. The child prints its progress and, on
-/// failure, an [`UpgradeError`](super::UpgradeError), each as a line of JSON.
+/// The job of the child process that fetches a version. The child prints its progress as lines of
+/// JSON, and last a [`Fetched`] or an [`UpgradeError`](super::UpgradeError).
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FetchRequest {
     /// A path or URL. If `None`, the existing contents of `into` are only checked.
@@ -46,6 +46,24 @@ pub struct FetchRequest {
     pub into: PathBuf,
     /// The folder in which to unpack.
     pub scratch: PathBuf,
+    /// The content hash that this version is known to have. Other content is refused.
+    #[serde(default)]
+    pub content: Option<String>,
+    /// Whether to leave `into` as it is if it still has every fetched file, unchanged.
+    #[serde(default)]
+    pub keeps_intact: bool,
+    /// The paths, relative to `into`, that become links to folders that outlive the version.
+    #[serde(default)]
+    pub shared: Vec<PathBuf>,
+}
+
+/// The result of a fetch that succeeded.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fetched {
+    /// The hash of the source's paths, contents and executable bits. `None` if there was no source.
+    pub content: Option<String>,
+    /// Whether the version's folder was written.
+    pub is_replaced: bool,
 }
 
 impl FetchRequest {

@@ -97,6 +97,9 @@ fn specs(
         programs: required_programs(release, nodes),
         into: ReleaseInfo::version_dir(&release.dir, target),
         scratch: ReleaseInfo::staging_dir(&release.dir),
+        content: None,
+        keeps_intact: false,
+        shared: Vec::new(),
     };
     let json =
         serde_json::to_string(&request).map_err(|error| CommandError::Other(error.to_string()))?;

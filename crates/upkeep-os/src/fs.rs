@@ -43,6 +43,16 @@ pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<(
     unix::symlink(target, link)
 }
 
+/// Makes two paths trade places in one step. Fails with [`io::ErrorKind::Unsupported`] if the
+/// filesystem cannot do that.
+pub fn exchange(first: &Path, second: &Path) -> io::Result<()> {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    match renameat_with(CWD, first, CWD, second, RenameFlags::EXCHANGE) {
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => Err(io::ErrorKind::Unsupported.into()),
+        result => Ok(result?),
+    }
+}
+
 /// Who may read, write and execute a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Access(u32);

@@ -1,14 +1,14 @@
 //! The entry point of the child process that stages a release for the daemon. It takes its request
-//! from an environment variable, and prints its progress and any error as JSON lines.
+//! from an environment variable, and prints its progress and then its result as JSON lines.
 
 use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use upkeep_core::upgrade::FetchRequest;
+use upkeep_core::upgrade::{FetchRequest, Fetched};
 
-use crate::{Progress, StageRequest};
+use crate::{Progress, Result, StageRequest};
 
 /// The shortest time between two reports of a download's progress.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -17,7 +17,7 @@ pub fn main() -> ExitCode {
     upkeep_os::daemon::set_name(c"upkeep-fetch");
     let fetch =
         env::var(FetchRequest::VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok());
-    let Some(FetchRequest { source, sha256, public_key, programs, into, scratch }) = fetch else {
+    let Some(fetch) = fetch else {
         let message = "is for upkeep's daemon to run; see `upkeep --help`";
         let _ = writeln!(io::stderr(), "error: `{}` {message}", FetchRequest::ARG);
         return ExitCode::from(2);
@@ -29,14 +29,26 @@ pub fn main() -> ExitCode {
             print_json(&progress);
         }
     };
-    let result = match source {
-        Some(source) => {
-            let request = StageRequest { source, sha256, public_key, programs, into, scratch };
-            crate::stage(&request, &mut report)
-        }
-        None => crate::check_programs(&into, &programs),
+    let result = run(fetch, &mut report).inspect(print_json).inspect_err(print_json);
+    result.map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
+}
+
+fn run(fetch: FetchRequest, report: &mut dyn FnMut(Progress)) -> Result<Fetched> {
+    let Some(source) = fetch.source else {
+        return crate::reuse(&fetch.into, &fetch.programs, &fetch.shared);
     };
-    result.inspect_err(print_json).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let request = StageRequest {
+        source,
+        sha256: fetch.sha256,
+        public_key: fetch.public_key,
+        programs: fetch.programs,
+        into: fetch.into,
+        scratch: fetch.scratch,
+        content: fetch.content,
+        keeps_intact: fetch.keeps_intact,
+        shared: fetch.shared,
+    };
+    crate::stage(&request, report)
 }
 
 fn print_json(value: &impl serde::Serialize) {

@@ -1,23 +1,24 @@
 //! Finds the release's root folder in an unpacked tree, and checks that no symbolic link leads
-//! outside that root.
+//! outside that root, except from a venv.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use crate::error::{IoContext, ReasonExt, quote_path};
 use crate::tree::{entry_error, relative_name, set_mode};
 use crate::unpack::SourceKind;
-use crate::{Reason, Result, tree};
+use crate::{Reason, Result, tree, venv};
 
 /// The number of symbolic links that Linux follows in one path.
 const MAX_SYMLINK_HOPS: u32 = 40;
 
-/// Returns the release's root, with its permissions set and its links checked. A single top-level
-/// folder is stripped, unless fewer of `programs` are found without it.
+/// Returns the release's root, with its permissions set. A single top-level folder is stripped,
+/// unless fewer of `programs` are found without it.
 pub fn find_root(tree: PathBuf, kind: SourceKind, programs: &[PathBuf]) -> Result<PathBuf> {
-    let found =
-        |root: &Path| programs.iter().filter(|program| root.join(program).is_file()).count();
+    // A venv's link to a Python that is missing counts too, so that the error can name that.
+    let is_there = |path: PathBuf| path.is_file() || path.is_symlink() && !path.exists();
+    let found = |root: &Path| programs.iter().filter(|name| is_there(root.join(name))).count();
     let root = match (only_folder(&tree)?, kind) {
         // A folder that the user named is most likely the root, so it wins a tie.
         (Some(inner), SourceKind::Folder) if found(&inner) <= found(&tree) => tree,
@@ -27,12 +28,6 @@ pub fn find_root(tree: PathBuf, kind: SourceKind, programs: &[PathBuf]) -> Resul
     // An archive made from a `mktemp -d` folder has mode 700, which would lock out a service that
     // runs as another user.
     set_mode(&root, 0o755)?;
-    tree::walk(&root, |path, kind| {
-        if kind.is_symlink() {
-            check_link(&root, path.strip_prefix(&root).unwrap_or(path))?;
-        }
-        Ok(true)
-    })?;
     if kind == SourceKind::WithoutModes {
         let inside =
             programs.iter().filter_map(|program| Some(root.join(relative_name(program).ok()?)));
@@ -41,13 +36,26 @@ pub fn find_root(tree: PathBuf, kind: SourceKind, programs: &[PathBuf]) -> Resul
     Ok(root)
 }
 
+pub fn check_links(root: &Path) -> Result<()> {
+    tree::walk(root, |path, kind| {
+        if kind.is_symlink() {
+            check_link(root, path.strip_prefix(root).unwrap_or(path))?;
+        }
+        Ok(true)
+    })
+}
+
+/// Whether macOS adds files of this name to folders and archives.
+pub fn is_macos_metadata(name: &OsStr) -> bool {
+    name == "__MACOSX" || name == ".DS_Store" || name.as_encoded_bytes().starts_with(b"._")
+}
+
 /// The single top-level folder of `tree`, if there is nothing beside it but macOS metadata.
 fn only_folder(tree: &Path) -> Result<Option<PathBuf>> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(tree).context("read", tree)? {
         let entry = entry.context("read", tree)?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if !(name == "__MACOSX" || name == ".DS_Store" || name.starts_with("._")) {
+        if !is_macos_metadata(&entry.file_name()) {
             entries.push(entry);
         }
     }
@@ -83,6 +91,7 @@ fn check_link(root: &Path, link: &Path) -> Result<()> {
                 // A missing component may be created later, so treat it as a folder.
                 Err(_) => resolved.push(name),
             },
+            Some(_) if venv::enclosing(root, link).is_some() => return Ok(()),
             Some(_) => return Err(leads("outside the release")),
         }
     }

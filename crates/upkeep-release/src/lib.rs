@@ -6,42 +6,51 @@
 //! 1. `source` opens a folder or a file, or has `download` fetch a URL.
 //! 2. `checksum` and `signature` verify a file before anything parses it.
 //! 3. `unpack` reads each format into a `tree`, which keeps every entry inside the scratch folder.
-//! 4. `layout` finds the release's root in that tree, and `program` checks what will be run.
-//! 5. `scratch` syncs the root to disk, and then renames it into place.
+//!    `content` hashes what was read.
+//! 4. `layout` finds the release's root in that tree, `venv` adapts Python's files to their new
+//!    place, and `program` checks what will be run.
+//! 5. `shared` links the folders that outlive versions. Only this step changes other versions.
+//! 6. `scratch` syncs the root to disk, and then renames it into place.
 //!
 //! So if the process is killed or the power fails, the version's folder is complete or absent.
 
 mod checksum;
 mod child;
+mod compare;
+mod content;
 mod download;
 mod error;
 mod layout;
 mod limits;
 mod program;
 mod scratch;
+mod shared;
 mod signature;
 mod source;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod unpack;
+mod venv;
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
-use upkeep_core::upgrade::{Reason, UpgradeError};
+use upkeep_core::upgrade::{Fetched, Reason, UpgradeError};
 use upkeep_http::EnvLookup;
 
 pub use crate::child::main as child_main;
+use crate::error::{IoContext, ReasonExt};
 use crate::limits::Limits;
 use crate::scratch::ScratchDir;
+use crate::shared::Shared;
 use crate::source::Source;
 use crate::tree::Tree;
 
 type Result<T, E = UpgradeError> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct StageRequest {
     /// The absolute path of a folder, an archive or a single program, or the URL of a file.
     pub source: String,
@@ -55,6 +64,13 @@ pub struct StageRequest {
     pub into: PathBuf,
     /// A work folder on the same file system as `into`. It is emptied first and removed at the end.
     pub scratch: PathBuf,
+    /// The content hash that the source must have.
+    pub content: Option<String>,
+    /// Whether to leave `into` as it is if it still has every fetched file, unchanged.
+    pub keeps_intact: bool,
+    /// The paths that become links to the release's shared folders. If there are any, `into` must
+    /// be in a release's `versions` folder.
+    pub shared: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,14 +90,23 @@ pub enum Progress {
 ///
 /// This process's environment supplies the proxy, the root certificates, and the `PATH` and
 /// `LD_LIBRARY_PATH` used to check programs.
-pub fn stage(request: &StageRequest, progress: &mut dyn FnMut(Progress)) -> Result<()> {
+pub fn stage(request: &StageRequest, progress: &mut dyn FnMut(Progress)) -> Result<Fetched> {
     let env_var = |name: &str| env::var(name).ok();
     stage_with(request, &mut Context { limits: Limits::DEFAULT, env_var: &env_var, progress })
 }
 
 /// Checks that each program is under `root` and can load on this machine, without running it.
 pub fn check_programs(root: &Path, programs: &[PathBuf]) -> Result<()> {
-    programs.iter().try_for_each(|program| program::check(root, program))
+    programs.iter().try_for_each(|program| program::check(root, root, program))
+}
+
+/// Checks the programs of a version that is on disk, and links its shared paths.
+fn reuse(version: &Path, programs: &[PathBuf], shared: &[PathBuf]) -> Result<Fetched> {
+    let version = path::absolute(version).context("find", version)?;
+    let shared = Shared::new(&version, shared, programs)?;
+    check_programs(&version, programs)?;
+    shared.link_installed()?;
+    Ok(Fetched { content: None, is_replaced: false })
 }
 
 /// What staging needs besides the request. Tests replace the limits and the environment.
@@ -91,13 +116,37 @@ struct Context<'a> {
     progress: &'a mut dyn FnMut(Progress),
 }
 
-fn stage_with(request: &StageRequest, context: &mut Context<'_>) -> Result<()> {
+fn stage_with(request: &StageRequest, context: &mut Context<'_>) -> Result<Fetched> {
+    let into = path::absolute(&request.into).context("find", &request.into)?;
+    let shared = Shared::new(&into, &request.shared, &request.programs)?;
     let scratch = ScratchDir::prepare(request)?;
     let source = Source::open(request, &scratch.join("download"), context)?;
     (context.progress)(Progress::Unpacking);
     let mut tree = Tree::create(scratch.join("tree"), context.limits)?;
     let kind = unpack::unpack(source, request, &mut tree)?;
-    let root = layout::find_root(tree.finish()?, kind, &request.programs)?;
-    check_programs(&root, &request.programs)?;
-    scratch::commit(&root, &request.into, &scratch)
+    let content = tree.content_hash();
+    if request.content.as_ref().is_some_and(|known| *known != content) {
+        let version = into.file_name().unwrap_or_default().display();
+        return Err(Reason::VersionExists.because(format!(
+            "version {version} exists with other content; give this build its own version"
+        )));
+    }
+
+    // The root is put as deep in the release's folder as a version is, so that a venv's relative
+    // links lead where they will later.
+    let root = scratch.join("root");
+    let found = layout::find_root(tree.finish()?, kind, &request.programs)?;
+    fs::rename(found, &root).context("create", &root)?;
+    shared.check_fetched(&root)?;
+    layout::check_links(&root)?;
+    venv::relocate(&root, &into)?;
+    request.programs.iter().try_for_each(|program| program::check(&root, &into, program))?;
+
+    let is_kept = request.keeps_intact && compare::is_intact(&into, &root, shared.paths())?;
+    shared.link_installed()?;
+    if !is_kept {
+        shared.link_fetched(&root)?;
+        scratch::commit(&root, &into, &scratch)?;
+    }
+    Ok(Fetched { content: Some(content), is_replaced: !is_kept })
 }

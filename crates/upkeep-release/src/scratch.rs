@@ -65,7 +65,7 @@ pub fn commit(root: &Path, into: &Path, scratch: &ScratchDir) -> Result<()> {
 }
 
 /// Creates the missing folders of `path`, synced to disk and readable by other users.
-fn make_folders(path: &Path) -> Result<()> {
+pub fn make_folders(path: &Path) -> Result<()> {
     let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
     make_folders(parent)?;
     // Not `create_dir`: a concurrent upgrade of another release may create the folder first.
@@ -74,7 +74,7 @@ fn make_folders(path: &Path) -> Result<()> {
     sync(parent)
 }
 
-fn sync(path: &Path) -> Result<()> {
+pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| disk::sync(&file)).context("sync", path)
 }
 

@@ -19,13 +19,13 @@ pub fn verify(key: &PublicKey, signature: Option<&str>, file: &File, name: &str)
     let invalid = |why: &str| Reason::Signature.because(format!("{name}.minisig {why}"));
     let explain = |error| {
         invalid(match error {
-            Error::UnexpectedKeyId => "was made with another key than `public_key`",
+            Error::UnexpectedKeyId => "was made with another key than the required one",
             Error::InvalidSignature => "is not the signature of this file",
             Error::UnsupportedLegacyMode => "is of the legacy kind; sign with `minisign -S -H`",
             _ => "is not a minisign signature",
         })
     };
-    let text = signature.ok_or_else(|| invalid("was not found, and `public_key` requires it"))?;
+    let text = signature.ok_or_else(|| invalid("was not found, and the public key requires it"))?;
     let signature = Signature::decode(text).map_err(explain)?;
     let mut verifier = key.verify_stream(&signature).map_err(explain)?;
     source::scan(file, name, |bytes| verifier.update(bytes))?;

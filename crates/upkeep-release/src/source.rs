@@ -32,7 +32,7 @@ impl Source {
     pub fn open(request: &StageRequest, spool: &Path, context: &mut Context<'_>) -> Result<Self> {
         let given = request.sha256.as_deref().map(Checksum::given).transpose()?;
         let key = request.public_key.as_deref().map(signature::parse_key).transpose();
-        let key = key.map_err(|why| Reason::Signature.because(format!("`public_key` {why}")))?;
+        let key = key.map_err(|why| Reason::Signature.because(format!("the key {why}")))?;
         let origin = Origin::parse(&request.source)?;
         let (file, name) = match &origin {
             Origin::Path(path) if path.is_dir() => return Self::folder(path, request),

@@ -5,15 +5,16 @@
 //! pass through a link, whatever the order of the entries and however the file system compares
 //! names.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use bytesize::ByteSize;
+use sha2::{Digest, Sha256};
 use upkeep_os::fs::{Access, symlink};
 
+use crate::content::{self, Entries, Entry};
 use crate::error::{IoContext, ReasonExt, quote_path};
 use crate::limits::{Limits, check_free_space};
 use crate::{Reason, Result, UpgradeError};
@@ -37,8 +38,8 @@ pub struct Tree {
     limits: Limits,
     entries: u64,
     bytes: u64,
-    /// Symbolic links that [`Tree::finish`] will create, from name to target.
-    links: BTreeMap<PathBuf, PathBuf>,
+    /// The files that were written, and the symbolic links that [`Tree::finish`] will create.
+    written: Entries,
     buffer: Vec<u8>,
 }
 
@@ -46,7 +47,7 @@ impl Tree {
     pub fn create(root: PathBuf, limits: Limits) -> Result<Self> {
         fs::create_dir(&root).context("create", &root)?;
         let buffer = vec![0; 1 << 16];
-        Ok(Self { root, limits, entries: 0, bytes: 0, links: BTreeMap::new(), buffer })
+        Ok(Self { root, limits, entries: 0, bytes: 0, written: Entries::new(), buffer })
     }
 
     /// Fails unless this many more entries and bytes are within the limits, and will fit.
@@ -82,10 +83,11 @@ impl Tree {
         self.check_limits(0, meta.size.unwrap_or_default())?;
         let name = self.prepare_replacing(name)?;
         let mut file = File::create_new(self.root.join(&name)).context("unpack", &name)?;
-        let start = self.bytes;
+        let (start, mut hasher) = (self.bytes, Sha256::new());
         while let count @ 1.. = content.read(&mut self.buffer).map_err(damaged)? {
             self.check_limits(0, count as u64)?;
             file.write_all(&self.buffer[..count]).context("unpack", &name)?;
+            hasher.update(&self.buffer[..count]);
             self.bytes += count as u64;
         }
         if meta.size.is_some_and(|size| self.bytes - start < size) {
@@ -95,7 +97,10 @@ impl Tree {
             // Caches such as Python's depend on this time. Failing to set it is harmless.
             let _ = file.set_modified(modified);
         }
-        set_mode(&self.root.join(name), meta.mode & MODE_MASK | 0o400)
+        set_mode(&self.root.join(&name), meta.mode & MODE_MASK | 0o400)?;
+        let (sha256, is_executable) = (hasher.finalize().into(), meta.mode & 0o111 != 0);
+        self.written.insert(name, Entry::File { sha256, is_executable });
+        Ok(())
     }
 
     /// Queues a link. Its target is checked later, once all links exist and the root is known.
@@ -104,30 +109,35 @@ impl Tree {
         if !(1..MAX_PATH_LEN).contains(&target.as_os_str().len()) {
             return Err(entry_error(&name, "is a link whose target is empty or too long"));
         }
-        self.links.insert(name, target.into());
+        self.written.insert(name, Entry::Link(target.into()));
         Ok(())
     }
 
     pub fn hard_link(&mut self, name: &Path, target: &Path) -> Result<()> {
         let stray = || entry_error(name, "is a hard link to something that is not in the archive");
         let target = relative_name(target).map_err(|_| stray())?;
-        if let Some(target) = self.links.get(&target).cloned() {
-            return self.symlink(name, &target);
-        }
-        if !self.root.join(&target).is_file() {
-            return Err(stray());
+        let entry = self.written.get(&target).ok_or_else(stray)?.clone();
+        if let Entry::Link(target) = &entry {
+            return self.symlink(name, target);
         }
         // GNU tar stores a file that was listed twice as a hard link to itself.
         if relative_name(name)? == target {
             return self.count();
         }
         let name = self.prepare_replacing(name)?;
-        fs::hard_link(self.root.join(target), self.root.join(&name)).context("unpack", &name)
+        fs::hard_link(self.root.join(target), self.root.join(&name)).context("unpack", &name)?;
+        self.written.insert(name, entry);
+        Ok(())
+    }
+
+    pub fn content_hash(&self) -> String {
+        content::hash(&self.written)
     }
 
     /// Creates the symbolic links, and returns the tree's folder.
     pub fn finish(self) -> Result<PathBuf> {
-        for (name, target) in &self.links {
+        for (name, entry) in &self.written {
+            let Entry::Link(target) = entry else { continue };
             // Each link's parent folders already exist as real folders, so no link can replace one.
             match symlink(target, self.root.join(name)) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -157,7 +167,7 @@ impl Tree {
     /// Like `prepare`, but also removes an earlier file or link of that name, as tar does.
     fn prepare_replacing(&mut self, name: &Path) -> Result<PathBuf> {
         let name = self.prepare(name)?;
-        self.links.remove(&name);
+        self.written.remove(&name);
         match fs::remove_file(self.root.join(&name)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(error).context("unpack", &name)

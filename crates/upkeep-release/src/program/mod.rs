@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use upkeep_os::fs::MetadataExt;
 
 use crate::error::{ReasonExt, quote_path};
-use crate::{Reason, Result, tree};
+use crate::{Reason, Result, tree, venv};
 
 /// How many bytes Linux reads to recognise a program's format.
 const HEAD_LEN: u64 = 256;
@@ -27,17 +27,25 @@ const HEAD_LEN: u64 = 256;
 const MACH_O: [&[u8]; 2] = [b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"];
 const MACH_O_ARM64: &[u8] = b"\xcf\xfa\xed\xfe\x0c\0\0\x01";
 
-pub fn check(root: &Path, program: &Path) -> Result<()> {
+/// `into` is the path that `root` will have when the program runs.
+pub fn check(root: &Path, into: &Path, program: &Path) -> Result<()> {
     let name = quote_path(program);
-    let Some((root, path)) = locate(root, program) else {
+    let cannot_load = |why| Reason::CannotLoad.because(format!("{name} cannot start here: {why}"));
+    let venv = venv::enclosing(root, program);
+    if let Some(venv) = venv.filter(|_| root.join(program).symlink_metadata().is_ok()) {
+        venv::check_python(&root.join(venv)).map_err(cannot_load)?;
+    }
+    let located = locate(root, program);
+    let Some((root, path)) =
+        located.filter(|(root, path)| venv.is_some() || path.starts_with(root))
+    else {
         let elsewhere = program.file_name().and_then(|name| find(root, name));
         let hint = elsewhere.and_then(|path| Some(quote_path(path.strip_prefix(root).ok()?)));
         let hint = hint.map(|path| format!(", only {path}")).unwrap_or_default();
         let detail = format!("the release has no program {name}{hint}");
         return Err(Reason::MissingProgram.because(detail));
     };
-    check_loadable(&root, &path)
-        .map_err(|why| Reason::CannotLoad.because(format!("{name} cannot start here: {why}")))
+    check_loadable(&root, into, &path).map_err(cannot_load)
 }
 
 /// Whether a file that starts with `head` is a script, or a binary for Linux or macOS.
@@ -45,16 +53,16 @@ pub fn has_program_magic(head: &[u8]) -> bool {
     [&b"#!"[..], elf::MAGIC].iter().chain(&MACH_O).any(|magic| head.starts_with(magic))
 }
 
-/// The canonical paths of `root` and of `program` inside it. The loader expands `$ORIGIN` from the
+/// The canonical paths of `root` and of `program`. The loader expands `$ORIGIN` from the
 /// canonical path.
 fn locate(root: &Path, program: &Path) -> Option<(PathBuf, PathBuf)> {
     let root = root.canonicalize().ok()?;
     let path = root.join(program).canonicalize().ok()?;
-    (path.starts_with(&root) && path.is_file()).then_some((root, path))
+    path.is_file().then_some((root, path))
 }
 
 /// The error is a clause that follows "PROGRAM cannot start here:".
-fn check_loadable(root: &Path, path: &Path) -> Result<(), String> {
+fn check_loadable(root: &Path, into: &Path, path: &Path) -> Result<(), String> {
     if !is_executable(path) {
         return Err("it is not executable; run `chmod +x` on it before it is packed".into());
     }
@@ -63,7 +71,7 @@ fn check_loadable(root: &Path, path: &Path) -> Result<(), String> {
     (&file).take(HEAD_LEN).read_to_end(&mut head).map_err(read_error)?;
     let is_mach_o = MACH_O.iter().any(|magic| head.starts_with(magic));
     match &head[..] {
-        [b'#', b'!', line @ ..] => script::check(root, line),
+        [b'#', b'!', line @ ..] => script::check(root, into, line),
         _ if head.starts_with(elf::MAGIC) && OS == "macos" => Err("it is built for Linux".into()),
         _ if head.starts_with(elf::MAGIC) => match elf::interpreter(&file, &head)? {
             Some(interpreter) => loader::check(root, &interpreter, path),

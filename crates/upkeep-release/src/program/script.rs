@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::{find, is_executable};
 
-/// `rest` is the script's text after the `#!`.
-pub fn check(root: &Path, rest: &[u8]) -> Result<(), String> {
+/// `rest` is the script's text after the `#!`. A path under `into` is looked up under `root`.
+pub fn check(root: &Path, into: &Path, rest: &[u8]) -> Result<(), String> {
     let rest = String::from_utf8_lossy(rest);
     let line = rest.split('\n').next().unwrap_or_default();
     if line.ends_with('\r') {
@@ -14,7 +14,8 @@ pub fn check(root: &Path, rest: &[u8]) -> Result<(), String> {
     }
     let mut words = line.split_ascii_whitespace();
     let interpreter = words.next().ok_or("its `#!` line names no interpreter")?;
-    if !is_executable(&root.join(interpreter)) {
+    let path = Path::new(interpreter);
+    if !is_executable(&root.join(path.strip_prefix(into).unwrap_or(path))) {
         return Err(format!("its interpreter `{interpreter}` is missing"));
     }
     // For `/usr/bin/env COMMAND`, check the command too. With a flag other than `-S`, a variable or

@@ -1,7 +1,6 @@
 //! Tests of the archive formats, of damaged archives, and of the size limits.
 
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 
 use super::*;
 

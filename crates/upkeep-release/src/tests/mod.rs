@@ -8,15 +8,19 @@
 )]
 
 mod archives;
+mod content;
 mod downloads;
 mod escapes;
 mod folders;
 mod programs;
+mod shared;
+mod venvs;
 mod verifying;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -25,7 +29,7 @@ use upkeep_testkit::Archive;
 
 use crate::error::ReasonExt;
 use crate::limits::Limits;
-use crate::{Context, Progress, Reason, Result, StageRequest, UpgradeError, stage_with};
+use crate::{Context, Fetched, Progress, Reason, Result, StageRequest, UpgradeError, stage_with};
 
 const SCRIPT: &str = "#!/bin/sh\necho ready\n";
 
@@ -37,6 +41,8 @@ struct TestEnv {
     limits: Limits,
     variables: Vec<(&'static str, String)>,
     progress: Vec<Progress>,
+    /// The result of the last staging that succeeded.
+    fetched: Fetched,
 }
 
 impl TestEnv {
@@ -44,15 +50,14 @@ impl TestEnv {
         let folder = TempDir::new().unwrap();
         let root = folder.path().canonicalize().unwrap();
         let request = StageRequest {
-            source: String::new(),
-            sha256: None,
-            public_key: None,
             programs: vec!["./api".into()],
             into: root.join("releases/app/versions/2"),
             scratch: root.join("releases/app/staging"),
+            ..StageRequest::default()
         };
         let limits = Limits { backoff: Backoff::millis(1, 8), ..Limits::DEFAULT };
-        Self { _folder: folder, root, request, limits, variables: Vec::new(), progress: Vec::new() }
+        let (variables, progress, fetched) = Default::default();
+        Self { _folder: folder, root, request, limits, variables, progress, fetched }
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
@@ -73,7 +78,7 @@ impl TestEnv {
         let result = stage_with(&self.request, &mut context);
         assert!(!self.request.scratch.exists());
         assert_eq!(self.request.into.exists(), was_there || result.is_ok());
-        result
+        result.map(|fetched| self.fetched = fetched)
     }
 
     fn stage_bytes(&mut self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
@@ -107,8 +112,16 @@ fn each_format(archive: &Archive) -> [(&'static str, Vec<u8>); 4] {
     ]
 }
 
+/// Runs a script that must succeed, and returns its output.
 #[track_caller]
-fn assert_fails(result: Result<()>, reason: Reason, words: &str) {
+fn shell(dir: &Path, script: &str) -> String {
+    let output = Command::new("sh").args(["-ec", script]).current_dir(dir).output().unwrap();
+    assert!(output.status.success(), "{script}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_fails(result: Result<impl std::fmt::Debug>, reason: Reason, words: &str) {
     let error = result.expect_err(words);
     assert!(error.reason == reason && error.detail.contains(words), "{error:?}");
 }

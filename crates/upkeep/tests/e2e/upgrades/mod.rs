@@ -1,5 +1,6 @@
 //! `upgrade` and `rollback`. Each version is an archive whose `api` script runs the fixture.
 
+mod content;
 mod going_back;
 mod packaged;
 mod planning;

@@ -19,6 +19,8 @@ pub struct UpgradeIntent {
     /// An absolute path, or a URL.
     pub source: String,
     pub sha256: Option<String>,
+    /// The minisign key that must have signed the source.
+    pub public_key: Option<String>,
     pub version: Option<Version>,
     /// The canonical path of the binary to replace.
     pub program: PathBuf,

@@ -31,10 +31,10 @@ pub(super) fn fetch(
     let order = StageRequest {
         source,
         sha256: plan.sha256.clone(),
-        public_key: None,
-        programs: Vec::new(),
+        public_key: plan.public_key.clone(),
         into: scratch.join("release"),
         scratch: scratch.join("staging"),
+        ..StageRequest::default()
     };
     let mut reported = Instant::now();
     let mut report = |progress| match progress {

@@ -38,6 +38,7 @@ pub fn run(
     client: &Client,
     source: String,
     sha256: Option<String>,
+    public_key: Option<String>,
     version: Option<Version>,
     on_progress: OnProgress<'_>,
 ) -> Result<UpgradeRecord> {
@@ -50,7 +51,8 @@ pub fn run(
     })?;
     let (program, started_at) = (program_to_replace(client)?, now());
     BinaryPaths::new(&program).check_writable()?;
-    let plan = UpgradeIntent { source, sha256, version, program, started_at, launched: None };
+    let plan =
+        UpgradeIntent { source, sha256, public_key, version, program, started_at, launched: None };
     write_plan(client.home_dir(), &plan).map_err(Error::refused)?;
     spawn_worker(client, lock)?;
     follow(client, started_at, on_progress)

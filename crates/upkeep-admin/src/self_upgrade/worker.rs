@@ -32,6 +32,7 @@ pub fn run_worker(client: &Client) -> Result<()> {
         (Err(_), Some(record)) => UpgradeIntent {
             source: String::new(),
             sha256: None,
+            public_key: None,
             version: None,
             program: program_to_replace(client)?,
             started_at: record.started_at,

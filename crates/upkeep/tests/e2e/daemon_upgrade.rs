@@ -6,7 +6,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
 use upkeep_testkit::{
-    Archive, Fault, FileServer, Output, Running, Sandbox, Value, is_alive, kill, sha256, wait_until,
+    Archive, Fault, FileServer, Output, Running, Sandbox, Signer, Value, is_alive, kill, sha256,
+    wait_until,
 };
 
 use crate::manager::managed;
@@ -173,6 +174,23 @@ fn a_source_that_is_unfit_touches_neither_the_file_nor_the_daemon() {
     }
     assert_eq!(sandbox.daemon_pid(), daemon);
     installation.assert_ended_in("FAILED");
+}
+
+#[test]
+fn a_public_key_requires_its_signature_before_the_binary_is_run() {
+    let (installation, signer) = (Installation::new(), Signer::new(1));
+    let sandbox = &installation.sandbox;
+    let words = format!("new --public-key {}", signer.public_key());
+    let unsigned = "#!/bin/sh\ntouch ~/app/ran\n";
+    sandbox.write("new", unsigned);
+    assert_says(&installation.upgrade(&words, 1), "signature", "new.minisig was not found");
+    sandbox.write("new.minisig", Signer::new(2).sign(unsigned.as_bytes()));
+    assert_says(&installation.upgrade(&words, 1), "signature", "another key");
+    assert!(installation.is_old() && !sandbox.path("ran").exists());
+
+    sandbox.write("new.minisig", signer.sign(installation.write_new_version(":").as_bytes()));
+    installation.upgrade(&words, 0);
+    installation.assert_ended_with_alarms("SUCCESS", &["- daemon-upgrade-failed"]);
 }
 
 #[test]

@@ -30,8 +30,11 @@ pub struct UpgradeArgs {
     /// The source's expected SHA-256 [default: read from SOURCE.sha256, if it exists]
     #[arg(long, value_name = "HEX", value_parser = parse_sha256)]
     sha256: Option<String>,
+    /// Require SOURCE.minisig, signed by this minisign key
+    #[arg(long, value_name = "KEY")]
+    public_key: Option<String>,
     /// Show the result of the last upgrade, and finish or undo one that was interrupted
-    #[arg(long, conflicts_with_all = ["source", "version", "sha256"])]
+    #[arg(long, conflicts_with_all = ["source", "version", "sha256", "public_key"])]
     status: bool,
     /// Run as the detached process that performs the upgrade
     #[arg(long, hide = true, exclusive = true)]
@@ -47,7 +50,9 @@ impl UpgradeArgs {
         }
         let Some(source) = self.source else { return status(client, global) };
         let source = resolve_source(source)?;
-        let record = self_upgrade::run(client, source, self.sha256, self.version, &mut print_step)?;
+        let Self { sha256, public_key, version, .. } = self;
+        let record =
+            self_upgrade::run(client, source, sha256, public_key, version, &mut print_step)?;
         print_outcome(NAME, &record, &record, global)
     }
 }

@@ -1,12 +1,13 @@
-//! The TLS set-up that downloads, webhooks, probes and the tunnel share: one crypto provider, and
-//! one way to find the root certificates.
+//! The TLS set-up that downloads, webhooks, probes, the tunnel and the proxy share: one crypto
+//! provider, one way to find the root certificates, and one way to load a server's own.
 
 use std::env;
 use std::path::Path;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ConfigBuilder, Error, ServerConfig, WantsVerifier};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 
@@ -24,6 +25,26 @@ pub fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Error> {
 
 pub fn server() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, Error> {
     ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
+}
+
+/// Reads a certificate chain and its key, both in PEM. The error is a message for the user.
+pub fn load_server(cert: &Path, key: &Path) -> Result<ServerConfig, String> {
+    // The parser's own errors quote the file, which may be a private key.
+    let describe = |file: &Path, what: &str, error| match error {
+        pem::Error::Io(cause) => format!("cannot read {}: {cause}", file.display()),
+        _ => format!("{} holds no {what} in PEM", file.display()),
+    };
+    let chain = CertificateDer::pem_file_iter(cert)
+        .and_then(Iterator::collect)
+        .and_then(
+            |all: Vec<_>| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) },
+        )
+        .map_err(|error| describe(cert, "certificate", error))?;
+    let secret = PrivateKeyDer::from_pem_file(key);
+    let secret = secret.map_err(|error| describe(key, "private key", error))?;
+    server()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
+        .map_err(|cause| format!("cannot use {} with {}: {cause}", cert.display(), key.display()))
 }
 
 /// The certificates in `SSL_CERT_FILE` and `SSL_CERT_DIR`, or the system's if neither is set.

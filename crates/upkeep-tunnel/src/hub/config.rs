@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use upkeep_client::NodeName;
 use upkeep_config::Value;
+use upkeep_http::tls;
 
 use super::error::Error;
-use super::tls;
 use super::tokens::TokenOwner;
 use crate::wire::frame::{Frame, MAX_CONTROL, MAX_SERVERS, ServerEntry, VERSION};
 
@@ -118,7 +118,7 @@ fn certificate(table: &Value<'_>, file: &Path, load: bool) -> Option<Arc<rustls:
     let [cert, key] =
         [cert, key].map(|path| Some(file.parent().unwrap_or(file).join(path.text()?)));
     let (cert, key) = cert.zip(key).filter(|_| load)?;
-    tls::load(&cert, &key).map_err(|reason| table.error(reason, "")).ok()
+    tls::load_server(&cert, &key).map(Arc::new).map_err(|reason| table.error(reason, "")).ok()
 }
 
 fn named_tables<T>(

@@ -13,7 +13,6 @@ mod registry;
 mod server;
 mod state_dir;
 mod status;
-mod tls;
 mod tokens;
 
 use std::path::{Path, PathBuf};

@@ -1,9 +1,11 @@
 //! The sockets of the `listen` setting. Upkeep binds them, and the service accepts from them.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, fmt, fs, io, process};
 
 use rustix::net::Shutdown;
 
@@ -12,6 +14,9 @@ use crate::socket::{LocalListener, LocalStream};
 
 /// Connections queue here while the service restarts. The OS lowers this to its own limit.
 const BACKLOG: i32 = 65_535;
+
+/// Where systemd's protocol puts the first socket.
+const FIRST_INHERITED: RawFd = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Address {
@@ -75,6 +80,24 @@ impl fmt::Display for Address {
             Self::Local(path) => path.display().fmt(f),
         }
     }
+}
+
+/// Takes the one TCP socket that this process was started with, as by systemd. Call it before the
+/// process opens anything.
+pub fn take_inherited() -> io::Result<TcpListener> {
+    static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+    let is_ours = env::var("LISTEN_PID").map_or(true, |pid| pid.parse() == Ok(process::id()));
+    let is_passed = is_ours && env::var("LISTEN_FDS").is_ok_and(|count| count == "1");
+    if !is_passed || IS_TAKEN.swap(true, Ordering::Relaxed) {
+        return Err(io::Error::other("LISTEN_FDS does not pass one socket to this process"));
+    }
+    // SAFETY: setting a flag harms no owner, and fails on a number that is not open.
+    if unsafe { libc::fcntl(FIRST_INHERITED, libc::F_SETFD, libc::FD_CLOEXEC) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: it is open, the parent passed it for this use, and it is taken only once.
+    let listener = unsafe { TcpListener::from_raw_fd(FIRST_INHERITED) };
+    listener.local_addr().map(|_| listener)
 }
 
 /// Frees the address at once, if the OS can, even while other processes hold the socket open.

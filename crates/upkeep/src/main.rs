@@ -6,7 +6,7 @@
 //! - `render` formats results, `output` prints them, and `error` maps errors to exit codes.
 //!
 //! upkeep's helper processes are this binary too. A hidden first argument selects the fork server,
-//! the alert sender, the release fetcher or the gateway, each of which lives in a library.
+//! the alert sender, the release fetcher, the gateway or the proxy, each of which is in a library.
 
 mod args;
 mod cli;
@@ -40,6 +40,9 @@ fn run() -> ExitCode {
         Some(upkeep_core::upgrade::FetchRequest::ARG) => return upkeep_release::child_main(),
         Some(upkeep_gateway::ARG) => {
             upkeep_gateway::main().map(|()| ExitStatus::Success).map_err(CliError::failed)
+        }
+        Some(upkeep_proxy::ARG) => {
+            upkeep_proxy::main().map(|()| ExitStatus::Success).map_err(CliError::failed)
         }
         _ => cli::run(),
     };

@@ -1,0 +1,155 @@
+//! One process of a service, and the requests that it has in flight.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::time::{self, Instant};
+
+use crate::client::Clients;
+use crate::limits::RETRY_DELAY;
+use crate::upstream::{Connection, DialError, Dialer, Pool};
+
+pub struct Backend {
+    pub(super) process: upkeep_core::Backend,
+    /// When it left the route, and how long its streams stay open after that.
+    left: Cell<Option<(Instant, Duration)>>,
+    requests: Cell<u32>,
+    streams: Cell<u32>,
+    answers: Cell<(u64, u64)>,
+    refused_at: Cell<Option<Instant>>,
+    dialer: Dialer,
+    pub pool: Rc<Pool>,
+    /// Notified when it leaves the route or returns.
+    moved: Notify,
+    /// The table's, on which the daemon's requests wait.
+    changed: Rc<Notify>,
+}
+
+/// A request that has picked a backend. The backend is not drained until this is dropped.
+pub struct Lease {
+    backend: Rc<Backend>,
+    is_stream: bool,
+}
+
+impl Backend {
+    pub(super) fn new(process: upkeep_core::Backend, changed: Rc<Notify>) -> Self {
+        Self {
+            dialer: Dialer::new(process.port),
+            process,
+            left: Cell::default(),
+            requests: Cell::default(),
+            streams: Cell::default(),
+            answers: Cell::default(),
+            refused_at: Cell::default(),
+            pool: Rc::default(),
+            moved: Notify::new(),
+            changed,
+        }
+    }
+
+    pub(super) fn join(&self) {
+        if self.left.take().is_some() {
+            self.moved.notify_waiters();
+        }
+    }
+
+    pub(super) fn leave(&self, grace: Duration) {
+        if self.left.get().is_none() {
+            self.left.set(Some((Instant::now(), grace)));
+            self.pool.clear();
+            self.moved.notify_waiters();
+        }
+    }
+
+    /// Completes once the backend has been out of the route for its grace period.
+    pub async fn grace_over(&self) {
+        loop {
+            let moved = self.moved.notified();
+            let Some((left_at, grace)) = self.left.get() else {
+                moved.await;
+                continue;
+            };
+            if time::timeout(grace.saturating_sub(left_at.elapsed()), moved).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Opens a new connection. If the proxy is short of file descriptors, it starts to close idle
+    /// `clients`, so that a later try can succeed.
+    pub async fn connect(&self, clients: &Clients) -> Option<TcpStream> {
+        let outcome = self.dialer.dial().await;
+        match outcome {
+            Ok(_) => self.refused_at.set(None),
+            Err(DialError::Refused) => self.refused_at.set(Some(Instant::now())),
+            Err(DialError::Shortage) => clients.close_longest_idle(),
+        }
+        outcome.ok()
+    }
+
+    /// Keeps a connection for another request, if there can be one.
+    pub fn reuse(&self, connection: Box<Connection>) {
+        if self.left.get().is_none() {
+            self.pool.put(connection);
+        }
+    }
+
+    pub(super) fn is_refusing(&self) -> bool {
+        self.refused_at.get().is_some_and(|at| at.elapsed() < RETRY_DELAY)
+    }
+
+    pub(super) fn requests(&self) -> u32 {
+        self.requests.get()
+    }
+
+    pub(super) fn is_drained(&self, with_streams: bool) -> bool {
+        let is_busy = self.requests.get() > 0 || (with_streams && self.streams.get() > 0);
+        self.left.get().is_some() && !is_busy
+    }
+
+    pub(super) fn answers(&self) -> (u64, u64) {
+        self.answers.get()
+    }
+
+    pub(super) fn count_answer(&self, is_error: bool) {
+        self.answers.update(|(all, errors)| (all + 1, errors + u64::from(is_error)));
+    }
+
+    fn release(&self, count: &Cell<u32>) {
+        count.update(|count| count - 1);
+        if self.is_drained(false) {
+            self.changed.notify_waiters();
+        }
+    }
+}
+
+impl Lease {
+    pub(super) fn new(backend: Rc<Backend>) -> Self {
+        backend.requests.update(|count| count + 1);
+        Self { backend, is_stream: false }
+    }
+
+    pub fn backend(&self) -> &Rc<Backend> {
+        &self.backend
+    }
+
+    /// From now on, this counts as a stream and not as a request in flight.
+    pub fn become_stream(&mut self) {
+        self.backend.streams.update(|count| count + 1);
+        self.backend.release(self.count());
+        self.is_stream = true;
+    }
+
+    fn count(&self) -> &Cell<u32> {
+        if self.is_stream { &self.backend.streams } else { &self.backend.requests }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.backend.release(self.count());
+    }
+}

@@ -1,0 +1,84 @@
+//! One request's search for a backend.
+
+use std::rc::Rc;
+
+use tokio::time::Instant;
+
+use super::backend::{Backend, Lease};
+use super::service::Service;
+use crate::limits::{Limits, RETRY_DELAY};
+
+/// A request or a TCP connection, from its arrival to its end.
+pub struct Ticket {
+    service: Rc<Service>,
+    /// The backends that have failed this request since it last waited.
+    avoided: Vec<Rc<Backend>>,
+    waiting_since: Option<Instant>,
+}
+
+/// Why a request got no backend.
+#[derive(Debug, Clone, Copy)]
+pub enum Unavailable {
+    NotRunning,
+    NotInTime,
+    TooManyWaiting,
+}
+
+impl Ticket {
+    pub fn new(service: Rc<Service>) -> Self {
+        service.count_arrival();
+        Self { service, avoided: Vec::new(), waiting_since: None }
+    }
+
+    pub fn service(&self) -> &Service {
+        &self.service
+    }
+
+    /// Chooses a backend, and waits for one if it must. All of a request's waits share one limit.
+    pub async fn lease(&mut self, limits: &Limits) -> Result<Lease, Unavailable> {
+        match self.service.pick(&self.avoided) {
+            Some(backend) => Ok(Lease::new(backend)),
+            // Boxed, so that the state of a wait takes no room in each idle connection.
+            None => Box::pin(self.wait_for_backend(limits)).await.map(Lease::new),
+        }
+    }
+
+    async fn wait_for_backend(&mut self, limits: &Limits) -> Result<Rc<Backend>, Unavailable> {
+        let service = &self.service;
+        let since = *self.waiting_since.get_or_insert_with(Instant::now);
+        let waiter = service.add_waiter(limits.waiting).ok_or(Unavailable::TooManyWaiting)?;
+        self.avoided.clear();
+        loop {
+            let wait = service.wait().ok_or(Unavailable::NotRunning)?;
+            let (limit, interval) = match service.has_backends() {
+                true => (wait.max(limits.refused), RETRY_DELAY),
+                false if wait.is_zero() => return Err(Unavailable::NotRunning),
+                false => (wait, wait),
+            };
+            let left = limit.checked_sub(since.elapsed()).ok_or(Unavailable::NotInTime)?;
+            waiter.route_change(left.min(interval)).await;
+            if let Some(backend) = service.pick(&[]) {
+                return Ok(backend);
+            }
+        }
+    }
+
+    /// Passes this backend over until all the others have been tried.
+    pub fn avoid(&mut self, lease: &Lease) {
+        self.avoided.push(lease.backend().clone());
+    }
+
+    pub fn count_answer(&self, lease: &Lease, sent_at: Instant, is_error: bool) {
+        self.service.count_outcome(lease.backend(), Some(sent_at), is_error);
+    }
+
+    pub fn count_no_answer(&self, lease: &Lease) {
+        self.service.count_outcome(lease.backend(), None, true);
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.service.count_end();
+    }
+}

@@ -5,7 +5,6 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use upkeep_os::launch::{Launch, LaunchError};
@@ -127,7 +126,6 @@ pub struct Spawn {
     pub ready_pattern: Option<String>,
     /// Whether the process gets a `NOTIFY_SOCKET`.
     pub notify: bool,
-    #[serde(with = "RetentionFields")]
     pub log: Retention,
 }
 
@@ -145,15 +143,6 @@ pub struct RelayPipes {
     pub input: PathBuf,
     #[serde(with = "upkeep_os::serde_os_str")]
     pub output: PathBuf,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Retention")]
-pub(crate) struct RetentionFields {
-    max_size: u64,
-    keep: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    max_age: Option<Duration>,
 }
 
 /// What a process gets as its stdin.
@@ -374,7 +363,6 @@ pub struct Notified {
 pub struct RecoveryHint {
     pub incarnation: u64,
     pub identity: Identity,
-    #[serde(with = "RetentionFields")]
     pub log: Retention,
 }
 

@@ -14,7 +14,7 @@ use upkeep_os::process::{self, Identity};
 use upkeep_os::signal::Signal;
 use upkeep_store::log::Retention;
 
-use crate::protocol::{KeeperState, RetentionFields};
+use crate::protocol::KeeperState;
 
 pub const FILE: &str = "keeper.json";
 
@@ -39,7 +39,6 @@ pub(crate) struct Record {
     /// The release of upkeep that last wrote the record.
     pub release: Option<String>,
     epoch: String,
-    #[serde(with = "RetentionFields")]
     pub log: Retention,
     pub state: KeeperState,
     /// Present while the incarnation is alive.

@@ -36,9 +36,11 @@ pub fn prune(run: &RunDir, state: &RunState) -> Result<(), FileError> {
 pub fn remove_temp_files(run: &RunDir) {
     atomic::remove_temp_files(&run.alerts());
 }
+
 pub fn status(run: &RunDir, state: &RunState) -> Vec<AlertStatus> {
     state.alerts.all.iter().map(|alert| AlertStatus::new(alert, &progress(run, alert.id))).collect()
 }
+
 pub fn any_undelivered(run: &RunDir, state: &RunState) -> bool {
     status(run, state).iter().any(|alert| alert.undelivered > 0)
 }
@@ -59,11 +61,11 @@ pub struct NextEvent {
 
 /// Finds the first event of a pending range. If the journal is damaged or trimmed, the whole range
 /// is read, to count the lost events.
-pub fn find_next(run: &RunDir, claim: &PendingRange) -> Result<NextEvent, FileError> {
-    let mut reader = Reader::at(run, claim.from);
+pub fn find_next(run: &RunDir, range: &PendingRange) -> Result<NextEvent, FileError> {
+    let mut reader = Reader::at(run, range.from);
     let mut has_hole = false;
     loop {
-        match reader.and_then(|reader| scan(reader, claim, has_hole)) {
+        match reader.and_then(|reader| scan(reader, range, has_hole)) {
             Ok(found) => return Ok(found),
             Err(ReadError::Unreadable(error)) => return Err(error),
             // Events carry sequence numbers, so searching from the start delivers none twice.
@@ -72,13 +74,13 @@ pub fn find_next(run: &RunDir, claim: &PendingRange) -> Result<NextEvent, FileEr
     }
 }
 
-fn scan(mut reader: Reader, claim: &PendingRange, has_hole: bool) -> Result<NextEvent, ReadError> {
+fn scan(mut reader: Reader, range: &PendingRange, has_hole: bool) -> Result<NextEvent, ReadError> {
     let (mut found, mut kept) = (NextEvent { from: reader.offset(), ..NextEvent::default() }, 0);
     let is_damaged = |reader: &Reader| has_hole || reader.corrupt_lines() > 0;
     while (found.next.is_none() || is_damaged(&reader))
-        && let Some(event) = reader.next()?.filter(|event| !claim.ends_before(event))
+        && let Some(event) = reader.next()?.filter(|event| !range.ends_before(event))
     {
-        if claim.covers(&event) {
+        if range.covers(&event) {
             kept += 1;
             found.next.get_or_insert((event, reader.offset()));
         } else if found.next.is_none() {
@@ -86,7 +88,7 @@ fn scan(mut reader: Reader, claim: &PendingRange, has_hole: bool) -> Result<Next
         }
     }
     if is_damaged(&reader) {
-        found.lost = claim.count.saturating_sub(kept);
+        found.lost = range.count.saturating_sub(kept);
     }
     Ok(found)
 }

@@ -22,8 +22,8 @@ pub fn write(path: &Path, contents: &[u8]) -> Result<(), FileError> {
 
 /// Like [`write()`], and makes the file readable by every user.
 pub fn write_readable(path: &Path, contents: &[u8]) -> Result<(), FileError> {
-    let settle = |file: &File| Access::READABLE.set_on(file).and_then(|()| disk::sync(file));
-    replace(path, contents, settle).and_then(|()| files::sync_parent(path)).context("write", path)
+    let finish = |file: &File| Access::READABLE.set_on(file).and_then(|()| disk::sync(file));
+    replace(path, contents, finish).and_then(|()| files::sync_parent(path)).context("write", path)
 }
 
 /// Like [`write()`], without a sync. A power cut may leave the file old or empty.
@@ -31,18 +31,15 @@ pub fn write_unsynced(path: &Path, contents: &[u8]) -> Result<(), FileError> {
     replace(path, contents, |_| Ok(())).context("write", path)
 }
 
-fn replace(path: &Path, contents: &[u8], settle: fn(&File) -> io::Result<()>) -> io::Result<()> {
+fn replace(path: &Path, contents: &[u8], finish: fn(&File) -> io::Result<()>) -> io::Result<()> {
     let temp = temp_path(path);
     let result = files::create(&temp).and_then(|mut file| {
         file.write_all(contents)?;
-        settle(&file)?;
+        finish(&file)?;
         fs::rename(&temp, path)
     });
-    if result.is_err() {
-        // The write error is more useful than an error from this cleanup.
-        let _ = fs::remove_file(&temp);
-    }
-    result
+    // The write error is more useful than an error from this cleanup.
+    result.inspect_err(|_| drop(fs::remove_file(&temp)))
 }
 
 /// A hidden name beside `path` that no other live thread or process is using.

@@ -28,12 +28,15 @@ pub struct UpgradeIntent {
     /// way.
     pub launched: Option<Identity>,
 }
+
 pub fn read_plan(home: &Home) -> Result<UpgradeIntent, FileError> {
     json::read(&home.upgrade_plan(), VERSION)
 }
+
 pub fn write_plan(home: &Home, plan: &UpgradeIntent) -> Result<(), FileError> {
     json::write_versioned(&home.upgrade_plan(), VERSION, plan)
 }
+
 pub fn remove_plan(home: &Home) -> Result<(), FileError> {
     files::delete(&home.upgrade_plan())
 }
@@ -41,6 +44,7 @@ pub fn remove_plan(home: &Home) -> Result<(), FileError> {
 pub fn read_record(home: &Home) -> Result<Option<UpgradeRecord>, FileError> {
     json::optional(json::read_any(&home.last_upgrade()))
 }
+
 pub fn write_record(home: &Home, record: &UpgradeRecord) -> Result<(), FileError> {
     json::write(&home.last_upgrade(), record)
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use upkeep_os::disk;
@@ -36,7 +37,8 @@ pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     disk::sync(&File::open(parent.unwrap_or(Path::new(".")))?)
 }
 
-pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// Turns the error of a missing file into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
@@ -82,6 +84,21 @@ pub(crate) fn read_more(
     let count = read_at(file, &mut buffer[held..], offset);
     buffer.truncate(held + count.as_ref().map_or(0, |count| *count));
     count
+}
+
+/// The position of the last newline within `range` of a file.
+pub(crate) fn last_newline(file: &File, range: Range<u64>) -> io::Result<Option<u64>> {
+    // Small, because this buffer may be on a keeper's stack.
+    let (mut buffer, mut to) = ([0; 1024], range.end);
+    while to > range.start {
+        let from = to.saturating_sub(buffer.len() as u64).max(range.start);
+        let count = read_at(file, &mut buffer[..(to - from) as usize], from)?;
+        if let Some(at) = memchr::memrchr(b'\n', &buffer[..count]) {
+            return Ok(Some(from + at as u64));
+        }
+        to = from;
+    }
+    Ok(None)
 }
 
 /// Files named with a prefix, a number and a suffix. The number is padded, so names sort in order.

@@ -17,10 +17,10 @@ struct Version {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Versioned<T> {
-    pub(crate) v: u32,
+struct Versioned<T> {
+    v: u32,
     #[serde(flatten)]
-    pub(crate) fields: T,
+    fields: T,
 }
 
 pub(crate) fn encode(path: &Path, value: &impl Serialize) -> Result<Vec<u8>, FileError> {
@@ -38,6 +38,12 @@ pub fn write_versioned(path: &Path, version: u32, value: &impl Serialize) -> Res
     write(path, &Versioned { v: version, fields: value })
 }
 
+/// Like [`write_versioned`], without a sync. A power cut may leave the file old or empty.
+pub(crate) fn write_unsynced(path: &Path, v: u32, fields: impl Serialize) -> Result<(), FileError> {
+    atomic::write_unsynced(path, &encode(path, &Versioned { v, fields })?)
+}
+
+/// Turns the error of a missing file into `None`.
 pub fn optional<T>(read: Result<T, FileError>) -> Result<Option<T>, FileError> {
     match read {
         Err(error) if error.is_missing() => Ok(None),
@@ -67,6 +73,7 @@ pub(crate) fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T
     serde_json::from_slice(bytes).map_err(place).context("read", path)
 }
 
+/// Reads a file of any format version.
 pub(crate) fn read_any<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
     decode(path, &read_bytes(path)?)
 }

@@ -117,9 +117,9 @@ pub fn unshare_runs(home: &Home) -> Result<(), FileError> {
             } else if metadata.is_socket() || metadata.is_named_pipe() {
                 files::delete(&path)?;
             } else if metadata.is_file() && is_shared(&path) {
-                let draft = atomic::temp_path(&path);
-                let copied = fs::copy(&path, &draft).and_then(|_| fs::rename(&draft, &path));
-                copied.inspect_err(|_| drop(fs::remove_file(&draft))).context("copy", &path)?;
+                let temp = atomic::temp_path(&path);
+                let copied = fs::copy(&path, &temp).and_then(|_| fs::rename(&temp, &path));
+                copied.inspect_err(|_| drop(fs::remove_file(&temp))).context("copy", &path)?;
             }
         }
     }

@@ -68,6 +68,7 @@ impl SideFileDir {
         }
         Ok(())
     }
+
     pub fn next_id(&self) -> Result<FileId, FileError> {
         Ok(FileId(self.ids()?.last().map_or(1, |last| last + 1)))
     }

@@ -72,9 +72,5 @@ pub fn set_aside_if_corrupt(home: &Home) -> Result<(), FileError> {
 
 /// Accepts any format version: an old client must find a new daemon to learn of the mismatch.
 fn read_as<T: serde::de::DeserializeOwned>(home: &Home) -> Result<Option<T>, FileError> {
-    let path = home.daemon_state();
-    match json::read_bytes(&path) {
-        Err(error) if error.is_missing() => Ok(None),
-        bytes => json::decode(&path, &bytes?).map(Some),
-    }
+    json::optional(json::read_any(&home.daemon_state()))
 }

@@ -4,7 +4,7 @@
 //! synced, because neither matters after a reboot.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::Timestamp;
@@ -12,7 +12,7 @@ use upkeep_os::fs::FileIdentity;
 use upkeep_os::launch::InheritedLimits;
 use upkeep_os::process::Identity;
 
-use crate::{FileError, Home, atomic, files, json, spare_inodes};
+use crate::{FileError, Home, files, json, spare_inodes};
 
 const VERSION: u32 = 1;
 
@@ -51,8 +51,11 @@ pub struct RestartRecord {
 pub fn read_running(home: &Home) -> Option<RunningRecord> {
     json::read(&home.daemon_running(), VERSION).ok()
 }
+
 pub fn write_running(home: &Home, running: &RunningRecord) -> Result<(), FileError> {
-    spare_inodes::retry_if_full(home, || write(&home.daemon_running(), running))
+    spare_inodes::retry_if_full(home, || {
+        json::write_unsynced(&home.daemon_running(), VERSION, running)
+    })
 }
 
 /// Marks the daemon's exit as intended.
@@ -63,8 +66,9 @@ pub fn remove_running(home: &Home) -> Result<(), FileError> {
 pub fn read_restart(home: &Home) -> Option<RestartRecord> {
     json::read(&home.watchdog(), VERSION).ok()
 }
+
 pub fn write_restart(home: &Home, restart: &RestartRecord) -> Result<(), FileError> {
-    spare_inodes::retry_if_full(home, || write(&home.watchdog(), restart))
+    spare_inodes::retry_if_full(home, || json::write_unsynced(&home.watchdog(), VERSION, restart))
 }
 
 /// Stops the watchdog from restarting the daemon.
@@ -75,8 +79,4 @@ pub fn remove_restart(home: &Home) -> Result<(), FileError> {
 /// Whether `watchdog.json` exists. It parses nothing, to keep the keepers that call it small.
 pub fn is_watched(home: &Home) -> bool {
     home.watchdog().is_file()
-}
-
-fn write(path: &Path, fields: &impl Serialize) -> Result<(), FileError> {
-    atomic::write_unsynced(path, &json::encode(path, &json::Versioned { v: VERSION, fields })?)
 }

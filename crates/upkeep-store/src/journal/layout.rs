@@ -1,6 +1,6 @@
 //! The names and size limits of a journal's segment files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::files::NumberedFiles;
 use crate::{FileError, IoContext, RunDir};
@@ -22,9 +22,13 @@ pub(crate) fn first_segment(run: &RunDir) -> PathBuf {
     SEGMENTS.path(&run.journal(), 0)
 }
 
+/// The start offset of each segment in the journal folder `dir`, oldest first.
+pub(super) fn segment_starts(dir: &Path) -> Result<Vec<u64>, FileError> {
+    SEGMENTS.list(dir).context("list", dir)
+}
+
 /// The start offset and path of each segment, oldest first.
 pub fn segments(run: &RunDir) -> Result<Vec<(u64, PathBuf)>, FileError> {
     let dir = run.journal();
-    let starts = SEGMENTS.list(&dir).context("list", &dir)?;
-    Ok(starts.into_iter().map(|start| (start, SEGMENTS.path(&dir, start))).collect())
+    Ok(segment_starts(&dir)?.into_iter().map(|start| (start, SEGMENTS.path(&dir, start))).collect())
 }

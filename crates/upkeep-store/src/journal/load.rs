@@ -5,7 +5,7 @@ use std::fs::File;
 
 use upkeep_core::RunState;
 
-use super::layout::{GAP, SEGMENTS};
+use super::layout::{GAP, SEGMENTS, segment_starts};
 use super::reader::{ReadError, Reader};
 use super::segment;
 use super::snapshot::{self, SnapshotInfo};
@@ -28,7 +28,7 @@ pub(super) struct Folded {
 pub(super) fn fold(run: &RunDir) -> Result<Folded, FileError> {
     let (dir, mut has_retried) = (run.journal(), false);
     loop {
-        let oldest = SEGMENTS.list(&dir).context("list", &dir)?.first().copied().unwrap_or(0);
+        let oldest = segment_starts(&dir)?.first().copied().unwrap_or(0);
         let (mut state, base) = snapshot::best(&dir, oldest).unwrap_or_default();
         match fold_from(run, &mut state, base.offset.max(oldest)) {
             Ok(end) => return Ok(Folded { state, end, base }),
@@ -61,7 +61,7 @@ fn fold_from(run: &RunDir, state: &mut RunState, offset: u64) -> Result<u64, Rea
 /// The offset just past the last whole line, found without reading the journal.
 pub fn end(run: &RunDir) -> Result<u64, FileError> {
     let dir = run.journal();
-    let Some(start) = SEGMENTS.list(&dir).context("list", &dir)?.pop() else { return Ok(0) };
+    let Some(start) = segment_starts(&dir)?.pop() else { return Ok(0) };
     let path = SEGMENTS.path(&dir, start);
     match File::open(&path).and_then(|file| segment::whole_lines(&file)).context("read", &path) {
         Err(error) if error.is_missing() && !dir.exists() => Ok(0),
@@ -81,7 +81,7 @@ pub struct CheckReport {
 pub fn check(run: &RunDir) -> Result<CheckReport, ReadError> {
     let mut reader = Reader::from_start(run)?;
     let oldest = reader.offset();
-    let covered = snapshot::best(&run.journal(), oldest).map_or(0, |(_, mark)| mark.offset);
+    let covered = snapshot::best(&run.journal(), oldest).map_or(0, |(_, info)| info.offset);
     let mut events = 0;
     while reader.next()?.is_some() {
         events += 1;

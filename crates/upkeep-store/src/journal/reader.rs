@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use upkeep_core::Event;
 
-use super::layout::{GAP, MAX_LINE, SEGMENTS};
+use super::layout::{GAP, MAX_LINE, SEGMENTS, segment_starts};
 use crate::{FileError, IoContext, RunDir, files};
 
 const CHUNK: usize = 64 * 1024;
@@ -58,15 +58,11 @@ impl Reader {
     pub fn at(run: &RunDir, offset: u64) -> Result<Self, ReadError> {
         let mut reader = Self::near(run, offset)?;
         let Some(segment) = &reader.segment else {
-            return if offset == 0 {
-                Ok(reader)
-            } else {
-                Err(ReadError::PastEnd { offset, end: 0 })
-            };
+            return (offset == 0).then_some(reader).ok_or(ReadError::PastEnd { offset, end: 0 });
         };
         let end = segment.end()?;
         if offset > end {
-            match reader.starts()?.into_iter().find(|&start| start > offset) {
+            match segment_starts(&reader.dir)?.into_iter().find(|&start| start > offset) {
                 Some(next) if next - offset == GAP => {}
                 Some(next) => return Err(ReadError::Lost { offset, next }),
                 None => return Err(ReadError::PastEnd { offset, end }),
@@ -85,7 +81,7 @@ impl Reader {
     pub fn from_start(run: &RunDir) -> Result<Self, ReadError> {
         let dir = run.journal();
         loop {
-            let oldest = SEGMENTS.list(&dir).context("list", &dir)?.first().copied();
+            let oldest = segment_starts(&dir)?.first().copied();
             match Self::near(run, oldest.unwrap_or(0)) {
                 Err(ReadError::Trimmed { .. }) => {}
                 result => return result,
@@ -97,7 +93,7 @@ impl Reader {
     pub(super) fn near(run: &RunDir, offset: u64) -> Result<Self, ReadError> {
         let (dir, buffer) = (run.journal(), Vec::new());
         let mut reader = Self { dir, segment: None, offset, buffer, used: 0, corrupt: 0 };
-        match reader.starts()?.into_iter().rfind(|&start| start <= offset) {
+        match segment_starts(&reader.dir)?.into_iter().rfind(|&start| start <= offset) {
             Some(start) => reader.open_segment(start)?,
             None => reader.next_segment()?,
         }
@@ -121,7 +117,9 @@ impl Reader {
                 return Ok(Some(event));
             }
             let current = self.segment.as_ref().map(|segment| segment.start);
-            let Some(next) = self.starts()?.into_iter().find(|&start| Some(start) > current) else {
+            let Some(next) =
+                segment_starts(&self.dir)?.into_iter().find(|&start| Some(start) > current)
+            else {
                 return Ok(None);
             };
             // The writer may have appended between the last read and its rotation.
@@ -141,14 +139,10 @@ impl Reader {
         }
     }
 
-    fn starts(&self) -> Result<Vec<u64>, FileError> {
-        SEGMENTS.list(&self.dir).context("list", &self.dir)
-    }
-
     /// Moves to the next segment, if there is one. Fails if a segment in between was trimmed.
-    pub(super) fn next_segment(&mut self) -> Result<(), ReadError> {
+    fn next_segment(&mut self) -> Result<(), ReadError> {
         let (offset, current) = (self.offset, self.segment.as_ref().map(|segment| segment.start));
-        let starts = self.starts()?;
+        let starts = segment_starts(&self.dir)?;
         let Some(&next) = starts.iter().find(|&&start| Some(start) > current) else {
             return Ok(());
         };
@@ -163,18 +157,14 @@ impl Reader {
 
     fn open_segment(&mut self, start: u64) -> Result<(), ReadError> {
         let path = SEGMENTS.path(&self.dir, start);
-        let file = match File::open(&path).context("read", &path) {
-            Ok(file) => file,
-            Err(error) => {
-                return Err(match self.starts()?.first() {
-                    Some(&oldest) if oldest > start => {
-                        ReadError::Trimmed { offset: self.offset, oldest }
-                    }
-                    _ => error.into(),
-                });
-            }
-        };
-        self.segment = Some(OpenSegment { start, path, file });
+        let file = File::open(&path).context("read", &path);
+        if file.is_err()
+            && let Some(&oldest) = segment_starts(&self.dir)?.first()
+            && oldest > start
+        {
+            return Err(ReadError::Trimmed { offset: self.offset, oldest });
+        }
+        self.segment = Some(OpenSegment { start, path, file: file? });
         self.offset = self.offset.max(start);
         self.clear_buffer();
         Ok(())
@@ -185,7 +175,7 @@ impl Reader {
     }
 
     fn next_in_segment(&mut self) -> Result<Option<Event>, FileError> {
-        let mut doubted = None;
+        let mut reread_at = None;
         loop {
             let held = &self.buffer[self.used..];
             let Some(newline) = memchr::memchr(b'\n', held) else {
@@ -195,10 +185,10 @@ impl Reader {
                 return Ok(None);
             };
             let event = serde_json::from_slice(&held[..newline]).ok();
-            if event.is_none() && doubted.replace(self.offset) != Some(self.offset) {
+            if event.is_none() && reread_at.replace(self.offset) != Some(self.offset) {
                 // A read that races with the truncation of a partial line can mix old and new
                 // bytes.
-                self.refill_line(newline + 1)?;
+                self.reread_line(newline + 1)?;
                 continue;
             }
             self.used += newline + 1;
@@ -211,7 +201,7 @@ impl Reader {
     }
 
     /// Reads the line at `offset` again, and discards the buffer if the line has changed.
-    fn refill_line(&mut self, len: usize) -> Result<(), FileError> {
+    fn reread_line(&mut self, len: usize) -> Result<(), FileError> {
         let Some(segment) = &self.segment else { return Ok(()) };
         let mut line = Vec::new();
         segment.read(&mut line, self.offset, len)?;

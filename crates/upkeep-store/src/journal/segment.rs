@@ -13,7 +13,6 @@ use crate::{FileError, IoContext, files};
 
 /// The reserve is refilled with this much extra, so that most appends need no allocation.
 const RESERVE_STEP: u64 = 64 * 1024;
-const CHUNK: u64 = 64 * 1024;
 /// The name of a new segment until its reserve is allocated.
 const TEMP_NAME: &str = ".next.tmp";
 
@@ -44,18 +43,15 @@ impl Segment {
 
     /// Creates the following segment. Fails if there is no room for its reserve.
     pub(super) fn create_next(&self, dir: &Path) -> Result<Self, FileError> {
-        let (unborn, path) = (dir.join(TEMP_NAME), SEGMENTS.path(dir, self.end()));
-        let result = files::create(&unborn).context("create", &path).and_then(|file| {
+        let (temp, path) = (dir.join(TEMP_NAME), SEGMENTS.path(dir, self.end()));
+        let result = files::create(&temp).context("create", &path).and_then(|file| {
             let mut next = Self { path, file, start: self.end(), len: 0, reserved: 0 };
             next.top_up()?;
-            fs::rename(&unborn, &next.path).context("create", &next.path)?;
+            fs::rename(&temp, &next.path).context("create", &next.path)?;
             Ok(next)
         });
-        if result.is_err() {
-            // If the file stays, the next attempt overwrites it.
-            let _ = files::remove(&unborn);
-        }
-        result
+        // If the file stays, the next attempt overwrites it.
+        result.inspect_err(|_| drop(files::remove(&temp)))
     }
 
     pub(super) fn start(&self) -> u64 {
@@ -108,6 +104,7 @@ impl Segment {
         Ok(())
     }
 
+    /// Refills the [`RESERVE`] past the end.
     pub(super) fn top_up(&mut self) -> Result<(), FileError> {
         if self.len + RESERVE <= self.reserved {
             return Ok(());
@@ -135,16 +132,5 @@ impl Segment {
 
 /// The length of a file up to its last newline.
 pub(super) fn whole_lines(file: &File) -> io::Result<u64> {
-    let mut to = file.metadata()?.len();
-    let mut buffer = Vec::new();
-    while to > 0 {
-        let from = to.saturating_sub(CHUNK);
-        buffer.clear();
-        files::read_more(file, &mut buffer, from, (to - from) as usize)?;
-        if let Some(newline) = memchr::memrchr(b'\n', &buffer) {
-            return Ok(from + newline as u64 + 1);
-        }
-        to = from;
-    }
-    Ok(0)
+    Ok(files::last_newline(file, 0..file.metadata()?.len())?.map_or(0, |newline| newline + 1))
 }

@@ -43,12 +43,12 @@ pub(super) fn encode(dir: &Path, state: &RunState, offset: u64) -> Result<Vec<u8
 /// The best saved state to replay from, in a journal whose oldest segment starts at `oldest`.
 pub(super) fn best(dir: &Path, oldest: u64) -> Option<(RunState, SnapshotInfo)> {
     let snapshot = read(&snapshot_path(dir), |version| version == VERSION);
-    if snapshot.as_ref().is_some_and(|(_, mark)| mark.offset >= oldest) {
+    if snapshot.as_ref().is_some_and(|(_, info)| info.offset >= oldest) {
         return snapshot;
     }
     // Trimmed events cannot be replayed, so a checkpoint of any version is better than none.
     let checkpoint = read(&checkpoint_path(dir), |_| true);
-    snapshot.into_iter().chain(checkpoint).max_by_key(|(_, mark)| mark.offset)
+    snapshot.into_iter().chain(checkpoint).max_by_key(|(_, info)| info.offset)
 }
 
 fn read(path: &Path, accept: fn(u32) -> bool) -> Option<(RunState, SnapshotInfo)> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use upkeep_os::disk;
 use upkeep_os::fs::FileExt;
 
-use super::layout::SEGMENTS;
+use super::layout::{SEGMENTS, segment_starts};
 use super::snapshot;
 use super::unsynced::{Lines, SharedOffsets};
 use crate::{FileError, IoContext, atomic, files};
@@ -17,6 +17,7 @@ use crate::{FileError, IoContext, atomic, files};
 #[derive(Debug)]
 pub(super) struct SyncProgress {
     pub(super) synced: u64,
+    /// The offset of the newest snapshot.
     pub(super) saved: u64,
     /// Unsynced lines before this offset must be written again. After a failed sync, Linux may drop
     /// their pages or mark them clean, and the next sync then succeeds without them.
@@ -51,27 +52,26 @@ impl SyncJob {
         // Each field is set only to what is already true, so a poisoned lock is still valid.
         let mut progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
         if progress.synced < self.end {
-            if let Err(error) =
-                self.sync_from(progress.synced, progress.synced < progress.rewrite_until)
-            {
+            let must_rewrite = progress.synced < progress.rewrite_until;
+            if let Err(error) = self.sync_from(progress.synced, must_rewrite) {
                 progress.rewrite_until = self.offsets.appended.load(Ordering::Acquire);
                 return Err(error);
             }
             self.offsets.synced.store(self.end, Ordering::Release);
             progress.synced = self.end;
         }
-        let tidied = match snapshot {
+        let compaction = match snapshot {
             Some(snapshot) if progress.saved <= self.end => {
                 progress.saved = self.end;
                 snapshot.and_then(|snapshot| self.save_and_trim(&snapshot))
             }
             _ => Ok(()),
         };
-        Ok(Synced { end: self.end, compaction: tidied })
+        Ok(Synced { end: self.end, compaction })
     }
 
     fn sync_from(&self, synced: u64, must_rewrite: bool) -> Result<(), FileError> {
-        let starts = self.starts()?;
+        let starts = segment_starts(&self.dir)?;
         let first = starts.partition_point(|&start| start <= synced).saturating_sub(1);
         let unsynced = &starts[first..starts.partition_point(|&start| start < self.end).max(first)];
         for &start in unsynced {
@@ -93,7 +93,7 @@ impl SyncJob {
     fn save_and_trim(&self, snapshot: &[u8]) -> Result<(), FileError> {
         // If a power cut loses the snapshot, the checkpoint and later events give the same state.
         atomic::write_unsynced(&snapshot::snapshot_path(&self.dir), snapshot)?;
-        let starts = self.starts()?;
+        let starts = segment_starts(&self.dir)?;
         // The writer may have rotated meanwhile. The segment in which the snapshot ends must stay.
         let covered = starts.partition_point(|&start| start <= self.end).saturating_sub(1);
         let old = &starts[..starts.len().saturating_sub(self.keep).min(covered)];
@@ -101,9 +101,5 @@ impl SyncJob {
             atomic::write(&snapshot::checkpoint_path(&self.dir), snapshot)?;
         }
         old.iter().try_for_each(|&start| files::delete(&SEGMENTS.path(&self.dir, start)))
-    }
-
-    fn starts(&self) -> Result<Vec<u64>, FileError> {
-        SEGMENTS.list(&self.dir).context("list", &self.dir)
     }
 }

@@ -1,13 +1,13 @@
 //! Appends events to a journal without waiting for the disk, and recovers from failed writes and
 //! deleted files.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use upkeep_core::{Event, RunState};
 
-use super::layout::{GAP, KEEP_SEGMENTS, MAX_LINE, SEGMENT_SIZE, SEGMENTS};
+use super::layout::{GAP, KEEP_SEGMENTS, MAX_LINE, SEGMENT_SIZE, SEGMENTS, segment_starts};
 use super::load;
 use super::segment::Segment;
 use super::snapshot::{self, SnapshotInfo};
@@ -21,9 +21,9 @@ const MIN_TAIL: u64 = 64 * 1024;
 const MIN_QUIET_TAIL: u64 = 16 * 1024;
 const EPOCH_VERSION: u32 = 1;
 
+/// The content of `epoch.json`: the epoch in which the journal was last opened.
 #[derive(Serialize, Deserialize)]
 struct Epoch {
-    v: u32,
     epoch: String,
 }
 
@@ -75,7 +75,7 @@ impl Writer {
         let dir = run.journal();
         files::create_dir_synced(&dir).context("create", &dir)?;
         atomic::remove_temp_files(&dir);
-        let starts = SEGMENTS.list(&dir).context("list", &dir)?;
+        let starts = segment_starts(&dir)?;
         let segment = Segment::open(&dir, starts.last().copied().unwrap_or(0))?;
         let load::Folded { state, base, .. } = load::fold(run)?;
 
@@ -94,7 +94,9 @@ impl Writer {
             unsynced,
             progress: Arc::new(Mutex::new(SyncProgress { synced, saved: 0, rewrite_until })),
         };
-        let same_epoch = is_epoch(&writer.dir, epoch);
+        let epoch_path = writer.dir.join("epoch.json");
+        let same_epoch =
+            json::read(&epoch_path, EPOCH_VERSION).is_ok_and(|last: Epoch| last.epoch == epoch);
         if base.offset > writer.end() || !(same_epoch || starts.is_empty()) {
             writer.skip_past(base.offset.max(writer.end()))?;
         } else if starts.is_empty() {
@@ -104,8 +106,9 @@ impl Writer {
         // On a full disk the run must still open, so that it can be stopped.
         let _ = writer.ensure_reserve();
         if !same_epoch {
-            // Without the record, the next writer only leaves an unnecessary gap.
-            let _ = record_epoch(&writer.dir, epoch);
+            // Without the record, the next writer only leaves an unnecessary gap. It needs no sync:
+            // any failure that loses the file also starts a new epoch.
+            let _ = json::write_unsynced(&epoch_path, EPOCH_VERSION, Epoch { epoch: epoch.into() });
         }
         Ok((writer, state))
     }
@@ -198,9 +201,9 @@ impl Writer {
 
     /// Whether readers have a snapshot or the first segment to compute the state from.
     pub fn has_base(&self) -> bool {
-        let may_be_folded_whole = self.snapshot.size == 0;
+        let has_no_snapshot = self.snapshot.size == 0;
         snapshot::snapshot_path(&self.dir).exists()
-            || may_be_folded_whole && SEGMENTS.path(&self.dir, 0).exists()
+            || has_no_snapshot && SEGMENTS.path(&self.dir, 0).exists()
     }
 
     /// Recovers after the segment was deleted or replaced. The open segment is written out again,
@@ -290,18 +293,4 @@ fn encode(events: &[Event]) -> Result<Vec<u8>, AppendError> {
         }
     }
     Ok(lines)
-}
-
-fn epoch_path(dir: &Path) -> PathBuf {
-    dir.join("epoch.json")
-}
-
-fn is_epoch(dir: &Path, epoch: &str) -> bool {
-    json::read(&epoch_path(dir), EPOCH_VERSION).is_ok_and(|last: Epoch| last.epoch == epoch)
-}
-
-/// Needs no sync: any failure that loses the file also starts a new epoch.
-fn record_epoch(dir: &Path, epoch: &str) -> Result<(), FileError> {
-    let (path, record) = (epoch_path(dir), Epoch { v: EPOCH_VERSION, epoch: epoch.to_owned() });
-    atomic::write_unsynced(&path, &json::encode(&path, &record)?)
 }

@@ -17,7 +17,8 @@ pub(super) struct ForwardLines<'a> {
     /// Where the next line starts.
     offset: u64,
     limit: u64,
-    part: Option<SegmentReader>,
+    file: Option<SegmentReader>,
+    /// The position in `file`'s index that corresponds to `offset`.
     slot: u64,
     buffer: Vec<u8>,
     /// How many bytes of `buffer` have been consumed.
@@ -32,7 +33,7 @@ impl<'a> ForwardLines<'a> {
         unfinished: Unfinished,
     ) -> Self {
         let buffer = Vec::new();
-        Self { dir, stream, unfinished, offset, limit, part: None, slot: 0, buffer, used: 0 }
+        Self { dir, stream, unfinished, offset, limit, file: None, slot: 0, buffer, used: 0 }
     }
 
     /// The offset reached, which also advances past deleted bytes.
@@ -42,16 +43,16 @@ impl<'a> ForwardLines<'a> {
 
     pub(super) fn next(&mut self) -> io::Result<Option<Line>> {
         while self.offset < self.limit {
-            if let Some(line) = self.next_in_part()? {
+            if let Some(line) = self.next_in_file()? {
                 return Ok(Some(line));
             }
-            if let Some(part) = &self.part {
-                let Some(next) = part.next.filter(|_| part.end <= self.limit) else { break };
-                if self.offset < next && !self.is_listed_between(part.start, next)? {
+            if let Some(file) = &self.file {
+                let Some(next) = file.next.filter(|_| file.end <= self.limit) else { break };
+                if self.offset < next && !self.is_listed_between(file.start, next)? {
                     self.offset = next.min(self.limit);
                 }
             }
-            if !self.open_part()? {
+            if !self.open_file()? {
                 break;
             }
         }
@@ -66,23 +67,24 @@ impl<'a> ForwardLines<'a> {
     }
 
     /// Opens the file that holds `offset`, or skips to the oldest remaining file.
-    fn open_part(&mut self) -> io::Result<bool> {
+    fn open_file(&mut self) -> io::Result<bool> {
         let mut earlier = None;
         loop {
             // The catalog may be wrong, so the second attempt lists the folder.
             let look = if earlier.is_none() { Catalog::of } else { Catalog::listed };
             let starts = look(self.dir)?.starts(self.stream).to_vec();
             let Some(&oldest) = starts.first() else { return Ok(false) };
-            let settled = earlier.as_ref().is_some_and(|earlier: &Vec<u64>| earlier[0] == oldest);
-            if oldest > self.offset && settled {
+            let is_same_oldest =
+                earlier.as_ref().is_some_and(|earlier: &Vec<u64>| earlier[0] == oldest);
+            if oldest > self.offset && is_same_oldest {
                 self.offset = oldest.min(self.limit);
             }
             let held = starts.partition_point(|&start| start <= self.offset);
             if let Some(place) = held.checked_sub(1)
-                && let Some(mut part) = SegmentReader::open(self.dir, self.stream, &starts, place)?
+                && let Some(mut file) = SegmentReader::open(self.dir, self.stream, &starts, place)?
             {
-                self.slot = part.slot_at(self.offset)?;
-                (self.part, self.used) = (Some(part), 0);
+                self.slot = file.slot_at(self.offset)?;
+                (self.file, self.used) = (Some(file), 0);
                 self.buffer.clear();
                 return Ok(true);
             }
@@ -93,13 +95,13 @@ impl<'a> ForwardLines<'a> {
         }
     }
 
-    fn next_in_part(&mut self) -> io::Result<Option<Line>> {
+    fn next_in_file(&mut self) -> io::Result<Option<Line>> {
         let (len, whole) = self.fill_line()?;
-        let Some(part) = self.part.as_mut().filter(|_| len > 0) else { return Ok(None) };
+        let Some(file) = self.file.as_mut().filter(|_| len > 0) else { return Ok(None) };
         let (start, most) = (self.offset, self.offset + len as u64);
-        let broken = part.walk_forward(&mut self.slot, start, most)?;
+        let broken = file.walk_forward(&mut self.slot, start, most)?;
         // Even in a closed file, the rest of a line may lie past the limit.
-        let is_open_ended = part.next.is_none() || self.limit < part.end;
+        let is_open_ended = file.next.is_none() || self.limit < file.end;
         let may_grow = !whole && broken.is_none() && is_open_ended;
         if may_grow && self.unfinished == Unfinished::Hold {
             return Ok(None);
@@ -108,7 +110,7 @@ impl<'a> ForwardLines<'a> {
         let written = &self.buffer[self.used..][..(end - start) as usize];
         let bytes = written.strip_suffix(b"\n").unwrap_or(written).to_vec();
         let terminated = bytes.len() < written.len();
-        let time = UNIX_EPOCH + Duration::from_micros(part.time_before(self.slot)?);
+        let time = UNIX_EPOCH + Duration::from_micros(file.time_before(self.slot)?);
         self.used += written.len();
         self.offset = end;
         Ok(Some(Line { time, stream: self.stream, bytes, terminated, end }))
@@ -116,7 +118,7 @@ impl<'a> ForwardLines<'a> {
 
     /// Buffers the next line. Returns its length, and whether it reached a newline or [`MAX_LINE`].
     fn fill_line(&mut self) -> io::Result<(usize, bool)> {
-        let Some(part) = &self.part else { return Ok((0, false)) };
+        let Some(file) = &self.file else { return Ok((0, false)) };
         loop {
             let held = &self.buffer[self.used..];
             let len = held.len().min(MAX_LINE);
@@ -124,12 +126,12 @@ impl<'a> ForwardLines<'a> {
                 return Ok((newline + 1, true));
             }
             let from = self.offset + len as u64;
-            let to = (from + CHUNK).min(part.end).min(self.limit);
+            let to = (from + CHUNK).min(file.end).min(self.limit);
             if len == MAX_LINE || to <= from {
                 return Ok((len, len == MAX_LINE));
             }
             self.buffer.drain(..std::mem::take(&mut self.used));
-            if part.read(&mut self.buffer, from, to)? == 0 {
+            if file.read(&mut self.buffer, from, to)? == 0 {
                 return Ok((len, false));
             }
         }

@@ -10,10 +10,9 @@
 //! - The byte at an offset never changes, whichever file it is in.
 
 mod catalog;
-mod expiry;
+mod folder;
 mod forward;
 mod index;
-mod layout;
 mod reader;
 mod search;
 mod seek;
@@ -22,7 +21,7 @@ mod segment_writer;
 mod stream;
 mod writer;
 
-pub use layout::end;
+pub use folder::end;
 pub use reader::{Batch, Reader, Start, tail};
 pub use regex::Error as PatternError;
 pub use search::{Pattern, Search, SearchStep};

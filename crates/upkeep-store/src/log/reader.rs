@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use super::catalog::Catalog;
 use super::forward::ForwardLines;
-use super::{Line, Position, Stream, Unfinished, index, layout, seek};
+use super::{Line, Position, Stream, Unfinished, folder, index, seek};
 use crate::{FileError, IoContext};
 
 /// A batch ends at this many bytes, however many lines were requested.
@@ -48,7 +48,7 @@ impl Reader {
     /// Like [`Self::open`], but the reader stops at the log's current end.
     pub fn open_bounded(dir: &Path, start: Start) -> Result<Self, FileError> {
         let open = |end| Ok(Self::at(dir, locate(dir, start, end)?).up_to(end));
-        layout::ends(dir).and_then(open).context("read the log in", dir)
+        folder::ends(dir).and_then(open).context("read the log in", dir)
     }
 
     fn at(dir: &Path, position: Position) -> Self {
@@ -92,7 +92,7 @@ impl Reader {
     ) -> io::Result<(Batch, Position)> {
         // The streams are opened one after the other. The order across them is certain only for
         // lines that existed before either was opened.
-        let horizon = layout::ends(&self.dir)?;
+        let horizon = folder::ends(&self.dir)?;
         let (mut batch, mut position, mut size) = (Batch::default(), self.position, 0);
         if position == horizon {
             return Ok((batch, position));
@@ -130,7 +130,7 @@ impl Reader {
 /// The lines only illustrate another message, so an unreadable log returns fewer lines and no
 /// error.
 pub fn tail(dir: &Path, from: Position, to: Option<Position>, count: usize) -> Vec<Line> {
-    let to = to.unwrap_or_else(|| layout::end(dir));
+    let to = to.unwrap_or_else(|| folder::end(dir));
     let start = seek::last_lines(dir, from, to, count).unwrap_or(to);
     let mut reader = Reader::at(dir, start).up_to(to);
     let mut lines = Vec::new();

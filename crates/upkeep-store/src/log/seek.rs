@@ -40,8 +40,8 @@ pub(super) fn since(dir: &Path, stream: Stream, time: Micros, end: u64) -> io::R
     while low < high {
         let middle = low + (high - low) / 2;
         let found = match SegmentReader::open(dir, stream, starts, middle)? {
-            Some(part) if part.end == part.start => Some(part.start),
-            Some(mut part) => part.first_since(time)?,
+            Some(file) if file.end == file.start => Some(file.start),
+            Some(mut file) => file.first_since(time)?,
             None => None,
         };
         match found {
@@ -70,7 +70,8 @@ struct BackwardLines<'a> {
     floor: u64,
     /// Where the next line to be returned ends.
     offset: u64,
-    part: Option<SegmentReader>,
+    file: Option<SegmentReader>,
+    /// The position in `file`'s index that corresponds to `offset`.
     slot: u64,
     buffer: Vec<u8>,
     buffer_start: u64,
@@ -79,47 +80,47 @@ struct BackwardLines<'a> {
 impl<'a> BackwardLines<'a> {
     fn new(dir: &'a Path, stream: Stream, starts: &'a [u64], floor: u64, offset: u64) -> Self {
         let buffer = Vec::new();
-        Self { dir, stream, starts, floor, offset, part: None, slot: 0, buffer, buffer_start: 0 }
+        Self { dir, stream, starts, floor, offset, file: None, slot: 0, buffer, buffer_start: 0 }
     }
 
     fn previous(&mut self) -> io::Result<Option<LineStart>> {
-        let Some(mut part) = self.take_part()? else { return Ok(None) };
+        let Some(mut file) = self.take_file()? else { return Ok(None) };
         let end = self.offset;
-        let lowest = end.saturating_sub(MAX_LINE as u64).max(part.start).max(self.floor);
-        let start = self.after_newline(&part, lowest, end - 1)?;
-        let time = part.time_before(self.slot)?;
-        self.offset = part.walk_back(&mut self.slot, start, end)?;
-        self.part = Some(part);
+        let lowest = end.saturating_sub(MAX_LINE as u64).max(file.start).max(self.floor);
+        let start = self.after_newline(&file, lowest, end - 1)?;
+        let time = file.time_before(self.slot)?;
+        self.offset = file.walk_back(&mut self.slot, start, end)?;
+        self.file = Some(file);
         Ok(Some(LineStart { start: self.offset, time }))
     }
 
     /// The file that holds the byte before `offset`, or `None` at the start of what is available.
-    fn take_part(&mut self) -> io::Result<Option<SegmentReader>> {
+    fn take_file(&mut self) -> io::Result<Option<SegmentReader>> {
         while self.offset > self.floor {
-            if let Some(part) = self.part.take().filter(|part| part.start < self.offset) {
-                return Ok(Some(part));
+            if let Some(file) = self.file.take().filter(|file| file.start < self.offset) {
+                return Ok(Some(file));
             }
             let before = self.starts.partition_point(|&start| start < self.offset);
             let Some(place) = before.checked_sub(1) else { break };
-            let Some(mut part) = SegmentReader::open(self.dir, self.stream, self.starts, place)?
+            let Some(mut file) = SegmentReader::open(self.dir, self.stream, self.starts, place)?
             else {
                 self.offset = self.starts[place];
                 continue;
             };
-            self.offset = self.offset.min(part.end);
-            self.slot = part.slot_at(self.offset)?;
-            (self.part, self.buffer_start) = (Some(part), self.offset);
+            self.offset = self.offset.min(file.end);
+            self.slot = file.slot_at(self.offset)?;
+            (self.file, self.buffer_start) = (Some(file), self.offset);
         }
         Ok(None)
     }
 
     /// The offset after the last newline between `lowest` and `to`, or `lowest`.
-    fn after_newline(&mut self, part: &SegmentReader, lowest: u64, mut to: u64) -> io::Result<u64> {
+    fn after_newline(&mut self, file: &SegmentReader, lowest: u64, mut to: u64) -> io::Result<u64> {
         while to > lowest {
             if to <= self.buffer_start || to > self.buffer_start + self.buffer.len() as u64 {
-                self.buffer_start = to.saturating_sub(CHUNK).max(part.start);
+                self.buffer_start = to.saturating_sub(CHUNK).max(file.start);
                 self.buffer.clear();
-                part.read(&mut self.buffer, self.buffer_start, to)?;
+                file.read(&mut self.buffer, self.buffer_start, to)?;
                 // Rotation may have moved the last line to the next file, but that line had no
                 // newline.
                 self.buffer.resize((to - self.buffer_start) as usize, 0);

@@ -53,21 +53,18 @@ impl SegmentWriter {
     ) -> io::Result<Self> {
         files::create_dir(dir)?;
         Catalog::invalidate(dir)?;
-        let (unborn, index_path) = (dir.join(TEMP_NAME), stream.index_files().path(dir, start));
+        let (temp, index_path) = (dir.join(TEMP_NAME), stream.index_files().path(dir, start));
         let result = files::create(&index_path).and_then(|index| {
             index::write_header(&index)?;
-            let data = files::create(&unborn)?;
+            let data = files::create(&temp)?;
             let mut segment =
                 Self::empty(data, index, stream.data_files().path(dir, start), start)?;
             fill(&mut segment)?;
-            fs::rename(&unborn, &segment.path)?;
+            fs::rename(&temp, &segment.path)?;
             Ok(segment)
         });
-        if result.is_err() {
-            // Leftovers are overwritten by the next attempt, or removed by the next writer.
-            let _ = files::remove(&unborn).and(files::remove(&index_path));
-        }
-        result
+        // Files that stay are overwritten by the next attempt, or removed by the next writer.
+        result.inspect_err(|_| drop(files::remove(&temp).and(files::remove(&index_path))))
     }
 
     fn empty(data: File, index: File, path: PathBuf, start: u64) -> io::Result<Self> {
@@ -114,7 +111,7 @@ impl SegmentWriter {
     /// then never be read, or would follow a run of zeros.
     pub(super) fn is_lost(&self) -> bool {
         match fs::metadata(&self.path) {
-            Ok(it) => it.identity() != self.identity || it.len() < self.end - self.start,
+            Ok(file) => file.identity() != self.identity || file.len() < self.end - self.start,
             Err(error) => {
                 matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
             }
@@ -211,28 +208,14 @@ impl SegmentWriter {
     /// Where the last line starts. `None` if it is longer than `longest` or fills the whole file.
     fn last_line_start(&self, longest: u64) -> io::Result<Option<u64>> {
         let floor = self.end.saturating_sub(longest + 1).max(self.start);
-        let newline = self.last_newline(floor)?;
+        let searched = floor - self.start..self.end - self.start;
+        let newline = files::last_newline(&self.data, searched)?.map(|at| self.start + at);
         let after = newline.unwrap_or(floor);
         let last = index::find_last(&self.index, self.entries, |entry| {
             entry.kind == Kind::Break || entry.offset <= after
         })?;
         let broken = last.map(|(_, entry)| entry.offset).filter(|&offset| offset > after);
         Ok(broken.or(newline.map(|offset| offset + 1)))
-    }
-
-    fn last_newline(&self, floor: u64) -> io::Result<Option<u64>> {
-        let mut buffer = [0; CHUNK];
-        let mut to = self.end;
-        while to > floor {
-            let from = to.saturating_sub(CHUNK as u64).max(floor);
-            let chunk = &mut buffer[..(to - from) as usize];
-            let count = files::read_at(&self.data, chunk, from - self.start)?;
-            if let Some(at) = memchr::memrchr(b'\n', &chunk[..count]) {
-                return Ok(Some(from + at as u64));
-            }
-            to = from;
-        }
-        Ok(None)
     }
 
     fn copy_tail_to(&self, next: &mut Self) -> io::Result<()> {

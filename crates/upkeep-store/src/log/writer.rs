@@ -6,32 +6,32 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
 use upkeep_os::disk::{self, Moved, Pending};
 use upkeep_os::handle::BorrowedHandle;
 
 use super::catalog::Catalog;
 use super::index::{self, Micros};
 use super::segment_writer::SegmentWriter;
-use super::{Position, Stream, expiry, layout};
+use super::{Position, Stream, folder};
 
 /// The most bytes that one [`Writer::pump`] moves, so that one stream cannot starve the other.
 const MAX_MOVE: usize = 1024 * 1024;
 /// Writes to one stream within this time share an index entry.
 const COALESCE_WINDOW: Micros = 1000;
+/// A smaller `max_size` is raised to this, because the index alone needs half of it.
+const MIN_FILE_SIZE: u64 = 128;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The limits of a log. Keepers of every release exchange and store this as JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retention {
-    /// The size limit of one file and its index together. At least [`Self::MIN_SIZE`].
+    /// The size limit of one file and its index together. It counts as at least 128.
     pub max_size: u64,
     /// How many files are kept, of both streams together. Each stream's newest file always stays.
     pub keep: u32,
     /// How long a file is kept after it was last written. See [`Writer::expire`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_age: Option<Duration>,
-}
-
-impl Retention {
-    /// A smaller `max_size` is raised to this, because the index alone needs half of it.
-    pub const MIN_SIZE: u64 = 128;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +90,7 @@ impl Writer {
     pub fn set_retention(&mut self, retention: Retention) {
         if retention.keep < self.retention.keep {
             // The next rotation tries again.
-            let _ = layout::prune_and_catalog(&self.dir, retention.keep);
+            let _ = folder::prune_and_catalog(&self.dir, retention.keep);
         }
         self.retention = retention;
     }
@@ -98,13 +98,8 @@ impl Writer {
     /// Moves some bytes from the non-blocking `pipe` to the end of `stream`.
     ///
     /// Bytes that cannot be stored are dropped, so that a full disk blocks no process. An error
-    /// always concerns the pipe.
-    pub fn pump(&mut self, stream: Stream, pipe: BorrowedHandle<'_>) -> io::Result<Pumped> {
-        self.pump_and_copy(stream, pipe, None)
-    }
-
-    /// Like [`Self::pump`], and appends the bytes to `copy`, whether they are logged or dropped.
-    pub fn pump_and_copy(
+    /// always concerns the pipe. The bytes are appended to `copy`, whether logged or dropped.
+    pub fn pump(
         &mut self,
         stream: Stream,
         pipe: BorrowedHandle<'_>,
@@ -173,11 +168,11 @@ impl Writer {
         let mut next = Vec::new();
         for stream in Stream::BOTH {
             // Deleting first frees the space that a new file needs on a full disk.
-            expiry::delete_closed(&self.dir, stream, cutoff)?;
+            folder::delete_closed(&self.dir, stream, cutoff)?;
             next.extend(self.close_if_old(stream, cutoff)?);
-            next.extend(expiry::delete_closed(&self.dir, stream, cutoff)?);
+            next.extend(folder::delete_closed(&self.dir, stream, cutoff)?);
         }
-        layout::prune_and_catalog(&self.dir, self.retention.keep)?;
+        folder::prune_and_catalog(&self.dir, self.retention.keep)?;
         Ok(next.into_iter().min().map(|time| Duration::from_micros(time.saturating_sub(cutoff))))
     }
 
@@ -185,7 +180,7 @@ impl Writer {
     /// first write in the file that is then the newest.
     fn close_if_old(&mut self, stream: Stream, cutoff: Micros) -> io::Result<Option<Micros>> {
         let newest = |dir: &Path| match Catalog::of(dir)?.starts(stream).last() {
-            Some(&start) => expiry::written(dir, stream, start),
+            Some(&start) => folder::written(dir, stream, start),
             None => Ok(None),
         };
         let Some(written) = newest(&self.dir)? else { return Ok(None) };
@@ -195,7 +190,7 @@ impl Writer {
         self.resume(stream)?;
         let Some(segment) = &mut self.segments[stream as usize] else { return Ok(None) };
         if written.last > cutoff {
-            segment.rotate(&self.dir, stream, self.retention.max_size.max(Retention::MIN_SIZE))?;
+            segment.rotate(&self.dir, stream, self.retention.max_size.max(MIN_FILE_SIZE))?;
         } else {
             // The empty file keeps the stream's offset, so that cursors stay valid.
             *segment = SegmentWriter::create(&self.dir, stream, segment.end())?;
@@ -217,7 +212,7 @@ impl Writer {
             Some(segment) => segment,
             none => {
                 let first = none.insert(SegmentWriter::create(&self.dir, stream, 0)?);
-                layout::prune_and_catalog(&self.dir, self.retention.keep)?;
+                folder::prune_and_catalog(&self.dir, self.retention.keep)?;
                 first
             }
         };
@@ -237,7 +232,7 @@ impl Writer {
     }
 
     fn found(&self) -> Option<Position> {
-        let look = || layout::ends(&self.dir).ok().map(|end| self.found.get_or_init(|| end));
+        let look = || folder::ends(&self.dir).ok().map(|end| self.found.get_or_init(|| end));
         self.found.get().or_else(look).copied()
     }
 
@@ -262,7 +257,7 @@ impl Writer {
         }
         self.close_lost();
         let end = self.position().of(stream);
-        let newest = layout::repair(&self.dir, stream)?;
+        let newest = folder::repair(&self.dir, stream)?;
         let newest =
             newest.map(|start| SegmentWriter::resume(&self.dir, stream, start)).transpose()?;
         let segment = match newest {
@@ -275,7 +270,7 @@ impl Writer {
             _ => SegmentWriter::create(&self.dir, stream, end)?,
         };
         self.segments[stream as usize] = Some(segment);
-        layout::prune_and_catalog(&self.dir, self.retention.keep)
+        folder::prune_and_catalog(&self.dir, self.retention.keep)
     }
 
     /// Closes the lost files of both streams: a deleted file holds its disk space while it is open.
@@ -296,7 +291,7 @@ impl Writer {
                 let newest = catalog.starts(stream).iter().rev().take(2);
                 newest.map(move |&start| (stream, start))
             });
-            let times = times.map(|(stream, start)| layout::last_time(&self.dir, stream, start));
+            let times = times.map(|(stream, start)| folder::last_time(&self.dir, stream, start));
             times.max().unwrap_or(0)
         })
     }
@@ -309,12 +304,12 @@ fn make_room(
     stream: Stream,
     retention: Retention,
 ) -> io::Result<u64> {
-    let max_size = retention.max_size.max(Retention::MIN_SIZE);
+    let max_size = retention.max_size.max(MIN_FILE_SIZE);
     if segment.room(max_size) == 0 {
         // Deleting first frees the space that the new file needs on a full disk.
-        layout::prune(dir, retention.keep.saturating_sub(1))?;
+        folder::prune(dir, retention.keep.saturating_sub(1))?;
         segment.rotate(dir, stream, max_size)?;
-        layout::prune_and_catalog(dir, retention.keep)?;
+        folder::prune_and_catalog(dir, retention.keep)?;
     }
     Ok(segment.room(max_size))
 }

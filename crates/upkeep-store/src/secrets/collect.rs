@@ -25,13 +25,13 @@ use crate::{FileError, RunDir};
 ///
 /// An error means that a file could not be read, so some values may be missing.
 pub fn of_run(run: &RunDir) -> (Secrets, Result<(), FileError>) {
-    let (private, mut found) = (SideFileDir::of(run), Collector::default());
-    let (files, mut result) = match private.stored() {
+    let (side_files, mut found) = (SideFileDir::of(run), Collector::default());
+    let (files, mut result) = match side_files.stored() {
         Ok(files) => (files, Ok(())),
         Err(error) => (Vec::new(), Err(error)),
     };
     for (id, _) in files {
-        match private.get(id) {
+        match side_files.get(id) {
             Ok(content) => found.add_file(&content),
             Err(error) if error.is_missing() => {}
             Err(error) => result = Err(error),
@@ -63,26 +63,24 @@ impl Collector {
     fn add_file(&mut self, content: &Value) {
         if let Ok(environment) = Environment::deserialize(content) {
             self.inherited.push(environment);
-        } else if let Ok(recipes) = StoredSpecs::deserialize(content) {
-            recipes.env.iter().for_each(|assignment| self.add_assignment(assignment));
-            for spec in recipes.nodes.values() {
+        } else if let Ok(specs) = StoredSpecs::deserialize(content) {
+            specs.env.iter().for_each(|assignment| self.add_assignment(assignment));
+            for spec in specs.nodes.values() {
                 spec.env.iter().for_each(|assignment| self.add_assignment(assignment));
                 spec.texts().into_iter().for_each(|text| self.add_names_in(text));
                 if let InheritEnv::Only(names) = &spec.inherit_env {
                     self.named.extend(names.iter().cloned());
                 }
             }
-            self.inherited.push(recipes.fallback);
-            for (name, value) in recipes.overrides.iter() {
+            self.inherited.push(specs.fallback);
+            for (name, value) in specs.overrides.iter() {
                 self.secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
             }
-        } else if let Ok(StoredAlerts { env: surroundings, alerts }) =
-            StoredAlerts::deserialize(content)
-        {
-            surroundings.env.iter().for_each(|assignment| self.add_assignment(assignment));
+        } else if let Ok(StoredAlerts { env, alerts }) = StoredAlerts::deserialize(content) {
+            env.env.iter().for_each(|assignment| self.add_assignment(assignment));
             let templates = alerts.iter().flat_map(|(_, alert)| alert.templates());
             templates.for_each(|template| self.add_names_in(template.as_str()));
-            self.inherited.push(surroundings.inherited);
+            self.inherited.push(env.inherited);
         }
     }
 

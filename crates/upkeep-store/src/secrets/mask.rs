@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::digests::Digests;
 use super::rules::{self, Matching};
 
-pub const MASK: &str = "[redacted]";
+const MASK: &str = "[redacted]";
 
 /// Words that mark the rest of a line as secret, if `=` or `:` follows.
 const LABELS: [&str; 7] =

@@ -11,4 +11,4 @@ mod rules;
 
 pub use self::collect::{of_run, store_digests};
 pub use self::digests::remove_digests;
-pub use self::mask::{MASK, Secrets};
+pub use self::mask::Secrets;

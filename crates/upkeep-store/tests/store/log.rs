@@ -17,13 +17,13 @@ use crate::support::{Log, ROOMY, drain, files, for_seeds, raw, text};
 fn an_empty_pipe_is_told_from_a_closed_one_and_neither_makes_a_file() {
     let (_temp, mut log) = Log::new(ROOMY);
     let (reader, writer) = io::pipe().unwrap();
-    assert_eq!(log.writer.pump(Out, reader.as_fd()).unwrap(), Pumped::Empty);
+    assert_eq!(log.writer.pump(Out, reader.as_fd(), None).unwrap(), Pumped::Empty);
     drop(writer);
     // A process that another test is starting may hold the pipe for a moment.
     upkeep_os::watch::Watcher::new()
         .wait(Some(Duration::from_secs(30)), &[reader.as_fd()])
         .unwrap();
-    assert_eq!(log.writer.pump(Out, reader.as_fd()).unwrap(), Pumped::Closed);
+    assert_eq!(log.writer.pump(Out, reader.as_fd(), None).unwrap(), Pumped::Closed);
     log.writer.end_lines();
     assert!(!log.dir.exists());
     assert_eq!(log.lines(Start::Last(5)), []);
@@ -34,7 +34,7 @@ fn what_cannot_be_spliced_is_copied() {
     let (_temp, mut log) = Log::new(ROOMY);
     let (mut writer, reader) = UnixStream::pair().unwrap();
     writer.write_all(&[b'x'; 5000]).unwrap();
-    assert_eq!(log.writer.pump(Out, reader.as_fd()).unwrap(), Pumped::Moved(5000));
+    assert_eq!(log.writer.pump(Out, reader.as_fd(), None).unwrap(), Pumped::Moved(5000));
     assert_eq!(log.cat(Out), [b'x'; 5000]);
 }
 

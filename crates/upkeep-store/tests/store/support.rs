@@ -100,7 +100,7 @@ impl Log {
         // No pipe holds less than a page, so this never blocks.
         for page in bytes.as_ref().chunks(4096) {
             self.pipe.1.write_all(page).unwrap();
-            while self.writer.pump(stream, self.pipe.0.as_fd()).unwrap() != Pumped::Empty {}
+            while self.writer.pump(stream, self.pipe.0.as_fd(), None).unwrap() != Pumped::Empty {}
         }
     }
 

@@ -352,7 +352,7 @@ impl Pipe {
 
     fn pump(&mut self, writer: &mut Writer, matcher: Option<&mut ReadyLineMatcher>) -> usize {
         let mut copy = matcher.as_ref().map(|_| Vec::new());
-        let pumped = writer.pump_and_copy(self.stream, self.reader.as_fd(), copy.as_mut());
+        let pumped = writer.pump(self.stream, self.reader.as_fd(), copy.as_mut());
         if let Some((matcher, copy)) = matcher.zip(copy).filter(|(_, copy)| !copy.is_empty()) {
             matcher.feed(self.stream, &copy, pipe::unread_bytes(&self.reader) > 0);
         }

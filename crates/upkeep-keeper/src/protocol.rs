@@ -132,16 +132,16 @@ pub struct Spawn {
 /// A file in which a program writes the PID of its main process.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pidfile {
-    #[serde(with = "upkeep_os::serde_os_str")]
+    #[serde(with = "upkeep_os::os_str")]
     pub path: PathBuf,
 }
 
 /// The named pipes through which the MCP relay talks to a server: its stdin and its stdout.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RelayPipes {
-    #[serde(with = "upkeep_os::serde_os_str")]
+    #[serde(with = "upkeep_os::os_str")]
     pub input: PathBuf,
-    #[serde(with = "upkeep_os::serde_os_str")]
+    #[serde(with = "upkeep_os::os_str")]
     pub output: PathBuf,
 }
 

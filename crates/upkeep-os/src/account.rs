@@ -29,7 +29,7 @@ pub struct Account {
     /// The user's name, or the uid if the user is not in the database.
     pub name: String,
     /// The user's home folder, or `/` if the user is not in the database.
-    #[serde(with = "crate::serde_os_str")]
+    #[serde(with = "crate::os_str")]
     pub home: PathBuf,
 }
 

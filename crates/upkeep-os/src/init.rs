@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions};
 
-use crate::process::Exit;
+use crate::process::{self, Exit};
 use crate::signal::Signal;
 use crate::{signal, sys};
 
@@ -126,10 +126,7 @@ impl Init {
 
     /// Signals a child. Its PID cannot be reused until [`Self::wait`] has reaped it.
     fn forward(&self, child: u32, signal: Signal) {
-        if let Ok(pid @ 1..) = libc::pid_t::try_from(child) {
-            // SAFETY: `kill` takes no pointer.
-            unsafe { libc::kill(pid, signal.number()) };
-        }
+        let _ = process::kill(child, 1, signal);
     }
 
     /// Sleeps until a signal arrives or a child exits.

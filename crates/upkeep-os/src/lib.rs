@@ -60,9 +60,7 @@ pub mod privilege;
 pub mod process;
 pub mod quota;
 pub mod random;
-
 pub mod sd_notify;
-pub mod serde_os_str;
 pub mod shortage;
 pub mod signal;
 pub mod socket;

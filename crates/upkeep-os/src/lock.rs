@@ -39,7 +39,7 @@ impl Lock {
     /// exclusively.
     pub fn share_folder(path: impl AsRef<Path>) -> io::Result<Self> {
         let folder = File::open(path)?;
-        whole_file(&folder, libc::F_OFD_SETLK, true)?;
+        fcntl_lock(&folder, libc::F_OFD_SETLK, true)?;
         Ok(Self(folder))
     }
 
@@ -47,7 +47,7 @@ impl Lock {
         loop {
             let file =
                 private_file().read(true).write(true).create(true).truncate(false).open(path)?;
-            whole_file(&file, command, is_shared)?;
+            fcntl_lock(&file, command, is_shared)?;
             // A lock on a file that was removed meanwhile would exclude nobody.
             if is_at(&file, path)? {
                 return Ok(Self(file));
@@ -67,7 +67,7 @@ impl AsHandle for Lock {
 pub fn is_held(path: impl AsRef<Path>) -> io::Result<bool> {
     match File::open(path) {
         Ok(file) => {
-            Ok(whole_file(&file, libc::F_OFD_GETLK, false)?.l_type
+            Ok(fcntl_lock(&file, libc::F_OFD_GETLK, false)?.l_type
                 != libc::F_UNLCK as libc::c_short)
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
@@ -75,7 +75,8 @@ pub fn is_held(path: impl AsRef<Path>) -> io::Result<bool> {
     }
 }
 
-fn whole_file(file: &File, command: libc::c_int, is_shared: bool) -> Result<libc::flock, Errno> {
+/// Runs a locking `command` of `fcntl` on the whole file.
+fn fcntl_lock(file: &File, command: libc::c_int, is_shared: bool) -> Result<libc::flock, Errno> {
     // SAFETY: `flock` is plain integers, and zeroes mean the whole file.
     let mut range: libc::flock = unsafe { std::mem::zeroed() };
     range.l_type = if is_shared { libc::F_RDLCK } else { libc::F_WRLCK } as _;

@@ -15,7 +15,7 @@ const VERSION: u32 = 1;
 struct Record {
     /// A random id. A moved or restored home keeps it, and a copy gets a new id.
     id: String,
-    #[serde(with = "upkeep_os::serde_os_str")]
+    #[serde(with = "upkeep_os::os_str")]
     path: PathBuf,
     folder: FileIdentity,
 }

@@ -136,8 +136,7 @@ pub fn fork_server_main() -> ! {
 
 fn serve() -> io::Result<()> {
     let mut socket = LocalStream::from(fork::take_stdin()?);
-    fork::auto_reap_children();
-    fork::ignore_termination_signals();
+    fork::ignore_signals();
     // These calls cache facts about the machine, which every child then shares.
     Identity::current()?;
     process::epoch();

@@ -3,17 +3,17 @@
 
 mod limits;
 pub(crate) mod prepared;
-mod size;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::{fmt, io};
 
-pub use limits::{InheritedLimits, Limit, limit_names};
+pub use limits::{
+    InheritedLimits, Limit, MAX_EXEC_SIZE, MAX_EXEC_STRING, exec_size, limit_names, max_exec_size,
+};
 use prepared::PreparedLaunch;
 use serde::{Deserialize, Serialize};
-pub use size::{MAX_EXEC_SIZE, MAX_EXEC_STRING, exec_size, max_exec_size};
 
 use crate::account::Account;
 
@@ -25,13 +25,13 @@ pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bi
 pub struct Launch {
     /// The program and its arguments. A bare name is looked up in the `PATH` of `env`, and a
     /// relative path starts at `dir`.
-    #[serde(with = "crate::serde_os_str::list")]
+    #[serde(with = "crate::os_str::list")]
     pub argv: Vec<OsString>,
     /// The working folder, as an absolute path.
-    #[serde(with = "crate::serde_os_str")]
+    #[serde(with = "crate::os_str")]
     pub dir: PathBuf,
     /// The whole environment. Nothing is inherited.
-    #[serde(with = "crate::serde_os_str::pairs")]
+    #[serde(with = "crate::os_str::pairs")]
     pub env: BTreeMap<OsString, OsString>,
     /// `None` keeps the current user.
     pub account: Option<Account>,

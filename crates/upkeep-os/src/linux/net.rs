@@ -61,15 +61,15 @@ fn peer(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
 /// exists, and otherwise through its folder.
 pub(crate) fn with_short_path(
     path: &Path,
-    act: impl FnOnce(&Path) -> io::Result<()>,
+    action: impl FnOnce(&Path) -> io::Result<()>,
 ) -> io::Result<()> {
     let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     let through = |handle: &OwnedFd| PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
     match (open(path), path.parent(), path.file_name()) {
-        (Ok(file), ..) => act(&through(&file)),
+        (Ok(file), ..) => action(&through(&file)),
         (Err(Errno::NOENT), Some(folder), Some(name)) => {
             let folder = open(folder)?;
-            act(&through(&folder).join(name))
+            action(&through(&folder).join(name))
         }
         (Err(error), ..) => Err(error.into()),
     }

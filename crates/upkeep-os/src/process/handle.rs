@@ -14,7 +14,7 @@ use crate::sys;
 #[derive(Debug)]
 pub struct Process {
     handle: sys::ProcessHandle,
-    identity: Identity,
+    pid: u32,
 }
 
 impl Process {
@@ -26,14 +26,10 @@ impl Process {
         // Checked after opening. If the process still has the PID now, it had it when the handle
         // was opened.
         match Identity::with_serial(identity.pid(), handle.serial()) {
-            Ok(now) => Ok(identity.matches(&now).then_some(Self { handle, identity: *identity })),
+            Ok(now) => Ok(identity.matches(&now).then_some(Self { handle, pid: identity.pid() })),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
-    }
-
-    pub fn identity(&self) -> Identity {
-        self.identity
     }
 
     /// Sends a signal. It is not an error if the process has exited.
@@ -48,7 +44,7 @@ impl Process {
 
     /// How the process exited, or [`Exit::UNKNOWN`] if it is still running or the OS will not say.
     pub fn exit(&self) -> Exit {
-        self.handle.wait_status(self.identity.pid()).map_or(Exit::UNKNOWN, Exit::from_wait_status)
+        self.handle.wait_status(self.pid).map_or(Exit::UNKNOWN, Exit::from_wait_status)
     }
 }
 

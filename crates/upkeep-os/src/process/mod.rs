@@ -5,7 +5,6 @@
 
 mod handle;
 mod identity;
-mod memory;
 mod tree;
 mod usage;
 mod wrapper;
@@ -17,11 +16,10 @@ use std::sync::OnceLock;
 pub use handle::Process;
 pub(crate) use identity::PidScope;
 pub use identity::{Identity, ParseIdentityError};
-pub use memory::TreeMemory;
 use serde::{Deserialize, Serialize};
-pub(crate) use tree::UNKNOWN_START;
 pub use tree::{Snapshot, all, descendants, name, tree_pids};
-pub use usage::{ProcessUsage, usages};
+pub(crate) use tree::{UNKNOWN_START, kill};
+pub use usage::{ProcessUsage, TreeMemory, usages};
 pub(crate) use wrapper::Dispositions;
 pub use wrapper::WrappedProgram;
 
@@ -58,6 +56,6 @@ pub fn epoch() -> String {
     let started = || Snapshot::of(1).map(|init| init.started).filter(|time| *time != UNKNOWN_START);
     let look = || started().map(|time| INIT.get_or_init(|| time));
     let init = INIT.get().or_else(look).unwrap_or(&0);
-    let host = PidScope::current().unwrap_or_default();
-    format!("{:032x}:{}:{init}", host.boot, host.namespace)
+    let scope = PidScope::current().unwrap_or_default();
+    format!("{:032x}:{}:{init}", scope.boot, scope.namespace)
 }

@@ -106,7 +106,8 @@ impl Snapshot {
     }
 }
 
-fn kill(id: u32, sign: i32, signal: Signal) -> io::Result<()> {
+/// Signals the process `id` if `sign` is 1, or the process group `id` if `sign` is -1.
+pub(crate) fn kill(id: u32, sign: i32, signal: Signal) -> io::Result<()> {
     // `kill` takes 0 to mean the caller's group, and -1 to mean every process.
     let id = i32::try_from(id).ok().filter(|id| *id > 1).ok_or(io::ErrorKind::InvalidInput)?;
     // SAFETY: `kill` takes no pointers.

@@ -98,12 +98,12 @@ fn fork_into_session(fork: Fork) -> io::Result<bool> {
         return Err(io::Error::other("a process with several threads cannot be copied"));
     }
     // SAFETY: with one thread, no lock is held and no memory is half written.
-    let is_copy = check(unsafe { fork() })? == 0;
-    if is_copy {
+    let is_child = check(unsafe { fork() })? == 0;
+    if is_child {
         // `setsid` fails only for a process group leader, which a new process is not.
         let _ = rustix::process::setsid();
     }
-    Ok(is_copy)
+    Ok(is_child)
 }
 
 fn exit(code: i32) -> ! {
@@ -119,15 +119,11 @@ pub fn take_stdin() -> io::Result<OwnedFd> {
     Ok(stdin)
 }
 
-/// Makes the kernel reap this process's children, so that none becomes a zombie.
-pub fn auto_reap_children() {
-    ignore(&[libc::SIGCHLD]);
-}
-
 /// Ignores the signals for a request to exit, a closed terminal, a broken pipe and the file size
-/// limit.
-pub fn ignore_termination_signals() {
-    ignore(&[libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE, libc::SIGXFSZ]);
+/// limit. Also ignores CHLD, so that the kernel reaps this process's children.
+pub fn ignore_signals() {
+    use libc::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGXFSZ};
+    ignore(&[SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGXFSZ]);
 }
 
 pub(crate) fn ignore(signals: &[libc::c_int]) {

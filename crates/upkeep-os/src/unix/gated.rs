@@ -45,7 +45,8 @@ pub struct ChildFds<'a> {
     pub dies_with_parent: bool,
 }
 
-/// One byte of a file, which the child sets just before `exec` to prove that it passed the gate.
+/// One digit in a file, which the child changes from `1` to `0` just before `exec` to prove that it
+/// passed the gate. The `1` is restored if `exec` fails.
 ///
 /// The child holds `lock` until it has called `exec` or died. So the next holder of the lock can
 /// tell for certain whether the program may have run, even if the parent was killed at the gate.
@@ -53,10 +54,6 @@ pub struct ChildFds<'a> {
 pub struct GateStamp<'a> {
     pub file: BorrowedFd<'a>,
     pub offset: u64,
-    /// The byte's value once the program may have run.
-    pub passed: u8,
-    /// The byte's value before that, which is restored if `exec` fails.
-    pub held: u8,
     /// The lock that guards the file.
     pub lock: BorrowedFd<'a>,
 }
@@ -98,14 +95,13 @@ impl Launch {
             fcntl_dupfd_cloexec(fd, LISTEN_FD + 1).map_err(|errno| failed(errno.into()))
         };
         let (waiting, report) = (lift(waiting.as_fd())?, lift(report.as_fd())?);
-        let lifted = handles
-            .stamp
-            .map(|stamp| Ok((stamp, lift(stamp.file)?, lift(stamp.lock)?)))
-            .transpose()?;
-        let stamp = (lifted.as_ref()).map(|(stamp, file, lock)| GateStamp {
+        let lift_stamp =
+            |stamp: GateStamp<'_>| Ok((lift(stamp.file)?, stamp.offset, lift(stamp.lock)?));
+        let lifted = handles.stamp.map(lift_stamp).transpose()?;
+        let stamp = lifted.as_ref().map(|(file, offset, lock)| GateStamp {
             file: file.as_fd(),
+            offset: *offset,
             lock: lock.as_fd(),
-            ..*stamp
         });
         let handles = ChildFds { stamp, ..handles };
 
@@ -205,9 +201,9 @@ impl ForkedChild<'_> {
             return Ok(());
         }
         // Stamped before the limits are set, since `fsize` could forbid the write.
-        self.stamp(|stamp| stamp.passed).map_err(StepError::at(StepError::RECORD))?;
+        self.stamp(b'0').map_err(StepError::at(StepError::RECORD))?;
         let failure = self.prepared.apply().err().unwrap_or_else(|| self.execute());
-        let _ = self.stamp(|stamp| stamp.held);
+        let _ = self.stamp(b'1');
         Err(failure)
     }
 
@@ -238,8 +234,8 @@ impl ForkedChild<'_> {
         self.backups.iter().try_for_each(|backup| fcntl_setfd(backup, FdFlags::empty()))
     }
 
-    fn stamp(&self, value: impl Fn(&GateStamp<'_>) -> u8) -> Result<(), Errno> {
+    fn stamp(&self, digit: u8) -> Result<(), Errno> {
         let Some(stamp) = &self.handles.stamp else { return Ok(()) };
-        rustix::io::pwrite(stamp.file, &[value(stamp)], stamp.offset).map(drop)
+        rustix::io::pwrite(stamp.file, &[digit], stamp.offset).map(drop)
     }
 }

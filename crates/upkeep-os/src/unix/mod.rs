@@ -4,7 +4,6 @@
 pub mod fifo;
 pub mod fork;
 pub mod gated;
-
 pub mod notify_socket;
 pub mod pty;
 pub mod reaper;

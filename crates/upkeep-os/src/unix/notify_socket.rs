@@ -34,13 +34,10 @@ impl NotifySocket {
         sys::notify_address(token)
     }
 
-    pub fn bind(address: &str) -> io::Result<Self> {
-        sys::bind_notify(address).map(Self)
-    }
-
-    /// Lets a service that runs as this user send to the socket.
-    pub fn allow_user(&self, uid: Option<u32>) -> io::Result<()> {
-        uid.map_or(Ok(()), |uid| sys::chown_notify(self.0.as_fd(), uid))
+    /// Binds a socket that a service which runs as the user `uid` can send to.
+    pub fn bind(address: &str, uid: Option<u32>) -> io::Result<Self> {
+        let socket = Self(sys::bind_notify(address)?);
+        uid.map_or(Ok(()), |uid| sys::chown_notify(socket.0.as_fd(), uid)).map(|()| socket)
     }
 
     /// Wraps a duplicate of a socket that an earlier keeper bound.

@@ -10,26 +10,16 @@ use rustix::termios::{self, Winsize};
 
 const INITIAL_SIZE: Winsize = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
 
-/// The two ends of a new terminal of 80 columns and 24 rows.
-#[derive(Debug)]
-pub struct Pty {
-    /// The end where the program's output is read and its input is written. It is non-blocking.
-    pub master: OwnedFd,
-    /// The end that the program gets as its stdio.
-    pub slave: OwnedFd,
-}
-
-impl Pty {
-    /// Creates a terminal, without making it this process's controlling terminal.
-    pub fn open() -> io::Result<Self> {
-        let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
-        fcntl_setfd(&master, FdFlags::CLOEXEC)?;
-        grantpt(&master)?;
-        unlockpt(&master)?;
-        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let program = rustix::fs::open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
-        termios::tcsetwinsize(&program, INITIAL_SIZE)?;
-        crate::pipe::set_nonblocking(&master)?;
-        Ok(Self { master, slave: program })
-    }
+/// Creates a terminal of 80 columns and 24 rows, without making it this process's controlling
+/// terminal. Returns its non-blocking master, and the slave that a program gets as its stdio.
+pub fn open() -> io::Result<(OwnedFd, OwnedFd)> {
+    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
+    fcntl_setfd(&master, FdFlags::CLOEXEC)?;
+    grantpt(&master)?;
+    unlockpt(&master)?;
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let slave = rustix::fs::open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
+    termios::tcsetwinsize(&slave, INITIAL_SIZE)?;
+    crate::pipe::set_nonblocking(&master)?;
+    Ok((master, slave))
 }

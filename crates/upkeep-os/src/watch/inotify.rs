@@ -34,13 +34,13 @@ impl Queue {
     }
 
     pub(super) fn remove(&mut self, dir: &Path) {
-        self.folders.retain(|watch, spellings| {
-            spellings.remove(dir);
-            if spellings.is_empty() {
+        self.folders.retain(|watch, paths| {
+            paths.remove(dir);
+            if paths.is_empty() {
                 // This fails only if the kernel has already dropped the watch.
                 let _ = inotify::remove_watch(&self.fd, *watch);
             }
-            !spellings.is_empty()
+            !paths.is_empty()
         });
     }
 

@@ -38,7 +38,7 @@ pub struct RestartRecord {
     pub boots: bool,
     /// Whether the daemon's parent is upkeep running as PID 1.
     pub is_under_init: bool,
-    #[serde(with = "upkeep_os::serde_os_str")]
+    #[serde(with = "upkeep_os::os_str")]
     pub program: PathBuf,
     /// The device and inode of the binary, which may no longer be at `program`.
     pub program_id: Option<FileIdentity>,

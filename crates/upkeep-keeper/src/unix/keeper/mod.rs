@@ -44,7 +44,7 @@ const SWEEP_DELAY: Duration = Duration::from_millis(50);
 /// What the fork server passes to a new keeper, as JSON.
 #[derive(Serialize, Deserialize)]
 pub(super) struct KeeperArgs {
-    #[serde(with = "upkeep_os::serde_os_str")]
+    #[serde(with = "upkeep_os::os_str")]
     pub dir: PathBuf,
     pub hint: Option<RecoveryHint>,
 }

@@ -14,9 +14,8 @@ use std::{io, iter};
 use upkeep_os::account::Account;
 use upkeep_os::pipe;
 use upkeep_os::shortage::is_shortage;
-use upkeep_os::unix::fifo;
 use upkeep_os::unix::notify_socket::NotifySocket;
-use upkeep_os::unix::pty::Pty;
+use upkeep_os::unix::{fifo, pty};
 use upkeep_store::log::{Position, Pumped, Retention, Stream, Writer};
 
 use super::ready_line::ReadyLineMatcher;
@@ -127,10 +126,10 @@ impl Output {
         self.current = Some(mark.to_owned());
         let input = match stdin {
             Stdin::Terminal => {
-                let Pty { master, slave: program } = Pty::open()?;
-                fifo::chown(&program, account)?;
+                let (master, slave) = pty::open()?;
+                fifo::chown(&slave, account)?;
                 self.pipes.push(Pipe::of_terminal(mark, master));
-                return Ok([program.try_clone()?, program.try_clone()?, program]);
+                return Ok([slave.try_clone()?, slave.try_clone()?, slave]);
             }
             Stdin::Empty => File::open("/dev/null")?.into(),
             Stdin::Open => {

@@ -49,8 +49,7 @@ impl RecordFile {
 
     /// Lets a gated child process change [`Record::at_gate`] in the file.
     pub fn gate_stamp<'a>(&'a self, lock: BorrowedFd<'a>) -> GateStamp<'a> {
-        let offset = GATE_PREFIX.len() as u64;
-        GateStamp { file: self.file.as_fd(), offset, passed: b'0', held: b'1', lock }
+        GateStamp { file: self.file.as_fd(), offset: GATE_PREFIX.len() as u64, lock }
     }
 
     pub fn incarnation(&self) -> Option<&Incarnation> {

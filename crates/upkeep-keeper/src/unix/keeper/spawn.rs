@@ -138,7 +138,5 @@ fn open_relay(relay: &RelayPipes, account: Option<&Account>) -> io::Result<[Owne
 fn bind_notify(uid: Option<u32>) -> io::Result<(String, NotifySocket)> {
     // Any user can list socket addresses, so the address must not reveal the incarnation's mark.
     let address = NotifySocket::address(&random::token()?);
-    let socket = NotifySocket::bind(&address)?;
-    socket.allow_user(uid)?;
-    Ok((address, socket))
+    NotifySocket::bind(&address, uid).map(|socket| (address, socket))
 }

@@ -71,7 +71,7 @@ pub(super) fn take_over(
     };
     let notify = recovery.notify_address.as_ref().and_then(|address| {
         let backup = backup.filter(|backup| backup.bound_address().as_ref() == Some(address));
-        backup.or_else(|| rebind(address).filter(|new| new.allow_user(recovery.uid).is_ok()))
+        backup.or_else(|| rebind(address, recovery.uid))
     });
     let tree = ProcessTree::Scanned(TreeScanner::new(
         recovery.leader,
@@ -93,10 +93,10 @@ fn find_mark(dir: &Path, incarnation: u64) -> String {
 }
 
 /// Retries, because a dying process closes its file descriptors one at a time.
-fn rebind(address: &str) -> Option<NotifySocket> {
+fn rebind(address: &str, uid: Option<u32>) -> Option<NotifySocket> {
     let (mut timer, deadline) = (PollTimer::start(), Instant::now() + REBIND_TIMEOUT);
     loop {
-        match NotifySocket::bind(address) {
+        match NotifySocket::bind(address, uid) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && timer.due < deadline => {
                 std::thread::sleep(timer.due.saturating_duration_since(Instant::now()));
                 timer = timer.doubled();

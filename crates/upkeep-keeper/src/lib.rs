@@ -18,21 +18,19 @@
 pub mod copies;
 pub mod discovery;
 mod instance;
-mod log_expiry;
 mod names;
 pub mod protocol;
 pub mod record;
-mod stdio_access;
 #[allow(clippy::disallowed_types, clippy::disallowed_methods, reason = "the keeper's Unix loop")]
 mod unix;
 
-pub use instance::{connect, has_keeper, is_in_use, release_of};
-pub use log_expiry::expire_log;
+pub use instance::{
+    add_to_log, connect, expire_log, has_keeper, is_in_use, open_stdin, open_terminal, release_of,
+};
 pub use names::{FORK_SERVER_ARG, MARK_VARIABLE};
 pub use protocol::{
     BackupHandle, Capability, Incarnation, Job, JobOutcome, KeeperState, Leftovers, Notified,
     Phase, RecoveryHint, RelayPipes, Report, Request, Spawn, Stdin, TreeMember,
 };
 pub use record::read_record;
-pub use stdio_access::{add_to_log, open_stdin, open_terminal};
 pub use unix::{ForkServer, fork_server_main};

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use upkeep_os::fs::FileExt;
 use upkeep_os::process::{self, Identity};
 use upkeep_os::signal::Signal;
+use upkeep_store::files;
 use upkeep_store::log::Retention;
 
 use crate::protocol::KeeperState;
@@ -89,10 +90,6 @@ impl Record {
         }
     }
 
-    pub fn taken_over(self) -> Self {
-        Self { release: Self::empty().release, ..self }
-    }
-
     pub fn clear(&mut self) {
         (self.at_gate, self.state, self.recovery) = (0, KeeperState::default(), None);
     }
@@ -140,10 +137,7 @@ pub fn read_record(dir: &Path) -> io::Result<KeeperState> {
 }
 
 pub(crate) fn read(dir: &Path) -> io::Result<Option<Record>> {
-    let file = match File::open(dir.join(FILE)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        file => file?,
-    };
+    let Some(file) = files::if_present(File::open(dir.join(FILE)))? else { return Ok(None) };
     let mut block = read_block(&file)?;
     // A read that overlaps a write can see a mix of old and new, but not the same mix twice.
     for _ in 1..MAX_READS {
@@ -189,7 +183,7 @@ mod tests {
             },
             ..Incarnation::running(max, Some(identity), position)
         };
-        let traces = RecoveryInfo {
+        let recovery = RecoveryInfo {
             mark: "m".repeat(40),
             leader: identity,
             uid: Some(u32::MAX),
@@ -204,7 +198,7 @@ mod tests {
         let state = KeeperState { incarnation: Some(incarnation), record_lost: false };
         let log =
             Retention { max_size: max, keep: u32::MAX, max_age: Some(std::time::Duration::MAX) };
-        Record { state, log, recovery: Some(traces), ..Record::empty() }
+        Record { state, log, recovery: Some(recovery), ..Record::empty() }
     }
 
     /// Clearing a record keeps the log's limits.

@@ -35,7 +35,7 @@ impl ProcessTree {
     pub fn is_gone(&mut self, children: Children) -> bool {
         match self {
             Self::Descendants => children == Children::None,
-            Self::Scanned(search) => search.is_gone(),
+            Self::Scanned(scanner) => scanner.is_gone(),
         }
     }
 
@@ -44,7 +44,7 @@ impl ProcessTree {
             Self::Descendants => {
                 descendants(std::process::id()).filter(|member| member.alive).collect()
             }
-            Self::Scanned(search) => search.scan().to_vec(),
+            Self::Scanned(scanner) => scanner.scan().to_vec(),
         }
     }
 

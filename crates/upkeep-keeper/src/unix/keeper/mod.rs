@@ -201,7 +201,7 @@ impl Keeper {
     fn turn(&mut self, wakes: Vec<Wake>) -> ControlFlow<ExitReason> {
         for wake in wakes {
             match (wake, &mut self.live) {
-                (Wake::Pipe(index), _) => self.output.pump(index),
+                (Wake::Pipe(index), _) => _ = self.output.pump(index),
                 (Wake::Notify, Some(live)) => live.read_notifications(&mut self.record),
                 (Wake::Terminal, Some(LiveIncarnation { terminal: Some(socket), .. })) => {
                     socket.serve(self.output.terminal())

@@ -229,23 +229,22 @@ impl Output {
         Some(terminal.reader.as_fd())
     }
 
-    pub fn pump(&mut self, index: usize) {
-        if let Some(pipe) = self.pipes.get_mut(index) {
-            let is_current = self.current.as_ref() == Some(&pipe.mark);
-            pipe.pump(&mut self.writer, self.matcher.as_deref_mut().filter(|_| is_current));
-        }
+    /// Moves some bytes from one pipe to the log, and returns how many.
+    pub fn pump(&mut self, index: usize) -> usize {
+        let Some(pipe) = self.pipes.get_mut(index) else { return 0 };
+        let is_current = self.current.as_ref() == Some(&pipe.mark);
+        pipe.pump(&mut self.writer, self.matcher.as_deref_mut().filter(|_| is_current))
     }
 
     /// Logs the output that is waiting now and little more, because a writer may never stop.
     pub fn drain(&mut self) {
-        for pipe in &mut self.pipes {
-            let unread =
-                if pipe.is_terminal { TERMINAL_CAPACITY } else { pipe::unread_bytes(&pipe.reader) };
-            let is_current = self.current.as_ref() == Some(&pipe.mark);
-            let (mut moved, mut matcher) = (0, self.matcher.as_deref_mut().filter(|_| is_current));
+        for index in 0..self.pipes.len() {
+            let Pipe { reader, is_terminal, .. } = &self.pipes[index];
+            let unread = if *is_terminal { TERMINAL_CAPACITY } else { pipe::unread_bytes(reader) };
+            let mut moved = 0;
             // One pump past the last byte shows whether any writer is left.
             while moved <= unread
-                && let bytes @ 1.. = pipe.pump(&mut self.writer, matcher.as_deref_mut())
+                && let bytes @ 1.. = self.pump(index)
             {
                 moved += bytes;
             }

@@ -3,21 +3,22 @@
 //! Searching the log would be unreliable: rotation, a full disk or a user may remove the line
 //! first.
 
+use std::cell::OnceCell;
+
 use upkeep_store::log::{MAX_LINE, Pattern, Stream};
 
 pub(super) struct ReadyLineMatcher {
-    /// The pattern's source. It is compiled at the first output, so that the launch does not wait
-    /// for that.
-    text: Option<String>,
-    pattern: Option<Pattern>,
+    source: String,
+    /// Compiled at the first output, so that the launch does not wait for that.
+    pattern: OnceCell<Option<Pattern>>,
     /// The unfinished last line of each stream.
     unfinished: [Vec<u8>; 2],
     is_found: bool,
 }
 
 impl ReadyLineMatcher {
-    pub fn new(text: String) -> Self {
-        Self { text: Some(text), pattern: None, unfinished: Default::default(), is_found: false }
+    pub fn new(source: String) -> Self {
+        Self { source, pattern: OnceCell::new(), unfinished: Default::default(), is_found: false }
     }
 
     pub fn is_found(&self) -> bool {
@@ -27,12 +28,10 @@ impl ReadyLineMatcher {
     /// Takes the next bytes of a stream. A prompt has no newline, so an unfinished line counts too,
     /// unless more of it is waiting in the pipe.
     pub fn feed(&mut self, stream: Stream, mut bytes: &[u8], has_more: bool) {
-        if let Some(text) = self.text.take() {
-            // The config parser rejects invalid patterns. A pattern that a variable has made
-            // invalid matches nothing, and the start times out.
-            self.pattern = Pattern::new(&text).ok();
-        }
-        let Some(pattern) = &self.pattern else { return };
+        // The config parser rejects invalid patterns. A pattern that a variable has made invalid
+        // matches nothing, and the start times out.
+        let compile = || Pattern::new(&self.source).ok();
+        let Some(pattern) = self.pattern.get_or_init(compile) else { return };
         let line = &mut self.unfinished[stream as usize];
         while !bytes.is_empty() && !self.is_found {
             let fits = &bytes[..bytes.len().min(MAX_LINE - line.len())];

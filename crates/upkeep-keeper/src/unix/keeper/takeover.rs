@@ -26,13 +26,14 @@ pub(super) fn load_record(
     hint: Option<RecoveryHint>,
     notify: Option<&NotifySocket>,
 ) -> Record {
-    let record_lost = match record::read(dir) {
-        Ok(Some(record)) => return record.taken_over(),
-        Ok(None) => false,
-        Err(_) => true,
-    };
     let mut record = Record::empty();
-    record.state.record_lost = record_lost;
+    match record::read(dir) {
+        Ok(Some(mut found)) => {
+            found.release = record.release;
+            return found;
+        }
+        missing => record.state.record_lost = missing.is_err(),
+    }
     let hint = hint.filter(|hint| hint.identity.is_local());
     if let Some(RecoveryHint { incarnation, identity, log }) = hint {
         let log_start = Writer::open(&dir.join(LOG), log).position();
@@ -73,12 +74,9 @@ pub(super) fn take_over(
         let backup = backup.filter(|backup| backup.bound_address().as_ref() == Some(address));
         backup.or_else(|| rebind(address, recovery.uid))
     });
-    let tree = ProcessTree::Scanned(TreeScanner::new(
-        recovery.leader,
-        incarnation.identity,
-        &recovery.mark,
-    ));
-    let mut live = LiveIncarnation::new(Processes { main, tree }, notify, None);
+    let scanner = TreeScanner::new(recovery.leader, incarnation.identity, &recovery.mark);
+    let processes = Processes { main, tree: ProcessTree::Scanned(scanner) };
+    let mut live = LiveIncarnation::new(processes, notify, None);
     live.read_notifications(record);
     Ok(Some(live))
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::control::ManagerControl;
+use crate::ManagerControl;
 use crate::installation::{Installation, Scope, Unit};
 use crate::problem::InstallProblem;
 use crate::tool::{self, ToolError};
@@ -19,15 +19,10 @@ pub(crate) fn units(install: &Installation) -> Vec<Unit> {
         daemon.push(entry("WatchPaths", &array([install.wake_file().as_str()])));
     }
     // launchd runs no command when a job stops, so the shutdown job waits for TERM instead.
-    let shutdown_job = vec![entry("ExitTimeOut", "<integer>900</integer>")];
+    let shutdown = vec![entry("ExitTimeOut", "<integer>900</integer>")];
     vec![
         job(install, &install.name(), &["daemon", "run", "--manager", "launchd"], daemon),
-        job(
-            install,
-            &install.shutdown_unit_name(),
-            &["daemon", "halt", "--on-signal"],
-            shutdown_job,
-        ),
+        job(install, &install.shutdown_unit_name(), &["daemon", "halt", "--on-signal"], shutdown),
     ]
 }
 
@@ -99,14 +94,6 @@ impl Launchd<'_> {
         }
         Ok(())
     }
-
-    /// Kills the job first, since the TERM of a `bootout` would make it stop every service.
-    fn unload_shutdown_job(&self) -> Result<(), ToolError> {
-        let [_, shutdown_job] = self.targets();
-        // This fails if the job is not running.
-        let _ = launchctl(&["kill", "KILL", &shutdown_job]);
-        Self::unload(&shutdown_job)
-    }
 }
 
 impl ManagerControl for Launchd<'_> {
@@ -145,8 +132,11 @@ impl ManagerControl for Launchd<'_> {
     }
 
     fn disable(&self) -> Result<(), ToolError> {
-        let [daemon, _] = self.targets();
-        self.unload_shutdown_job().and_then(|()| Self::unload(&daemon))
+        let [daemon, shutdown_job] = self.targets();
+        // The TERM of a `bootout` would make the shutdown job stop every service, so it is killed
+        // first. That fails if the job is not running.
+        let _ = launchctl(&["kill", "KILL", &shutdown_job]);
+        Self::unload(&shutdown_job).and_then(|()| Self::unload(&daemon))
     }
 
     /// launchd knows an unloaded job only by its file, so there is nothing to reload.

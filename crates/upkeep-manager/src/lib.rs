@@ -6,7 +6,6 @@
 //!
 //! The crate is internal and has no stable API.
 
-mod control;
 mod installation;
 mod launchd;
 mod problem;
@@ -18,12 +17,30 @@ mod tool;
 use std::fs;
 use std::path::Path;
 
-pub use self::control::ManagerControl;
 pub use self::installation::{
     DEFAULT_HOME, Installation, InvalidUnitText, Manager, Scope, Unit, UnitText, WAKE_FILE,
 };
 pub use self::problem::InstallProblem;
 pub use self::tool::ToolError;
+
+/// What upkeep asks of a service manager. `systemd` and `launchd` each implement it.
+pub trait ManagerControl {
+    fn check_reachable(&self) -> Result<(), ToolError>;
+    /// Loads the units, and starts the daemon at each boot from now on.
+    fn enable(&self) -> Result<(), ToolError>;
+    fn start(&self) -> Result<(), ToolError>;
+    /// Tells the manager to stop the daemon and not restart it. Does not wait.
+    fn stop(&self) -> Result<(), ToolError>;
+    /// Moves processes into the daemon's unit. In the login session that started them, they would
+    /// be killed early in a shutdown, and in no order.
+    fn attach_processes(&self, pids: &[u32]) -> Result<(), ToolError>;
+    /// Stops the daemon and undoes [`enable`](Self::enable). Services keep running.
+    fn disable(&self) -> Result<(), ToolError>;
+    /// Makes the manager forget the units, once their files have been removed.
+    fn reload_after_removal(&self) -> Result<(), ToolError>;
+    /// The manager's settings that would keep the daemon from starting at boot.
+    fn problems(&self) -> Vec<InstallProblem>;
+}
 
 impl Installation {
     /// The unit files: first the daemon's, then the unit that stops the services at shutdown.

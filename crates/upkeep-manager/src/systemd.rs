@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use crate::control::ManagerControl;
+use crate::ManagerControl;
 use crate::installation::{Installation, Scope, Unit};
 use crate::problem::InstallProblem;
 use crate::tool::{self, ToolError};
@@ -168,8 +168,8 @@ impl Systemd<'_> {
     }
 
     fn lacks_linger(&self) -> bool {
-        let says = || self.loginctl(&["show-user", "--property=Linger", "--value"]);
-        self.0.scope != Scope::System && !says().is_ok_and(|linger| linger == "yes")
+        let query = || self.loginctl(&["show-user", "--property=Linger", "--value"]);
+        self.0.scope != Scope::System && !query().is_ok_and(|linger| linger == "yes")
     }
 }
 

@@ -46,16 +46,17 @@ fn mode(path: &Path) -> u32 {
 fn a_zombie_is_dead_and_tells_how_it_ended() {
     for code in [0, 9] {
         let mut child = shell(&format!("read x; exit {code}"));
-        let process = open(Identity::of(child.id()).unwrap());
-        assert!(process.identity().is_alive() && !process.wait_timeout(Duration::ZERO).unwrap());
+        let identity = Identity::of(child.id()).unwrap();
+        let process = open(identity);
+        assert!(identity.is_alive() && !process.wait_timeout(Duration::ZERO).unwrap());
         assert_eq!(process.exit(), Exit::UNKNOWN);
         drop(child.stdin.take());
-        assert!(process.wait_timeout(DEADLINE).unwrap() && !process.identity().is_alive());
+        assert!(process.wait_timeout(DEADLINE).unwrap() && !identity.is_alive());
         let exit = Exit { code: Some(code), signal: None };
         assert_eq!(process.exit(), exit);
         child.wait().unwrap();
         assert!([exit, Exit::UNKNOWN].contains(&process.exit()));
-        assert!(Process::open(&process.identity()).unwrap().is_none());
+        assert!(Process::open(&identity).unwrap().is_none());
         process.signal(Signal::KILL).unwrap();
     }
 }

@@ -14,19 +14,13 @@ use crate::{descriptors, sys};
 /// `handles` and stdio. The child exits when `body` returns. Fails if this process has several
 /// threads.
 pub fn spawn(name: &CStr, message: &[u8], handles: Vec<OwnedFd>, body: Body) -> io::Result<()> {
-    if fork_into_session(libc::fork)? {
-        run_child(name, message, handles, body)
-    }
-    Ok(())
+    if fork_into_session(libc::fork)? { run_child(name, message, handles, body) } else { Ok(()) }
 }
 
 /// Like [`spawn`], but the new process is not a descendant of this one, even if this one adopts
 /// orphans. A keeper therefore neither reaps nor kills it as part of its service's tree.
 pub fn spawn_sibling(name: &CStr, handles: Vec<OwnedFd>, body: Body) -> io::Result<()> {
-    if fork_into_session(fork_sibling)? {
-        run_child(name, &[], handles, body)
-    }
-    Ok(())
+    if fork_into_session(fork_sibling)? { run_child(name, &[], handles, body) } else { Ok(()) }
 }
 
 /// The main function of a forked child. It takes a message and file descriptors.

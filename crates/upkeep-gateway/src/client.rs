@@ -69,7 +69,7 @@ impl GatewayClient {
         let is_trusting = login.trust.is_some();
         let status = into_status(self.request(&Request::Login(login))?.1)?;
         if !is_trusting {
-            stop_hub_commands(&self.client).map_err(Error::reported)?;
+            stop_hub_commands(&self.client)?;
         }
         Ok(status)
     }
@@ -82,14 +82,14 @@ impl GatewayClient {
         }
         let had_tunnel = !matches!(self.request(&Request::Logout)?.1, Reply::NothingToDo);
         if had_tunnel {
-            stop_hub_commands(&self.client).map_err(Error::reported)?;
+            stop_hub_commands(&self.client)?;
         }
         Ok(had_tunnel)
     }
 
     /// The tunnel's status. If no gateway is running, this does not start one.
     pub fn tunnel_status(&self) -> Result<TunnelStatus> {
-        let login = Settings::read(&self.home()).map_err(Error::reported)?;
+        let login = Settings::read(&self.home())?;
         let reply = match self.exchange(&Request::TunnelStatus) {
             Ok((_, Reply::NotUnderstood)) => self.request(&Request::TunnelStatus)?.1,
             Ok((_, reply)) => reply,

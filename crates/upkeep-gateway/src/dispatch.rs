@@ -19,8 +19,7 @@ use upkeep_mcp::http::{Endpoint, ServerDirectory, guard};
 use upkeep_store::gateway::Settings;
 
 use crate::api::error::ApiError;
-use crate::api::{self};
-use crate::dashboard;
+use crate::{api, dashboard};
 
 /// The name under which events record commands that came through the API.
 const TOKEN_NAME: &str = "serve";
@@ -35,8 +34,7 @@ pub struct Dispatcher {
 impl Dispatcher {
     pub fn new(settings: Settings, client: Client, servers: Rc<dyn ServerDirectory>) -> Self {
         let client = client.on_behalf_of(Principal::Token(TOKEN_NAME));
-        let router =
-            api::routes::router(client, dashboard::feed::route()).merge(dashboard::router());
+        let router = api::router(client, dashboard::feed::route()).merge(dashboard::router());
         Self { settings: settings.into(), mcp: Endpoint::new(servers), router }
     }
 
@@ -53,7 +51,7 @@ impl Dispatcher {
             };
         }
         if is_mcp && let Ok([_, run, node]) = <[String; 3]>::try_from(path) {
-            return self.mcp.answer([run, node], request).await;
+            return self.mcp.answer([run, node], request).await.into_response();
         }
         let Ok(response) = self.router.clone().call(request).await;
         response

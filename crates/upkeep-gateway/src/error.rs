@@ -34,15 +34,11 @@ pub enum Error {
     Timeout,
     #[error("the gateway is from another version of upkeep, and does not understand this one")]
     Incompatible,
-    /// A message from the gateway's process, an MCP server or the tunnel.
+    /// The text of an error in the gateway's process.
     #[error("{0}")]
     Reported(String),
     #[error(transparent)]
+    Tunnel(#[from] upkeep_tunnel::device::TunnelError),
+    #[error(transparent)]
     Client(#[from] upkeep_client::Error),
-}
-
-impl Error {
-    pub(crate) fn reported(message: impl ToString) -> Self {
-        Self::Reported(message.to_string())
-    }
 }

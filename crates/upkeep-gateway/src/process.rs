@@ -12,8 +12,8 @@ use tokio::{task, time};
 use upkeep_client::Client;
 use upkeep_client_core::{ClientExt, Principal};
 use upkeep_ipc::{AsyncConnection, Versioned};
-use upkeep_mcp::hosting::Servers;
-use upkeep_mcp::runtime::{self, ACCEPT_RETRY_DELAY, Activity, blocking};
+use upkeep_mcp::hosting::{Servers, StdioClient};
+use upkeep_mcp::runtime::{self, Activity, accept_from_owner, blocking};
 use upkeep_os::async_io::{AsyncLocalListener, AsyncLocalStream, SignalReceiver};
 use upkeep_os::daemon;
 use upkeep_os::fs::{current_path, is_still_at};
@@ -115,18 +115,13 @@ impl Gateway {
 
     async fn accept(self: &Rc<Self>, listener: AsyncLocalListener) {
         loop {
-            match listener.accept().await {
-                Ok(stream) if stream.peer_is_owner() => {
-                    let (gateway, busy) = (self.clone(), self.activity.busy());
-                    task::spawn_local(async move {
-                        // An error means that the client is gone, so there is nobody to tell.
-                        let _ = gateway.handle_connection(stream).await;
-                        drop(busy);
-                    });
-                }
-                Ok(_) => {}
-                Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
-            }
+            let stream = accept_from_owner(&listener).await;
+            let (gateway, busy) = (self.clone(), self.activity.busy());
+            task::spawn_local(async move {
+                // An error means that the client is gone, so there is nobody to tell.
+                let _ = gateway.handle_connection(stream).await;
+                drop(busy);
+            });
         }
     }
 
@@ -135,51 +130,49 @@ impl Gateway {
         let envelope =
             time::timeout(REQUEST_TIMEOUT, connection.receive::<Versioned<Value>>()).await?;
         let envelope = envelope.ok().filter(|envelope| envelope.v <= wire::VERSION);
-
         let request = envelope.and_then(|envelope| serde_json::from_value(envelope.body).ok());
-        let outcome = match request {
-            None => Ok(Reply::NotUnderstood),
-            // This reply makes the client start a new gateway, with the home's new path.
-            Some(_) if self.has_home_moved() => Ok(Reply::NotUnderstood),
-            Some(Request::Serve { listen, no_auth }) => {
-                self.http.open(listen, no_auth).await.map(Reply::Serving)
-            }
-            Some(Request::Offered { run, node }) => {
-                self.servers.offered(run, node);
-                Ok(Reply::Done)
-            }
-            Some(Request::Unserve) => self.http.close().await.map(done_if),
-            Some(Request::Login(login)) => {
-                self.tunnel.log_in(login).await.map(Reply::Tunnel).map_err(Error::reported)
-            }
-            Some(Request::Logout) => {
-                self.tunnel.log_out().await.map(done_if).map_err(Error::reported)
-            }
-            Some(Request::TunnelStatus) => {
-                self.tunnel.status().await.map(Reply::Tunnel).map_err(Error::reported)
-            }
-            Some(Request::Connect(request)) => match self.servers.accept(request).await {
-                Err(error) => Err(Error::reported(error)),
-                Ok(client) => {
-                    connection.send(&wire::envelope(Reply::Done)).await?;
-                    let (mut stream, read_ahead) = connection.into_parts();
-                    let (reader, writer) = stream.split();
-                    client.serve(read_ahead.as_slice().chain(reader), writer).await;
-                    return Ok(());
-                }
-            },
+        let (reply, client) = match request.filter(|_| !self.has_home_moved()) {
+            // This reply makes the client start a new gateway, with the home's current path.
+            None => (Reply::NotUnderstood, None),
+            Some(request) => self
+                .answer(request)
+                .await
+                .unwrap_or_else(|error| (Reply::Failed { message: error.to_string() }, None)),
         };
-        let reply = outcome.unwrap_or_else(|error| Reply::Failed { message: error.to_string() });
-        Ok(connection.send(&wire::envelope(reply)).await?)
+        connection.send(&wire::envelope(reply)).await?;
+        if let Some(client) = client {
+            let (mut stream, read_ahead) = connection.into_parts();
+            let (reader, writer) = stream.split();
+            client.serve(read_ahead.as_slice().chain(reader), writer).await;
+        }
+        Ok(())
+    }
+
+    /// Returns the reply, and the MCP client that the connection is to serve after it, if any.
+    async fn answer(&self, request: Request) -> Result<(Reply, Option<StdioClient>)> {
+        let done_if = |has_changed| if has_changed { Reply::Done } else { Reply::NothingToDo };
+        let reply = match request {
+            Request::Connect(request) => {
+                return Ok((Reply::Done, Some(self.servers.accept(request).await?)));
+            }
+            Request::Offered { run, node } => {
+                self.servers.offered(run, node);
+                Reply::Done
+            }
+            Request::Serve { listen, no_auth } => {
+                Reply::Serving(self.http.open(listen, no_auth).await?)
+            }
+            Request::Unserve => done_if(self.http.close().await?),
+            Request::Login(login) => Reply::Tunnel(self.tunnel.log_in(login).await?),
+            Request::Logout => done_if(self.tunnel.log_out().await?),
+            Request::TunnelStatus => Reply::Tunnel(self.tunnel.status().await?),
+        };
+        Ok((reply, None))
     }
 }
 
 fn log(error: Error) {
     eprintln!("{error}");
-}
-
-fn done_if(has_changed: bool) -> Reply {
-    if has_changed { Reply::Done } else { Reply::NothingToDo }
 }
 
 async fn send_heartbeats() {

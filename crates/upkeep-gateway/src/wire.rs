@@ -20,7 +20,7 @@ pub fn envelope<T>(body: T) -> Versioned<T> {
     Versioned { v: VERSION, body }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Request {
     /// Attach this connection to an MCP server.
@@ -39,7 +39,7 @@ pub enum Request {
     TunnelStatus,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reply {
     Done,
@@ -54,17 +54,11 @@ pub enum Reply {
     NotUnderstood,
 }
 
-/// How to reach the HTTP listener. `Debug` omits the tokens.
+/// How to reach the HTTP listener. There is no `Debug`, so that the tokens cannot reach a log.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ListenerInfo {
     /// The base URL, with no path.
     pub url: String,
     pub token: String,
     pub read_only_token: String,
-}
-
-impl std::fmt::Debug for ListenerInfo {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("ListenerInfo").field("url", &self.url).finish_non_exhaustive()
-    }
 }

@@ -21,6 +21,7 @@ use crate::runtime::{Backlog, Queue};
 /// How long open calls have to finish after the end of stdin, as when a script pipes in requests.
 const EOF_GRACE: Duration = Duration::from_secs(5);
 
+/// The lines that wait to be written to one client.
 #[derive(Default)]
 pub struct LineSink {
     lines: Queue<String>,
@@ -77,13 +78,6 @@ impl ClientSink for LineSink {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CloseReason {
-    Disconnected,
-    /// The client fell so far behind that its shared child could not wait for it.
-    Evicted,
-}
-
 /// Serves the client on this process's stdin and stdout, from a source that speaks both revisions.
 pub fn serve_stdio(name: String, source: Rc<dyn ChildSource>) -> io::Result<()> {
     let (role, first_revision) = (Role::Proxy, Revision::Stateless);
@@ -95,13 +89,14 @@ pub fn serve_stdio(name: String, source: Rc<dyn ChildSource>) -> io::Result<()> 
 }
 
 /// Serves a client until it disconnects. At the end of its input, its calls have `grace` to finish.
+/// Returns whether it was evicted, for falling so far behind that its shared child could not wait.
 pub async fn serve(
     driver: &Rc<RelayDriver>,
     sink: Rc<LineSink>,
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
     grace: Duration,
-) -> CloseReason {
+) -> bool {
     let serve = async {
         let client = driver.join(ClientKind::Session, sink.clone());
         read_requests(&client, &sink, input).await;
@@ -112,9 +107,9 @@ pub async fn serve(
     };
     tokio::select! {
         biased;
-        () = sink.evicted.notified() => CloseReason::Evicted,
-        () = serve => CloseReason::Disconnected,
-        _ = write_lines(&sink, output) => CloseReason::Disconnected,
+        () = sink.evicted.notified() => true,
+        () = serve => false,
+        _ = write_lines(&sink, output) => false,
     }
 }
 
@@ -125,7 +120,7 @@ async fn read_requests(client: &ClientHandle, sink: &LineSink, mut input: impl A
             on_line(client, sink, line);
         }
         sink.backlog().wait_for_room().await;
-        client.driver().wait_for_room().await;
+        client.driver.wait_for_room().await;
     }
     lines.finish().into_iter().for_each(|line| on_line(client, sink, line));
 }

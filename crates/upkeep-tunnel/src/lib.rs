@@ -22,7 +22,7 @@ macro_rules! log {
 
 pub mod device;
 pub mod hub;
-mod server_status;
+mod status;
 mod wire;
 
-pub use server_status::{ServerState, ServerStatus};
+pub use status::{ServerState, ServerStatus};

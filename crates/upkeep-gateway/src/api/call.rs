@@ -34,6 +34,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The most events or log lines in one page.
 pub const MAX_PAGE_LEN: usize = 10_000;
+
 pub type Handler = Arc<dyn Fn(&Call) -> ApiResult<Output> + Send + Sync>;
 
 pub enum Output {
@@ -43,7 +44,6 @@ pub enum Output {
 
 /// What all requests share.
 #[derive(Clone)]
-
 pub struct ApiState {
     client: Client,
     calls: Arc<Semaphore>,
@@ -112,7 +112,6 @@ impl Call {
     }
 
     /// The JSON body. An empty body counts as `{}`.
-
     pub fn body<B: DeserializeOwned>(&self) -> ApiResult<B> {
         serde_json::from_slice(if self.body.is_empty() { b"{}" } else { &self.body })
             .map_err(|cause| ApiError::bad_request(format!("invalid body: {cause}")))

@@ -16,7 +16,6 @@ pub const JSON: &str = "application/json";
 pub type ApiResult<T> = Result<T, ApiError>;
 
 /// Why a request was refused or failed.
-
 #[derive(Debug, Serialize, JsonSchema)]
 #[schemars(rename = "Error")]
 pub struct ApiError {
@@ -34,10 +33,8 @@ struct Details {
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self {
-            status,
-            error: Details { message: error_text::sanitize_lines(&message.to_string()) },
-        }
+        let message = error_text::sanitize_lines(&message.to_string());
+        Self { status, error: Details { message } }
     }
 
     pub fn bad_request(message: impl Display) -> Self {
@@ -57,19 +54,15 @@ impl ApiError {
     }
 
     /// For a call that only reads. If that is refused, its arguments were wrong: 400, not 409.
-
     pub fn from_read(error: Error) -> Self {
         if error.kind() == ErrorKind::Refused { Self::bad_request(error) } else { error.into() }
-    }
-
-    pub fn body(&self) -> String {
-        format!("{}\n", serde_json::json!(self))
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, [(CONTENT_TYPE, JSON)], self.body()).into_response()
+        let body = format!("{}\n", serde_json::json!(self));
+        (self.status, [(CONTENT_TYPE, JSON)], body).into_response()
     }
 }
 

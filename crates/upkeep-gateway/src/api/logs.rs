@@ -88,7 +88,6 @@ fn follow(run: &Run, mut logs: Logs, sink: &EventSink) -> ApiResult<()> {
 }
 
 /// The page ends with the line that takes it past `max_bytes`.
-
 fn read_page(logs: &mut Logs, max_lines: usize, max_bytes: usize) -> ApiResult<LogPage> {
     let (mut lines, mut size, missed_before) = (Vec::new(), 0, logs.missed_bytes());
     while lines.len() < max_lines

@@ -131,7 +131,6 @@ fn render(driver: Driver, runs: &[Status], unreadable: &[RunId], sample: &Sample
 }
 
 /// The response text, built one metric at a time.
-
 #[derive(Default)]
 struct Exposition {
     text: String,

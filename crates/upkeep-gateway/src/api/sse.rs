@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::io::{self, PipeReader};
 use std::time::Duration;
 
-use axum::response::sse::{Event, KeepAlive};
-use axum::response::{IntoResponse, Response, Sse};
+use axum::response::Response;
+use axum::response::sse::Event;
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use upkeep_client::Run;
@@ -20,9 +20,6 @@ pub const MEDIA_TYPE: &str = "text/event-stream";
 /// How many messages may queue for a slow client before the producer blocks.
 const BACKLOG: usize = 4;
 
-/// The longest silence before a comment is sent. Proxies and clients drop a quiet connection.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
-
 /// Sends a stream's messages until the client disconnects. An error becomes the last message.
 pub type Producer = Box<dyn FnOnce(&EventSink) -> ApiResult<()> + Send>;
 
@@ -33,7 +30,6 @@ pub struct EventSink {
 }
 
 /// Runs `produce` on a new thread, and responds with what it sends.
-
 pub(super) fn open(produce: Producer, permit: OwnedSemaphorePermit) -> ApiResult<Response> {
     let ((disconnected, connected), (messages, mut queue)) = (io::pipe()?, mpsc::channel(BACKLOG));
     std::thread::Builder::new().spawn(move || {
@@ -44,10 +40,9 @@ pub(super) fn open(produce: Producer, permit: OwnedSemaphorePermit) -> ApiResult
     })?;
     let events = futures_util::stream::poll_fn(move |context| {
         let _connected = &connected;
-        queue.poll_recv(context).map(|event| event.map(io::Result::Ok))
+        queue.poll_recv(context)
     });
-    let response = Sse::new(events).keep_alive(KeepAlive::new().interval(KEEP_ALIVE));
-    Ok(([("x-accel-buffering", "no")], response).into_response())
+    Ok(upkeep_mcp::http::event_stream(events))
 }
 
 impl EventSink {

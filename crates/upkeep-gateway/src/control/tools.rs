@@ -265,11 +265,8 @@ struct Logs {
 impl ToolArguments for Logs {
     fn into_command(self) -> CommandResult {
         let lines = self.lines.unwrap_or(DEFAULT_LINES).min(MAX_LINES);
-        let command = ToolCommand {
-            output: OutputFormat::Lines(lines),
-            ..ToolCommand::new("logs").run_flag(self.run)
-        };
-        command
+        ToolCommand { output: OutputFormat::Lines(lines), ..ToolCommand::new("logs") }
+            .run_flag(self.run)
             .flag("lines", Some(lines))
             .flag("grep", self.grep)
             .flag("cursor", self.cursor)
@@ -317,14 +314,12 @@ struct Watch {
 
 impl ToolArguments for Watch {
     fn into_command(self) -> CommandResult {
-        let command = ToolCommand {
-            output: OutputFormat::Frames,
-            ..ToolCommand::new("watch").run_flag(self.run)
-        };
-        let command =
-            self.until.iter().fold(command, |command, until| command.flag("until", Some(until)));
+        let command = ToolCommand { output: OutputFormat::Frames, ..ToolCommand::new("watch") };
+        let until = self.until.iter().map(|until| format!("--until={until}"));
         let timeout = self.timeout.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT);
         Ok(command
+            .run_flag(self.run)
+            .args(until)
             .flag("timeout", Some(timeout))
             .flag("tick-interval", Some(0))
             .flag("cursor", self.cursor))

@@ -84,9 +84,9 @@ pub fn route() -> Route {
 
 impl Feed<'_> {
     fn follow(mut self) -> ApiResult<()> {
-        let mut board = HomeView::open(&self.client);
+        let mut home = HomeView::open(&self.client);
         loop {
-            let (began, mut view) = (Instant::now(), board.snapshot());
+            let (began, mut view) = (Instant::now(), home.snapshot());
             // The page computes uptimes itself. Leaving them out keeps an idle run unchanged.
             for node in view.runs.iter_mut().flat_map(|run| &mut run.status.nodes) {
                 node.uptime_seconds = None;
@@ -99,7 +99,7 @@ impl Feed<'_> {
             }
             self.sink.sleep(began.elapsed().clamp(MIN_REFRESH, MIN_SAMPLE_INTERVAL))?;
             let left = self.next_sample.saturating_duration_since(Instant::now());
-            if !board.wait(Some(left), &[self.sink.as_handle()])?.ready.is_empty() {
+            if !home.wait(Some(left), &[self.sink.as_handle()])?.ready.is_empty() {
                 return Ok(());
             }
         }

@@ -9,7 +9,7 @@ use axum::Router;
 use axum::http::{Method, header};
 use axum::routing::get;
 
-use crate::api::routes::not_found;
+use crate::api::not_found;
 
 /// The page may only load its own files and call its own server, and no string can become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \

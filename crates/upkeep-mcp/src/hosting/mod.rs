@@ -1,7 +1,133 @@
-//! The gateway's side of MCP: a relay for each server of this home, whose children the daemon starts.
+//! The gateway's side of MCP: the relay for each client of this home's servers.
+//!
+//! A server with `share` has one relay for all its clients. Otherwise each session gets a relay and a
+//! process of its own, and only stateless HTTP requests share one.
 
 mod offers;
-mod servers;
 mod source;
 
-pub use servers::{Servers, StdioClient};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use upkeep_client::{Client, Error, NodeName, RunId};
+use upkeep_client_core::hosting::{self, Server};
+use upkeep_core::InstanceSlot;
+
+use self::offers::{Offers, ServerKey};
+use self::source::DaemonSource;
+use crate::connect::ConnectRequest;
+use crate::driver::RelayDriver;
+use crate::http::{LookupFuture, Rejection, RelayLookup, ServerDirectory, ServerPath};
+use crate::protocol::Revision;
+use crate::relay::{RelayConfig, Role};
+use crate::runtime::{Activity, blocking};
+use crate::stdio::{self, LineSink};
+
+pub struct Servers {
+    client: Client,
+    activity: Activity,
+    offers: Rc<Offers>,
+    shared: RefCell<BTreeMap<ServerKey, Rc<RelayDriver>>>,
+}
+
+/// An `mcp connect` whose request has been accepted.
+pub struct StdioClient {
+    node: NodeName,
+    driver: Rc<RelayDriver>,
+    sink: Rc<LineSink>,
+}
+
+impl StdioClient {
+    pub async fn serve(self, reader: impl AsyncRead + Unpin, writer: impl AsyncWrite + Unpin) {
+        let Self { node, driver, sink } = self;
+        let was_evicted = stdio::serve(&driver, sink, reader, writer, Duration::ZERO).await;
+        if was_evicted {
+            eprintln!("disconnected a client of {node} that had stopped reading");
+        }
+    }
+}
+
+impl Servers {
+    pub fn new(client: Client, activity: Activity) -> Rc<Self> {
+        let offers = Rc::new(Offers::new());
+        Rc::new(Self { client, activity, offers, shared: RefCell::default() })
+    }
+
+    pub async fn accept(&self, request: ConnectRequest) -> Result<StdioClient, Error> {
+        let ConnectRequest { run, node, environment, replaces, is_resumed } = request;
+        let (server, sink) = (self.look_up((run, node)).await?, Rc::<LineSink>::default());
+        let driver = if server.share {
+            self.shared(&server)
+        } else {
+            let mut source = self.source(&server, InstanceSlot::Dedicated { replaces });
+            // Only this process gets its client's environment. All others get the minimal one.
+            source.environment = Some(environment);
+            source.announce_to = Some(sink.clone());
+            relay(&server, Role::Dedicated, is_resumed, source)
+        };
+        self.offers.register((server.run, server.node.clone()), &sink);
+        Ok(StdioClient { node: server.node, driver, sink })
+    }
+
+    /// Notes that an `mcp connect` has tried to offer its server again.
+    pub fn offered(&self, run: RunId, node: NodeName) {
+        self.offers.offered((run, node));
+    }
+
+    async fn look_up(&self, (run, node): ServerKey) -> Result<Server, Error> {
+        let client = self.client.clone();
+        blocking(move || hosting::find_server(&client, &run, &node)).await
+    }
+
+    fn shared(&self, server: &Server) -> Rc<RelayDriver> {
+        let create =
+            || relay(server, Role::Shared, false, self.source(server, InstanceSlot::Shared));
+        let key = (server.run.clone(), server.node.clone());
+        self.shared.borrow_mut().entry(key).or_insert_with(create).clone()
+    }
+
+    fn source(&self, server: &Server, slot: InstanceSlot) -> DaemonSource {
+        DaemonSource {
+            client: self.client.clone(),
+            activity: self.activity.clone(),
+            offers: self.offers.clone(),
+            server: (server.run.clone(), server.node.clone()),
+            slot: slot.into(),
+            environment: None,
+            announce_to: None,
+        }
+    }
+}
+
+fn relay(server: &Server, role: Role, is_resumed: bool, source: DaemonSource) -> Rc<RelayDriver> {
+    // A stateful child can serve clients of both revisions, and a stateless child cannot.
+    let first_revision = if server.share { Revision::Stateful } else { Revision::Stateless };
+    let config = RelayConfig { name: server.node.to_string(), role, first_revision, is_resumed };
+    RelayDriver::new(config, Rc::new(source))
+}
+
+impl ServerDirectory for Servers {
+    fn find<'a>(&'a self, [run, node]: &'a ServerPath, revision: Revision) -> LookupFuture<'a> {
+        Box::pin(async move {
+            let key = run.parse().and_then(|run| Ok((run, node.parse()?)));
+            let key = key.map_err(|error| format!("there is no such server: {error}"));
+            let key = key.map_err(Rejection::not_found)?;
+            let is_stateless = revision == Revision::Stateless;
+            // Every stateless request comes through here, so this path reads nothing from disk.
+            if let Some(driver) = self.shared.borrow().get(&key).filter(|_| is_stateless) {
+                return Ok(RelayLookup { driver: driver.clone(), away_timeout: None });
+            }
+            let server = self.look_up(key).await.map_err(Rejection::not_found)?;
+            let driver = if server.share || is_stateless {
+                self.shared(&server)
+            } else {
+                let source = self.source(&server, InstanceSlot::Dedicated { replaces: None });
+                relay(&server, Role::Dedicated, false, source)
+            };
+            Ok(RelayLookup { driver, away_timeout: Some(server.idle_stop) })
+        })
+    }
+}

@@ -3,17 +3,17 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use upkeep_client::{Client, Error, ErrorKind, InstanceId};
+use upkeep_client::{Client, Error, ErrorKind};
 use upkeep_client_core::hosting::{self, Child, Server};
 use upkeep_core::{Environment, InstanceSlot};
 
 use super::offers::{Offers, ServerKey};
 use crate::child::{self, ChildProcess, EXITED, Interruption, STALL_TIMEOUT};
+use crate::connect::ControlLine;
 use crate::driver::{ChildFuture, ChildLink, ChildSource, StopMode};
 use crate::relay::ChildExit;
 use crate::runtime::{Activity, blocking};
-
-pub type OnSpawn = Box<dyn Fn(&InstanceId)>;
+use crate::stdio::LineSink;
 
 pub struct DaemonSource {
     pub client: Client,
@@ -23,13 +23,14 @@ pub struct DaemonSource {
     pub slot: RefCell<InstanceSlot>,
     /// What the children inherit, in place of the environment that the server was offered with.
     pub environment: Option<Environment>,
-    pub on_spawn: Option<OnSpawn>,
+    /// The `mcp connect` that is told of each new child.
+    pub announce_to: Option<Rc<LineSink>>,
 }
 
-enum SpawnError {
-    /// Nothing was started, and offering the server again may help.
-    NotOffered(Error),
-    Failed(Error),
+struct SpawnError {
+    error: Error,
+    /// Whether nothing was started, and offering the server again may help.
+    needs_offer: bool,
 }
 
 impl ChildSource for DaemonSource {
@@ -47,19 +48,18 @@ impl ChildSource for DaemonSource {
 impl DaemonSource {
     async fn start(&self, link: &ChildLink) -> Result<ChildProcess, ChildExit> {
         let mut spawned = self.spawn().await;
-        if matches!(spawned, Err(SpawnError::NotOffered(_)))
+        if spawned.as_ref().is_err_and(|failure| failure.needs_offer)
             && self.offers.request_offer(&self.server).await
         {
             spawned = self.spawn().await;
         }
-        let (server, child) =
-            spawned.map_err(|(SpawnError::NotOffered(error) | SpawnError::Failed(error))| {
-                ChildExit::new(error)
-            })?;
+        let (server, child) = spawned.map_err(|failure| ChildExit::new(failure.error))?;
         if let InstanceSlot::Dedicated { replaces } = &mut *self.slot.borrow_mut() {
             *replaces = Some(child.instance.clone());
         }
-        self.on_spawn.iter().for_each(|on_spawn| on_spawn(&child.instance));
+        if let Some(sink) = &self.announce_to {
+            sink.send(ControlLine::Spawned(child.instance.clone()).line());
+        }
         link.started(Some(server.idle_stop));
         ChildProcess::new(self.client.clone(), server.run, child)
     }
@@ -68,16 +68,15 @@ impl DaemonSource {
         let (client, (run, node)) = (self.client.clone(), self.server.clone());
         let (slot, environment) = (self.slot.borrow().clone(), self.environment.clone());
         blocking(move || {
+            let not_offered = |error| SpawnError { error, needs_offer: true };
             // The gateway is one of the daemon's services, so this works only through a service manager.
-            client.start_daemon().map_err(SpawnError::NotOffered)?;
-            let server =
-                hosting::find_server(&client, &run, &node).map_err(SpawnError::NotOffered)?;
+            client.start_daemon().map_err(not_offered)?;
+            let server = hosting::find_server(&client, &run, &node).map_err(not_offered)?;
             match hosting::spawn_child(&client, &server, slot, environment) {
                 Ok(child) => Ok((server, child)),
-                Err(error) if error.kind() == ErrorKind::Refused => {
-                    Err(SpawnError::NotOffered(error))
+                Err(error) => {
+                    Err(SpawnError { needs_offer: error.kind() == ErrorKind::Refused, error })
                 }
-                Err(error) => Err(SpawnError::Failed(error)),
             }
         })
         .await
@@ -88,23 +87,23 @@ impl DaemonSource {
 async fn supervise(link: &ChildLink, mut process: ChildProcess) -> ChildExit {
     let stop = link.stop_requested();
     match process.run(link, async |stdin| child::write_messages(link, stdin).await, stop).await {
-        Interruption::Stop(mode) => process.stop(mode),
+        Interruption::Stop(mode) => process.handle.stop(mode),
         Interruption::Stalled => {
             let seconds = STALL_TIMEOUT.as_secs();
             let reason = format!("it read none of its input for {seconds}s, and was killed");
             link.lost(&ChildExit::new(&reason));
             process.log(&reason).await;
-            process.stop(StopMode::Kill);
+            process.handle.stop(StopMode::Kill);
         }
-        Interruption::Exiting(sign) => {
+        Interruption::Exiting(cause) => {
             link.exiting();
             match (process.wait_briefly().await, process.watcher.has_exited()) {
                 (true, _) => {}
                 // The child is not stopped, since the daemon has a crash to record.
                 (false, true) => link.lost(&ChildExit::new(EXITED)),
                 (false, false) => {
-                    link.lost(&ChildExit::new(sign));
-                    process.stop(StopMode::Graceful);
+                    link.lost(&ChildExit::new(cause));
+                    process.handle.stop(StopMode::Graceful);
                 }
             }
         }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 
+use super::response::Rejection;
 use crate::driver::RelayDriver;
 use crate::protocol::Revision;
 
 /// The two path segments that name a server: a run and a node, or a device and a server.
 pub type ServerPath = [String; 2];
 
-/// The error is the text of a 404 response.
-pub type LookupFuture<'a> = LocalBoxFuture<'a, Result<RelayLookup, String>>;
+pub type LookupFuture<'a> = LocalBoxFuture<'a, Result<RelayLookup, Rejection>>;
 
 pub struct RelayLookup {
     pub driver: Rc<RelayDriver>,

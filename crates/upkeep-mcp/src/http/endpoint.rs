@@ -4,23 +4,30 @@
 //! stateful request belongs to a session, which `initialize` creates.
 
 use std::rc::Rc;
+use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody as _};
 use axum::extract::Request;
 use axum::http::header::ALLOW;
 use axum::http::{HeaderMap, Method, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
+use http_body_util::BodyExt;
+use tokio::time;
 
-use super::body;
 use super::directory::{ServerDirectory, ServerPath};
 use super::headers::{self, Accepts};
-use super::param_headers::{ParamHeaders, ToolListObserver};
-use super::response::{self, rejection};
+use super::param_headers::ParamHeaders;
+use super::response::{Answer, Rejection};
 use super::session::{self, Sessions};
 use super::stream::{RequestKind, ResponseStream};
-use crate::driver::ClientSink;
-use crate::protocol::{Message, Payload, Revision};
+use crate::protocol::{MAX_MESSAGE, Message, Payload, Revision, too_long_reason};
 use crate::relay::ClientKind;
+
+/// How long a client may pause in the middle of a body.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How much of an oversized body is read and dropped, so that its sender gets to see the response.
+const MAX_DISCARDED: u64 = 4 * MAX_MESSAGE as u64;
 
 /// The MCP endpoints of the servers in a directory. Dropping it ends their sessions.
 pub struct Endpoint {
@@ -35,95 +42,96 @@ impl Endpoint {
     }
 
     /// Answers a request for the server at `path`. The caller has authorized the request.
-    pub async fn answer(&self, path: ServerPath, request: Request) -> Response {
+    pub async fn answer(&self, path: ServerPath, request: Request) -> Answer {
         let (head, body) = request.into_parts();
         let headers = &head.headers;
         match head.method {
             Method::POST => self.post(path, headers, body).await,
             Method::GET | Method::DELETE if headers.contains_key(session::HEADER) => {
-                match self.sessions.find(&path, headers) {
-                    Err(rejection) => *rejection,
-                    Ok(session) if head.method == Method::DELETE => self.sessions.end(&session),
-                    Ok(session) if Accepts::parse(headers).events => session.listen(),
-                    Ok(_) => rejection(
-                        StatusCode::NOT_ACCEPTABLE,
-                        "`Accept` must allow text/event-stream",
-                    ),
+                let session = self.sessions.find(&path, headers)?;
+                if head.method == Method::DELETE {
+                    return Ok(self.sessions.end(&session));
+                } else if !Accepts::parse(headers).events {
+                    let reason = "`Accept` must allow text/event-stream";
+                    return Err(Rejection::new(StatusCode::NOT_ACCEPTABLE, reason));
                 }
+                Ok(session.listen())
             }
             _ => {
                 let reason = "this endpoint takes POST, and within a session GET and DELETE";
-                ([(ALLOW, "POST")], rejection(StatusCode::METHOD_NOT_ALLOWED, reason))
-                    .into_response()
+                let rejection = Rejection::new(StatusCode::METHOD_NOT_ALLOWED, reason);
+                Ok(([(ALLOW, "POST")], rejection).into_response())
             }
         }
     }
 
-    async fn post(&self, path: ServerPath, headers: &HeaderMap, body: Body) -> Response {
-        let accepts = match headers::check_post(headers) {
-            Ok(accepts) => accepts,
-            Err((status, reason)) => return rejection(status, reason),
-        };
-        let payload = match body::read(body).await.map(Payload::parse) {
-            Ok(Ok(payload)) => payload,
-            Ok(Err(error)) => return response::message(StatusCode::BAD_REQUEST, error),
-            Err((status, reason)) => return rejection(status, reason),
-        };
-        let mut messages = match payload.messages.into_iter().collect::<Result<Vec<_>, _>>() {
-            Ok(messages) => messages,
-            Err(error) => return response::message(StatusCode::BAD_REQUEST, error),
-        };
+    async fn post(&self, path: ServerPath, headers: &HeaderMap, body: Body) -> Answer {
+        let accepts = headers::check_post(headers)?;
+        let payload = Payload::parse(read_body(body).await?)?;
+        let mut messages = payload.messages.into_iter().collect::<Result<Vec<_>, _>>()?;
         let is_body_stateful =
             messages.iter().all(|message| message.revision() == Revision::Stateful);
         let is_stateless = headers::is_stateless(headers) || !is_body_stateful;
         let is_initialize = messages.iter().any(Message::is_initialize);
         if payload.is_batch && (is_stateless || is_initialize) {
             let reason = "a batch cannot hold `initialize`, or a message of 2026-07-28 or later";
-            return rejection(StatusCode::BAD_REQUEST, reason);
+            return Err(Rejection::bad_request(reason));
         }
         // A client that falls back to `initialize` may leave the stateless version in its header.
         if is_initialize && is_body_stateful {
-            return match self.directory.find(&path, Revision::Stateful).await {
-                Ok(lookup) => self.sessions.initialize(path, lookup, messages, accepts).await,
-                Err(reason) => rejection(StatusCode::NOT_FOUND, reason),
-            };
+            let lookup = self.directory.find(&path, Revision::Stateful).await?;
+            return self.sessions.initialize(path, lookup, messages, accepts).await;
         }
         let is_in_session = headers.contains_key(session::HEADER) && is_body_stateful;
         if let Some(message) = messages.pop_if(|_| is_stateless && !is_in_session) {
             return self.stateless(path, headers, message).await;
         }
-        match self.sessions.find(&path, headers) {
-            Ok(session) => session.post(messages, payload.is_batch, accepts).await,
-            Err(rejection) => *rejection,
-        }
+        self.sessions.find(&path, headers)?.post(messages, payload.is_batch, accepts).await
     }
 
     /// If the client disconnects, this future is dropped, which cancels the call.
-    async fn stateless(&self, path: ServerPath, headers: &HeaderMap, request: Message) -> Response {
-        let driver = match self.directory.find(&path, Revision::Stateless).await {
-            Ok(lookup) => lookup.driver,
-            Err(reason) => return rejection(StatusCode::NOT_FOUND, reason),
-        };
+    async fn stateless(&self, path: ServerPath, headers: &HeaderMap, request: Message) -> Answer {
+        let driver = self.directory.find(&path, Revision::Stateless).await?.driver;
         if request.is_response() {
             let reason = "in this protocol version a client sends no responses";
-            return rejection(StatusCode::BAD_REQUEST, reason);
+            return Err(Rejection::bad_request(reason));
         }
         // With no session there is nothing that a notification could be about.
-        let Some(id) = request.id().cloned() else { return StatusCode::ACCEPTED.into_response() };
-        if let Err(error) = headers::check_stateless(headers, &request)
-            .and_then(|()| self.param_headers.check(&path, headers, &request))
-        {
-            return response::message(StatusCode::BAD_REQUEST, error);
-        }
+        let Some(id) = request.id() else { return Ok(StatusCode::ACCEPTED.into_response()) };
+        headers::check_stateless(headers, &request)?;
+        self.param_headers.check(&path, headers, &request)?;
         driver.wait_for_room().await;
-        let stream = ResponseStream::new(Rc::default(), [id]);
-        let mut sink: Rc<dyn ClientSink> = stream.clone();
+        let stream = ResponseStream::new(Rc::default(), [id.clone()]);
         if request.has_method("tools/list") {
             let params = self.param_headers.clone();
-            sink = Rc::new(ToolListObserver { params, server: path, stream: stream.clone() });
+            stream.observer.get_or_init(|| Box::new(move |message| params.learn(&path, message)));
         }
-        let client = driver.join(ClientKind::SingleRequest, sink);
+        let client = driver.join(ClientKind::SingleRequest, stream.clone());
         client.send(request);
-        stream.respond(client, Accepts::parse(headers), RequestKind::Stateless).await
+        Ok(stream.respond(client, Accepts::parse(headers), RequestKind::Stateless).await)
     }
+}
+
+/// Reads a request's body, within the size limit of a message and a timeout.
+async fn read_body(mut body: Body) -> Result<Vec<u8>, Rejection> {
+    let (announced, mut bytes, mut total) = (body.size_hint().lower(), Vec::new(), 0);
+    let is_too_long = |total: u64| announced.max(total) > MAX_MESSAGE as u64;
+    while announced.max(total) <= MAX_DISCARDED {
+        // A client may announce too much, and then wait for the response before it sends any.
+        let timeout = if is_too_long(total) { Duration::from_secs(1) } else { READ_TIMEOUT };
+        match time::timeout(timeout, body.frame()).await {
+            Ok(Some(Ok(frame))) => {
+                let data = frame.into_data().unwrap_or_default();
+                total += data.len() as u64;
+                if is_too_long(total) { bytes = Vec::new() } else { bytes.extend_from_slice(&data) }
+            }
+            _ if is_too_long(total) => break,
+            Ok(None) => return Ok(bytes),
+            Ok(Some(Err(cause))) => return Err(Rejection::bad_request(cause)),
+            Err(_) => {
+                return Err(Rejection::new(StatusCode::REQUEST_TIMEOUT, "the body timed out"));
+            }
+        }
+    }
+    Err(Rejection::new(StatusCode::PAYLOAD_TOO_LARGE, too_long_reason()))
 }

@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use axum::http::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
-use super::response::rejection;
+use super::response::Rejection;
 
 pub struct Denial(StatusCode, &'static str);
 
@@ -25,7 +25,7 @@ pub const READ_ONLY: Denial = Denial(
 
 impl Denial {
     pub fn into_json_rpc(self) -> Response {
-        self.into_response_with(rejection)
+        self.into_response_with(|status, reason| Rejection::new(status, reason).into_response())
     }
 
     /// Builds the response with `build`, and adds the header that a 401 requires.

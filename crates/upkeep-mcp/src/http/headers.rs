@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::guard::single_header;
+use super::response::Rejection;
 use crate::protocol::{Message, code, spec};
 
 pub const VERSION: &str = "mcp-protocol-version";
@@ -39,15 +40,16 @@ fn media_type(value: &str) -> &str {
 
 /// Returns what a POST accepts, or why it is refused. Requiring JSON also stops web pages, which
 /// cannot send it without a CORS preflight.
-pub fn check_post(headers: &HeaderMap) -> Result<Accepts, (StatusCode, &'static str)> {
+pub fn check_post(headers: &HeaderMap) -> Result<Accepts, Rejection> {
     let kind = single_header(headers, CONTENT_TYPE.as_str()).map(media_type);
     if !kind.is_some_and(|kind| kind.eq_ignore_ascii_case("application/json")) {
         let reason = "`Content-Type` must be application/json";
-        return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, reason));
+        return Err(Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, reason));
     }
     let accepts = Accepts::parse(headers);
     let reason = "`Accept` must allow application/json and text/event-stream";
-    (accepts.json || accepts.events).then_some(accepts).ok_or((StatusCode::NOT_ACCEPTABLE, reason))
+    let unacceptable = || Rejection::new(StatusCode::NOT_ACCEPTABLE, reason);
+    (accepts.json || accepts.events).then_some(accepts).ok_or_else(unacceptable)
 }
 
 pub fn is_stateless(headers: &HeaderMap) -> bool {

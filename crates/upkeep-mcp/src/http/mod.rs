@@ -3,7 +3,6 @@
 //! The caller runs each connection with [`serve`], checks each request with [`guard`], and passes it
 //! to an [`Endpoint`].
 
-mod body;
 mod directory;
 mod endpoint;
 pub mod guard;
@@ -30,7 +29,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::directory::{LookupFuture, RelayLookup, ServerDirectory, ServerPath};
 pub use self::endpoint::Endpoint;
-pub use self::response::rejection;
+pub use self::response::{Answer, Rejection, event_stream};
 
 /// How long a connection may go without a complete request header. Clients close idle ones sooner.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);

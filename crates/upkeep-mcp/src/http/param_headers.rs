@@ -5,17 +5,13 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use axum::http::HeaderMap;
 use serde_json::Value;
 
 use super::directory::ServerPath;
 use super::headers;
-use super::stream::ResponseStream;
-use crate::driver::ClientSink;
-use crate::protocol::{Id, Message, json};
-use crate::runtime::Backlog;
+use crate::protocol::{Message, json};
 
 const SCHEMA_KEY: &str = "x-mcp-header";
 
@@ -59,7 +55,8 @@ impl ParamHeaders {
         Ok(())
     }
 
-    fn learn(&self, server: &ServerPath, response: &Message) {
+    /// Remembers the headers of the tools in a `tools/list` response.
+    pub fn learn(&self, server: &ServerPath, response: &Message) {
         let mut servers = self.0.borrow_mut();
         let known = servers.entry(server.clone()).or_default();
         if known.is_empty() && !response.text().contains(SCHEMA_KEY) {
@@ -88,26 +85,4 @@ fn find_headers(schema: &Value, path: &[String]) -> Vec<ParamHeader> {
         found.extend(header.map(|header| (path, format!("mcp-param-{header}"))));
     }
     found
-}
-
-/// Wraps the stream of a `tools/list` request, and learns from the response on its way.
-pub struct ToolListObserver {
-    pub params: Rc<ParamHeaders>,
-    pub server: ServerPath,
-    pub stream: Rc<ResponseStream>,
-}
-
-impl ClientSink for ToolListObserver {
-    fn deliver(&self, message: Message, call: Option<&Id>) {
-        self.params.learn(&self.server, &message);
-        self.stream.deliver(message, call);
-    }
-
-    fn backlog(&self) -> &Rc<Backlog> {
-        self.stream.backlog()
-    }
-
-    fn evict(&self) {
-        self.stream.evict();
-    }
 }

@@ -9,7 +9,6 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{Stream, StreamExt};
-use send_wrapper::SendWrapper;
 
 use crate::protocol::{Message, code};
 
@@ -20,20 +19,40 @@ pub fn json(status: StatusCode, text: String) -> Response {
     (status, [(CONTENT_TYPE, "application/json")], text).into_response()
 }
 
-pub fn message(status: StatusCode, message: Message) -> Response {
-    json(status, message.into_line())
+pub type Answer = Result<Response, Rejection>;
+
+/// An HTTP error status, with a JSON-RPC error for the body.
+pub struct Rejection(StatusCode, Message);
+
+impl Rejection {
+    pub fn new(status: StatusCode, reason: impl Display) -> Self {
+        Self(status, Message::error(None, code::INVALID_REQUEST, reason))
+    }
+
+    pub fn bad_request(reason: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, reason)
+    }
+
+    pub fn not_found(reason: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, reason)
+    }
 }
 
-/// An HTTP error, whose body is a JSON-RPC error with no id.
-pub fn rejection(status: StatusCode, reason: impl Display) -> Response {
-    message(status, Message::error(None, code::INVALID_REQUEST, reason))
+impl From<Message> for Rejection {
+    fn from(error: Message) -> Self {
+        Self(StatusCode::BAD_REQUEST, error)
+    }
 }
 
-pub fn events(messages: impl Stream<Item = Message> + 'static) -> Response {
-    let event =
-        |message: Message| Event::default().event("message").data(message.text().trim_end());
-    // axum requires `Send`, but the response never leaves the runtime's only thread.
-    let events = SendWrapper::new(messages.map(event).map(Ok::<_, Infallible>));
-    let events = Sse::new(events).keep_alive(KeepAlive::new().interval(KEEP_ALIVE));
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        json(self.0, self.1.into_line())
+    }
+}
+
+/// Responds with server-sent events, and keeps the connection alive while there are none.
+pub fn event_stream(events: impl Stream<Item = Event> + Send + 'static) -> Response {
+    let events = Sse::new(events.map(Ok::<_, Infallible>));
+    let events = events.keep_alive(KeepAlive::new().interval(KEEP_ALIVE));
     ([("x-accel-buffering", "no")], events).into_response()
 }

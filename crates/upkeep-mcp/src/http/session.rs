@@ -5,25 +5,23 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::{Rc, Weak};
-use std::time::Duration;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use tokio::sync::Notify;
-use tokio::task::{self, AbortHandle};
-use tokio::time::{self, Instant};
 use upkeep_os::random;
 
 use super::directory::{RelayLookup, ServerPath};
 use super::guard::single_header;
 use super::headers::{self, Accepts};
-use super::response::{self, rejection};
+use super::response::{Answer, Rejection};
 use super::router::ResponseRouter;
 use super::stream::RequestKind;
 use crate::driver::{ClientHandle, ClientSink};
 use crate::protocol::{Id, Message, spec};
 use crate::relay::ClientKind;
+use crate::runtime::Timer;
 
 pub const HEADER: &str = "mcp-session-id";
 
@@ -45,13 +43,13 @@ impl Sessions {
         lookup: RelayLookup,
         request: Vec<Message>,
         accepts: Accepts,
-    ) -> Response {
-        let Ok(id) = random::secret() else {
-            return rejection(StatusCode::INTERNAL_SERVER_ERROR, "cannot get random bytes");
-        };
+    ) -> Answer {
+        let no_random =
+            |_| Rejection::new(StatusCode::INTERNAL_SERVER_ERROR, "cannot get random bytes");
+        let id = random::secret().map_err(no_random)?;
         if !self.make_room() {
             let reason = format!("{MAX_SESSIONS} sessions are in use");
-            return rejection(StatusCode::SERVICE_UNAVAILABLE, reason);
+            return Err(Rejection::new(StatusCode::SERVICE_UNAVAILABLE, reason));
         }
         let session = Session::new(id.clone(), path, lookup);
         self.0.borrow_mut().insert(id.clone(), session.clone());
@@ -60,7 +58,7 @@ impl Sessions {
             self.end(&session);
             return response;
         }
-        ([(HEADER, id)], response).into_response()
+        Ok(([(HEADER, id)], response).into_response())
     }
 
     fn make_room(&self) -> bool {
@@ -74,28 +72,23 @@ impl Sessions {
         longest.map(|session| self.end(&session)).is_some()
     }
 
-    /// The session that a request names. The error is the response to send.
-    pub fn find(
-        &self,
-        path: &ServerPath,
-        headers: &HeaderMap,
-    ) -> Result<Rc<Session>, Box<Response>> {
+    /// The session that a request names.
+    pub fn find(&self, path: &ServerPath, headers: &HeaderMap) -> Result<Rc<Session>, Rejection> {
         let version =
             headers.get(headers::VERSION).map(|value| String::from_utf8_lossy(value.as_bytes()));
         if let Some(version) = version.filter(|version| !is_stateful_version(version)) {
             let supported = [&spec::STATEFUL_VERSIONS[..], &[spec::STATELESS_VERSION]].concat();
-            let error = Message::unsupported_version(None, &version, &supported);
-            return Err(response::message(StatusCode::BAD_REQUEST, error).into());
+            return Err(Message::unsupported_version(None, &version, &supported).into());
         }
         let Some(id) = single_header(headers, HEADER) else {
             let reason = "the request needs the `Mcp-Session-Id` that `initialize` gave";
-            return Err(rejection(StatusCode::BAD_REQUEST, reason).into());
+            return Err(Rejection::bad_request(reason));
         };
         let mut session = self.0.borrow().get(id).filter(|session| session.path == *path).cloned();
         if let Some(evicted) = session.take_if(|session| session.router.is_evicted.get()) {
             self.end(&evicted);
         }
-        session.ok_or_else(|| no_such_session().into())
+        session.ok_or_else(no_such_session)
     }
 
     pub fn end(&self, session: &Session) -> Response {
@@ -111,8 +104,8 @@ fn is_stateful_version(version: &str) -> bool {
     spec::STATEFUL_VERSIONS.contains(&version) || version == "2024-10-07"
 }
 
-fn no_such_session() -> Response {
-    rejection(StatusCode::NOT_FOUND, "there is no such session: start a new one with `initialize`")
+fn no_such_session() -> Rejection {
+    Rejection::not_found("there is no such session: start a new one with `initialize`")
 }
 
 pub struct Session {
@@ -124,14 +117,13 @@ pub struct Session {
     open_requests: Cell<usize>,
     last_request: Cell<Instant>,
     away_timeout: Cell<Option<Duration>>,
-    went_away: Rc<Notify>,
-    watcher: AbortHandle,
+    away_timer: Timer,
 }
 
 impl Session {
     fn new(id: String, path: ServerPath, lookup: RelayLookup) -> Rc<Self> {
-        let (router, went_away) = (Rc::new(ResponseRouter::default()), Rc::new(Notify::new()));
-        Rc::new_cyclic(|this| Self {
+        let router = Rc::new(ResponseRouter::default());
+        Rc::new(Self {
             id,
             path,
             client: Some(Rc::new(lookup.driver.join(ClientKind::Session, router.clone()))).into(),
@@ -139,9 +131,7 @@ impl Session {
             open_requests: Cell::new(0),
             last_request: Instant::now().into(),
             away_timeout: lookup.away_timeout.into(),
-            watcher: task::spawn_local(suspend_when_away(this.clone(), went_away.clone()))
-                .abort_handle(),
-            went_away,
+            away_timer: Timer::default(),
         })
     }
 
@@ -151,17 +141,17 @@ impl Session {
         messages: Vec<Message>,
         is_batch: bool,
         accepts: Accepts,
-    ) -> Response {
-        let Some(client) = self.client.borrow().clone() else { return no_such_session() };
+    ) -> Answer {
+        let client = self.client.borrow().clone().ok_or_else(no_such_session)?;
         let guard = RequestGuard::new(self);
         let ids: Vec<Id> = messages.iter().filter_map(Message::request_id).cloned().collect();
         if !ids.is_empty() {
             self.router.backlog().wait_for_room().await;
         }
-        client.driver().wait_for_room().await;
+        client.driver.wait_for_room().await;
         if let Some(id) = ids.iter().find(|id| self.router.stream_of(id, false).is_some()) {
             let reason = format!("the id {id} belongs to a call that is still open");
-            return rejection(StatusCode::BAD_REQUEST, reason);
+            return Err(Rejection::bad_request(reason));
         }
         let stream = (!ids.is_empty()).then(|| self.router.open(ids, accepts.events));
         for message in messages {
@@ -171,9 +161,9 @@ impl Session {
             client.send(message);
         }
         drop(client);
-        let Some(stream) = stream else { return StatusCode::ACCEPTED.into_response() };
+        let Some(stream) = stream else { return Ok(StatusCode::ACCEPTED.into_response()) };
         let kind = if is_batch { RequestKind::Batch } else { RequestKind::Stateful };
-        stream.respond(guard, accepts, kind).await
+        Ok(stream.respond(guard, accepts, kind).await)
     }
 
     /// Answers a GET with the stream for the messages that belong to no call.
@@ -192,29 +182,17 @@ impl Session {
         let timeout = if is_initialized { self.away_timeout.get() } else { Some(Duration::ZERO) };
         self.last_request.get().checked_add(timeout.filter(|_| self.open_requests.get() == 0)?)
     }
-}
 
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.watcher.abort();
-    }
-}
-
-/// Suspends a session's client each time that its away timeout passes.
-async fn suspend_when_away(session: Weak<Session>, went_away: Rc<Notify>) {
-    while let Some(session) = session.upgrade() {
-        let deadline = session.deadline();
-        if let Some(deadline) = deadline.filter(|deadline| *deadline > Instant::now()) {
-            drop(session);
-            // In steps, since the timeout may get shorter meanwhile.
-            time::sleep_until(deadline.min(Instant::now() + RECONNECT_TIMEOUT)).await;
-        } else {
-            if deadline.is_some() {
+    /// Suspends the client when the away timeout passes, unless a request is open by then.
+    fn suspend_when_away(self: &Rc<Self>) {
+        let (Some(deadline), session) = (self.deadline(), Rc::downgrade(self)) else { return };
+        self.away_timer.set(deadline, move || match session.upgrade() {
+            Some(session) if session.deadline().is_some_and(|due| due <= Instant::now()) => {
                 session.client.borrow().iter().for_each(|client| client.suspend());
             }
-            drop(session);
-            went_away.notified().await;
-        }
+            Some(session) => session.suspend_when_away(),
+            None => {}
+        });
     }
 }
 
@@ -232,8 +210,6 @@ impl Drop for RequestGuard {
     fn drop(&mut self) {
         self.0.open_requests.update(|count| count - 1);
         self.0.last_request.set(Instant::now());
-        if self.0.open_requests.get() == 0 {
-            self.0.went_away.notify_one();
-        }
+        self.0.suspend_when_away();
     }
 }

@@ -1,12 +1,14 @@
 //! The response to one HTTP request: JSON if the result comes first, and else a stream of events.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use axum::http::StatusCode;
+use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use send_wrapper::SendWrapper;
 use tokio::time;
 
 use super::headers::Accepts;
@@ -22,16 +24,20 @@ pub enum RequestKind {
     Batch,
 }
 
+type Observer = Box<dyn Fn(&Message)>;
+
 /// The messages for one HTTP response. It ends with the last JSON-RPC response that it awaits.
 pub struct ResponseStream {
     messages: Queue<Message>,
     awaited: RefCell<BTreeSet<Id>>,
+    /// Is shown each message before it is queued.
+    pub observer: OnceCell<Observer>,
 }
 
 impl ResponseStream {
     pub fn new(backlog: Rc<Backlog>, awaited: impl IntoIterator<Item = Id>) -> Rc<Self> {
         let awaited = BTreeSet::from_iter(awaited).into();
-        Rc::new(Self { messages: Queue::new(backlog), awaited })
+        Rc::new(Self { messages: Queue::new(backlog), awaited, observer: OnceCell::new() })
     }
 
     pub fn awaits(&self, id: &Id) -> bool {
@@ -68,10 +74,13 @@ impl ResponseStream {
     }
 
     pub fn events(self: Rc<Self>, guard: impl Sized + 'static, first: Option<Message>) -> Response {
-        response::events(stream::iter(first).chain(stream::poll_fn(move |context| {
+        let messages = stream::iter(first).chain(stream::poll_fn(move |context| {
             let _captured = &guard;
             self.messages.poll_pop(context)
-        })))
+        }));
+        let event = |sent: Message| Event::default().event("message").data(sent.text().trim_end());
+        // axum requires `Send`, but the response never leaves the runtime's only thread.
+        response::event_stream(SendWrapper::new(messages.map(event)))
     }
 
     /// For a client that accepts no events, and so gets only the responses.
@@ -100,11 +109,12 @@ fn single(message: Message, kind: RequestKind) -> Response {
         }
         _ => StatusCode::OK,
     };
-    response::message(status, message)
+    response::json(status, message.into_line())
 }
 
 impl ClientSink for ResponseStream {
     fn deliver(&self, message: Message, _: Option<&Id>) {
+        self.observer.get().inspect(|observe| observe(&message));
         let (answered, bytes) = (message.response_id().cloned(), message.text().len());
         self.messages.push(message, bytes);
         answered.inspect(|id| self.stop_awaiting(id));

@@ -235,10 +235,10 @@ impl Message {
     }
 
     pub fn revision(&self) -> Revision {
-        let is_new = self.meta(meta::VERSION).is_some()
+        let is_stateless = self.meta(meta::VERSION).is_some()
             || self.has_method(spec::DISCOVER)
             || self.has_method(spec::LISTEN);
-        if is_new { Revision::Stateless } else { Revision::Stateful }
+        if is_stateless { Revision::Stateless } else { Revision::Stateful }
     }
 
     /// The version in a stateless request's `_meta`, or else an empty string.

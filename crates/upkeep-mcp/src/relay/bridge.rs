@@ -71,8 +71,13 @@ pub(super) fn resume(peers: &mut Peers, state: &str, retry: Request) -> Option<(
     Some((child_id, response?))
 }
 
-pub(super) fn cancel_paused(peers: &mut Peers, reason: &str, test: impl Fn(&PendingInput) -> bool) {
-    let cancelled = Vec::from_iter(peers.calls.paused.extract_if(.., |_, paused| test(paused)));
+pub(super) fn cancel_paused(
+    peers: &mut Peers,
+    reason: &str,
+    is_cancelled: impl Fn(&PendingInput) -> bool,
+) {
+    let cancelled =
+        Vec::from_iter(peers.calls.paused.extract_if(.., |_, paused| is_cancelled(paused)));
     for (_, paused) in cancelled.iter().filter(|(_, paused)| paused.response.is_none()) {
         peers.send_to_child(Message::error(Some(&paused.request_id), code::INTERNAL, reason));
         peers.send_to_child(Message::cancellation(&paused.child_id, reason));

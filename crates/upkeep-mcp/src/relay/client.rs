@@ -47,8 +47,8 @@ impl Waiting {
         self.queue.iter().filter(|(_, message)| message.id().is_some())
     }
 
-    pub fn discard(&mut self, mut test: impl FnMut(ClientId, &Message) -> bool) {
-        self.queue.retain(|(client, message)| !test(*client, message));
+    pub fn discard(&mut self, mut is_discarded: impl FnMut(ClientId, &Message) -> bool) {
+        self.queue.retain(|(client, message)| !is_discarded(*client, message));
     }
 
     /// Moves the first `initialize` request to the front, and returns whether there is one.

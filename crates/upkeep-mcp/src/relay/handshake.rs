@@ -12,7 +12,7 @@ use crate::protocol::{Id, Message, Revision, code, json, meta, spec};
 /// How long a child has to answer `server/discover` before it is assumed to be stateful.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long a child has to answer when there is nothing else to try. It may be downloading itself.
+/// How long a child has to answer when there is nothing else to try. `npx` may be installing it.
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// An `initialize` or `server/discover` that the child has not answered yet.

@@ -9,7 +9,6 @@
 mod bridge;
 mod calls;
 mod client;
-mod config;
 mod exit;
 mod handshake;
 mod notifications;
@@ -27,11 +26,10 @@ use upkeep_core::Backoff;
 
 use self::client::{Client, Request, Waiting};
 pub use self::client::{ClientId, ClientKind};
-pub use self::config::{RelayConfig, Role};
 pub use self::exit::ChildExit;
 use self::handshake::{HANDSHAKE_TIMEOUT, Handshake};
-pub use self::peers::Effect;
 use self::peers::{ChildState, MAX_OPEN, Peers};
+pub use self::peers::{Effect, RelayConfig, Role};
 use self::router::Router;
 use crate::protocol::{Id, Message, MessageHead, Revision, code, spec};
 
@@ -446,9 +444,9 @@ impl Relay {
         }
     }
 
-    fn fail_waiting(&mut self, exit: &ChildExit, test: impl Fn(&Message) -> bool) {
+    fn fail_waiting(&mut self, exit: &ChildExit, should_fail: impl Fn(&Message) -> bool) {
         self.waiting.discard(|client, message| {
-            let fails = test(message);
+            let fails = should_fail(message);
             message.id().filter(|_| fails).inspect(|id| self.peers.fail(client, id, exit));
             fails
         });

@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use super::calls::{Call, Calls, SessionSetting};
 use super::client::{Client, ClientId, Request};
-use super::config::{RelayConfig, Role};
 use super::exit::ChildExit;
 use super::handshake::Handshake;
 use crate::protocol::{Id, Message, Revision, meta, spec};
@@ -17,6 +16,27 @@ pub(super) const MAX_OPEN: usize = 16_384;
 
 /// The reason that the child is given for whatever ends because a client has left.
 pub(super) const CLIENT_GONE: &str = "the client disconnected";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// One client, whose messages reach the child unchanged.
+    Dedicated,
+    /// Any number of clients. The relay does the handshake itself, and rewrites request ids.
+    Shared,
+    /// One client, in front of another relay. That relay speaks both revisions, so it is not probed.
+    Proxy,
+}
+
+#[derive(Debug, Clone)]
+pub struct RelayConfig {
+    /// The server's name in error messages.
+    pub name: String,
+    pub role: Role,
+    /// The revision to try first on a new child, when only stateless clients are waiting.
+    pub first_revision: Revision,
+    /// Whether a client or the child may have used an earlier relay, and still know its request ids.
+    pub is_resumed: bool,
+}
 
 /// In `ToChild`, `is_idle` means that the child has no other work, and so should read at once. In
 /// `ToClient`, `call` is the client's id of the call that the message belongs to.

@@ -16,6 +16,7 @@ use crate::protocol::{Id, Message, code, json, meta, spec};
 /// server asks for those before any call, and keeps them for every caller.
 const FORWARDED_CAPABILITIES: [&str; 2] = ["sampling", "elicitation"];
 
+/// The clients that have given the current child work.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum Users {
     #[default]
@@ -31,12 +32,12 @@ pub(super) struct ServerRequests {
     users: Users,
     /// The users of the previous child, in case the next child is the same process.
     previous_users: Option<Users>,
-    children: u64,
+    spawn_count: u64,
 }
 
 impl ServerRequests {
     pub fn child_spawned(&mut self) {
-        (self.users, self.children) = (Users::Nobody, self.children + 1);
+        (self.users, self.spawn_count) = (Users::Nobody, self.spawn_count + 1);
     }
 
     pub fn child_lost(&mut self) {
@@ -93,7 +94,7 @@ impl ServerRequests {
 
     fn forward(&mut self, peers: &mut Peers, client: ClientId, id: Id, request: Message) {
         // Each child reuses the same ids, and a late response to one child must not reach the next.
-        let can_keep = self.children == 1 && !peers.config.is_resumed && id.is_portable();
+        let can_keep = self.spawn_count == 1 && !peers.config.is_resumed && id.is_portable();
         let shown_id = if can_keep { id.clone() } else { Id::string(&peers.unique_name()) };
         peers.send_with_latest_call(client, request.with_id(&shown_id));
         self.open.insert(shown_id, (client, id));

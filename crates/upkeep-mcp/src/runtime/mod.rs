@@ -7,7 +7,8 @@ mod timer;
 use std::io;
 use std::time::Duration;
 
-use tokio::{runtime, task};
+use tokio::{runtime, task, time};
+use upkeep_os::async_io::{AsyncLocalListener, AsyncLocalStream};
 
 pub use self::activity::{Activity, BusyGuard};
 pub(crate) use self::queue::HIGH_WATER;
@@ -26,6 +27,17 @@ pub fn run<T>(future: impl Future<Output = T>) -> io::Result<T> {
     std::mem::forget(tasks);
     runtime.shutdown_background();
     Ok(outcome)
+}
+
+/// Waits for a connection from this process's own user. Other users' connections are closed.
+pub async fn accept_from_owner(listener: &AsyncLocalListener) -> AsyncLocalStream {
+    loop {
+        match listener.accept().await {
+            Ok(stream) if stream.peer_is_owner() => return stream,
+            Ok(_) => {}
+            Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
+        }
+    }
 }
 
 /// Runs blocking work on a thread of its own.

@@ -46,24 +46,24 @@ impl ChildTask {
             self.kill.notified().await;
             StopMode::Kill
         };
-        let mut first_sign = None;
-        if let Interruption::Exiting(sign) = process.run(sink, write, killed).await {
-            first_sign = Some(sign);
+        let mut first_cause = None;
+        if let Interruption::Exiting(cause) = process.run(sink, write, killed).await {
+            first_cause = Some(cause);
             process.wait_briefly().await;
         }
-        process.stop(StopMode::Kill);
-        match (time::timeout(EXIT_TIMEOUT, process.wait()).await, first_sign) {
+        process.handle.stop(StopMode::Kill);
+        match (time::timeout(EXIT_TIMEOUT, process.handle.wait()).await, first_cause) {
             // What led to the kill says more than "it was stopped".
-            (Ok(Some(exit)), Some(sign)) if exit.was_requested => {
-                (ChildExit { stderr: exit.stderr, ..ChildExit::new(sign) }, false)
+            (Ok(Some(exit)), Some(cause)) if exit.was_requested => {
+                (ChildExit { stderr: exit.stderr, ..ChildExit::new(cause) }, false)
             }
             (Ok(Some(exit)), _) => (exit, false),
             (outcome, _) => {
                 // The daemon finds the child's descendants when it is back.
                 process.watcher.kill();
-                let sign = first_sign.unwrap_or("it was killed");
+                let cause = first_cause.unwrap_or("it was killed");
                 let reason =
-                    format!("{sign}, and upkeep's daemon has not confirmed that it is gone");
+                    format!("{cause}, and upkeep's daemon has not confirmed that it is gone");
                 (ChildExit::new(reason), outcome.is_err())
             }
         }

@@ -3,7 +3,6 @@
 //! `machine` is the state machine, and does no I/O. The `driver` carries out its effects: `dial` opens
 //! links to the hub, `launch` has the daemon start servers, and `child` runs each of those.
 
-mod address;
 mod child;
 mod dial;
 mod driver;

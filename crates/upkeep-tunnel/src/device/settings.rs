@@ -1,7 +1,6 @@
 //! `tunnel.json`: the arguments of `upkeep tunnel login`, and the values that the hub has sent since.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,8 @@ use super::error::TunnelError;
 
 const VERSION: u32 = 1;
 
-/// Which hub to connect to, as which device, and what the hub may run.
+/// Which hub to connect to, as which device, and what the hub may run. There is no `Debug`,
+/// so that the token and the environment cannot reach a log.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Login {
     pub url: String,
@@ -25,13 +25,6 @@ pub struct Login {
     pub offers: BTreeMap<NodeName, RunId>,
     /// With `--trust-hub`, the environment that the hub's own commands inherit.
     pub trust: Option<Environment>,
-}
-
-/// Leaves out the token and the environment, so that no secret reaches a log.
-impl fmt::Debug for Login {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Login").field("device", &self.device).finish_non_exhaustive()
-    }
 }
 
 /// The values that a hub has sent for one server. They are secret, so there is no `Debug`.

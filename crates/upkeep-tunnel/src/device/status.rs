@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use upkeep_client::NodeName;
 
 use super::settings::Settings;
-use crate::server_status::ServerStatus;
+use crate::status::ServerStatus;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TunnelStatus {

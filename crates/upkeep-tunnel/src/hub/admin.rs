@@ -7,14 +7,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::{task, time};
 use upkeep_ipc::{AsyncConnection, Connection, Versioned};
-use upkeep_mcp::runtime::ACCEPT_RETRY_DELAY;
+use upkeep_mcp::runtime::accept_from_owner;
 use upkeep_os::async_io::{AsyncLocalListener, AsyncLocalStream};
 use upkeep_os::socket::LocalStream;
 
 use super::error::Error;
 use super::registry::Registry;
 use super::state_dir::StateDir;
-use super::status::HubStatus;
+use crate::status::HubStatus;
 
 const VERSION: u32 = 1;
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,7 +34,7 @@ pub enum AdminRequest {
 /// Returns the hub's status after the request, or `None` if no hub is running.
 pub fn send(dir: &StateDir, request: AdminRequest) -> Result<Option<HubStatus>, Error> {
     let exchange = || {
-        let mut connection = Connection::new(LocalStream::connect(&dir.socket())?, MAX_LINE);
+        let mut connection = Connection::new(LocalStream::connect(dir.socket())?, MAX_LINE);
         connection.stream().set_read_timeout(Some(ADMIN_TIMEOUT))?;
         connection.send(&Versioned { v: VERSION, body: request })?;
         io::Result::Ok(connection.receive::<Versioned<Result<HubStatus, String>>>()?.body)
@@ -50,13 +50,8 @@ pub fn send(dir: &StateDir, request: AdminRequest) -> Result<Option<HubStatus>, 
 
 pub async fn accept(listener: AsyncLocalListener, registry: &Rc<Registry>) {
     loop {
-        match listener.accept().await {
-            Ok(stream) if stream.peer_is_owner() => {
-                task::spawn_local(time::timeout(ADMIN_TIMEOUT, answer(stream, registry.clone())));
-            }
-            Ok(_) => {}
-            Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
-        }
+        let stream = accept_from_owner(&listener).await;
+        task::spawn_local(time::timeout(ADMIN_TIMEOUT, answer(stream, registry.clone())));
     }
 }
 

@@ -7,11 +7,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::ServerConfig;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use upkeep_client::NodeName;
 use upkeep_config::Value;
 
 use super::error::Error;
-use super::tls;
 use super::tokens::TokenOwner;
 use crate::wire::frame::{Frame, MAX_CONTROL, MAX_SERVERS, ServerEntry, VERSION};
 
@@ -24,7 +26,7 @@ type Servers = BTreeMap<String, ServerEntry>;
 
 pub struct Config {
     pub listen: SocketAddr,
-    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub tls: Option<Arc<ServerConfig>>,
     /// Whether only this machine can reach the hub, so that `Host` must be loopback.
     pub is_local: bool,
     pub max_connections: usize,
@@ -111,14 +113,33 @@ fn address(value: &Value<'_>, must_be_loopback: bool) -> Option<SocketAddr> {
     }
 }
 
-fn certificate(table: &Value<'_>, file: &Path, load: bool) -> Option<Arc<rustls::ServerConfig>> {
+fn certificate(table: &Value<'_>, file: &Path, load: bool) -> Option<Arc<ServerConfig>> {
     let [Some(cert), Some(key)] = table.fields(["cert", "key"]) else {
         return table.reject("`tls` needs `cert` and `key`", "");
     };
     let [cert, key] =
         [cert, key].map(|path| Some(file.parent().unwrap_or(file).join(path.text()?)));
     let (cert, key) = cert.zip(key).filter(|_| load)?;
-    tls::load(&cert, &key).map_err(|reason| table.error(reason, "")).ok()
+    load_tls(&cert, &key).map_err(|reason| table.error(reason, "")).ok()
+}
+
+/// Reads a certificate chain and its key, both in PEM. The error is the message of a diagnostic.
+fn load_tls(cert: &Path, key: &Path) -> Result<Arc<ServerConfig>, String> {
+    // The parser's own errors quote the file, which may be a private key.
+    let describe = |file: &Path, what: &str, error| match error {
+        pem::Error::Io(cause) => format!("cannot read {}: {cause}", file.display()),
+        _ => format!("{} holds no {what} in PEM", file.display()),
+    };
+    let chain = CertificateDer::pem_file_iter(cert)
+        .and_then(Iterator::collect)
+        .and_then(|all: Vec<_>| (!all.is_empty()).then_some(all).ok_or(pem::Error::NoItemsFound))
+        .map_err(|error| describe(cert, "certificate", error))?;
+    let private_key = PrivateKeyDer::from_pem_file(key);
+    let private_key = private_key.map_err(|error| describe(key, "private key", error))?;
+    upkeep_http::tls::server()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private_key))
+        .map(Arc::new)
+        .map_err(|cause| format!("cannot use {} with {}: {cause}", cert.display(), key.display()))
 }
 
 fn named_tables<T>(

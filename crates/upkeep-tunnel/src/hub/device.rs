@@ -1,4 +1,4 @@
-//! One device, as its hub sees it: its link, the frames that arrive on that, and its servers.
+//! One device, as its hub sees it: its link, the frames on that link, and its servers.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use tokio_tungstenite::WebSocketStream;
 use upkeep_mcp::driver::RelayDriver;
 
 use super::server::RemoteServer;
-use super::status::DeviceStatus;
+use crate::status::DeviceStatus;
 use crate::wire::frame::{
     Frame, Hello, PING_INTERVAL, SILENCE_TIMEOUT, ServerEntry, Update, VERSION, reason, sanitize,
 };

@@ -8,7 +8,6 @@ use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request};
 use axum::http::StatusCode;
-use axum::response::Response;
 use axum::routing::any;
 use axum::{Extension, Router};
 use hyper_util::rt::TokioIo;
@@ -21,7 +20,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 use tokio_tungstenite::tungstenite::protocol::Role;
 use tower_service::Service;
-use upkeep_mcp::http::{self, ServerPath, guard, rejection};
+use upkeep_mcp::http::{self, Answer, Rejection, ServerPath, guard};
 use upkeep_mcp::runtime::ACCEPT_RETRY_DELAY;
 
 use super::device::HELLO_TIMEOUT;
@@ -119,31 +118,31 @@ impl Connection {
         self: Rc<Self>,
         path: Result<Path<ServerPath>, PathRejection>,
         request: Request,
-    ) -> Response {
+    ) -> Answer {
         let (headers, is_local) = (request.headers(), self.registry.config().is_local);
         if let Some(denial) = guard::check_origin(headers, is_local) {
-            return denial.into_json_rpc();
+            return Ok(denial.into_json_rpc());
         }
         // This comes before the token, since a device with a wrong URL would take 401 for a revocation.
         let Ok(Path([device, server])) = path else {
             let reason = "there is nothing here: MCP servers are at /mcp/DEVICE/SERVER";
-            return rejection(StatusCode::NOT_FOUND, reason);
+            return Err(Rejection::not_found(reason));
         };
         let grant = guard::bearer_token(headers).and_then(|token| self.registry.client(token));
-        let Some(grant) = grant else { return guard::UNAUTHORIZED.into_json_rpc() };
+        let Some(grant) = grant else { return Ok(guard::UNAUTHORIZED.into_json_rpc()) };
         self.caller.send_replace(Caller::Client(grant.clone()));
         if !grant.allowed.borrow().allows(&device, Some(&server)) {
-            return rejection(StatusCode::NOT_FOUND, NO_SUCH_SERVER);
+            return Err(Rejection::not_found(NO_SUCH_SERVER));
         }
         grant.endpoint.answer([device, server], request).await
     }
 
     /// Opens a device's WebSocket. This uses tungstenite and not axum's extractor, so that both ends
     /// of a link have the same type of socket.
-    fn upgrade(self: Rc<Self>, request: Request) -> Response {
+    fn upgrade(self: Rc<Self>, request: Request) -> Answer {
         let token = guard::bearer_token(request.headers()).unwrap_or_default().to_owned();
         let Some(device) = self.registry.device(&token) else {
-            return guard::UNAUTHORIZED.into_json_rpc();
+            return Ok(guard::UNAUTHORIZED.into_json_rpc());
         };
         // The token identifies the device. The id in the header is usually just its host name.
         let claimed = guard::single_header(request.headers(), frame::DEVICE_HEADER);
@@ -151,10 +150,13 @@ impl Connection {
             && self.registry.config().devices.contains_key(claimed)
         {
             log!("refused the token of {} from a device that calls itself {claimed}", device.name);
-            return rejection(StatusCode::FORBIDDEN, "this token belongs to another device");
+            return Err(Rejection::new(
+                StatusCode::FORBIDDEN,
+                "this token belongs to another device",
+            ));
         }
         let Ok(response) = create_response_with_body(&request, Body::empty) else {
-            return rejection(StatusCode::BAD_REQUEST, "this path takes a WebSocket of version 13");
+            return Err(Rejection::bad_request("this path takes a WebSocket of version 13"));
         };
         self.caller.send_replace(Caller::Device);
         task::spawn_local(async move {
@@ -165,6 +167,6 @@ impl Connection {
             // The token may be revoked before the device has sent its hello.
             device.run_link(socket, || self.registry.device(&token).is_some()).await;
         });
-        response
+        Ok(response)
     }
 }

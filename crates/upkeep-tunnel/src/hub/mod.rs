@@ -12,8 +12,6 @@ mod listener;
 mod registry;
 mod server;
 mod state_dir;
-mod status;
-mod tls;
 mod tokens;
 
 use std::path::{Path, PathBuf};
@@ -28,8 +26,8 @@ use self::config::Config;
 pub use self::error::Error;
 use self::registry::Registry;
 use self::state_dir::StateDir;
-pub use self::status::{DeviceStatus, HubStatus};
 pub use self::tokens::TokenOwner;
+pub use crate::status::{DeviceStatus, HubStatus};
 
 /// The hub of one config file, which may or may not be running.
 #[derive(Debug, Clone)]
@@ -61,7 +59,7 @@ impl Hub {
         let url = format!("{scheme}://{}", socket.local_addr()?);
 
         // Bound before the tokens are read, so that a command which changes them meanwhile finds it.
-        let admin = AsyncLocalListener::bind(&self.dir.socket())
+        let admin = AsyncLocalListener::bind(self.dir.socket())
             .map_err(|cause| Error::Listen(self.dir.socket().display().to_string(), cause))?;
         let registry = Rc::new(Registry::new(&self.file, url.clone(), config)?);
         let reload = async {
@@ -89,7 +87,7 @@ impl Hub {
         if !Config::read_without_tls(&self.file)?.has(owner) {
             return Err(Error::UnknownOwner(self.file.clone(), owner.clone()));
         }
-        let token = tokens::generate()?;
+        let token = format!("upk_{}", upkeep_os::random::secret()?);
         let (name, hash) = (owner.name().into(), tokens::hash(&token));
         self.dir.edit_tokens(|tokens| owner.hashes(tokens).insert(name, hash))?;
         Ok((token, self.reload().err()))

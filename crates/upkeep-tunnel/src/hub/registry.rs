@@ -10,15 +10,17 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time;
-use upkeep_mcp::http::{Endpoint, LookupFuture, RelayLookup, ServerDirectory, ServerPath};
+use upkeep_mcp::http::{
+    Endpoint, LookupFuture, Rejection, RelayLookup, ServerDirectory, ServerPath,
+};
 use upkeep_mcp::protocol::Revision;
 
 use super::config::{Config, Grants};
 use super::device::RemoteDevice;
 use super::error::Error;
 use super::state_dir::StateDir;
-use super::status::{ClientStatus, HubStatus};
 use super::tokens::{self, TokenHashes};
+use crate::status::{ClientStatus, HubStatus};
 use crate::wire::frame::reason;
 use crate::wire::socket::CloseReason;
 
@@ -40,7 +42,7 @@ impl ServerDirectory for Devices {
         let driver = self.0.borrow().get(device).and_then(|device| device.relay(server));
         let found =
             driver.map(|driver| RelayLookup { driver, away_timeout: Some(SESSION_TIMEOUT) });
-        Box::pin(future::ready(found.ok_or_else(|| NO_SUCH_SERVER.into())))
+        Box::pin(future::ready(found.ok_or_else(|| Rejection::not_found(NO_SUCH_SERVER))))
     }
 }
 

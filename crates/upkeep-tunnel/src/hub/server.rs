@@ -18,7 +18,7 @@ use upkeep_mcp::protocol::noise::{self, Piece};
 use upkeep_mcp::protocol::{Id, Message, MessageHead, Revision, spec};
 use upkeep_mcp::relay::{ChildExit, RelayConfig, Role};
 
-use crate::server_status::{ServerState, ServerStatus};
+use crate::status::{ServerState, ServerStatus};
 use crate::wire::frame::{Frame, Handshake, ServerEntry, Update, code, sanitize};
 use crate::wire::socket::FrameSender;
 
@@ -94,7 +94,10 @@ impl RemoteServer {
     /// Takes a changed entry, which the device is about to be sent.
     pub fn redefine(&self, entry: Option<ServerEntry>) {
         self.entry.replace(entry);
-        self.enter(Phase::Starting, &ChildExit::requested("the hub's config for it has changed"));
+        self.drop_process(
+            Phase::Starting,
+            &ChildExit::requested("the hub's config for it has changed"),
+        );
     }
 
     pub fn attach(&self, sender: Rc<FrameSender>, is_running: bool, handshake: Option<Handshake>) {
@@ -108,7 +111,7 @@ impl RemoteServer {
     pub fn detach(&self, reason: &str) {
         self.sender.take();
         let reason = format!("the link to its device ended: {reason}");
-        self.enter(Phase::Starting, &ChildExit::requested(&reason));
+        self.drop_process(Phase::Starting, &ChildExit::requested(&reason));
     }
 
     pub fn on_spawn_result(&self, outcome: Result<(), String>) {
@@ -116,7 +119,7 @@ impl RemoteServer {
             Ok(()) => Phase::Running(History::Fresh),
             Err(reason) => Phase::Failed(self.log_report("did not start", &reason)),
         };
-        self.enter(phase, &ChildExit::new("its device replaced it"));
+        self.drop_process(phase, &ChildExit::new("its device replaced it"));
     }
 
     pub fn on_error(&self, code: &str, message: &str, call: Option<Value>) {
@@ -125,11 +128,11 @@ impl RemoteServer {
             // The old process of a respawn goes offline too, and that must not fail the new one.
             code::OFFLINE if is_running => {
                 let reason = self.log_report("is offline", message);
-                self.enter(Phase::Offline(reason.clone()), &ChildExit::new(reason));
+                self.drop_process(Phase::Offline(reason.clone()), &ChildExit::new(reason));
             }
             code::UNRESPONSIVE if is_running => {
                 let reason = self.log_report("is not responding", message);
-                self.enter(Phase::Starting, &ChildExit::new(reason));
+                self.drop_process(Phase::Starting, &ChildExit::new(reason));
             }
             _ => {
                 let id = call.and_then(|id| Id::parse(&id.to_string()));
@@ -155,7 +158,7 @@ impl RemoteServer {
     }
 
     /// Gives up the current process. Its calls fail now, before any frame about the next.
-    fn enter(&self, phase: Phase, exit: &ChildExit) {
+    fn drop_process(&self, phase: Phase, exit: &ChildExit) {
         self.phase.replace(phase);
         self.link.take().inspect(|link| link.lost(exit));
         self.changed.notify_waiters();
@@ -167,8 +170,8 @@ impl RemoteServer {
         report[..report.floor_char_boundary(MAX_REPORT)].into()
     }
 
-    /// Asks for a new process. A device ignores an unchanged entry, so a live one is disabled
-    /// first.
+    /// Asks for a new process. A device ignores an unchanged entry, so a running server is
+    /// disabled first.
     fn respawn(&self) {
         let (Some(entry), Some(sender)) = (self.entry(), self.sender.borrow().clone()) else {
             return;
@@ -191,9 +194,9 @@ impl RemoteServer {
         }
     }
 
-    /// Waits for a process that can be sent `first`. Asks for one if needed.
+    /// Waits for a process that can be sent the relay's `first` message, and respawns if needed.
     async fn process_for(&self, first: &Message) -> Result<(Rc<FrameSender>, History), ChildExit> {
-        let mut is_first = true;
+        let mut has_waited = false;
         loop {
             let sender = self.usable_sender().map_err(ChildExit::requested)?;
             let needs_respawn = match &*self.phase.borrow() {
@@ -204,7 +207,7 @@ impl RemoteServer {
                     true
                 }
                 Phase::Running(history) => return Ok((sender, history.clone())),
-                Phase::Offline(reason) | Phase::Failed(reason) if !is_first => {
+                Phase::Offline(reason) | Phase::Failed(reason) if has_waited => {
                     return Err(ChildExit::new(reason));
                 }
                 Phase::Offline(_) | Phase::Failed(_) => true,
@@ -213,7 +216,7 @@ impl RemoteServer {
             if needs_respawn {
                 self.respawn();
             }
-            is_first = false;
+            has_waited = true;
             self.changed.notified().await;
         }
     }

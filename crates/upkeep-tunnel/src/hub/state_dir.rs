@@ -17,7 +17,7 @@ impl StateDir {
     /// would share their tokens.
     pub fn beside(config: &Path) -> Self {
         Self(match config.extension() {
-            Some(ending) if ending == "toml" => config.with_extension("state"),
+            Some(extension) if extension == "toml" => config.with_extension("state"),
             _ => config.with_added_extension("state"),
         })
     }
@@ -41,7 +41,7 @@ impl StateDir {
     pub fn edit_tokens<T>(&self, edit: impl FnOnce(&mut TokenHashes) -> T) -> Result<T, FileError> {
         let path = self.0.join("tokens.lock");
         self.create()?;
-        let _turn = Lock::acquire(&path).context("lock", &path)?;
+        let _lock = Lock::acquire(&path).context("lock", &path)?;
         let mut tokens = self.tokens()?;
         let outcome = edit(&mut tokens);
         json::write_versioned(&self.tokens_file(), VERSION, &tokens)?;

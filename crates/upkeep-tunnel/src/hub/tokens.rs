@@ -1,12 +1,11 @@
 //! The hub's bearer tokens. Each device and each client has one, and the hub stores only its hash.
 
 use std::collections::BTreeMap;
-use std::{fmt, io};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use upkeep_client::NodeName;
-use upkeep_os::random;
 
 /// The [`hash`] of each token, by its owner's name.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -43,10 +42,6 @@ impl fmt::Display for TokenOwner {
             Self::Client(name) => write!(f, "[client.{name}]"),
         }
     }
-}
-
-pub fn generate() -> io::Result<String> {
-    Ok(format!("upk_{}", random::secret()?))
 }
 
 /// A token is too long to guess, so a fast hash will do. Looking a token up by its hash also keeps

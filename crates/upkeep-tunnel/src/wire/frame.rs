@@ -1,7 +1,6 @@
 //! The JSON frames that a device and a hub exchange: version 2 of the stdio tunnel protocol.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -145,21 +144,14 @@ fn default_enabled() -> bool {
 }
 
 /// Why a frame is dropped. No variant quotes the frame, which may hold secrets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
+    #[error("it is not a JSON object in a text message")]
     NotAnObject,
+    #[error("it is too long, or has an id that is too long")]
     TooLong,
+    #[error("its type is unknown, or it has the wrong members")]
     Unknown,
-}
-
-impl fmt::Display for FrameError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotAnObject => f.write_str("it is not a JSON object in a text message"),
-            Self::TooLong => f.write_str("it is too long, or has an id that is too long"),
-            Self::Unknown => f.write_str("its type is unknown, or it has the wrong members"),
-        }
-    }
 }
 
 impl Frame {

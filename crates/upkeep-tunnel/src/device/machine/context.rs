@@ -37,7 +37,7 @@ pub struct Spawned {
 
 pub enum Input {
     Opened(LinkId),
-    /// `None` is anything other than a valid frame that shows the hub to be alive.
+    /// `None` is a sign of life that is not a valid frame, such as a WebSocket ping.
     Received(LinkId, Option<Frame>),
     Closed(LinkId, LinkError),
     Spawned(ChildId, Result<Spawned, String>),
@@ -68,6 +68,7 @@ pub enum Effect {
 
 pub(super) struct Context {
     pub settings: Settings,
+    /// How many children have been spawned.
     pub spawns: u64,
     /// Whether a link is open. Frames are dropped while none is.
     pub is_open: bool,

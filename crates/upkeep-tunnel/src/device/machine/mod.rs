@@ -153,8 +153,8 @@ impl Device {
 
     fn want(&mut self, entry: ServerEntry) {
         let id = entry.server_id.clone();
-        let wanted = self.servers.values().filter(|server| server.is_wanted());
-        let is_new = !self.servers.get(&id).is_some_and(ServerSlot::is_wanted);
+        let wanted = self.servers.values().filter(|server| server.is_wanted);
+        let is_new = !self.servers.get(&id).is_some_and(|server| server.is_wanted);
         if !is_new || wanted.count() < MAX_SERVERS {
             self.enqueue(id, Operation::Want(entry));
         } else if entry.enabled {

@@ -17,7 +17,7 @@ use super::handshake::HandshakeObserver;
 use super::launch_source;
 use crate::device::report;
 use crate::device::settings::HubValues;
-use crate::server_status::{ServerState, ServerStatus};
+use crate::status::{ServerState, ServerStatus};
 use crate::wire::frame::{Frame, Handshake, ServerEntry, code, sanitize};
 
 /// A child's queue is full at this many messages, or at [`MAX_MESSAGE`] bytes.
@@ -100,7 +100,7 @@ pub struct ServerSlot {
     operations: VecDeque<Operation>,
     operation_bytes: usize,
     /// Whether the server will have an entry once its operations have been applied.
-    is_wanted: bool,
+    pub is_wanted: bool,
 }
 
 impl ServerSlot {
@@ -115,10 +115,6 @@ impl ServerSlot {
             ChildState::Starting { id, .. } => id == child,
             ChildState::Running(process) | ChildState::Stopping(process) => process.id == *child,
         }
-    }
-
-    pub fn is_wanted(&self) -> bool {
-        self.is_wanted
     }
 
     /// Whether there is a child whose exit the hub has not been told of.

@@ -1,5 +1,5 @@
-//! The relay inside `upkeep mcp connect`. Its client is on stdio, and its child is a connection to
-//! the gateway, so a lost connection is replaced like any child.
+//! `upkeep mcp connect`: a relay whose client is on stdio, and whose child is a connection to the
+//! gateway. So a lost connection is replaced like any child.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -7,17 +7,52 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::{env, io};
 
-use upkeep_client::{NodeName, RunId};
+use serde::{Deserialize, Serialize};
 use upkeep_client_core::hosting::Server;
+use upkeep_core::{Environment, InstanceId, NodeName, RunId};
 use upkeep_os::async_io::AsyncLocalStream;
 use upkeep_os::socket::LocalStream;
 
-use super::wire::{ConnectRequest, ControlLine};
 use crate::child::stream;
 use crate::driver::{ChildFuture, ChildLink, ChildSource};
 use crate::relay::ChildExit;
 use crate::runtime::blocking;
 use crate::stdio;
+
+/// Asks the gateway to serve an MCP server on this connection.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ConnectRequest {
+    pub run: RunId,
+    pub node: NodeName,
+    /// What a dedicated child inherits.
+    pub environment: Environment,
+    /// The client's child from an earlier connection, which must be gone before the next starts.
+    pub replaces: Option<InstanceId>,
+    /// Whether this client has been connected before.
+    pub is_resumed: bool,
+}
+
+/// A message from the gateway to `mcp connect` itself. Its line starts with `#`, so no server's
+/// message can be mistaken for it.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ControlLine {
+    /// This instance is now the client's dedicated child.
+    #[serde(rename = "seated")]
+    Spawned(InstanceId),
+    /// Make the server known to the daemon again, and then tell the gateway.
+    Offer,
+}
+
+impl ControlLine {
+    pub fn line(&self) -> String {
+        format!("#{}\n", serde_json::to_string(self).unwrap_or_default())
+    }
+
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        serde_json::from_slice(line.strip_prefix(b"#")?).ok()
+    }
+}
 
 /// The requests that `mcp connect` makes of the gateway. Both block, and start it if need be.
 pub trait Gateway: Clone + Send + 'static {

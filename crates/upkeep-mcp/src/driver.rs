@@ -3,24 +3,18 @@
 //! A transport adds a client with [`RelayDriver::join`]. A [`ChildSource`] supplies the children, and
 //! reports on each through a [`ChildLink`].
 
-mod inbox;
-mod sink;
-
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::LocalBoxFuture;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task;
 
-use self::inbox::ChildInbox;
-pub use self::inbox::{Outbound, StopMode};
-pub use self::sink::{ClientSink, MessageSink};
-use crate::protocol::{MAX_MESSAGE, Message, MessageHead};
+use crate::protocol::{Id, MAX_MESSAGE, Message, MessageHead};
 use crate::relay::{ChildExit, ClientId, ClientKind, Effect, Relay, RelayConfig, Role};
-use crate::runtime::{Backlog, HIGH_WATER, Timer};
+use crate::runtime::{Backlog, HIGH_WATER, Queue, Timer};
 
 /// How many bytes may wait for a client of a shared child. That child cannot wait for one client.
 const MAX_CLIENT_BACKLOG: usize = MAX_MESSAGE;
@@ -35,6 +29,28 @@ pub type ChildFuture = LocalBoxFuture<'static, ChildExit>;
 pub trait ChildSource {
     /// Starts a child, and carries messages between it and `link` until it exits.
     fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture;
+}
+
+/// Takes the messages for one client. No method may call back into the driver.
+pub trait ClientSink {
+    /// Queues a message. `call` is the id of the client's call that it belongs to, if any.
+    fn deliver(&self, message: Message, call: Option<&Id>);
+
+    fn backlog(&self) -> &Rc<Backlog>;
+
+    /// Disconnects the client, which has fallen too far behind.
+    fn evict(&self);
+}
+
+/// Takes the messages of one child.
+#[expect(async_fn_in_trait, reason = "the runtime has one thread, so no future needs to be `Send`")]
+pub trait MessageSink {
+    fn on_message(&self, message: Message);
+
+    /// Called for a message that is invalid or too long, with as much as is known of it.
+    fn on_invalid(&self, head: &MessageHead, reason: &str);
+
+    async fn wait_for_room(&self);
 }
 
 /// One relay, with its clients and its current child.
@@ -66,7 +82,7 @@ impl RelayDriver {
         ClientHandle { driver: self.clone(), id }
     }
 
-    /// Waits until the child is not far behind with its reading. One that never reads is replaced.
+    /// Waits until the child is not far behind with its reading. A stalled child is replaced.
     pub async fn wait_for_room(&self) {
         while self.relay.borrow().waiting_bytes() > HIGH_WATER {
             self.updated.notified().await;
@@ -136,15 +152,11 @@ impl RelayDriver {
 
 /// One client of a relay. Dropping it removes the client.
 pub struct ClientHandle {
-    driver: Rc<RelayDriver>,
+    pub(crate) driver: Rc<RelayDriver>,
     id: ClientId,
 }
 
 impl ClientHandle {
-    pub fn driver(&self) -> &RelayDriver {
-        &self.driver
-    }
-
     pub fn send(&self, message: Message) {
         self.driver.update(|relay, now| relay.on_client_message(now, self.id, message));
     }
@@ -178,6 +190,34 @@ impl Drop for ClientHandle {
     }
 }
 
+pub struct Outbound {
+    pub message: Message,
+    /// Whether the child has no other work, and so no reason to leave the message unread.
+    pub is_idle: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StopMode {
+    Graceful,
+    Kill,
+}
+
+/// The messages and the stop request that a driver has queued for its current child.
+#[derive(Default)]
+struct ChildInbox {
+    messages: Queue<Outbound>,
+    /// Whether the relay has been told that this child is lost, and so must hear no more from it.
+    is_lost: Cell<bool>,
+    stop_mode: watch::Sender<Option<StopMode>>,
+}
+
+impl ChildInbox {
+    fn stop(&self, mode: StopMode) {
+        self.messages.discard();
+        self.stop_mode.send_replace(Some(mode));
+    }
+}
+
 /// A [`ChildSource`]'s connection to the driver, for one child.
 #[derive(Clone)]
 pub struct ChildLink {
@@ -202,7 +242,8 @@ impl ChildLink {
     }
 
     pub async fn stop_requested(&self) -> StopMode {
-        self.inbox.stop_requested().await
+        drop(self.inbox.stop_mode.subscribe().wait_for(Option::is_some).await);
+        self.inbox.stop_mode.borrow().unwrap_or(StopMode::Kill)
     }
 
     /// Whether the child's only client is behind with its reading, so that the child must wait.

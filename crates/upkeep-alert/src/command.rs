@@ -10,17 +10,17 @@ use upkeep_os::launch::DEFAULT_PATH;
 /// The command's output may contain secrets, so it is discarded unless a person `is_watching`.
 pub fn run(
     run: &CommandLine,
-    at: &ResolvedEnv,
+    resolved: &ResolvedEnv,
     input: &str,
     is_watching: bool,
 ) -> Result<(), String> {
-    let argv = at.argv(run).map_err(|error| error.to_string())?;
+    let argv = resolved.argv(run).map_err(|error| error.to_string())?;
     let (program, arguments) = argv.split_first().ok_or("its command is empty")?;
-    std::env::set_current_dir(&at.dir)
+    std::env::set_current_dir(&resolved.dir)
         .map_err(|error| format!("cannot enter the project's folder: {}", error.kind()))?;
     let output = || if is_watching { Stdio::inherit() } else { Stdio::null() };
     let mut command = process::Command::new(program);
-    command.args(arguments).env_clear().env("PATH", DEFAULT_PATH).envs(at.env.iter());
+    command.args(arguments).env_clear().env("PATH", DEFAULT_PATH).envs(resolved.env.iter());
     let child = command.stdin(Stdio::piped()).stdout(output()).stderr(output()).spawn();
     let mut child = child.map_err(|error| format!("cannot run its command: {error}"))?;
 

@@ -1,13 +1,17 @@
 //! The caller's side of a delivery: the job that runs a sender, and what its outcome means.
 
-use std::io;
 use std::time::Duration;
+use std::{io, thread};
 
 use upkeep_core::alert::{SENDER_ARG, SendError, SendRequest};
 use upkeep_core::{Environment, Exit, NodeName, RunId, duration, port_variable};
-use upkeep_keeper::{Job, JobOutcome};
+use upkeep_ipc::Connection;
+use upkeep_keeper::protocol::MAX_MESSAGE;
+use upkeep_keeper::{ForkServer, Job, JobOutcome};
 use upkeep_os::daemon::own_executable;
 use upkeep_os::launch::Launch;
+use upkeep_os::poll::{Interest, wait_for};
+use upkeep_os::socket::LocalStream;
 use upkeep_store::Home;
 
 /// The maximum length of a failure's reason, in characters.
@@ -64,4 +68,33 @@ pub fn parse_outcome(
     };
     error.reason = error.reason.chars().take(MAX_REASON).collect();
     Err(DeliveryFailure { error, output })
+}
+
+/// Sends every request in parallel with no daemon, for `upkeep alert test`. Each runs under a job
+/// runner, which kills the sender's whole process tree on a timeout or Ctrl-C.
+pub fn send_all(requests: &[SendRequest]) -> io::Result<Vec<Option<DeliveryFailure>>> {
+    let mut fork_server = ForkServer::start(upkeep_os::daemon::own_executable(), None)?;
+    let sockets =
+        requests.iter().map(|_| fork_server.fork_job_runner()).collect::<io::Result<Vec<_>>>()?;
+    thread::scope(|threads| {
+        let start =
+            |(request, socket): (_, LocalStream)| threads.spawn(move || send(request, socket));
+        let handles: Vec<_> = requests.iter().zip(sockets).map(start).collect();
+        let finish =
+            |handle: thread::ScopedJoinHandle<'_, _>| handle.join().or(Err(io::ErrorKind::Other));
+        Ok(handles.into_iter().map(finish).collect::<Result<_, _>>()?)
+    })
+}
+
+fn send(request: &SendRequest, socket: LocalStream) -> Option<DeliveryFailure> {
+    let timeout = request.alert.timeout;
+    let mut connection = Connection::new(socket, MAX_MESSAGE);
+    let mut exchange = || -> io::Result<_> {
+        connection.send(&job(request)?)?;
+        if !wait_for(Interest::read(&connection), timeout)? {
+            return Ok(None);
+        }
+        Ok(Some(connection.receive()?))
+    };
+    parse_outcome(exchange().transpose(), timeout).err()
 }

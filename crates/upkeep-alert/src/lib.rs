@@ -10,13 +10,11 @@
 //!   a `webhook`, as JSON or in the format of `slack`.
 
 mod command;
-mod direct;
 mod job;
 mod payload;
 mod sender;
 mod slack;
 mod webhook;
 
-pub use direct::send_all;
-pub use job::{DeliveryFailure, job, own_variables, parse_outcome};
+pub use job::{DeliveryFailure, job, own_variables, parse_outcome, send_all};
 pub use sender::main as sender_main;

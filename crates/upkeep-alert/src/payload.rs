@@ -14,6 +14,9 @@ use crate::slack;
 const LAST_LINES: usize = 20;
 const MAX_LINE: usize = 500;
 
+/// The maximum length of a summary, in characters.
+const MAX_SUMMARY: usize = 400;
+
 /// The event, plus enough context to be read on its own. The field names are documented.
 #[derive(Serialize)]
 pub struct AlertPayload {
@@ -73,9 +76,6 @@ fn last_lines(request: &SendRequest, run: &RunDir, secrets: &Secrets) -> Option<
     Some(lines.iter().map(|line| truncate(&text(line), MAX_LINE)).collect())
 }
 
-/// The maximum length of a summary, in characters.
-const MAX_SUMMARY: usize = 400;
-
 /// The headline with the run's name. Secrets are masked before truncation, which could otherwise
 /// leave half of a secret unmasked.
 fn summary(event: &Event, secrets: &Secrets) -> String {
@@ -84,10 +84,10 @@ fn summary(event: &Event, secrets: &Secrets) -> String {
     truncate(&format!("{}: {what}{}", event.run, secrets.scrub(detail)), MAX_SUMMARY)
 }
 
-/// Truncates to `most` characters, ending with `…` if anything was cut.
-fn truncate(text: &str, most: usize) -> String {
-    match text.chars().nth(most) {
-        Some(_) => text.chars().take(most - 1).chain(['…']).collect(),
+/// Truncates to `max_chars` characters, ending with `…` if anything was cut.
+fn truncate(text: &str, max_chars: usize) -> String {
+    match text.chars().nth(max_chars) {
+        Some(_) => text.chars().take(max_chars - 1).chain(['…']).collect(),
         None => text.into(),
     }
 }

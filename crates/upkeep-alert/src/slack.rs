@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-/// The limit in UTF-16 units. Discord accepts Slack's format, but no longer message.
+/// The limit in UTF-16 units. Discord accepts Slack's format, but not a longer message.
 const MAX_MESSAGE: usize = 2000;
 
 /// The limits for the summary, which escaping can make five times longer, and for the host name.
@@ -60,7 +60,6 @@ fn truncate(text: &str, room: usize) -> String {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

@@ -15,46 +15,49 @@ const REJECTION_STATUSES: [u16; 3] = [400, 413, 422];
 pub fn post(
     url: &Template,
     headers: &BTreeMap<String, Template>,
-    at: &ResolvedEnv,
+    resolved: &ResolvedEnv,
     body: &str,
 ) -> Result<(), SendError> {
-    let request = request(Method::POST, url, at)?.header(CONTENT_TYPE, "application/json");
+    let request = request(Method::POST, url, resolved)?.header(CONTENT_TYPE, "application/json");
     let mut request = request.body(body).map_err(|_| invalid_request())?;
     for (name, value) in headers {
-        let value = at.expand(value).map_err(|error| error.to_string())?;
+        let value = resolved.expand(value).map_err(|error| error.to_string())?;
         let value = HeaderValue::from_bytes(value.as_encoded_bytes()).ok();
         let (name, value) =
             name.parse::<HeaderName>().ok().zip(value).ok_or_else(invalid_request)?;
         request.headers_mut().insert(name, value);
     }
-    send(request, at)
+    send(request, resolved)
 }
 
-pub fn ping(url: &Template, at: &ResolvedEnv) -> Result<(), SendError> {
-    send(request(Method::GET, url, at)?.body(()).map_err(|_| invalid_request())?, at)
+pub fn ping(url: &Template, resolved: &ResolvedEnv) -> Result<(), SendError> {
+    send(request(Method::GET, url, resolved)?.body(()).map_err(|_| invalid_request())?, resolved)
 }
 
-fn request(method: Method, url: &Template, at: &ResolvedEnv) -> Result<Builder, String> {
-    let url = at.expand(url).map_err(|error| error.to_string())?;
+fn request(method: Method, url: &Template, resolved: &ResolvedEnv) -> Result<Builder, String> {
+    let url = resolved.expand(url).map_err(|error| error.to_string())?;
     Ok(url.to_str().and_then(Url::parse).ok_or_else(invalid_request)?.request(method))
 }
 
 /// Succeeds only on a 2xx. Redirects are not followed, as they would drop the body or leak headers.
-fn send(request: Request<impl upkeep_http::AsSendBody>, at: &ResolvedEnv) -> Result<(), SendError> {
+fn send(
+    request: Request<impl upkeep_http::AsSendBody>,
+    resolved: &ResolvedEnv,
+) -> Result<(), SendError> {
     // SSL_CERT_FILE may be relative to this folder. If the folder is gone, send the alert anyway.
-    let _ = std::env::set_current_dir(&at.dir);
-    let variable = |name: &str| Some(at.env.get(name)?.to_str()?.to_owned());
+    let _ = std::env::set_current_dir(&resolved.dir);
+    let variable = |name: &str| Some(resolved.env.get(name)?.to_str()?.to_owned());
     let config =
         upkeep_http::config(request.uri(), &variable).map_err(|error| error.to_string())?;
-    let answer = config.max_redirects(0).build().new_agent().run(request);
-    let answer = answer.map_err(|error| Error::from(error).to_string())?;
-    if answer.status().is_success() {
+    let response = config.max_redirects(0).build().new_agent().run(request);
+    let response = response.map_err(|error| Error::from(error).to_string())?;
+    if response.status().is_success() {
         return Ok(());
     }
     Err(SendError {
-        reason: format!("the server answered {}", answer.status()),
-        is_rejection: REJECTION_STATUSES.contains(&answer.status().as_u16()),
-        retry_after: upkeep_http::retry_after(answer.headers()),
+        reason: format!("the server answered {}", response.status()),
+        is_rejection: REJECTION_STATUSES.contains(&response.status().as_u16()),
+        retry_after: upkeep_http::retry_after(response.headers()),
     })
 }
 

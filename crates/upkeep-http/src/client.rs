@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use ureq::config::ConfigBuilder;
-use ureq::http::{HeaderMap, Response, Uri, header};
+use ureq::http::{HeaderMap, Method, Response, Uri, header};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 use ureq::{Agent, Body, Proxy};
 
-use crate::tls::EnvLookup;
-use crate::{Error, Url, tls};
+use crate::tls::{self, EnvLookup};
+use crate::{Error, Url};
 
 const MAX_REDIRECTS: usize = 20;
 
@@ -28,18 +28,12 @@ pub fn get(
         let config = config(&url.uri, env_var)?.max_redirects(0);
         let config = config.timeout_resolve(timeout).timeout_connect(timeout);
         let agent = config.timeout_per_write(timeout).timeout_per_read(timeout).build().new_agent();
-        let mut request = agent.get(&url.uri);
-        for (name, value) in headers {
-            request = request.header(name, value);
-        }
-        if let Some(authorization) = &url.authorization {
-            request = request.header(header::AUTHORIZATION, authorization);
-        }
-        let response = request.call()?;
-        let Some(location) = response.headers().get(header::LOCATION) else { return Ok(response) };
-        if !response.status().is_redirection() {
-            return Ok(response);
-        }
+        let mut request = url.request(Method::GET).body(()).map_err(|_| Error::Request)?;
+        request.headers_mut().extend(headers.clone());
+        let response = agent.run(request)?;
+        let is_redirect = response.status().is_redirection();
+        let location = response.headers().get(header::LOCATION).filter(|_| is_redirect);
+        let Some(location) = location else { return Ok(response) };
         let next = url.follow(&String::from_utf8_lossy(location.as_bytes()));
         let next = next.ok_or(Error::Redirect("is not to an http or https URL"))?;
         if url.is_secure() && !next.is_secure() {

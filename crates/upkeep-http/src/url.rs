@@ -15,7 +15,7 @@ pub struct Url {
     /// The URL without its user and password. It is not normalized, because it may be signed.
     pub(crate) uri: Uri,
     /// The user and password, as the value of an `Authorization` header.
-    pub(crate) authorization: Option<String>,
+    authorization: Option<String>,
 }
 
 impl Url {

@@ -8,12 +8,12 @@ use upkeep_testkit::{Output, Sandbox, json};
 use crate::configs::task;
 use crate::{project, sandbox};
 
-/// `upkeep` with 1 GiB of address space.
+/// Runs `upkeep` with a limit of 1 GiB of address space.
 fn capped(sandbox: &Sandbox, words: &str) -> Output {
     sandbox.shell(&format!("ulimit -v 1048576; exec upkeep {words}")).run()
 }
 
-/// A table of `count` variables of 100 KB.
+/// A TOML table of `count` variables, each of 100 KB.
 fn large_env(table: &str, count: usize) -> String {
     let rest: String = (1..count).map(|n| format!("V{n} = '${{V0}}'\n")).collect();
     format!("[{table}]\nV0 = '{}'\n{rest}", "x".repeat(100_000))
@@ -64,7 +64,7 @@ fn a_command_just_within_the_kernels_limits_runs() {
 
 #[test]
 fn a_launch_that_outgrows_a_keepers_frame_only_when_expanded_fails_with_that_cause() {
-    // `check` takes `${UPKEEP_NODE}` for one character, so this comes to 20 MB only in the daemon.
+    // `check` counts `${UPKEEP_NODE}` as one character, so this reaches 20 MB only in the daemon.
     let (words, value) = (", '${V}'".repeat(200), "${UPKEEP_NODE}".repeat(2000));
     let name = "n".repeat(50);
     let sandbox = project(&format!("[service.{name}]\nrun = ['true'{words}]\nenv.V = '{value}'"));
@@ -153,7 +153,7 @@ fn an_mcp_batch_or_message_of_tiny_values_is_refused_within_a_memory_cap() {
     server.finish();
 }
 
-/// Clears the screen, sets the title, rings the bell and turns red.
+/// Terminal escapes that clear the screen, set the title, ring the bell and change the colour.
 const ESCAPES: &str = "\x1b[2J\x1b]0;title\x07\u{9b}H\x1b[35m";
 
 /// Runs a command as if on a terminal, where upkeep does not strip colours.

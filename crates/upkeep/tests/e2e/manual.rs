@@ -1,4 +1,5 @@
-//! The docs' commands, flags, kinds, exit codes and fields are the code's, both ways.
+//! Checks that the docs list exactly the commands, flags, event kinds, exit codes and JSON fields
+//! that the binary has.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -16,14 +17,14 @@ fn page(name: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(name)).unwrap()
 }
 
-/// The cells of each row of the tables whose first heading is this.
+/// The cells of each row, in the Markdown tables whose first column is titled `heading`.
 fn rows<'a>(text: &'a str, heading: &str) -> Vec<Vec<&'a str>> {
     let tables = text.split("\n\n").filter(|block| block.starts_with(&format!("| {heading} |")));
     let rows = tables.flat_map(|table| table.lines().skip(2));
     rows.map(|row| row.split('|').skip(1).map(str::trim).collect()).collect()
 }
 
-/// What stands in backticks in the first cell of each row.
+/// The words in backticks in the first column of the tables that [`rows`] finds.
 fn listed(text: &str, heading: &str) -> Words {
     let rows = rows(text, heading);
     rows.iter().flat_map(|row| row[0].split('`').skip(1).step_by(2)).map(String::from).collect()

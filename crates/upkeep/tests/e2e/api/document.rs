@@ -75,7 +75,7 @@ fn the_document_rejects_a_wrong_word_and_a_missing_or_unlisted_field() {
     }
 }
 
-/// Generated clients name their types and methods after these.
+/// Generated clients name their types after the schemas, and their methods after the operations.
 #[test]
 fn the_document_keeps_its_released_schema_names_and_operation_ids() {
     let sandbox = started(WEB);

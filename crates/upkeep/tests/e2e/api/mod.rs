@@ -1,4 +1,4 @@
-//! `/api/v1` and `/metrics`. Each JSON answer in these tests is held against the OpenAPI document.
+//! `/api/v1` and `/metrics`. Each JSON response in these tests is validated against the OpenAPI document.
 
 mod commanding;
 mod dashboard;
@@ -31,14 +31,15 @@ impl Api {
     }
 
     fn at(&self, path: &str) -> Http {
-        Http::new(&format!("{}{}", self.url, whole(path)), &self.token).with("accept", "*/*")
+        Http::new(&format!("{}{}", self.url, absolute_path(path)), &self.token)
+            .with("accept", "*/*")
     }
 
     #[track_caller]
     fn call(&self, method: &str, path: &str, body: &str) -> (u16, Value) {
         let mut response = self.at(path).send(method, body);
         let answer = response.receive();
-        document::check(&self.document, method, &whole(path), response.status, &answer);
+        document::check(&self.document, method, &absolute_path(path), response.status, &answer);
         (response.status, answer)
     }
 
@@ -70,18 +71,18 @@ impl Api {
         response.text()
     }
 
-    /// Opens a stream as a client does that last saw this id, or none.
+    /// Opens an event stream, with `last_id` as its `Last-Event-ID`. An empty id means none.
     fn stream(&self, path: &str, last_id: &str) -> Response {
         let http = self.at(path).with("accept", "text/event-stream");
         http.with("last-event-id", last_id).send("GET", "")
     }
 }
 
-fn whole(path: &str) -> String {
+fn absolute_path(path: &str) -> String {
     if path.starts_with('/') { path.into() } else { format!("/api/v1/{path}") }
 }
 
-/// One field of each entry of a list.
+/// The string in `field` of each object in `list`.
 fn each<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
     list.as_array().unwrap().iter().map(|it| it[field].as_str().unwrap()).collect()
 }

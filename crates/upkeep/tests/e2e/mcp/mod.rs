@@ -2,11 +2,11 @@
 
 mod connecting;
 mod control;
-mod eras;
 mod gateway;
 mod http;
 mod order;
 mod relaying;
+mod revisions;
 mod sharing;
 
 use upkeep_testkit::mcp::{Http, Stdio, request, tool};
@@ -16,8 +16,8 @@ use crate::project;
 
 /// A project with the MCP server `fake`, which runs `fixture mcp` with this kind and these extra
 /// keys.
-fn hosting(eras: &str, keys: &str) -> Sandbox {
-    project(&format!("[mcp.fake]\nrun = ['fixture', 'mcp={eras}']\n{keys}"))
+fn hosting(revisions: &str, keys: &str) -> Sandbox {
+    project(&format!("[mcp.fake]\nrun = ['fixture', 'mcp={revisions}']\n{keys}"))
 }
 
 fn connect(sandbox: &Sandbox) -> Stdio {

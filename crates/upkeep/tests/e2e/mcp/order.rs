@@ -8,9 +8,9 @@ use crate::project;
 
 /// A server that ignores TERM, so a replacement that did not wait for its exit would overlap with
 /// it.
-fn stubborn(eras: &str, keys: &str) -> Sandbox {
+fn stubborn(revisions: &str, keys: &str) -> Sandbox {
     project(&format!(
-        "[mcp.fake]\nrun = ['fixture', 'trap=TERM', 'mcp={eras}']\nstop.grace = '300ms'\n{keys}"
+        "[mcp.fake]\nrun = ['fixture', 'trap=TERM', 'mcp={revisions}']\nstop.grace = '300ms'\n{keys}"
     ))
 }
 

@@ -14,9 +14,9 @@ use upkeep_testkit::{Running, Sandbox, Value, json, wait_for};
 const TOKEN: &str = "the-device-token";
 
 /// A project with the server `fake`.
-fn laptop(eras: &str) -> Sandbox {
+fn laptop(revisions: &str) -> Sandbox {
     crate::project(&format!(
-        "[mcp.fake]\nrun = ['fixture', 'mcp={eras}']\nenv.SECRET = 'its-own-value'"
+        "[mcp.fake]\nrun = ['fixture', 'mcp={revisions}']\nenv.SECRET = 'its-own-value'"
     ))
 }
 

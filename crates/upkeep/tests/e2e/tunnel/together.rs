@@ -58,8 +58,8 @@ fn large_messages_and_many_calls_at_once_pass() {
 /// The fixture exits if it is initialized twice, or gets both stateful and stateless requests.
 #[test]
 fn a_child_outlives_its_hub_and_is_not_greeted_again() {
-    for eras in ["old", "new"] {
-        let sandbox = laptop(eras);
+    for revisions in ["old", "new"] {
+        let sandbox = laptop(revisions);
         let (hub, client) = joined(&sandbox);
         let first = pid(&client.ok(modern(call("whoami"))));
         let open = client.start("POST", &modern(call("hang")).to_string());
@@ -71,7 +71,7 @@ fn a_child_outlives_its_hub_and_is_not_greeted_again() {
 
         let hub = Hub::on(&sandbox, hub.port);
         hub.wait_for("running");
-        assert_eq!(pid(&client.ok(modern(call("whoami")))), first, "{eras}");
+        assert_eq!(pid(&client.ok(modern(call("whoami")))), first, "{revisions}");
     }
 }
 

@@ -17,23 +17,24 @@ fn listen(uri: &str) -> Value {
 }
 
 #[test]
-fn a_new_client_reaches_a_child_of_any_era() {
-    for (eras, spoken) in [("new", "new"), ("both", "new"), ("old", "old"), ("touchy", "old")] {
-        let sandbox = hosting(eras, "");
+fn a_stateless_client_reaches_a_child_of_any_revision() {
+    for (revisions, spoken) in [("new", "new"), ("both", "new"), ("old", "old"), ("touchy", "old")]
+    {
+        let sandbox = hosting(revisions, "");
         let mut client = connect(&sandbox);
         let found = client.ok(modern(request(1, "server/discover", json!({}))));
-        assert_eq!(found["supportedVersions"], json!([NEW]), "{eras}");
-        assert_eq!(client.ok(modern(call("whoami")))["era"], spoken, "{eras}");
+        assert_eq!(found["supportedVersions"], json!([NEW]), "{revisions}");
+        assert_eq!(client.ok(modern(call("whoami")))["era"], spoken, "{revisions}");
         fails(client.call(modern(call("crash"))), "did not answer");
-        assert_eq!(client.ok(modern(call("whoami")))["era"], spoken, "{eras}");
+        assert_eq!(client.ok(modern(call("whoami")))["era"], spoken, "{revisions}");
         let spawns = sandbox.events_of("fake#1", "service-spawned").len();
-        assert_eq!(spawns, if spoken == "new" { 2 } else { 3 }, "the era is remembered");
+        assert_eq!(spawns, if spoken == "new" { 2 } else { 3 }, "the revision is remembered");
         sandbox.ok("logs").omits("both eras");
     }
 }
 
 #[test]
-fn an_old_childs_answers_are_completed_for_a_new_client() {
+fn a_stateful_childs_answers_are_completed_for_a_stateless_client() {
     let sandbox = hosting("old", "");
     let mut client = connect(&sandbox);
     let tools = client.ok(modern(request(1, "tools/list", json!({}))));
@@ -46,7 +47,7 @@ fn an_old_childs_answers_are_completed_for_a_new_client() {
 }
 
 #[test]
-fn a_client_that_begins_anew_gets_a_new_child() {
+fn a_client_that_initializes_again_gets_a_new_child() {
     let sandbox = hosting("both", "");
     let mut client = connect(&sandbox);
     let first = pid(client.ok(modern(call("whoami"))));
@@ -58,7 +59,7 @@ fn a_client_that_begins_anew_gets_a_new_child() {
 }
 
 #[test]
-fn an_old_client_is_told_that_a_server_is_only_of_the_new_era() {
+fn a_stateful_client_is_told_that_a_server_is_stateless_only() {
     for share in [false, true] {
         let sandbox = hosting("new", &format!("share = {share}"));
         let mut client = connect(&sandbox);
@@ -69,7 +70,7 @@ fn an_old_client_is_told_that_a_server_is_only_of_the_new_era() {
 }
 
 #[test]
-fn one_shared_child_serves_both_eras() {
+fn one_shared_child_serves_both_revisions() {
     let sandbox = hosting("both", "share = true");
     let http = serve(&sandbox);
     let child = pid(http.ok(modern(call("whoami"))));
@@ -79,9 +80,9 @@ fn one_shared_child_serves_both_eras() {
 }
 
 #[test]
-fn a_listen_outlives_a_child_of_either_era() {
-    for eras in ["old", "new"] {
-        let sandbox = hosting(eras, "");
+fn a_listen_outlives_a_child_of_either_revision() {
+    for revisions in ["old", "new"] {
+        let sandbox = hosting(revisions, "");
         let http = serve(&sandbox);
         let mut news = http.post(listen("file:///a"));
         let acknowledgement = news.receive()["params"].take();
@@ -100,13 +101,17 @@ fn a_listen_outlives_a_child_of_either_era() {
         drop(news);
         wait_for_stderr(
             &sandbox,
-            if eras == "old" { "got resources/unsubscribe" } else { "got notifications/cancelled" },
+            if revisions == "old" {
+                "got resources/unsubscribe"
+            } else {
+                "got notifications/cancelled"
+            },
         );
     }
 }
 
 #[test]
-fn an_old_childs_question_reaches_a_new_client_as_a_result() {
+fn a_stateful_childs_question_reaches_a_stateless_client_as_a_result() {
     let sandbox = hosting("old", "");
     let mut client = connect(&sandbox);
     let ask = |id, method| modern(tool(id, "ask", json!({ "method": method })));
@@ -127,7 +132,7 @@ fn an_old_childs_question_reaches_a_new_client_as_a_result() {
 }
 
 #[test]
-fn to_hang_up_is_to_cancel_in_the_new_era_and_not_in_the_old() {
+fn disconnecting_cancels_a_stateless_call_but_not_a_stateful_one() {
     let sandbox = hosting("old", "share = true");
     let http = serve(&sandbox);
     let old = http.initialized(json!({}));

@@ -200,12 +200,13 @@ impl Text {
     }
 }
 
-/// Leaves more words bare than `shell_word` does, so that `--port=80` stays easy to read.
+/// The result becomes part of a service's stored command, so it must be the same in every release:
+/// other quotes, such as those of `shlex`, would make `up` restart the service.
 fn quote(literal: &str) -> String {
     if literal.chars().all(|c| c.is_alphanumeric() || "_-./:=,@%+".contains(c)) {
         return literal.into();
     }
-    upkeep_core::upgrade::shell_word(literal)
+    format!("'{}'", literal.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

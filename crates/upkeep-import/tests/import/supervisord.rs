@@ -125,3 +125,10 @@ fn a_setting_that_asks_for_what_upkeep_does_anyway_is_no_warning() {
     assert_eq!(folder.convert().unwrap().warnings, []);
     program("command=x\nredirect_stderr=true").warns(3, "both streams together");
 }
+
+/// `up` compares this script with the stored script, and restarts the service if they differ.
+#[test]
+fn a_generated_script_is_quoted_as_in_earlier_releases() {
+    let script = run(r#"serve %(ENV_TWO)s "it's" 'a\b' ^x 'a b'"#);
+    assert_eq!(script, r"set -f; exec serve ${TWO?} 'it'\''s' 'a\b' '^x' 'a b'");
+}

@@ -79,7 +79,7 @@ async fn serve(
     let _log_expiry = AbortOnDrop::spawn(log_expiry::run(options.home.clone()));
     let mut event_loop = EventLoop::start(&options, crash_files, server, spawner, (sender, inbox))
         .map_err(Error::os("open the home"))?;
-    let mut notifier = ManagerNotifier::notify_ready();
+    let notifier = ManagerNotifier::notify_ready();
 
     tokio::select! {
         () = run_until_idle(&mut event_loop) => {}

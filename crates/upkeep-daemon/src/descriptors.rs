@@ -7,19 +7,11 @@ use upkeep_os::shortage::OpenFiles;
 
 /// How many descriptors must stay free after a probe or a keeper connection takes one. Connections
 /// stay open, so they also leave room for probes.
-const FREE_AFTER_PROBE: u64 = 8;
-const FREE_AFTER_CONNECTION: u64 = 16;
+pub(crate) const FREE_AFTER_PROBE: u64 = 8;
+pub(crate) const FREE_AFTER_CONNECTION: u64 = 16;
 
 /// The same for backup handles.
 const FREE_AFTER_BACKUPS: u64 = 64;
-
-pub(crate) fn check_room_for_probe() -> io::Result<()> {
-    check_room(FREE_AFTER_PROBE)
-}
-
-pub(crate) fn check_room_for_connection() -> io::Result<()> {
-    check_room(FREE_AFTER_CONNECTION)
-}
 
 /// Whether to keep backup handles of a service's pipes. They only help if its keeper is killed.
 pub(crate) fn has_room_for_backups() -> bool {
@@ -27,11 +19,9 @@ pub(crate) fn has_room_for_backups() -> bool {
     headroom > FREE_AFTER_BACKUPS.max(limit / 2)
 }
 
-fn check_room(left: u64) -> io::Result<()> {
-    match OpenFiles::current() {
-        OpenFiles { headroom, .. } if headroom > left => Ok(()),
-        OpenFiles { limit, .. } => Err(io::Error::other(format!(
-            "the daemon is at its limit of {limit} open files (`ulimit -Hn`)"
-        ))),
-    }
+/// Fails unless `left` descriptors would stay free after one more is opened.
+pub(crate) fn check_room(left: u64) -> io::Result<()> {
+    let OpenFiles { limit, headroom } = OpenFiles::current();
+    let message = || format!("the daemon is at its limit of {limit} open files (`ulimit -Hn`)");
+    if headroom > left { Ok(()) } else { Err(io::Error::other(message())) }
 }

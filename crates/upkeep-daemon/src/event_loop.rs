@@ -29,9 +29,9 @@ const MANY_RUNS: usize = 32;
 const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct EventLoop {
-    runs: Runs,
+    pub runs: Runs,
+    pub pruner: Pruner,
     queue: CommandQueue,
-    pruner: Pruner,
     server: Server,
     inbox: mpsc::Receiver<Message>,
     clock: Clock,
@@ -54,7 +54,7 @@ impl EventLoop {
         spawner: Spawner,
         (sender, inbox): (mpsc::Sender<Message>, mpsc::Receiver<Message>),
     ) -> io::Result<Self> {
-        let pruner = Pruner::start(options.home.clone(), sender.clone(), server.clients().clone());
+        let pruner = Pruner::start(options.home.clone(), sender.clone(), server.clients.clone());
         let folder = HomeFolder::open(&options.home)?;
         let (mut runs, mut clock) = (Runs::new(options, spawner, sender), Clock::new());
         runs.adopt_all(|| clock.wake(None), crash_files.take_previous_crash());
@@ -77,14 +77,6 @@ impl EventLoop {
         };
         event_loop.advance(now);
         Ok(event_loop)
-    }
-
-    pub fn runs(&mut self) -> &mut Runs {
-        &mut self.runs
-    }
-
-    pub fn pruner(&self) -> &Pruner {
-        &self.pruner
     }
 
     pub fn now(&mut self) -> Now {
@@ -143,7 +135,7 @@ impl EventLoop {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         // Events in the meantime are not caused by the command's requester.
-        self.runs.iter_mut().for_each(|driver| driver.model().set_requester(None));
+        self.runs.iter_mut().for_each(|driver| driver.model.set_requester(None));
         let mut work = pin!(blocking::run(work));
         loop {
             tokio::select! {
@@ -189,7 +181,7 @@ impl EventLoop {
     }
 
     fn advance(&mut self, now: Now) {
-        self.queue.resume_if(now, || self.runs.iter().all(RunDriver::is_recovered));
+        self.queue.resume_if(now, || self.runs.iter().all(|driver| driver.model.is_recovered()));
         self.runs.advance(now, self.queue.is_busy());
         for driver in self.runs.iter().filter(|driver| driver.state().task_run.is_none()) {
             self.pruner.observe_standing_run(driver.id(), driver.state());
@@ -202,7 +194,7 @@ impl EventLoop {
         }
         self.crash_files.retry_if_due(now);
         self.crash_files.set_shutting_down(self.runs.is_shutting_down());
-        let has_work = self.server.clients().any()
+        let has_work = self.server.clients.any()
             || self.queue.has_work()
             || self.runs.iter().any(RunDriver::has_work);
         self.idle_since = if has_work { None } else { self.idle_since.or(Some(now.moment)) };

@@ -1,39 +1,34 @@
 //! Reports the daemon's readiness and liveness to a service manager, by the `sd_notify` protocol.
 
-use tokio::time::{Interval, MissedTickBehavior, interval};
+use tokio::time::{MissedTickBehavior, interval};
 use upkeep_os::sd_notify::Notifier;
 
 /// Tells the manager that the daemon is ready when created, and that it is stopping when dropped.
-pub(crate) struct ManagerNotifier {
-    notifier: Notifier,
-    /// `None` unless the manager has a watchdog, so that an idle daemon never wakes.
-    heartbeat: Option<Interval>,
-}
+pub(crate) struct ManagerNotifier(Notifier);
 
 impl ManagerNotifier {
     pub fn notify_ready() -> Self {
         let notifier = Notifier::from_env();
         notifier.ready();
-        let mut beats = notifier.watchdog_interval().map(interval);
-        beats
-            .iter_mut()
-            .for_each(|interval| interval.set_missed_tick_behavior(MissedTickBehavior::Delay));
-        Self { notifier, heartbeat: beats }
+        Self(notifier)
     }
 
     /// Never returns. Poll it in the same task as the event loop, so that it stops if the loop
     /// hangs.
-    pub async fn send_heartbeats(&mut self) {
-        let Some(beats) = &mut self.heartbeat else { return std::future::pending().await };
+    pub async fn send_heartbeats(&self) {
+        // Without a watchdog there is no timer, so that an idle daemon never wakes.
+        let Some(period) = self.0.watchdog_interval() else { return std::future::pending().await };
+        let mut beats = interval(period);
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             beats.tick().await;
-            self.notifier.ping_watchdog();
+            self.0.ping_watchdog();
         }
     }
 }
 
 impl Drop for ManagerNotifier {
     fn drop(&mut self) {
-        self.notifier.stopping();
+        self.0.stopping();
     }
 }

@@ -12,7 +12,6 @@ use upkeep_store::{FileError, RunDir, journal};
 
 use crate::blocking;
 use crate::handles::RunHandles;
-use crate::keeper::job;
 use crate::keeper::spawner::Spawner;
 use crate::message::SyncReceiver;
 
@@ -29,11 +28,8 @@ pub(super) struct AlertSender {
 }
 
 impl AlertSender {
-    pub fn new(
-        RunHandles { home, dir, spawner, .. }: &RunHandles,
-        state: &RunState,
-        id: AlertId,
-    ) -> Self {
+    pub fn new(handles: &RunHandles, state: &RunState, id: AlertId) -> Self {
+        let RunHandles { home, dir, spawner, .. } = handles;
         let builtin = upkeep_alert::own_variables(home, dir.id(), state.ports());
         let alerts_file = state.alerts.file.unwrap_or_default();
         Self { id, dir: dir.clone(), spawner: spawner.clone(), alerts_file, builtin }
@@ -43,10 +39,9 @@ impl AlertSender {
     /// progress could be ahead of the disk, and after a power cut it would skip new events.
     pub async fn deliver(self, range: PendingRange, synced: SyncReceiver) -> DeliveryReport {
         let (sync_failure, offset) = (synced.await.ok().flatten(), range.from);
-        let failed = |reason: String| DeliveryReport {
-            lost: 0,
-            offset,
-            result: DeliveryResult::Failed(reason.into()),
+        let failed = |reason: String| {
+            let result = DeliveryResult::Failed(reason.into());
+            DeliveryReport { lost: 0, offset, result }
         };
         let spawner = self.spawner.clone();
         let (found, request) = match blocking::run(move || self.read_pending(&range)).await {
@@ -104,7 +99,7 @@ impl AlertSender {
 
 async fn send(request: &SendRequest, spawner: &Spawner) -> Result<(), SendError> {
     let timeout = request.alert.timeout;
-    let sending = async { job::run(spawner, &upkeep_alert::job(request)?).await };
+    let sending = async { spawner.run_job(&upkeep_alert::job(request)?).await };
     let outcome = tokio::time::timeout(timeout, sending).await.ok();
     upkeep_alert::parse_outcome(outcome, timeout).map_err(|failure| failure.error)
 }
@@ -126,9 +121,7 @@ fn log_range(
     }
     let (state, _) = journal::load(dir).ok()?;
     let (instance, number) = (state.instance(id)?, event.data["incarnation"].as_u64());
-    if let Some(current) =
-        instance.current.as_ref().filter(|current| Some(current.number) == number)
-    {
+    if let Some(current) = state.current(id).filter(|current| Some(current.number) == number) {
         return Some((current.process.as_ref()?.log_start, None));
     }
     let last = instance.last.as_ref()?;

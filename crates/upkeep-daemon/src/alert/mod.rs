@@ -106,9 +106,8 @@ impl Alerts {
                 event.into_iter().for_each(|event| model.record(now, event));
             }
             AlertResult::Attempted(attempt, report) => {
-                for event in self.dispatcher.on_delivered(now, id, attempt, report) {
-                    model.record(now, event);
-                }
+                let events = self.dispatcher.on_delivered(now, id, attempt, report);
+                events.into_iter().for_each(|event| model.record(now, event));
             }
         }
     }

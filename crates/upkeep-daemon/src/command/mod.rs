@@ -36,11 +36,11 @@ enum Wait {
 pub(crate) async fn execute(daemon: &mut EventLoop, command: Command) {
     match command {
         Command::Request(request, by, reply) => {
-            daemon.runs().set_requester(by);
+            daemon.runs.requester = by;
             let response = dispatch(daemon, *request).await;
             let now = daemon.now();
             daemon.stay_awake(now);
-            respond(daemon.runs(), now, response, reply);
+            respond(&mut daemon.runs, now, response, reply);
         }
         Command::Prune(batch, reply) => drop(reply.send(prune::remove_expired(daemon, batch))),
         Command::Lease(borrower) => start::grant_leases(daemon, &borrower).await,
@@ -53,21 +53,17 @@ fn respond(
     response: Result<Response, RequestError>,
     reply: ReplySender,
 ) {
-    let answer = match response {
-        Ok(Response::Deferred(run, wait)) => match runs.load(now, &run) {
-            Ok(driver) => {
-                return match wait {
-                    Wait::JournalSync(targets) => driver.acknowledge(now, targets, reply),
-                    Wait::Spawn(request, file) => driver.spawn_child(now, *request, file, reply),
-                    Wait::Exit(id, incarnation) => driver.wait_for_exit(id, incarnation, reply),
-                };
-            }
-            Err(error) => RequestError::from(error).into(),
-        },
-        Ok(Response::Immediate(answer)) => answer,
-        Err(error) => error.into(),
+    let (driver, wait) = match response {
+        Ok(Response::Deferred(run, wait)) => (runs.load(now, &run), wait),
+        Ok(Response::Immediate(answer)) => return drop(reply.send(answer)),
+        Err(error) => return drop(reply.send(error.into())),
     };
-    let _ = reply.send(answer);
+    match (driver, wait) {
+        (Ok(driver), Wait::JournalSync(targets)) => driver.acknowledge(now, targets, reply),
+        (Ok(driver), Wait::Spawn(request, file)) => driver.spawn_child(now, *request, file, reply),
+        (Ok(driver), Wait::Exit(id, incarnation)) => driver.wait_for_exit(id, incarnation, reply),
+        (Err(error), _) => drop(reply.send(RequestError::from(error).into())),
+    }
 }
 
 async fn dispatch(daemon: &mut EventLoop, request: Request) -> Result<Response, RequestError> {
@@ -79,28 +75,28 @@ async fn dispatch(daemon: &mut EventLoop, request: Request) -> Result<Response, 
             (once::execute(daemon, &run, token, command).await?, run)
         }
         Request::Stop { run, names } => {
-            (daemon.runs().load_existing(now, &run)?.model().stop(now, &names)?, run)
+            (daemon.runs.load_existing(now, &run)?.model.stop(now, &names)?, run)
         }
         Request::StopThisRun { run, names } => {
-            (daemon.runs().load_existing(now, &run)?.model().stop_this_run(now, &names)?, run)
+            (daemon.runs.load_existing(now, &run)?.model.stop_this_run(now, &names)?, run)
         }
-        Request::Down { run } => (daemon.runs().load_existing(now, &run)?.model().down(now), run),
-        Request::Halt { run } => (daemon.runs().load_existing(now, &run)?.model().halt(now), run),
+        Request::Down { run } => (daemon.runs.load_existing(now, &run)?.model.down(now), run),
+        Request::Halt { run } => (daemon.runs.load_existing(now, &run)?.model.halt(now), run),
         Request::ForceStop { run } => {
-            (daemon.runs().load_existing(now, &run)?.model().force_stop(now), run)
+            (daemon.runs.load_existing(now, &run)?.model.force_stop(now), run)
         }
-        Request::Signal { run, name, signal } => (
-            signal::send(now, daemon.runs().load_existing(now, &run)?.model(), &name, &signal)?,
-            run,
-        ),
+        Request::Signal { run, name, signal } => {
+            let model = &mut daemon.runs.load_existing(now, &run)?.model;
+            (signal::send(now, model, &name, &signal)?, run)
+        }
         Request::Prune { run, instances, journal_before } => {
             prune::prune(daemon, now, &run, instances, journal_before).await?;
             (Targets::default(), run)
         }
         // A run that is still in use is acknowledged as usual, so its last sync is over by the reply.
-        Request::DeleteRun { run } if daemon.runs().is_in_use(&run) => (Targets::default(), run),
+        Request::DeleteRun { run } if daemon.runs.is_in_use(&run) => (Targets::default(), run),
         Request::DeleteRun { run } => {
-            prune::delete_run(daemon.runs(), &run)?;
+            prune::delete_run(&mut daemon.runs, &run)?;
             let (starting, stopping, planned) = Default::default();
             let cursor = Cursor::new(run, 0);
             let accepted = Accepted { cursor, starting, stopping, planned, unrecorded: None };
@@ -108,17 +104,17 @@ async fn dispatch(daemon: &mut EventLoop, request: Request) -> Result<Response, 
         }
         Request::SpawnChild(mut request) => {
             let (run, environment) = (request.run.clone(), request.environment.take());
-            let files = daemon.runs().load_existing(now, &run)?.files();
+            let files = &mut daemon.runs.load_existing(now, &run)?.files;
             let file = environment.map(|variables| files.put_environment(variables)).transpose()?;
             storage::sync_side_files(daemon, &run).await?;
             return Ok(Response::Deferred(run, Wait::Spawn(request, file)));
         }
         Request::AwaitExit { run, instance, incarnation } => {
-            daemon.runs().check_exists(&run)?;
+            daemon.runs.check_exists(&run)?;
             return Ok(Response::Deferred(run, Wait::Exit(instance, incarnation)));
         }
         Request::StopChild { run, instance, incarnation, kill } => {
-            let model = daemon.runs().load_existing(now, &run)?.model();
+            let model = &mut daemon.runs.load_existing(now, &run)?.model;
             model.stop_mcp_server(now, &instance, Some(incarnation));
             if kill {
                 model.kill_mcp_server(now, &instance, incarnation);
@@ -128,15 +124,15 @@ async fn dispatch(daemon: &mut EventLoop, request: Request) -> Result<Response, 
         Request::Attach { run, instance, incarnation, is_attached } => {
             let notification = Notification::ClientAttached(is_attached);
             let input = Input::Notified { incarnation, notification };
-            daemon.runs().load_existing(now, &run)?.model().handle(now, &instance, input);
+            daemon.runs.load_existing(now, &run)?.model.handle(now, &instance, input);
             return done;
         }
         Request::RaiseAlarms { unstored } => {
-            daemon.runs().raise_home_alarms(now, unstored.map(|alarm| *alarm));
+            daemon.runs.raise_home_alarms(now, unstored.map(|alarm| *alarm));
             return done;
         }
         Request::Resume => {
-            daemon.runs().iter_mut().for_each(|driver| driver.model().resume(now));
+            daemon.runs.iter_mut().for_each(|driver| driver.model.resume(now));
             return done;
         }
         // The event loop answers these without queuing them.

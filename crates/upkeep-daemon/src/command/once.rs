@@ -34,18 +34,18 @@ pub(super) async fn execute(
         }
         command => {
             let now = daemon.now();
-            let driver = daemon.runs().load_existing(now, run)?;
+            let driver = daemon.runs.load_existing(now, run)?;
             if !matches!(command, OnceCommand::Adopt | OnceCommand::Cancel) {
                 driver.check_room()?;
             }
             // An answer to a question of a leased node also goes to the standing run that has it.
-            let forwarded = driver.model().forward_answer(&command);
-            let targets = driver.model().with_token(token, |model| apply(model, now, command))?;
+            let forwarded = driver.model.forward_answer(&command);
+            let targets = driver.model.with_token(token, |model| apply(model, now, command))?;
             if let Some((answer, project)) = forwarded.zip(driver.state().project.clone())
-                && let Some(lender) = daemon.runs().standing_run(&project.key)
+                && let Some(lender) = daemon.runs.standing_run(&project.key)
             {
                 // The lender refuses only a question that has just been answered there too.
-                let _ = apply(daemon.runs().load(now, &lender)?.model(), now, answer);
+                let _ = apply(&mut daemon.runs.load(now, &lender)?.model, now, answer);
             }
             Ok(targets)
         }
@@ -79,11 +79,10 @@ async fn create(
 ) -> Result<Targets, RequestError> {
     let RunRequest { plan, names, jobs, environment, .. } = &request;
     if !(1..=MAX_JOBS).contains(jobs) {
-        return Err(RequestError::Refused(format!(
-            "the number of jobs must be from 1 to {MAX_JOBS}"
-        )));
+        let message = format!("the number of jobs must be from 1 to {MAX_JOBS}");
+        return Err(RequestError::Refused(message));
     }
-    if *run == plan.project.name || projects::is_in_use(&daemon.runs().home().run(run))? {
+    if *run == plan.project.name || projects::is_in_use(&daemon.runs.home().run(run))? {
         return Err(RequestError::Refused(format!(
             "a run named `{run}` already exists\nhelp: choose another id, or leave it out"
         )));
@@ -95,17 +94,17 @@ async fn create(
         start::start(daemon, &StartRequest { plan: Some(plan.clone()), ..lease }, Some(run))
             .await?;
     }
-    let (standing, files) = daemon.runs().standing_state_with_files(&plan.project.key);
+    let (standing, files) = daemon.runs.standing_state_with_files(&plan.project.key);
     let (_, driver) = storage::open(daemon, run).await?;
     driver.check_room()?;
     let seed = fastrand::u64(..);
     let context =
         PlanContext { files, is_port_free: port::is_free, seed, ..PlanContext::default() };
     let config = plan::task_run(request, &nodes, &standing, &context, |specs, environment| {
-        driver.files().put_task_run(specs, environment).map_err(RequestError::from)
+        driver.files.put_task_run(specs, environment).map_err(RequestError::from)
     })?;
     let (now, driver) = storage::sync_side_files(daemon, run).await?;
-    Ok(driver.model().with_token(token, |model| model.create_task_run(now, config)))
+    Ok(driver.model.with_token(token, |model| model.create_task_run(now, config)))
 }
 
 /// Applies a batch of edits to a task run, or records why the client could not parse the batch.
@@ -118,30 +117,30 @@ async fn edit(
     reopening: Option<(StoredSpecs, Environment)>,
 ) -> Result<Targets, RequestError> {
     let now = daemon.now();
-    let project = daemon.runs().load_existing(now, run)?.state().project.clone();
-    let standing = project.and_then(|project| daemon.runs().standing_state(&project.key));
+    let project = daemon.runs.load_existing(now, run)?.state().project.clone();
+    let standing = project.and_then(|project| daemon.runs.standing_state(&project.key));
     let nodes = standing.into_iter().flat_map(|state| state.nodes.into_values());
     let services = nodes.filter(|node| node.definition.kind == Kind::Service);
     let services = services.map(|service| service.definition.name).collect();
 
-    let driver = daemon.runs().load(now, run)?;
+    let driver = daemon.runs.load(now, run)?;
     driver.check_room()?;
     let has_ended =
         || RequestError::Refused("the run has just ended\nhelp: send the edit again".into());
     let new_files = match reopening {
         _ if batch.is_err() || !driver.state().has_deleted_files() => None,
-        Some((specs, environment)) => Some(driver.files().put_task_run(specs, environment)?),
+        Some((specs, environment)) => Some(driver.files.put_task_run(specs, environment)?),
         None => return Err(has_ended()),
     };
     let spec_file = driver.state().task_run.as_ref().map(|task_run| task_run.spec_file);
     let spec_file = new_files.map(|(specs, _)| specs).or(spec_file);
     let batch = match batch {
-        Ok(batch) => Ok(driver.files().put_edits(batch, spec_file)?),
+        Ok(batch) => Ok(driver.files.put_edits(batch, spec_file)?),
         Err(parse_error) => Err(parse_error),
     };
     let (now, driver) = storage::sync_side_files(daemon, run).await?;
     if batch.is_ok() && new_files.is_none() && driver.state().has_deleted_files() {
         return Err(has_ended());
     }
-    Ok(driver.model().with_token(token, |model| model.edit(now, batch, new_files, &services)))
+    Ok(driver.model.with_token(token, |model| model.edit(now, batch, new_files, &services)))
 }

@@ -23,11 +23,11 @@ pub(super) async fn prune(
     journal_before: Option<u64>,
 ) -> Result<(), RequestError> {
     if let Some(offset) = journal_before {
-        let job = daemon.runs().load_existing(now, run)?.trim_journal(offset)?;
+        let job = daemon.runs.load_existing(now, run)?.trim_journal(offset)?;
         daemon.run_blocking(|| job.run()?.compaction).await.map_err(RequestError::failed)?;
     }
     let now = daemon.now();
-    daemon.runs().load_existing(now, run)?.prune(now, instances).map_err(RequestError::failed)
+    daemon.runs.load_existing(now, run)?.prune(now, instances).map_err(RequestError::failed)
 }
 
 /// Removes a run that is not [in use](Runs::is_in_use), unless a process still lives in it.
@@ -42,22 +42,21 @@ pub(super) fn delete_run(runs: &mut Runs, run: &RunId) -> Result<(), RequestErro
 /// Returns whether the whole batch was removed.
 pub(super) fn remove_expired(daemon: &mut EventLoop, batch: Vec<Expired>) -> bool {
     // The batch was selected under the old policy. The pruner is about to select again.
-    if daemon.pruner().has_policy_changed() {
+    if daemon.pruner.has_policy_changed() {
         return false;
     }
     let (now, mut is_all_removed) = (daemon.now(), true);
     for expired in batch {
-        let (run, result) = match &expired {
-            Expired::Run { run, journal_end } => {
-                (run, remove_run(daemon.runs(), run, *journal_end))
-            }
-            Expired::Service { run, name, stopped_at } => {
-                (run, remove_service(daemon, now, run, name, *stopped_at))
+        let (Expired::Run { run, .. } | Expired::Service { run, .. }) = &expired;
+        let result = match &expired {
+            Expired::Run { journal_end, .. } => remove_run(&mut daemon.runs, run, *journal_end),
+            Expired::Service { name, stopped_at, .. } => {
+                remove_service(daemon, now, run, name, *stopped_at)
             }
         };
         let result = result.inspect_err(|error| tracing::error!("cannot prune {run}: {error}"));
         if !result.unwrap_or(false) {
-            daemon.pruner().mark_stale(run);
+            daemon.pruner.mark_stale(run);
             is_all_removed = false;
         }
     }
@@ -79,16 +78,16 @@ fn remove_service(
     name: &NodeName,
     stopped_at: Timestamp,
 ) -> Result<bool, FileError> {
-    if daemon.runs().check_exists(run).is_err() {
+    if daemon.runs.check_exists(run).is_err() {
         return Ok(true);
     }
-    let driver = daemon.runs().load(now, run)?;
+    let driver = daemon.runs.load(now, run)?;
     if driver.state().stopped_services.get(name).is_some_and(|stopped| stopped.at == stopped_at) {
         driver.prune(now, vec![name.clone().into()])?;
     }
     let is_removed = !driver.state().stopped_services.contains_key(name);
     if is_removed {
-        daemon.pruner().run_changed(run);
+        daemon.pruner.run_changed(run);
     }
     Ok(is_removed)
 }

@@ -17,7 +17,7 @@ pub(super) async fn start(
     start: &StartRequest,
     borrower: Option<&RunId>,
 ) -> Result<(Targets, RunId), RequestError> {
-    let known = start.run.clone().map(|run| daemon.runs().check_exists(&run).map(|()| run));
+    let known = start.run.clone().map(|run| daemon.runs.check_exists(&run).map(|()| run));
     let run = match (known, &start.plan) {
         // The run may have been pruned since the client looked it up.
         (known, Some(plan)) => {
@@ -30,7 +30,7 @@ pub(super) async fn start(
         borrower.map_or(Request::Start(start), |borrower| Request::Lease(start, borrower));
     let draft = plan(daemon, &run, request).await?;
     let now = daemon.now();
-    Ok((draft.apply(now, daemon.runs().load(now, &run)?.model()), run))
+    Ok((draft.apply(now, &mut daemon.runs.load(now, &run)?.model), run))
 }
 
 pub(super) async fn upgrade(
@@ -39,15 +39,15 @@ pub(super) async fn upgrade(
     token: String,
     request: &UpgradeRequest,
 ) -> Result<(), RequestError> {
-    daemon.runs().check_exists(run)?;
+    daemon.runs.check_exists(run)?;
     storage::store_project(daemon, &request.plan, Some(run.clone())).await?;
     let draft = plan(daemon, run, Request::Upgrade(request)).await?;
     let now = daemon.now();
-    let driver = daemon.runs().load(now, run)?;
+    let driver = daemon.runs.load(now, run)?;
     let mut releases = request.plan.releases.iter();
     if let Some(release) = releases.find(|release| release.name == request.release) {
-        driver.release_workers().begin_upgrade(&release.name, &release.dir)?;
-        draft.apply_upgrade(now, driver.model(), token);
+        driver.release_workers.begin_upgrade(&release.name, &release.dir)?;
+        draft.apply_upgrade(now, &mut driver.model, token);
     }
     Ok(())
 }
@@ -60,21 +60,21 @@ pub(super) async fn grant_leases(daemon: &mut EventLoop, borrower: &RunId) {
         },
     );
     let now = daemon.now();
-    if let Some(driver) = daemon.runs().get_mut(borrower) {
-        driver.model().record_lease_result(now, result);
+    if let Some(driver) = daemon.runs.get_mut(borrower) {
+        driver.model.record_lease_result(now, result);
     }
 }
 
 async fn start_leased(daemon: &mut EventLoop, borrower: &RunId) -> Result<(), RequestError> {
     let now = daemon.now();
-    let driver = daemon.runs().load(now, borrower)?;
+    let driver = daemon.runs.load(now, borrower)?;
     let state = driver.state();
     let key = state.project.as_ref().map(|project| project.key.clone()).unwrap_or_default();
     let file = state.task_run.as_ref().map(|task_run| task_run.environment);
-    let environment = file.map(|file| driver.files().environment(file)).transpose()?;
+    let environment = file.map(|file| driver.files.environment(file)).transpose()?;
     let environment = environment.as_deref().cloned().unwrap_or_default();
-    let request = cross_run::lease_request(driver.model().leases_to_request(), environment);
-    let Some(lender) = projects::find(daemon.runs().home(), &key)? else {
+    let request = cross_run::lease_request(driver.model.leases_to_request(), environment);
+    let Some(lender) = projects::find(daemon.runs.home(), &key)? else {
         return Err(RequestError::Refused("its project has no standing run".into()));
     };
     start(daemon, &StartRequest { run: Some(lender), ..request }, Some(borrower)).await.map(drop)
@@ -87,7 +87,7 @@ async fn plan(
     request: Request<'_>,
 ) -> Result<Draft, RequestError> {
     loop {
-        let other_ports = daemon.runs().ports_except(run);
+        let other_ports = daemon.runs.ports_except(run);
         let (now, driver) = storage::open(daemon, run).await?;
         let draft = driver.draft(now, request, other_ports)?;
         let (_, driver) = storage::sync_side_files(daemon, run).await?;

@@ -12,11 +12,11 @@ pub(super) async fn store_prune_policy(
     daemon: &mut EventLoop,
     plan: &Plan,
 ) -> Result<(), FileError> {
-    let (home, key) = (daemon.runs().home().clone(), plan.project.key.clone());
+    let (home, key) = (daemon.runs.home().clone(), plan.project.key.clone());
     if let Some(policy) = plan.prune
         && daemon.run_blocking(move || prune_policy::update(&home, &key, &policy)).await?
     {
-        daemon.pruner().policy_changed();
+        daemon.pruner.policy_changed();
     }
     Ok(())
 }
@@ -29,7 +29,7 @@ pub(super) async fn store_project(
     known: Option<RunId>,
 ) -> Result<RunId, FileError> {
     store_prune_policy(daemon, plan).await?;
-    let (home, project) = (daemon.runs().home().clone(), plan.project.clone());
+    let (home, project) = (daemon.runs.home().clone(), plan.project.clone());
     let store = move || {
         let run = known.map_or_else(|| projects::claim(&home, &project), Ok)?;
         let recorded = project.file.map(|file| config_paths::record(&home.run(&run), &file));
@@ -46,26 +46,25 @@ pub(super) async fn open<'a>(
     daemon: &'a mut EventLoop,
     run: &RunId,
 ) -> Result<(Now, &'a mut RunDriver), FileError> {
-    let home = daemon.runs().home().clone();
+    let home = daemon.runs.home().clone();
     let dir = home.run(run);
-    if daemon.runs().get(run).is_none() && !dir.journal().exists() {
+    if daemon.runs.get(run).is_none() && !dir.journal().exists() {
         let create = move || journal::Writer::open(&dir, &process::epoch()).map(drop);
         daemon.run_blocking(move || spare_inodes::retry_if_full(&home, &create)).await?;
     }
     let now = daemon.now();
-    Ok((now, daemon.runs().load(now, run)?))
+    Ok((now, daemon.runs.load(now, run)?))
 }
 
 pub(super) async fn sync_side_files<'a>(
     daemon: &'a mut EventLoop,
     run: &RunId,
 ) -> Result<(Now, &'a mut RunDriver), FileError> {
-    let sync = daemon.runs().get_mut(run).and_then(|driver| driver.files().sync_job());
-    if let Some(sync) = sync {
+    if let Some(sync) = daemon.runs.get(run).and_then(|driver| driver.files.sync_job()) {
         daemon.run_blocking(sync).await?;
     }
     let now = daemon.now();
-    let driver = daemon.runs().load(now, run)?;
-    driver.files().mark_synced();
+    let driver = daemon.runs.load(now, run)?;
+    driver.files.mark_synced();
     Ok((now, driver))
 }

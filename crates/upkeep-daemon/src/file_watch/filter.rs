@@ -16,13 +16,7 @@ pub(crate) struct Globs {
     pub home: PathBuf,
 }
 
-impl Globs {
-    /// This can take seconds, so it must not run on the event loop.
-    pub(super) fn compile(&self) -> Result<PathFilter, globset::Error> {
-        PathFilter::new(&self.base, &self.patterns, &self.home)
-    }
-}
-
+#[derive(Default)]
 pub(super) struct PathFilter {
     pub(super) base: PathBuf,
     scopes: Vec<GlobScope>,
@@ -42,10 +36,11 @@ struct GlobScope {
 }
 
 impl PathFilter {
-    fn new(base: &Path, globs: &[String], home: &Path) -> Result<Self, globset::Error> {
+    /// This can take seconds, so it must not run on the event loop.
+    pub(super) fn new(Globs { base, patterns, home }: &Globs) -> Result<Self, globset::Error> {
         let (mut included, mut excluded) = (GlobSet::builder(), GlobSet::builder());
         let (mut ignored, mut scopes) = (GlobSet::builder(), Vec::new());
-        for glob in globs {
+        for glob in patterns {
             let (prefix, rest) = split(base, glob.strip_prefix('!').unwrap_or(glob));
             let start = globset::escape(prefix.to_string_lossy().trim_end_matches('/'));
             let whole = [&[start.as_str()], &rest[..]].concat().join("/");
@@ -158,8 +153,8 @@ mod tests {
             ("/etc/app.conf", "/etc/app.conf", false, true),
         ] {
             let base = Path::new("/my [app]");
-            let list: Vec<String> = globs.split(' ').map(Into::into).collect();
-            let filter = PathFilter::new(base, &list, &base.join("state")).unwrap();
+            let (patterns, home) = (globs.split(' ').map(Into::into).collect(), base.join("state"));
+            let filter = PathFilter::new(&Globs { base: base.into(), patterns, home }).unwrap();
             assert_eq!(filter.matches(&base.join(path), is_folder), is_covered, "{globs} {path}");
         }
     }

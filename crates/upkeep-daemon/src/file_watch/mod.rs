@@ -17,6 +17,7 @@ use upkeep_model::FileChange;
 use upkeep_os::handle::AsHandle;
 
 pub(crate) use self::filter::Globs;
+use self::filter::PathFilter;
 use self::snapshot::TreeSnapshot;
 
 /// A change is reported once no file has changed for this long.
@@ -45,7 +46,7 @@ impl FileWatcher {
     pub fn start(globs: Globs, on_event: impl Fn(WatchEvent) + Send + 'static) -> io::Result<Self> {
         let (stop, stop_on_drop) = io::pipe()?;
         thread::Builder::new().name("file-watcher".into()).spawn(move || {
-            let reason = match globs.compile() {
+            let reason = match PathFilter::new(&globs) {
                 Ok(filter) => match watch(TreeSnapshot::new(filter), &stop, &on_event) {
                     Ok(()) => return,
                     Err(error) => format!("cannot watch files any more: {error}"),
@@ -98,7 +99,7 @@ fn wait(
     let retry = (!folders.is_empty()).then_some(RETRY_DELAY);
     let mut timeout = timeout.into_iter().chain(retry).min();
     loop {
-        let woken = snapshot.watcher().wait(timeout, &[stop.as_handle()])?;
+        let woken = snapshot.watcher.wait(timeout, &[stop.as_handle()])?;
         if !woken.ready.is_empty() {
             return Ok(None);
         }

@@ -23,9 +23,10 @@ const GITIGNORE: &str = ".gitignore";
 /// The `.gitignore` files that apply in a folder, outermost first.
 type IgnoreRules = Vec<Rc<Gitignore>>;
 
+#[derive(Default)]
 pub(super) struct TreeSnapshot {
     filter: PathFilter,
-    watcher: Watcher,
+    pub watcher: Watcher,
     folders: BTreeMap<PathBuf, Folder>,
     entries: usize,
     /// Folders that could not be listed for lack of file descriptors or memory.
@@ -58,42 +59,21 @@ struct Folder {
 struct FileStamp {
     modified: Option<SystemTime>,
     size: u64,
-    inode: FileIdentity,
+    id: FileIdentity,
 }
 
 impl FileStamp {
     fn of(metadata: &fs::Metadata) -> Self {
-        Self {
-            modified: metadata.modified().ok(),
-            size: metadata.len(),
-            inode: metadata.identity(),
-        }
+        Self { modified: metadata.modified().ok(), size: metadata.len(), id: metadata.identity() }
     }
 }
 
 impl TreeSnapshot {
     pub fn new(filter: PathFilter) -> Self {
-        let mut snapshot = Self {
-            filter,
-            watcher: Watcher::new(),
-            folders: BTreeMap::new(),
-            entries: 0,
-            unlisted: BTreeSet::new(),
-            is_out_of_resources: false,
-            changed_files: BTreeMap::new(),
-            links: BTreeMap::new(),
-            changed_links: BTreeMap::new(),
-            last_changed_at: None,
-            failure: None,
-            has_reported_failure: false,
-        };
+        let mut snapshot = Self { filter, ..Self::default() };
         snapshot.links = snapshot.watch_links();
         snapshot.scan_new_roots(false);
         snapshot
-    }
-
-    pub fn watcher(&mut self) -> &mut Watcher {
-        &mut self.watcher
     }
 
     pub fn has_base(&self) -> bool {
@@ -220,10 +200,8 @@ impl TreeSnapshot {
         self.entries -= old.files.len() + old.subfolders.len();
         let listed = self.list(path, inherited.clone(), &old);
         let is_gone = listed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
-        let was_out_of_resources = std::mem::replace(
-            &mut self.is_out_of_resources,
-            listed.as_ref().is_err_and(is_shortage),
-        );
+        let was_out_of_resources = self.is_out_of_resources;
+        self.is_out_of_resources = listed.as_ref().is_err_and(is_shortage);
         let new = match listed {
             Ok(new) => new,
             // Keep the old listing, or the folder's files would look deleted.
@@ -311,10 +289,8 @@ impl TreeSnapshot {
                 continue;
             }
             if self.entries + folder.files.len() + folder.subfolders.len() >= MAX_ENTRIES {
-                let reason = format!(
-                    "its globs match more than the limit of {MAX_ENTRIES} files and folders"
-                );
-                self.failure = Some(reason);
+                let limit = format!("the limit of {MAX_ENTRIES} files and folders");
+                self.failure = Some(format!("its globs match more than {limit}"));
                 break;
             }
             if !is_folder && entry.file_type().is_ok_and(|kind| kind.is_symlink()) {

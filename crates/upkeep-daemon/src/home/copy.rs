@@ -34,10 +34,8 @@ fn separate(home: &Home, original: &Path) -> io::Result<()> {
     let _ = fs::remove_file(home.upgrade_plan());
     disable_network(home)?;
     origin::record_as_new(home)?;
-    tracing::warn!(
-        "this home is a copy of {}, so its services are marked as stopped",
-        original.display()
-    );
+    let original = original.display();
+    tracing::warn!("this home is a copy of {original}, so its services are marked as stopped");
     Ok(())
 }
 

@@ -10,8 +10,8 @@ use upkeep_os::fs::FileIdentity;
 use upkeep_os::launch::InheritedLimits;
 use upkeep_os::process::{self, Identity, Process, Snapshot};
 use upkeep_store::Home;
+use upkeep_store::daemon_state;
 use upkeep_store::daemon_state::recovery::{self, RestartRecord, RunningRecord};
-use upkeep_store::daemon_state::{self};
 
 use crate::clock::QUIET_PERIOD;
 use crate::options::Options;

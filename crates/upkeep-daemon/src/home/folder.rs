@@ -75,9 +75,12 @@ impl HomeFolder {
         if let Some(state) = self.state.as_ref().filter(|state| Some(state.identity) != recorded) {
             let _ = daemon_state::write(home, state);
         }
-        let listener =
-            LocalStream::connect(home.socket()).ok().and_then(|stream| stream.peer_pid());
         let bind = || spare_inodes::retry_if_full(home, || LocalListener::bind(home.socket()));
-        (listener != Some(std::process::id())).then(bind).transpose()
+        (listener_pid(home) != Some(std::process::id())).then(bind).transpose()
     }
+}
+
+/// The process that listens on the home's socket.
+pub(super) fn listener_pid(home: &Home) -> Option<u32> {
+    LocalStream::connect(home.socket()).ok()?.peer_pid()
 }

@@ -10,7 +10,7 @@ use upkeep_os::launch::InheritedLimits;
 use upkeep_os::process::{Identity, Process, Snapshot};
 use upkeep_os::shortage;
 use upkeep_os::signal::Signal;
-use upkeep_os::socket::{LocalListener, LocalStream};
+use upkeep_os::socket::LocalListener;
 use upkeep_store::daemon_lock::{self, DaemonLock};
 use upkeep_store::daemon_state::{self, DaemonState, USER_REQUESTED_SHUTDOWN, recovery};
 use upkeep_store::home::Home;
@@ -18,7 +18,9 @@ use upkeep_store::spare_inodes;
 
 use super::copy;
 use super::crash_files::CrashFiles;
-use crate::{Error, Options};
+use super::folder::listener_pid;
+use crate::error::Error;
+use crate::options::Options;
 
 /// How long to wait for a lock whose holder is not listening: a daemon that is starting or exiting
 /// or, for an instant, the child of a killed daemon.
@@ -55,14 +57,12 @@ impl DaemonGuard {
         if !daemon_lock::is_held(home).unwrap_or(true) {
             earlier.restore_daemon();
         }
-        let lock = match acquire(home) {
-            Err(Error::AlreadyRunning { .. })
-                if *boots && *restarts == 0 && stop_substitute(home) =>
-            {
-                acquire(home)
-            }
-            lock => lock,
-        }?;
+        let mut lock = acquire(home);
+        let is_taken = matches!(lock, Err(Error::AlreadyRunning { .. }));
+        if is_taken && *boots && *restarts == 0 && stop_substitute(home) == Some(true) {
+            lock = acquire(home);
+        }
+        let lock = lock?;
         // `daemon stop` removes the file and then checks the lock, so one process always sees the
         // other.
         if is_cancelled() {
@@ -101,9 +101,8 @@ impl DaemonGuard {
         // Reserves the inodes of the files just removed for the next daemon.
         spare_inodes::refill(&self.home);
         let home = self.home.clone();
-        match shortage::with_timeout(STATE_FILE_TIMEOUT, move || {
-            daemon_state::remove(&home, USER_REQUESTED_SHUTDOWN)
-        }) {
+        let remove = move || daemon_state::remove(&home, USER_REQUESTED_SHUTDOWN);
+        match shortage::with_timeout(STATE_FILE_TIMEOUT, remove) {
             Some(Ok(true)) => tracing::info!("stopped, as a user asked"),
             Some(Ok(false)) => tracing::info!("stopped"),
             Some(Err(error)) => tracing::warn!("stopped; {error}"),
@@ -113,18 +112,14 @@ impl DaemonGuard {
 }
 
 /// Stops a daemon that the watchdog started in place of a crashed `daemon run`, and returns whether
-/// it did. Otherwise a supervisor that restarts `daemon run` would find the lock taken forever.
-fn stop_substitute(home: &Home) -> bool {
-    let end = || {
-        let substitute =
-            recovery::read_restart(home).filter(|record| record.boots && record.restarts > 0)?;
-        // The file may have been copied from another home.
-        let listener = LocalStream::connect(home.socket()).ok()?.peer_pid()?;
-        let process = Process::open(&substitute.identity).ok()??;
-        (listener == substitute.identity.pid()).then_some(())?;
-        process.signal(Signal::TERM).and(process.wait_timeout(HANDOVER_TIMEOUT)).ok()
-    };
-    end().unwrap_or(false)
+/// it exited. Otherwise a supervisor that restarts `daemon run` would find the lock taken forever.
+fn stop_substitute(home: &Home) -> Option<bool> {
+    let record = recovery::read_restart(home);
+    let substitute = record.filter(|record| record.boots && record.restarts > 0)?;
+    // The file may have been copied from another home.
+    listener_pid(home).filter(|pid| *pid == substitute.identity.pid())?;
+    let process = Process::open(&substitute.identity).ok()??;
+    process.signal(Signal::TERM).and(process.wait_timeout(HANDOVER_TIMEOUT)).ok()
 }
 
 fn acquire(home: &Home) -> Result<DaemonLock, Error> {
@@ -134,10 +129,9 @@ fn acquire(home: &Home) -> Result<DaemonLock, Error> {
         if let Some(lock) = attempt.map_err(Error::os(format!("lock {}", home.lock().display())))? {
             return Ok(lock);
         }
-        let listener =
-            LocalStream::connect(home.socket()).ok().and_then(|stream| stream.peer_pid());
         let recorded = || daemon_state::read(home).ok()?.filter(|state| state.identity.is_alive());
-        let pid = listener.filter(|pid| Snapshot::of(*pid).is_some_and(|process| process.alive));
+        let is_alive = |pid: &u32| Snapshot::of(*pid).is_some_and(|process| process.alive);
+        let pid = listener_pid(home).filter(is_alive);
         if pid.is_some() || started.elapsed() > LOCK_TIMEOUT {
             return Err(Error::AlreadyRunning { pid: pid.or_else(|| Some(recorded()?.pid)) });
         }

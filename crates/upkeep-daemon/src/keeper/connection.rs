@@ -68,8 +68,8 @@ pub(crate) struct ConnectionTask<F> {
 type BackupHandles = Vec<(BackupHandle, Arc<OwnedHandle>)>;
 
 enum Handshake {
-    /// With whether the keeper expects acknowledgements.
-    Hello(AsyncConnection, bool, Box<KeeperEvent>),
+    /// The report is the keeper's hello.
+    Connected(AsyncConnection, Box<Report>),
     /// Another attempt may succeed.
     Retry(io::Error),
     Failed(String),
@@ -82,9 +82,9 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
         while let Some(hint) = self.hint.upgrade().map(|hint| hint.get()) {
             // Boxed, so that an established connection does not carry the size of this future.
             match Box::pin(self.handshake(&backups, hint)).await {
-                Handshake::Hello(connection, expects_ack, hello) => {
+                Handshake::Connected(connection, hello) => {
                     let connected = Instant::now();
-                    if self.exchange(connection, expects_ack, *hello, &mut backups).await.is_ok() {
+                    if self.exchange(connection, hello, &mut backups).await.is_ok() {
                         return;
                     }
                     self.report(KeeperEvent::Disconnected).await;
@@ -104,7 +104,7 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
     }
 
     async fn handshake(&self, backups: &BackupHandles, hint: Option<RecoveryHint>) -> Handshake {
-        if let Err(error) = descriptors::check_room_for_connection() {
+        if let Err(error) = descriptors::check_room(descriptors::FREE_AFTER_CONNECTION) {
             return Handshake::Retry(error);
         }
         let backups = backups.iter().filter(|(kind, _)| kind.must_be_passed_on());
@@ -125,13 +125,7 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
             }
         };
         match report {
-            Ok(Report::Hello { version, pid, state, holds, capabilities }) => {
-                let missing = Capability::missing(version, capabilities.as_deref());
-                let expects_ack = !missing.contains(&Capability::Ack);
-                let holds = socket(&mut connection, holds);
-                let hello = KeeperEvent::Hello { missing, pid, state, holds };
-                Handshake::Hello(connection, expects_ack, Box::new(hello))
-            }
+            Ok(hello @ Report::Hello { .. }) => Handshake::Connected(connection, Box::new(hello)),
             Ok(Report::Failed { reason }) => Handshake::Failed(reason),
             Ok(_) => Handshake::Retry(io::Error::other("another keeper has locked its folder")),
             Err(error) => Handshake::Retry(error.into()),
@@ -142,31 +136,17 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
     async fn exchange(
         &self,
         mut connection: AsyncConnection,
-        expects_ack: bool,
-        hello: KeeperEvent,
+        hello: Box<Report>,
         backups: &mut BackupHandles,
     ) -> io::Result<()> {
         let (sender, mut requests) = mpsc::unbounded_channel();
         self.report(KeeperEvent::Connected(sender)).await;
-        self.report(hello).await;
-        acknowledge(&mut connection, expects_ack).await;
+        let (mut report, mut expects_ack) = (*hello, false);
         loop {
-            let report = tokio::select! {
-                report = connection.receive() => report?,
-                request = requests.recv() => match request {
-                    Some((request, handle)) => {
-                        match handle {
-                            Some(handle) => connection.send_with_handles(&request, &[handle.as_handle()]).await?,
-                            None => connection.send(&request).await?,
-                        }
-                        continue;
-                    }
-                    None => return Ok(()),
-                },
-            };
             match report {
                 Report::Hello { version, pid, state, holds, capabilities } => {
                     let missing = Capability::missing(version, capabilities.as_deref());
+                    expects_ack = !missing.contains(&Capability::Ack);
                     let holds = socket(&mut connection, holds);
                     self.report(KeeperEvent::Hello { missing, pid, state, holds }).await;
                     acknowledge(&mut connection, expects_ack).await;
@@ -178,9 +158,9 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
                     self.report(KeeperEvent::State(state)).await;
                     acknowledge(&mut connection, expects_ack).await;
                 }
-                Report::BackupHandles { handles: kind, .. } => {
-                    let handles = connection.take_handles(kind.len()).into_iter().map(Arc::new);
-                    *backups = kind.into_iter().zip(handles).collect();
+                Report::BackupHandles { handles: kinds, .. } => {
+                    let handles = connection.take_handles(kinds.len()).into_iter().map(Arc::new);
+                    *backups = kinds.into_iter().zip(handles).collect();
                     if !descriptors::has_room_for_backups() {
                         backups.retain(|(kind, _)| kind.must_be_passed_on());
                     }
@@ -192,6 +172,18 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
                 }
                 Report::Busy | Report::Retired | Report::Unknown => {}
             }
+            report = loop {
+                tokio::select! {
+                    report = connection.receive() => break report?,
+                    request = requests.recv() => match request {
+                        Some((request, None)) => connection.send(&request).await?,
+                        Some((request, Some(handle))) => {
+                            connection.send_with_handles(&request, &[handle.as_handle()]).await?;
+                        }
+                        None => return Ok(()),
+                    },
+                }
+            };
         }
     }
 

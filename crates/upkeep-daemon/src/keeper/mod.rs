@@ -2,7 +2,6 @@
 //! services, and job runners, which run short commands such as probes.
 
 pub(crate) mod connection;
-pub(crate) mod job;
 pub(crate) mod log_expiry;
 pub(crate) mod spawner;
 
@@ -24,6 +23,7 @@ pub(crate) fn is_alive(dir: &RunDir, id: &InstanceId) -> bool {
     upkeep_keeper::is_in_use(&dir.instance(id))
 }
 
+/// Whether a run is down, and none of its instances has a keeper or a live process.
 pub(crate) fn is_abandoned(dir: &RunDir, state: &RunState) -> bool {
     state.is_down() && dir.instances().is_ok_and(|ids| !ids.iter().any(|id| is_alive(dir, id)))
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use upkeep_keeper::{ForkServer, RecoveryHint};
+use upkeep_ipc::AsyncConnection;
+use upkeep_keeper::{ForkServer, Job, JobOutcome, RecoveryHint};
 use upkeep_os::async_io::SignalReceiver;
 use upkeep_os::daemon::own_executable;
 use upkeep_os::handle::{AsHandle, OwnedHandle};
@@ -17,6 +18,7 @@ use upkeep_os::signal::Signal;
 use upkeep_os::socket::LocalStream;
 use upkeep_store::Home;
 
+use super::open_connection;
 use crate::blocking;
 use crate::task::AbortOnDrop;
 
@@ -51,8 +53,16 @@ impl Spawner {
         .await
     }
 
-    pub async fn spawn_job_runner(&self) -> io::Result<LocalStream> {
-        self.request(ForkServer::fork_job_runner).await
+    /// Runs a short command, such as a probe, in a job runner, so that the command cannot outlive
+    /// the daemon. Dropping the future kills the command's whole process tree.
+    pub async fn run_job(&self, job: &Job) -> io::Result<JobOutcome> {
+        Ok(self.start_job(job).await?.receive().await?)
+    }
+
+    pub async fn start_job(&self, job: &Job) -> io::Result<AsyncConnection> {
+        let connection = open_connection(self.request(ForkServer::fork_job_runner).await?)?;
+        connection.send(job).await?;
+        Ok(connection)
     }
 
     /// A frozen fork server blocks its caller for a while, so the request runs on another thread.

@@ -27,8 +27,7 @@ impl LaunchContext {
         match first.and_then(|word| Some((word, self.env.expand(word).ok()?))) {
             Some((word, program)) => {
                 // A word that names no file may be a whole command line, with a password in it.
-                let exists =
-                    self.find_program(&program, program.to_string_lossy().contains('/')).is_some();
+                let exists = self.find_program(&program).is_some();
                 let shown =
                     if exists { word.to_string() } else { label::first_word(word.as_str()) };
                 self.explain_program(error, &program, &shown)
@@ -53,8 +52,7 @@ impl LaunchContext {
 
     fn diagnose(&self, kind: ErrorKind, program: &OsStr) -> Option<String> {
         let text = program.to_string_lossy();
-        let is_path = text.contains('/');
-        let cause = match (self.find_program(program, is_path), kind) {
+        let cause = match (self.find_program(program), kind) {
             (_, ErrorKind::ArgumentListTooLong) => {
                 "its arguments and variables exceed the kernel's size limit"
             }
@@ -62,13 +60,14 @@ impl LaunchContext {
             (None, ErrorKind::NotFound) if text.contains([' ', '=']) => {
                 "no shell is used, so the first word must be the program alone"
             }
-            (None, ErrorKind::NotFound) if !is_path => "it is not on the node's PATH",
+            (None, ErrorKind::NotFound) if !text.contains('/') => "it is not on the node's PATH",
             (None, _) => return None,
         };
         Some(cause.into())
     }
 
-    fn find_program(&self, program: &OsStr, is_path: bool) -> Option<PathBuf> {
+    fn find_program(&self, program: &OsStr) -> Option<PathBuf> {
+        let is_path = program.to_string_lossy().contains('/');
         let path = self.env.env.get("PATH").unwrap_or(DEFAULT_PATH.as_ref());
         let folders = if is_path { vec![PathBuf::new()] } else { env::split_paths(path).collect() };
         let mut files = folders.iter().map(|folder| self.env.dir.join(folder).join(program));
@@ -81,8 +80,7 @@ fn diagnose_file(file: &Path, kind: ErrorKind) -> Option<String> {
     if !metadata.is_file() {
         return metadata.is_dir().then(|| "it is a folder".into());
     } else if kind == ErrorKind::PermissionDenied {
-        let is_executable = metadata.is_executable();
-        return (!is_executable).then(|| "`chmod +x` makes it executable".into());
+        return (!metadata.is_executable()).then(|| "`chmod +x` makes it executable".into());
     }
     let mut head = Vec::new();
     File::open(file).ok()?.take(SHEBANG_LIMIT).read_to_end(&mut head).ok()?;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use upkeep_core::upgrade::ReleaseLocation;
 use upkeep_core::{
     CommandLine, DefaultsVersion, EnvLayers, Exit, ExpandError, InstanceId, Kind, Probe,
-    ResolvedEnv, Spec,
+    ResolvedEnv, Rlimit, Spec,
 };
 use upkeep_keeper::protocol::MAX_MESSAGE;
 use upkeep_os::account::{self, Account, AccountError};
@@ -98,9 +98,8 @@ impl LaunchContext {
             return self.launch(&CommandLine::Shell(script));
         }
         if is_v2 && kind == Kind::Task && script::has_several_lines(script) {
-            return check_size(
-                self.launch_argv(["/bin/sh", "-e", "-c", script].map(Into::into).into()),
-            );
+            let argv = ["/bin/sh", "-e", "-c", script].map(Into::into);
+            return check_size(self.launch_argv(argv.into()));
         }
         self.launch(&self.spec.run)
     }
@@ -129,14 +128,13 @@ impl LaunchContext {
 
     pub fn launch_argv(&self, argv: Vec<std::ffi::OsString>) -> Launch {
         let env = self.env.env.iter().map(|(name, value)| (name.into(), value.into()));
-        let limits = self.spec.limits.iter();
+        let limit = |&Rlimit { soft, hard }| Limit { soft, hard };
+        let limits = self.spec.limits.iter().map(|(name, rlimit)| (name.clone(), limit(rlimit)));
         Launch {
             env: env.collect(),
             account: self.account.clone(),
             umask: self.spec.umask,
-            limits: limits
-                .map(|(name, limit)| (name.clone(), Limit { soft: limit.soft, hard: limit.hard }))
-                .collect(),
+            limits: limits.collect(),
             ..Launch::new(argv, &self.env.dir)
         }
     }
@@ -158,6 +156,7 @@ fn check_size(launch: Launch) -> Result<Launch, ContextError> {
     )))
 }
 
+/// Converts an exit status from the OS's type to the journal's.
 pub(crate) fn exit(exit: upkeep_os::process::Exit) -> Exit {
     Exit { code: exit.code, signal: exit.signal }
 }
@@ -167,13 +166,8 @@ fn resolve(location: ReleaseLocation) -> Result<ReleaseLocation, ContextError> {
     let ReleaseLocation { version: None, root: Some(link) } = &location else {
         return Ok(location);
     };
-    let root = link.canonicalize().map_err(|_| {
-        ContextError::Spec(
-            "its release has no version yet; `upkeep upgrade` installs the first".into(),
-        )
-    })?;
-    Ok(ReleaseLocation {
-        version: root.file_name().and_then(|name| name.to_str()?.parse().ok()),
-        root: Some(root),
-    })
+    let missing = "its release has no version yet; `upkeep upgrade` installs the first";
+    let root = link.canonicalize().map_err(|_| ContextError::Spec(missing.into()))?;
+    let version = root.file_name().and_then(|name| name.to_str()?.parse().ok());
+    Ok(ReleaseLocation { version, root: Some(root) })
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper::header::CONTENT_LENGTH;
-use hyper::{Method, Request, StatusCode};
+use hyper::http::request::Builder;
+use hyper::{Request, StatusCode};
 use serde_json::Value;
 use upkeep_core::{SelfReport, duration};
 use upkeep_model::ControlStatus;
@@ -41,19 +42,15 @@ pub(super) async fn status(path: &Path) -> io::Result<Result<ControlStatus, Stri
 }
 
 pub(super) async fn request_stop(path: &Path) -> io::Result<()> {
-    let request = Request::builder().method(Method::POST).uri("/stop").header(CONTENT_LENGTH, 0);
+    let request = Request::post("/stop").header(CONTENT_LENGTH, 0);
     match call(path, request).await? {
         (status, _) if status.is_success() => Ok(()),
         (status, _) => Err(io::Error::other(format!("its control socket answered {status}"))),
     }
 }
 
-async fn call(
-    path: &Path,
-    request: hyper::http::request::Builder,
-) -> io::Result<(StatusCode, Option<Bytes>)> {
+async fn call(path: &Path, request: Builder) -> io::Result<(StatusCode, Option<Bytes>)> {
     let stream = LocalStream::connect(path)?;
-
     let request = request.body(Empty::new()).map_err(io::Error::other)?;
     exchange(AsyncLocalStream::new(stream)?, request, duration::MAX).await
 }

@@ -6,7 +6,6 @@ use upkeep_core::Exit;
 use upkeep_keeper::{Job, JobOutcome};
 use upkeep_os::shortage;
 
-use crate::keeper::job;
 use crate::keeper::spawner::Spawner;
 use crate::launch_context;
 
@@ -28,7 +27,7 @@ pub(super) async fn run(
 ) -> Result<Exit, String> {
     let attempt = async || {
         has_begun.set(false);
-        let mut runner = job::start(spawner, job).await?;
+        let mut runner = spawner.start_job(job).await?;
         has_begun.set(true);
         runner.receive().await.map_err(std::io::Error::from)
     };

@@ -45,18 +45,16 @@ impl HttpProbe {
             (env.expand(url)?.to_string_lossy().into_owned(), label::url(env, url));
         if text.starts_with('/') {
             let port = env.env.get("PORT").unwrap_or_default().to_string_lossy();
-            (text, label) = (
-                format!("http://localhost:{port}{text}"),
-                format!("http://localhost:{port}{label}"),
-            );
+            text = format!("http://localhost:{port}{text}");
+            label = format!("http://localhost:{port}{label}");
         }
         let invalid =
             |what: &str| ContextError::Spec(format!("{what} of the probe {label} is not valid"));
         let uri: Uri = text.parse().map_err(|_| invalid("the URL"))?;
-        let is_secure = uri.scheme_str() == Some("https");
+        let is_https = uri.scheme_str() == Some("https");
         let authority = uri.authority().filter(|authority| !authority.as_str().contains('@'));
         let authority = authority.ok_or_else(|| invalid("the host"))?;
-        let port = authority.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
+        let port = authority.port_u16().unwrap_or(if is_https { 443 } else { 80 });
 
         let mut headers = HeaderMap::new();
         headers.insert(HOST, authority.as_str().parse().map_err(|_| invalid("the host"))?);
@@ -68,18 +66,11 @@ impl HttpProbe {
         }
         let path = uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
         let address = Address::new(authority.host(), port);
-        Ok((
-            label,
-            Self { address, is_https: is_secure, path, headers, statuses: statuses.to_vec() },
-        ))
+        Ok((label, Self { address, is_https, path, headers, statuses: statuses.to_vec() }))
     }
 
     pub fn accepts(&self, status: StatusCode) -> bool {
-        if self.statuses.is_empty() {
-            status.is_success()
-        } else {
-            self.statuses.contains(&status.as_u16())
-        }
+        self.statuses.contains(&status.as_u16()) || self.statuses.is_empty() && status.is_success()
     }
 
     pub async fn status(&self, stream: TcpStream) -> io::Result<StatusCode> {

@@ -105,7 +105,7 @@ impl PreparedProbe {
     }
 
     pub async fn run(&self, spawner: &Spawner, timeout: Duration) -> ProbeResult {
-        let label = &self.label;
+        let (label, limit) = (&self.label, duration::format(timeout));
         let result = loop {
             let (started, has_begun) = (Instant::now(), Cell::new(false));
             break match tokio::time::timeout(timeout, self.attempt(spawner, &has_begun)).await {
@@ -122,20 +122,14 @@ impl PreparedProbe {
                 // The daemon itself was frozen, so the timeout says nothing about the service.
                 Err(_) if started.elapsed() > timeout + STALL_THRESHOLD => continue,
                 Err(_) if !has_begun.get() => self.not_run("it could not be started in time"),
-                Err(_) => ProbeResult::TimedOut(format!(
-                    "{label} did not respond within {}",
-                    duration::format(timeout)
-                )),
+                Err(_) => ProbeResult::TimedOut(format!("{label} did not respond within {limit}")),
             };
         };
-        match (&self.method, result) {
-            (Method::Exec(_), ProbeResult::Failed(_) | ProbeResult::TimedOut(_))
-                if exec::lacks_processes() =>
-            {
-                self.not_run("this user is at the limit on processes")
-            }
-            (_, result) => result,
+        let has_failed = matches!(result, ProbeResult::Failed(_) | ProbeResult::TimedOut(_));
+        if has_failed && matches!(self.method, Method::Exec(_)) && exec::lacks_processes() {
+            return self.not_run("this user is at the limit on processes");
         }
+        result
     }
 
     fn not_run(&self, cause: impl Display) -> ProbeResult {
@@ -147,7 +141,7 @@ impl PreparedProbe {
 
     /// Sets `has_begun` once the result depends on the service, and no longer only on upkeep.
     async fn attempt(&self, spawner: &Spawner, has_begun: &Cell<bool>) -> io::Result<ProbeResult> {
-        descriptors::check_room_for_probe()?;
+        descriptors::check_room(descriptors::FREE_AFTER_PROBE)?;
         let failed = |how: String| ProbeResult::Failed(format!("{} {how}", self.label));
         let connect = async |address: &Address| {
             let resolved = address.resolve().await?;
@@ -162,15 +156,12 @@ impl PreparedProbe {
             },
             Method::Control { socket, folder } => {
                 has_begun.set(true);
-                match control::status(socket).await {
-                    // A socket moves with its folder, and the service goes on listening there.
-                    Err(_) if folder.as_ref().is_some_and(|folder| !folder.is_dir()) => {
-                        self.not_run("its folder has been moved or removed")
-                    }
-                    answer => {
-                        answer?.map_or_else(failed, |status| ProbeResult::Passed(Some(status)))
-                    }
+                let answer = control::status(socket).await;
+                // A socket moves with its folder, and the service goes on listening there.
+                if answer.is_err() && folder.as_ref().is_some_and(|folder| !folder.is_dir()) {
+                    return Ok(self.not_run("its folder has been moved or removed"));
                 }
+                answer?.map_or_else(failed, |status| ProbeResult::Passed(Some(status)))
             }
             Method::Exec(job) => match exec::run(spawner, job, has_begun).await {
                 Ok(exit) if exit.is_success() => ProbeResult::Passed(None),

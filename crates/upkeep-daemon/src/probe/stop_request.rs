@@ -5,7 +5,6 @@ use std::error::Error;
 use upkeep_keeper::{Job, JobOutcome};
 
 use super::control;
-use crate::keeper::job;
 use crate::keeper::spawner::Spawner;
 use crate::launch_context::{self, LaunchContext};
 
@@ -22,7 +21,7 @@ pub(crate) async fn send(
         context.env.set("UPKEEP_PID", pid.to_string());
     }
     let job = Job { launch: context.launch(command)?, stdin: Vec::new(), keep_leftovers: false };
-    match job::run(spawner, &job).await? {
+    match spawner.run_job(&job).await? {
         JobOutcome::Finished { exit, .. } if exit.code == Some(0) => Ok(()),
         JobOutcome::Finished { exit, .. } => {
             Err(format!("`stop.run` {}", launch_context::exit(exit)).into())

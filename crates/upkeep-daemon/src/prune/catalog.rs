@@ -42,10 +42,8 @@ impl Catalog {
         for (run, entry) in &self.runs {
             by_project.entry(&entry.project_key).or_default().push((run, entry));
         }
-        let (mut selection, now) = (
-            Selection { must_retry: !self.is_complete, ..Selection::default() },
-            SystemTime::now().into(),
-        );
+        let mut selection = Selection { must_retry: !self.is_complete, ..Selection::default() };
+        let now = SystemTime::now().into();
         for (key, entries) in by_project {
             // An unreadable policy may have said to keep everything.
             let policy = prune_policy::read(home, key);
@@ -59,9 +57,7 @@ impl Catalog {
             });
             selection.must_retry |= decision.is_any_in_use;
             selection.next = selection.next.into_iter().chain(decision.next).min();
-            selection
-                .expired
-                .extend(decision.expired.into_iter().map(|candidate| self.expired(candidate)));
+            selection.expired.extend(decision.expired.into_iter().map(|due| self.expired(due)));
 
             for (run, entry) in entries.into_iter().filter(|(_, entry)| entry.candidates.is_empty())
             {
@@ -104,16 +100,13 @@ fn read(dir: &RunDir) -> Option<Entry> {
 
 /// Whether an alert, a client or a process may still need a run, or one of its services.
 fn is_in_use(dir: &RunDir, service: Option<&NodeName>) -> bool {
-    journal::load(dir).map_or(true, |(state, _)| {
-        alerts::any_undelivered(dir, &state)
-            || match service {
-                Some(name) => {
-                    let folder = dir.instance(&name.clone().into());
-                    upkeep_keeper::is_in_use(&folder) || lock::is_held(&folder).unwrap_or(true)
-                }
-                None => has_client(dir) || !is_abandoned(dir, &state),
-            }
-    })
+    let Ok((state, _)) = journal::load(dir) else { return true };
+    let is_instance_used = |name: &NodeName| {
+        let folder = dir.instance(&name.clone().into());
+        upkeep_keeper::is_in_use(&folder) || lock::is_held(&folder).unwrap_or(true)
+    };
+    alerts::any_undelivered(dir, &state)
+        || service.map_or_else(|| has_client(dir) || !is_abandoned(dir, &state), is_instance_used)
 }
 
 /// Whether a client follows the run. A client of an earlier release holds only the watch lock.

@@ -108,13 +108,8 @@ async fn run(
         drop(busy);
 
         let wait = next.into_iter().chain(must_retry.then_some(retry)).min();
-        let is_woken = match wait {
-            Some(wait) => tokio::time::timeout(wait, changes.wake.notified()).await.is_ok(),
-            None => {
-                changes.wake.notified().await;
-                true
-            }
-        };
+        let woken = changes.wake.notified();
+        let is_woken = tokio::time::timeout(wait.unwrap_or(Duration::MAX), woken).await.is_ok();
         retry = if is_woken || !must_retry { RETRY.min } else { RETRY.after(retry) };
     }
 }

@@ -30,18 +30,19 @@ use crate::keeper;
 use crate::message::{AlertResult, ReplySender, RunMessage};
 use crate::upgrade::{self, ReleaseWorkers};
 
+/// The kinds of event that can make a finished task run active again.
 const REOPENING_KINDS: [&str; 3] = ["edit-committed", "command-accepted", "cancellation-requested"];
 
 pub(crate) struct RunDriver {
+    pub model: Run,
+    pub files: SideFiles,
+    pub release_workers: ReleaseWorkers,
     handles: RunHandles,
-    model: Run,
     journal: JournalWriter,
-    files: SideFiles,
     instances: Instances,
     subscribers: Subscribers,
     mcp_clients: McpClients,
     alerts: Alerts,
-    release_workers: ReleaseWorkers,
     file_watchers: FileWatchers,
     time_zones: TimeZoneCache,
     running_tasks: Rc<RefCell<RunningTasks>>,
@@ -104,18 +105,6 @@ impl RunDriver {
         self.model.state()
     }
 
-    pub fn model(&mut self) -> &mut Run {
-        &mut self.model
-    }
-
-    pub fn files(&mut self) -> &mut SideFiles {
-        &mut self.files
-    }
-
-    pub fn release_workers(&mut self) -> &mut ReleaseWorkers {
-        &mut self.release_workers
-    }
-
     pub fn deadline(&self) -> Option<Moment> {
         let parts = [self.journal.deadline(), self.subscribers.deadline(), self.alerts.deadline()];
         parts.into_iter().flatten().chain(self.model.deadline()).min()
@@ -135,11 +124,6 @@ impl RunDriver {
 
     pub fn has_pending_replies(&self) -> bool {
         self.journal.has_waiters() || self.alerts.dispatcher().is_saving()
-    }
-
-    /// Whether every keeper that was adopted has reported.
-    pub fn is_recovered(&self) -> bool {
-        self.model.is_recovered()
     }
 
     /// Whether the run's folder must stay. A sync in progress could write to a new run of that name.
@@ -290,11 +274,9 @@ impl RunDriver {
 
     /// Refuses a command that cannot be recorded. Stops skip this check, and use the disk reserve.
     pub fn check_room(&mut self) -> Result<(), RequestError> {
-        self.journal.check_room().map_err(|cause| {
-            RequestError::Refused(format!(
-                "the command cannot be recorded: {cause}\nhelp: `upkeep stop` still works"
-            ))
-        })
+        let Err(cause) = self.journal.check_room() else { return Ok(()) };
+        let help = "help: `upkeep stop` still works";
+        Err(RequestError::Refused(format!("the command cannot be recorded: {cause}\n{help}")))
     }
 
     pub fn draft(

@@ -256,13 +256,12 @@ impl JournalWriter {
                 self.writer.request_snapshot();
             }
         }
-        let mut launches = Vec::new();
         let synced = self.waiters.partition_point(|(end, _)| Some(*end) <= self.durable);
-        launches.extend(self.waiters.drain(..synced).flat_map(|(_, waiter)| waiter.release(None)));
-        while failure.is_some()
-            && let Some((_, waiter)) = self.waiters.pop_front()
-        {
-            launches.extend(waiter.release(failure.clone()));
+        let released = self.waiters.drain(..synced).flat_map(|(_, waiter)| waiter.release(None));
+        let mut launches = Vec::from_iter(released);
+        if failure.is_some() {
+            launches
+                .extend(self.waiters.drain(..).flat_map(|(_, rest)| rest.release(failure.clone())));
         }
         launches
     }

@@ -19,8 +19,8 @@ use upkeep_store::{FileError, Home, RunDir, alerts, journal, pending_alarms, pro
 use super::driver::RunDriver;
 use crate::error::RequestError;
 use crate::handles::RunHandles;
+use crate::keeper;
 use crate::keeper::spawner::Spawner;
-use crate::keeper::{self};
 use crate::message::{Message, RunSender};
 use crate::options::Options;
 
@@ -28,7 +28,8 @@ pub(crate) struct Runs {
     drivers: BTreeMap<RunId, RunDriver>,
     /// Shared with the drivers, because a command advances its own run before any other.
     running_tasks: Rc<RefCell<RunningTasks>>,
-    requester: Option<Requester>,
+    /// Who sent the current command.
+    pub requester: Option<Requester>,
     home: Home,
     is_boot: bool,
     spawner: Spawner,
@@ -64,9 +65,8 @@ impl Runs {
 
     pub fn check_exists(&self, run: &RunId) -> Result<(), RequestError> {
         let exists = self.drivers.contains_key(run) || self.home.run(run).path().is_dir();
-        exists
-            .then_some(())
-            .ok_or_else(|| RequestError::Refused(format!("there is no run named `{run}`")))
+        let missing = || RequestError::Refused(format!("there is no run named `{run}`"));
+        exists.then_some(()).ok_or_else(missing)
     }
 
     /// The driver of a run, which is loaded if necessary, and created if it does not exist.
@@ -84,7 +84,7 @@ impl Runs {
                 entry.insert(RunDriver::adopt(now, handles, self.is_boot, running_tasks)?)
             }
         };
-        driver.model().set_requester(self.requester.clone());
+        driver.model.set_requester(self.requester.clone());
         Ok(driver)
     }
 
@@ -102,7 +102,7 @@ impl Runs {
                 && let Some(driver) = self.load_or_log(now, &run)
             {
                 if let Some(RunningRecord { identity, hung, .. }) = &crashed {
-                    driver.model().record_daemon_crash(now, identity.pid(), *hung);
+                    driver.model.record_daemon_crash(now, identity.pid(), *hung);
                 }
                 tracing::info!("supervising {run}");
             }
@@ -125,7 +125,7 @@ impl Runs {
                 }
             }
             for driver in self.iter_mut() {
-                driver.model().raise_home_alarm(now, &alarm);
+                driver.model.raise_home_alarm(now, &alarm);
                 driver.advance(now);
             }
             // Removed last, so that a crash repeats the alarm and does not lose it.
@@ -133,15 +133,11 @@ impl Runs {
         }
     }
 
-    pub fn set_requester(&mut self, requester: Option<Requester>) {
-        self.requester = requester;
-    }
-
     pub fn end_command(&mut self) {
         self.requester = None;
         for driver in self.iter_mut() {
-            driver.files().end_command();
-            driver.model().set_requester(None);
+            driver.files.end_command();
+            driver.model.set_requester(None);
         }
     }
 
@@ -171,7 +167,7 @@ impl Runs {
         let project = driver.state().project.as_ref();
         let lender =
             project.and_then(|project| cross_run::standing_run(&self.drivers, &project.key));
-        driver.model().sync_leases(now, lender.map(|(_, model)| model));
+        driver.model.sync_leases(now, lender.map(|(_, model)| model));
         driver.advance(now);
         self.drivers.insert(run, driver);
     }
@@ -180,7 +176,7 @@ impl Runs {
         let ended = cross_run::ended_leases(&self.drivers);
         for (lender, borrower) in &ended {
             if let Some(driver) = self.drivers.get_mut(lender) {
-                driver.model().end_leases(now, borrower);
+                driver.model.end_leases(now, borrower);
             }
         }
         !ended.is_empty()

@@ -66,11 +66,10 @@ impl Subscribers {
     }
 
     pub fn subscribe(&mut self, now: Now, request: EventWait, end: u64, reply: ReplySender) {
+        let awaits_nodes = request.any_node || !request.nodes.is_empty();
         let unread = match request.after.byte() {
             read if read < self.urgent_end => Unread::Urgent,
-            read if read < self.settled_end && (request.any_node || !request.nodes.is_empty()) => {
-                Unread::Urgent
-            }
+            read if read < self.settled_end && awaits_nodes => Unread::Urgent,
             read if read < end => Unread::Routine,
             _ => Unread::Nothing,
         };
@@ -96,9 +95,8 @@ impl Subscribers {
     pub fn wake_due(&mut self, now: Now) {
         if self.deadline.is_some_and(|deadline| deadline <= now.moment) {
             let others = self.others();
-            for subscriber in
-                self.waiting.extract_if(.., |subscriber| subscriber.due(others) <= now.moment)
-            {
+            let is_due = |subscriber: &mut Subscriber| subscriber.due(others) <= now.moment;
+            for subscriber in self.waiting.extract_if(.., is_due) {
                 let _ = subscriber.reply.send(message::done());
             }
             // The woken subscribers will be back, so they still count among the `others`.

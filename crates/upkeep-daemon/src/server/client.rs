@@ -36,8 +36,8 @@ pub(super) async fn serve(
         };
         let (request, by) = match parsed {
             Ok(parsed) => parsed,
-            Err(error) => {
-                client.reply(Reply::Refused { message: error.to_string() }).await?;
+            Err(message) => {
+                client.reply(Reply::Refused { message }).await?;
                 continue;
             }
         };
@@ -46,7 +46,7 @@ pub(super) async fn serve(
         }
         let child_run = match &request {
             Request::Attach { run, instance, incarnation, .. } => {
-                return client.stay_attached(run, instance, *incarnation).await;
+                return client.attach(run, instance, *incarnation).await;
             }
             Request::SpawnChild(spawn) => Some(spawn.run.clone()),
             _ => None,
@@ -81,12 +81,7 @@ impl Client {
     }
 
     /// Counts the client as attached to a process until it disconnects.
-    async fn stay_attached(
-        &mut self,
-        run: &RunId,
-        id: &InstanceId,
-        incarnation: u64,
-    ) -> io::Result<()> {
+    async fn attach(&mut self, run: &RunId, id: &InstanceId, incarnation: u64) -> io::Result<()> {
         let request = |is_attached| {
             let (run, instance) = (run.clone(), id.clone());
             Request::Attach { run, instance, incarnation, is_attached }
@@ -120,24 +115,16 @@ impl Client {
     }
 }
 
-/// A request of another protocol version. It is never quoted, since it holds an environment.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the daemon is upkeep {}, and does not understand this request from {client}\n\
-     help: `upkeep daemon stop` lets this version start its own daemon; services keep running",
-    env!("CARGO_PKG_VERSION")
-)]
-struct UnknownRequest {
-    client: String,
-}
-
-fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), UnknownRequest> {
-    match upkeep_ipc::decode::<Envelope<Request>>(line) {
-        Ok(envelope) if envelope.v == PROTOCOL_VERSION => Ok((envelope.body, envelope.by)),
-        _ => {
-            let envelope = upkeep_ipc::decode::<Envelope<IgnoredAny>>(line);
-            let client = envelope.map(|envelope| format!("upkeep {}", envelope.version));
-            Err(UnknownRequest { client: client.unwrap_or_else(|_| "an unknown client".into()) })
-        }
+/// The error is for the client's user. It never quotes the request, which holds an environment.
+fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), String> {
+    if let Ok(Envelope { v: PROTOCOL_VERSION, body, by, .. }) = upkeep_ipc::decode(line) {
+        return Ok((body, by));
     }
+    let client = upkeep_ipc::decode::<Envelope<IgnoredAny>>(line)
+        .map_or("an unknown client".into(), |envelope| format!("upkeep {}", envelope.version));
+    Err(format!(
+        "the daemon is upkeep {}, and does not understand this request from {client}\n\
+         help: `upkeep daemon stop` lets this version start its own daemon; services keep running",
+        env!("CARGO_PKG_VERSION")
+    ))
 }

@@ -20,7 +20,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Server {
     sender: mpsc::Sender<Message>,
-    clients: ClientCount,
+    pub clients: ClientCount,
     accept_task: Option<AbortOnDrop>,
 }
 
@@ -39,10 +39,6 @@ impl Server {
     /// Closes the listener. Connected clients are still served.
     pub fn stop(&mut self) {
         self.accept_task = None;
-    }
-
-    pub fn clients(&self) -> &ClientCount {
-        &self.clients
     }
 }
 

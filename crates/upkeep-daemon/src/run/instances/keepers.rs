@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use upkeep_core::{InstanceId, RunState, Spec, StartFailure};
-use upkeep_keeper::protocol::ReadyLine;
 use upkeep_keeper::{Capability, Incarnation, KeeperState, Notified, RecoveryHint, Request};
 use upkeep_model::Input;
 
@@ -29,31 +28,19 @@ struct Keeper {
 }
 
 pub(super) struct Connection {
-    number: u64,
-    requests: RequestSender,
+    /// Distinguishes this connection from every other.
+    pub number: u64,
+    pub requests: RequestSender,
     /// The keeper's PID and state, once it has said hello.
     state: Option<(u32, KeeperState)>,
     /// The capabilities that the keeper lacks, once it has said hello.
-    missing: Vec<Capability>,
+    pub missing: Vec<Capability>,
 }
 
 impl Connection {
-    /// Distinguishes this connection from every other.
-    pub fn number(&self) -> u64 {
-        self.number
-    }
-
-    pub fn requests(&self) -> &RequestSender {
-        &self.requests
-    }
-
-    /// The state of the keeper's own search for the `ready.output` line, if it searches.
-    pub fn ready_line(&self) -> Option<ReadyLine> {
-        self.state.as_ref()?.1.incarnation.as_ref()?.ready_line
-    }
-
-    pub fn missing_capabilities(&self) -> &[Capability] {
-        &self.missing
+    /// The keeper's last incarnation, if it has had any.
+    pub fn incarnation(&self) -> Option<&Incarnation> {
+        self.state.as_ref()?.1.incarnation.as_ref()
     }
 
     /// Fails if the keeper is from a release that cannot launch `spec`.
@@ -99,10 +86,8 @@ impl Keepers {
             },
         };
         tokio::task::spawn_local(task.run());
-        self.0.insert(
-            id.clone(),
-            Keeper { task: number, hint, connection: None, last_notified: None },
-        );
+        let keeper = Keeper { task: number, hint, connection: None, last_notified: None };
+        self.0.insert(id.clone(), keeper);
     }
 
     /// Does nothing while no keeper is connected. The model repeats the action for the next keeper.
@@ -159,14 +144,11 @@ impl Keepers {
 
     /// The inputs for what the instance's process has notified since the last call.
     pub fn take_notifications(&mut self, state: &RunState, id: &InstanceId) -> Vec<Input> {
-        let Some(Keeper { connection: Some(connection), last_notified, .. }) = self.0.get_mut(id)
-        else {
-            return Vec::new();
-        };
-        let Some((_, KeeperState { incarnation: Some(current), .. })) = &connection.state else {
-            return Vec::new();
-        };
-        let before = match last_notified.replace((current.number, current.notified.clone())) {
+        let Some(keeper) = self.0.get_mut(id) else { return Vec::new() };
+        let current = keeper.connection.as_ref().and_then(Connection::incarnation);
+        let Some(current) = current else { return Vec::new() };
+        let before = match keeper.last_notified.replace((current.number, current.notified.clone()))
+        {
             Some((number, before)) if number == current.number => before,
             Some(_) => Notified::default(),
             // Watchdog pings from before this daemon say nothing about the process's health now.

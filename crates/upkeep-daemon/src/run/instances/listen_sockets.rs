@@ -88,7 +88,7 @@ impl ListenSockets {
             let tracks_activity =
                 state.definition(id).is_some_and(|node| node.policy.idle_stop.is_some());
             let request = Request::HoldSocket { address: Some(socket.address), tracks_activity };
-            let _ = connection.requests().send((request, Some(socket.handle)));
+            let _ = connection.requests.send((request, Some(socket.handle)));
         }
     }
 
@@ -116,11 +116,9 @@ impl BindError {
 
 fn bind(address: &Address, shown: &str) -> Result<Arc<OwnedHandle>, BindError> {
     address.bind().map(Arc::new).map_err(|error| {
-        let message = format!("cannot listen on {shown}: {error}");
+        let (shown, message) = (shown.into(), format!("cannot listen on {shown}: {error}"));
         match error.kind() {
-            io::ErrorKind::AddrInUse => {
-                BindError::InUse { port: address.port(), shown: shown.into() }
-            }
+            io::ErrorKind::AddrInUse => BindError::InUse { port: address.port(), shown },
             _ if is_shortage(&error) => BindError::Other(StartFailure::resource_shortage(message)),
             _ => BindError::Other(spawn_request::failure(message)),
         }

@@ -26,7 +26,7 @@ use upkeep_os::port;
 use upkeep_os::signal::Signal;
 
 use self::accounts::Accounts;
-use self::keepers::{Connection, Keepers};
+use self::keepers::Keepers;
 use self::listen_sockets::{BindError, ListenSockets};
 use self::tasks::{InstanceTasks, TaskKind};
 use super::journal_writer::{JournalWriter, ReleasedLaunch};
@@ -111,7 +111,7 @@ impl Instances {
             Action::Launch { incarnation, durably } => {
                 let Some(connection) = self.keepers.connection(id) else { return };
                 let launch =
-                    PendingLaunch { id: id.clone(), incarnation, connection: connection.number() };
+                    PendingLaunch { id: id.clone(), incarnation, connection: connection.number };
                 if !durably {
                     self.launch(cx, launch);
                 } else if let Some(released) = cx.journal.launch_when_synced(launch) {
@@ -216,24 +216,18 @@ impl Instances {
 
     fn forward_keeper_state(&mut self, cx: &mut Context, id: &InstanceId, is_hello: bool) {
         let Some((pid, keeper)) = self.keepers.last_state(id) else { return };
-        let pending = match self.keepers.connection(id).map(Connection::missing_capabilities) {
-            None | Some([]) => None,
-            Some(missing) => cx.read_spec(id, |spec| keeper_state::pending_settings(missing, spec)),
+        let missing = self.keepers.connection(id).map_or(&[][..], |keeper| &keeper.missing);
+        let pending = match missing {
+            [] => None,
+            _ => cx.read_spec(id, |spec| keeper_state::pending_settings(missing, spec)),
         };
-        let state = cx.model.state();
+        let (state, pending) = (cx.model.state(), pending.unwrap_or_default());
         let explain = |error: &LaunchError| {
             let layers = cx.files.layers(state, id).ok()?;
             let context = self.accounts.launch_context(layers).ok()?;
             Some(context.explain(error, &context.spec.run))
         };
-        let report = keeper_state::process_report(
-            state,
-            id,
-            *pid,
-            keeper,
-            pending.unwrap_or_default(),
-            explain,
-        );
+        let report = keeper_state::process_report(state, id, *pid, keeper, pending, explain);
         let report =
             if is_hello { Some(Input::KeeperConnected(report)) } else { report.map(Input::Report) };
         let is_alive = keeper.incarnation.as_ref().is_some_and(|last| last.phase.is_alive());
@@ -293,7 +287,7 @@ impl Instances {
     fn is_current(&self, cx: &Context, launch: &PendingLaunch) -> bool {
         let (connection, current) =
             (self.keepers.connection(&launch.id), cx.state().current(&launch.id));
-        connection.is_some_and(|connection| connection.number() == launch.connection)
+        connection.is_some_and(|connection| connection.number == launch.connection)
             && current.is_some_and(|current| current.number == launch.incarnation)
     }
 
@@ -399,14 +393,14 @@ impl Instances {
         else {
             return Ok(());
         };
-        let in_keeper = connection.ready_line();
+        let in_keeper = connection.incarnation().and_then(|last| last.ready_line);
         if in_keeper == Some(ReadyLine::searching(&pattern)) {
             return Ok(());
         }
         let (log, from) = (self.handles.dir.log(id), process.log_start.into());
         let watch = OutputWatch {
             query: Query { pattern, log, from, assumes_ready_if_missed: in_keeper.is_none() },
-            keeper: connection.requests().clone(),
+            keeper: connection.requests.clone(),
             output_grew: self.tasks.subscribe_to_output(id),
         };
         self.tasks.spawn(id, TaskKind::OutputWatch, async move {

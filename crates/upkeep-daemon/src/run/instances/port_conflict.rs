@@ -38,11 +38,8 @@ pub(super) fn probe(
     timeout: Duration,
 ) -> Result<impl Future<Output = ProbeResult> + use<>, ProbeResult> {
     let no_conflict = || ProbeResult::Refused("no other program listens there".into());
-    let processes = || {
-        state
-            .instances()
-            .filter_map(|(id, instance)| Some((id, instance.current.as_ref()?.process.as_ref()?)))
-    };
+    let process = |id| Some((id, state.current(id)?.process.as_ref()?));
+    let processes = || state.instances().filter_map(|(id, _)| process(id));
     // A declared port is the run's even if the listener is outside the node's tree, as with Docker.
     let declared = |id: &InstanceId| state.definition(id)?.port_of(id);
     let is_own = |port| processes().any(|(id, _)| declared(id) == Some(port)) || is_held(port);

@@ -87,10 +87,8 @@ fn read(
 }
 
 fn name(value: &Value<'_>) -> Option<NodeName> {
-    match value.text()?.parse::<NodeName>() {
-        Ok(name) => Some(name),
-        Err(error) => value.reject(error.to_string(), "write it like `name = \"on-call\"`"),
-    }
+    let help = "write it like `name = \"on-call\"`";
+    value.text()?.parse::<NodeName>().map_err(|error| value.error(error.to_string(), help)).ok()
 }
 
 fn kinds(item: &Value<'_>) -> Option<Vec<&'static str>> {
@@ -108,10 +106,8 @@ fn kinds(item: &Value<'_>) -> Option<Vec<&'static str>> {
             all.iter().find(|kind| kind.split_once('-').is_some_and(|parts| parts.1 == glob));
         let help = ending.map(|kind| format!("did you mean `{kind}`?"));
         let help = help.or_else(|| item.diagnostics.suggest(glob, all.iter().copied()));
-        item.reject(
-            format!("no kind of event matches `{glob}`"),
-            help.unwrap_or_else(|| format!("the kinds are {}", all.join(", "))),
-        )
+        let help = help.unwrap_or_else(|| format!("the kinds are {}", all.join(", ")));
+        item.reject(format!("no kind of event matches `{glob}`"), help)
     })
 }
 
@@ -144,10 +140,9 @@ fn interval(value: &Value<'_>) -> Option<Duration> {
 
 fn heartbeat(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<HeartbeatSpec> {
     let Some(url) = table.get(keys::ALERT_HEARTBEAT) else {
-        let message = "`heartbeat_every` requires `heartbeat`";
-        table
-            .get(keys::ALERT_HEARTBEAT_EVERY)?
-            .error_at_key(message, "add `heartbeat = \"${PING_URL}\"`");
+        let help = "add `heartbeat = \"${PING_URL}\"`";
+        let every = table.get(keys::ALERT_HEARTBEAT_EVERY)?;
+        every.error_at_key("`heartbeat_every` requires `heartbeat`", help);
         return None;
     };
     let every = table.read(keys::ALERT_HEARTBEAT_EVERY, interval).unwrap_or(HEARTBEAT_EVERY);
@@ -161,10 +156,8 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
     ALERT_VARIABLES.into_iter().for_each(|name| scope.add_builtin(name));
     match (table.get(keys::ALERT_RUN), table.get(keys::ALERT_WEBHOOK)) {
         (Some(run), None) => {
-            for stray in table.find_all(&[keys::ALERT_FORMAT, keys::ALERT_HEADERS]) {
-                let message = format!("`{}` requires `webhook`", stray.key);
-                stray.error_at_key(message, "remove it: a command always gets JSON");
-            }
+            let help = "remove it: a command always gets JSON";
+            table.reject_keys(&[keys::ALERT_FORMAT, keys::ALERT_HEADERS], "`webhook`", help);
             node::command(run, &scope).map(AlertTarget::Run)
         }
         (None, Some(url)) => {
@@ -186,10 +179,8 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
         }
         (None, None) if table.had_unknown_key => None,
         (None, None) if table.get(keys::ALERT_HEARTBEAT).is_some() => {
-            for stray in table.find_all(&FOR_EVENTS) {
-                let message = format!("`{}` requires `run` or `webhook`", stray.key);
-                stray.error_at_key(message, "remove it: a heartbeat carries no event");
-            }
+            let help = "remove it: a heartbeat carries no event";
+            table.reject_keys(&FOR_EVENTS, "`run` or `webhook`", help);
             Some(AlertTarget::HeartbeatOnly)
         }
         (None, None) => table.value.reject(

@@ -59,23 +59,16 @@ fn release(release: &ReleaseSpec) -> Value {
 /// A webhook's URL is a secret, so it is omitted.
 fn alert(alert: &AlertSpec) -> Value {
     let AlertSpec { name, on, timeout, target, .. } = alert;
-    let timeout = exact_duration(*timeout);
     let mut described = match target {
-        AlertTarget::HeartbeatOnly => {
-            json!({ "name": name, "kind": "heartbeat", "on": on, "timeout": timeout })
+        AlertTarget::HeartbeatOnly => json!({ "name": name, "kind": "heartbeat" }),
+        AlertTarget::Run(run) => json!({ "name": name, "kind": "run", "run": run }),
+        AlertTarget::Webhook { format, headers, .. } => {
+            let headers = Vec::from_iter(headers.keys());
+            json!({ "name": name, "kind": "webhook", "format": format, "headers": headers })
         }
-        AlertTarget::Run(run) => {
-            json!({ "name": name, "kind": "run", "run": run, "on": on, "timeout": timeout })
-        }
-        AlertTarget::Webhook { format, headers, .. } => json!({
-            "name": name,
-            "kind": "webhook",
-            "format": format,
-            "headers": headers.keys().collect::<Vec<_>>(),
-            "on": on,
-            "timeout": timeout,
-        }),
     };
+    described["on"] = json!(on);
+    described["timeout"] = json!(exact_duration(*timeout));
     described["repeat"] = json!(alert.repeat.map(exact_duration));
     described["output"] = json!(!alert.omits_output);
     described["heartbeat_every"] =
@@ -88,7 +81,7 @@ fn node(node: &Node, plan: &Plan) -> Value {
     if *kind == Kind::Gate {
         return json!({"name": name, "kind": kind, "needs": needs, "prompt": prompt});
     }
-    let root = spec.location.as_ref().and_then(|berth| berth.root.as_ref());
+    let root = spec.location.as_ref().and_then(|location| location.root.as_ref());
     let dir = spec.dir.as_ref().map_or(".", |dir| dir.as_str());
     let dir = if dir.starts_with("${") { dir.into() } else { root.unwrap_or(&plan.dir).join(dir) };
     let limits = spec.limits.iter().map(|(name, rlimit)| (name.clone(), limit(*rlimit)));

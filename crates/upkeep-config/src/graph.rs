@@ -27,13 +27,9 @@ fn check_names(nodes: &[NodeOutline<'_>]) {
     for node in nodes {
         // A name is also used as a folder name, and some file systems ignore case.
         if let Some(other) = taken.insert(node.key().to_lowercase(), node) {
+            let (name, kind, other) = (node.key(), other.kind, other.key());
             node.table.value.error_at_key(
-                format!(
-                    "the name `{}` is taken by the {} `{}`",
-                    node.key(),
-                    other.kind,
-                    other.key()
-                ),
+                format!("the name `{name}` is taken by the {kind} `{other}`"),
                 "rename one: names are unique among services, tasks and gates, whatever their case",
             );
         }
@@ -57,9 +53,7 @@ fn check_fixed_ports(nodes: &[NodeOutline<'_>]) {
     let mut owners = HashMap::new();
     for node in nodes {
         let value = node.table.get(keys::PORT).or(node.table.get(keys::LISTEN));
-        let (Some(Port::Fixed(first)), Some(value)) = (node.port, value) else {
-            continue;
-        };
+        let (Some(Port::Fixed(first)), Some(value)) = (node.port, value) else { continue };
         let last = u32::from(first) + node.replicas - 1;
         let Ok(last) = u16::try_from(last) else {
             let message = format!("{} replicas would need ports up to {last}", node.replicas);
@@ -96,10 +90,8 @@ fn needs(
         index.get(name).copied().or_else(|| {
             let others = nodes.iter().map(NodeOutline::key).filter(|other| *other != node.key());
             let help = item.diagnostics.suggest(name, others);
-            item.reject(
-                format!("there is no service, task or gate named `{name}`"),
-                help.unwrap_or_else(|| "declare it, or remove it from `needs`".into()),
-            )
+            let help = help.unwrap_or_else(|| "declare it, or remove it from `needs`".into());
+            item.reject(format!("there is no service, task or gate named `{name}`"), help)
         })
     };
     let items = node.table.get(keys::NEEDS).map(Value::items).unwrap_or_default();

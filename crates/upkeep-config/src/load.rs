@@ -9,7 +9,7 @@ use crate::document::{self, Table, Value};
 use crate::env::{self, ProjectVariables};
 use crate::keys::{self, Section};
 use crate::outline::NodeOutline;
-use crate::problem::{Diagnostics, Error, Secrets};
+use crate::problem::Error;
 use crate::size_limit::{self, MAX_PLAN_BYTES, SizeLimit};
 use crate::source::{self, MAX_CONFIG_BYTES, SourceFile};
 use crate::{alert, graph, node, project, prune, release};
@@ -20,11 +20,8 @@ pub fn load(file: &Path, environment: &Environment) -> Result<Plan, Error> {
 }
 
 pub fn load_text(file: &Path, text: &str, environment: &Environment) -> Result<Plan, Error> {
-    load_source(
-        file,
-        &SourceFile::decode(file.display().to_string(), 0, text.as_bytes()),
-        environment,
-    )
+    let source = SourceFile::decode(file.display().to_string(), 0, text.as_bytes());
+    load_source(file, &source, environment)
 }
 
 /// Reads any text file of at most `limit` bytes, and decodes it as a config is decoded: without a
@@ -35,11 +32,7 @@ pub fn read_text(file: &Path, limit: u64) -> Result<String, Error> {
 
 fn read_source(file: &Path, limit: u64) -> Result<Rc<SourceFile>, Error> {
     let bytes = source::read(file, limit).map_err(|error| project::unreadable(file, &error))?;
-    let source = SourceFile::decode(file.display().to_string(), 0, &bytes);
-    let diagnostics = Diagnostics::default();
-    diagnostics.check_encoding(&source);
-    diagnostics.finish(|| Secrets::Guessed(&source.text))?;
-    Ok(source)
+    document::decode_text(file, &bytes)
 }
 
 fn load_source(
@@ -63,10 +56,8 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
     let mut variables = ProjectVariables::new(inherited, dir, &outlines, root.diagnostics);
     let env = variables.declare_shared(&top, &outlines);
     let inherit = top.read(keys::INHERIT_ENV, env::read_inherit_env).unwrap_or(InheritEnv::Default);
-    let nodes = outlines.iter().zip(needs);
-    let mut nodes: Vec<_> = nodes
-        .filter_map(|(outline, needs)| node::read(outline, needs, &inherit, &variables))
-        .collect();
+    let read_node = |(outline, needs)| node::read(outline, needs, &inherit, &variables);
+    let mut nodes: Vec<_> = outlines.iter().zip(needs).filter_map(read_node).collect();
     node::timezone::apply_default(&top, &mut nodes);
     let releases = release::read_all(&top, &outlines, &mut nodes, &variables, dir);
     let alerts = alert::read_all(&top, &inherit, &variables);
@@ -78,7 +69,7 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
         nodes,
         releases,
         alerts,
-        prune: Some(prune::read(&top)),
+        prune: Some(top.read(keys::PRUNE, prune::read).unwrap_or_default()),
     })
 }
 

@@ -40,12 +40,10 @@ impl<'a> NodeOutline<'a> {
         for outline in values.iter().filter_map(|(kind, value)| Self::declared(*kind, value)) {
             instances += outline.replicas as usize;
             if instances > MAX_INSTANCES {
-                outline.table.value.error_at_key(
-                    format!(
-                        "a project may have at most {MAX_INSTANCES} instances, replicas included"
-                    ),
-                    "split it into several projects",
+                let message = format!(
+                    "a project may have at most {MAX_INSTANCES} instances, replicas included"
                 );
+                outline.table.value.error_at_key(message, "split it into several projects");
                 return None;
             }
             outlines.push(outline);
@@ -128,10 +126,8 @@ fn assign_releases(top: &Table<'_>, nodes: &mut [NodeOutline<'_>]) {
             };
             let mut all = releases.into_iter().flatten().filter(|_| node.kind == Kind::Task);
             let parent = all.find(|(_, table)| {
-                table
-                    .get_ref()
-                    .get(keys::RELEASE_BEFORE_SWAP.name)
-                    .is_some_and(|tasks| lists(tasks.get_ref()))
+                let tasks = table.get_ref().get(keys::RELEASE_BEFORE_SWAP.name);
+                tasks.is_some_and(|tasks| lists(tasks.get_ref()))
             });
             node.release = parent.and_then(|(name, _)| name.get_ref().parse().ok());
             continue;

@@ -95,12 +95,8 @@ pub(crate) fn read(top: &Table<'_>, default: Project) -> Project {
 
 fn read_name(value: &Value<'_>) -> Option<RunId> {
     let text = value.text()?;
-    match text.parse::<RunId>() {
-        Ok(name) => Some(name),
-        Err(error) => {
-            value.reject(error.to_string(), format!("try `name = \"{}\"`", RunId::sanitized(text)))
-        }
-    }
+    let help = || format!("try `name = \"{}\"`", RunId::sanitized(text));
+    text.parse::<RunId>().map_err(|error| value.error(error.to_string(), help())).ok()
 }
 
 fn read_id(value: &Value<'_>) -> Option<String> {
@@ -134,12 +130,9 @@ fn real_path(path: &Path) -> io::Result<PathBuf> {
 }
 
 fn require_utf8(path: &Path) -> Result<(), Error> {
-    path.to_str().map(drop).ok_or_else(|| {
-        Error::new(
-            format!("the path {path:?} is not UTF-8"),
-            "rename the folder or file whose name has the bytes shown as \\x",
-        )
-    })
+    let help = "rename the folder or file whose name has the bytes shown as \\x";
+    let error = || Error::new(format!("the path {path:?} is not UTF-8"), help);
+    path.to_str().map(drop).ok_or_else(error)
 }
 
 pub(crate) fn unreadable(file: &Path, error: &ReadError) -> Error {

@@ -12,21 +12,17 @@ use crate::source::{self, MAX_CONFIG_BYTES, SourceFile};
 /// A command needs time to start following the run that it created.
 const MIN_AGE: Duration = Duration::from_secs(1);
 
-pub(crate) fn read(top: &Table<'_>) -> PrunePolicy {
-    top.read(keys::PRUNE, policy).unwrap_or_default()
-}
-
 /// Reads only `prune` from a config file. Returns `None` if the file or the setting is invalid.
 pub(crate) fn read_file(file: &Path) -> Option<PrunePolicy> {
     let source = SourceFile::decode(String::new(), 0, &source::read(file, MAX_CONFIG_BYTES).ok()?);
-    let read = document::parse_and_read(&source, |root| {
+    let policy = document::parse_and_read(&source, |root| {
         let value = root.entries("")?.into_iter().find(|entry| entry.key == keys::PRUNE.name);
-        value.map_or(Some(PrunePolicy::default()), |value| policy(&value))
+        value.map_or(Some(PrunePolicy::default()), |value| read(&value))
     });
-    read.ok()?
+    policy.ok()?
 }
 
-fn policy(value: &Value<'_>) -> Option<PrunePolicy> {
+pub(crate) fn read(value: &Value<'_>) -> Option<PrunePolicy> {
     let default = PrunePolicy::default();
     if let Some(enabled) = value.raw.as_bool() {
         return Some(PrunePolicy { enabled, ..default });

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use super::parse::parse_and_read;
+use super::parse::{decode_text, parse_and_read};
 use super::value::Value;
-use crate::problem::{Diagnostics, Error, Secrets};
-use crate::source::SourceFile;
+use crate::problem::Error;
 
 /// Parses a file's bytes, and passes its top level to `read`. Fails if `read` reports any problem.
 pub fn read_toml<T>(
@@ -13,11 +12,7 @@ pub fn read_toml<T>(
     bytes: &[u8],
     read: impl FnOnce(Value<'_>) -> T,
 ) -> Result<T, Error> {
-    let source = SourceFile::decode(file.display().to_string(), 0, bytes);
-    let diagnostics = Diagnostics::default();
-    diagnostics.check_encoding(&source);
-    diagnostics.finish(|| Secrets::Guessed(&source.text))?;
-    parse_and_read(&source, read)
+    parse_and_read(&decode_text(file, bytes)?, read)
 }
 
 impl Value<'_> {
@@ -34,9 +29,9 @@ impl Value<'_> {
 
     /// The items of a list of strings. Unlike [`Self::items`], this reports a single value.
     pub fn list(&self) -> Vec<Self> {
-        let items = self.raw.is_array().then(|| self.items());
-        items
-            .or_else(|| self.type_error("an array of strings", "put it in `[ ]`"))
-            .unwrap_or_default()
+        if self.raw.is_array() {
+            return self.items();
+        }
+        self.type_error("an array of strings", "put it in `[ ]`").unwrap_or_default()
     }
 }

@@ -1,5 +1,6 @@
 //! Parses the text of a config, and explains TOML syntax errors.
 
+use std::path::Path;
 use std::rc::Rc;
 
 use toml::de::DeTable;
@@ -12,6 +13,15 @@ use crate::source::SourceFile;
 /// The largest file in which the parser looks for more than the first syntax error. Each error
 /// takes memory, and a file that is not TOML at all can have millions.
 const MAX_RECOVERY_BYTES: usize = 1 << 20;
+
+/// Decodes the bytes of `file`, and fails if they are not text.
+pub(crate) fn decode_text(file: &Path, bytes: &[u8]) -> Result<Rc<SourceFile>, Error> {
+    let source = SourceFile::decode(file.display().to_string(), 0, bytes);
+    let diagnostics = Diagnostics::default();
+    diagnostics.check_encoding(&source);
+    diagnostics.finish(|| Secrets::Guessed(&source.text))?;
+    Ok(source)
+}
 
 /// Parses a file and passes its top-level table to `read`. Fails if either reports a problem.
 ///
@@ -41,9 +51,7 @@ pub(crate) fn parse_and_read<T>(
 
 pub(crate) fn parse(source: &SourceFile) -> Result<DeTable<'_>, Vec<toml::de::Error>> {
     if source.text.len() > MAX_RECOVERY_BYTES {
-        return DeTable::parse(&source.text)
-            .map(|table| table.into_inner())
-            .map_err(|first| vec![first]);
+        return Ok(DeTable::parse(&source.text).map_err(|first| vec![first])?.into_inner());
     }
     let (table, errors) = DeTable::parse_recoverable(&source.text);
     if errors.is_empty() { Ok(table.into_inner()) } else { Err(errors) }
@@ -51,10 +59,8 @@ pub(crate) fn parse(source: &SourceFile) -> Result<DeTable<'_>, Vec<toml::de::Er
 
 /// Reports only the first error on each line, because it usually causes the others.
 fn report_syntax(source: &Rc<SourceFile>, errors: &[toml::de::Error], diagnostics: &Diagnostics) {
-    let mut errors: Vec<_> = errors
-        .iter()
-        .map(|error| (source.span(error.span().unwrap_or(0..0)), error.message()))
-        .collect();
+    let span = |error: &toml::de::Error| source.span(error.span().unwrap_or(0..0));
+    let mut errors = Vec::from_iter(errors.iter().map(|error| (span(error), error.message())));
     errors.sort_by_key(|(span, _)| span.range.start);
     let mut next_line = 0;
     for (span, message) in errors {
@@ -68,6 +74,7 @@ fn report_syntax(source: &Rc<SourceFile>, errors: &[toml::de::Error], diagnostic
 }
 
 fn syntax_help(line: &str, message: &str) -> &'static str {
+    let mentions = |hints: &[&str]| hints.iter().any(|hint| message.contains(hint));
     if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| line.starts_with(marker)) {
         "finish the merge that left this marker"
     } else if line.contains(['“', '”', '‘', '’']) {
@@ -78,12 +85,9 @@ fn syntax_help(line: &str, message: &str) -> &'static str {
         "a key is followed by `=`, and not by `:`"
     } else if message.contains("unquoted key") {
         "a key with more than ASCII letters, digits, `_` and `-` in it goes in quotes"
-    } else if message.contains("escape") || message.contains("unicode") {
+    } else if mentions(&["escape", "unicode"]) {
         "in single quotes, a backslash is only a backslash"
-    } else if ["must be quoted", "invalid float", "mantissa"]
-        .iter()
-        .any(|hint| message.contains(hint))
-    {
+    } else if mentions(&["must be quoted", "invalid float", "mantissa"]) {
         "text goes in quotes, as in `run = \"npm start\"` or `grace = \"10s\"`"
     } else if message.contains("leading zero") {
         "put the number in quotes, as in `umask = \"022\"`"

@@ -41,6 +41,13 @@ impl<'a> Table<'a> {
         self.entries.iter().filter(|entry| keys.iter().any(|key| key.name == entry.key))
     }
 
+    /// Reports each of `keys` that is present, because it requires a setting that is `missing`.
+    pub fn reject_keys(&self, keys: &[&Key], missing: &str, help: &str) {
+        for entry in self.find_all(keys) {
+            entry.error_at_key(format!("`{}` requires {missing}", entry.key), help);
+        }
+    }
+
     /// The value of `key` as its declared type. Returns `None` if it is absent or invalid.
     pub fn parse<T: Parse>(&self, key: &Key<T>) -> Option<T::Output> {
         key.value_type.parse(self.get(key)?)

@@ -83,14 +83,11 @@ impl<'a> Value<'a> {
             Some(text) if text.contains('\0') => {
                 self.reject(format!("`{}` contains a NUL character", self.key), "remove it")
             }
-            Some(text) if text.len() > MAX_STRING_BYTES => self.reject(
-                format!(
-                    "`{}` is longer than the limit of {} KiB",
-                    self.key,
-                    MAX_STRING_BYTES >> 10
-                ),
-                "move the text to a file",
-            ),
+            Some(text) if text.len() > MAX_STRING_BYTES => {
+                let limit = MAX_STRING_BYTES >> 10;
+                let message = format!("`{}` is longer than the limit of {limit} KiB", self.key);
+                self.reject(message, "move the text to a file")
+            }
             text => text,
         }
     }
@@ -104,12 +101,8 @@ impl<'a> Value<'a> {
     }
 
     pub fn template(&self) -> Option<Template> {
-        match self.text()?.parse() {
-            Ok(template) => Some(template),
-            Err(error) => {
-                self.reject(format!("`{}` cannot be expanded", self.key), format!("{error}"))
-            }
-        }
+        let report = |help| self.error(format!("`{}` cannot be expanded", self.key), help);
+        self.text()?.parse::<Template>().map_err(|error| report(error.to_string())).ok()
     }
 
     pub fn boolean(&self) -> Option<bool> {
@@ -188,10 +181,8 @@ impl<'a> Value<'a> {
     /// The items of a list. Any other value counts as a list with one item.
     pub fn items(&self) -> Vec<Self> {
         let Some(items) = self.raw.as_array() else { return vec![self.clone()] };
-        items
-            .iter()
-            .map(|item| Self { raw: item.get_ref(), range: item.span(), ..self.clone() })
-            .collect()
+        let located = items.iter().map(|item| (item.get_ref(), item.span()));
+        located.map(|(raw, range)| Self { raw, range, ..self.clone() }).collect()
     }
 
     /// The entries of a table whose keys the user chooses, in the order of the file.
@@ -202,13 +193,8 @@ impl<'a> Value<'a> {
         let mut entries = Vec::with_capacity(table.len());
         for (key, value) in table {
             let (key_range, range) = (key.span(), value.span());
-            entries.push(Self {
-                key: key.get_ref(),
-                raw: value.get_ref(),
-                key_range,
-                range,
-                ..*self
-            });
+            let (key, raw) = (key.get_ref(), value.get_ref());
+            entries.push(Self { key, raw, key_range, range, ..*self });
         }
         entries.sort_by_key(|entry| entry.key_range.start);
         Some(entries)

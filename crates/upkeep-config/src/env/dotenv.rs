@@ -125,11 +125,8 @@ impl<'a> Parser<'a> {
             let escaped = match rest.as_bytes() {
                 [b'$', b'$', b'{', ..] => {
                     let help = "put the `$` in a variable of its own, and use that";
-                    return Err(LineError::new(
-                        self.at,
-                        "a `$` cannot stand just before a `${`",
-                        help,
-                    ));
+                    let message = "a `$` cannot stand just before a `${`";
+                    return Err(LineError::new(self.at, message, help));
                 }
                 [b'$', b'{', ..] => "$$",
                 [b'$' | b'"' | b'\'' | b'\\' | b'`', ..] => &rest[..1],
@@ -150,11 +147,8 @@ impl<'a> Parser<'a> {
 
     fn close(&mut self, quote: char, start: usize) -> Result<(), LineError> {
         if !self.eat(quote) {
-            return Err(LineError::new(
-                start,
-                "this quote is never closed",
-                "end the value with the same quote",
-            ));
+            let help = "end the value with the same quote";
+            return Err(LineError::new(start, "this quote is never closed", help));
         }
         let rest = self.rest().trim_start_matches(is_blank);
         if rest.is_empty() || rest.starts_with(['\n', '#']) {

@@ -22,7 +22,7 @@ const HELP: &str = "put large values in files, and pass their paths";
 
 /// Which variables a process gets in addition to its own, and its stack limit.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Launch {
+pub(super) struct ExecSettings {
     pub omits_shared: bool,
     pub has_inherited: bool,
     pub has_ports: bool,
@@ -30,7 +30,7 @@ pub(super) struct Launch {
     stack: Option<u64>,
 }
 
-impl Launch {
+impl ExecSettings {
     pub fn of_node(kind: Kind, spec: &Spec) -> Self {
         let inherits_all = match spec.inherit_env {
             InheritEnv::All => true,

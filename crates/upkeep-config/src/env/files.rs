@@ -51,12 +51,8 @@ impl<'a> EnvFiles<'a> {
         }
         // Errors show the path unexpanded, because it may contain a secret variable.
         let shown = self.dir.join(template.as_str()).display().to_string();
-        let bytes = match source::read(&path, MAX_ENV_FILE) {
-            Ok(bytes) => bytes,
-            Err(error) => {
-                return item.reject(format!("cannot read {shown}: {error}"), help(&error));
-            }
-        };
+        let report = |error: &_| item.error(format!("cannot read {shown}: {error}"), help(error));
+        let bytes = source::read(&path, MAX_ENV_FILE).inspect_err(report).ok()?;
         self.total.update(|total| total + bytes.len());
         if self.total.get() > MAX_TOTAL {
             let message = format!("the env files total more than {} MiB", MAX_TOTAL >> 20);
@@ -65,10 +61,9 @@ impl<'a> EnvFiles<'a> {
         let source = SourceFile::decode(shown, self.parsed.borrow().len() + 1, &bytes);
         let is_text = item.diagnostics.check_encoding(&source);
         let mut entries = is_text.then(|| dotenv::parse(&source, item.diagnostics)).flatten();
-        entries
-            .iter_mut()
-            .flatten()
-            .for_each(|entry| entry.assignment.file = Some(template.clone()));
+        for entry in entries.iter_mut().flatten() {
+            entry.assignment.file = Some(template.clone());
+        }
         let entries = entries.map(Rc::from);
         self.parsed.borrow_mut().insert(template.as_str().into(), entries.clone());
         entries

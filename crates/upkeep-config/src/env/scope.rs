@@ -17,7 +17,7 @@ use upkeep_core::{
 };
 
 use super::declaration::Declaration;
-use super::exec_limits::{self, Launch, SCRIPT_PREFIX, variable_size};
+use super::exec_limits::{self, ExecSettings, SCRIPT_PREFIX, variable_size};
 use super::files::EnvFiles;
 use super::table;
 use crate::document::{Table, Value};
@@ -30,6 +30,7 @@ use crate::source::Span;
 /// Stands in for a value that is known only at launch, such as a port or a replica number.
 const PLACEHOLDER: &str = "1";
 
+/// The most unset variables that are reported for one template.
 const MAX_UNSET: usize = 8;
 
 /// The approximate memory cost of a variable beyond its name and value, in bytes.
@@ -76,7 +77,7 @@ pub(crate) struct Scope<'a> {
     shape: NodeShape,
     shared: Option<&'a Layer>,
     own: Layer,
-    launch: Launch,
+    launch: ExecSettings,
 }
 
 impl NodeShape {
@@ -141,22 +142,13 @@ impl<'a> ProjectVariables<'a> {
 
     /// The scope of an alert, or of a release's own commands.
     pub fn alert_scope(&self) -> Scope<'_> {
-        self.new_scope("alert", NodeShape::default(), Some(&self.for_alerts))
+        let (shape, own, launch) = Default::default();
+        Scope { variables: self, node: "alert", shape, shared: Some(&self.for_alerts), own, launch }
     }
 
     pub fn scope<'s>(&'s self, node: &'s NodeOutline<'_>) -> Scope<'s> {
         let shape = NodeShape::of(node);
-        self.new_scope(node.key(), shape, self.shared.get(&shape))
-    }
-
-    fn new_scope<'s>(
-        &'s self,
-        node: &'s str,
-        shape: NodeShape,
-        shared: Option<&'s Layer>,
-    ) -> Scope<'s> {
-        let (own, launch) = Default::default();
-        Scope { variables: self, node, shape, shared, own, launch }
+        Scope { node: node.key(), shape, shared: self.shared.get(&shape), ..self.alert_scope() }
     }
 
     /// Counts bytes that are about to be copied or expanded, so that a small file cannot exhaust
@@ -178,9 +170,8 @@ impl<'a> ProjectVariables<'a> {
                 entry.name_span.range.len() + entry.value_span.range.len() + OVERHEAD
             };
             let entries = self.budget.get().and_then(|_| self.files.read(&item, self.inherited));
-            match entries
-                .filter(|entries| self.charge(entries.iter().map(size).sum(), &item.span()))
-            {
+            let fits = |all: &[Declaration]| self.charge(all.iter().map(size).sum(), &item.span());
+            match entries.filter(|entries| fits(entries)) {
                 Some(entries) => declared.extend_from_slice(&entries),
                 None => is_partial = true,
             }
@@ -246,7 +237,7 @@ impl Scope<'_> {
 
     /// Says how the node is launched. Call this before reading its commands.
     pub fn set_process(&mut self, kind: Kind, spec: &Spec) {
-        self.launch = Launch::of_node(kind, spec);
+        self.launch = ExecSettings::of_node(kind, spec);
     }
 
     pub fn check_command_size(&self, value: &Value<'_>, command: &CommandLine) {
@@ -262,7 +253,8 @@ impl Scope<'_> {
         self.launch.check_command(value, &lengths, self.environment_size());
     }
 
-    /// The `exec` size of the environment. It is computed from the totals of the layers, because thousands of nodes may each see thousands of variables.
+    /// The `exec` size of the environment. It is computed from the totals of the layers, because
+    /// thousands of nodes may each see thousands of variables.
     fn environment_size(&self) -> usize {
         let Self { variables, launch, own, .. } = self;
         let shared = self.shared.filter(|_| !launch.omits_shared);
@@ -357,9 +349,8 @@ impl Scope<'_> {
         if self.layers().any(|layer| layer.is_partial) {
             return;
         }
-        let Self {
-            node, variables: ProjectVariables { diagnostics, ports, inherited, .. }, ..
-        } = self;
+        let ProjectVariables { diagnostics, ports, inherited, .. } = self.variables;
+        let node = self.node;
         let help = match name {
             "PORT" => format!("`{node}` has no `port`; another node's is ${{UPKEEP_PORT_NAME}}"),
             "UPKEEP_REPLICA" => format!("`{node}` has no replicas; write ${{UPKEEP_REPLICA:-1}}"),

@@ -7,7 +7,6 @@ use upkeep_core::{Assignment, Template, cycles};
 
 use super::declaration::{Declaration, NAME_HELP, is_name};
 use crate::document::Value;
-use crate::problem::Diagnostics;
 
 /// Returns the entries sorted so that each comes after the entries that it uses, and otherwise by
 /// name. The order of keys in the file therefore does not affect the plan.
@@ -19,7 +18,10 @@ pub(super) fn read(value: &Value<'_>) -> Option<Vec<Declaration>> {
     let uses: Vec<_> = (0..declared.len()).map(|index| uses(index, &declared)).collect();
     let cycles = cycles::find(&uses);
     for cycle in &cycles {
-        report_cycle(cycle, &declared, value.diagnostics);
+        let names = cycles::format(cycle, |index| &declared[index].assignment.name);
+        let message = format!("these variables use each other in a cycle: {names}");
+        let help = "give one of them a value that does not use the others";
+        value.diagnostics.add(declared[cycle[0]].name_span.clone(), message, help);
     }
     cycles.is_empty().then(|| order(&uses).into_iter().map(|i| declared[i].clone()).collect())
 }
@@ -27,8 +29,7 @@ pub(super) fn read(value: &Value<'_>) -> Option<Vec<Declaration>> {
 fn entry(value: &Value<'_>) -> Option<Declaration> {
     if !is_name(value.key) {
         // A key such as "A=b" contains a value that may be secret, so it is not quoted.
-        value.error("this value's key cannot be the name of a variable", NAME_HELP);
-        return None;
+        return value.reject("this value's key cannot be the name of a variable", NAME_HELP);
     }
     let template = match value.raw {
         DeValue::String(_) => value.template(),
@@ -48,11 +49,8 @@ fn uses(index: usize, sorted: &[Declaration]) -> Vec<usize> {
     let position =
         |name: &str| sorted.binary_search_by(|entry| entry.assignment.name.as_str().cmp(name));
     let references = sorted[index].assignment.value.references();
-    references
-        .iter()
-        .filter_map(|reference| position(reference.name).ok())
-        .filter(|used| *used != index)
-        .collect()
+    let used = references.iter().filter_map(|reference| position(reference.name).ok());
+    used.filter(|used| *used != index).collect()
 }
 
 /// Sorts topologically, taking the lowest index first.
@@ -74,13 +72,4 @@ fn order(uses: &[Vec<usize>]) -> Vec<usize> {
         }
     }
     order
-}
-
-fn report_cycle(cycle: &[usize], declared: &[Declaration], diagnostics: &Diagnostics) {
-    let names = cycles::format(cycle, |index| &declared[index].assignment.name);
-    diagnostics.add(
-        declared[cycle[0]].name_span.clone(),
-        format!("these variables use each other in a cycle: {names}"),
-        "give one of them a value that does not use the others",
-    );
 }

@@ -7,7 +7,6 @@
 mod advice;
 mod section;
 mod table;
-
 mod value_type;
 
 pub(crate) use advice::{advise, advise_for_kind};

@@ -82,8 +82,6 @@ fn bounds<T: Parse<Output = Duration>>(
 fn signal(value: &Value<'_>) -> Option<String> {
     let help = "write its name, such as \"TERM\", \"INT\", \"QUIT\" or \"HUP\"";
     let Some(typed) = value.raw.as_str() else { return value.type_error("a name", help) };
-    match typed.parse::<Signal>() {
-        Ok(signal) => Some(signal.name().into_owned()),
-        Err(_) => value.reject(format!("there is no signal named `{typed}`"), help),
-    }
+    let name = typed.parse::<Signal>().ok().map(|signal| signal.name().into_owned());
+    name.or_else(|| value.reject(format!("there is no signal named `{typed}`"), help))
 }

@@ -81,23 +81,19 @@ pub(crate) fn read(
 }
 
 fn prompt(value: &Value<'_>) -> Option<String> {
-    match value.non_empty_text()? {
-        text if text.len() > MAX_MESSAGE_BYTES => {
-            let message =
-                format!("`prompt` is longer than the limit of {} KiB", MAX_MESSAGE_BYTES >> 10);
-            value.reject(message, "ask the question, and point to a file for the rest")
-        }
-        text => Some(text.into()),
+    let text = value.non_empty_text()?;
+    if text.len() > MAX_MESSAGE_BYTES {
+        let message =
+            format!("`prompt` is longer than the limit of {} KiB", MAX_MESSAGE_BYTES >> 10);
+        return value.reject(message, "ask the question, and point to a file for the rest");
     }
+    Some(text.into())
 }
 
 fn schedule(value: &Value<'_>) -> Option<Schedule> {
     let schedule = value.non_empty_text()?.parse::<Schedule>();
-    match schedule.and_then(|schedule| schedule.check().map(|()| schedule)) {
-        Ok(schedule) => Some(schedule),
-        Err(error) => value.reject(
-            format!("`schedule` is not a valid cron expression: {error}"),
-            "write minute, hour, day, month and weekday, as in \"30 2 * * MON\", or \"@daily\"",
-        ),
-    }
+    let checked = schedule.and_then(|schedule| schedule.check().map(|()| schedule));
+    let help = "write minute, hour, day, month and weekday, as in \"30 2 * * MON\", or \"@daily\"";
+    let message = |error| format!("`schedule` is not a valid cron expression: {error}");
+    checked.map_err(|error| value.error(message(error), help)).ok()
 }

@@ -43,10 +43,8 @@ pub(super) fn own_port() -> Probe {
 pub(super) fn read(table: &Table<'_>, scope: &Scope<'_>, has_port: bool) -> Option<ProbeSetting> {
     let named = Vec::from_iter(table.find_all(&KINDS));
     if table.get(keys::PROBE_HTTP).is_none() {
-        for stray in table.find_all(&[keys::PROBE_STATUS, keys::PROBE_HEADERS]) {
-            let message = format!("`{}` requires an `http` probe", stray.key);
-            stray.error_at_key(message, "add `http` to the same table, or remove this");
-        }
+        let help = "add `http` to the same table, or remove this";
+        table.reject_keys(&[keys::PROBE_STATUS, keys::PROBE_HEADERS], "an `http` probe", help);
     }
     let value = match named[..] {
         [] => return Some(ProbeSetting::Unspecified),

@@ -99,14 +99,10 @@ fn log(value: &Value<'_>) -> Option<LogPolicy> {
         size if LOG_SIZES.contains(&size) => Some(size),
         _ => value.reject("`max_size` must be from 1KiB to 1TiB", "write it like \"10MiB\""),
     });
-    let keep = table.parse(keys::LOG_KEEP);
+    let keep = table.parse(keys::LOG_KEEP).unwrap_or(default.keep);
     let max_age = table.read(keys::LOG_MAX_AGE, |value| match value.duration()? {
         age if age >= MIN_LOG_AGE => Some(age),
         _ => value.reject("`max_age` must be at least 1s", "remove it to keep output of any age"),
     });
-    Some(LogPolicy {
-        max_age,
-        max_size: max_size.unwrap_or(default.max_size),
-        keep: keep.unwrap_or(default.keep),
-    })
+    Some(LogPolicy { max_size: max_size.unwrap_or(default.max_size), keep, max_age })
 }

@@ -41,8 +41,9 @@ pub(super) fn read(
     if let Some(address) = &spec.listen {
         let is_shared = node.replicas > 1 && !differs_by_replica(address);
         for (key, probe) in [(keys::READY, &spec.ready), (keys::HEALTH, &spec.health)] {
-            let is_use = key.name == keys::HEALTH.name && policy.idle_stop.is_some();
-            let reason = probe.as_ref().and_then(|probe| why_misleading(probe, is_shared, is_use));
+            let counts_as_use = key.name == keys::HEALTH.name && policy.idle_stop.is_some();
+            let reason =
+                probe.as_ref().and_then(|probe| why_misleading(probe, is_shared, counts_as_use));
             if let Some((value, message)) = table.get(key).zip(reason) {
                 value.error(message, "probe it with `notify`, `output`, `exec` or `control`");
             }
@@ -65,9 +66,9 @@ fn address(value: &Value<'_>, node: &NodeOutline<'_>, scope: &Scope<'_>) -> Opti
     }
 }
 
-/// Explains why a probe would not reflect the state of the process, if that is so. `is_use` means
-/// that a probe's connection would reset `idle_stop`.
-fn why_misleading(probe: &Probe, is_shared: bool, is_use: bool) -> Option<&'static str> {
+/// Explains why a probe would not reflect the state of the process, if that is so. `counts_as_use`
+/// means that a probe's connection would reset `idle_stop`.
+fn why_misleading(probe: &Probe, is_shared: bool, counts_as_use: bool) -> Option<&'static str> {
     match probe {
         Probe::Tcp(_) => {
             Some("a `tcp` probe proves nothing with `listen`, since upkeep takes the connection")
@@ -77,7 +78,7 @@ fn why_misleading(probe: &Probe, is_shared: bool, is_use: bool) -> Option<&'stat
         {
             Some("the replicas share one socket, so any of them might answer this probe")
         }
-        Probe::Http { .. } if is_use => Some(
+        Probe::Http { .. } if counts_as_use => Some(
             "an `http` health probe counts as use, so `idle_stop` would never stop the service",
         ),
         _ => None,

@@ -35,9 +35,8 @@ fn read(value: &Value<'_>) -> Option<String> {
         return Some(name.into());
     }
     let known = Vec::from_iter(tz::db().available().map(|name| name.to_string()));
-    let help = match name
-        .and_then(|name| value.diagnostics.suggest(name, known.iter().map(String::as_str)))
-    {
+    let names = known.iter().map(String::as_str);
+    let help = match name.and_then(|name| value.diagnostics.suggest(name, names)) {
         _ if known.is_empty() => "this machine has no time zone database; install tzdata".into(),
         Some(suggestion) => suggestion,
         None => "write an IANA name, such as \"Europe/Berlin\" or \"UTC\"".into(),

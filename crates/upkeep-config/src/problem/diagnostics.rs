@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::rc::Rc;
 
 use upkeep_core::{closest_match, error_text};
@@ -75,19 +74,12 @@ impl Diagnostics {
         }
         let omitted = found.len().saturating_sub(MAX_SHOWN) + self.discarded.take();
         let secrets = secrets();
-        let locate = |(key, (span, help)): (SortKey, (Span, _))| Problem {
-            excerpt: excerpt(&span, &secrets),
-            ..Problem::at(&span, key.message, help)
+        let locate = |(key, (span, help)): (SortKey, (Span, _))| {
+            let (file, (line, column)) = (&span.source.name, span.line_and_column());
+            let problem = Problem::on_line(file, line, key.message, help);
+            Problem { column: Some(column), excerpt: excerpt(&span, &secrets), ..problem }
         };
         Err(Error { problems: found.into_iter().take(MAX_SHOWN).map(locate).collect(), omitted })
-    }
-}
-
-impl Problem {
-    fn at(span: &Span, message: String, help: Option<String>) -> Self {
-        let (line, column) = span.line_and_column();
-        let file = Some(span.source.name.clone());
-        Self { file, line: Some(line), column: Some(column), ..Self::new(message, help) }
     }
 }
 
@@ -98,17 +90,13 @@ fn excerpt(span: &Span, secrets: &Secrets<'_>) -> Option<Excerpt> {
         return None;
     }
     let (source, line) = (&span.source, span.line());
-    let end = source
-        .text
-        .floor_char_boundary(secrets.safe_end(line.clone()).min(line.start + MAX_EXCERPT));
+    let end = secrets.safe_end(line.clone()).min(line.start + MAX_EXCERPT);
+    let end = source.text.floor_char_boundary(end);
     let is_cut = end < line.end;
     if is_cut && end <= span.range.start {
         return None;
     }
-    let mut text = source.text[line.start..end].to_owned();
-    if is_cut {
-        text.push('…');
-    }
-    let Range { start, end } = span.range.start..span.range.end.min(end);
-    Some(Excerpt { text, underline: start - line.start..end - line.start })
+    let text = format!("{}{}", &source.text[line.start..end], if is_cut { "…" } else { "" });
+    let underline = span.range.start - line.start..span.range.end.min(end) - line.start;
+    Some(Excerpt { text, underline })
 }

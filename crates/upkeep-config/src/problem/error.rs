@@ -87,12 +87,12 @@ impl Error {
 }
 
 impl Problem {
-    /// A problem in another tool's file. The line is not quoted, because it may hold secrets.
+    /// A problem on a line of any file. The line is not quoted, because it may hold secrets.
     pub fn on_line(file: &str, line: usize, message: String, help: Option<String>) -> Self {
         Self { file: Some(file.into()), line: Some(line), ..Self::new(message, help) }
     }
 
-    pub(super) fn new(message: String, help: Option<String>) -> Self {
+    fn new(message: String, help: Option<String>) -> Self {
         let (message, help) =
             (error_text::sanitize_line(&message), help.as_deref().map(error_text::sanitize_line));
         Self { file: None, line: None, column: None, message, help, excerpt: None }

@@ -26,9 +26,7 @@ impl Secrets<'_> {
             let key = key.get_ref().as_ref();
             match value.get_ref() {
                 DeValue::Table(nodes) if NAMED.contains(&key) => {
-                    for node in nodes.values() {
-                        collect(node, false, &mut secrets);
-                    }
+                    nodes.values().for_each(|node| collect(node, false, &mut secrets));
                 }
                 // `alert = "https://…"` is a likely mistake, and the URL is secret.
                 DeValue::String(_) if key == "alert" => secrets.push(value.span()),
@@ -38,13 +36,13 @@ impl Secrets<'_> {
         Self::Known(secrets)
     }
 
+    /// The offset up to which `line` may be quoted.
     pub fn safe_end(&self, line: Range<usize>) -> usize {
         let first_secret = match self {
-            Self::Known(secrets) => secrets
-                .iter()
-                .filter(|secret| secret.end > line.start)
-                .map(|secret| secret.start)
-                .min(),
+            Self::Known(secrets) => {
+                let later = secrets.iter().filter(|secret| secret.end > line.start);
+                later.map(|secret| secret.start).min()
+            }
             Self::Guessed(text) => guess(text, &line),
         };
         first_secret.map_or(line.end, |offset| offset.clamp(line.start, line.end))

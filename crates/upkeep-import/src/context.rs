@@ -3,15 +3,15 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::env;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::{env, mem};
 
 use upkeep_config::{Error, Problem};
 use upkeep_core::Environment;
 
-use crate::text::Text;
+use crate::text::{Text, Variable};
 
 /// The largest file, in bytes.
 pub(crate) const MAX_FILE: u64 = 4 << 20;
@@ -136,15 +136,12 @@ impl Context {
     pub fn expand_now(&self, text: &Text, at: &Location) -> Option<String> {
         let size = |name| self.environment.get(name).map_or(0, |value| value.len());
         self.charge(text.variables().map(|variable| size(&variable.name)).sum(), at)?;
-        let value = match text.expand(&self.environment) {
-            Ok(value) => value,
-            Err(name) => {
-                return self.reject(at, unset_message(name), "set it, or write the value itself");
-            }
-        };
-        for variable in text.variables() {
-            let name = &variable.name;
-            self.warn(at, format!("uses the current value of {name}, because this setting cannot contain variables"));
+        let help = "set it, or write the value itself";
+        let expanded = text.expand(&self.environment);
+        let value = expanded.map_err(|name| self.error(at, unset_message(name), help)).ok()?;
+        for Variable { name, .. } in text.variables() {
+            let reason = "this setting cannot contain variables";
+            self.warn(at, format!("uses the current value of {name}, because {reason}"));
         }
         Some(value)
     }
@@ -194,7 +191,7 @@ impl Context {
     }
 
     pub fn take_warnings(&self) -> Vec<Problem> {
-        let mut warnings = mem::take(&mut *self.unattached.borrow_mut());
+        let mut warnings = self.unattached.take();
         warnings.sort_by_key(|warning| warning.line);
         warnings
     }

@@ -8,7 +8,7 @@ use upkeep_config::{Error, Problem};
 use upkeep_core::{Environment, Plan};
 
 use crate::context::{Context, Location, MAX_FILE, unset_message};
-use crate::draft::Rendered;
+use crate::draft::{Rendered, Table};
 use crate::text::Text;
 use crate::tree::{json, yaml};
 use crate::{Format, compose, mcp, pm2, procfile, supervisord};
@@ -43,7 +43,7 @@ pub fn convert(
         Format::JavaScript => pm2::import_program(file, &text, &start, &mut cx)?,
         Format::Yaml => match yaml::parse(&text, &start, &cx)? {
             root if compose::is_compose_file(&root) => compose::import(root, file, &mut cx)?,
-            root => pm2::import(root, &cx)?,
+            root => pm2::import(root, Table::default(), &cx)?,
         },
         Format::Json => match json::parse(&text, &start)? {
             root if mcp::is_client_config(&root) => {
@@ -53,7 +53,7 @@ pub fn convert(
                 client_config = Some(entries);
                 draft
             }
-            root => pm2::import(root, &cx)?,
+            root => pm2::import(root, Table::default(), &cx)?,
         },
     };
     let source_folder = cx.folder.strip_prefix(&target_folder).unwrap_or(&cx.folder);
@@ -84,11 +84,8 @@ impl Conversion {
         if !missing.is_empty() {
             return Err(Error::from_problems(missing));
         }
-        upkeep_config::load_text(&self.target, self.text(), environment).map_err(|error| {
-            Error::from_problems(
-                error.problems().iter().map(|problem| self.map_to_source(problem)).collect(),
-            )
-        })
+        let plan = upkeep_config::load_text(&self.target, self.text(), environment);
+        plan.map_err(|error| Error::from_problems(self.map_to_source(&error)))
     }
 
     /// Checks a conversion that may be meant for another machine. A variable or account that this
@@ -102,21 +99,20 @@ impl Conversion {
         };
         let is_local =
             |problem| self.source(problem).is_some_and(|(key, _)| key == "user" || key == "group");
-        let problems = error.problems().iter().map(|problem| self.map_to_source(problem));
+        let problems = self.map_to_source(&error);
         if !error.problems().iter().all(is_local) {
-            return Err(Error::from_problems(problems.collect()));
+            return Err(Error::from_problems(problems));
         }
         warnings.extend(problems);
         Ok(warnings)
     }
 
     fn missing(&self, environment: &Environment) -> impl Iterator<Item = (&str, Problem)> {
-        self.required.iter().filter(|(name, _)| environment.get(name).is_none()).map(
-            |(name, at)| {
-                let message = format!("`{}` {}", at.setting, unset_message(name));
-                (name.as_str(), at.problem(&message, Some("set it where you run upkeep")))
-            },
-        )
+        let missing = self.required.iter().filter(|(name, _)| environment.get(name).is_none());
+        missing.map(|(name, at)| {
+            let message = format!("`{}` {}", at.setting, unset_message(name));
+            (name.as_str(), at.problem(&message, Some("set it where you run upkeep")))
+        })
     }
 
     /// The key and original location of the line that `problem` is on. Returns `None` for a problem
@@ -126,9 +122,13 @@ impl Conversion {
         self.rendered.lines.get(problem.line?.checked_sub(1)?)?.as_ref()
     }
 
-    fn map_to_source(&self, problem: &Problem) -> Problem {
-        let Some((_, at)) = self.source(problem) else { return problem.clone() };
-        let message = format!("`{}` cannot be used: {}", at.setting, problem.message);
-        at.problem(&message, problem.help.as_deref())
+    /// The problems of `error`, each moved to the line of the original file that caused it.
+    fn map_to_source(&self, error: &Error) -> Vec<Problem> {
+        let map = |problem: &Problem| {
+            let Some((_, at)) = self.source(problem) else { return problem.clone() };
+            let message = format!("`{}` cannot be used: {}", at.setting, problem.message);
+            at.problem(&message, problem.help.as_deref())
+        };
+        error.problems().iter().map(map).collect()
     }
 }

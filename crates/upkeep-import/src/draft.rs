@@ -87,9 +87,8 @@ impl Value {
     pub fn size(bytes: u64) -> Self {
         let units = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
         let unit = units.into_iter().find(|(size, _)| bytes.is_multiple_of(*size));
-        unit.map_or(Self::Number(bytes), |(size, unit)| {
-            Self::Plain(format!("{}{unit}", bytes / size))
-        })
+        let Some((size, unit)) = unit else { return Self::Number(bytes) };
+        Self::Plain(format!("{}{unit}", bytes / size))
     }
 
     fn write(&self, folder: &Text) -> String {
@@ -120,6 +119,13 @@ impl Table {
     /// `key` may have dots in it, as in `stop.grace`.
     pub fn set(&mut self, key: &str, value: impl Into<Value>, at: &Location) {
         self.0.insert(key.into(), (value.into(), at.clone()));
+    }
+
+    /// Sets `key` to the converted value of the other tool's setting, if that was `found`.
+    pub fn copy<T>(&mut self, key: &str, found: Option<(T, Location)>, convert: fn(T) -> Value) {
+        if let Some((value, at)) = found {
+            self.set(key, convert(value), &at);
+        }
     }
 
     pub fn set_entry(&mut self, table: &str, name: &str, value: Text, at: &Location) {
@@ -208,9 +214,8 @@ impl Draft {
             .comment("`upkeep check` checks this file, and `upkeep up` starts what it declares.");
         let key = |note: &Problem| (note.file.clone(), note.line, note.message.clone());
         let claimed: HashSet<_> = self.nodes.iter().flat_map(|node| &node.notes).map(key).collect();
-        let general: Vec<_> =
-            warnings.iter().filter(|warning| !claimed.contains(&key(warning))).collect();
-        let general = general.into_iter().map(|warning| warning.message.clone());
+        let general = warnings.iter().filter(|warning| !claimed.contains(&key(warning)));
+        let general = general.map(|warning| warning.message.clone());
         let general: Vec<_> = general.chain(self.take_common_notes()).collect();
         if !general.is_empty() {
             rendered.add("", None);
@@ -245,11 +250,8 @@ impl Draft {
         for node in &mut self.nodes {
             node.notes.retain(|note| !nodes_by_note.contains_key(&note.message));
         }
-        let join = |names| Vec::from_iter(names).join(", ");
-        nodes_by_note
-            .into_iter()
-            .map(|(note, names)| format!("In {}: {note}", join(names)))
-            .collect()
+        let describe = |(note, names)| format!("In {}: {note}", Vec::from_iter(names).join(", "));
+        nodes_by_note.into_iter().map(describe).collect()
     }
 }
 

@@ -100,24 +100,16 @@ impl Server<'_> {
         let cx = self.cx;
         let Some(command) = self.fields.take("command") else {
             if URLS.iter().any(|key| self.fields.0.contains_key(*key)) {
-                cx.warn(
-                    at,
-                    "is not converted, and stays in the client: it is a URL, with no process to run",
-                );
+                let reason = "it is a URL, with no process to run";
+                cx.warn(at, format!("is not converted, and stays in the client: {reason}"));
                 return None;
             }
-            return cx.reject(
-                at,
-                "has neither `command` nor `url`",
-                "add one, or remove the entry",
-            );
+            let help = "add one, or remove the entry";
+            return cx.reject(at, "has neither `command` nor `url`", help);
         };
         let args = self.fields.take("args").map(Item::items).unwrap_or_default();
-        let words: Vec<_> = [&command]
-            .into_iter()
-            .chain(&args)
-            .map(|word| self.text(word))
-            .collect::<Option<_>>()?;
+        let words = [&command].into_iter().chain(&args).map(|word| self.text(word));
+        let words: Vec<_> = words.collect::<Option<_>>()?;
         if words.starts_with(&["upkeep".into(), "mcp".into()]) {
             cx.warn(at, "is not converted: it already goes through upkeep");
             return None;
@@ -195,10 +187,9 @@ impl Server<'_> {
             (_, Some(("env", name))) => (name.into(), Some("")),
             (_, Some((_, id))) => {
                 let name = self.forwarding_variable(id, inner);
-                self.cx.warn(
-                    at,
-                    format!("takes its value from {name}, which the client's new entry sets"),
-                );
+                let message =
+                    format!("takes its value from {name}, which the client's new entry sets");
+                self.cx.warn(at, message);
                 (name, Some(""))
             }
             (name, None) => (name.to_owned(), None),

@@ -32,9 +32,8 @@ pub(crate) fn import(text: &str, start: &Location, cx: &Context) -> Result<Draft
     let given =
         given.filter(|port| !port.is_empty()).map(|port| port.to_string_lossy().parse::<u16>());
     let Ok(base) = given.transpose() else {
-        return Err(
-            start.error("the variable PORT is not a port", "set it to a number, or unset it")
-        );
+        let help = "set it to a number, or unset it";
+        return Err(start.error("the variable PORT is not a port", help));
     };
 
     let entries = entries(text, start, cx)?;

@@ -38,6 +38,10 @@ impl Atom {
         if let Self::Char(c) = self { Some(*c) } else { None }
     }
 
+    pub fn is_quote(&self) -> bool {
+        matches!(self, Self::Char('"' | '\''))
+    }
+
     pub fn is_space(&self) -> bool {
         self.char().is_some_and(|c| c.is_ascii_whitespace())
     }
@@ -53,9 +57,8 @@ impl Variable {
 
     pub fn value(&self, environment: &Environment) -> Option<String> {
         let value = environment.get(&self.name).map(|value| value.to_string_lossy().into_owned());
-        value
-            .filter(|value| !value.is_empty() || self.default.is_none())
-            .or_else(|| self.default.clone())
+        let value = value.filter(|value| !value.is_empty() || self.default.is_none());
+        value.or_else(|| self.default.clone())
     }
 }
 
@@ -127,10 +130,8 @@ impl Text {
     /// Replaces a leading `~`, which upkeep does not expand, with `${HOME}`.
     pub fn with_home(self) -> Self {
         match self.0.as_slice() {
-            [Atom::Char('~'), rest @ ..]
-                if rest.first().is_none_or(|atom| atom.char() == Some('/')) =>
-            {
-                Self::variable("HOME").concat(Self(rest.into()))
+            [Atom::Char('~')] | [Atom::Char('~'), Atom::Char('/'), ..] => {
+                Self::variable("HOME").concat(Self(self.0[1..].into()))
             }
             _ => self,
         }
@@ -150,6 +151,7 @@ impl Text {
         folder.clone().concat(slash).concat(self)
     }
 
+    /// The text in the syntax of upkeep's templates.
     pub fn template(&self) -> String {
         self.write(|literal, variable| {
             let mut text = Template::literal(literal).to_string();
@@ -168,6 +170,7 @@ impl Text {
         })
     }
 
+    /// The text as one word for a shell.
     pub fn quoted(&self) -> String {
         if self.is_empty() {
             return "''".into();

@@ -46,11 +46,8 @@ fn references(mut rest: &str, at: &Location, cx: &Context) -> Text {
 
 fn braced(text: &str) -> Option<(Text, &str)> {
     let (name, rest) = split_name(text);
-    let operators = [":-", ":=", "="];
-    let rest = operators
-        .iter()
-        .find_map(|operator| rest.strip_prefix(operator))
-        .or(rest.starts_with('}').then_some(rest))?;
+    let after_operator = [":-", ":=", "="].iter().find_map(|operator| rest.strip_prefix(operator));
+    let rest = after_operator.or(rest.starts_with('}').then_some(rest))?;
     let (default, after) = rest.split_at(rest.find(['}', '$'])?);
     Some((Variable::reference(name, Some(default))?, after.strip_prefix('}')?))
 }
@@ -59,6 +56,7 @@ fn split_name(text: &str) -> (&str, &str) {
     text.split_at(text.find(|c| !is_name_character(c)).unwrap_or(text.len()))
 }
 
+/// The entries of `vars`, which `{{.NAME}}` refers to.
 #[derive(Clone, Default)]
 pub(super) struct Vars(pub HashMap<String, Text>);
 

@@ -40,9 +40,8 @@ fn extended(mut root: Item, file: &Path, chain: usize, cx: &Context) -> Result<I
     let name = name.trim_start_matches("./");
     if name.contains('/') {
         let message = "`extends` names a file in another folder, where its processes would run";
-        return Err(
-            at.error(message, "copy those processes into this file, each with its `working_dir`")
-        );
+        let help = "copy those processes into this file, each with its `working_dir`";
+        return Err(at.error(message, help));
     }
     if chain == MAX_CHAIN {
         let message = format!("`extends` leads through more than {MAX_CHAIN} files");

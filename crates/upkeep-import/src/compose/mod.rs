@@ -16,12 +16,12 @@ use self::expand::Vars;
 use crate::context::{Context, Location};
 use crate::draft::{Draft, Table, Value};
 use crate::text::{Atom, Text, Variable};
-use crate::tree::{Data, Fields, IgnoredSettings, Item, LOGS_NOTE};
+use crate::tree::{Fields, IgnoredSettings, Item, LOGS_NOTE};
 
 const REPLICA: &str = "PC_REPLICA_NUM";
 
 #[rustfmt::skip]
-const UNUSED: &IgnoredSettings = &[
+const IGNORED: &IgnoredSettings = &[
     (&["log_location", "log_configuration", "log_level", "log_length", "log_format",
        "disable_ansi_colors"], LOGS_NOTE),
     (&["is_tui_disabled", "namespace", "description"], "`upkeep status` lists all nodes, by name"),
@@ -80,28 +80,20 @@ pub(crate) fn import(root: Item, file: &Path, cx: &mut Context) -> Result<Draft,
     for process in &processes {
         let mut own = process.nodes(is_task(process), &shared, cx).unwrap_or_default();
         own.iter_mut().for_each(|(name, _)| *name = draft.reserve_name(name, &process.at, cx));
-        names.insert(
-            &process.name,
-            (process, own.iter().map(|node| node.0.clone()).collect::<Vec<_>>()),
-        );
+        let node_names = Vec::from_iter(own.iter().map(|(name, _)| name.clone()));
+        names.insert(&process.name, (process, node_names));
         nodes.push((process, own, cx.take_warnings()));
     }
     for (process, own, notes) in nodes {
         cx.restore_warnings(notes);
         let needs = process.needs(&names, cx);
+        let kind = if is_task(process) { "task" } else { "service" };
+        let size = needs.iter().map(String::len).sum();
         for (name, mut table) in own {
-            if !needs.is_empty()
-                && cx.charge(needs.iter().map(String::len).sum(), &process.at).is_some()
-            {
+            if !needs.is_empty() && cx.charge(size, &process.at).is_some() {
                 table.set("needs", Value::names(&needs), &process.dependencies[0].at);
             }
-            draft.add(
-                if is_task(process) { "task" } else { "service" },
-                &name,
-                table,
-                &process.at,
-                cx,
-            );
+            draft.add(kind, &name, table, &process.at, cx);
         }
     }
     Ok(draft)
@@ -122,16 +114,10 @@ fn shared(mut project: Fields, top: &mut Table, cx: &Context) -> Shared {
     environment(project.take("environment"), top, cx);
     let mut shell = project.section("shell", cx);
     let mut word = |key| shell.read(key, cx, Item::text).map(|(word, _)| word);
-    let default = || {
-        let is_chosen = cx.environment.get("COMPOSE_SHELL").is_some();
-        Variable::reference("COMPOSE_SHELL", Some("bash"))
-            .filter(|_| is_chosen)
-            .unwrap_or("bash".into())
-    };
-    let words = [
-        word("shell_command").unwrap_or_else(default),
-        word("shell_argument").unwrap_or("-c".into()),
-    ];
+    let chosen = cx.environment.get("COMPOSE_SHELL");
+    let chosen = chosen.and_then(|_| Variable::reference("COMPOSE_SHELL", Some("bash")));
+    let program = word("shell_command").or(chosen).unwrap_or("bash".into());
+    let words = [program, word("shell_argument").unwrap_or("-c".into())];
     finish(shell, cx);
     let vars = with_vars(Vars::default(), &mut project, cx);
     finish(project, cx);
@@ -140,14 +126,12 @@ fn shared(mut project: Fields, top: &mut Table, cx: &Context) -> Shared {
 
 fn finish(mut fields: Fields, cx: &Context) {
     fields.0.retain(|key, _| !key.starts_with("x-"));
-    fields.finish(UNUSED, cx);
+    fields.finish(IGNORED, cx);
 }
 
 fn with_vars(mut vars: Vars, fields: &mut Fields, cx: &Context) -> Vars {
     let own = fields.section("vars", cx).0.into_iter();
-    vars.0.extend(own.filter_map(|(name, item)| {
-        if let Data::Scalar(text) = item.data { Some((name, text)) } else { None }
-    }));
+    vars.0.extend(own.filter_map(|(name, item)| Some((name, item.scalar()?.clone()))));
     vars
 }
 
@@ -157,13 +141,12 @@ fn environment(entries: Option<Item>, table: &mut Table, cx: &Context) {
             let equals = atoms.iter().position(|atom| *atom == Atom::Char('='))?;
             Some((Text(atoms[..equals].into()).literal()?, Text(atoms[equals + 1..].into())))
         };
-        match if let Data::Scalar(text) = &entry.data { pair(text) } else { None } {
+        match entry.scalar().and_then(pair) {
             Some((name, value)) => table.set_env(&name, value, &entry.at),
-            None => cx.error(
-                &entry.at,
-                "has an entry that is not NAME=value",
-                "write each like - \"A=1\"",
-            ),
+            None => {
+                let help = "write each like - \"A=1\"";
+                cx.error(&entry.at, "has an entry that is not NAME=value", help);
+            }
         }
     }
 }
@@ -235,8 +218,7 @@ impl Process {
 
 impl Dependency {
     fn new(name: String, item: Item, cx: &Context) -> Option<Self> {
-        let condition =
-            if matches!(item.data, Data::Scalar(_)) { Some(&item) } else { item.get("condition") };
+        let condition = item.scalar().map_or(item.get("condition"), |_| Some(&item));
         let Some(condition) = condition else {
             return Some(Self { name, awaits_end: false, at: item.at });
         };
@@ -244,10 +226,9 @@ impl Dependency {
             "process_started" | "process_healthy" | "process_log_ready" => false,
             "process_completed_successfully" => true,
             "process_completed" => {
-                cx.warn(
-                    &condition.at,
-                    "is met only if that process succeeds; end its command with `|| true`",
-                );
+                let message =
+                    "is met only if that process succeeds; end its command with `|| true`";
+                cx.warn(&condition.at, message);
                 true
             }
             _ => {

@@ -13,7 +13,7 @@ pub(super) const KEYS: [&str; 3] = ["readiness_probe", "liveness_probe", "ready_
 /// upkeep's default `start_timeout`, in seconds.
 const START_TIMEOUT: u64 = 60;
 
-const UNUSED: &IgnoredSettings = &[(&["success_threshold"], "one pass is enough")];
+const IGNORED: &IgnoredSettings = &[(&["success_threshold"], "one pass is enough")];
 
 struct Probe {
     /// What to check, as the keys of `ready` or `health`.
@@ -39,9 +39,8 @@ pub(super) fn read(
 ) {
     let mut probe = |key| Probe::read(fields.take(key)?, dir, in_shell, vars, cx);
     let (ready, live) = (probe("readiness_probe"), probe("liveness_probe"));
-    if let Some((line, at)) = fields.read("ready_log_line", cx, Item::string) {
-        table.set("ready.output", Value::Template(regex::escape(&line).into()), &at);
-    }
+    let pattern = |line: String| Value::Template(regex::escape(&line).into());
+    table.copy("ready.output", fields.read("ready_log_line", cx, Item::string), pattern);
     if let Some(ready) = &ready {
         ready.write("ready", table);
         let start_timeout = ready.period.saturating_mul(ready.failures).saturating_add(ready.delay);
@@ -78,10 +77,8 @@ impl Probe {
             let enter = own.filter(|own| Some(own) != dir).map(|own| {
                 format!("cd {} || exit; ", own.joined_to(&path_to_config_folder(dir, cx)).quoted())
             });
-            vec![(
-                "exec",
-                in_shell(Text::from(enter.unwrap_or_default()).concat(render(&command, cx)?)),
-            )]
+            let script = Text::from(enter.unwrap_or_default()).concat(render(&command, cx)?);
+            vec![("exec", in_shell(script))]
         } else if !http.0.is_empty() {
             let mut part = |key| {
                 http.read(key, cx, render).map(|found| found.0).filter(|text| !text.is_empty())
@@ -110,7 +107,7 @@ impl Probe {
         };
         let (period, timeout) = (number("period_seconds", 10), number("timeout_seconds", 1));
         let (failures, delay) = (number("failure_threshold", 3), delay.map_or(0, |found| found.0));
-        [exec, http, fields].into_iter().for_each(|rest| rest.finish(UNUSED, cx));
+        [exec, http, fields].into_iter().for_each(|rest| rest.finish(IGNORED, cx));
         Some(Self { check, headers, delay, period, timeout, failures, at })
     }
 
@@ -130,9 +127,8 @@ fn path_to_config_folder(dir: Option<&Text>, cx: &Context) -> Text {
     let Some(dir) = dir else { return Text::default() };
     let steps = |dir: String| {
         let parts = Path::new(&dir).components().filter(|part| *part != Component::CurDir);
-        parts
-            .map(|part| matches!(part, Component::Normal(_)).then_some("../"))
-            .collect::<Option<String>>()
+        let up = |part| matches!(part, Component::Normal(_)).then_some("../");
+        parts.map(up).collect::<Option<String>>()
     };
     dir.literal().and_then(steps).unwrap_or_else(|| cx.folder.to_string_lossy().into()).into()
 }

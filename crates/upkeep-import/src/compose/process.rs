@@ -28,8 +28,7 @@ pub(super) fn read(
     let mut table = Table::default();
     reject_unsupported(&mut fields, cx);
     let in_shell = |script: Text| Value::words(shell.iter().cloned().chain([script]));
-    let command = fields.take("command");
-    let (run, run_at) = match (command, fields.take("entrypoint")) {
+    let (run, run_at) = match (fields.take("command"), fields.take("entrypoint")) {
         (Some(command), entrypoint) => {
             entrypoint.inspect(|item| cx.warn(&item.at, "is ignored: `command` is run"));
             (in_shell(vars.render(&command, cx)?), command.at)
@@ -46,9 +45,7 @@ pub(super) fn read(
         table.set("dir", Value::Path(dir.clone()), &at);
         dir
     });
-    if let Some((file, at)) = fields.read("env_file", cx, Item::text) {
-        table.set("env_file", Value::Path(cx.relative_path(file)), &at);
-    }
+    table.copy("env_file", fields.read("env_file", cx, Item::path), Value::Path);
     environment(fields.take("environment"), &mut table, cx);
     for at in
         ["is_tty", "is_interactive"].map(|key| fields.take_if_flag(key, true, cx)).iter().flatten()
@@ -83,11 +80,8 @@ fn reject_unsupported(fields: &mut Fields, cx: &Context) {
     if let Some(at) = fields.take_if_flag("is_daemon", true, cx) {
         let help = "have the command stay in the foreground, as `postgres` does and `pg_ctl start` \
                     does not; then remove `is_daemon`, and usually `shutdown.command` too";
-        cx.error(
-            &at,
-            "is not supported, because upkeep cannot track a process that daemonizes",
-            help,
-        );
+        let message = "is not supported, because upkeep cannot track a process that daemonizes";
+        cx.error(&at, message, help);
     }
     if let Some(at) = fields.take_if_flag("is_elevated", true, cx) {
         let help = "start the command with `sudo -n`, or run upkeep as root";
@@ -131,9 +125,7 @@ fn availability(
         let (seconds, backoff_at) = backoff.unwrap_or((1, at.clone()));
         table.set("backoff.min", Value::seconds(seconds.max(1)), &backoff_at);
         table.set("backoff.max", Value::seconds(seconds.max(1)), &backoff_at);
-        if let Some((most, at)) = most {
-            table.set(if is_task { "retries" } else { "max_restarts" }, Value::Number(most), &at);
-        }
+        table.copy(if is_task { "retries" } else { "max_restarts" }, most, Value::Number);
     }
     if restart == Restart::ExitOnFailure {
         table.set("critical", Value::Flag(true), &at);
@@ -147,19 +139,13 @@ fn availability(
 }
 
 fn shutdown(mut fields: Fields, in_shell: &dyn Fn(Text) -> Value, table: &mut Table, cx: &Context) {
-    if let Some((command, at)) =
-        fields.read("command", cx, Item::text).filter(|found| !found.0.is_empty())
-    {
+    let command = fields.read("command", cx, Item::text);
+    if let Some((command, at)) = command.filter(|(command, _)| !command.is_empty()) {
         table.set("stop.run", in_shell(command), &at);
     }
-    if let Some((signal, at)) = fields.read("signal", cx, Item::signal) {
-        table.set("stop.signal", &*signal, &at);
-    }
-    if let Some((seconds, at)) =
-        fields.read("timeout_seconds", cx, Item::number).filter(|found| found.0 > 0)
-    {
-        table.set("stop.grace", Value::seconds(seconds), &at);
-    }
+    table.copy("stop.signal", fields.read("signal", cx, Item::signal), Value::Plain);
+    let grace = fields.read("timeout_seconds", cx, Item::number);
+    table.copy("stop.grace", grace.filter(|(seconds, _)| *seconds > 0), Value::seconds);
     if let Some(at) = fields.take_if_flag("parent_only", true, cx) {
         table.set("leftovers", "keep", &at);
     }

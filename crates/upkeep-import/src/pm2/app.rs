@@ -5,7 +5,7 @@ use std::thread;
 use upkeep_core::MAX_REPLICAS;
 
 use super::command::Command;
-use super::{INSTANCE_VARIABLE, UNUSED, watch};
+use super::{IGNORED, INSTANCE_VARIABLE, watch};
 use crate::context::{Context, Location};
 use crate::draft::{Draft, Table, Value};
 use crate::text::{Text, is_variable_name};
@@ -31,7 +31,7 @@ pub(super) fn read(mut app: Fields, at: &Location, draft: &mut Draft, cx: &Conte
         }
     }
     let mut table = Table::default();
-    let dir = app.read("cwd", cx, |item, cx| Some(cx.relative_path(item.text(cx)?)));
+    let dir = app.read("cwd", cx, Item::path);
     if let Some((dir, at)) = &dir {
         cx.require_variables(dir, at);
         table.set("dir", Value::Path(dir.clone()), at);
@@ -49,32 +49,27 @@ pub(super) fn read(mut app: Fields, at: &Location, draft: &mut Draft, cx: &Conte
     // upkeep numbers replicas from 1, so a shell must compute counters that start elsewhere.
     let run = if instances > 1 {
         let export = |(name, first): &(String, i64)| {
-            format!(
-                "export {name}=$((UPKEEP_REPLICA {} {})); ",
-                if *first < 1 { '-' } else { '+' },
-                first.abs_diff(1)
-            )
+            let sign = if *first < 1 { '-' } else { '+' };
+            format!("export {name}=$((UPKEEP_REPLICA {sign} {})); ", first.abs_diff(1))
         };
         let words: Vec<_> = command.words.iter().map(Text::quoted).collect();
-        Value::Plain(format!(
-            "{}exec {}",
-            counters.iter().map(export).collect::<String>(),
-            words.join(" ")
-        ))
+        let exports: String = counters.iter().map(export).collect();
+        Value::Plain(format!("{exports}exec {}", words.join(" ")))
     } else {
         Value::words(command.words)
     };
     table.set("run", run, &command.at);
     restart_settings(&mut app, at, &mut table, cx);
-    account(&mut app, &mut table, cx);
+    if let Some((user, at)) = app.read("uid", cx, Item::string) {
+        table.set_user(&user, &at);
+    }
+    table.copy("group", app.read("gid", cx, Item::string), Value::Plain);
     watch::read(&mut app, &dir, &mut table, cx);
 
-    let (sets, rest): (Vec<_>, Vec<_>) =
-        app.0.into_iter().partition(|(key, _)| key.starts_with("env_"));
-    for (_, item) in sets {
+    for (_, item) in app.0.extract_if(.., |key, _| key.starts_with("env_")) {
         cx.warn(&item.at, "is ignored, as by pm2 without `--env`; to use it, move it to `env`");
     }
-    Fields(rest.into_iter().collect()).finish(UNUSED, cx);
+    app.finish(IGNORED, cx);
     let name = draft.reserve_name(&name, &name_at, cx);
     draft.add("service", &name, table, at, cx);
     Some(())
@@ -174,15 +169,10 @@ fn restart_settings(app: &mut Fields, at: &Location, table: &mut Table, cx: &Con
         // Such an app is often a script that ends at once.
         table.set("ready.after", Value::seconds(0), &at);
     }
-    let uptime = |item: &Item, cx: &Context| {
-        scaled(item, &[("h", 3_600_000), ("m", 60_000), ("s", 1000)], cx)
-    };
-    if let Some((_, at)) = app.read("min_uptime", cx, uptime) {
+    if let Some((_, at)) = app.read("min_uptime", cx, millis) {
         cx.warn(&at, "is ignored: a run counts as stable once it has been ready for 10s");
     }
-    if let Some((most, at)) = app.read("max_restarts", cx, Item::number) {
-        table.set("max_restarts", Value::Number(most), &at);
-    }
+    table.copy("max_restarts", app.read("max_restarts", cx, Item::number), Value::Number);
     let mut delay = |key| app.read(key, cx, Item::number::<u64>).filter(|(millis, _)| *millis > 0);
     let steady = delay("restart_delay").map(|(millis, at)| (millis, millis, at));
     let growing =
@@ -195,13 +185,16 @@ fn restart_settings(app: &mut Fields, at: &Location, table: &mut Table, cx: &Con
         app.read("kill_timeout", cx, Item::number).unwrap_or((KILL_TIMEOUT_MS, at.clone()));
     table.set("stop.signal", "INT", at);
     table.set("stop.grace", Value::millis(grace), &grace_at);
-    let size = |item: &Item, cx: &Context| {
-        scaled(item, &[("G", 1 << 30), ("M", 1 << 20), ("K", 1 << 10)], cx)
-    };
-    if let Some((bytes, at)) = app.read("max_memory_restart", cx, size).filter(|found| found.0 > 0)
-    {
-        table.set("max_memory", Value::size(bytes), &at);
-    }
+    let max_memory = app.read("max_memory_restart", cx, bytes);
+    table.copy("max_memory", max_memory.filter(|(bytes, _)| *bytes > 0), Value::size);
+}
+
+fn millis(item: &Item, cx: &Context) -> Option<u64> {
+    scaled(item, &[("h", 3_600_000), ("m", 60_000), ("s", 1000)], cx)
+}
+
+fn bytes(item: &Item, cx: &Context) -> Option<u64> {
+    scaled(item, &[("G", 1 << 30), ("M", 1 << 20), ("K", 1 << 10)], cx)
 }
 
 fn scaled(item: &Item, units: &[(&str, u64)], cx: &Context) -> Option<u64> {
@@ -211,19 +204,7 @@ fn scaled(item: &Item, units: &[(&str, u64)], cx: &Context) -> Option<u64> {
     };
     units.iter().find_map(scale).or(text.parse().ok()).or_else(|| {
         let units: Vec<_> = units.iter().map(|(unit, _)| *unit).collect();
-        item.type_error(
-            "an amount",
-            format!("write digits, and then one of {}", units.join(", ")),
-            cx,
-        )
+        let help = format!("write digits, and then one of {}", units.join(", "));
+        item.type_error("an amount", help, cx)
     })
-}
-
-fn account(app: &mut Fields, table: &mut Table, cx: &Context) {
-    if let Some((user, at)) = app.read("uid", cx, Item::string) {
-        table.set_user(&user, &at);
-    }
-    if let Some((group, at)) = app.read("gid", cx, Item::string) {
-        table.set("group", &*group, &at);
-    }
 }

@@ -33,11 +33,8 @@ pub(super) struct Command {
 impl Command {
     pub fn read(app: &mut Fields, dir: &Text, app_at: &Location, cx: &Context) -> Option<Self> {
         let Some(script) = app.take("script") else {
-            return cx.reject(
-                app_at,
-                "has an app with no `script`",
-                "add the file or program to run",
-            );
+            let help = "add the file or program to run";
+            return cx.reject(app_at, "has an app with no `script`", help);
         };
         let (script, at) = (script.text(cx)?, script.at);
         let shown = script.expand(&cx.environment).unwrap_or_default();
@@ -55,13 +52,9 @@ impl Command {
         cx.require_variables(&script, &at);
 
         if script.contains(' ') {
-            for item in args
-                .iter()
-                .chain(&options)
-                .map(|item| &item.at)
-                .chain(named.iter().map(|found| &found.1))
-            {
-                cx.warn(item, "is ignored: a `script` with a space in it is run by bash, as it is");
+            let ignored = args.iter().chain(&options).map(|item| &item.at);
+            for at in ignored.chain(named.iter().map(|(_, at)| at)) {
+                cx.warn(at, "is ignored: a `script` with a space in it is run by bash, as it is");
             }
             let words = vec!["bash".into(), "-c".into(), script];
             return Some(Self { words, name, can_cluster: false, is_python: false, at });
@@ -114,9 +107,8 @@ fn interpreter(
         let is_needed = |(usual, other): &(&str, &str)| {
             *usual == program && cx.which(usual).is_none() && cx.which(other).is_some()
         };
-        return Some(
-            FALLBACK_INTERPRETERS.into_iter().find(is_needed).map_or(program, |(_, other)| other),
-        );
+        let fallback = FALLBACK_INTERPRETERS.into_iter().find(is_needed);
+        return Some(fallback.map_or(program, |(_, other)| other));
     }
     let file = on_path.clone().flatten().unwrap_or_else(|| local.into());
     let mut head = Vec::new();
@@ -134,15 +126,12 @@ fn arguments(item: Option<Item>, cx: &Context) -> Vec<Text> {
     let at = item.at.clone();
     let words = match item.data {
         Data::Scalar(_) => {
-            let text = item.text(cx).unwrap_or_default();
+            let mut text = item.text(cx).unwrap_or_default();
             let value = |variable: &Variable| variable.value(&cx.environment).unwrap_or_default();
-            let is_split =
-                text.variables().any(|variable| value(variable).contains([' ', '"', '\'']));
-            split(&if is_split {
-                cx.expand_now(&text, &at).unwrap_or_default().into()
-            } else {
-                text
-            })
+            if text.variables().any(|variable| value(variable).contains([' ', '"', '\''])) {
+                text = cx.expand_now(&text, &at).unwrap_or_default().into();
+            }
+            split(&text)
         }
         _ => item.items().iter().filter_map(|word| word.text(cx)).collect(),
     };
@@ -153,24 +142,21 @@ fn arguments(item: Option<Item>, cx: &Context) -> Vec<Text> {
 /// Splits `args` as pm2 does. Quotes group a word only at its start or right after its first `=`,
 /// and those after `=` are kept.
 fn split(Text(atoms): &Text) -> Vec<Text> {
-    let is_quote = |atom: &Atom| matches!(atom.char(), Some('"' | '\''));
     let quoted = |atoms: &[Atom]| {
-        let (first, rest) = atoms.split_first().filter(|(first, _)| is_quote(first))?;
+        let (first, rest) = atoms.split_first().filter(|(first, _)| first.is_quote())?;
         Some(rest.iter().position(|atom| atom == first)? + 2)
     };
     let (mut words, mut rest) = (Vec::new(), atoms.as_slice());
     while let Some(start) = rest.iter().position(|atom| !atom.is_space()) {
         rest = &rest[start..];
-        let key = rest
-            .iter()
-            .take_while(|atom| !atom.is_space() && !is_quote(atom) && atom.char() != Some('='));
-        let key = key.count();
+        let ends_key = |atom: &Atom| atom.is_space() || atom.is_quote() || atom.char() == Some('=');
+        let key = rest.iter().take_while(|atom| !ends_key(atom)).count();
         let is_option = key > 0 && rest.get(key) == Some(&Atom::Char('='));
         let option = is_option.then(|| Some(key + 1 + quoted(&rest[key + 1..])?)).flatten();
         let bare = || rest.iter().take_while(|atom| !atom.is_space()).count();
         let (word, after) = rest.split_at(option.or_else(|| quoted(rest)).unwrap_or_else(bare));
         let word = match word {
-            [first, inner @ .., last] if is_quote(first) && first == last => inner,
+            [first, inner @ .., last] if first.is_quote() && first == last => inner,
             _ => word,
         };
         if !word.iter().all(Atom::is_space) {

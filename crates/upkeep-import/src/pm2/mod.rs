@@ -18,7 +18,7 @@ use crate::tree::{Data, IgnoredSettings, Item, LOGS_NOTE};
 const INSTANCE_VARIABLE: &str = "NODE_APP_INSTANCE";
 
 #[rustfmt::skip]
-const UNUSED: &IgnoredSettings = &[
+const IGNORED: &IgnoredSettings = &[
     (&["out_file", "out", "output", "out_log", "error_file", "error", "err", "err_file", "err_log",
        "log_file", "log", "disable_logs", "merge_logs", "combine_logs"], LOGS_NOTE),
     (&["log_date_format", "time", "log_type"], "`upkeep logs --json` gives each line with its time"),
@@ -46,14 +46,11 @@ pub(crate) fn import_program(
     cx: &mut Context,
 ) -> Result<Draft, Error> {
     let (root, shared) = program::evaluate(file, source, start, cx)?;
-    read(root, shared, cx)
+    import(root, shared, cx)
 }
 
-pub(crate) fn import(root: Item, cx: &Context) -> Result<Draft, Error> {
-    read(root, Table::default(), cx)
-}
-
-fn read(root: Item, shared: Table, cx: &Context) -> Result<Draft, Error> {
+/// `shared` has the settings for the whole project.
+pub(crate) fn import(root: Item, shared: Table, cx: &Context) -> Result<Draft, Error> {
     let mut draft = Draft::new("a pm2 ecosystem file");
     draft.top = shared;
     draft.remarks.push("pm2 numbers each app's instances from 0, and stops them with SIGINT.");
@@ -74,7 +71,7 @@ fn apps(root: Item, cx: &Context) -> Result<Vec<Item>, Error> {
         if let Some(servers) = fields.take("static") {
             command::reject_static_server::<()>(&servers.at, cx);
         }
-        fields.finish(UNUSED, cx);
+        fields.finish(IGNORED, cx);
         cx.take_warnings();
         Ok(apps.map(Item::items).unwrap_or_default())
     } else if has(&["script", "cmd", "command", "exec"])
@@ -83,9 +80,8 @@ fn apps(root: Item, cx: &Context) -> Result<Vec<Item>, Error> {
         Ok(root.items())
     } else if has(&["services"]) {
         let help = "to supervise it, write a service with `run = \"docker compose up\"`";
-        Err(root
-            .at
-            .error("this looks like a Docker Compose file, which upkeep does not read", help))
+        let message = "this looks like a Docker Compose file, which upkeep does not read";
+        Err(root.at.error(message, help))
     } else {
         let help =
             "pm2's has `apps`, process-compose's `processes`, and an MCP client's `mcpServers`";

@@ -68,13 +68,11 @@ pub(super) fn evaluate(
     };
     let (marked, unset) = match real.read.is_empty() {
         true => (Some(real.config.clone()), None),
-        false => (again(|name| format!("{MARKER}{name}{MARKER}").into()), again(|_| Json::Null)),
+        false => (again(|name| marker(name).into()), again(|_| Json::Null)),
     };
     if marked.is_none() {
-        cx.warn(
-            start,
-            format!("uses the current values of these variables: {}", real.read.join(", ")),
-        );
+        let names = real.read.join(", ");
+        cx.warn(start, format!("uses the current values of these variables: {names}"));
     }
     from_file.into_iter().for_each(|(name, value)| cx.environment.set(name, value));
     let marked = marked.as_ref().or(Some(&real.config));
@@ -128,9 +126,7 @@ impl<'a> Builder<'a> {
                     // `...process.env` only repeats variables that are inherited anyway.
                     let is_inherited = &*at.setting == "env"
                         && inner.unset.is_none()
-                        && inner
-                            .marked
-                            .is_some_and(|marked| *marked == format!("{MARKER}{key}{MARKER}"));
+                        && inner.marked.is_some_and(|marked| *marked == marker(key));
                     if !is_inherited {
                         let (item, next) = self.item(inner, at.at(line, key), from);
                         fields.0.insert(key.clone(), item);
@@ -148,18 +144,15 @@ impl<'a> Builder<'a> {
     /// Warns about settings that are missing because their whole value is an unset variable.
     fn warn_of_absent(&self, values: Evaluations<'_>, at: &Location) {
         for (key, marked) in values.marked.and_then(Json::as_object).into_iter().flatten() {
-            if values.real.get(key).is_none() && *marked != format!("{MARKER}{key}{MARKER}") {
+            if values.real.get(key).is_none() && *marked != marker(key) {
                 self.cx
                     .warn(&at.at(at.line, key), "is ignored: it needs a variable that is not set");
             }
         }
     }
 
-    fn text(
-        &self,
-        Evaluations { real, marked, unset, own }: Evaluations<'_>,
-        at: &Location,
-    ) -> Text {
+    fn text(&self, values: Evaluations<'_>, at: &Location) -> Text {
+        let Evaluations { real, marked, unset, own } = values;
         let show = |value: &Json| value.as_str().map_or_else(|| value.to_string(), String::from);
         let (real, marked, unset) =
             (show(real), marked.map(show), unset.filter(|unset| !unset.is_null()).map(show));
@@ -169,19 +162,21 @@ impl<'a> Builder<'a> {
         let text = marked.and_then(|marked| references(&marked, &real, unset.as_deref(), self.cx));
         // The file read the caller's variable, but a template would get the app's own.
         let is_hidden = |variable: &Variable| {
-            let own = own
-                .and_then(|env| env.get(&variable.name))
-                .filter(|_| *at.setting != variable.name);
+            let own = own.filter(|_| *at.setting != variable.name);
+            let own = own.and_then(|env| env.get(&variable.name));
             own.is_some_and(|own| Some(show(own)) != variable.value(&self.cx.environment))
         };
         let text = text.filter(|text| !text.variables().any(is_hidden));
-        text.filter(|text| text.expand(&self.cx.environment).as_ref() == Ok(&real)).unwrap_or_else(
-            || {
-                self.cx.warn(at, "is computed from variables, and keeps its current value");
-                real.into()
-            },
-        )
+        let text = text.filter(|text| text.expand(&self.cx.environment).as_ref() == Ok(&real));
+        text.unwrap_or_else(|| {
+            self.cx.warn(at, "is computed from variables, and keeps its current value");
+            real.into()
+        })
     }
+}
+
+fn marker(name: &str) -> String {
+    format!("{MARKER}{name}{MARKER}")
 }
 
 /// Replaces each marker in `marked` with a variable reference. Its default is the text in that

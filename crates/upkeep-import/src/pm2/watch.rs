@@ -1,12 +1,14 @@
 //! Converts pm2's `watch` and `ignore_watch` to the globs of `restart_on_change`.
 
+use std::iter::repeat;
+
 use crate::context::Context;
 use crate::draft::{Table, Value};
 use crate::text::Text;
 use crate::tree::{Data, Fields, Item, flag};
 
 /// pm2's default for `ignore_watch`.
-const IGNORED: [&str; 2] = ["**/.*", "**/node_modules"];
+const DEFAULT_EXCLUSIONS: [&str; 2] = ["**/.*", "**/node_modules"];
 
 pub(super) fn read(app: &mut Fields, dir: &Text, table: &mut Table, cx: &Context) -> Option<()> {
     let (watch, ignore) = (app.take("watch"), app.take("ignore_watch"));
@@ -22,31 +24,24 @@ pub(super) fn read(app: &mut Fields, dir: &Text, table: &mut Table, cx: &Context
         cx.warn(&ignore?.at, "is ignored: nothing is watched");
         return None;
     };
-    let ignored =
-        ignore.map_or_else(|| IGNORED.map(String::from).into(), |item| exclusions(item, cx));
+    let ignored: Vec<_> = ignore
+        .map_or_else(|| DEFAULT_EXCLUSIONS.map(String::from).into(), |item| exclusions(item, cx));
     let dir = Text::from(cx.expand_now(dir, &at)?);
-    let globs = |paths: Vec<String>, excludes| {
-        let dir = &dir;
-        paths.into_iter().filter_map(move |path| {
-            Some(Value::Glob {
-                pattern: Text::from(glob(&path)).joined_to(dir).literal()?,
-                excludes,
-            })
-        })
+    let convert = |(path, excludes): (&String, bool)| {
+        let pattern = Text::from(glob(path)).joined_to(&dir).literal()?;
+        Some(Value::Glob { pattern, excludes })
     };
-    let globs = globs(watched, false).chain(globs(ignored, true)).collect();
+    let paths = watched.iter().zip(repeat(false)).chain(ignored.iter().zip(repeat(true)));
+    let globs = paths.filter_map(convert).collect();
     table.set("restart_on_change", Value::List(globs), &at);
     Some(())
 }
 
 fn paths(item: Item, cx: &Context) -> Vec<String> {
     match item.data {
-        Data::Scalar(_) => item
-            .string(cx)
-            .iter()
-            .flat_map(|text| text.split_whitespace())
-            .map(Into::into)
-            .collect(),
+        Data::Scalar(_) => {
+            item.string(cx).unwrap_or_default().split_whitespace().map(Into::into).collect()
+        }
         _ => item.items().iter().filter_map(|path| path.string(cx)).collect(),
     }
 }

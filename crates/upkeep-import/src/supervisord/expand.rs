@@ -33,22 +33,16 @@ impl Names {
                 continue;
             }
             let Some((name, padding, after)) = reference(after) else {
-                return cx.reject(
-                    at,
-                    "has a `%` that starts no `%(name)s`",
-                    "write %% for a plain %",
-                );
+                let help = "write %% for a plain %";
+                return cx.reject(at, "has a `%` that starts no `%(name)s`", help);
             };
             let mut value = self.lookup(name, setting, cx)?;
             if !padding.is_empty() {
-                value =
-                    pad(&cx.expand_now(&value, at)?, padding).map(Text::from).or_else(|| {
-                        cx.reject(
-                            at,
-                            "has a format that upkeep cannot read",
-                            "write it like %(name)02d",
-                        )
-                    })?;
+                let Some(padded) = pad(&cx.expand_now(&value, at)?, padding) else {
+                    let help = "write it like %(name)02d";
+                    return cx.reject(at, "has a format that upkeep cannot read", help);
+                };
+                value = padded.into();
             }
             cx.charge(value.0.len(), at)?;
             text.push(value);

@@ -24,7 +24,7 @@ pub(super) struct Setting {
 
 impl Ini {
     pub fn read(&mut self, text: &str, start: &Location, here: &str) -> Result<(), Error> {
-        let mut section = None;
+        let mut section: Option<usize> = None;
         // The index and indentation of the last setting, which a further indented line continues.
         let mut open: Option<(usize, usize)> = None;
         for (number, whole) in (1..).zip(text.lines()) {
@@ -35,17 +35,14 @@ impl Ini {
             self.1.add(&start.at(number, ""))?;
             let indent = whole.chars().take_while(|c| c.is_whitespace()).count();
             let error = |message, help| start.at(number, "").error(message, help);
-            if let (Some(section), Some((setting, _))) =
-                (section, open.filter(|open| indent > open.1))
-            {
-                let section: &mut Section = &mut self.0[section];
-                section.settings[setting].value.extend(["\n", line]);
-            } else if let Some((name, _)) =
-                line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']'))
-            {
+            let continued = open.filter(|(_, open_indent)| indent > *open_indent);
+            let header = line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']'));
+            if let Some((section, (setting, _))) = section.zip(continued) {
+                self.0[section].settings[setting].value.extend(["\n", line]);
+            } else if let Some((name, _)) = header {
                 let at = start.at(number, &format!("[{name}]"));
                 let entry = self.0.entry(name.into());
-                (section, open) = (Some::<usize>(entry.index()), None);
+                (section, open) = (Some(entry.index()), None);
                 entry.or_insert(Section { at, settings: IndexMap::new() });
             } else {
                 let (key, value) = line.split_once(['=', ':']).ok_or_else(|| {

@@ -16,7 +16,7 @@ use self::expand::Names;
 use self::ini::{Ini, Section, Setting};
 use crate::context::{Context, Location, MAX_FILE, VALUE_OVERHEAD};
 use crate::draft::{Draft, Table, Value};
-use crate::text::Text;
+use crate::text::{Text, Variable};
 use crate::tree::{Fields, IgnoredSettings, Item};
 
 /// The limit on open files that supervisord ensures by default.
@@ -25,7 +25,7 @@ const DEFAULT_MINFDS: u64 = 1024;
 const DEFAULT_PRIORITY: i64 = 999;
 
 #[rustfmt::skip]
-const UNUSED: &IgnoredSettings = &[
+const IGNORED: &IgnoredSettings = &[
     (&["logfile", "logfile_maxbytes", "logfile_backups", "loglevel", "silent"],
      "upkeep's own log is `upkeep daemon logs`"),
     (&["childlogdir", "nocleanup", "strip_ansi"], crate::tree::LOGS_NOTE),
@@ -134,9 +134,8 @@ fn shared(section: Section, top: &mut Table, cx: &Context) -> Shared {
         shared.table.set_user(&user, &at);
     }
     let files = fields.read("minfds", cx, Item::number::<u64>);
-    if let Some((files, at)) = files.filter(|(files, _)| *files > DEFAULT_MINFDS) {
-        shared.table.set("limits.nofile", Value::Number(files), &at);
-    }
+    let files = files.filter(|(files, _)| *files > DEFAULT_MINFDS);
+    shared.table.copy("limits.nofile", files, Value::Number);
     let directory = fields.read("directory", cx, Item::text);
     let umask = fields.read("umask", cx, Item::string);
     if let Some(at) = fields.take_if_flag("nodaemon", true, cx) {
@@ -150,11 +149,9 @@ fn shared(section: Section, top: &mut Table, cx: &Context) -> Shared {
             shared.directory = cx.relative_path(directory);
             shared.table.set("dir", Value::Path(shared.directory.clone()), &at);
         }
-        if let Some((umask, at)) = umask {
-            shared.table.set("umask", &*umask, &at);
-        }
+        shared.table.copy("umask", umask, Value::Plain);
     }
-    fields.finish(UNUSED, cx);
+    fields.finish(IGNORED, cx);
     shared
 }
 
@@ -167,13 +164,9 @@ fn declare(text: &Text, at: &Location, names: &mut Names, table: &mut Table, cx:
     for (name, value) in &pairs {
         // In upkeep the entries of an `env` table can use each other, but in supervisord they see
         // only the caller's variables.
-        for other in
-            value.variables().map(|variable| variable.name.as_str()).filter(|other| other != name)
-        {
-            if declared
-                .get(other)
-                .is_some_and(|theirs| theirs.template() != format!("${{{other}}}"))
-            {
+        for Variable { name: other, .. } in value.variables().filter(|other| other.name != *name) {
+            let is_changed = |theirs: &&Text| theirs.template() != format!("${{{other}}}");
+            if declared.get(other.as_str()).is_some_and(is_changed) {
                 let message = format!("sets {other}, and also uses the value that it had before");
                 cx.error(at, message, format!("write out the value in {name}"));
             }
@@ -193,15 +186,10 @@ fn members(group: &Section, ini: &Ini, cx: &Context) -> Vec<String> {
     let Some((programs, at)) = programs else { return Vec::new() };
     let names: Vec<_> = programs.split(',').map(|name| name.trim().to_owned()).collect();
     for name in names.iter().filter(|name| !name.is_empty()) {
-        if !["program", "fcgi-program"]
-            .iter()
-            .any(|kind| ini.0.contains_key(&format!("{kind}:{name}")))
-        {
-            cx.error(
-                &at,
-                format!("names `{name}`, but no program has that name"),
-                "correct the name",
-            );
+        let exists = |kind| ini.0.contains_key(&format!("{kind}:{name}"));
+        if !exists("program") && !exists("fcgi-program") {
+            let message = format!("names `{name}`, but no program has that name");
+            cx.error(&at, message, "correct the name");
         }
     }
     names

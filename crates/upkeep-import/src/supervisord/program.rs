@@ -10,7 +10,7 @@ use crate::draft::{Draft, Table, Value};
 use crate::tree::{Fields, IgnoredSettings, Item, LOGS_NOTE, flag};
 
 #[rustfmt::skip]
-const UNUSED: &IgnoredSettings = &[
+const IGNORED: &IgnoredSettings = &[
     (&["stdout_logfile", "stderr_logfile", "stdout_syslog", "stderr_syslog"], LOGS_NOTE),
     (&["stdout_capture_maxbytes", "stderr_capture_maxbytes", "stdout_events_enabled",
        "stderr_events_enabled"], "there are no event listeners to send output to"),
@@ -91,9 +91,7 @@ fn process(
         return cx.reject(&section.at, "has no `command`", "add one, as in command=./server");
     }
     let mut fields = expanded(section, &names, cx);
-    for read_already in ["environment", "numprocs", "numprocs_start"] {
-        fields.take(read_already);
-    }
+    fields.0.retain(|key, _| !["environment", "numprocs", "numprocs_start"].contains(&&**key));
     let (command, at) = fields.read("command", cx, Item::text)?;
     cx.require_variables(&command, &at);
     table.set("run", words::command(&command, &at, cx)?, &at);
@@ -109,14 +107,12 @@ fn process(
     if let Some((user, at)) = fields.read("user", cx, Item::string) {
         table.set_user(&user, &at);
     }
-    if let Some((umask, at)) = fields.read("umask", cx, Item::string) {
-        table.set("umask", &*umask, &at);
-    }
+    table.copy("umask", fields.read("umask", cx, Item::string), Value::Plain);
     let name = fields.read("process_name", cx, Item::string).map(|(name, _)| name);
     start_settings(&mut fields, &mut table, cx);
     stop_settings(&mut fields, &mut table, cx);
     log_settings(&mut fields, &mut table, cx);
-    fields.finish(UNUSED, cx);
+    fields.finish(IGNORED, cx);
     Some((name, table))
 }
 
@@ -124,13 +120,9 @@ fn start_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
     if let Some(at) = fields.take_if_flag("autostart", false, cx) {
         table.set("autostart", Value::Flag(false), &at);
     }
-    if let Some((seconds, at)) = fields.read("startsecs", cx, Item::number) {
-        table.set("ready.after", Value::seconds(seconds), &at);
-    }
+    table.copy("ready.after", fields.read("startsecs", cx, Item::number), Value::seconds);
     let restart = fields.read("autorestart", cx, restart);
-    if let Some((restart, at)) = &restart {
-        table.set("restart", *restart, at);
-    }
+    table.copy("restart", restart.clone(), Value::from);
     let restart = restart.map_or("on-failure", |(restart, _)| restart);
     let codes = fields.read("exitcodes", cx, Item::string);
     if let Some((_, at)) = codes.filter(|(codes, _)| codes != "0") {
@@ -160,28 +152,20 @@ fn restart(item: &Item, cx: &Context) -> Option<&'static str> {
 }
 
 fn stop_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
-    if let Some((signal, at)) = fields.read("stopsignal", cx, Item::signal) {
-        table.set("stop.signal", &*signal, &at);
-    }
-    if let Some((seconds, at)) = fields.read("stopwaitsecs", cx, Item::number) {
-        table.set("stop.grace", Value::seconds(seconds), &at);
-    }
-    for at in ["stopasgroup", "killasgroup"]
-        .map(|key| fields.take_if_flag(key, false, cx))
-        .iter()
-        .flatten()
-    {
-        cx.warn(at, "is ignored: upkeep stops the whole process tree");
+    table.copy("stop.signal", fields.read("stopsignal", cx, Item::signal), Value::Plain);
+    table.copy("stop.grace", fields.read("stopwaitsecs", cx, Item::number), Value::seconds);
+    for key in ["stopasgroup", "killasgroup"] {
+        if let Some(at) = fields.take_if_flag(key, false, cx) {
+            cx.warn(&at, "is ignored: upkeep stops the whole process tree");
+        }
     }
 }
 
 /// upkeep has one limit for both streams, so this takes the larger of supervisord's two.
 fn log_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
     if let Some(at) = fields.take_if_flag("redirect_stderr", true, cx) {
-        cx.warn(
-            &at,
-            "is ignored: `upkeep logs` shows both streams together, and `--raw` keeps them apart",
-        );
+        let instead = "`upkeep logs` shows both streams together, and `--raw` keeps them apart";
+        cx.warn(&at, format!("is ignored: {instead}"));
     }
     let (mut sizes, mut backups) = (Vec::new(), Vec::new());
     for stream in ["stdout", "stderr"] {
@@ -193,12 +177,9 @@ fn log_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
     for (_, at) in unfit {
         cx.warn(&at, "is ignored: upkeep always rotates its logs");
     }
-    if let Some((size, at)) = sizes.into_iter().max() {
-        table.set("log.max_size", Value::size(size), &at);
-    }
-    if let Some((backups, at)) = backups.into_iter().max() {
-        table.set("log.keep", Value::Number(backups.saturating_add(1).min(MAX_LOG_FILES)), &at);
-    }
+    table.copy("log.max_size", sizes.into_iter().max(), Value::size);
+    let files = |backups: u64| Value::Number(backups.saturating_add(1).min(MAX_LOG_FILES));
+    table.copy("log.keep", backups.into_iter().max(), files);
 }
 
 fn size(item: &Item, cx: &Context) -> Option<u64> {

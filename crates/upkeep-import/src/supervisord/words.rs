@@ -30,12 +30,8 @@ pub(super) fn command(text: &Text, at: &Location, cx: &Context) -> Option<Value>
             .any(|part| matches!(part, Part::Unquoted(text) if word.len() == 1 || is_spaced(text)))
     };
     if !words.iter().any(may_split) {
-        let join = |word: Vec<Part>| {
-            word.into_iter()
-                .fold(Text::default(), |all, (Part::Fixed(text) | Part::Unquoted(text))| {
-                    all.concat(text)
-                })
-        };
+        let append = |all: Text, (Part::Fixed(text) | Part::Unquoted(text))| all.concat(text);
+        let join = |word: Vec<Part>| word.into_iter().fold(Text::default(), append);
         return Some(Value::words(words.into_iter().map(join)));
     }
     let write = |part: &Part| match part {
@@ -49,11 +45,6 @@ pub(super) fn command(text: &Text, at: &Location, cx: &Context) -> Option<Value>
 fn split(text: &Text, at: &Location, cx: &Context) -> Option<Vec<Vec<Part>>> {
     let (mut words, mut word, mut quote) = (Vec::new(), Vec::new(), None);
     let mut atoms = text.0.iter();
-    let unclosed = || {
-        let help =
-            "close it; ` ;` and ` #` start a comment even in quotes, so leave out that space";
-        cx.reject(at, "has a quote that is never closed", help)
-    };
     while let Some(atom) = atoms.next() {
         match (quote, atom) {
             (_, Atom::Variable(variable)) => {
@@ -81,9 +72,14 @@ fn split(text: &Text, at: &Location, cx: &Context) -> Option<Vec<Vec<Part>>> {
             _ => fixed(&mut word, [atom.clone()]),
         }
     }
+    if quote.is_some() {
+        let help =
+            "close it; ` ;` and ` #` start a comment even in quotes, so leave out that space";
+        return cx.reject(at, "has a quote that is never closed", help);
+    }
     words.push(word);
     words.retain(|word| !word.is_empty());
-    if quote.is_some() { unclosed() } else { Some(words) }
+    Some(words)
 }
 
 fn fixed(word: &mut Vec<Part>, atoms: impl IntoIterator<Item = Atom>) {
@@ -135,10 +131,10 @@ fn tokens(text: &Text) -> Option<Vec<Text>> {
         |atom: &Atom| atom.char().is_none_or(|c| c.is_alphanumeric() || "_/.+-():".contains(c));
     let (mut tokens, mut rest) = (Vec::new(), text.0.as_slice());
     while let Some((first, after)) = rest.split_first() {
-        let length = if is_quote(first) {
+        let length = if first.is_quote() {
             after.iter().position(|atom| atom == first)? + 2
         } else if in_word(first) {
-            rest.iter().take_while(|atom| in_word(atom) || is_quote(atom)).count()
+            rest.iter().take_while(|atom| in_word(atom) || atom.is_quote()).count()
         } else {
             1
         };
@@ -150,12 +146,9 @@ fn tokens(text: &Text) -> Option<Vec<Text>> {
     Some(tokens)
 }
 
-fn is_quote(atom: &Atom) -> bool {
-    matches!(atom.char(), Some('"' | '\''))
-}
-
 /// supervisord strips every quote from both ends, and not just one pair.
 fn unquoted(Text(atoms): &Text) -> Text {
-    let atoms = &atoms[atoms.iter().take_while(|atom| is_quote(atom)).count()..];
-    Text(atoms[..atoms.len() - atoms.iter().rev().take_while(|atom| is_quote(atom)).count()].into())
+    let atoms = &atoms[atoms.iter().take_while(|atom| atom.is_quote()).count()..];
+    let trailing = atoms.iter().rev().take_while(|atom| atom.is_quote()).count();
+    Text(atoms[..atoms.len() - trailing].into())
 }

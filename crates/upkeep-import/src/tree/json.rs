@@ -93,10 +93,8 @@ pub(crate) fn template(item: &Item, cx: &Context) -> Text {
             enclose("{", fields.0.iter().map(field).collect(), "}")
         }
         Data::Scalar(text) if text.literal().is_none() => {
-            cx.warn(
-                &item.at,
-                "is inside JSON, so its variables must not contain quotes or backslashes",
-            );
+            let message = "is inside JSON, so its variables must not contain quotes or backslashes";
+            cx.warn(&item.at, message);
             if text.expand(&cx.environment).is_ok_and(|now| typed(item, &now).is_some()) {
                 return text.clone();
             }

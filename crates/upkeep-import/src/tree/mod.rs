@@ -49,16 +49,23 @@ impl Item {
         if let Data::Map(fields) = &self.data { fields.0.get(key) } else { None }
     }
 
+    pub fn scalar(&self) -> Option<&Text> {
+        if let Data::Scalar(text) = &self.data { Some(text) } else { None }
+    }
+
     pub fn text(&self, cx: &Context) -> Option<Text> {
         match &self.data {
-            Data::Scalar(text) if text.contains('\0') => cx.reject(
-                &self.at,
-                "contains a NUL character",
-                "remove it: a process cannot be given one",
-            ),
+            Data::Scalar(text) if text.contains('\0') => {
+                let help = "remove it: a process cannot be given one";
+                cx.reject(&self.at, "contains a NUL character", help)
+            }
             Data::Scalar(text) => Some(text.clone()),
             _ => cx.reject(&self.at, "must be one value", "write it as text, in quotes"),
         }
+    }
+
+    pub fn path(&self, cx: &Context) -> Option<Text> {
+        Some(cx.relative_path(self.text(cx)?))
     }
 
     pub fn string(&self, cx: &Context) -> Option<String> {
@@ -151,9 +158,9 @@ impl Fields {
     }
 
     /// Warns about each setting that is still in the map.
-    pub fn finish(self, unused: &IgnoredSettings, cx: &Context) {
+    pub fn finish(self, ignored: &IgnoredSettings, cx: &Context) {
         for (key, item) in self.0 {
-            match unused.iter().find(|(keys, _)| keys.contains(&key.as_str())) {
+            match ignored.iter().find(|(keys, _)| keys.contains(&key.as_str())) {
                 Some((_, instead)) => cx.warn(&item.at, format!("is ignored: {instead}")),
                 None => cx.warn(&item.at, "is ignored: upkeep does not know this setting"),
             }
@@ -165,6 +172,7 @@ impl Fields {
     }
 }
 
+/// The offsets of the newlines in a text, to find the line number of an offset.
 pub(crate) struct LineIndex(Vec<usize>);
 
 impl LineIndex {

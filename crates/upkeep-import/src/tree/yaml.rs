@@ -7,6 +7,7 @@ use upkeep_config::Error;
 
 use super::{Data, Fields, Item, MAX_DEPTH};
 use crate::context::{Context, Location};
+use crate::text::Text;
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
@@ -92,8 +93,7 @@ impl Reader<'_> {
     fn map(&mut self, depth: usize) -> Result<Data, Error> {
         let (mut fields, mut merged) = (Fields::default(), Vec::new());
         while let Some(key) = self.item("", depth)? {
-            let name = if let Data::Scalar(text) = &key.data { text.literal() } else { None };
-            let name = name.unwrap_or_default();
+            let name = key.scalar().and_then(Text::literal).unwrap_or_default();
             let Some(value) = self.item(&name, depth)? else { break };
             let at = self.start.at(key.at.line, &name);
             if name == "<<" {

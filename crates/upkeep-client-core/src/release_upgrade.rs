@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use upkeep_core::upgrade::{UpgradePlan, UpgradeRecord, UpgradeRequest};
+use upkeep_core::upgrade::{Method, UpgradePlan, UpgradeRecord, UpgradeRequest, UpgradeStep};
 use upkeep_core::{
     ChangeSet, EnvironmentUpdate, Event, EventData, InstanceId, NodeName, OnceCommand, StartMode,
     StartRequest,
@@ -21,13 +21,15 @@ pub struct PendingUpgrade {
     plan: Box<UpgradePlan>,
     /// As of the last update.
     pub record: UpgradeRecord,
+    /// The step of that record. `None` once the upgrade has ended.
+    step: Option<UpgradeStep>,
     reader: Reader,
     guard: RunGuard,
     last_poll: Instant,
 }
 pub enum UpgradeUpdate {
-    /// The upgrade has begun a step, or has ended.
-    Stepped(UpgradeRecord),
+    /// The upgrade has begun this step or, with none, has ended.
+    Stepped(UpgradeRecord, Option<UpgradeStep>),
     /// A task or service has failed, with these last lines.
     Failed(InstanceId, Vec<String>),
 }
@@ -53,7 +55,8 @@ impl PendingUpgrade {
         match found.and_then(|(event, reader)| Some((event.parse_data()?, reader))) {
             Some((EventData::UpgradeRequested { plan, record }, reader)) => {
                 let (guard, last_poll) = (RunGuard::new(&run)?, Instant::now());
-                Ok(Self { run, plan, record, reader, guard, last_poll })
+                let step = Some(UpgradeStep::Requested);
+                Ok(Self { run, plan, record, step, reader, guard, last_poll })
             }
             _ => Err(Error::failed("the daemon accepted the upgrade, but did not record it")),
         }
@@ -61,6 +64,11 @@ impl PendingUpgrade {
 
     pub fn planned(&self) -> &ChangeSet {
         &self.plan.planned
+    }
+
+    /// Whether the new version is being fetched. A rollback only checks the files that it has kept.
+    pub fn is_fetching(&self) -> bool {
+        self.step == Some(UpgradeStep::Fetching) && self.record.method != Method::Rollback
     }
 
     /// Whether an instance is a task that the upgrade itself runs, such as the download.
@@ -88,9 +96,11 @@ impl PendingUpgrade {
         if updates.is_empty() && self.last_poll.elapsed() >= UNRECORDED_POLL_INTERVAL {
             self.last_poll = Instant::now();
             let releases = self.run.unrecorded().map(|newer| newer.state.releases);
-            let record = releases.and_then(|mut all| all.remove(&self.plan.release)?.record);
-            let record = record.filter(|record| *record != self.record);
-            updates.extend(record.map(|record| self.step(record)));
+            if let Some(release) = releases.and_then(|mut all| all.remove(&self.plan.release))
+                && let Some(record) = release.record.filter(|record| *record != self.record)
+            {
+                updates.push(self.advance(record, release.upgrade.map(|upgrade| upgrade.step)));
+            }
         }
         Ok(updates)
     }
@@ -106,10 +116,10 @@ impl PendingUpgrade {
     }
 
     fn interpret(&mut self, event: &Event) -> Option<UpgradeUpdate> {
-        let (release, record) = match event.parse_data()? {
-            EventData::UpgradeProgress(start) => (start.release, start.record),
+        let (release, record, step) = match event.parse_data()? {
+            EventData::UpgradeProgress(start) => (start.release, start.record, Some(start.step)),
             EventData::UpgradeSucceeded { release, record }
-            | EventData::UpgradeFailed { release, record, .. } => (release, record),
+            | EventData::UpgradeFailed { release, record, .. } => (release, record, None),
             data => {
                 let (id, state) = (event.node.clone()?, self.guard.state());
                 let is_ours = id.node().as_str().starts_with(&format!("{}.", self.plan.release))
@@ -120,11 +130,11 @@ impl PendingUpgrade {
                 return Some(UpgradeUpdate::Failed(id, output));
             }
         };
-        (release == self.plan.release).then(|| self.step(record))
+        (release == self.plan.release).then(|| self.advance(record, step))
     }
 
-    fn step(&mut self, record: UpgradeRecord) -> UpgradeUpdate {
-        self.record = record.clone();
-        UpgradeUpdate::Stepped(record)
+    fn advance(&mut self, record: UpgradeRecord, step: Option<UpgradeStep>) -> UpgradeUpdate {
+        (self.record, self.step) = (record.clone(), step);
+        UpgradeUpdate::Stepped(record, step)
     }
 }

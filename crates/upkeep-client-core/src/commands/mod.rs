@@ -14,7 +14,7 @@ use upkeep_ipc::daemon::Request;
 use upkeep_model::{down, start_environment};
 use upkeep_store::side_files::SideFileDir;
 
-pub use self::outcome::{Goal, NodeReport};
+pub use self::outcome::{Goal, NodeReport, is_retrying};
 pub use self::pending::{Pending, Report};
 pub use self::preview::{differences, preview};
 pub use self::start_progress::StartProgress;

@@ -47,6 +47,13 @@ pub struct NodeReport {
     pub error: Option<String>,
     /// The last lines of output of the process that failed.
     pub output: Vec<String>,
+    #[serde(skip)]
+    is_retrying: bool,
+}
+
+/// Whether the instance has failed to start, and only waits out a delay before its next attempt.
+pub fn is_retrying(report: &NodeReport) -> bool {
+    report.is_retrying
 }
 
 /// `None` while the goal may still be reached. The error is a sentence for the user.
@@ -96,6 +103,11 @@ impl Target {
             Goal::Down => self.stop_result(state, instance)?,
         };
         let mut report = self.report(state, result.err());
+        report.is_retrying = instance.current.is_none()
+            && instance.is_start_pending()
+            && instance.next == NextAction::Retry
+            && !state.halted
+            && report.status.waiting_for.is_empty();
         add_evidence(&mut report, instance, dir);
         Some(report)
     }
@@ -169,6 +181,7 @@ impl Target {
             took_ms: None,
             error,
             output: Vec::new(),
+            is_retrying: false,
         }
     }
 }

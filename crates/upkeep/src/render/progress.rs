@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Report, State};
+use upkeep_client_core::commands::is_retrying;
 use upkeep_text::alert::headline;
 use upkeep_text::node::uptime;
 use upkeep_text::style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint};
@@ -94,7 +95,7 @@ fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
             message +=
                 &format!("\nhelp: it was {ports}; check that against its `port` and `ready`");
         }
-        if node.status.reason.as_ref().is_some_and(|reason| reason.starts_with("restarts in")) {
+        if is_retrying(node) {
             message += &format!("\nhelp: upkeep keeps retrying; stop it with `upkeep stop {name}`");
         }
         if !node.output.is_empty() {

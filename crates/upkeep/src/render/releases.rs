@@ -7,7 +7,7 @@ use upkeep_client::{
 };
 use upkeep_client_core::RunExt;
 use upkeep_client_core::release_upgrade::{PendingUpgrade, UpgradeUpdate};
-use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeTask};
+use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeStep, UpgradeTask};
 use upkeep_release::Progress;
 use upkeep_text::style::{BAD, BOLD, GOOD, HINT, WARN, paint};
 use upkeep_text::{around, list, local_time, quote_lines, single_line, size};
@@ -51,9 +51,8 @@ pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeR
         bar.suspend(|| {
             updates.into_iter().filter_map(|update| line(name, update)).for_each(output::note)
         });
-        let is_fetching =
-            upgrading.record.detail.as_ref().is_some_and(|detail| detail.starts_with("fetch"));
-        let download = is_fetching.then(|| download_progress(&upgrading.run, name)).flatten();
+        let download =
+            upgrading.is_fetching().then(|| download_progress(&upgrading.run, name)).flatten();
         match download.unwrap_or_default() {
             text if !bar.is_hidden() => bar.set_message(text),
             text if is_quiet && !text.is_empty() && text != last_printed => {
@@ -69,10 +68,11 @@ pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeR
 fn line(name: &NodeName, update: UpgradeUpdate) -> Option<String> {
     let fetch = UpgradeTask::Fetch.name(name);
     match update {
-        UpgradeUpdate::Stepped(UpgradeRecord { status, detail, .. }) => {
-            let is_step = |detail: &String| status.exit_code().is_none() && detail != "finishing";
-            Some(step(status, &detail.filter(is_step)?))
-        }
+        UpgradeUpdate::Stepped(
+            _,
+            None | Some(UpgradeStep::Requested | UpgradeStep::Concluding),
+        ) => None,
+        UpgradeUpdate::Stepped(record, _) => Some(step(record.status, &record.detail?)),
         // The fetch task's log is JSON, and its error is in the record.
         UpgradeUpdate::Failed(id, _) if fetch.as_ref() == Some(id.node()) => None,
         UpgradeUpdate::Failed(id, lines) => {

@@ -1,13 +1,13 @@
 //! One-line summaries of events, which alerts send and commands print, and the health of an alert.
 
-use upkeep_core::Event;
-use upkeep_core::alert::AlertStatus;
+use upkeep_core::alert::{AlertStatus, IncidentReport, IncidentSubject, Resolution};
+use upkeep_core::{Event, EventData, duration};
 
 use crate::{count, event, join, local_time, single_line};
 
 /// An event in one line, such as `web crashed: code 1 after 3s; restarts now`.
 pub fn headline(event: &Event) -> String {
-    if let Some(headline) = crate::incident::headline(event) {
+    if let Some(headline) = incident_headline(event) {
         return headline;
     }
     let what = match (&event.node, event.kind.as_str()) {
@@ -46,4 +46,41 @@ pub fn problem(alert: &AlertStatus) -> Option<String> {
     ];
     let remarks = single_line(&join(remarks, "; "));
     (!remarks.is_empty()).then(|| format!("alert {}: {remarks}", alert.name))
+}
+
+/// An incident report is a reminder or all-clear that stands in for repeated alarms, such as
+/// `web is still failing: 12 alarms in 30m00s, 11 new; last: web crashed: code 1`.
+fn incident_headline(event: &Event) -> Option<String> {
+    let (EventData::IncidentReminder(report) | EventData::IncidentResolved(report)) =
+        event.parse_data()?
+    else {
+        return None;
+    };
+    let subject = match &report.subject {
+        IncidentSubject::Node(node) => node.to_string(),
+        IncidentSubject::Supervision => "supervision".into(),
+        IncidentSubject::Kind { kind, node: Some(node) } => format!("{kind} of {node}"),
+        IncidentSubject::Kind { kind, node: None } => kind.clone(),
+    };
+    let state = match (report.resolution, &report.subject) {
+        (None, IncidentSubject::Node(_)) => "is still failing",
+        (None, IncidentSubject::Supervision) => "is still impaired",
+        (None, IncidentSubject::Kind { .. }) => "keeps happening",
+        (Some(Resolution::Recovered), _) => "has recovered",
+        (Some(Resolution::Stopped), _) => "was stopped, which ends its incident",
+        (Some(Resolution::Quiet), _) => "has stopped happening",
+    };
+    let mut line = format!("{subject} {state}: {}", alarm_count(&report));
+    if report.resolution.is_none() {
+        let last = headline(&report.last.to_event(event));
+        let new = if report.new > 0 { format!(", {} new", report.new) } else { String::new() };
+        line += &format!("{new}; last: {last}");
+    }
+    Some(line)
+}
+
+/// For example, `12 alarms in 30m00s`.
+pub(crate) fn alarm_count(report: &IncidentReport) -> String {
+    let alarms = count(usize::try_from(report.count).unwrap_or(usize::MAX), "alarm");
+    format!("{alarms} in {}", duration::format(report.duration))
 }

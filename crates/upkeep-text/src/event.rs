@@ -45,7 +45,7 @@ fn describe(data: EventData) -> String {
         AlertHeartbeatFailing { alert, reason } => format!("{alert}: {reason}"),
         AlertHeartbeatRecovered { alert } => format!("{alert} works again"),
         IncidentReminder(report) | IncidentResolved(report) => {
-            format!("for {}: {}", report.alert, crate::incident::alarm_count(&report))
+            format!("for {}: {}", report.alert, crate::alert::alarm_count(&report))
         }
         TunnelRevoked { reason } => {
             format!("{reason}; `upkeep tunnel login` with a new token restores it")

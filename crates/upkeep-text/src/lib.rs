@@ -6,7 +6,6 @@
 
 pub mod alert;
 pub mod event;
-mod incident;
 pub mod node;
 pub mod style;
 

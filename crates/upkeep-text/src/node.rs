@@ -27,16 +27,12 @@ pub fn note(node: &NodeStatus) -> String {
     let silence = (node.state == State::Silent).then(|| "not responding".into());
     let reason = Some(join([silence, node.reason.clone()], ": ")).filter(|text| !text.is_empty());
     let differences = node.differs.as_ref().filter(|reasons| !reasons.is_empty());
+    let pending = Some(node.pending_settings.join(", ")).filter(|keys| !keys.is_empty());
     let notes = [
         reason,
         node.next_run.map(|time| next_time(time, node.timezone.as_deref())),
         differences.map(|reasons| format!("config not applied: {}", reasons.join(", "))),
-        (!node.pending_settings.is_empty()).then(|| {
-            format!(
-                "pending until its older keeper is replaced: {}",
-                node.pending_settings.join(", ")
-            )
-        }),
+        pending.map(|keys| format!("pending until its older keeper is replaced: {keys}")),
         node.status_text.clone(),
         version.map(|version| format!("version {version}")),
         (node.dropped_bytes > 0).then(|| format!("{} of output dropped", size(node.dropped_bytes))),

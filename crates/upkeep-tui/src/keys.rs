@@ -6,9 +6,8 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use upkeep_core::MAX_MESSAGE_BYTES;
 use upkeep_view::AttentionKind;
 
-use crate::action::{Action, ActionKind};
+use crate::action::{Action, ActionKind, Notice, NoticeKind};
 use crate::layout::Panes;
-use crate::notice::{Notice, NoticeKind};
 use crate::state::{App, Mode, Row};
 
 /// How many columns the log scrolls sideways for each key press.
@@ -83,10 +82,8 @@ fn edit_input(state: &mut App, change: impl FnOnce(&mut String)) {
     change(&mut text);
     match &mut state.mode {
         _ if text.len() > MAX_MESSAGE_BYTES => {
-            show_error(
-                state,
-                format!("The text cannot be more than {} KiB", MAX_MESSAGE_BYTES >> 10),
-            );
+            let limit = MAX_MESSAGE_BYTES >> 10;
+            show_error(state, format!("The text cannot be more than {limit} KiB"));
         }
         Mode::Searching => state.log.set_search(text),
         Mode::Answering(action, _) => action.text = text,
@@ -116,7 +113,7 @@ fn browse(state: &mut App, code: KeyCode) -> Option<Effect> {
         KeyCode::End | KeyCode::Char('G') => step(state, isize::MAX),
         KeyCode::Left | KeyCode::Char('h') => state.log.pan(-PAN_STEP),
         KeyCode::Right | KeyCode::Char('l') => state.log.pan(PAN_STEP),
-        KeyCode::Tab => state.select_next_concern(),
+        KeyCode::Tab => state.select_next_attention(),
         KeyCode::Enter => state.is_zoomed = !state.is_zoomed,
         KeyCode::Char('f') => state.log.set_following(!state.log.is_following()),
         KeyCode::Char('/') => state.mode = Mode::Searching,
@@ -127,14 +124,12 @@ fn browse(state: &mut App, code: KeyCode) -> Option<Effect> {
         KeyCode::Char('s' | 'x' | 'r') if state.selected().is_some_and(|row| !row.run.standing) => {
             show_error(state, "This is a task run: use `upkeep edit` to retry or cancel tasks");
         }
-        KeyCode::Char('s') => {
-            return action_on_selection(state, ActionKind::Start).map(Effect::Act);
-        }
+        KeyCode::Char('s') => return action_on_row(state, ActionKind::Start).map(Effect::Act),
         KeyCode::Char('x') => {
-            state.mode = Mode::Confirming(action_on_selection(state, ActionKind::Stop)?)
+            state.mode = Mode::Confirming(action_on_row(state, ActionKind::Stop)?)
         }
         KeyCode::Char('r') => {
-            state.mode = Mode::Confirming(action_on_selection(state, ActionKind::Restart)?)
+            state.mode = Mode::Confirming(action_on_row(state, ActionKind::Restart)?)
         }
         KeyCode::Char('a') => begin_answer(state),
         _ => {}
@@ -144,7 +139,7 @@ fn browse(state: &mut App, code: KeyCode) -> Option<Effect> {
 
 /// An action on the selected instance. The target is captured by name, so that rows moving during a
 /// confirmation cannot redirect it.
-fn action_on_selection(state: &mut App, kind: ActionKind) -> Option<Action> {
+fn action_on_row(state: &mut App, kind: ActionKind) -> Option<Action> {
     let Some(Row { run, node: Some(node) }) = state.selected() else {
         show_error(state, "Select a node first");
         return None;
@@ -153,7 +148,7 @@ fn action_on_selection(state: &mut App, kind: ActionKind) -> Option<Action> {
 }
 
 fn begin_answer(state: &mut App) {
-    let asked = state.concerns().find_map(|item| match (item.kind, item.surface) {
+    let asked = state.selected_attention().find_map(|item| match (item.kind, item.surface) {
         (AttentionKind::Gate, _) => Some((ActionKind::Attest, item.text.clone())),
         (_, Some(surface)) => Some((ActionKind::Reply(surface), item.text.clone())),
         _ => None,
@@ -161,7 +156,7 @@ fn begin_answer(state: &mut App) {
     let Some((kind, question)) = asked else {
         return show_error(state, "No gate or question on this row; press Tab to find one");
     };
-    if let Some(action) = action_on_selection(state, kind) {
+    if let Some(action) = action_on_row(state, kind) {
         state.mode = Mode::Answering(action, question);
     }
 }

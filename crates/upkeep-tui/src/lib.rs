@@ -12,8 +12,6 @@ mod history;
 mod keys;
 mod layout;
 mod log;
-mod message;
-mod notice;
 mod state;
 mod tail;
 mod terminal;
@@ -29,10 +27,10 @@ use upkeep_client::{Client, RunId};
 
 use self::action::ActionRunner;
 use self::keys::Effect;
-use self::message::{Message, QUEUE_CAPACITY};
 use self::state::App;
 use self::tail::LogFollower;
 use self::terminal::Screen;
+use self::threads::{Message, QUEUE_CAPACITY};
 
 /// Shows every run, or only the run `only`, until the user quits.
 pub fn run(client: &Client, only: Option<RunId>) -> io::Result<()> {

@@ -5,10 +5,9 @@ use upkeep_client::{InstanceId, NodeStatus, RunId, State as NodeState};
 use upkeep_view::usage::Sample;
 use upkeep_view::{Attention, HomeSnapshot, RunView};
 
-use crate::action::Action;
+use crate::action::{Action, Notice};
 use crate::history::UsageHistory;
 use crate::log::{LogPane, LogSource, LogUpdate, Target};
-use crate::notice::Notice;
 use crate::text;
 
 /// The maximum number of finished task runs that are listed.
@@ -110,7 +109,7 @@ impl App {
     }
 
     /// The items that need attention for the selected row.
-    pub fn concerns(&self) -> impl Iterator<Item = &Attention> {
+    pub fn selected_attention(&self) -> impl Iterator<Item = &Attention> {
         let row = self.selected();
         let is_about =
             move |item: &&Attention| row.is_some_and(|row| row.is(&item.run, item.node.as_ref()));
@@ -128,7 +127,7 @@ impl App {
     }
 
     /// Selects the next row that needs attention, and clears the filter, which might hide that row.
-    pub fn select_next_concern(&mut self) {
+    pub fn select_next_attention(&mut self) {
         let target = |item: &Attention| Target { run: item.run.clone(), node: item.node.clone() };
         let mut targets: Vec<Target> = Vec::new();
         for target in self.view.attention.iter().map(target) {

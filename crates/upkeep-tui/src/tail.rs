@@ -13,8 +13,7 @@ use upkeep_os::poll::{self, Interest};
 use upkeep_os::socket::LocalStream;
 
 use crate::log::{LogSource, LogUpdate, MAX_LINES, StyledLine};
-use crate::message::{Message, MessageSender};
-use crate::threads::throttle_delay;
+use crate::threads::{Message, MessageSender, throttle_delay};
 
 pub struct LogFollower {
     source: Option<LogSource>,
@@ -72,13 +71,11 @@ impl Reader {
             let mut began = Instant::now();
             let mut logs = run.logs(names, &start)?;
             logs.hold_partial_lines(true);
-            self.send(
-                source,
-                LogUpdate::Replace(logs.by_ref().map(keep).collect::<Result<_, _>>()?),
-            );
+            let lines = logs.by_ref().map(keep).collect::<Result<_, _>>()?;
+            self.send(source, LogUpdate::Replace(lines));
             loop {
-                let rest = poll::wait_for(Interest::read(&self.wakeup), throttle_delay(began));
-                if rest.unwrap_or(true) || logs.wait_or(None, &[self.wakeup.as_handle()])? {
+                let is_woken = poll::wait_for(Interest::read(&self.wakeup), throttle_delay(began));
+                if is_woken.unwrap_or(true) || logs.wait_or(None, &[self.wakeup.as_handle()])? {
                     return Ok(());
                 }
                 began = Instant::now();

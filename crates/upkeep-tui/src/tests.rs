@@ -12,11 +12,10 @@ use upkeep_core::{MAX_MESSAGE_BYTES, RunState};
 use upkeep_view::usage::{Sample, Usage};
 use upkeep_view::{Attention, AttentionKind, HomeSnapshot, RunView};
 
-use crate::action::{Action, ActionKind};
+use crate::action::{Action, ActionKind, Notice, NoticeKind};
 use crate::draw;
 use crate::keys::{self, Effect};
 use crate::log::{LogUpdate, MAX_LINES, StyledLine};
-use crate::notice::{Notice, NoticeKind};
 use crate::state::App;
 use crate::text::Styled;
 
@@ -36,7 +35,7 @@ fn run(name: &str, nodes: Vec<NodeStatus>) -> RunView {
     RunView { status, standing: true, project: None, needs: Default::default() }
 }
 
-fn concern(kind: AttentionKind, node: &str, text: &str) -> Attention {
+fn attention_line(kind: AttentionKind, node: &str, text: &str) -> Attention {
     let (run, node) = ("shop".parse().unwrap(), node.parse().ok());
     let surface = (kind == AttentionKind::Question).then(|| "s7".parse().unwrap());
     Attention { kind, run, node, release: None, surface, text: text.into(), since: None }
@@ -47,9 +46,9 @@ fn shop() -> HomeSnapshot {
     (approve.kind, approve.reason) = (Kind::Gate, Some("Ship it?".into()));
     let nodes = vec![node("db", NodeState::Running), node("web", NodeState::Silent), approve];
     let attention = vec![
-        concern(AttentionKind::Silent, "web", "it does not answer"),
-        concern(AttentionKind::Gate, "approve", "Ship it?"),
-        concern(AttentionKind::Question, "db", "Which region?"),
+        attention_line(AttentionKind::Silent, "web", "it does not answer"),
+        attention_line(AttentionKind::Gate, "approve", "Ship it?"),
+        attention_line(AttentionKind::Question, "db", "Which region?"),
     ];
     HomeSnapshot {
         driver: Some(Driver::Active),
@@ -189,7 +188,8 @@ fn without_a_daemon_nothing_is_shown_as_well() {
 #[test]
 fn a_failed_rollback_comes_first_and_what_does_not_fit_is_counted() {
     let mut view = shop();
-    view.attention.insert(0, concern(AttentionKind::RollbackCriticalFailed, "", "both failed"));
+    view.attention
+        .insert(0, attention_line(AttentionKind::RollbackCriticalFailed, "", "both failed"));
     let top = Top::of(view);
     assert!(top.screen().lines().nth(1).unwrap().contains("ROLLBACK_CRITICAL_FAILED  shop  both"));
     top.shows("+1 more");

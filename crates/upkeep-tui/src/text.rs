@@ -35,9 +35,8 @@ impl Styled {
         let text = &mut self.text;
         match next {
             '\t' => {
-                text.push_str(
-                    &" ".repeat(TAB_WIDTH - text[*tab_stop..].chars().count() % TAB_WIDTH),
-                );
+                let column = text[*tab_stop..].chars().count();
+                text.push_str(&" ".repeat(TAB_WIDTH - column % TAB_WIDTH));
                 *tab_stop = text.len();
             }
             '\n' => text.push_str(" ↵ "),

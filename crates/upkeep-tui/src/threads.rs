@@ -1,17 +1,20 @@
-//! The background threads that wait for signals, terminal input and changes to the runs.
+//! The threads that wait for signals, terminal input and changes to the runs, and their messages.
 
+use std::sync::mpsc::SyncSender;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use ratatui::crossterm::event;
+use ratatui::crossterm::event::Event;
 use upkeep_client::{Client, RunId};
 use upkeep_os::interrupt::{Interrupt, InterruptError};
 use upkeep_os::poll::{self, Interest};
 use upkeep_os::signal::Signal;
-use upkeep_view::HomeView;
-use upkeep_view::usage::Sampler;
+use upkeep_view::usage::{Sample, Sampler};
+use upkeep_view::{HomeSnapshot, HomeView};
 
-use crate::message::{Message, MessageSender};
+use crate::action::Notice;
+use crate::log::LogUpdate;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const MIN_UPDATE_INTERVAL: Duration = Duration::from_millis(50);
@@ -65,4 +68,19 @@ pub fn spawn_view_reader(client: &Client, only: Option<RunId>, sender: &MessageS
             }
         }
     });
+}
+
+/// The queue is bounded, so that a blocked terminal also pauses reading and sampling.
+pub const QUEUE_CAPACITY: usize = 16;
+
+pub type MessageSender = SyncSender<Message>;
+
+/// What a background thread sends to the event loop.
+pub enum Message {
+    Input(Event),
+    Snapshot(HomeSnapshot, Option<Sample>),
+    Log(u64, LogUpdate),
+    Notice(Notice),
+    Quit,
+    Fatal(String),
 }

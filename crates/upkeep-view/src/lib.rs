@@ -6,23 +6,22 @@
 //! The crate is internal and has no stable API.
 
 mod attention;
-mod hidden_run;
 mod pinger;
 mod shown_run;
 pub mod usage;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result, RunExt, now};
 use upkeep_core::{Driver, RunId, Timestamp};
+use upkeep_os::fs::{FileIdentity, MetadataExt};
 use upkeep_os::handle::BorrowedHandle;
 use upkeep_os::watch::Watcher;
+use upkeep_store::{RunDir, journal};
 
 pub use self::attention::{Attention, AttentionKind};
-use self::hidden_run::HiddenRun;
 use self::pinger::DaemonPinger;
 pub use self::shown_run::RunView;
 use self::shown_run::ShownRun;
@@ -152,7 +151,11 @@ impl HomeView {
             if has_new_entries || !self.is_watching_runs && (is_due || has_home_changed) {
                 self.list_runs(&mut changes);
             }
-            self.read_journals(&woken.changed, &mut changes);
+            for (id, entry) in &mut self.entries {
+                if entry.refresh(&woken.changed, &mut self.watcher) {
+                    changes.runs.insert(id.clone());
+                }
+            }
             if has_new_entries || !changes.runs.is_empty() {
                 self.choose_shown(&mut changes);
             }
@@ -234,12 +237,31 @@ impl HomeView {
         self.entries.insert(id.clone(), entry);
         changes.runs.insert(id);
     }
+}
 
-    fn read_journals(&mut self, changed: &BTreeSet<PathBuf>, changes: &mut Changes) {
-        for (id, entry) in &mut self.entries {
-            if entry.refresh(changed, &mut self.watcher) {
-                changes.runs.insert(id.clone());
-            }
-        }
+/// A finished task run that is too old to be shown. Its folder is not watched, nor its state kept.
+#[derive(Debug)]
+struct HiddenRun {
+    ended: Timestamp,
+    /// The inode and modification time of the run's folder, which the daemon touches at each edit.
+    stamp: (FileIdentity, SystemTime),
+}
+
+impl HiddenRun {
+    /// `None` unless the run is a task run that has ended.
+    fn read(dir: &RunDir) -> Option<Self> {
+        // Taken first, so that an edit during the read leaves the stamp outdated.
+        let stamp = stamp(dir).filter(|_| !dir.project().exists())?;
+        Some(Self { ended: journal::load(dir).ok()?.0.task_run?.ended?, stamp })
     }
+
+    /// Whether the run has been neither edited nor replaced by another run with the same name.
+    fn is_current(&self, dir: &RunDir) -> bool {
+        stamp(dir) == Some(self.stamp)
+    }
+}
+
+fn stamp(dir: &RunDir) -> Option<(FileIdentity, SystemTime)> {
+    let metadata = dir.path().metadata().ok()?;
+    Some((metadata.identity(), metadata.modified().ok()?))
 }

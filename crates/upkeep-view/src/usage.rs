@@ -35,12 +35,8 @@ impl Sampler {
     pub fn sample<'a>(&mut self, runs: impl IntoIterator<Item = &'a Status>) -> Sample {
         let has_process = |run: &&Status| run.nodes.iter().any(|node| node.pid.is_some());
         let runs: Vec<_> = runs.into_iter().filter(has_process).collect();
-        let table = if runs.is_empty() {
-            ProcessTable::default()
-        } else {
-            ProcessTable::new(process::usages())
-        };
-        self.measure(&runs, &table, Instant::now())
+        let table = (!runs.is_empty()).then(|| ProcessTable::new(process::usages()));
+        self.measure(&runs, &table.unwrap_or_default(), Instant::now())
     }
 
     fn measure(&mut self, runs: &[&Status], table: &ProcessTable, now: Instant) -> Sample {
@@ -50,11 +46,8 @@ impl Sampler {
             let tree = table.tree(main, node.keeper_pid)?;
             // The keeper has reaped the tree's orphans. Without their time, the sum would fall.
             let ended = table.keeper_of(main, node.keeper_pid).map(|keeper| keeper.reaped_cpu);
-            let cpu = tree
-                .iter()
-                .map(|process| process.cpu + process.reaped_cpu)
-                .chain(ended)
-                .sum::<Duration>();
+            let own = tree.iter().map(|process| process.cpu + process.reaped_cpu);
+            let cpu: Duration = own.chain(ended).sum();
             self.last.insert(main, (now, cpu));
             let rate = |&(then, earlier): &(Instant, Duration)| {
                 // The sum can still fall, as when a parent ignores the exits of its children.

@@ -7,8 +7,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph, Widget, Wrap};
 
 use super::common::{ACCENT, BAD, BOLD, WARN};
+use crate::action::{Notice, NoticeKind};
 use crate::layout::MIN_WIDTH;
-use crate::notice::{Notice, NoticeKind};
 use crate::state::{App, Mode};
 use crate::text::printable;
 

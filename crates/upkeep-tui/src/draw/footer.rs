@@ -8,8 +8,7 @@ use upkeep_view::AttentionKind;
 
 use super::common::{ACCENT, BAD, DIM, GOOD, WARN, fit, justify};
 use super::dialog;
-use crate::action::ActionKind;
-use crate::notice::{Notice, NoticeKind};
+use crate::action::{ActionKind, Notice, NoticeKind};
 use crate::state::{App, Mode};
 use crate::text::printable;
 
@@ -46,10 +45,8 @@ pub fn draw(area: Rect, buffer: &mut Buffer, state: &App) -> Option<Position> {
         refusal.map_or_else(|| key_hints([("Enter", enter), ("Esc", "cancel")]), notice_line);
     let room = area.width.saturating_sub(aside.width().min(area.width as usize / 2) as u16);
     fit(aside, Rect { x: area.x + room, width: area.width - room, ..area }, buffer);
-    let line = Line::from(vec![
-        Span::styled(format!(" {label}: "), ACCENT.bold()),
-        printable(typed).into(),
-    ]);
+    let label = Span::styled(format!(" {label}: "), ACCENT.bold());
+    let line = Line::from(vec![label, printable(typed).into()]);
     let width = line.width().min(usize::from(room) - 1) as u16;
     // Right-aligned, so that text that is too long loses its start and not its end.
     line.right_aligned().render(Rect { width, ..area }, buffer);
@@ -67,13 +64,13 @@ fn notice_line(notice: &Notice) -> Line<'static> {
 
 /// Draws hints for as many of the applicable keys as fit.
 fn draw_key_hints(area: Rect, buffer: &mut Buffer, state: &App) {
-    let answer = state.concerns().find_map(|item| match item.kind {
+    let answer = state.selected_attention().find_map(|item| match item.kind {
         AttentionKind::Gate => Some(("a", "approve")),
         AttentionKind::Question => Some(("a", "reply")),
         _ => None,
     });
     let takes_commands = state.selected().is_some_and(|row| row.node.is_some() && row.run.standing);
-    let has_others = state.view.attention.len() > state.concerns().count();
+    let has_others = state.view.attention.len() > state.selected_attention().count();
     let offers = [
         answer,
         state.is_zoomed.then_some(("Esc", "back")),

@@ -37,7 +37,7 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
             }
             None => Span::default(),
         };
-        justify(concern(item, width), aside.into(), row, buffer);
+        justify(attention_line(item, width), aside.into(), row, buffer);
     }
 }
 
@@ -54,8 +54,8 @@ fn title(area: Rect, buffer: &mut Buffer, state: &App) {
         Span::styled(liveness.0, liveness.1),
     ]);
     let mut left = Line::from(Span::styled(" upkeep", ACCENT.bold()));
-    let going = view.runs.iter().filter(|run| !run.has_ended());
-    left.extend(state_counts(going.flat_map(|run| &run.status.nodes), view.is_live()));
+    let active = view.runs.iter().filter(|run| !run.has_ended());
+    left.extend(state_counts(active.flat_map(|run| &run.status.nodes), view.is_live()));
     while left.width() + right.width() > area.width.into() && left.spans.len() > 1 {
         left.spans.pop();
     }
@@ -75,7 +75,7 @@ fn label(kind: AttentionKind) -> &'static str {
     }
 }
 
-fn concern(item: &Attention, width: usize) -> Line<'static> {
+fn attention_line(item: &Attention, width: usize) -> Line<'static> {
     let style = if item.kind >= AttentionKind::Gate { WARN } else { BAD };
     let subject = match (&item.node, &item.release) {
         (Some(node), _) => format!("{}/{node}", item.run),

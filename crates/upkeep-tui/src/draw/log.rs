@@ -96,16 +96,15 @@ fn caption(area: Rect, buffer: &mut Buffer, state: &App, row: Row<'_>, matches: 
 fn node_details(state: &App, row: Row<'_>) -> Vec<String> {
     let Some(node) = row.node else { return vec!["all nodes".into()] };
     let usage = node.pid.and_then(|_| state.history.latest(&row.run.status.run, &node.name));
+    let processes = usage.map(|usage| usage.processes).filter(|count| *count > 1);
+    let note = printable(&upkeep_text::node::note(node));
     let facts = [
         Some(node.kind.to_string()),
         node.pid.map(|pid| format!("pid {pid}")),
         node.port.map(|port| format!("port {port}")),
-        usage
-            .filter(|usage| usage.processes > 1)
-            .map(|usage| format!("{} processes", usage.processes)),
+        processes.map(|count| format!("{count} processes")),
         node.last_exit.map(|exit| format!("last exit {}", upkeep_text::exit(exit))),
-        Some(printable(&upkeep_text::node::note(node)))
-            .filter(|note| !note.is_empty() && node.pid.is_some()),
+        Some(note).filter(|note| !note.is_empty() && node.pid.is_some()),
     ];
     facts.into_iter().flatten().collect()
 }

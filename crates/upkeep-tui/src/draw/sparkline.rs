@@ -18,12 +18,8 @@ const MIN_MEMORY_RANGE: f32 = 0.25;
 /// Scaled from zero to the peak.
 pub fn cpu(series: &Series, width: usize) -> Line<'static> {
     let values = last(series, width, |usage| usage.cpu_percent);
-    bars(
-        &values,
-        0.0,
-        values.iter().flatten().fold(MIN_CPU_RANGE, |peak, value| peak.max(*value)),
-        width,
-    )
+    let peak = values.iter().flatten().copied().fold(MIN_CPU_RANGE, f32::max);
+    bars(&values, 0.0, peak, width)
 }
 
 /// Scaled from the minimum to the maximum, since the trend is what matters for memory.
@@ -35,11 +31,8 @@ pub fn memory(series: &Series, width: usize) -> Line<'static> {
 }
 
 fn last(series: &Series, width: usize, read: impl Fn(Usage) -> Option<f32>) -> Vec<Option<f32>> {
-    series
-        .iter()
-        .skip(series.len().saturating_sub(width))
-        .map(|sample| sample.and_then(&read))
-        .collect()
+    let first = series.len().saturating_sub(width);
+    series.range(first..).map(|sample| sample.and_then(&read)).collect()
 }
 
 fn bars(values: &[Option<f32>], floor: f32, range: f32, width: usize) -> Line<'static> {

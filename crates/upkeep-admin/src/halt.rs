@@ -35,7 +35,7 @@ pub fn resume(client: &Client) -> Result<()> {
         return Ok(());
     }
     let reply = connect_or_start(client)?.call(&Request::Resume, COMMAND_TIMEOUT);
-    match reply.map_err(|error| error.into_error(client.home_dir()))?.body {
+    match reply.map_err(|error| error.into_error(client.home_dir()))? {
         Some(Reply::Refused { message } | Reply::Failed { message }) => Err(Error::failed(message)),
         _ => Ok(()),
     }

@@ -22,12 +22,14 @@ const DEFAULT_JOURNAL_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// How many times the daemon is asked. It skips a run whose last events it is still syncing, and on
 /// a full disk one removal makes room for the next.
 const ATTEMPTS: u32 = 3;
+
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PruneOptions {
     /// Keeps whatever was written more recently than this.
     pub older_than: Option<Duration>,
     pub dry_run: bool,
 }
+
 #[derive(Debug, Default)]
 pub struct PruneReport {
     /// What was removed or, in a dry run, what would be.
@@ -46,6 +48,7 @@ pub struct Prunable {
     #[serde(skip)]
     files: Vec<(PathBuf, Option<FileIdentity>)>,
 }
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum PrunableKind {
@@ -87,35 +90,32 @@ fn inode(path: &Path) -> Option<FileIdentity> {
 
 /// Removes what these runs no longer use. The daemon is started only if there is something to
 /// remove.
-
-pub fn prune(client: &Client, runs: &[Run], how: PruneOptions) -> PruneReport {
+pub fn prune(client: &Client, runs: &[Run], options: PruneOptions) -> PruneReport {
     let mut pruned = PruneReport::default();
-    pruned.delete_remains(None, &client.home_dir().runs_dir(), how);
+    pruned.delete_remains(None, &client.home_dir().runs_dir(), options);
     for run in runs {
-        pruned.delete_remains(Some(run), &run.dir().instances_dir(), how);
-        let outcome = match find_prunable(run, how.older_than) {
-            Ok(unused) if how.dry_run => {
-                pruned.removed.extend(unused);
-                continue;
-            }
-            unused => unused.and_then(|unused| remove(run, unused, &mut pruned.removed)),
-        };
-        pruned.errors.extend(outcome.err());
+        pruned.delete_remains(Some(run), &run.dir().instances_dir(), options);
+        match find_prunable(run, options.older_than) {
+            Ok(unused) if options.dry_run => pruned.removed.extend(unused),
+            Ok(unused) => pruned.errors.extend(remove(run, unused, &mut pruned.removed).err()),
+            Err(error) => pruned.errors.push(error),
+        }
     }
     pruned
 }
 
 impl PruneReport {
-    fn delete_remains(&mut self, run: Option<&Run>, parent: &Path, how: PruneOptions) {
+    fn delete_remains(&mut self, run: Option<&Run>, parent: &Path, options: PruneOptions) {
         for dir in discard::trash_in(parent) {
             let remains = Prunable::new(run, PrunableKind::Remains, vec![dir.clone()]);
-            match if how.dry_run { Ok(()) } else { discard::delete(&dir) } {
+            match if options.dry_run { Ok(()) } else { discard::delete(&dir) } {
                 Ok(()) => self.removed.push(remains),
                 Err(error) => self.errors.push(error.into()),
             }
         }
     }
 }
+
 fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable>> {
     // Listed first, so that whatever a start adds meanwhile is in the state that is read next.
     let (folders, side_files) = (run.dir().instances()?, SideFileDir::of(run.dir()).stored()?);
@@ -158,7 +158,6 @@ fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable
         found.push((PrunableKind::Journal { before: segments[old.len()].0 }, old));
     }
     let needed = state.files();
-
     let unneeded =
         side_files.into_iter().filter(|(id, _)| !has_undelivered && !needed.contains(id));
     found.push((PrunableKind::SideFiles, unneeded.map(|(_, path)| path).collect()));

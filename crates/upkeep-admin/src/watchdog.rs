@@ -30,8 +30,8 @@ const PING_TIMEOUT: Duration = Duration::from_millis(500);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
-/// Replaces the daemon if it has crashed or hangs. The watchdog's lock is this process's stdin.
 
+/// Replaces the daemon if it has crashed or hangs. The watchdog's lock is this process's stdin.
 pub fn run(client: &Client) {
     let mut watchdog = Watchdog {
         client,
@@ -101,14 +101,11 @@ impl Watchdog<'_> {
             Action::Kill => self.kill(),
             Action::Start => self.start(restart),
             Action::Wait => {
-                if let Some(restarts) =
-                    self.restarts_while_gone.filter(|_| !was_gone && !seen.is_upgrading)
-                {
+                let has_just_crashed = !was_gone && !seen.is_upgrading;
+                if let Some(restarts) = self.restarts_while_gone.filter(|_| has_just_crashed) {
                     let delay = duration::format(restart_delay(restarts));
-                    log_warning(
-                        home,
-                        format!("the daemon has crashed; starting another in {delay}"),
-                    );
+                    let message = format!("the daemon has crashed; starting another in {delay}");
+                    log_warning(home, message);
                 }
                 thread::sleep(POLL_INTERVAL);
                 self.waited += running_time(began.elapsed(), PING_TIMEOUT + POLL_INTERVAL);
@@ -171,10 +168,8 @@ impl Watchdog<'_> {
         (self.waited, self.connection) = (Duration::ZERO, None);
         let own = || Identity::of(self.started.as_ref()?.child.id()).ok();
         let Some(identity) = daemon_identity(self.client).ok().flatten().or_else(own) else {
-            return log_warning(
-                home,
-                "the daemon is not responding, and its process cannot be found",
-            );
+            let message = "the daemon is not responding, and its process cannot be found";
+            return log_warning(home, message);
         };
         let (pid, timeout) = (identity.pid(), duration::format(HANG_TIMEOUT));
         let message =
@@ -204,10 +199,8 @@ impl Watchdog<'_> {
             }
             Err(cause) => {
                 let delay = duration::format(restart_delay(restarts));
-                log_warning(
-                    home,
-                    format!("cannot start a daemon: {cause}; trying again in {delay}"),
-                );
+                let message = format!("cannot start a daemon: {cause}; trying again in {delay}");
+                log_warning(home, message);
                 self.restarts_while_gone = Some(restarts);
             }
         }

@@ -47,13 +47,15 @@ pub struct Console {
     next_connect: Instant,
 }
 
-fn replay_start(dir: &Path, birth: Position) -> Position {
+/// Where the last few lines of the process that began at `first` start.
+fn replay_start(dir: &Path, first: Position) -> Position {
     let mut start = log::end(dir);
-    for line in log::tail(dir, birth, Some(start), REPLAYED_LINES).iter().rev() {
+    for line in log::tail(dir, first, Some(start), REPLAYED_LINES).iter().rev() {
         start.set(line.stream, line.start());
     }
     start
 }
+
 impl Console {
     /// Attaches to a service that has a process. This works without a daemon, and starts none.
     pub fn attach(run: &Run, name: &InstanceId) -> Result<Self> {
@@ -103,6 +105,7 @@ impl Console {
         console.notify_daemon();
         Ok(console)
     }
+
     /// The next part of the output. Empty once everything written so far has been read.
     pub fn read(&mut self) -> Result<Vec<u8>> {
         let batch = self.log.read(LINES_PER_READ, Unfinished::Yield).map_err(Error::failed)?;

@@ -58,6 +58,7 @@ impl ErrorExt for Error {
     fn refused(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Refused, message)
     }
+
     fn failed(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Failed, message)
     }

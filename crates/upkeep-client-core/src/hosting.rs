@@ -54,6 +54,8 @@ pub struct ChildHandle {
     stream: LocalStream,
     dir: RunDir,
 }
+
+/// How a child ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ExitReport {
     /// Such as "it exited with code 3".
@@ -199,8 +201,8 @@ impl ChildHandle {
     }
 
     /// A send fails only if the child or the daemon is gone, which [`Self::wait`] then reports.
-    fn send(&self, order: u8) {
-        let _ = self.stream.send(&[order], &[]);
+    fn send(&self, request: u8) {
+        let _ = self.stream.send(&[request], &[]);
     }
 }
 

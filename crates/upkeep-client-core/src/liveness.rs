@@ -31,12 +31,9 @@ fn unrecorded_exit(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Opti
     // `MAINPID` or a pidfile may have named another process as the main process.
     let main = seen.as_ref().and_then(|seen| seen.identity).unwrap_or(journalled);
     let lingers = seen.is_some_and(|seen| matches!(seen.phase, Phase::Lingering { .. }));
-    let is_being_ended = current.stopping.is_some() || current.survivors.is_some();
-    is_dead(&main).then_some(if lingers && is_being_ended {
-        ProcessExit::StoppingTree
-    } else {
-        ProcessExit::Unrecorded
-    })
+    let is_stopping = lingers && (current.stopping.is_some() || current.survivors.is_some());
+    let exit = if is_stopping { ProcessExit::StoppingTree } else { ProcessExit::Unrecorded };
+    is_dead(&main).then_some(exit)
 }
 
 /// Whether an instance's process has exited, and the daemon has yet to act on that.
@@ -65,16 +62,20 @@ pub fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
         }
         return;
     };
-    let is_kept = upkeep_keeper::has_keeper(&dir.instance(&node.name));
-    node.keeper_pid = node.keeper_pid.filter(|_| is_kept);
-    if let Some(successor) = newer_process(&node.name, current, dir) {
+    let has_keeper = upkeep_keeper::has_keeper(&dir.instance(&node.name));
+    node.keeper_pid = node.keeper_pid.filter(|_| has_keeper);
+    let seen =
+        upkeep_keeper::read_record(&dir.instance(&node.name)).unwrap_or_default().incarnation;
+    // A later incarnation is missing from a full or damaged journal.
+    let later = seen.as_ref().filter(|seen| seen.number > current.number);
+    if let Some(successor) = later.and_then(|seen| seen.identity).filter(Identity::is_alive) {
         (node.pid, node.started_at, node.uptime_seconds) = (Some(successor.pid()), None, None);
         node.state = if node.kind == Kind::Task { State::Running } else { State::Starting };
         node.reason = Some("it was started again, and that has not been recorded".into());
         return;
     }
-    let seen = keeper_record(&node.name, current, dir);
-    if is_kept && seen.as_ref().is_some_and(|seen| seen.awaits_pidfile) {
+    let seen = seen.filter(|seen| seen.number == current.number);
+    if has_keeper && seen.as_ref().is_some_and(|seen| seen.awaits_pidfile) {
         return;
     }
     let identity = seen.as_ref().and_then(|seen| seen.identity).or_else(|| identity_of(current));
@@ -84,7 +85,7 @@ pub fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
         Some(Phase::Ended { exit }) => (Exit { code: exit.code, signal: exit.signal }, true),
         Some(Phase::Lingering { exit }) => (Exit { code: exit.code, signal: exit.signal }, false),
         _ if identity.is_alive() => return node.pid = Some(identity.pid()),
-        _ if identity.is_in_other_namespace() && is_kept => return,
+        _ if identity.is_in_other_namespace() && has_keeper => return,
         _ => (Exit::default(), false),
     };
     (node.pid, node.started_at, node.uptime_seconds) = (None, None, None);
@@ -113,10 +114,4 @@ pub(crate) fn keeper_record(
 ) -> Option<Recorded> {
     let record = upkeep_keeper::read_record(&dir.instance(id)).ok()?;
     record.incarnation.filter(|seen| seen.number == current.number)
-}
-
-/// The live process of a later incarnation, which is missing from a full or damaged journal.
-fn newer_process(id: &InstanceId, current: &Incarnation, dir: &RunDir) -> Option<Identity> {
-    let seen = upkeep_keeper::read_record(&dir.instance(id)).ok()?.incarnation?;
-    seen.identity.filter(|identity| seen.number > current.number && identity.is_alive())
 }

@@ -10,6 +10,7 @@ use upkeep_os::handle::{AsHandle, BorrowedHandle};
 use crate::daemon::{self, Connection};
 use crate::follower::Follower;
 use crate::{Result, Run};
+
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -76,15 +77,12 @@ impl RunGuard {
     }
 
     fn catch_up(&mut self) -> Result<()> {
-        loop {
-            match self.follower.next() {
-                Ok(Some(_)) => {}
-                Ok(None) => return Ok(()),
+        while let Some(event) = self.follower.next().transpose() {
+            if event.is_err() {
                 // This process was suspended for so long that its unread events were trimmed.
-                Err(_) => {
-                    return Follower::load(&self.run.dir).map(|follower| self.follower = follower);
-                }
+                return Follower::load(&self.run.dir).map(|follower| self.follower = follower);
             }
         }
+        Ok(())
     }
 }

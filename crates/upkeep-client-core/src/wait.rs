@@ -203,11 +203,10 @@ impl Waiter {
         } else if !is_driven {
             impossible(format!("{id} is {}, and no daemon is running", node.state))
         } else if !instance.is_start_pending() || state.halted {
-            impossible(if instance.last.is_none() {
-                format!("{id} has not been started")
-            } else {
-                why_not_up(state, id, instance)
-            })
+            match instance.last {
+                None => impossible(format!("{id} has not been started")),
+                Some(_) => impossible(why_not_up(state, id, instance)),
+            }
         } else {
             let blockers = state.blockers();
             let is_final =

@@ -35,6 +35,11 @@ impl GlobalArgs {
         if self.json { output::json(value) } else { output::line(text) }
     }
 
+    /// As [`Self::print`], for a text that is too costly to build unless it is printed.
+    pub fn print_with(&self, value: &impl Serialize, text: impl Fn() -> String) -> io::Result<()> {
+        if self.json { output::json(value) } else { output::line(text()) }
+    }
+
     /// Prints `value` with `--json`, and nothing without it.
     pub fn print_json(&self, value: &impl Serialize) -> io::Result<()> {
         if self.json { output::json(value) } else { Ok(()) }

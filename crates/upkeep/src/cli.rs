@@ -1,17 +1,19 @@
 //! The list of commands, and the dispatch to each. A command's arguments are declared beside its
 //! code, in `commands`. Doc comments here are the text of `--help`.
 
+use clap::error::ContextValue;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use upkeep_client_core::restore;
+use upkeep_core::error_text;
 
 use crate::commands::daemon::DaemonCommand;
 use crate::commands::{
     alert, answer, attach, check, completions, doctor, emit, exec, hub, init, logs, man, mcp,
-    monitor, prune, run, runs, schema, serve, signal, start, status, stop, top, tunnel, upgrade,
-    wait, watch,
+    monitor, prune, run, runs, serve, signal, start, status, stop, top, tunnel, upgrade, wait,
+    watch,
 };
 use crate::help::{self, examples};
-use crate::{CommandResult, GlobalArgs, scope, usage_error};
+use crate::{CommandResult, ExitStatus, GlobalArgs, output, scope};
 
 /// The groups of `--help`. Each starts at the named command, in the order of [`Command`].
 const GROUPS: [(&str, &str); 8] = [
@@ -73,7 +75,8 @@ enum Command {
     #[command(after_help = examples(&["restart web worker"]))]
     Restart(start::RestartArgs),
     /// Show a live view of every project, with keys to control it
-    Top(top::TopArgs),
+    #[command(after_help = top::HELP)]
+    Top,
     /// Create an upkeep.toml, converting another tool's config if found
     Init(init::InitArgs),
     /// Check the config for errors
@@ -154,7 +157,7 @@ enum Command {
     /// Print a shell completion script
     Completions(completions::CompletionsArgs),
     /// Print the JSON Schema of upkeep.toml, for editors
-    #[command(after_help = schema::HELP)]
+    #[command(after_help = check::SCHEMA_HELP)]
     Schema,
     /// Print the man page, or write one for each command
     Man(man::ManArgs),
@@ -165,7 +168,7 @@ pub fn run() -> CommandResult {
     completions::complete_if_requested(Cli::command);
     let matches = help::group_commands(Cli::command(), &GROUPS).try_get_matches();
     let parsed = matches.and_then(|matches| Cli::from_arg_matches(&matches));
-    let Cli { command, global } = parsed.unwrap_or_else(|error| usage_error::exit(error));
+    let Cli { command, global } = parsed.unwrap_or_else(|error| exit_with_usage(error));
     restore_removed_files(&command)?;
     match command {
         Command::Up(up) => up.run(&global),
@@ -176,7 +179,7 @@ pub fn run() -> CommandResult {
         Command::Start(start) => start.run(&global),
         Command::Stop(stop) => stop.run(&global),
         Command::Restart(restart) => restart.run(&global),
-        Command::Top(top) => top.run(&global),
+        Command::Top => top::run(&global),
         Command::Init(init) => init.run(&global),
         Command::Check => check::run(&global),
         Command::Exec(exec) => exec.run(&global),
@@ -206,7 +209,7 @@ pub fn run() -> CommandResult {
         Command::Prune(prune) => prune.run(&global),
         Command::Alert(alert) => alert.run(&global),
         Command::Completions(completions) => completions.run(&global),
-        Command::Schema => schema::run(&global),
+        Command::Schema => check::schema(&global),
         Command::Man(man) => man.run(Cli::command(), &global),
     }
 }
@@ -216,17 +219,34 @@ fn restore_removed_files(command: &Command) -> Result<(), upkeep_client::Error> 
     // A command that needs the home reports this error itself.
     let Ok(client) = scope::client() else { return Ok(()) };
     match command {
-        Command::Init(_)
-        | Command::Completions(_)
-        | Command::Schema
-        | Command::Man(_)
-        | Command::Check
-        | Command::Hub(_) => Ok(()),
-        // `doctor` must see the files as they are, and the daemon restores them itself.
-        Command::Doctor(_) | Command::Daemon(DaemonCommand::Run(_) | DaemonCommand::Watchdog) => {
-            Ok(())
-        }
+        Command::Init(_) | Command::Check | Command::Hub(_) => Ok(()),
+        Command::Completions(_) | Command::Schema | Command::Man(_) => Ok(()),
+        // `doctor` must see the files as they are.
+        Command::Doctor(_) => Ok(()),
+        // The daemon restores the files itself.
+        Command::Daemon(DaemonCommand::Run(_) | DaemonCommand::Watchdog) => Ok(()),
         Command::Daemon(_) => restore::reach_daemon(&client),
         _ => restore::restore_removed_files(&client),
     }
+}
+
+/// Prints a usage error, or the help or version that was asked for, and exits. clap quotes a bad
+/// argument in full and unescaped, so the quote is shortened and made safe for a terminal first.
+fn exit_with_usage(mut error: clap::Error) -> ! {
+    let unsafe_quotes = error.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(text) => {
+            Some((kind, error_text::sanitize_line(text))).filter(|(_, safe)| safe != text)
+        }
+        _ => None,
+    });
+    let replacements: Vec<_> = unsafe_quotes.collect();
+    if replacements.is_empty() {
+        error.exit();
+    }
+    for (kind, safe) in replacements {
+        error.insert(kind, ContextValue::String(safe));
+    }
+    // A tip or the cause may quote the argument too. `to_string` drops clap's colours.
+    output::note(error_text::sanitize_lines(error.render().to_string().trim_end()));
+    std::process::exit(ExitStatus::Refused.code().into())
 }

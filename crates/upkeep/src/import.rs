@@ -11,8 +11,8 @@ use crate::{CliError, output};
 
 /// Rejects a JavaScript config. Reading one executes it, which a read-only command must not do to a
 /// file that the user did not name.
-pub fn reject_js_config(file: &Path, format: Format) -> Result<(), CliError> {
-    if format != Format::JavaScript {
+pub fn reject_js_config(file: &Path) -> Result<(), CliError> {
+    if Format::detect(file) != Some(Format::JavaScript) {
         return Ok(());
     }
     Err(CliError::refused(format!(

@@ -18,7 +18,6 @@ mod output;
 mod pid1;
 mod render;
 mod scope;
-mod usage_error;
 
 use std::process::ExitCode;
 

@@ -7,9 +7,10 @@ use std::process::Command;
 use std::{env, io};
 
 use upkeep_client::{Client, Exit};
+use upkeep_client_core::ClientExt;
 use upkeep_os::init::{self, DaemonHooks};
 use upkeep_os::process;
-use upkeep_store::{Home, daemon_state};
+use upkeep_store::daemon_state;
 
 use crate::{CliError, CommandResult, ExitStatus, output};
 
@@ -40,7 +41,7 @@ impl DaemonHooks for Hooks<'_> {
     }
 
     fn was_stopped(&self, pid: u32) -> bool {
-        let state = daemon_state::read(&Home::at(self.0.home())).ok().flatten();
+        let state = daemon_state::read(self.0.home_dir()).ok().flatten();
         state.is_some_and(|state| state.pid == pid && state.user_requested_shutdown)
     }
 

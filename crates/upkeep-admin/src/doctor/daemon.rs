@@ -71,7 +71,7 @@ fn missing_daemon(context: &CheckContext<'_>) -> Vec<Finding> {
 pub(super) fn lock(context: &CheckContext<'_>) -> Vec<Finding> {
     let path = context.client.home_dir().lock();
     let path = path.display();
-    let finding = match (&context.is_locked, context.driver()) {
+    vec![match (&context.is_locked, context.driver()) {
         (Err(error), _) => Finding::problem(
             format!("cannot inspect {path}: {error}"),
             "it must be a file that you can read and write",
@@ -85,13 +85,12 @@ pub(super) fn lock(context: &CheckContext<'_>) -> Vec<Finding> {
             RESTART_HELP,
         ),
         _ => return Vec::new(),
-    };
-    vec![finding]
+    }]
 }
 
 pub(super) fn socket(context: &CheckContext<'_>) -> Vec<Finding> {
     let path = context.client.home_dir().socket();
-    let finding = match (&context.daemon, path.symlink_metadata()) {
+    vec![match (&context.daemon, path.symlink_metadata()) {
         (_, Ok(found)) if found.is_dir() => {
             Finding::problem(format!("{} is a folder", path.display()), "move it away")
         }
@@ -106,13 +105,12 @@ pub(super) fn socket(context: &CheckContext<'_>) -> Vec<Finding> {
         )
         .with_repair(Repair::RemoveSocket),
         _ => return Vec::new(),
-    };
-    vec![finding]
+    }]
 }
 
 pub(super) fn state_file(context: &CheckContext<'_>) -> Vec<Finding> {
     let running = context.daemon.as_ref().ok().filter(|daemon| daemon.running);
-    let finding = match (daemon_state::read(context.client.home_dir()), running) {
+    vec![match (daemon_state::read(context.client.home_dir()), running) {
         (Err(error), _) if error.is_corrupt() && context.has_no_daemon() => {
             Finding::warning(error, "it holds nothing that the next daemon needs")
                 .with_repair(Repair::SetStateFileAside)
@@ -123,8 +121,7 @@ pub(super) fn state_file(context: &CheckContext<'_>) -> Vec<Finding> {
             Finding::warning("it does not name the running daemon", RESTART_HELP)
         }
         _ => return Vec::new(),
-    };
-    vec![finding]
+    }]
 }
 
 pub(super) fn versions(context: &CheckContext<'_>) -> Vec<Finding> {
@@ -150,7 +147,7 @@ pub(super) fn versions(context: &CheckContext<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn upgrade(context: &CheckContext<'_>) -> Vec<Finding> {
-    let finding = match self_upgrade::last_record(context.client) {
+    vec![match self_upgrade::last_record(context.client) {
         Err(error) => Finding::warning(error, "the next `upkeep daemon upgrade` rewrites it"),
         Ok(Some(_)) if self_upgrade::is_abandoned(context.client) => Finding::problem(
             "an upgrade of upkeep itself was interrupted",
@@ -164,8 +161,7 @@ pub(super) fn upgrade(context: &CheckContext<'_>) -> Vec<Finding> {
             Finding::problem(message, last.detail.unwrap_or_default())
         }
         Ok(_) => return Vec::new(),
-    };
-    vec![finding]
+    }]
 }
 
 pub(super) fn units(context: &CheckContext<'_>) -> Vec<Finding> {

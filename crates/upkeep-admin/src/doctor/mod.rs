@@ -51,7 +51,7 @@ pub struct RepairResult {
     pub error: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct Diagnosis {
     /// Whether no finding is a problem. There may be warnings.
     pub ok: bool,
@@ -79,8 +79,8 @@ fn run_checks(client: &Client) -> Vec<Finding> {
     let context = CheckContext::gather(client);
     let run = |&(check, run_check, ok_message): &(&'static str, Check, &str)| {
         let found = run_check(&context);
-        let well = found.is_empty().then(|| Finding::ok(ok_message));
-        found.into_iter().chain(well).map(move |finding| Finding { check, ..finding })
+        let all_clear = found.is_empty().then(|| Finding::ok(ok_message));
+        found.into_iter().chain(all_clear).map(move |finding| Finding { check, ..finding })
     };
     CHECKS.iter().flat_map(run).collect()
 }

@@ -99,7 +99,7 @@ pub(super) fn alerts(context: &CheckContext<'_>) -> Vec<Finding> {
     for (run, state) in &context.runs {
         for alert in alerts::status(run.dir(), state) {
             let Some(error) = alert.error else { continue };
-            let (id, name, owed) = (run.id(), alert.name, alert.undelivered);
+            let (id, name, count) = (run.id(), alert.name, alert.undelivered);
             let help = if has_no_config(state) {
                 "to drop it, make an empty config where it was, and run `upkeep up` there".into()
             } else {
@@ -108,7 +108,7 @@ pub(super) fn alerts(context: &CheckContext<'_>) -> Vec<Finding> {
                 )
             };
             let message =
-                format!("the alert {name} of {id} fails, with {owed} undelivered: {error}");
+                format!("the alert {name} of {id} fails, with {count} undelivered: {error}");
             findings.push(Finding::problem(message, help));
         }
     }
@@ -145,12 +145,10 @@ fn events(run: &Run) -> Option<Finding> {
     let id = run.id();
     let restore = format!("check `upkeep status --run {id}`; `upkeep up` declares its nodes again");
     match journal::check(run.dir()) {
-        Ok(check) if check.state_lost => Some(Finding::problem(
-            format!(
-                "old events of {id} were trimmed, and the snapshots that replaced them are lost"
-            ),
-            restore,
-        )),
+        Ok(check) if check.state_lost => {
+            let loss = "were trimmed, and the snapshots that replaced them are lost";
+            Some(Finding::problem(format!("old events of {id} {loss}"), restore))
+        }
         Ok(check) if check.corrupt_lines > 0 => Some(Finding::warning(
             format!("corrupt lines in the journal of {id} are skipped: {}", check.corrupt_lines),
             restore,
@@ -162,10 +160,10 @@ fn events(run: &Run) -> Option<Finding> {
 }
 
 fn side_files(run: &Run, state: &RunState) -> Option<Finding> {
-    let private = SideFileDir::of(run.dir());
+    let files = SideFileDir::of(run.dir());
     let is_still_needed = |id| run.state().is_ok_and(|now| now.files().contains(&id));
     let needed = state.files().into_iter().filter(|_| !state.is_down());
-    let mut errors = needed.filter_map(|id| Some((id, private.get::<IgnoredAny>(id).err()?)));
+    let mut errors = needed.filter_map(|id| Some((id, files.get::<IgnoredAny>(id).err()?)));
     let (_, error) = errors.find(|(id, _)| is_still_needed(*id))?;
     Some(Finding::problem(
         format!("a node of {} may fail to restart: {error}", run.id()),

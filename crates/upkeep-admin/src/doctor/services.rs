@@ -18,13 +18,10 @@ pub(super) fn check(context: &CheckContext<'_>) -> Vec<Finding> {
             Some((id, describe_problem(state, id, instance, culprit)?))
         });
         for (id, (text, culprit)) in problems.by_ref().take(MAX_FINDINGS) {
-            findings.push(Finding::problem(
-                format!("{run}/{id} {text}"),
-                format!(
-                    "see why with `upkeep logs {culprit} --run {run}`, \
-                     then `upkeep restart {id} --run {run}`"
-                ),
-            ));
+            let (logs, restart) =
+                (format!("upkeep logs {culprit}"), format!("upkeep restart {id}"));
+            let help = format!("see why with `{logs} --run {run}`, then `{restart} --run {run}`");
+            findings.push(Finding::problem(format!("{run}/{id} {text}"), help));
         }
         let rest: Vec<_> = problems.map(|(id, _)| format!("{run}/{id}")).collect();
         if !rest.is_empty() {
@@ -63,10 +60,8 @@ fn describe_problem<'a>(
         }
         State::Exited if !instance.is_start_pending() => return None,
         _ if node.crash_loop => {
-            format!(
-                "keeps crashing, with {} restarts in a row{last_end}",
-                instance.consecutive_restarts
-            )
+            let restarts = instance.consecutive_restarts;
+            format!("keeps crashing, with {restarts} restarts in a row{last_end}")
         }
         State::Failed => format!("failed, and is being retried{last_end}"),
         _ => {

@@ -7,7 +7,6 @@ pub(crate) mod once;
 pub(crate) mod outcome;
 mod pending;
 mod preview;
-mod start_progress;
 
 use upkeep_core::{EnvironmentUpdate, InstanceId, OnceCommand, StartMode, StartRequest};
 use upkeep_ipc::daemon::Request;
@@ -15,9 +14,8 @@ use upkeep_model::{down, start_environment};
 use upkeep_store::side_files::SideFileDir;
 
 pub use self::outcome::{Goal, NodeReport, is_retrying};
-pub use self::pending::{Pending, Report};
+pub use self::pending::{Pending, Report, StartProgress};
 pub use self::preview::{differences, preview};
-pub use self::start_progress::StartProgress;
 use crate::{Client, Error, ErrorExt, Result, Run, RunExt, daemon};
 
 impl Run {

@@ -69,19 +69,19 @@ pub(crate) struct Target {
     incarnation: Option<u64>,
     pub has_changed: bool,
     /// Whether the command changed the instance's settings, which may have fixed its probe.
-    pub is_updated: bool,
+    is_updated: bool,
     since: Instant,
 }
 
 impl Target {
-    pub fn new(state: &RunState, id: &InstanceId, goal: Goal) -> Self {
+    pub fn new(state: &RunState, id: &InstanceId, goal: Goal, is_updated: bool) -> Self {
         let before = NodeStatus::of(state, id, crate::now());
         Self {
             goal,
             before: before.unwrap_or_else(|| NodeStatus::initial(id.clone(), Kind::Service, None)),
             incarnation: state.current(id).map(|current| current.number),
             has_changed: false,
-            is_updated: false,
+            is_updated,
             since: Instant::now(),
         }
     }
@@ -94,9 +94,8 @@ impl Target {
     pub fn outcome(&self, state: &RunState, dir: &RunDir) -> Option<NodeReport> {
         let id = &self.before.name;
         let Some(instance) = state.instance(id) else {
-            return Some(
-                self.report(state, (self.goal == Goal::Up).then(|| format!("{id} was removed"))),
-            );
+            let error = (self.goal == Goal::Up).then(|| format!("{id} was removed"));
+            return Some(self.report(state, error));
         };
         let result = match self.goal {
             Goal::Up => self.start_result(state, instance, dir)?,

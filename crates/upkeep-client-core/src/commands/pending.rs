@@ -14,12 +14,14 @@ use upkeep_core::{ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, R
 use upkeep_ipc::daemon::{Accepted, Request};
 use upkeep_os::fs::is_at;
 use upkeep_os::handle::AsHandle;
+use upkeep_os::port;
 use upkeep_store::{RunDir, journal};
 
 use super::outcome::{Goal, NodeReport, Target};
 use crate::daemon::{self, ConnectError, Connection};
 use crate::follower::Follower;
-use crate::{Client, Error, ErrorExt, Result, Run};
+use crate::{Client, Error, ErrorExt, Result, Run, liveness, logs};
+
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -31,7 +33,7 @@ const KEEPER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Pending {
     client: Client,
     connection: Connection,
-    pub(super) follower: Follower,
+    follower: Follower,
     open: BTreeMap<InstanceId, Target>,
     settled: Vec<NodeReport>,
     alarms: Vec<Event>,
@@ -65,25 +67,24 @@ pub struct Report {
 impl Pending {
     pub(crate) fn send(client: &Client, run: Option<&Run>, request: &Request) -> Result<Self> {
         // Read before sending, so that each event after the command is seen on its own.
-        let held = run.and_then(|run| File::open(run.dir.path()).ok());
+        let old_folder = run.and_then(|run| File::open(run.dir.path()).ok());
         let before = run.map(|run| journal::load(&run.dir)).transpose()?.unwrap_or_default();
         let (mut connection, accepted) = daemon::send_command(client, request)?;
         let Accepted { cursor, starting, stopping, unrecorded, planned } = accepted;
         let dir = client.home.run(cursor.run());
         // If the run was pruned meanwhile, the command has created a new run with the same name.
-        let is_same = held.is_some_and(|held| is_at(&held, dir.path()).unwrap_or(false));
+        let is_same = old_folder.is_some_and(|old| is_at(&old, dir.path()).unwrap_or(false));
         let before = if is_same { before } else { Default::default() };
         let follower = follow_up_to(&cursor, &dir, before, &mut connection)?;
 
-        let goals = [(stopping, Goal::Down), (starting, Goal::Up)];
-        let targets = goals.iter().flat_map(|(ids, goal)| ids.iter().map(move |id| (id, *goal)));
         let updated = BTreeSet::from_iter(planned.updated.iter().map(|diff| &diff.node));
-        let target = |(id, goal): (&InstanceId, Goal)| {
-            let mut target = Target::new(&follower.state, id, goal);
-            target.is_updated = updated.contains(id.node());
-            (id.clone(), target)
-        };
-        let open = targets.map(target).collect();
+        let mut open = BTreeMap::new();
+        for (ids, goal) in [(stopping, Goal::Down), (starting, Goal::Up)] {
+            for id in ids {
+                let target = Target::new(&follower.state, &id, goal, updated.contains(id.node()));
+                open.insert(id, target);
+            }
+        }
 
         let mut pending = Self {
             client: client.clone(),
@@ -282,5 +283,30 @@ fn follow_up_to(
         Ok(follower) if follower.offset() >= cursor.byte() => Ok(follower),
         behind if connection.ping(PING_TIMEOUT).is_err() => behind,
         _ => follow(journal::load(dir)?),
+    }
+}
+
+const LATEST_LINES: usize = 5;
+
+/// The latest output and the open ports of an instance's process, to show why a start is slow.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct StartProgress {
+    /// The last few lines, oldest first. Lines from earlier processes are left out.
+    pub output: Vec<String>,
+    /// The TCP ports that the process tree listens on, sorted, as far as this user may see them.
+    pub ports: Vec<u16>,
+}
+
+impl StartProgress {
+    /// Empty if the instance has no process.
+    pub fn read(pending: &Pending, id: &InstanceId) -> Self {
+        let Follower { state, dir, .. } = &pending.follower;
+        let Some(current) = state.current(id) else { return Self::default() };
+        let Some(process) = &current.process else { return Self::default() };
+        // The PID of a process that has exited may have been reused.
+        let is_alive = liveness::identity_of(current).is_some_and(|identity| identity.is_alive());
+        let ports = is_alive.then(|| port::listening_ports(process.pid, process.keeper_pid));
+        let output = logs::tail(&dir.log(id), process.log_start.into(), None, LATEST_LINES);
+        Self { output, ports: ports.unwrap_or_default() }
     }
 }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use upkeep_core::{Requester, RunId};
+use upkeep_core::RunId;
 use upkeep_ipc::daemon::{
     Envelope, MAX_REQUEST_BYTES, PLAN_REVISION, PROTOCOL_VERSION, Reply, Request, Unrecorded,
 };
@@ -18,6 +18,8 @@ use upkeep_store::{Home, daemon_lock};
 use crate::{Error, ErrorExt, ErrorKind, Result};
 
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+
+type CallResult<T> = Result<T, ConnectError>;
 
 /// Why a request got no answer.
 #[derive(Debug)]
@@ -58,11 +60,11 @@ impl ConnectError {
         let socket = socket.display();
         match self {
             Self::Absent => Error::failed("the daemon exited before it answered"),
-            Self::Silent => Error::new(ErrorKind::Silent, "the daemon is not responding")
-                .with_help(
-                    "`upkeep daemon stop` stops it, and the next command starts another; \
-                 services keep running",
-                ),
+            Self::Silent => {
+                let help = "`upkeep daemon stop` stops it, and the next command starts another; \
+                            services keep running";
+                Error::new(ErrorKind::Silent, "the daemon is not responding").with_help(help)
+            }
             Self::Blocked(cause) => {
                 let message = format!(
                     "the daemon's socket {socket} is blocked, so upkeep cannot tell whether the \
@@ -93,73 +95,64 @@ pub struct Connection {
 impl Connection {
     /// Connects, and checks that the daemon responds. A command sent to a frozen daemon would be
     /// carried out whenever the daemon resumed, long after the sender had reported failure.
-    pub fn connect_and_ping(home: &Home, timeout: Duration) -> Result<(Self, Pong), ConnectError> {
+    pub fn connect_and_ping(home: &Home, timeout: Duration) -> CallResult<(Self, Pong)> {
         let mut connection = Self::open(home, timeout)?;
         let pong = connection.ping(timeout)?;
         Ok((connection, pong))
     }
 
     /// Connects without a ping, which succeeds even if the daemon is frozen.
-    pub fn open(home: &Home, timeout: Duration) -> Result<Self, ConnectError> {
+    pub fn open(home: &Home, timeout: Duration) -> CallResult<Self> {
         let lines = upkeep_ipc::Connection::new(connect(home, timeout)?, MAX_REQUEST_BYTES);
         Ok(Self { lines, is_outdated: false })
     }
 
-    pub fn ping(&mut self, timeout: Duration) -> Result<Pong, ConnectError> {
-        let Envelope { version, body, .. } = self.call(&Request::Ping, timeout)?;
-        let pid = if let Some(Reply::Done { pid }) = body { Some(pid) } else { None };
+    pub fn ping(&mut self, timeout: Duration) -> CallResult<Pong> {
+        let (reply, version) = self.exchange(&Envelope::new(&Request::Ping), timeout)?;
+        let pid = if let Some(Reply::Done { pid }) = reply { Some(pid) } else { None };
         Ok(Pong { pid, version })
     }
 
     /// A ping that also returns a run's state, if the daemon cannot write that to the journal.
-    pub fn unrecorded(
-        &mut self,
-        run: &RunId,
-        timeout: Duration,
-    ) -> Result<Option<Unrecorded>, ConnectError> {
-        let reply = self.call(&Request::Unrecorded { run: run.clone() }, timeout)?.body;
+    pub fn unrecorded(&mut self, run: &RunId, timeout: Duration) -> CallResult<Option<Unrecorded>> {
+        let reply = self.call(&Request::Unrecorded { run: run.clone() }, timeout)?;
         Ok(if let Some(Reply::Unrecorded(unrecorded)) = reply { Some(*unrecorded) } else { None })
     }
 
     /// Sends a request, waits for the reply with no timeout, and hands the socket to the caller.
-    pub fn into_stream(mut self, request: &Request) -> Result<(LocalStream, Reply), ConnectError> {
+    pub fn into_stream(mut self, request: &Request) -> CallResult<(LocalStream, Reply)> {
         self.lines.stream().set_read_timeout(None)?;
         self.lines.send(&Envelope::new(request))?;
         let message: Envelope<Reply> = self.lines.receive_unbuffered()?;
         Ok((self.lines.into_stream(), message.body))
     }
 
-    /// Sends a request. The reply's body is `None` if this version cannot understand it.
-    pub fn call(
-        &mut self,
-        request: &Request,
-        timeout: Duration,
-    ) -> Result<Envelope<Option<Reply>>, ConnectError> {
-        self.call_as(None, request, timeout)
+    /// Sends a request. The reply is `None` if this version cannot understand it.
+    pub fn call(&mut self, request: &Request, timeout: Duration) -> CallResult<Option<Reply>> {
+        Ok(self.exchange(&Envelope::new(request), timeout)?.0)
     }
 
-    pub fn call_as(
+    /// As [`Self::call`], and also returns the daemon's version.
+    pub(super) fn exchange(
         &mut self,
-        by: Option<Requester>,
-        request: &Request,
+        message: &Envelope<&Request>,
         timeout: Duration,
-    ) -> Result<Envelope<Option<Reply>>, ConnectError> {
+    ) -> CallResult<(Option<Reply>, String)> {
         let stream = self.lines.stream();
         stream.set_read_timeout(Some(timeout))?;
         stream.set_write_timeout(Some(timeout))?;
-        self.lines.send(&Envelope { by, ..Envelope::new(request) })?;
-        let Envelope::<Value> { v, version, revision, by, body } = self.lines.receive()?;
+        self.lines.send(message)?;
+        let Envelope::<Value> { v, version, revision, body, .. } = self.lines.receive()?;
         self.is_outdated = (v, revision) < (PROTOCOL_VERSION, PLAN_REVISION);
         let understood =
             |reply: &Reply| v == PROTOCOL_VERSION || matches!(reply, Reply::Refused { .. });
-        let body = serde_json::from_value(body).ok().filter(understood);
-        Ok(Envelope { v, version, revision, by, body })
+        Ok((serde_json::from_value(body).ok().filter(understood), version))
     }
 }
 
 /// A live daemon has no socket for a moment as it starts and exits, so this retries. If the socket
 /// stays missing, someone has deleted it, and the daemon counts as silent, not absent.
-fn connect(home: &Home, timeout: Duration) -> Result<LocalStream, ConnectError> {
+fn connect(home: &Home, timeout: Duration) -> CallResult<LocalStream> {
     let is_alive =
         || daemon_lock::is_held(home).unwrap_or(false) && recorded_daemon(home).is_some();
     let started = Instant::now();

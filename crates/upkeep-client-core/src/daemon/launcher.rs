@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use upkeep_core::{Driver, OnceCommand};
 use upkeep_manager::Installation;
 use upkeep_os::daemon::spawn_detached;
 use upkeep_os::lock::Lock;
@@ -16,7 +17,7 @@ use upkeep_store::{Home, daemon_lock, installation, spare_inodes};
 use super::background::{daemon_command, is_inside_node, log_warning, open_private, start_failure};
 use super::connection::{ConnectError, Connection, has_no_socket, unlink_from_original};
 use super::status::DaemonStatus;
-use crate::{Client, Error, ErrorExt, ErrorKind, Result};
+use crate::{Client, Error, ErrorExt, ErrorKind, Result, Run};
 
 /// How long a new daemon has to answer. It first reads the journal of every run.
 const START_TIMEOUT: Duration = Duration::from_secs(15);
@@ -43,6 +44,25 @@ impl Client {
     pub fn start_daemon(&self) -> Result<DaemonStatus> {
         connect_or_start(self)?;
         self.daemon()
+    }
+
+    /// Makes sure that a responsive daemon is in charge of every run. Returns whether an
+    /// unresponsive daemon had to be replaced.
+    pub fn adopt(&self) -> Result<bool> {
+        let was_silent = self.daemon()?.driver == Driver::Silent;
+        if was_silent {
+            self.stop_daemon()?;
+        }
+        self.start_daemon()?;
+        Ok(was_silent)
+    }
+}
+
+impl Run {
+    /// As [`Client::adopt`], and fails if the daemon cannot take charge of this run.
+    pub fn adopt(&self) -> Result<bool> {
+        let was_silent = self.client.adopt()?;
+        self.send_once(OnceCommand::Adopt).map(|_| was_silent)
     }
 }
 
@@ -155,21 +175,17 @@ fn start_directly(client: &Client) -> Result<Connection> {
         if started.elapsed() > START_TIMEOUT {
             return Err(ConnectError::Silent.into_error(home));
         }
-        match &starting {
-            Some(daemon)
-                if wait_for(Interest::read(&daemon.stdin_peer), POLL_INTERVAL).unwrap_or(true) =>
-            {
-                failures += 1;
-                if failures == MAX_FAILED_STARTS {
-                    return Err(start_failure(home, daemon.log_start));
-                }
-                starting = None;
+        let Some(daemon) = &starting else {
+            starting = spawn(client)?;
+            thread::sleep(POLL_INTERVAL);
+            continue;
+        };
+        if wait_for(Interest::read(&daemon.stdin_peer), POLL_INTERVAL).unwrap_or(true) {
+            failures += 1;
+            if failures == MAX_FAILED_STARTS {
+                return Err(start_failure(home, daemon.log_start));
             }
-            Some(_) => {}
-            None => {
-                starting = spawn(client)?;
-                thread::sleep(POLL_INTERVAL);
-            }
+            starting = None;
         }
     }
 }

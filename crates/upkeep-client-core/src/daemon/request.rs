@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use upkeep_core::alert::HomeAlarm;
-use upkeep_ipc::daemon::{Accepted, Reply, Request};
+use upkeep_ipc::daemon::{Accepted, Envelope, Reply, Request};
 use upkeep_os::process::Snapshot;
 use upkeep_store::pending_alarms;
 
@@ -39,8 +39,8 @@ pub(crate) fn try_command(
     if connection.is_outdated && request.has_settings() {
         connection = replace_outdated(client)?;
     }
-    let answer = connection.call_as(client.requester(), request, COMMAND_TIMEOUT);
-    match answer.map(|message| message.body) {
+    let message = Envelope { by: client.requester(), ..Envelope::new(request) };
+    match connection.exchange(&message, COMMAND_TIMEOUT).map(|(reply, _)| reply) {
         Ok(Some(Reply::Accepted(accepted))) => Ok(Some((connection, accepted))),
         Ok(reply) => Err(reply_error(reply)),
         Err(ConnectError::Absent) => Ok(None),

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use upkeep_core::{
-    Event, EventData, ExitDetails, InstanceId, Outcome, RunState, StopReason, Timestamp,
-};
+use upkeep_core::{Event, EventData, InstanceId, Outcome, RunState, StopReason, Timestamp};
 use upkeep_store::RunDir;
 use upkeep_store::journal::{self, Reader};
 use upkeep_store::log::Position;
@@ -12,6 +10,9 @@ use upkeep_store::log::Position;
 use super::cursor::Positions;
 use super::selection::is_selected;
 use crate::Result;
+
+/// Where a process's output starts and ends in the log.
+type OutputRange = (Position, Position);
 
 /// The exit of a process, or the failure of a start that spawned none.
 #[derive(Debug, Clone, PartialEq)]
@@ -23,8 +24,7 @@ pub struct ProcessEnd {
     pub stop_reason: Option<StopReason>,
     /// The watched file whose change caused the stop.
     pub changed_file: Option<String>,
-    /// Where the process's output starts and ends in the log.
-    pub(super) output: (Position, Position),
+    pub(super) output: OutputRange,
 }
 
 impl ProcessEnd {
@@ -95,10 +95,9 @@ impl ProcessEnds {
                     changed.insert(id.clone());
                 }
                 None if ["machine-restarted", "home-copied"].contains(&event.kind.as_str()) => {
-                    for history in self.instances.values_mut().filter(|history| history.has_process)
-                    {
-                        history.has_process = false;
-                        history.reboot = event.parse_data().map(|data| (event.ts, data));
+                    for lost in self.instances.values_mut().filter(|history| history.has_process) {
+                        lost.has_process = false;
+                        lost.reboot = event.parse_data().map(|data| (event.ts, data));
                     }
                 }
                 _ => {}
@@ -139,12 +138,9 @@ impl History {
             Some(EventData::NodeStopping { reason, .. }) => self.stop_reason = Some(reason),
             Some(EventData::FilesChanged { path, .. }) => self.changed_file = Some(path),
             // A gate that is opened never had a process, so it has no end to show.
-            Some(EventData::NodeSettled {
-                outcome: Outcome::Done,
-                end: ExitDetails { incarnation: 0, .. },
-                ..
-            })
-            | None => {}
+            Some(EventData::NodeSettled { outcome: Outcome::Done, end, .. })
+                if end.incarnation == 0 => {}
+            None => {}
             Some(data) => {
                 let Some((_, end)) = data.exit_details() else { return };
                 let output = end.log.map(|(from, to)| (from.into(), to.into()));
@@ -153,13 +149,7 @@ impl History {
         }
     }
 
-    fn push(
-        &mut self,
-        id: &InstanceId,
-        ts: Timestamp,
-        data: EventData,
-        output: (Position, Position),
-    ) {
+    fn push(&mut self, id: &InstanceId, ts: Timestamp, data: EventData, output: OutputRange) {
         let (stop_reason, changed_file) = (self.stop_reason.take(), self.changed_file.take());
         let end = ProcessEnd { node: id.clone(), ts, data, stop_reason, changed_file, output };
         (self.position, self.has_process) = (output.1, false);

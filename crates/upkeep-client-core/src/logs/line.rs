@@ -57,12 +57,8 @@ impl Serialize for LogLine {
     }
 }
 
-pub(crate) fn tail(
-    dir: &Path,
-    start: Position,
-    end: Option<Position>,
-    count: usize,
-) -> Vec<String> {
+/// The last `count` lines of a log between two positions, as text.
+pub fn tail(dir: &Path, start: Position, end: Option<Position>, count: usize) -> Vec<String> {
     let lines = log::tail(dir, start, end, count);
     lines.iter().map(|line| String::from_utf8_lossy(&line.bytes).into()).collect()
 }

@@ -11,7 +11,6 @@ mod latest_runs;
 mod line;
 mod merged;
 mod new_runs;
-mod partial_line;
 #[allow(missing_docs, reason = "not part of upkeep-client")]
 mod run_logs;
 mod selection;

@@ -1,22 +1,19 @@
 //! Finding the run that a config belongs to.
 //!
-//! A project's key is the config's `id`, or else the config's real path. The real path changes when
-//! a link such as `current` is repointed, but the project stays the same. So a config with no
-//! active run under its own key is compared with the paths that each run has been started by.
+//! A project's key is `id:ID` if its config has an `id`, or else `file:REAL_PATH`. The real path
+//! changes when a link such as `current` is repointed, but the project stays the same. So a config
+//! with no active run under its own key is compared with the paths that each run was started by.
 
-mod key;
 mod namesakes;
 mod old_links;
 mod paths;
 
 use std::path::{Path, PathBuf};
 
-use upkeep_core::{Plan, Project, RunState};
+use upkeep_core::{Plan, Project, RunId, RunState};
 use upkeep_store::config_paths::{self, ConfigPaths};
 
-use self::key::stable_name;
-pub use self::key::{folder, key_path};
-pub use self::namesakes::{Checkout, LocatedStatus, Namesake, free_run_name};
+pub use self::namesakes::{Checkout, LocatedStatus, Namesake};
 pub use self::paths::shell_dir;
 use crate::{Client, Result, Run, RunExt, standing_run};
 
@@ -113,4 +110,27 @@ pub fn assign(plan: &mut Plan, project: &Project) {
 
 fn leads_to(real: &Path) -> impl Fn(&PathBuf) -> bool {
     move |path| upkeep_config::resolve(path).is_ok_and(|target| target == real)
+}
+
+/// The folder of a project's config or, with no config, the folder that it was started in.
+pub fn folder(project: &Project) -> Option<&Path> {
+    project.file.as_deref().or_else(|| key_path(&project.key))?.parent()
+}
+
+/// The real path that the config had when the project was first started, unless it has an `id`.
+pub fn key_path(key: &str) -> Option<&Path> {
+    key.strip_prefix("file:").map(Path::new)
+}
+
+/// A project that is named after its folder keeps the name of the folder that it started in.
+fn stable_name(key: &str, real: &Path, name: RunId) -> RunId {
+    match key_path(key) {
+        Some(first) if name == default_name(real) => default_name(first),
+        _ => name,
+    }
+}
+
+fn default_name(file: &Path) -> RunId {
+    let folder = file.parent().and_then(Path::file_name).unwrap_or_default();
+    RunId::sanitized(&folder.to_string_lossy())
 }

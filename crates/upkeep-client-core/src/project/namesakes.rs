@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Serialize;
 use upkeep_core::{Project, RunId, Status};
-use upkeep_store::projects;
 
-use super::key::folder;
+use super::folder;
 use crate::{Client, Result, Run, RunExt};
 
 /// Where a project is. Its fields are added to the JSON of `status` and `down`.
@@ -34,6 +33,7 @@ impl Checkout {
         let namesakes = namesakes(client, project).unwrap_or_default();
         Self { folder: folder(project).map(Into::into), namesakes }
     }
+
     pub fn of_run(run: &Run) -> Self {
         let project = run.state().ok().and_then(|state| state.project);
         project.map(|project| Self::of(&run.client, &project)).unwrap_or_default()
@@ -70,9 +70,4 @@ fn namesakes(client: &Client, project: &Project) -> Result<Vec<Namesake>> {
     };
     let runs = client.runs()?.into_iter().filter(|run| is_similar(run) && run.is_standing());
     Ok(runs.filter_map(namesake).collect())
-}
-
-/// The name that a project's run would get if it were started now.
-pub fn free_run_name(client: &Client, project: &Project) -> Result<RunId> {
-    Ok(projects::free_name(&client.home, &project.name)?)
 }

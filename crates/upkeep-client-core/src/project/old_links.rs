@@ -9,8 +9,8 @@ use upkeep_core::{Environment, Project, RunState};
 use upkeep_store::config_paths;
 use upkeep_store::side_files::SideFileDir;
 
-use super::key::{default_name, key_path};
 use super::paths::without_common_suffix;
+use super::{default_name, key_path};
 use crate::Run;
 
 /// `Some(true)` if the run is up from a folder that the config's path `linked` once led to.

@@ -12,6 +12,7 @@ use crate::daemon::{self, ConnectError, Connection};
 use crate::follower::Follower;
 use crate::logs::InstanceLog;
 use crate::{Client, LogLine, Result, Run};
+
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -55,7 +56,6 @@ pub struct TaskRunFollower {
 
 impl TaskRunFollower {
     /// Starts following. The run counts as watched while this lives.
-
     pub fn open(run: &Run, output: TaskOutput) -> Result<Self> {
         Ok(Self {
             client: run.client.clone(),

@@ -9,7 +9,7 @@ mod summary;
 use std::ffi::OsString;
 use std::path::Path;
 
-use upkeep_core::{Driver, Instance, NodeName, OnceCommand, Plan, RunId, RunRequest};
+use upkeep_core::{Instance, NodeName, OnceCommand, Plan, RunId, RunRequest};
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 
 pub use self::edit::MAX_BATCH;
@@ -70,21 +70,9 @@ impl Client {
         let command = command.into_iter().map(Into::into).collect();
         run_plan(self, upkeep_config::ad_hoc_task(project, dir, command)?, &[], options)
     }
-
-    /// Makes sure that a responsive daemon is in charge of every run. Returns whether an
-    /// unresponsive daemon had to be replaced.
-    pub fn adopt(&self) -> Result<bool> {
-        let was_silent = self.daemon()?.driver == Driver::Silent;
-        if was_silent {
-            self.stop_daemon()?;
-        }
-        self.start_daemon()?;
-        Ok(was_silent)
-    }
 }
 
 /// As [`Client::run_tasks`], for a config that has been read already.
-
 pub fn run_plan(
     client: &Client,
     plan: Plan,
@@ -112,17 +100,8 @@ fn unused_id(client: &Client, project: &RunId) -> Result<RunId> {
     }
 }
 
-impl Run {
-    /// As [`Client::adopt`], and fails if the daemon cannot take charge of this run.
-    pub fn adopt(&self) -> Result<bool> {
-        let was_silent = self.client.adopt()?;
-        self.send_once(OnceCommand::Adopt).map(|_| was_silent)
-    }
-}
-
 /// Waits until the services that ran only for this finished run have stopped. Gives up if no daemon
 /// is left to stop them, or one of `interruptions` is readable.
-
 pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedHandle<'_>]) -> Result<()> {
     let mut own = Follower::load(&run.dir)?;
     let has_leases = own.state.task_run.as_ref().is_some_and(|run| !run.leases.is_empty());

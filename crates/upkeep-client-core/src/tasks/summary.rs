@@ -55,18 +55,17 @@ impl Run {
     /// The result of a task run. This starts no daemon.
     pub fn summary(&self) -> Result<Summary> {
         let (state, offset) = journal::load(&self.dir)?;
-        let not_one = || Error::refused(format!("{} is not a task run", self.id()));
-        let (run, now) = (state.task_run.as_ref().ok_or_else(not_one)?, crate::now());
+        let not_a_task_run = || Error::refused(format!("{} is not a task run", self.id()));
+        let (run, now) = (state.task_run.as_ref().ok_or_else(not_a_task_run)?, crate::now());
         let status = Status::new(&state, Cursor::new(self.id().clone(), offset), None, now);
         let mut quoted = 0..MAX_QUOTED;
         let report = |node: NodeStatus| {
             let last = state.instance(&node.name).and_then(|instance| instance.last.as_ref());
             let end = last.map(|last| &last.details).filter(|end| end.incarnation > 0);
             let failed = end.filter(|_| node.state == State::Failed && quoted.next().is_some());
+            let output = failed.map(|end| outcome::last_lines(&self.dir, &node.name, end));
             TaskReport {
-                output: failed
-                    .map(|end| outcome::last_lines(&self.dir, &node.name, end))
-                    .unwrap_or_default(),
+                output: output.unwrap_or_default(),
                 took_ms: end.map(|end| end.uptime_ms),
                 name: node.name,
                 kind: node.kind,

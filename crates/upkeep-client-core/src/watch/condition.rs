@@ -60,13 +60,13 @@ impl Condition {
         state: &RunState,
         unread: impl FnOnce() -> Result<Events>,
     ) -> Result<()> {
-        let Err(hopeless) = self.check_possible(state) else { return Ok(()) };
+        let Err(impossible) = self.check_possible(state) else { return Ok(()) };
         for event in unread()? {
             if self.is_met_by(&event?) {
                 return Ok(());
             }
         }
-        Err(hopeless)
+        Err(impossible)
     }
 
     fn check_possible(&self, state: &RunState) -> Result<()> {

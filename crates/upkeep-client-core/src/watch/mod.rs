@@ -258,9 +258,7 @@ impl Watch {
             any_node: self.waits_for(&Condition::NodeSettled),
             nodes: self.options.until.iter().filter_map(named).collect(),
         });
-        let answer =
-            self.connection.as_mut().map(|daemon| daemon.call(&request, longest + PING_TIMEOUT));
-        match answer.map(|answer| answer.map(|message| message.body)) {
+        match self.connection.as_mut().map(|daemon| daemon.call(&request, longest + PING_TIMEOUT)) {
             Some(Ok(Some(Reply::Done { .. }))) => return Ok(()),
             Some(Err(ConnectError::Silent)) => {
                 (self.driver, self.connection) = (Some(Driver::Silent), None);

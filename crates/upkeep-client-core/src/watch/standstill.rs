@@ -31,12 +31,8 @@ pub(super) fn failed(state: &RunState) -> Vec<Failed> {
         // The instance that took the project down reads as stopped, like the rest.
         let state = if node.state == State::Stopped { State::Failed } else { node.state };
         let is_failed = matches!(state, State::Failed | State::Crashed | State::Cancelled);
-        is_failed.then_some(Failed {
-            node: node.name,
-            state,
-            exit: node.last_exit,
-            reason: node.reason,
-        })
+        let NodeStatus { name, last_exit, reason, .. } = node;
+        is_failed.then_some(Failed { node: name, state, exit: last_exit, reason })
     };
     state.instances().filter_map(failure).collect()
 }

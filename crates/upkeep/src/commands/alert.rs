@@ -1,13 +1,11 @@
 //! `upkeep alert test`: sends a test message to the config's alerts, without the daemon.
 
-use std::time::SystemTime;
-
 use clap::Subcommand;
 use serde_json::json;
 use upkeep_client::{Event, NodeName};
+use upkeep_client_core::ClientExt;
 use upkeep_core::alert::{AlertEnv, AlertSpec, SendRequest};
 use upkeep_core::{EventData, Plan, Port, closest_match};
-use upkeep_store::Home;
 use upkeep_text::quote_lines;
 use upkeep_text::style::{BOLD, GOOD, paint};
 
@@ -31,7 +29,7 @@ impl AlertCommand {
         let scope = ProjectScope::find(global)?;
         let plan = scope.required_plan()?;
         let alerts = select_alerts(&plan, name.as_ref())?;
-        let requests = alerts.into_iter().map(|alert| test_request(&scope, &plan, alert));
+        let requests = alerts.iter().map(|alert| test_request(&scope, &plan, alert));
         let requests = requests.collect::<Result<Vec<_>, _>>()?;
         let results = upkeep_alert::send_all(&requests)
             .map_err(|error| CliError::failed(format!("cannot start a sender: {error}")))?;
@@ -41,9 +39,8 @@ impl AlertCommand {
             let name = &request.alert.name;
             let printed = failure.as_ref().map_or(&[][..], |failure| &failure.output);
             let error = failure.as_ref().map(|failure| &failure.error.reason);
-            reports.push(
-                json!({"name": name, "ok": error.is_none(), "error": error, "output": printed}),
-            );
+            let ok = error.is_none();
+            reports.push(json!({"name": name, "ok": ok, "error": error, "output": printed}));
             if let Some(error) = error {
                 let printed = quote_lines(printed);
                 output::error(&format!("the test of {name} failed: {error}{printed}"));
@@ -59,26 +56,21 @@ impl AlertCommand {
     }
 }
 
-fn select_alerts<'a>(
-    plan: &'a Plan,
-    name: Option<&NodeName>,
-) -> Result<Vec<&'a AlertSpec>, CliError> {
-    let is_meant = |alert: &&AlertSpec| name.is_none_or(|name| *name == alert.name);
-    let chosen: Vec<_> = plan.alerts.iter().filter(is_meant).collect();
-    let names: Vec<&str> = plan.alerts.iter().map(|alert| alert.name.as_str()).collect();
-    match name {
-        _ if !chosen.is_empty() => Ok(chosen),
-        Some(name) if !names.is_empty() => {
-            let help = match closest_match(name.as_str(), names.iter().copied()) {
-                Some(close) => format!("did you mean `{close}`?"),
-                None => format!("choose from {}", names.join(", ")),
-            };
-            Err(CliError::refused(format!("there is no alert named `{name}`\nhelp: {help}")))
-        }
-        _ => Err(CliError::refused(
-            "the config has no alerts\nhelp: add an [[alert]] with `run` or `webhook`",
-        )),
+fn select_alerts<'a>(plan: &'a Plan, name: Option<&NodeName>) -> Result<&'a [AlertSpec], CliError> {
+    if plan.alerts.is_empty() {
+        let help = "add an [[alert]] with `run` or `webhook`";
+        return Err(CliError::refused(format!("the config has no alerts\nhelp: {help}")));
     }
+    let Some(name) = name else { return Ok(&plan.alerts) };
+    let found = plan.alerts.iter().find(|alert| alert.name == *name);
+    found.map(std::slice::from_ref).ok_or_else(|| {
+        let names: Vec<&str> = plan.alerts.iter().map(|alert| alert.name.as_str()).collect();
+        let help = match closest_match(name.as_str(), names.iter().copied()) {
+            Some(close) => format!("did you mean `{close}`?"),
+            None => format!("choose from {}", names.join(", ")),
+        };
+        CliError::refused(format!("there is no alert named `{name}`\nhelp: {help}"))
+    })
 }
 
 /// The delivery request that the daemon would build if `up` were run now.
@@ -94,14 +86,14 @@ fn test_request(
         Port::Fixed(port) => Some((&node.name, port)),
         Port::Auto => None,
     });
-    let home = Home::at(scope.client.home());
+    let home = scope.client.home_dir();
 
-    let (now, run) = (SystemTime::now().into(), scope.name().clone());
+    let (now, run) = (upkeep_client_core::now(), scope.name().clone());
     let mut event = Event::new(0, now, run, None, &EventData::HaltLifted {});
     event.kind = "alert-test".into();
     Ok(SendRequest {
         env: AlertEnv { dir: plan.dir.clone(), env: plan.env.clone(), inherited },
-        builtin: upkeep_alert::own_variables(&home, scope.name(), state.ports().chain(fixed)),
+        builtin: upkeep_alert::own_variables(home, scope.name(), state.ports().chain(fixed)),
         alert: alert.clone(),
         event: Some(event),
         log: None,

@@ -1,12 +1,19 @@
-//! `upkeep check`: loads the config and reports its errors, without starting anything.
+//! `upkeep check` and `schema`: report the config's errors, or print its JSON Schema for an editor.
 
 use serde_json::json;
 use upkeep_client::Kind;
-use upkeep_text::count;
 use upkeep_text::style::{GOOD, paint};
+use upkeep_text::{count, join};
 
 use crate::scope::{ProjectScope, Purpose};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
+
+const NOUNS: [(Kind, &str); 4] = [
+    (Kind::Service, "service"),
+    (Kind::Task, "task"),
+    (Kind::Gate, "gate"),
+    (Kind::Mcp, "MCP server"),
+];
 
 pub fn run(global: &GlobalArgs) -> CommandResult {
     let scope = ProjectScope::find_for(Purpose::Check, global)?;
@@ -21,15 +28,23 @@ pub fn run(global: &GlobalArgs) -> CommandResult {
         described["warnings"] = json!(scope.warnings());
         output::json(&described)?;
     } else {
-        let of_kind = |kind| plan.nodes.iter().filter(|node| node.kind == kind).count();
-        let (services, tasks) =
-            (count(of_kind(Kind::Service), "service"), count(of_kind(Kind::Task), "task"));
-        let others = [(of_kind(Kind::Gate), "gate"), (of_kind(Kind::Mcp), "MCP server")];
-        let others = others.into_iter().filter(|(number, _)| *number > 0);
-        let others: String =
-            others.map(|(number, noun)| format!(", {}", count(number, noun))).collect();
+        let counted = |(kind, noun)| {
+            let number = plan.nodes.iter().filter(|node| node.kind == kind).count();
+            (number > 0 || matches!(kind, Kind::Service | Kind::Task)).then(|| count(number, noun))
+        };
         let (mark, name) = (paint(GOOD, "✓"), &plan.project.name);
-        output::line(format_args!("{mark} {name} is valid: {services}, {tasks}{others}"))?;
+        output::line(format_args!("{mark} {name} is valid: {}", join(NOUNS.map(counted), ", ")))?;
     }
     Ok(ExitStatus::Success)
+}
+
+pub const SCHEMA_HELP: &str = "\
+Examples:
+  upkeep schema > upkeep.schema.json
+
+Then start upkeep.toml with the line `#:schema ./upkeep.schema.json`.";
+
+pub fn schema(global: &GlobalArgs) -> CommandResult {
+    let schema = upkeep_config::schema();
+    global.succeed(&schema, format_args!("{schema:#}"))
 }

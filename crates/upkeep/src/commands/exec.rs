@@ -8,7 +8,7 @@ use clap::Args;
 use upkeep_client::InstanceId;
 use upkeep_core::{
     EnvLayers, Environment, Kind, NodeName, Plan, Port, ProcessRole, ResolvedEnv, RunState,
-    SideFileCache, StoredSpecs, UnknownNode,
+    StoredSpecs, UnknownNode,
 };
 use upkeep_daemon::ExecError;
 use upkeep_model::plan::exec_environment;
@@ -36,16 +36,23 @@ pub struct ExecArgs {
 
 impl ExecArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let overrides = self.overrides.environment();
-        let scope = ProjectScope::find(global)?.with_overrides(overrides.clone());
+        let mut scope = ProjectScope::find(global)?;
+        scope.overrides = self.overrides.env.into_iter().collect();
         let (state, files) = scope.stored_state()?;
         let mut caller = std::env::vars_os().collect::<Environment>();
-        let is_going = |id: &&InstanceId| state.current(id).is_some() || scope.file.is_none();
-        let is_ad_hoc = |id: &&InstanceId| state.definition(id).is_some_and(|node| node.ad_hoc);
-        let stored = state.select(&self.name).find(|id| is_going(id) || is_ad_hoc(id));
-        let stored = stored.map(|id| stored_layers(&scope, &state, &files, id)).transpose()?;
-        caller.overlay(&overrides);
-        let (mut layers, plan) = match stored {
+        // A running instance keeps the layers that it was started with, even if the config changes.
+        let is_stored = |id: &&InstanceId| {
+            let is_ad_hoc = state.definition(id).is_some_and(|node| node.ad_hoc);
+            state.current(id).is_some() || scope.file.is_none() || is_ad_hoc
+        };
+        let stored = state.select(&self.name).find(is_stored).map(|id| {
+            let help = "`upkeep up` stores them again";
+            let damaged = format!("the stored settings of {id} are damaged\nhelp: {help}");
+            EnvLayers::for_instance(&state, &files, scope.client.home(), scope.name(), id)
+                .ok_or(CliError::failed(damaged))
+        });
+        caller.overlay(&scope.overrides);
+        let (mut layers, plan) = match stored.transpose()? {
             Some(layers) if scope.file.is_none() || !selects_other_env_file(&layers, &caller) => {
                 (layers, None)
             }
@@ -58,7 +65,7 @@ impl ExecArgs {
             exec_environment(&state, &files, plan.as_ref(), self.name.node(), &caller);
         changes::note_kept_variables(&kept, "`-e NAME=VALUE` overrides");
         layers.inherited = inherited;
-        layers.builtin.overlay(&overrides);
+        layers.builtin.overlay(&scope.overrides);
         Err(match upkeep_daemon::exec(layers, self.command) {
             ExecError::Unset(error) if plan.is_some() => CliError::failed(format!(
                 "{error}\nhelp: an `auto` port is chosen by the first `upkeep up`"
@@ -68,20 +75,6 @@ impl ExecArgs {
             error => CliError::failed(error),
         })
     }
-}
-
-/// The environment layers that a running instance was started with, even if the config has changed.
-fn stored_layers(
-    scope: &ProjectScope,
-    state: &RunState,
-    files: &SideFileCache,
-    id: &InstanceId,
-) -> Result<EnvLayers, CliError> {
-    EnvLayers::for_instance(state, files, scope.client.home(), scope.name(), id).ok_or_else(|| {
-        CliError::failed(format!(
-            "the stored settings of {id} are damaged\nhelp: `upkeep up` stores them again"
-        ))
-    })
 }
 
 /// Whether the caller's variables expand an `env_file` path to a different file than was stored.

@@ -32,10 +32,10 @@ enum HubCommand {
     Run,
     /// Print a new token for a device or client, replacing its old token
     #[command(after_help = examples(&["hub issue device laptop", "hub issue client me"]))]
-    Issue(HolderArgs),
+    Issue(OwnerArgs),
     /// Revoke the token of a device or client, and close its connections
     #[command(after_help = examples(&["hub revoke device laptop"]))]
-    Revoke(HolderArgs),
+    Revoke(OwnerArgs),
     /// Reload the running hub's config and certificate
     #[command(after_help = examples(&["hub reload"]))]
     Reload,
@@ -45,24 +45,24 @@ enum HubCommand {
 }
 
 #[derive(Debug, Args)]
-struct HolderArgs {
+struct OwnerArgs {
     /// Who the token is for
-    kind: HolderKind,
+    kind: OwnerKind,
     /// The device's or client's name in the hub's config
     name: NodeName,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
-enum HolderKind {
+enum OwnerKind {
     Device,
     Client,
 }
 
-impl HolderArgs {
-    fn holder(self) -> TokenOwner {
+impl OwnerArgs {
+    fn owner(self) -> TokenOwner {
         match self.kind {
-            HolderKind::Device => TokenOwner::Device(self.name),
-            HolderKind::Client => TokenOwner::Client(self.name),
+            OwnerKind::Device => TokenOwner::Device(self.name),
+            OwnerKind::Client => TokenOwner::Client(self.name),
         }
     }
 }
@@ -85,14 +85,14 @@ impl HubArgs {
                 let _ = global.print(&json!({ "url": url }), format!("listening at {url}"));
             })?,
             HubCommand::Issue(args) => {
-                let (token, reload_error) = hub.issue(&args.holder())?;
+                let (token, reload_error) = hub.issue(&args.owner())?;
                 global.print(&json!({ "token": token }), &token)?;
                 if let Some(why) = reload_error {
                     output::warning(&format!("the running hub has not reloaded: {why}"));
                 }
             }
             HubCommand::Revoke(args) => {
-                hub.revoke(&args.holder())?;
+                hub.revoke(&args.owner())?;
                 global.print(&json!({ "revoked": true }), "revoked")?;
             }
             HubCommand::Reload => global.print(&hub.reload()?.ok_or_else(absent)?, "reloaded")?,

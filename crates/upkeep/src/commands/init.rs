@@ -85,10 +85,8 @@ fn find_source(dir: &Path) -> Result<Option<PathBuf>, CliError> {
     let mut clients = discovery::existing_files(dir, &CLIENT_NAMES);
     clients.retain(|file| !upkeep_import::has_no_stdio_servers(file));
     let file = discovery::choose([discovery::existing_files(dir, &USUAL_NAMES), clients].concat())?;
-    if let Some((file, format)) =
-        file.as_deref().and_then(|path| Some((path, Format::detect(path)?)))
-    {
-        import::reject_js_config(file, format)?;
+    if let Some(file) = &file {
+        import::reject_js_config(file)?;
     }
     Ok(file)
 }

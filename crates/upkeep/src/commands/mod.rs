@@ -20,7 +20,6 @@ mod options;
 pub mod prune;
 pub mod run;
 pub mod runs;
-pub mod schema;
 pub mod serve;
 pub mod signal;
 mod source;

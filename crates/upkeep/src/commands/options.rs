@@ -6,7 +6,7 @@ use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde_json::{Value, json};
 use upkeep_client::{ChangeSet, RunId};
-use upkeep_core::{Environment, EnvironmentUpdate, is_reserved_variable};
+use upkeep_core::{EnvironmentUpdate, is_reserved_variable};
 
 use crate::render::changes;
 use crate::scope::{ProjectScope, Purpose};
@@ -42,12 +42,6 @@ pub struct EnvArgs {
     pub env: Vec<(OsString, OsString)>,
 }
 
-impl EnvArgs {
-    pub fn environment(&self) -> Environment {
-        self.env.iter().cloned().collect()
-    }
-}
-
 fn parse_assignment(text: OsString) -> Result<(OsString, OsString), String> {
     let mut parts =
         text.as_encoded_bytes().splitn(2, |byte| *byte == b'=').map(upkeep_os::os_str::from_bytes);
@@ -55,7 +49,7 @@ fn parse_assignment(text: OsString) -> Result<(OsString, OsString), String> {
         Some((name, _)) if is_reserved_variable(&name.to_string_lossy()) => {
             Err(format!("{} is set by upkeep itself", name.display()))
         }
-        Some((name, value)) => Ok((name.into(), value.into())),
+        Some(assignment) => Ok(assignment),
         None => Err("expected NAME=VALUE".into()),
     }
 }

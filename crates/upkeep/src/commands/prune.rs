@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use serde_json::json;
 use upkeep_admin::prune::{Prunable, PrunableKind, PruneOptions, PruneReport, prune};
+use upkeep_client::Run;
 use upkeep_client_core::RunExt;
 use upkeep_core::duration;
 
@@ -35,10 +36,8 @@ impl PruneArgs {
             runs = vec![client.run(id)?];
         } else if global.file.is_some() {
             let key = ProjectScope::find(global)?.project.key;
-            runs.retain(|run| {
-                run.state()
-                    .is_ok_and(|state| state.project.is_some_and(|project| project.key == key))
-            });
+            let key_of = |run: &Run| Some(run.state().ok()?.project?.key);
+            runs.retain(|run| key_of(run).as_ref() == Some(&key));
         }
         let PruneReport { removed, errors } =
             prune(&client, &runs, PruneOptions { older_than, dry_run });
@@ -47,10 +46,9 @@ impl PruneArgs {
 
         let (remove, free) =
             if dry_run { ("would remove", "would free") } else { ("removed", "freed") };
-        let mut text = String::new();
-        for item in &removed {
-            text += &format!("{remove} {} ({})\n", describe(item), ByteSize(item.bytes));
-        }
+        let line =
+            |item: &Prunable| format!("{remove} {} ({})\n", describe(item), ByteSize(item.bytes));
+        let mut text: String = removed.iter().map(line).collect();
         text += &match removed.is_empty() && ok {
             true => "nothing to prune".into(),
             false => format!("{free} {}", ByteSize(bytes)),

@@ -46,7 +46,7 @@ fn print_table(all: &Overviews, if_none: &str, global: &GlobalArgs) -> Result<()
         ([], _) => "none found, but some runs could not be read".into(),
         (runs, _) => render::runs::table(runs),
     };
-    Ok(global.print(all, render::Lazy(text))?)
+    Ok(global.print_with(all, text)?)
 }
 
 impl AdoptArgs {

@@ -64,7 +64,7 @@ impl StatusArgs {
             status.nodes.retain(|node| self.names.iter().any(|name| name.selects(&node.name)));
         }
         let shown = LocatedStatus { status, checkout: scope.checkout() };
-        global.print(&shown, render::Lazy(|| render::status::table(&shown)))?;
+        global.print_with(&shown, || render::status::table(&shown))?;
         render::status::note_other_checkouts(&shown.checkout, global);
         Ok(ExitStatus::Success)
     }
@@ -134,7 +134,7 @@ fn all(global: &GlobalArgs) -> CommandResult {
         tables => tables.join("\n\n"),
     };
     let report = json!({"driver": driver, "runs": runs, "unreadable": unreadable});
-    global.print(&report, render::Lazy(text))?;
+    global.print_with(&report, text)?;
     Ok(ExitStatus::success_if(unreadable.is_empty()))
 }
 
@@ -147,14 +147,13 @@ fn daemon_state(client: &Client) -> Option<Driver> {
 fn never_started(plan: &Plan, is_shown: impl Fn(&InstanceId) -> bool) -> Vec<NodeStatus> {
     let mut nodes = Vec::new();
     for node in &plan.nodes {
-        for (index, id) in (0..).zip(InstanceId::all_of(&node.name, node.replicas)) {
+        let ids = (0..).zip(InstanceId::all_of(&node.name, node.replicas));
+        for (index, id) in ids.filter(|(_, id)| is_shown(id)) {
             let port = match node.port {
                 Some(Port::Fixed(first)) => first.checked_add(index),
                 _ => None,
             };
-            if is_shown(&id) {
-                nodes.push(NodeStatus::initial(id, node.kind, port));
-            }
+            nodes.push(NodeStatus::initial(id, node.kind, port));
         }
     }
     nodes.sort_by(|a, b| a.name.cmp(&b.name));

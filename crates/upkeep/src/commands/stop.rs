@@ -61,10 +61,9 @@ impl StopArgs {
 
 impl DownArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        if self.all { self.all_projects(global) } else { self.one_project(global) }
-    }
-
-    fn one_project(self, global: &GlobalArgs) -> CommandResult {
+        if self.all {
+            return self.all_projects(global);
+        }
         let scope = ProjectScope::find(global)?;
         let task_runs = match scope.run.as_ref().is_none_or(Run::is_standing) {
             true => task_runs_of(&scope.client, &scope.project.key)?,

@@ -3,31 +3,25 @@
 use std::env;
 use std::io::{self, IsTerminal};
 
-use clap::Args;
-
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, scope};
 
-#[derive(Debug, Args)]
-#[command(after_help = "\
+pub const HELP: &str = "\
 Examples:
   upkeep top
   upkeep top --run shop
 
-Shows every project, unless --run or --file names one. `?` lists the keys, and `q` quits.")]
-pub struct TopArgs {}
+Shows every project, unless --run or --file names one. `?` lists the keys, and `q` quits.";
 
-impl TopArgs {
-    pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        if let Some(obstacle) = why_unusable(global) {
-            return Err(CliError::refused(format!(
-                "{obstacle}\nhelp: `upkeep status --all` prints every node once, and takes `--json`"
-            )));
-        }
-        let only = global.names_project().then(|| scope::named_run(None, global)).transpose()?;
-        upkeep_tui::run(&scope::client()?, only.map(|run| run.id().clone()))
-            .map_err(|cause| CliError::failed(format!("`top` stopped: {cause}")))?;
-        Ok(ExitStatus::Success)
+pub fn run(global: &GlobalArgs) -> CommandResult {
+    if let Some(reason) = why_unusable(global) {
+        return Err(CliError::refused(format!(
+            "{reason}\nhelp: `upkeep status --all` prints every node once, and takes `--json`"
+        )));
     }
+    let only = global.names_project().then(|| scope::named_run(None, global)).transpose()?;
+    upkeep_tui::run(&scope::client()?, only.map(|run| run.id().clone()))
+        .map_err(|cause| CliError::failed(format!("`top` stopped: {cause}")))?;
+    Ok(ExitStatus::Success)
 }
 
 fn why_unusable(global: &GlobalArgs) -> Option<&'static str> {

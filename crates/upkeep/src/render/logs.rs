@@ -33,6 +33,8 @@ pub struct LogPrinter {
     has_colour: bool,
     labels: BTreeMap<InstanceId, String>,
     label_width: usize,
+    /// How many lost bytes have been warned of.
+    missed: u64,
 }
 
 impl LogPrinter {
@@ -43,6 +45,7 @@ impl LogPrinter {
             has_colour: has_colour(&io::stdout()),
             labels: BTreeMap::new(),
             label_width: nodes.map(|id| measure_text_width(&id.to_string())).max().unwrap_or(0),
+            missed: 0,
         }
     }
 
@@ -92,6 +95,13 @@ impl LogPrinter {
         self.out.flush()
     }
 
+    /// Warns of output lost to log rotation. `total` includes what earlier calls have reported.
+    pub fn warn_of_missed(&mut self, total: u64) {
+        if let lost @ 1.. = total - std::mem::replace(&mut self.missed, total) {
+            output::warning(&format!("{lost} bytes of output were lost to log rotation"));
+        }
+    }
+
     fn label(&mut self, node: &InstanceId) -> io::Result<()> {
         let style = self.style(LABEL_COLOURS[self.labels.len() % LABEL_COLOURS.len()].on_default());
         let width = self.label_width;
@@ -101,14 +111,6 @@ impl LogPrinter {
 
     fn style(&self, style: Style) -> Style {
         if self.has_colour { style } else { Style::new() }
-    }
-}
-
-/// Warns of output lost to log rotation, beyond the bytes that were already `reported`.
-pub fn warn_of_missed(missed: u64, reported: &mut u64) {
-    let lost = missed - std::mem::replace(reported, missed);
-    if lost > 0 {
-        output::warning(&format!("{lost} bytes of output were lost to log rotation"));
     }
 }
 

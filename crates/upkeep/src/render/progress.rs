@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Report, State};
-use upkeep_client_core::commands::is_retrying;
+use upkeep_client_core::commands::{StartProgress, is_retrying};
 use upkeep_text::alert::headline;
 use upkeep_text::node::uptime;
 use upkeep_text::style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint};
-use upkeep_text::{around, join, millis, quote_lines, single_line};
+use upkeep_text::{around, join, list, millis, quote_lines, single_line};
 
-use super::slow_starts::SlowStarts;
 use crate::{CliError, output};
 
 pub const FRAME_INTERVAL: Duration = Duration::from_millis(80);
@@ -224,4 +223,38 @@ fn is_starting(node: &NodeStatus) -> bool {
 
 fn is_slow_start(node: &NodeStatus) -> bool {
     is_starting(node) && node.uptime_seconds.is_some_and(|seconds| seconds >= 3)
+}
+
+/// Limits how often one instance is inspected, since that reads its log and the system's sockets.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Clues to why instances are slow to start: the latest output and open ports of each.
+#[derive(Default)]
+struct SlowStarts(BTreeMap<InstanceId, (Instant, StartProgress)>);
+
+impl SlowStarts {
+    /// Inspects a starting instance, unless it is under a second old or was inspected recently.
+    fn refresh(&mut self, pending: &Pending, node: &NodeStatus) {
+        let is_fresh =
+            self.0.get(&node.name).is_some_and(|(at, _)| at.elapsed() < REFRESH_INTERVAL);
+        if node.uptime_seconds.unwrap_or(0) == 0 {
+            self.0.remove(&node.name);
+        } else if !is_fresh {
+            let progress = StartProgress::read(pending, &node.name);
+            self.0.insert(node.name.clone(), (Instant::now(), progress));
+        }
+    }
+
+    fn output(&self, id: &InstanceId) -> &[String] {
+        self.0.get(id).map_or(&[], |(_, progress)| &progress.output)
+    }
+
+    /// For example, `listening on port 3001`. `None` if none of its processes listens.
+    fn listening(&self, id: &InstanceId) -> Option<String> {
+        match self.0.get(id)?.1.ports.as_slice() {
+            [] => None,
+            [port] => Some(format!("listening on port {port}")),
+            ports => Some(format!("listening on ports {}", list(ports))),
+        }
+    }
 }

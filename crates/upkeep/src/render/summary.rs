@@ -74,10 +74,11 @@ pub fn print(summary: &Summary) -> io::Result<()> {
 
 /// For an ad hoc command: prints only failures that its own output and exit code do not explain.
 pub fn print_unexplained_failures(summary: &Summary) {
-    let is_untold = |node: &&TaskReport| {
+    let is_unexplained = |node: &&TaskReport| {
         node.reason.is_some() || node.exit.is_none_or(|exit| exit.code.is_none())
     };
-    for node in summary.nodes.iter().filter(|node| node.state != State::Done).filter(is_untold) {
+    for node in summary.nodes.iter().filter(|node| node.state != State::Done).filter(is_unexplained)
+    {
         output::error(&failure(node));
     }
 }

@@ -52,13 +52,11 @@ fn rows(device: &DeviceStatus) -> Vec<[String; 5]> {
         (false, true) => "offline",
         (false, false) => "no token",
     };
-    let row =
-        |[server, state, why]: [String; 3]| [device.name.clone(), link.into(), server, state, why];
-    let servers = device
-        .servers
-        .iter()
-        .map(|server| [server.name.clone(), state_name(server.state), reason(server)]);
-    servers.chain(device.servers.is_empty().then(Default::default)).map(row).collect()
+    let row = |server, state, why| [device.name.clone(), link.into(), server, state, why];
+    let of_server =
+        |server: &ServerStatus| row(server.name.clone(), state_name(server.state), reason(server));
+    let blank = device.servers.is_empty().then(|| row("".into(), "".into(), "".into()));
+    device.servers.iter().map(of_server).chain(blank).collect()
 }
 
 /// A state's name, as it appears in JSON.

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use upkeep_client::{Client, Run};
 use upkeep_client_core::{RunExt, project};
+use upkeep_core::Project;
 use upkeep_import::USUAL_NAMES;
 
 use crate::import::display_path;
@@ -43,12 +44,34 @@ pub fn current_dir() -> Result<PathBuf, CliError> {
         .map_err(|error| CliError::refused(format!("cannot find the current folder: {error}")))
 }
 
-/// Returns the config that `--file` names, and its path with symlinks unresolved.
-pub fn named_config(
-    path: &Path,
+/// The project of the config that `--file` names, or else of the nearest config, with its standing
+/// run and its config file, if it has them.
+pub fn find_project(
+    named: Option<&Path>,
     purpose: Purpose,
     client: &Client,
-) -> Result<(Option<PathBuf>, PathBuf), CliError> {
+) -> Result<(Project, Option<Run>, Option<PathBuf>), CliError> {
+    let (file, linked) = match named {
+        Some(path) => named_config(path, purpose, client).map(|file| (Some(file.clone()), file))?,
+        None => nearest_config(purpose, client)?,
+    };
+    let project = match &file {
+        Some(file) => upkeep_config::identify(file)?,
+        None => upkeep_config::folder_project(&linked.with_file_name(""))?,
+    };
+    let (project, run) = project::find(client, project, &linked)?;
+    if let Some(file) = file.as_ref().filter(|file| run.is_none() && !file.exists()) {
+        let help = "`--file` takes a config, or the folder of an upkeep.toml";
+        return Err(CliError::refused(format!(
+            "there is no file {}\nhelp: {help}",
+            file.display()
+        )));
+    }
+    Ok((project, run, file))
+}
+
+/// Returns the config that `--file` names, with symlinks unresolved.
+fn named_config(path: &Path, purpose: Purpose, client: &Client) -> Result<PathBuf, CliError> {
     let mut file = path.to_owned();
     if let Some(current) = env::current_dir().ok().filter(|_| path.is_relative()) {
         let shell = project::shell_dir(client, &current);
@@ -62,12 +85,12 @@ pub fn named_config(
         let other = if own.exists() { None } else { select(&file, others, purpose, client)? };
         file = other.unwrap_or(own);
     }
-    Ok((Some(file.clone()), file))
+    Ok(file)
 }
 
 /// Returns the config in or above the current folder, and its path through the symlinks that the
 /// shell followed. Without a config, that path is where an `upkeep.toml` would be.
-pub fn nearest_config(
+fn nearest_config(
     purpose: Purpose,
     client: &Client,
 ) -> Result<(Option<PathBuf>, PathBuf), CliError> {
@@ -78,8 +101,9 @@ pub fn nearest_config(
         own => own.inspect(|own| warn_if_old_config_is_up(own, client)),
     };
     let path = file.clone().unwrap_or_else(|| real.join(upkeep_config::FILE_NAME));
-    let holds_it = |dir: &&Path| dir.canonicalize().is_ok_and(|dir| path.parent() == Some(&dir));
-    let linked = shell.ancestors().find(holds_it).zip(path.file_name());
+    let holds_config =
+        |dir: &&Path| dir.canonicalize().is_ok_and(|dir| path.parent() == Some(&dir));
+    let linked = shell.ancestors().find(holds_config).zip(path.file_name());
     Ok((file, linked.map_or_else(|| path.clone(), |(dir, name)| dir.join(name))))
 }
 
@@ -135,17 +159,17 @@ fn select(
     purpose: Purpose,
     client: &Client,
 ) -> Result<Option<PathBuf>, CliError> {
-    let mut uses = Vec::new();
+    let mut candidates = Vec::new();
     for file in &files {
-        uses.push((activity_of_file(file, client)?, Some(file.clone())));
+        candidates.push((activity_of_file(file, client)?, Some(file.clone())));
     }
     if !matches!(purpose, Purpose::Up | Purpose::Check) {
-        uses.push((activity_of_folder(start, client)?, None));
+        candidates.push((activity_of_folder(start, client)?, None));
     }
     let enough = if purpose == Purpose::Inspect { Activity::Stopped } else { Activity::Running };
-    let most = uses.iter().map(|(activity, _)| *activity).max().unwrap_or(enough).max(enough);
-    uses.retain(|(activity, _)| *activity == most);
-    match uses.as_slice() {
+    let most = candidates.iter().map(|(activity, _)| *activity).max().unwrap_or(enough).max(enough);
+    candidates.retain(|(activity, _)| *activity == most);
+    match candidates.as_slice() {
         [(_, only)] => Ok(only.clone()),
         _ if purpose == Purpose::AdHoc && files.len() > 1 => Ok(None),
         _ => choose(files),

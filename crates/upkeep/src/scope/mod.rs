@@ -8,13 +8,14 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use upkeep_client::{Client, InstanceId, Run, RunId};
-use upkeep_client_core::RunExt;
 use upkeep_client_core::project::{self, Checkout};
+use upkeep_client_core::{ClientExt, RunExt};
 use upkeep_config::Problem;
 use upkeep_core::{
     Environment, EnvironmentUpdate, Plan, Project, RunState, SideFileCache, UnknownNode,
 };
 use upkeep_import::Format;
+use upkeep_store::projects;
 
 pub use self::discovery::{Purpose, current_dir};
 use crate::{CliError, GlobalArgs, import};
@@ -28,9 +29,10 @@ pub struct ProjectScope {
     /// Which of the caller's variables replace the stored environment.
     pub env_update: EnvironmentUpdate,
     /// The values of `-e`.
-    overrides: Environment,
+    pub overrides: Environment,
     name: RunId,
     purpose: Purpose,
+    /// Whether `--file` or `--run` named the project.
     is_explicit: bool,
     warnings: OnceCell<Vec<Problem>>,
 }
@@ -54,58 +56,35 @@ impl ProjectScope {
 
     pub fn find_for(purpose: Purpose, global: &GlobalArgs) -> Result<Self, CliError> {
         let client = client()?;
-        if let Some(id) = &global.run {
-            return Ok(Self { purpose, ..Self::of_run(client, id)? });
-        }
-        let (file, linked) = match &global.file {
-            Some(file) => discovery::named_config(file, purpose, &client)?,
-            None => discovery::nearest_config(purpose, &client)?,
+        let (project, run, file) = if let Some(id) = &global.run {
+            let run = client.run(id)?;
+            let unknown = Project { name: id.clone(), key: String::new(), file: None, boot: true };
+            let project = run.state()?.project.unwrap_or(unknown);
+            let file = project::config_file(&run, &project);
+            (project, Some(run), file)
+        } else {
+            discovery::find_project(global.file.as_deref(), purpose, &client)?
         };
-        let project = match &file {
-            Some(file) => upkeep_config::identify(file)?,
-            None => upkeep_config::folder_project(&linked.with_file_name(""))?,
-        };
-        let (project, run) = project::find(&client, project, &linked)?;
-        if let Some(file) = file.as_ref().filter(|file| run.is_none() && !file.exists()) {
-            return Err(CliError::refused(format!(
-                "there is no file {}\n\
-                 help: `--file` takes a config, or the folder of an upkeep.toml",
-                file.display()
-            )));
-        }
         let name = match &run {
             Some(run) => run.id().clone(),
-            None => project::free_run_name(&client, &project)?,
+            None => {
+                projects::free_name(client.home_dir(), &project.name).map_err(CliError::failed)?
+            }
         };
-        let is_explicit = global.file.is_some();
-        Ok(Self { run, file, purpose, is_explicit, ..Self::new(client, project, name) })
-    }
-
-    fn new(client: Client, project: Project, name: RunId) -> Self {
-        Self {
+        let (env_update, overrides, warnings) = Default::default();
+        let is_explicit = global.names_project();
+        Ok(Self {
             client,
             project,
-            run: None,
-            file: None,
-            env_update: EnvironmentUpdate::default(),
-            overrides: Environment::default(),
+            run,
+            file,
+            env_update,
+            overrides,
             name,
-            purpose: Purpose::Inspect,
-            is_explicit: true,
-            warnings: OnceCell::new(),
-        }
-    }
-
-    fn of_run(client: Client, id: &RunId) -> Result<Self, CliError> {
-        let run = client.run(id)?;
-        let unknown = || Project { name: id.clone(), key: String::new(), file: None, boot: true };
-        let project = run.state()?.project.unwrap_or_else(unknown);
-        let file = project::config_file(&run, &project);
-        Ok(Self { run: Some(run), file, ..Self::new(client, project, id.clone()) })
-    }
-
-    pub fn with_overrides(self, overrides: Environment) -> Self {
-        Self { overrides, ..self }
+            purpose,
+            is_explicit,
+            warnings,
+        })
     }
 
     /// The run's name, or the name it will get unless another project takes that first.
@@ -185,7 +164,7 @@ impl ProjectScope {
     fn import(&self, file: &Path, format: Format, env: &Environment) -> Result<Plan, CliError> {
         let starts = matches!(self.purpose, Purpose::Up | Purpose::Start);
         if !starts && !self.is_explicit && !self.has_started_config()? {
-            import::reject_js_config(file, format)?;
+            import::reject_js_config(file)?;
         }
         let conversion = upkeep_import::convert(file, format, file, env)?;
         let plan = conversion.plan(env)?;

@@ -62,10 +62,10 @@ impl AttachArgs {
             let key = if raw.is_some() { "Ctrl-]" } else { "Ctrl-C" };
             output::note(format_args!("attached to {}; press {key} to detach\r", console.instance));
         }
-        let mut screen = TerminalModes::default();
-        let end = relay(&mut console, &mut screen, raw.is_some(), &stop, &resize);
+        let mut modes = TerminalModes::default();
+        let end = relay(&mut console, &mut modes, raw.is_some(), &stop, &resize);
         if io::stdout().is_terminal() {
-            let reset = if console.is_terminal { screen.reset_sequence() } else { String::new() };
+            let reset = if console.is_terminal { modes.reset_sequence() } else { String::new() };
             // The cursor is usually at the service's prompt, so start a new line.
             let _ = write_stdout(format!("{reset}\r\n").as_bytes());
         }
@@ -82,7 +82,7 @@ impl AttachArgs {
 
 fn relay(
     console: &mut Console,
-    screen: &mut TerminalModes,
+    modes: &mut TerminalModes,
     is_raw: bool,
     stop: &Interrupt,
     resize: &Interrupt,
@@ -91,30 +91,30 @@ fn relay(
         |cause: io::Error| CliError::failed(format!("lost the connection to the service: {cause}"));
     // Bypass the buffer of `io::Stdin`, which would hide pending keys from `wait`.
     let mut stdin = File::from(io::stdin().duplicate().map_err(failed)?);
-    let (mut waiting, mut is_open, mut is_resized) = (Vec::new(), true, is_raw);
+    let (mut unsent, mut is_stdin_open, mut is_resized) = (Vec::new(), true, is_raw);
     loop {
         if std::mem::take(&mut is_resized) {
             copy_size_to(&console.input).map_err(failed)?;
         }
         let has_ended = console.has_ended();
         let printed = console.read()?;
-        screen.track(&printed);
+        modes.track(&printed);
         write_stdout(&printed)?;
-        match console.input.write(&waiting) {
-            Ok(written) => drop(waiting.drain(..written)),
+        match console.input.write(&unsent) {
+            Ok(written) => drop(unsent.drain(..written)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             // The process has closed its input. Its exit is reported below.
-            Err(_) => waiting.clear(),
+            Err(_) => unsent.clear(),
         }
         if has_ended && printed.is_empty() {
             return Ok(AttachEnd::ProcessExited);
-        } else if stop.take() || !is_open && waiting.is_empty() {
+        } else if stop.take() || !is_stdin_open && unsent.is_empty() {
             return Ok(AttachEnd::Detached);
         }
 
-        let takes_input = is_open && (is_raw || waiting.is_empty());
+        let takes_input = is_stdin_open && (is_raw || unsent.is_empty());
         let handles = [stop.as_handle(), resize.as_handle(), stdin.as_handle()];
-        let timeout = match (printed.is_empty(), waiting.is_empty()) {
+        let timeout = match (printed.is_empty(), unsent.is_empty()) {
             (false, _) => Some(Duration::ZERO),
             (true, false) => Some(WRITE_RETRY_DELAY),
             (true, true) => None,
@@ -127,10 +127,10 @@ fn relay(
             let count = stdin.read(&mut buffer).map_err(failed)?;
             let detach = find_detach_key(&buffer[..count]).filter(|_| is_raw);
             let keys = &buffer[..detach.unwrap_or(count)];
-            waiting.extend(&keys[..keys.len().min(MAX_BUFFERED_INPUT - waiting.len())]);
-            is_open = count > 0;
+            unsent.extend(&keys[..keys.len().min(MAX_BUFFERED_INPUT - unsent.len())]);
+            is_stdin_open = count > 0;
             if detach.is_some() {
-                let _ = console.input.write(&waiting);
+                let _ = console.input.write(&unsent);
                 return Ok(AttachEnd::Detached);
             }
         }

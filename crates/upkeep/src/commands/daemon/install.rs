@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::{Value, json};
 use upkeep_admin::install;
 use upkeep_client::Client;
-use upkeep_manager::{DEFAULT_HOME, Installation, Manager, Scope, UnitText};
+use upkeep_manager::{DEFAULT_HOME, Installation, Manager, Scope, Unit, UnitText};
 use upkeep_os::account::{self, Account};
 
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
@@ -42,17 +42,15 @@ impl InstallArgs {
         let mut report = describe(&wanted);
         report["installed"] = json!(!self.dry_run);
         if self.dry_run {
-            let units = wanted.units().into_iter();
-            let files: Vec<_> = units
-                .map(|unit| format!("==> {} <==\n{}", unit.path.display(), unit.text))
-                .collect();
+            let show = |unit: &Unit| format!("==> {} <==\n{}", unit.path.display(), unit.text);
+            let files = Vec::from_iter(wanted.units().iter().map(show));
             return global.succeed(&report, files.join("\n").trim_end());
         }
 
         let installed = install::install(&client, &wanted)?;
-        let faults = wanted.problems(wanted.program.as_ref());
-        let mut warnings: Vec<_> =
-            faults.iter().map(|fault| format!("{fault}\nhelp: {}", wanted.help(fault))).collect();
+        let warning = |problem| format!("{problem}\nhelp: {}", wanted.help(&problem));
+        let problems = wanted.problems(wanted.program.as_ref());
+        let mut warnings = Vec::from_iter(problems.into_iter().map(warning));
         warnings.extend(installed.attach_error.map(|cause| {
             format!(
                 "services that were already running still belong to your login session, so a \

@@ -5,10 +5,10 @@ use std::io;
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{Client, Timestamp};
+use upkeep_client_core::ClientExt;
 use upkeep_os::handle::AsHandle;
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::watch::Watcher;
-use upkeep_store::Home;
 use upkeep_store::daemon_log::Reader;
 
 use crate::commands::logs::parse_lines;
@@ -26,8 +26,8 @@ pub struct LogsArgs {
 
 impl LogsArgs {
     pub fn run(self, client: &Client, global: &GlobalArgs) -> CommandResult {
-        let home = Home::at(client.home());
-        let mut reader = Reader::new(&home);
+        let home = client.home_dir();
+        let mut reader = Reader::new(home);
         let mut show = |most: usize| -> Result<(), CliError> {
             let bytes = reader.read_new_lines().map_err(CliError::failed)?;
             let text = String::from_utf8_lossy(&bytes);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use upkeep_client::Client;
+use upkeep_client_core::ClientExt;
 use upkeep_core::duration;
 use upkeep_daemon::Options;
 use upkeep_manager::Manager;
@@ -38,7 +39,7 @@ impl RunArgs {
         if upkeep_os::init::is_pid1() {
             return crate::pid1::run_daemon(client);
         }
-        let (home, idle_exit) = (Home::at(client.home()), idle_exit()?);
+        let (home, idle_exit) = (client.home_dir().clone(), idle_exit()?);
         upkeep_os::daemon::set_name(c"upkeep");
         let log = LogWriter { home: home.clone(), copies_to_stderr: !stderr_is_log(&home) };
         tracing_subscriber::fmt()

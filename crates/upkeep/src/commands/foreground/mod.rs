@@ -42,7 +42,7 @@ pub fn run(names: Vec<InstanceId>, options: PlanArgs, global: &GlobalArgs) -> Co
     let plan = scope.required_plan()?;
     let others =
         [Signal::TERM].into_iter().chain(Some(Signal::HUP).filter(|hup| !hup.is_ignored()));
-    let signals = Signals { int: Interrupt::on([Signal::INT])?, others: Interrupt::on(others)? };
+    let signals = [Interrupt::on([Signal::INT])?, Interrupt::on(others)?];
     let before = scope.run.as_ref().map(|run| journal::load(run.dir())).transpose();
     let start = StartPoint { time: SystemTime::now(), journal: before.map_err(CliError::failed)? };
     let request = start_request(&scope, StartMode::Up, Some(plan), names)?;
@@ -64,11 +64,6 @@ pub fn run(names: Vec<InstanceId>, options: PlanArgs, global: &GlobalArgs) -> Co
     foreground.finish(&outcome, global)
 }
 
-struct Signals {
-    int: Interrupt,
-    others: Interrupt,
-}
-
 #[derive(PartialEq)]
 enum ForegroundState {
     Running,
@@ -80,7 +75,8 @@ struct Foreground {
     scope: ProjectScope,
     run: Run,
     guard: RunGuard,
-    signals: Signals,
+    /// INT, and then TERM or HUP. Only a second INT kills what is stopping.
+    signals: [Interrupt; 2],
     stream: OutputThread,
     state: ForegroundState,
 }
@@ -94,7 +90,7 @@ impl Foreground {
                     output::warning(&format!("services are not being supervised: {error}"));
                     has_warned = true;
                 }
-                secured => has_warned = secured.is_err(),
+                result => has_warned = result.is_err(),
             }
             if self.guard.state().project_outcome().is_some()
                 && self.guard.sync()?
@@ -107,7 +103,7 @@ impl Foreground {
             }
             self.stream.wake();
 
-            let mut also = vec![self.signals.int.as_handle(), self.signals.others.as_handle()];
+            let mut also = Vec::from_iter(self.signals.iter().map(AsHandle::as_handle));
             also.extend(has_reader.then(|| self.stream.as_handle()));
             let ready = self.guard.wait(None, &also)?;
             has_reader &= !ready.contains(&2);
@@ -121,8 +117,7 @@ impl Foreground {
         self.take_down()?;
         // Discard signals that arrived meanwhile. A wrapper such as npm forwards the same Ctrl-C,
         // which must not count as a second one.
-        self.signals.int.take();
-        self.signals.others.take();
+        self.signals.iter().for_each(|signal| _ = signal.take());
         match self.state {
             ForegroundState::Running => {
                 let hint = if is_int { "; press Ctrl-C again to kill it" } else { "" };
@@ -159,7 +154,7 @@ impl Foreground {
         let deadline = Instant::now() + ALERT_TIMEOUT;
         while alerts::any_undelivered(self.run.dir(), self.guard.state()) {
             self.stream.wake();
-            let also = [self.signals.int.as_handle(), self.signals.others.as_handle()];
+            let also = self.signals.each_ref().map(AsHandle::as_handle);
             if Instant::now() >= deadline
                 || self.guard.ensure_daemon().is_err()
                 || !self.guard.wait(Some(ALERT_POLL_INTERVAL), &also)?.is_empty()
@@ -174,13 +169,12 @@ impl Foreground {
         let Self { run, guard, signals, stream, state, .. } = self;
         stream.finish();
         let done = || (true, Interest::read(&stream));
-        let signalled =
-            [&signals.int, &signals.others].map(|signal| (false, Interest::read(signal)));
+        let signalled = signals.each_ref().map(|signal| (false, Interest::read(signal)));
         if state == ForegroundState::Running {
             let _ = poll::wait(signalled.into_iter().chain([done()]), None);
         }
         let deadline = Instant::now() + FLUSH_TIMEOUT;
-        let is_read = poll::wait([done()], Some(deadline)).is_ok_and(|ready| !ready.is_empty());
+        let is_flushed = poll::wait([done()], Some(deadline)).is_ok_and(|ready| !ready.is_empty());
 
         let (code, reason, nodes, text) = match outcome {
             ProjectOutcome::Stopped => (ExitStatus::Success, "stopped", &[][..], "is down".into()),
@@ -206,7 +200,7 @@ impl Foreground {
                 (code, "critical", std::slice::from_ref(culprit), text)
             }
         };
-        if !is_read {
+        if !is_flushed {
             return Ok(code);
         }
         let status = alerts::status(run.dir(), guard.state());

@@ -18,7 +18,7 @@ use upkeep_text::around;
 use upkeep_text::style::{BAD, BOLD, paint};
 
 use crate::render::logs::{LogFormat, LogPrinter};
-use crate::{CliError, output, render};
+use crate::{CliError, output};
 
 /// The event kinds that are printed, in addition to alarms.
 const SHOWN_KINDS: [&str; 6] = [
@@ -53,19 +53,9 @@ impl OutputThread {
         let text = LogFormat::Text { is_labelled: true, timestamps: false };
         let format = if as_json { LogFormat::Json } else { text };
         let printer = LogPrinter::new(format, logs.nodes());
-        let (unprinted, blocked, missed) = Default::default();
-        let streamer = Streamer {
-            run,
-            events,
-            state,
-            unprinted,
-            logs,
-            printer,
-            wakeup,
-            as_json,
-            blocked,
-            missed,
-        };
+        let (unprinted, blocked) = Default::default();
+        let streamer =
+            Streamer { run, events, state, unprinted, logs, printer, wakeup, as_json, blocked };
         thread::Builder::new().spawn(|| streamer.run()).map_err(failed)?;
         Ok(Self(ours))
     }
@@ -104,7 +94,6 @@ struct Streamer {
     as_json: bool,
     /// The nodes already reported as blocked.
     blocked: BTreeSet<NodeName>,
-    missed: u64,
 }
 
 impl Streamer {
@@ -131,10 +120,8 @@ impl Streamer {
     fn step(&mut self, is_last: bool) -> Result<(), CliError> {
         self.read_events()?;
         let has_events = !self.unprinted.is_empty();
-        self.logs.wait_or(
-            (is_last || has_events).then_some(Duration::ZERO),
-            &[self.wakeup.as_handle()],
-        )?;
+        let timeout = (is_last || has_events).then_some(Duration::ZERO);
+        self.logs.wait_or(timeout, &[self.wakeup.as_handle()])?;
         if is_last {
             self.logs.hold_partial_lines(false);
         }
@@ -170,7 +157,7 @@ impl Streamer {
             self.printer.print(&line)?;
         }
         self.printer.flush()?;
-        render::logs::warn_of_missed(self.logs.missed_bytes(), &mut self.missed);
+        self.printer.warn_of_missed(self.logs.missed_bytes());
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
 
 use clap::Args;
-use upkeep_client::{CursorError, InstanceId, LogLine, LogStart, Run};
+use upkeep_client::{CursorError, InstanceId, LogLine, LogStart, Logs, Run};
 use upkeep_client_core::{LatestRuns, LogEntry, LogsExt};
 use upkeep_core::duration;
 use upkeep_os::handle::AsHandle;
@@ -14,7 +14,7 @@ use upkeep_os::interrupt::Interrupt;
 use upkeep_store::log::Pattern;
 
 use self::grep::Grep;
-use crate::render::logs::{LogFormat, LogPrinter, note, warn_of_missed};
+use crate::render::logs::{LogFormat, LogPrinter, note};
 use crate::scope::ProjectScope;
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs};
 
@@ -123,8 +123,8 @@ impl LogsArgs {
         // as it also ends a blocked write.
         let interrupt = (self.follow && global.json).then(Interrupt::catch).transpose()?;
         let pipe = upkeep_os::terminal::stdout_pipe();
-        let mut endings = Vec::from_iter(pipe.iter().map(AsHandle::as_handle));
-        endings.extend(interrupt.iter().map(AsHandle::as_handle));
+        let mut stop_handles = Vec::from_iter(pipe.iter().map(AsHandle::as_handle));
+        stop_handles.extend(interrupt.iter().map(AsHandle::as_handle));
 
         match (&start, lines) {
             (LogStart::Cursor(_) | LogStart::ProcessAt(_), Some(count)) if !self.follow => {
@@ -137,11 +137,10 @@ impl LogsArgs {
             }
             _ => print_available(&mut logs, &mut grep, &mut printer, usize::MAX)?,
         }
-        let mut missed = 0;
         loop {
             printer.flush()?;
-            warn_of_missed(logs.missed_bytes(), &mut missed);
-            if !self.follow || logs.wait_or(None, &endings)? {
+            printer.warn_of_missed(logs.missed_bytes());
+            if !self.follow || logs.wait_or(None, &stop_handles)? {
                 break;
             }
             print_available(&mut logs, &mut grep, &mut printer, usize::MAX)?;
@@ -156,15 +155,15 @@ impl LogsArgs {
         scope: &ProjectScope,
         global: &GlobalArgs,
         start: &LogStart,
-        names_runs: bool,
-    ) -> Result<upkeep_client::Logs, CliError> {
+        is_for_people: bool,
+    ) -> Result<Logs, CliError> {
         let explain = |error: upkeep_client::Error| {
             never_started_error(scope, global, &self.names).unwrap_or(error.into())
         };
         if global.run.is_none() {
             let latest = LatestRuns::find(&scope.client, &scope.project.key, &self.names)?;
             if let Some(logs) = latest.logs(&self.names, start).map_err(explain)? {
-                if names_runs && self.cursor.is_none() {
+                if is_for_people && self.cursor.is_none() {
                     note_task_runs(&latest.tasks);
                 }
                 return Ok(logs);
@@ -201,7 +200,7 @@ fn never_started_error(
 
 /// Prints the available lines, stopping after `most`.
 fn print_available(
-    logs: &mut upkeep_client::Logs,
+    logs: &mut Logs,
     grep: &mut Grep,
     printer: &mut LogPrinter,
     most: usize,
@@ -224,32 +223,28 @@ fn print_available(
 }
 
 /// The last `count` matching lines of each instance, with the process exits among them, in order.
-fn last_entries(
-    logs: &mut upkeep_client::Logs,
-    grep: &mut Grep,
-    count: usize,
-) -> Result<Vec<LogEntry>, CliError> {
+fn last_entries(logs: &mut Logs, grep: &mut Grep, count: usize) -> Result<Vec<LogEntry>, CliError> {
     let (mut held, mut size) = (BTreeMap::<InstanceId, VecDeque<_>>::new(), 0);
     let mut ends = BTreeMap::<InstanceId, VecDeque<_>>::new();
     let size_of = |line: &LogLine| line.bytes.len() + size_of::<LogLine>();
-    for place in 0_usize.. {
+    for index in 0_usize.. {
         let line = match logs.next_entry()? {
             None => break,
             Some(LogEntry::Line(line)) => line,
             Some(LogEntry::End(end)) => {
-                ends.entry(end.node.clone()).or_default().push_back((place, LogEntry::End(end)));
+                ends.entry(end.node.clone()).or_default().push_back((index, LogEntry::End(end)));
                 continue;
             }
         };
         for line in grep.filter(line) {
             size += size_of(&line);
             let lines = held.entry(line.node.clone()).or_default();
-            lines.push_back((place, line));
+            lines.push_back((index, line));
             if lines.len() > count
                 && let Some((_, dropped)) = lines.pop_front()
             {
                 size -= size_of(&dropped);
-                let first = lines.front().map_or(place, |(place, _)| *place);
+                let first = lines.front().map_or(index, |(index, _)| *index);
                 ends.entry(dropped.node).and_modify(|ends| {
                     drop(ends.drain(..ends.partition_point(|(at, _)| *at < first)))
                 });
@@ -262,8 +257,8 @@ fn last_entries(
             )));
         }
     }
-    let lines = held.into_values().flatten().map(|(place, line)| (place, LogEntry::Line(line)));
+    let lines = held.into_values().flatten().map(|(index, line)| (index, LogEntry::Line(line)));
     let mut entries: Vec<_> = lines.chain(ends.into_values().flatten()).collect();
-    entries.sort_by_key(|(place, _)| *place);
+    entries.sort_by_key(|(index, _)| *index);
     Ok(entries.into_iter().map(|(_, entry)| entry).collect())
 }

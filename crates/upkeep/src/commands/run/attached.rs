@@ -15,7 +15,7 @@ use upkeep_os::handle::AsHandle;
 use upkeep_os::interrupt::Interrupt;
 
 use super::prompt::Prompter;
-use crate::render::logs::{LogFormat, LogPrinter, warn_of_missed};
+use crate::render::logs::{LogFormat, LogPrinter};
 use crate::render::progress::{self, FRAME_INTERVAL, MAX_LISTED};
 use crate::render::summary;
 use crate::{CliError, output};
@@ -64,7 +64,6 @@ pub fn follow(
     };
     let mut follower = TaskRunFollower::open(&run, output).map_err(|error| lost(error.into()))?;
     let written = follow_until_done(&run, &mut follower, &interrupt, mode).map_err(lost)?;
-    warn_of_missed(follower.missed_bytes, &mut 0);
     wait_for_leased_services(&run, &[interrupt.as_handle()])?;
     Ok((run, written))
 }
@@ -75,33 +74,35 @@ fn follow_until_done(
     interrupt: &Interrupt,
     mode: OutputMode,
 ) -> Result<io::Result<()>, CliError> {
-    let (mut screen, mut is_cancelled) = (RunDisplay::new(mode), false);
+    let (mut display, mut is_cancelled) = (RunDisplay::new(mode), false);
     loop {
-        let is_caught_up = screen.show_updates(run, follower)?;
+        let is_caught_up = display.show_updates(run, follower)?;
         if is_caught_up && follower.state().progress() != Some(Progress::Running) {
-            screen.prompter.hide();
-            return Ok(screen.written);
+            display.prompter.hide();
+            display.bar.finish_and_clear();
+            display.printer.warn_of_missed(follower.missed_bytes);
+            return Ok(display.written);
         }
         if interrupt.take() {
-            screen.prompter.hide();
-            screen.bar.set_message("");
+            display.prompter.hide();
+            display.bar.set_message("");
             if std::mem::replace(&mut is_cancelled, true) {
                 return Err(CliError::failed("interrupted again while cancelling the run"));
             }
-            screen.bar.suspend(|| output::note(format_args!("cancelling {}", run.id())));
+            display.bar.suspend(|| output::note(format_args!("cancelling {}", run.id())));
             run.cancel()?;
         }
         if !is_caught_up {
             continue;
         }
-        let is_asking = screen.prompter.ask(run, follower.state(), || screen.bar.set_message(""));
-        let is_drawn = !is_asking && screen.draw(follower.state());
+        let is_asking = display.prompter.ask(run, follower.state(), || display.bar.set_message(""));
+        let is_drawn = !is_asking && display.draw(follower.state());
         let stdin = io::stdin();
         let mut handles = vec![interrupt.as_handle()];
         handles.extend(is_asking.then(|| stdin.as_handle()));
         let timeout = if is_drawn { FRAME_INTERVAL } else { Duration::MAX };
         if follower.sleep(timeout, &handles)?.contains(&1) {
-            screen.prompter.read_answer(run, follower.state());
+            display.prompter.read_answer(run, follower.state());
         }
     }
 }
@@ -173,7 +174,7 @@ impl RunDisplay {
     /// Redraws the list of running tasks. Returns whether the list is visible.
     fn draw(&self, state: &RunState) -> bool {
         if !self.bar.is_hidden() {
-            let status = |id| NodeStatus::of(state, id, std::time::SystemTime::now().into());
+            let status = |id| NodeStatus::of(state, id, upkeep_client_core::now());
             let listed: Vec<NodeStatus> =
                 self.running.iter().take(MAX_LISTED).filter_map(status).collect();
             let more = self.running.len() - listed.len().min(self.running.len());

@@ -54,8 +54,8 @@ impl RunArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let is_command = !self.command.is_empty();
         let purpose = if is_command { Purpose::AdHoc } else { Purpose::Up };
-        let scope =
-            ProjectScope::find_for(purpose, global)?.with_overrides(self.overrides.environment());
+        let mut scope = ProjectScope::find_for(purpose, global)?;
+        scope.overrides = self.overrides.env.iter().cloned().collect();
         let plan = if is_command {
             upkeep_config::ad_hoc_task(scope.project.clone(), &scope::current_dir()?, self.command)?
         } else {
@@ -72,7 +72,13 @@ impl RunArgs {
             return Err(UnknownNode::new(&name.clone().into(), known).into());
         }
         let mut options = RunOptions::default();
-        note_kept_variables(&scope, &plan, &self.names, &self.overrides)?;
+        // The daemon reports an invalid selection.
+        if let Ok(selection) = TaskSelection::of(&plan, &self.names) {
+            let (state, files) = scope.stored_state()?;
+            let caller = std::env::vars_os().chain(self.overrides.env.iter().cloned()).collect();
+            let (_, kept) = task_run_environment(&state, &files, &plan, &selection.nodes, &caller);
+            render::changes::note_kept_variables(&kept, "`-e NAME=VALUE` overrides");
+        }
         (options.id, options.jobs, options.env) = (self.id, self.jobs, self.overrides.env);
         let start = || Ok(run_plan(&scope.client, plan, &self.names, &options)?);
         if self.detach {
@@ -104,22 +110,6 @@ impl RunArgs {
             _ => Ok(exit_status(&summary, is_command)),
         }
     }
-}
-
-/// Tells the user which variables the tasks will take from the project's stored environment.
-fn note_kept_variables(
-    scope: &ProjectScope,
-    plan: &Plan,
-    names: &[NodeName],
-    overrides: &EnvArgs,
-) -> Result<(), CliError> {
-    // The daemon reports an invalid selection.
-    let Ok(selection) = TaskSelection::of(plan, names) else { return Ok(()) };
-    let (state, files) = scope.stored_state()?;
-    let caller = std::env::vars_os().chain(overrides.env.iter().cloned()).collect();
-    let (_, kept) = task_run_environment(&state, &files, plan, &selection.nodes, &caller);
-    render::changes::note_kept_variables(&kept, "`-e NAME=VALUE` overrides");
-    Ok(())
 }
 
 fn tasks(plan: &Plan) -> impl Iterator<Item = &Node> {

@@ -36,10 +36,8 @@ impl Prompter {
         let open = state.inbox.decisions();
         if let Some(asked) = self.asked.take_if(|asked| !open.contains(asked)) {
             self.hide();
-            output::note(paint(
-                DIM,
-                format!("({} in {} no longer needs an answer)", asked.node, run.id()),
-            ));
+            let text = format!("({} in {} no longer needs an answer)", asked.node, run.id());
+            output::note(paint(DIM, text));
         }
         if self.asked.is_none() {
             self.asked = open.into_iter().find(|decision| Some(decision) != self.answered.as_ref());
@@ -49,9 +47,8 @@ impl Prompter {
             let hint = if asked.gate.is_some() { "[y/n]" } else { ">" };
             let (mark, node) = (paint(WARN, "?"), paint(BOLD, &asked.node));
             // Only a single line can be erased. The full text was printed when the question arose.
-            let width = usize::from(Term::stderr().size().1)
-                .saturating_sub(RESERVED_COLUMNS)
-                .max(RESERVED_COLUMNS);
+            let columns = usize::from(Term::stderr().size().1);
+            let width = columns.saturating_sub(RESERVED_COLUMNS).max(RESERVED_COLUMNS);
             let question = format!("{mark} {node}: {}", single_line(&asked.prompt));
             let _ = write!(anstream::stderr(), "{} {hint} ", truncate_str(&question, width, "…"));
             self.is_shown = true;

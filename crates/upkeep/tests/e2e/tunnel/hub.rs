@@ -81,7 +81,7 @@ fn a_reload_keeps_links_and_sessions_and_a_bad_one_changes_nothing() {
     let id = wire.expect("mcp_frame")["frame"]["id"].take();
 
     hub.write(&format!("{CONFIG}[device.laptop.server.c]\nrun = ['x']\nenv = 'hush-hush'"));
-    sandbox.run("hub reload").exits(2).says("hub.toml:11").omits("hush-hush");
+    sandbox.run("hub reload").exits(2).says("hub.toml:11").omits("hush-hush").omits("not valid");
     wire.sync();
     hub.write(&CONFIG.replace("server.b]", "server.c]\nrun = ['x', 'y']"));
     hub.process.signal("HUP");

@@ -60,15 +60,17 @@ impl Client {
 
     pub(crate) fn requester(&self) -> Option<Requester> {
         let clip = |name: String| name.chars().take(MAX_USER_NAME).collect::<String>();
+        let mut requester = Requester::default();
         match self.principal {
             Principal::User => {
                 let sudo_user = env::var("SUDO_USER").ok().filter(|_| account::is_root());
-                let sudo_user = sudo_user.filter(|name| !name.is_empty()).map(clip);
-                Some(Requester::user(clip(account::current_user_name()), sudo_user))
+                requester.sudo_user = sudo_user.filter(|name| !name.is_empty()).map(clip);
+                requester.user = Some(clip(account::current_user_name()));
             }
-            Principal::Token(name) => Some(Requester::token(name)),
-            Principal::Upkeep => None,
+            Principal::Token(name) => requester.token = Some(name.into()),
+            Principal::Upkeep => return None,
         }
+        Some(requester)
     }
 }
 

@@ -64,8 +64,7 @@ pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status> {
     if !is_driven && is_unopened_copy(&run.client) {
         state.reset_for_copy();
     }
-    let mut status =
-        Status::new(&state, Cursor::new(run.id().clone(), offset), driver, crate::now());
+    let mut status = state.status(Cursor::new(run.id().clone(), offset), driver, crate::now());
     status.unrecorded = unrecorded;
     for node in &mut status.nodes {
         if !is_driven || overdue.contains_key(&node.name) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use upkeep_core::{Instance, InstanceId, Kind, NextAction, NodeStatus, RunState, State};
+use upkeep_core::{Instance, InstanceId, Kind, NextAction, RunState, State};
 use upkeep_os::handle::AsHandle;
 use upkeep_os::process::Process;
 use upkeep_store::RunDir;
@@ -149,7 +149,7 @@ impl Waiter {
     fn check(&mut self, state: &RunState, dir: &RunDir, is_driven: bool) -> Result<Option<Waited>> {
         let id = &self.id;
         let impossible = |why: String| Ok(Some(Waited::Impossible(why)));
-        let node = NodeStatus::of(state, id, crate::now());
+        let node = state.node_status(id, crate::now());
         let Some((instance, mut node)) = state.instance(id).zip(node) else {
             return impossible(format!("{id} was removed"));
         };

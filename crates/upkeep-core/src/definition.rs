@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{InstanceId, Kind, Node, NodeName, Policy, Schedule, is_default};
+use crate::{CommandLine, InstanceId, Kind, Node, NodeName, Policy, Schedule, Spec, is_default};
 
 /// The number of one of a run's private side files.
 #[derive(
@@ -59,40 +59,27 @@ pub struct Definition {
 impl Definition {
     pub fn from_node(node: &Node, spec: FileId) -> Self {
         Self {
+            name: node.name.clone(),
+            kind: node.kind,
             needs: node.needs.clone(),
+            port: None,
+            peers: BTreeMap::new(),
             replicas: node.replicas,
+            ad_hoc: false,
+            prunable: false,
+            order: 0,
             prompt: node.prompt.clone(),
             schedule: node.schedule.clone(),
             timezone: node.timezone.clone(),
             release: node.release.clone(),
-            ..Self::with_defaults(node.name.clone(), node.kind, node.policy.clone(), spec)
+            policy: node.policy.clone(),
+            spec,
         }
     }
 
     pub fn ad_hoc_task(name: NodeName, policy: Policy, spec: FileId) -> Self {
-        Self { ad_hoc: true, ..Self::with_defaults(name, Kind::Task, policy, spec) }
-    }
-
-    fn with_defaults(name: NodeName, kind: Kind, policy: Policy, spec: FileId) -> Self {
-        let (needs, port, peers, order, prompt, schedule, timezone, release) = Default::default();
-        let (replicas, ad_hoc, prunable) = (1, false, false);
-        Self {
-            name,
-            kind,
-            needs,
-            port,
-            peers,
-            replicas,
-            ad_hoc,
-            prunable,
-            order,
-            prompt,
-            schedule,
-            timezone,
-            release,
-            policy,
-            spec,
-        }
+        let node = Node::new(name, Kind::Task, policy, Spec::new(CommandLine::Argv(Vec::new())));
+        Self { ad_hoc: true, ..Self::from_node(&node, spec) }
     }
 
     pub fn instances(&self) -> impl Iterator<Item = InstanceId> + '_ {

@@ -10,9 +10,9 @@ pub const MAX_EDITS: usize = 10_000;
 ///
 /// `N` is the form that nodes take: JSON as the user wrote it, a checked [`Node`](crate::Node) in a
 /// request to the daemon, or a [`Definition`](crate::Definition) in the journal.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "op", rename_all = "kebab-case", deny_unknown_fields)]
-#[non_exhaustive]
+#[strum(serialize_all = "kebab-case")]
 pub enum Edit<N> {
     /// Adds a task or gate.
     Add { node: N },
@@ -54,8 +54,8 @@ pub enum ManualOutcome {
 }
 
 impl From<ManualOutcome> for Outcome {
-    fn from(settlement: ManualOutcome) -> Self {
-        match settlement {
+    fn from(outcome: ManualOutcome) -> Self {
+        match outcome {
             ManualOutcome::Done => Self::Done,
             ManualOutcome::Failed => Self::Failed,
         }
@@ -64,16 +64,7 @@ impl From<ManualOutcome> for Outcome {
 
 impl<N> Edit<N> {
     pub fn op(&self) -> &'static str {
-        match self {
-            Self::Add { .. } => "add",
-            Self::Reparent { .. } => "reparent",
-            Self::Drop { .. } => "drop",
-            Self::Retry { .. } => "retry",
-            Self::Cancel { .. } => "cancel",
-            Self::Requeue { .. } => "requeue",
-            Self::Settle { .. } => "settle",
-            Self::Complete { .. } => "complete",
-        }
+        self.into()
     }
 
     pub fn id(&self) -> Option<&NodeName> {
@@ -102,7 +93,6 @@ impl<N> Edit<N> {
     }
 
     /// Converts the command's node to another form. For a retry, `convert` also gets the `id`.
-    #[doc(hidden)]
     pub fn try_map<M, E>(
         self,
         convert: impl FnOnce(N, Option<&NodeName>) -> Result<M, E>,

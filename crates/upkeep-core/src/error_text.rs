@@ -53,12 +53,12 @@ pub fn truncate_middle(text: &str, limit: usize) -> Cow<'_, str> {
 /// character for which `passes`, given the text from there on, returns true.
 pub fn escape(text: &str, passes: impl Fn(&str) -> bool) -> Cow<'_, str> {
     // The two ranges are Unicode's bidirectional controls, which reorder the text after them.
-    let is_obeyed = |c: char| {
+    let is_control = |c: char| {
         c.is_control() && c != '\t'
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     let (mut escaped, mut copied) = (String::new(), 0);
-    for (at, found) in text.match_indices(is_obeyed).filter(|(at, _)| !passes(&text[*at..])) {
+    for (at, found) in text.match_indices(is_control).filter(|(at, _)| !passes(&text[*at..])) {
         escaped.push_str(&text[copied..at]);
         escaped.extend(found.escape_default());
         copied = at + found.len();

@@ -14,7 +14,6 @@
 
 pub mod alert;
 mod change;
-mod command_line;
 mod cursor;
 pub mod cycles;
 mod definition;
@@ -30,7 +29,6 @@ mod macros;
 mod names;
 mod plan;
 mod policy;
-mod probe;
 mod process_env;
 mod prune_policy;
 mod request;
@@ -45,11 +43,9 @@ mod suggestion;
 mod surface;
 mod template;
 mod timestamp;
-
 pub mod upgrade;
 
 pub use change::{Change, ChangeAction, ChangeSet, Difference};
-pub use command_line::CommandLine;
 pub use cursor::{Cursor, CursorError};
 pub use definition::{Definition, FileId};
 pub use edit::{Dependents, Edit, MAX_EDITS, ManualOutcome};
@@ -69,7 +65,6 @@ pub use policy::{
     Backoff, Health, HealthSource, Leftovers, OnSilent, Policy, Readiness, Restart, STABLE_AFTER,
     StopPolicy, StopTarget,
 };
-pub use probe::Probe;
 pub use process_env::{EnvLayers, ProcessRole, ResolvedEnv};
 pub use prune_policy::{PruneLimits, PrunePolicy};
 pub use request::{
@@ -78,7 +73,9 @@ pub use request::{
 pub use requester::Requester;
 pub use schedule::{Schedule, ScheduleError};
 pub use side_files::{SideFile, SideFileCache, StoredSpecs};
-pub use spec::{Assignment, DefaultsVersion, InheritEnv, LogPolicy, Rlimit, Spec};
+pub use spec::{
+    Assignment, CommandLine, DefaultsVersion, InheritEnv, LogPolicy, Probe, Rlimit, Spec,
+};
 pub use state::{
     BlockingSurface, ClosingReason, ConfigOrigin, DependencyGraph, DormantState, Draining,
     ExitRecord, ForcedOutcome, Inbox, Incarnation, Instance, LastRun, Lease, NextAction, NodeState,
@@ -86,6 +83,7 @@ pub use state::{
     TaskRun, TaskRunConfig, UnresolvedFailure, UpgradeState,
 };
 pub use status::{Driver, NodeStatus, Progress, State, Status};
+pub use status_builder::initial_status;
 pub use suggestion::{UnknownNode, closest_match};
 pub use surface::{Decision, MAX_MESSAGE_BYTES, Surface, SurfaceDraft, SurfaceId, SurfaceIdError};
 pub use template::{ExpandError, Template, TemplateError, VariableRef};

@@ -127,11 +127,6 @@ impl InstanceId {
             .map(move |n| Self { node: node.clone(), replica: (replicas > 1).then_some(n) })
     }
 
-    #[doc(hidden)]
-    pub fn numbered(node: NodeName, number: u32) -> Self {
-        Self { node, replica: Some(number) }
-    }
-
     /// The node that this is an instance of.
     pub fn node(&self) -> &NodeName {
         &self.node

@@ -59,7 +59,6 @@ pub struct Policy {
     pub share: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub tty: bool,
-
     #[serde(skip_serializing_if = "is_default")]
     pub watches_files: bool,
 }
@@ -86,7 +85,6 @@ impl Default for Policy {
             idle_stop: None,
             share: false,
             tty: false,
-
             watches_files: false,
         }
     }

@@ -60,19 +60,11 @@ impl EnvLayers {
         specs: Arc<StoredSpecs>,
         spec: Spec,
         inherited: Environment,
-        builtin: Environment,
+        mut builtin: Environment,
     ) -> Self {
-        let mut layers = Self {
-            fallback: specs.fallback.clone(),
-            specs,
-            spec,
-            inherited,
-            builtin,
-            role: ProcessRole::Node,
-            switches_user: false,
-        };
-        layers.builtin.overlay(&layers.specs.overrides);
-        layers
+        builtin.overlay(&specs.overrides);
+        let (fallback, role) = (specs.fallback.clone(), ProcessRole::Node);
+        Self { specs, spec, inherited, fallback, builtin, role, switches_user: false }
     }
 
     /// The layers of an instance's running process or, if it has none, of its next process. Returns
@@ -188,7 +180,8 @@ impl InheritEnv {
 pub struct ResolvedEnv {
     pub env: Environment,
     pub dir: PathBuf,
-    base: PathBuf,
+    /// The project's folder.
+    pub base: PathBuf,
     /// The variables that templates can use. This includes some that the process does not get.
     visible: Environment,
 }
@@ -214,11 +207,6 @@ impl ResolvedEnv {
             builtin.set("PORT", port.to_string());
         }
         builtin
-    }
-
-    /// The project's folder.
-    pub fn base(&self) -> &Path {
-        &self.base
     }
 
     /// Sets a variable for the process and for later template expansions.

@@ -21,18 +21,6 @@ pub struct Requester {
     pub token: Option<String>,
 }
 
-impl Requester {
-    #[doc(hidden)]
-    pub fn user(name: String, sudo_user: Option<String>) -> Self {
-        Self { user: Some(name), sudo_user, token: None }
-    }
-
-    #[doc(hidden)]
-    pub fn token(name: &str) -> Self {
-        Self { token: Some(name.into()), ..Self::default() }
-    }
-}
-
 impl fmt::Display for Requester {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let user = self.user.as_deref().unwrap_or("someone");

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CommandLine, Probe, Template};
+use crate::Template;
 
 /// How to launch, probe and stop a node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ pub struct Spec {
     pub stop_signal: String,
     /// A command that stops the node, tried before the control socket and the signal.
     pub stop_run: Option<CommandLine>,
-    #[serde(default = "DefaultsVersion::first")]
+    #[serde(default)]
     pub defaults: DefaultsVersion,
 }
 
@@ -52,10 +52,11 @@ pub struct Spec {
 ///
 /// A stored spec keeps its version until a command starts the node. So upgrading upkeep changes
 /// nothing for a service that restarts after a crash or reboot.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum DefaultsVersion {
-    /// The config is run exactly as written.
+    /// The config is run exactly as written. A stored spec with no version has this one.
+    #[default]
     V1,
     /// A single-command script replaces its shell, Python's output is unbuffered, a task's script
     /// stops at its first failure, and a process of another user inherits only
@@ -66,10 +67,6 @@ pub enum DefaultsVersion {
 impl DefaultsVersion {
     /// The version for a config that is read now.
     pub const LATEST: Self = Self::V2;
-
-    fn first() -> Self {
-        Self::V1
-    }
 }
 
 impl Spec {
@@ -120,6 +117,70 @@ impl Spec {
         texts.extend(self.paths().map(Template::as_str));
         texts.extend(self.env.iter().map(|assignment| assignment.value.as_str()));
         texts
+    }
+}
+
+/// A command in a config: a shell script, or a list of words.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum CommandLine {
+    /// A script for `sh -c`. The shell expands its variables.
+    Shell(String),
+    Argv(Vec<Template>),
+}
+
+impl CommandLine {
+    /// Empty for a script, because the shell expands that.
+    pub fn templates(&self) -> &[Template] {
+        match self {
+            Self::Shell(_) => &[],
+            Self::Argv(words) => words,
+        }
+    }
+
+    fn texts(&self) -> Vec<&str> {
+        match self {
+            Self::Shell(script) => vec![script],
+            Self::Argv(words) => words.iter().map(Template::as_str).collect(),
+        }
+    }
+}
+
+/// A readiness or health check.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Probe {
+    /// Passes if a connection is accepted. The address is `HOST:PORT`, or `PORT` on loopback.
+    Tcp(Template),
+    Http {
+        /// A full URL, or a path on the instance's own port.
+        url: Template,
+        /// The accepted statuses. Empty means any 2xx.
+        status: Vec<u16>,
+        headers: BTreeMap<String, Template>,
+    },
+    /// Passes if the command exits with code 0.
+    Exec(CommandLine),
+    /// Passes once the incarnation has printed a line that matches this regular expression.
+    Output(Template),
+    Control,
+}
+
+impl Probe {
+    fn templates(&self) -> Vec<&Template> {
+        match self {
+            Self::Tcp(text) | Self::Output(text) => vec![text],
+            Self::Http { url, headers, .. } => headers.values().chain([url]).collect(),
+            Self::Exec(command) => command.templates().iter().collect(),
+            Self::Control => Vec::new(),
+        }
+    }
+
+    fn texts(&self) -> Vec<&str> {
+        match self {
+            Self::Exec(command) => command.texts(),
+            _ => self.templates().into_iter().map(Template::as_str).collect(),
+        }
     }
 }
 

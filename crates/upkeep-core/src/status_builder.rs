@@ -1,31 +1,26 @@
 //! Builds the [`Status`] that users see from a run's state, including the text of each `reason`.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use crate::upgrade::ReleaseStatus;
 use crate::{
     Cursor, Driver, ExitRecord, Incarnation, Instance, InstanceId, Kind, NextAction, NodeName,
-    NodeStatus, Outcome, ReleaseState, RunState, ServiceCondition, State, Status, StopReason,
-    Timestamp, duration,
+    NodeStatus, ReleaseState, RunState, ServiceCondition, State, Status, StopReason, Timestamp,
+    duration,
 };
 
-impl Status {
+impl RunState {
     /// The status according to the journal at `cursor`. The client adds what only the OS knows.
-    #[doc(hidden)]
-    pub fn new(state: &RunState, cursor: Cursor, driver: Option<Driver>, now: Timestamp) -> Self {
-        let view = StatusBuilder { state, blockers: state.blockers(), now };
+    pub fn status(&self, cursor: Cursor, driver: Option<Driver>, now: Timestamp) -> Status {
+        let view = StatusBuilder { state: self, blockers: self.blockers(), now };
         let is_vacant = |id: &InstanceId, instance: &Instance| {
-            id.replica().is_some() && state.is_mcp_server(id) && !instance.is_in_progress()
+            id.replica().is_some() && self.is_mcp_server(id) && !instance.is_in_progress()
         };
-        let shown = state.instances().filter(|(id, instance)| !is_vacant(id, instance));
-        let mut nodes: Vec<NodeStatus> =
-            shown.filter_map(|(id, instance)| view.node(id, instance)).collect();
-        nodes.sort_by_cached_key(|node| {
-            state.definition(&node.name).map(|definition| definition.order)
-        });
-        let (progress, waiting) = (state.progress(), state.inbox.decisions());
-        Self {
+        let shown = self.instances().filter(|(id, instance)| !is_vacant(id, instance));
+        let mut nodes = Vec::from_iter(shown.filter_map(|(id, instance)| view.node(id, instance)));
+        nodes.sort_by_cached_key(|node| self.definition(&node.name).map(|node| node.order));
+        let (progress, waiting) = (self.progress(), self.inbox.decisions());
+        Status {
             run: cursor.run().clone(),
             driver,
             cursor,
@@ -33,79 +28,72 @@ impl Status {
             nodes,
             waiting,
             unrecorded: None,
-            impaired: state.impaired.clone(),
-            releases: state.releases.iter().map(release_status).collect(),
+            impaired: self.impaired.clone(),
+            releases: self.releases.iter().map(release_status).collect(),
             alerts: Vec::new(),
         }
     }
-}
 
-impl NodeStatus {
     /// The status of one instance, without `blocked_by`, which is costly to compute.
-    #[doc(hidden)]
-    pub fn of(state: &RunState, id: &InstanceId, now: Timestamp) -> Option<Self> {
-        StatusBuilder { state, blockers: BTreeMap::new(), now }.node(id, state.instance(id)?)
-    }
-
-    #[doc(hidden)]
-    pub fn initial(name: InstanceId, kind: Kind, port: Option<u16>) -> Self {
-        Self {
-            name,
-            kind,
-            state: if kind.settles() { State::Pending } else { State::Stopped },
-            pid: None,
-            keeper_pid: None,
-            port,
-            restarts: 0,
-            last_exit: None,
-            started_at: None,
-            uptime_seconds: None,
-            memory_bytes: None,
-            wanted: false,
-            waiting_for: Vec::new(),
-            blocked_by: None,
-            next_run: None,
-            timezone: None,
-            last_run: None,
-            reason: None,
-            version: None,
-            instance: None,
-            status_text: None,
-            best_effort: false,
-            pending_settings: Vec::new(),
-            dropped_bytes: 0,
-            crash_loop: false,
-            differs: None,
-        }
+    pub fn node_status(&self, id: &InstanceId, now: Timestamp) -> Option<NodeStatus> {
+        StatusBuilder { state: self, blockers: BTreeMap::new(), now }.node(id, self.instance(id)?)
     }
 }
 
-impl State {
-    #[doc(hidden)]
-    pub fn of(instance: &Instance, kind: Kind) -> Self {
-        match (kind, &instance.current) {
-            (Kind::Task | Kind::Gate, Some(_)) => Self::Running,
-            (Kind::Task | Kind::Gate, None) => match instance.final_outcome() {
-                Some(Outcome::Skipped) => Self::Skipped,
-                Some(Outcome::Done) => Self::Done,
-                Some(Outcome::Failed) => Self::Failed,
-                Some(Outcome::Cancelled) => Self::Cancelled,
-                _ => Self::Pending,
+/// The status of an instance that has never been started.
+pub fn initial_status(name: InstanceId, kind: Kind, port: Option<u16>) -> NodeStatus {
+    NodeStatus {
+        name,
+        kind,
+        state: if kind.settles() { State::Pending } else { State::Stopped },
+        pid: None,
+        keeper_pid: None,
+        port,
+        restarts: 0,
+        last_exit: None,
+        started_at: None,
+        uptime_seconds: None,
+        memory_bytes: None,
+        wanted: false,
+        waiting_for: Vec::new(),
+        blocked_by: None,
+        next_run: None,
+        timezone: None,
+        last_run: None,
+        reason: None,
+        version: None,
+        instance: None,
+        status_text: None,
+        best_effort: false,
+        pending_settings: Vec::new(),
+        dropped_bytes: 0,
+        crash_loop: false,
+        differs: None,
+    }
+}
+
+impl Instance {
+    /// The state that users see, if the instance's node is of this `kind`.
+    pub fn state(&self, kind: Kind) -> State {
+        use crate::Outcome::{Cancelled, Crashed, Done, Exited, Failed, Skipped};
+        match (kind.settles(), &self.current) {
+            (true, Some(_)) => State::Running,
+            (true, None) => match self.final_outcome() {
+                Some(outcome @ (Skipped | Done | Failed | Cancelled)) => outcome.into(),
+                _ => State::Pending,
             },
-            (Kind::Service | Kind::Mcp, Some(current)) => match current.condition {
-                _ if instance.is_stuck() => Self::Running,
-                _ if current.stopping.is_some() => Self::Stopping,
-                ServiceCondition::Starting => Self::Starting,
-                ServiceCondition::Ready => Self::Running,
-                ServiceCondition::Silent => Self::Silent,
+            (false, Some(current)) => match current.condition {
+                _ if self.is_stuck() => State::Running,
+                _ if current.stopping.is_some() => State::Stopping,
+                ServiceCondition::Starting => State::Starting,
+                ServiceCondition::Ready => State::Running,
+                ServiceCondition::Silent => State::Silent,
             },
-            (Kind::Service | Kind::Mcp, None) => match instance.outcome() {
-                _ if !instance.wanted => Self::Stopped,
-                _ if instance.next == NextAction::Start => Self::Waiting,
-                Some(Outcome::Exited) => Self::Exited,
-                Some(Outcome::Crashed) => Self::Crashed,
-                Some(Outcome::Failed) => Self::Failed,
-                _ => Self::Waiting,
+            (false, None) => match self.outcome() {
+                _ if !self.wanted => State::Stopped,
+                _ if self.next == NextAction::Start => State::Waiting,
+                Some(outcome @ (Exited | Crashed | Failed)) => outcome.into(),
+                _ => State::Waiting,
             },
         }
     }
@@ -131,19 +119,18 @@ impl StatusBuilder<'_> {
     fn node(&self, id: &InstanceId, instance: &Instance) -> Option<NodeStatus> {
         let definition = self.state.definition(id)?;
         let ran = instance.last.as_ref().filter(|last| last.details.incarnation > 0);
+        let is_standing_task = definition.kind == Kind::Task && self.state.task_run.is_none();
         let mut node = NodeStatus {
-            state: State::of(instance, definition.kind),
+            state: instance.state(definition.kind),
             restarts: instance.restarts,
             last_exit: ran.map(|last| last.details.exit),
             wanted: instance.wanted,
             next_run: instance.schedule.as_ref().and_then(|schedule| schedule.next),
             timezone: instance.schedule.as_ref().and_then(|schedule| schedule.timezone.clone()),
-            last_run: instance
-                .last_run()
-                .filter(|_| definition.kind == Kind::Task && self.state.task_run.is_none()),
+            last_run: instance.last_run().filter(|_| is_standing_task),
             dropped_bytes: instance.dropped_bytes,
             crash_loop: instance.is_crash_looping_at(self.now) && instance.is_in_progress(),
-            ..NodeStatus::initial(id.clone(), definition.kind, definition.port_of(id))
+            ..initial_status(id.clone(), definition.kind, definition.port_of(id))
         };
         // After `down`, an MCP server has no environment and calls to it are rejected.
         let is_offered =
@@ -199,7 +186,7 @@ impl StatusBuilder<'_> {
         node.waiting_for = self.state.unmet_needs(&node.name).cloned().collect();
         node.blocked_by = self.blockers.get(node.name.node()).map(|id| (*id).clone());
         let blocked = node.blocked_by.as_ref().and_then(|id| {
-            let state = State::of(self.state.instance(id)?, self.state.definition(id)?.kind);
+            let state = self.state.instance(id)?.state(self.state.definition(id)?.kind);
             Some(format!("blocked by {id} ({state})"))
         });
         node.reason = if self.state.halted {
@@ -225,8 +212,7 @@ impl StatusBuilder<'_> {
     }
 
     fn backoff(&self, last: &ExitRecord) -> String {
-        let delay = last.details.restart.and_then(|retry| retry.in_ms).unwrap_or(0);
-        let left = Duration::from_millis(delay).saturating_sub(self.now.since(last.at));
+        let left = last.restart_wait(self.now);
         let cause = last.message.as_ref().map_or(String::new(), |message| format!("; {message}"));
         format!("restarts in {}{cause}", duration::format(left))
     }

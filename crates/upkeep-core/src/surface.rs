@@ -13,15 +13,7 @@ pub const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
 /// Identifies a surface within its run: `s1`, `s2` and so on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SurfaceId(u64);
-
-impl SurfaceId {
-    #[doc(hidden)]
-    #[must_use]
-    pub fn successor(self) -> Self {
-        Self(self.0.saturating_add(1))
-    }
-}
+pub struct SurfaceId(pub(crate) u64);
 
 /// A string is not a valid surface id.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -63,14 +55,6 @@ pub struct Surface {
     pub raised_at: Timestamp,
 }
 
-impl Surface {
-    #[doc(hidden)]
-    pub fn new(id: SurfaceId, node: InstanceId, draft: SurfaceDraft, raised_at: Timestamp) -> Self {
-        let SurfaceDraft { kind, text, blocking } = draft;
-        Self { id, node, kind, text, blocking, raised_at }
-    }
-}
-
 /// The content of a [`Surface`] that has not been raised yet.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SurfaceDraft {
@@ -93,17 +77,4 @@ pub struct Decision {
     pub prompt: String,
     /// When the wait began.
     pub since: Timestamp,
-}
-
-impl Decision {
-    #[doc(hidden)]
-    pub fn on_gate(gate: &NodeName, prompt: String, since: Timestamp) -> Self {
-        Self { gate: Some(gate.clone()), surface: None, node: gate.clone().into(), prompt, since }
-    }
-
-    #[doc(hidden)]
-    pub fn on_surface(surface: &Surface) -> Self {
-        let Surface { id, node, text, raised_at: since, .. } = surface.clone();
-        Self { gate: None, surface: Some(id), node, prompt: text, since }
-    }
 }

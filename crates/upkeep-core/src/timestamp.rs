@@ -13,12 +13,6 @@ impl Timestamp {
     pub fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
     }
-
-    /// The time between two moments in either order, so a clock set back prolongs no wait.
-    #[doc(hidden)]
-    pub fn abs_diff(self, other: Self) -> Duration {
-        self.0.duration_since(other.0).unsigned_abs()
-    }
 }
 
 impl From<SystemTime> for Timestamp {

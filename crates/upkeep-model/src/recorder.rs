@@ -18,8 +18,8 @@ pub(crate) struct StateRecorder {
     /// The token of the current request. Only the next event gets it.
     token: Option<String>,
     /// The sender of the current request. Every event gets it.
-    requester: Option<Requester>,
-    jitter: fastrand::Rng,
+    pub requester: Option<Requester>,
+    pub jitter: fastrand::Rng,
 }
 
 impl StateRecorder {
@@ -47,14 +47,6 @@ impl StateRecorder {
         &self.state
     }
 
-    pub fn jitter(&mut self) -> &mut fastrand::Rng {
-        &mut self.jitter
-    }
-
-    pub fn set_requester(&mut self, requester: Option<Requester>) {
-        self.requester = requester;
-    }
-
     pub fn replace_token(&mut self, token: Option<String>) -> Option<String> {
         std::mem::replace(&mut self.token, token)
     }
@@ -76,10 +68,8 @@ impl StateRecorder {
 
     pub fn request_start(&mut self, nodes: Vec<InstanceId>, environment: Option<FileId>) {
         if !nodes.is_empty() {
-            self.record(
-                None,
-                EventData::StartRequested { nodes, replace: Vec::new(), environment },
-            );
+            let replace = Vec::new();
+            self.record(None, EventData::StartRequested { nodes, replace, environment });
         }
     }
 

@@ -7,7 +7,7 @@ use upkeep_core::Backoff;
 /// How long a daemon may leave pings unanswered.
 pub const HANG_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The same for one that has never answered, since it first reads the journal of every run.
+/// How long a new daemon may take to answer, since it first reads the journal of every run.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 const RESTART_BACKOFF: Backoff = Backoff::millis(100, 30_000);
@@ -28,26 +28,25 @@ pub struct Observation {
     pub is_upgrading: bool,
     /// Whether the daemon's parent is upkeep as PID 1, which restarts it but cannot see a hang.
     pub is_under_init: bool,
-    /// The state of the daemon.
     pub daemon: Liveness,
 }
 
 /// The state of the daemon. Its times leave out suspensions: see [`running_time`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Liveness {
-    /// It has answered a ping.
+    /// The daemon has answered a ping.
     Answering,
-    /// The watchdog started it this long ago, and it has not answered yet.
+    /// The watchdog started the daemon this long ago, and it has not answered yet.
     Starting(Duration),
-    /// It has left pings unanswered for this long.
+    /// The daemon has left pings unanswered for this long.
     Silent(Duration),
-    /// There is none.
+    /// No daemon is running.
     Gone {
-        /// For how long.
+        /// The time since the daemon ended.
         since: Duration,
         /// As [`restarts_in_a_row`] gives it.
         restarts: u32,
-        /// Whether a command is starting one.
+        /// Whether a command is starting a daemon.
         is_being_started: bool,
     },
 }
@@ -55,7 +54,7 @@ pub enum Liveness {
 /// What the watchdog does next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
-    /// Nothing needs it.
+    /// The watchdog is not needed.
     Exit,
     /// Look again shortly.
     Wait,
@@ -67,17 +66,17 @@ pub enum Action {
 
 /// Decides the watchdog's next step.
 pub fn next_action(seen: Observation) -> Action {
-    let once = |is_due, step| if is_due { step } else { Action::Wait };
+    let when = |is_due, step| if is_due { step } else { Action::Wait };
     match seen.daemon {
         _ if !seen.is_wanted => Action::Exit,
         Liveness::Answering => Action::Exit,
         _ if seen.is_upgrading => Action::Wait,
-        Liveness::Starting(time) => once(time >= START_TIMEOUT, Action::Kill),
-        Liveness::Silent(time) => once(time >= HANG_TIMEOUT, Action::Kill),
+        Liveness::Starting(time) => when(time >= START_TIMEOUT, Action::Kill),
+        Liveness::Silent(time) => when(time >= HANG_TIMEOUT, Action::Kill),
         Liveness::Gone { .. } if seen.is_under_init => Action::Exit,
         Liveness::Gone { since, restarts, is_being_started } => {
             let extra = if is_being_started { COMMAND_TIMEOUT } else { Duration::ZERO };
-            once(since >= restart_delay(restarts) + extra, Action::Start)
+            when(since >= restart_delay(restarts) + extra, Action::Start)
         }
     }
 }
@@ -93,7 +92,7 @@ pub fn restarts_in_a_row(restarts: u32, uptime: Duration) -> u32 {
     if uptime < STABLE_AFTER { restarts } else { 0 }
 }
 
-/// How much of a wait counts against the daemon, if it was to take at most `timeout`. One that
+/// How much of a wait counts against the daemon, if it was to take at most `timeout`. A wait that
 /// overran by far was suspended, and the daemon may have been suspended with it.
 pub fn running_time(elapsed: Duration, timeout: Duration) -> Duration {
     if elapsed > timeout * 2 { Duration::ZERO } else { elapsed }

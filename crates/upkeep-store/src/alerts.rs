@@ -38,7 +38,7 @@ pub fn remove_temp_files(run: &RunDir) {
 }
 
 pub fn status(run: &RunDir, state: &RunState) -> Vec<AlertStatus> {
-    state.alerts.all.iter().map(|alert| AlertStatus::new(alert, &progress(run, alert.id))).collect()
+    state.alerts.all.iter().map(|alert| alert.status(&progress(run, alert.id))).collect()
 }
 
 pub fn any_undelivered(run: &RunDir, state: &RunState) -> bool {

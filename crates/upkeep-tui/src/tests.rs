@@ -7,7 +7,7 @@ use ratatui::backend::TestBackend;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{Event, KeyCode};
 use ratatui::style::Color;
-use upkeep_client::{Cursor, Driver, Kind, NodeStatus, Progress, State as NodeState, Status};
+use upkeep_client::{Cursor, Driver, Kind, NodeStatus, Progress, State as NodeState};
 use upkeep_core::{MAX_MESSAGE_BYTES, RunState};
 use upkeep_view::usage::{Sample, Usage};
 use upkeep_view::{Attention, AttentionKind, HomeSnapshot, RunView};
@@ -20,7 +20,7 @@ use crate::state::App;
 use crate::text::Styled;
 
 fn node(name: &str, state: NodeState) -> NodeStatus {
-    let mut node = NodeStatus::initial(name.parse().unwrap(), Kind::Service, None);
+    let mut node = upkeep_core::initial_status(name.parse().unwrap(), Kind::Service, None);
     node.state = state;
     if matches!(state, NodeState::Running | NodeState::Silent) {
         (node.pid, node.uptime_seconds) = (Some(4121), Some(185));
@@ -30,7 +30,7 @@ fn node(name: &str, state: NodeState) -> NodeStatus {
 
 fn run(name: &str, nodes: Vec<NodeStatus>) -> RunView {
     let cursor = Cursor::new(name.parse().unwrap(), 0);
-    let mut status = Status::new(&RunState::default(), cursor, None, Default::default());
+    let mut status = RunState::default().status(cursor, None, Default::default());
     status.nodes = nodes;
     RunView { status, standing: true, project: None, needs: Default::default() }
 }

@@ -92,7 +92,7 @@ impl ShownRun {
 
     pub fn view(&self, driver: Option<Driver>, now: Timestamp) -> RunView {
         let (state, cursor) = (self.state(), Cursor::new(self.dir.id().clone(), self.offset));
-        let mut status = Status::new(state, cursor, driver, now);
+        let mut status = state.status(cursor, driver, now);
         if driver != Some(Driver::Active) {
             status.nodes.iter_mut().for_each(|node| verify(node, state, &self.dir));
         }

@@ -131,8 +131,8 @@ mod tests {
         now: Instant,
     ) -> Option<Usage> {
         let cursor = Cursor::new("app".parse().unwrap(), 0);
-        let mut status = Status::new(&RunState::default(), cursor, None, Default::default());
-        let mut web = NodeStatus::initial("web".parse().unwrap(), Kind::Service, None);
+        let mut status = RunState::default().status(cursor, None, Default::default());
+        let mut web = upkeep_core::initial_status("web".parse().unwrap(), Kind::Service, None);
         (web.pid, web.keeper_pid) = (Some(main), Some(10));
         status.nodes.push(web);
         sampler.measure(&[&status], table, now)[&status.run].values().next().copied()

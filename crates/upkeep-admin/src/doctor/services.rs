@@ -1,7 +1,7 @@
 //! `doctor`'s check for services that should be up, and are not.
 
 use upkeep_client_core::now;
-use upkeep_core::{Instance, InstanceId, Kind, NodeStatus, RunState, State};
+use upkeep_core::{Instance, InstanceId, Kind, RunState, State};
 
 use super::context::CheckContext;
 use super::finding::{Finding, summarize};
@@ -41,7 +41,7 @@ fn describe_problem<'a>(
     instance: &Instance,
     blocked_by: Option<&'a InstanceId>,
 ) -> Option<(String, &'a InstanceId)> {
-    let node = NodeStatus::of(state, id, now())?;
+    let node = state.node_status(id, now())?;
     let last_end = instance.last.as_ref().map_or(String::new(), |last| {
         format!(": {}", last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit)))
     });
@@ -67,7 +67,7 @@ fn describe_problem<'a>(
         _ => {
             // A service that blocks this service has its own finding, or was stopped on purpose.
             let culprit = blocked_by?;
-            let task = NodeStatus::of(state, culprit, now())?;
+            let task = state.node_status(culprit, now())?;
             let is_failed_task = task.kind == Kind::Task && task.state == State::Failed;
             return is_failed_task
                 .then(|| (format!("cannot start, because {culprit} failed"), culprit));

@@ -75,10 +75,11 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn new(state: &RunState, id: &InstanceId, goal: Goal, is_updated: bool) -> Self {
-        let before = NodeStatus::of(state, id, crate::now());
+        let before = state.node_status(id, crate::now());
         Self {
             goal,
-            before: before.unwrap_or_else(|| NodeStatus::initial(id.clone(), Kind::Service, None)),
+            before: before
+                .unwrap_or_else(|| upkeep_core::initial_status(id.clone(), Kind::Service, None)),
             incarnation: state.current(id).map(|current| current.number),
             has_changed: false,
             is_updated,
@@ -155,7 +156,7 @@ impl Target {
 
     pub fn blocked(&self, state: &RunState, culprit: &InstanceId) -> NodeReport {
         let id = &self.before.name;
-        let culprit_state = match NodeStatus::of(state, culprit, crate::now()) {
+        let culprit_state = match state.node_status(culprit, crate::now()) {
             // A node that has been told to stop still reads as `running` for a while.
             Some(node) if !node.wanted && state.current(culprit).is_some() => {
                 "asked to stop".into()
@@ -170,9 +171,10 @@ impl Target {
 
     fn report(&self, state: &RunState, error: Option<String>) -> NodeReport {
         let NodeStatus { name, kind, port, .. } = &self.before;
-        let status = NodeStatus::of(state, name, crate::now());
+        let status = state.node_status(name, crate::now());
         NodeReport {
-            status: status.unwrap_or_else(|| NodeStatus::initial(name.clone(), *kind, *port)),
+            status: status
+                .unwrap_or_else(|| upkeep_core::initial_status(name.clone(), *kind, *port)),
             goal: self.goal,
             ok: error.is_none(),
             changed: self.has_changed || self.goal == Goal::Down && self.incarnation.is_some(),

@@ -122,7 +122,7 @@ impl Pending {
 
     /// The current status of the instances that have no result yet.
     pub fn open(&self) -> impl Iterator<Item = NodeStatus> {
-        self.open.keys().filter_map(|id| NodeStatus::of(&self.follower.state, id, crate::now()))
+        self.open.keys().filter_map(|id| self.follower.state.node_status(id, crate::now()))
     }
 
     /// Whether every instance has a result.

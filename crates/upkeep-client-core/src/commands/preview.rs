@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{ChangeSet, Driver, Environment, FileId, NodeName, NodeStatus, Plan, RunState};
+use upkeep_core::{ChangeSet, Driver, Environment, FileId, NodeName, Plan, RunState};
 use upkeep_model::plan::{self, PlanContext, Request};
 use upkeep_model::{Adoption, Input, Moment, Now, ProcessReport, ProcessStage};
 use upkeep_os::{port, process};
@@ -57,7 +57,7 @@ fn state_for_next_daemon(run: &Run) -> Result<RunState> {
     let mut model = upkeep_model::Run::new(run.id().clone(), state.clone(), 0);
     model.adopt(now(), Adoption { pid: 0, epoch: process::epoch(), is_boot: false, alive });
     for id in all().filter(|id| liveness::has_ended(&state, id, &run.dir)) {
-        let node = NodeStatus::of(&state, id, crate::now());
+        let node = state.node_status(id, crate::now());
         let Some((mut node, current)) = node.zip(state.current(id)) else { continue };
         liveness::verify(&mut node, &state, &run.dir);
         let ended = ProcessReport {

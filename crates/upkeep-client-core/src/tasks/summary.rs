@@ -1,9 +1,7 @@
 //! The result of each node of a task run, as `upkeep run` prints it at the end.
 
 use serde::Serialize;
-use upkeep_core::{
-    Cursor, Exit, InstanceId, Kind, NodeStatus, Progress, RunId, State, Status, duration,
-};
+use upkeep_core::{Cursor, Exit, InstanceId, Kind, NodeStatus, Progress, RunId, State, duration};
 use upkeep_store::journal;
 
 use crate::commands::outcome;
@@ -57,7 +55,7 @@ impl Run {
         let (state, offset) = journal::load(&self.dir)?;
         let not_a_task_run = || Error::refused(format!("{} is not a task run", self.id()));
         let (run, now) = (state.task_run.as_ref().ok_or_else(not_a_task_run)?, crate::now());
-        let status = Status::new(&state, Cursor::new(self.id().clone(), offset), None, now);
+        let status = state.status(Cursor::new(self.id().clone(), offset), None, now);
         let mut quoted = 0..MAX_QUOTED;
         let report = |node: NodeStatus| {
             let last = state.instance(&node.name).and_then(|instance| instance.last.as_ref());

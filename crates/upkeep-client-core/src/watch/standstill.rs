@@ -27,7 +27,7 @@ pub(super) fn failed(state: &RunState) -> Vec<Failed> {
         instance.wanted || state.task_run.is_some() || state.stopped_by.as_ref() == Some(id)
     };
     let failure = |(id, instance): (&InstanceId, &Instance)| {
-        let node = NodeStatus::of(state, id, crate::now()).filter(|_| counts(id, instance))?;
+        let node = state.node_status(id, crate::now()).filter(|_| counts(id, instance))?;
         // The instance that took the project down reads as stopped, like the rest.
         let state = if node.state == State::Stopped { State::Failed } else { node.state };
         let is_failed = matches!(state, State::Failed | State::Crashed | State::Cancelled);

@@ -170,7 +170,9 @@ impl Incident {
     }
 
     fn has_expired(&self, now: Timestamp, repeat: Duration) -> bool {
-        (self.is_resolved || self.is_one_off()) && now.abs_diff(self.reported) >= repeat
+        // A clock that has been set back counts as time passing.
+        let elapsed = now.since(self.reported).max(self.reported.since(now));
+        (self.is_resolved || self.is_one_off()) && elapsed >= repeat
     }
 }
 

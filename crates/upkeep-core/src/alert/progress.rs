@@ -38,7 +38,7 @@ pub struct DeliveryFailure {
 /// The events that were waiting for delivery to one alert at some moment.
 #[derive(Debug, Clone, PartialEq)]
 pub struct PendingRange {
-    subscription: Subscription,
+    pub subscription: Subscription,
     after: u64,
     /// The journal offset at which to start looking for the events.
     pub from: u64,
@@ -53,10 +53,6 @@ impl PendingRange {
             from: progress.offset,
             count: subscription.matched.saturating_sub(progress.done).max(1),
         })
-    }
-
-    pub fn subscription(&self) -> &Subscription {
-        &self.subscription
     }
 
     pub fn covers(&self, event: &Event) -> bool {
@@ -91,17 +87,16 @@ pub struct AlertStatus {
     pub heartbeat_error: Option<String>,
 }
 
-impl AlertStatus {
-    #[doc(hidden)]
-    pub fn new(subscription: &Subscription, progress: &DeliveryProgress) -> Self {
-        Self {
-            name: subscription.name.clone(),
-            undelivered: PendingRange::new(subscription, progress).map_or(0, |claim| claim.count),
+impl Subscription {
+    pub fn status(&self, progress: &DeliveryProgress) -> AlertStatus {
+        AlertStatus {
+            name: self.name.clone(),
+            undelivered: PendingRange::new(self, progress).map_or(0, |range| range.count),
             lost: progress.lost,
             failing_since: progress.failure.as_ref().map(|failure| failure.since),
             error: progress.failure.as_ref().map(|failure| failure.reason.clone()),
             rejection: progress.rejection.clone(),
-            heartbeat_error: subscription.heartbeat_error.clone(),
+            heartbeat_error: self.heartbeat_error.clone(),
         }
     }
 }

@@ -100,25 +100,19 @@ impl Subscriptions {
         self.saved = is_temporary.then_some(saved);
         let subscribe = |AlertDefinition { id, name, on, policy }| {
             let old = self.get(id);
-            let since =
-                |kind: &String| old.and_then(|old| old.on.get(kind)).map_or(seq, |added| *added);
-            let on = on.iter().map(|kind| (kind.clone(), since(kind))).collect();
-            let (since, last_matched, matched) =
-                old.map_or((seq, 0, 0), |old| (old.since, old.last_matched, old.matched));
-            let incidents =
-                policy.repeat.and(old).map(|old| old.incidents.clone()).unwrap_or_default();
-            let heartbeat_error =
-                policy.heartbeat.and(old).and_then(|old| old.heartbeat_error.clone());
+            let added_at = |kind| old.and_then(|old| old.on.get(kind).copied()).unwrap_or(seq);
+            let incidents = policy.repeat.and(old).map(|old| old.incidents.clone());
+            let error = policy.heartbeat.and(old).and_then(|old| old.heartbeat_error.clone());
             Subscription {
                 id,
                 name,
-                since,
-                on,
-                last_matched,
-                matched,
+                since: old.map_or(seq, |old| old.since),
+                on: on.iter().map(|kind| (kind.clone(), added_at(kind))).collect(),
+                last_matched: old.map_or(0, |old| old.last_matched),
+                matched: old.map_or(0, |old| old.matched),
                 policy,
-                incidents,
-                heartbeat_error,
+                incidents: incidents.unwrap_or_default(),
+                heartbeat_error: error,
             }
         };
         self.all = alerts.into_iter().map(subscribe).collect();

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SpawnInfo {
     pub incarnation: u64,
@@ -40,6 +41,7 @@ pub struct ExitDetails {
     #[serde(default, skip_serializing_if = "is_default")]
     pub restart: Option<RestartDecision>,
 }
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RestartDecision {
     /// The number of the next consecutive restart, starting at 1.
@@ -76,6 +78,7 @@ impl fmt::Display for Exit {
         }
     }
 }
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StartFailure {
     /// For programs: `exited`, `daemonized`, `timeout`, `launch`, `resources` or `port-taken`.
@@ -89,6 +92,7 @@ impl StartFailure {
     pub fn resource_shortage(message: impl ToString) -> Self {
         Self { reason: "resources".into(), message: message.to_string() }
     }
+
     pub fn is_resource_shortage(&self) -> bool {
         self.reason == "resources"
     }
@@ -110,6 +114,7 @@ pub enum Outcome {
     /// A task never ran, because a need failed or the run was completed first.
     Skipped,
 }
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StopReason {
@@ -134,6 +139,7 @@ pub struct SelfReport {
     /// The program's version.
     pub version: Option<String>,
 }
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessName {
     pub pid: u32,

@@ -20,8 +20,9 @@ use crate::{
 };
 
 /// Something that was requested, decided or observed.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, strum::VariantNames)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum EventData {
     /// Nodes were added, changed or removed.
     PlanApplied {

@@ -2,14 +2,14 @@
 //!
 //! It accepts any event in any state, because a damaged journal may have lost the preceding event.
 
-use std::collections::BTreeMap;
-
 use super::{
     ClosingReason, DependencyGraph, DormantState, ExitRecord, Incarnation, Instance, NextAction,
     NodeState, RunState, TaskRun,
 };
 use crate::EventData::{self, *};
-use crate::{Definition, Event, FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp};
+use crate::{
+    Definition, Event, FileId, InstanceId, Kind, NodeName, Outcome, Progress, RunId, Timestamp,
+};
 
 const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and its background processes were stopped; a program that daemonizes needs `pidfile`";
 
@@ -45,9 +45,8 @@ impl RunState {
             (_, DecisionCleared { gate: Some(gate), answer, withdrawn, .. }) => {
                 self.inbox.gates.remove(&gate);
                 if !withdrawn {
-                    self.update_instance(&gate.into(), |gate| {
-                        gate.force_outcome(Outcome::Done, answer)
-                    });
+                    let open = |gate: &mut Instance| gate.force_outcome(Outcome::Done, answer);
+                    self.update_instance(&gate.into(), open);
                 }
             }
             (Some(id), ScheduleSet { next, timezone }) => {
@@ -65,7 +64,13 @@ impl RunState {
                 let environment = self.nodes.get(id.node()).and_then(|node| node.environment);
                 self.request_each(&nodes, environment, Instance::mark_wanted);
             }
-            (Some(id), ChildRequested { environment }) => self.request_child(id, environment),
+            (Some(id), ChildRequested { environment }) => {
+                // An MCP server's numbered instances are created as clients connect, and reused.
+                let Some(node) = self.nodes.get_mut(id.node()) else { return };
+                let instance = node.instances.entry(id.clone()).or_default();
+                (instance.wanted, instance.environment) = (true, environment);
+                instance.queue_start();
+            }
             (Some(id), ChildDismissed {}) => self.update_instance(id, Instance::mark_unwanted),
             (Some(id), data) => self.apply_to_instance(id, data, at),
             (None, data) => {
@@ -97,7 +102,11 @@ impl RunState {
             NodesPruned { nodes } => {
                 nodes.iter().for_each(|name| _ = self.stopped_services.remove(name));
             }
-            EnvironmentsApplied { nodes } => self.set_environments(nodes),
+            EnvironmentsApplied { nodes } => {
+                for (name, environment) in nodes {
+                    self.nodes.entry(name).and_modify(|node| node.set_environment(environment));
+                }
+            }
             StartRequested { nodes, replace, environment } => {
                 self.stopped_by = None;
                 // A snapshot from upkeep's first release keeps a node's readiness after `down`.
@@ -157,7 +166,9 @@ impl RunState {
     fn apply_to_task_run(&mut self, data: EventData, at: Timestamp) {
         match (data, &mut self.task_run) {
             (RunCreated(config), _) => self.create_task_run(*config, at),
-            (RunReopened { spec_file, environment }, _) => self.reopen(spec_file, environment),
+            (RunReopened { spec_file, environment }, Some(run)) => {
+                (run.spec_file, run.environment) = (spec_file, environment);
+            }
             (EditCommitted { commands } | CommandAccepted { commands }, Some(_)) => {
                 self.apply_batch(commands);
             }
@@ -278,12 +289,6 @@ impl RunState {
         }
     }
 
-    pub(super) fn set_environments(&mut self, environments: BTreeMap<NodeName, FileId>) {
-        for (name, environment) in environments {
-            self.nodes.entry(name).and_modify(|node| node.set_environment(environment));
-        }
-    }
-
     pub(super) fn define(&mut self, definition: Definition) {
         self.redefine(definition, false);
     }
@@ -306,8 +311,7 @@ impl RunState {
             let node = self.nodes.get_mut(name).into_iter();
             node.flat_map(|node| node.instances.values_mut()).for_each(Instance::remove);
         }
-        let is_over =
-            |node: &NodeState| node.declared_instances().next().is_none() && !node.is_in_use();
+        let is_over = |node: &NodeState| !node.is_declared() && !node.is_in_use();
         for name in names {
             let Some(node) = self.nodes.get(name).filter(|node| !is_over(node)) else { continue };
             let staying = DependencyGraph::walk_needs(self, &node.definition.needs, is_over)
@@ -355,6 +359,48 @@ impl RunState {
         ids.iter().for_each(|id| self.request_instance(id, env, change));
     }
 
+    /// Keeps `nodes` of this standing run running for the task run `to`.
+    fn grant_leases(&mut self, to: RunId, nodes: Vec<InstanceId>) {
+        for id in &nodes {
+            self.update_instance(id, |instance| instance.is_leased |= !instance.wanted);
+        }
+        self.borrowers.entry(to).or_default().extend(nodes);
+    }
+
+    /// Ends the leases of `borrower`, and stops wanting the instances that ran only for it.
+    fn revoke_leases(&mut self, borrower: &RunId) {
+        for id in self.borrowers.remove(borrower).unwrap_or_default() {
+            let is_held = self.borrowers.values().any(|held| held.contains(&id));
+            if !is_held && self.instance(&id).is_some_and(|instance| instance.is_leased) {
+                self.update_instance(&id, |instance| instance.mark_unwanted());
+                if let Some(node) = self.nodes.get_mut(id.node())
+                    && node.declared_instances().all(|(_, instance)| !instance.wanted)
+                {
+                    node.forget_environment();
+                }
+            }
+        }
+    }
+
+    /// For a copied `UPKEEP_HOME`: drops the processes, upgrades and undelivered alerts, which
+    /// belong to the original. Definitions and history stay, and nothing is wanted.
+    pub fn reset_for_copy(&mut self) {
+        if self.task_run.as_ref().is_some_and(|run| run.ended.is_none()) {
+            self.instances_mut().for_each(|instance| {
+                if instance.current.take().is_some() {
+                    instance.mark_wanted();
+                }
+            });
+            self.cancel();
+        }
+        self.reboot(false);
+        let upgrades = self.releases.values_mut().filter_map(|release| release.upgrade.take());
+        let tasks = upgrades.flat_map(|upgrade| upgrade.plan.tasks.into_values());
+        let names = Vec::from_iter(tasks.map(|task| task.name));
+        self.remove(&names);
+        self.alerts.redefine(self.seq, Vec::new(), None, false);
+    }
+
     /// A halt also stops the keepers, which closes the sockets that they hold.
     fn halt(&mut self) {
         self.halted = true;
@@ -365,7 +411,7 @@ impl RunState {
 
     /// Forgets every process. If `resume` is set, wanted services get a pending start; the model
     /// decides which tasks run again. A task run always continues, and requests its leases again.
-    pub(super) fn reboot(&mut self, resume: bool) {
+    fn reboot(&mut self, resume: bool) {
         self.halted = false;
         for borrower in self.borrowers.keys().cloned().collect::<Vec<_>>() {
             self.revoke_leases(&borrower);

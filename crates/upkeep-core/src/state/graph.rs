@@ -36,7 +36,7 @@ impl RunState {
                 if is_service && !seen.insert(name) {
                     continue;
                 }
-                let is_task = need.definition.kind.settles();
+                let is_task = need.settles();
                 if (!is_task || is_direct && !ignores_tasks) && !need.satisfies_dependents() {
                     return Some(name);
                 }
@@ -61,10 +61,8 @@ impl RunState {
             }
         }
         let culprit_in = |name| {
-            self.nodes
-                .get(name)?
-                .declared_instances()
-                .find(|(_, instance)| instance.blocks_dependents())
+            let mut instances = self.nodes.get(name)?.declared_instances();
+            instances.find(|(_, instance)| instance.blocks_dependents())
         };
         let mut pending: Vec<(&NodeName, &InstanceId)> =
             waiters.keys().filter_map(|need| Some((*need, culprit_in(*need)?.0))).collect();

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Decision, NodeName, Surface, SurfaceId};
+use crate::{
+    Decision, InstanceId, NodeName, RunState, Surface, SurfaceDraft, SurfaceId, Timestamp,
+};
 
 /// The surfaces that are unread or unanswered, and the gates that are waiting.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -26,7 +28,34 @@ pub struct BlockingSurface {
     pub read: bool,
 }
 
+impl BlockingSurface {
+    pub fn decision(&self) -> Decision {
+        let Surface { id, node, text, raised_at: since, .. } = self.surface.clone();
+        Decision { gate: None, surface: Some(id), node, prompt: text, since }
+    }
+}
+
+impl RunState {
+    /// What a gate asks, if it begins to wait at `since`.
+    pub fn gate_decision(&self, gate: &InstanceId, since: Timestamp) -> Decision {
+        let prompt = self.definition(gate).and_then(|definition| definition.prompt.clone());
+        let prompt = prompt.unwrap_or_else(|| format!("Open the gate {gate}?"));
+        let name = gate.node().clone();
+        Decision { gate: Some(name.clone()), surface: None, node: name.into(), prompt, since }
+    }
+}
+
 impl Inbox {
+    pub fn next_id(&self) -> SurfaceId {
+        SurfaceId(self.last.0.saturating_add(1))
+    }
+
+    /// Makes a draft into the run's next surface.
+    pub fn next_surface(&self, node: InstanceId, draft: SurfaceDraft, at: Timestamp) -> Surface {
+        let SurfaceDraft { kind, text, blocking } = draft;
+        Surface { id: self.next_id(), node, kind, text, blocking, raised_at: at }
+    }
+
     /// The unread surfaces, in the order in which `upkeep next` returns them.
     pub fn unread(&self) -> impl Iterator<Item = &Surface> {
         let questions = self.questions.values().filter(|question| !question.read);
@@ -39,7 +68,7 @@ impl Inbox {
 
     /// Everything that waits for a person, oldest first.
     pub fn decisions(&self) -> Vec<Decision> {
-        let asked = self.questions.values().map(|question| Decision::on_surface(&question.surface));
+        let asked = self.questions.values().map(BlockingSurface::decision);
         let mut all: Vec<Decision> = self.gates.values().cloned().chain(asked).collect();
         all.sort_by_key(|decision| decision.since);
         all

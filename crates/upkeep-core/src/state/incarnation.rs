@@ -1,5 +1,7 @@
 //! The state of one launch of an instance: its process, what its probes show, and how it ended.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -102,6 +104,12 @@ impl ExitRecord {
     /// The message for a task that a reboot interrupted. Stored records are compared with it, so it
     /// must not change.
     pub const REBOOT_MESSAGE: &str = "the machine restarted while it ran";
+
+    /// What is left at `now` of the delay before the restart.
+    pub fn restart_wait(&self, now: Timestamp) -> Duration {
+        let delay = self.details.restart.and_then(|restart| restart.in_ms).unwrap_or(0);
+        Duration::from_millis(delay).saturating_sub(now.since(self.at))
+    }
 
     pub fn was_lost_in_reboot(&self) -> bool {
         self.message.as_deref() == Some(Self::REBOOT_MESSAGE)

@@ -164,6 +164,10 @@ impl Instance {
         self.is_wanted_as_is() && self.current.is_none() && self.outcome() == Some(Outcome::Done)
     }
 
+    pub fn is_in_use(&self) -> bool {
+        self.wanted || self.current.is_some()
+    }
+
     pub fn is_stuck(&self) -> bool {
         self.current.as_ref().is_some_and(|current| current.survivors.is_some())
     }

@@ -8,14 +8,10 @@ mod ad_hoc;
 mod exit_outcome;
 mod fold;
 mod graph;
-mod home_copy;
 mod inbox;
 mod incarnation;
 mod instance;
-mod leases;
-mod mcp_children;
 mod project_outcome;
-mod prunable;
 mod releases;
 mod schedules;
 mod task_edits;
@@ -37,7 +33,8 @@ pub use self::releases::{ReleaseState, UnresolvedFailure, UpgradeState};
 pub use self::schedules::LastRun;
 pub use self::task_run::{ClosingReason, ConfigOrigin, Lease, TaskRun, TaskRunConfig};
 use crate::{
-    Definition, FileId, InstanceId, NodeName, Progress, Project, RunId, UnknownNode, is_default,
+    Definition, FileId, InstanceId, Kind, NodeName, Progress, Project, RunId, UnknownNode,
+    is_default,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -97,8 +94,18 @@ impl NodeState {
         self.instances.iter().filter(|(_, instance)| !instance.removed)
     }
 
+    /// False for a node that has been removed, and only waits for its processes to exit.
+    pub fn is_declared(&self) -> bool {
+        self.declared_instances().next().is_some()
+    }
+
+    /// Whether the node is a task or gate.
+    pub fn settles(&self) -> bool {
+        self.definition.kind.settles()
+    }
+
     pub fn is_in_use(&self) -> bool {
-        self.instances.values().any(|instance| instance.wanted || instance.current.is_some())
+        self.instances.values().any(Instance::is_in_use)
     }
 
     pub fn satisfies_dependents(&self) -> bool {
@@ -107,9 +114,8 @@ impl NodeState {
 }
 
 impl RunState {
-    /// A node, unless it has been removed and is only waiting for its processes to exit.
     pub fn declared_node(&self, name: &NodeName) -> Option<&NodeState> {
-        self.nodes.get(name).filter(|node| node.declared_instances().next().is_some())
+        self.nodes.get(name).filter(|node| node.is_declared())
     }
 
     pub fn instance(&self, id: &InstanceId) -> Option<&Instance> {
@@ -120,8 +126,25 @@ impl RunState {
         self.instance(id)?.current.as_ref()
     }
 
+    pub fn last_exit(&self, id: &InstanceId) -> Option<&ExitRecord> {
+        self.instance(id)?.last.as_ref()
+    }
+
+    pub fn is_mcp_server(&self, id: &InstanceId) -> bool {
+        self.nodes.get(id.node()).is_some_and(|node| node.definition.kind == Kind::Mcp)
+    }
+
     pub fn instances(&self) -> impl Iterator<Item = (&InstanceId, &Instance)> {
         self.nodes.values().flat_map(|node| &node.instances)
+    }
+
+    pub fn ids_where(&self, predicate: impl Fn(&Instance) -> bool) -> Vec<InstanceId> {
+        let found = self.instances().filter(|(_, instance)| predicate(instance));
+        found.map(|(id, _)| id.clone()).collect()
+    }
+
+    pub fn unknown_node(&self, name: &InstanceId) -> UnknownNode {
+        UnknownNode::new(name, self.ids_where(|_| true))
     }
 
     /// The instances that `name` refers to: one replica, or all replicas of a node.
@@ -134,7 +157,7 @@ impl RunState {
     /// The instances that `names` refer to, without duplicates.
     pub fn resolve(&self, names: &[InstanceId]) -> Result<Vec<InstanceId>, UnknownNode> {
         if let Some(name) = names.iter().find(|name| self.select(name).next().is_none()) {
-            return Err(UnknownNode::new(name, self.instances().map(|(id, _)| id.clone())));
+            return Err(self.unknown_node(name));
         }
         let selected: BTreeSet<_> = names.iter().flat_map(|name| self.select(name)).collect();
         Ok(selected.into_iter().cloned().collect())
@@ -143,12 +166,8 @@ impl RunState {
     /// The definition of an instance's running process or, if it has none, of its next process.
     pub fn definition(&self, id: &InstanceId) -> Option<&Definition> {
         let node = self.nodes.get(id.node())?;
-        let outdated = node
-            .instances
-            .get(id)?
-            .current
-            .as_ref()
-            .and_then(|current| current.outdated.as_deref());
+        let current = node.instances.get(id)?.current.as_ref();
+        let outdated = current.and_then(|current| current.outdated.as_deref());
         Some(outdated.unwrap_or(&node.definition))
     }
 
@@ -185,6 +204,30 @@ impl RunState {
         }
     }
 
+    /// Whether nothing in the run is wanted, borrowed or in progress.
+    pub fn is_down(&self) -> bool {
+        match &self.task_run {
+            Some(run) => run.ended.is_some(),
+            None => {
+                self.borrowers.is_empty()
+                    && !self.is_active()
+                    && !self.nodes.values().any(NodeState::is_in_use)
+            }
+        }
+    }
+
+    /// Whether the instance has left the plan and ended, or is a stopped ad-hoc service. The
+    /// instances of a task run are its record, and are never prunable on their own.
+    pub fn is_prunable(&self, id: &InstanceId) -> bool {
+        let is_over = |node: &NodeState| node.definition.ad_hoc && !node.is_in_use();
+        self.task_run.is_none()
+            && (self.instance(id).is_none() || self.nodes.get(id.node()).is_some_and(is_over))
+    }
+
+    pub fn has_wanted_nodes(&self) -> bool {
+        self.instances().any(|(_, instance)| instance.wanted && !instance.is_leased)
+    }
+
     pub fn files(&self) -> BTreeSet<FileId> {
         self.spec_files().chain(self.environment_files()).chain(self.alerts.files()).collect()
     }
@@ -204,10 +247,8 @@ impl RunState {
     /// The needed side files that hold environments. May yield duplicates.
     pub fn environment_files(&self) -> impl Iterator<Item = FileId> {
         let of_instances = self.instances().flat_map(|(_, instance)| {
-            [
-                instance.environment,
-                instance.current.as_ref().and_then(|current| current.environment),
-            ]
+            let running = instance.current.as_ref().and_then(|current| current.environment);
+            [instance.environment, running]
         });
         (self.nodes.values().map(|node| node.environment))
             .chain(of_instances)

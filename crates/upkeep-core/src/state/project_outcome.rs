@@ -19,26 +19,21 @@ impl RunState {
     /// Returns `None` while anything is running or will run, a gate is waiting, or a service that
     /// was stopped by name may be started again.
     pub fn project_outcome(&self) -> Option<ProjectOutcome> {
-        let matching = |predicate: fn(&Instance) -> bool| -> Vec<InstanceId> {
-            let found = self.instances().filter(|(_, instance)| predicate(instance));
-            found.map(|(id, _)| id.clone()).collect()
-        };
         if !self.halted && self.upgrades().next().is_some() {
             return None;
         }
         let is_stopped = self.halted || self.nodes.values().all(|node| node.environment.is_none());
         if self.instances().any(|(_, instance)| instance.current.is_some()) {
-            let stuck = if is_stopped { matching(Instance::is_stuck) } else { return None };
+            let stuck = if is_stopped { self.ids_where(Instance::is_stuck) } else { return None };
             let is_stopping = |instance: &Instance| {
                 !instance.is_stuck()
                     && instance.current.as_ref().is_some_and(|current| current.stopping.is_some())
             };
-            return (!stuck.is_empty() && matching(is_stopping).is_empty())
+            return (!stuck.is_empty() && self.ids_where(is_stopping).is_empty())
                 .then_some(ProjectOutcome::Stuck(stuck));
         }
         if let Some(failed) = &self.stopped_by {
-            let last = self.instance(failed).and_then(|instance| instance.last.as_ref());
-            let exit = last.map(|last| last.details.exit).unwrap_or_default();
+            let exit = self.last_exit(failed).map(|last| last.details.exit).unwrap_or_default();
             return Some(ProjectOutcome::CriticalFailure(failed.clone(), exit));
         }
         if is_stopped {
@@ -60,6 +55,6 @@ impl RunState {
             instance.wanted && (instance.is_start_pending() || !ended_well)
         };
         (!is_paused && !self.instances().any(will_change))
-            .then(|| ProjectOutcome::Ended(matching(has_failed)))
+            .then(|| ProjectOutcome::Ended(self.ids_where(has_failed)))
     }
 }

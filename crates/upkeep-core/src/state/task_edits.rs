@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{ClosingReason, DependencyGraph, Instance, Lease, NextAction, NodeState, RunState};
+use super::{ClosingReason, DependencyGraph, Instance, Lease, NextAction, RunState};
 use crate::{Definition, Dependents, Edit, NodeName, Outcome, Progress};
 
 impl RunState {
@@ -20,22 +20,19 @@ impl RunState {
             Edit::Cancel { id } => self.update_instance(&id.into(), Instance::cancel),
             Edit::Settle { id, outcome, evidence } => {
                 let message = Some(format!("settled by hand: {evidence}"));
-                self.update_instance(&id.into(), |instance| {
-                    instance.force_outcome(outcome.into(), message)
+                self.update_instance(&id.into(), |task| {
+                    task.force_outcome(outcome.into(), message)
                 });
             }
             Edit::Complete { reason } => {
-                let message = format!("the run was completed first: {reason}");
-                for instance in self.instances_mut().filter(|instance| instance.is_start_pending())
-                {
-                    match (&instance.current, instance.next) {
-                        (Some(_), _) => instance.cancel(),
-                        (None, NextAction::Retry) => {
-                            instance.force_outcome(Outcome::Failed, Some(message.clone()))
+                let message = Some(format!("the run was completed first: {reason}"));
+                for task in self.instances_mut().filter(|task| task.is_start_pending()) {
+                    match (&task.current, task.next) {
+                        (Some(_), _) => task.cancel(),
+                        (_, NextAction::Retry) => {
+                            task.force_outcome(Outcome::Failed, message.clone())
                         }
-                        (None, _) => {
-                            instance.force_outcome(Outcome::Skipped, Some(message.clone()))
-                        }
+                        _ => task.force_outcome(Outcome::Skipped, message.clone()),
                     }
                 }
                 self.close(ClosingReason::Completed { reason, announced: false });
@@ -54,11 +51,8 @@ impl RunState {
         let mut dropped = vec![name.clone()];
         if dependents == Some(Dependents::Drop) {
             let graph = DependencyGraph::new(self);
-            dropped.extend(
-                graph
-                    .walk_dependents(self, &name, |_| true)
-                    .map(|node| node.definition.name.clone()),
-            );
+            let all = graph.walk_dependents(self, &name, |_| true);
+            dropped.extend(all.map(|node| node.definition.name.clone()));
         }
         for node in self.nodes.values_mut() {
             node.definition.needs.retain(|need| *need != name);
@@ -68,21 +62,18 @@ impl RunState {
 
     /// Requeues each skipped node that no longer depends on a failed or cancelled node.
     fn unskip(&mut self) {
-        if self.task_run.as_ref().is_some_and(|run| run.closing.is_some()) {
+        if self.closing().is_some() {
             return;
         }
-        let outcome = |node: &NodeState| node.declared_instances().next()?.1.final_outcome();
-        let with = |wanted: &[Outcome]| -> BTreeSet<NodeName> {
-            let has =
-                |node: &NodeState| outcome(node).is_some_and(|outcome| wanted.contains(&outcome));
-            self.nodes.iter().filter(|(_, node)| has(node)).map(|(name, _)| name.clone()).collect()
-        };
-        let (graph, mut skipped) = (DependencyGraph::new(self), with(&[Outcome::Skipped]));
-        let mut holding = Vec::from_iter(with(&[Outcome::Failed, Outcome::Cancelled]));
-        while let Some(name) = holding.pop() {
-            holding.extend(
-                graph.dependents(&name).iter().filter_map(|dependent| skipped.take(dependent)),
-            );
+        let outcome = |name: &NodeName| self.task_instance(name)?.final_outcome();
+        let is_failed =
+            |name: &&NodeName| matches!(outcome(name), Some(Outcome::Failed | Outcome::Cancelled));
+        let mut failed = Vec::from_iter(self.nodes.keys().filter(is_failed).cloned());
+        let skipped = self.nodes.keys().filter(|name| outcome(name) == Some(Outcome::Skipped));
+        let (graph, mut skipped) =
+            (DependencyGraph::new(self), BTreeSet::from_iter(skipped.cloned()));
+        while let Some(name) = failed.pop() {
+            failed.extend(graph.dependents(&name).iter().filter_map(|name| skipped.take(name)));
         }
         for name in skipped {
             self.update_instance(&name.into(), Instance::requeue);

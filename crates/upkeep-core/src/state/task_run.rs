@@ -91,6 +91,10 @@ impl RunState {
         self.task_run.as_ref()?.leases.get(name)
     }
 
+    pub fn closing(&self) -> Option<&ClosingReason> {
+        self.task_run.as_ref()?.closing.as_ref()
+    }
+
     pub fn progress(&self) -> Option<Progress> {
         self.task_run.as_ref().map(|run| run.progress)
     }
@@ -115,7 +119,7 @@ impl RunState {
     /// The nodes that directly need `of`, except removed nodes.
     pub fn dependents<'a>(&'a self, of: &'a NodeName) -> impl Iterator<Item = &'a NodeName> {
         let needing = self.nodes.iter().filter(|(_, node)| node.definition.needs.contains(of));
-        needing.filter(|(_, node)| node.declared_instances().next().is_some()).map(|(name, _)| name)
+        needing.filter(|(_, node)| node.is_declared()).map(|(name, _)| name)
     }
 
     pub(super) fn create_task_run(&mut self, config: TaskRunConfig, at: Timestamp) {
@@ -136,12 +140,6 @@ impl RunState {
         nodes.into_iter().for_each(|definition| self.add_task(definition));
         // Leases are granted before the run is created, because only that command has the config.
         self.sync_leases(&Lease::Pending);
-    }
-
-    pub(super) fn reopen(&mut self, spec_file: FileId, environment: FileId) {
-        if let Some(run) = &mut self.task_run {
-            (run.spec_file, run.environment) = (spec_file, environment);
-        }
     }
 
     pub(super) fn cancel(&mut self) {
@@ -182,14 +180,14 @@ impl RunState {
 
     /// Makes the leases match the nodes' needs. A new or failed lease gets the state `fresh`.
     pub(super) fn sync_leases(&mut self, fresh: &Lease) {
-        let present = self.nodes.values().filter(|node| node.declared_instances().next().is_some());
+        let present = self.nodes.values().filter(|node| node.is_declared());
         let needs = present.flat_map(|node| &node.definition.needs);
         let borrowed = needs.filter(|need| self.task_instance(need).is_none());
-        let standing = |name| self.lease(name).filter(|lease| !matches!(lease, Lease::Failed(_)));
-        let loans =
-            borrowed.map(|name| (name.clone(), standing(name).unwrap_or(fresh).clone())).collect();
+        let kept = |name| self.lease(name).filter(|lease| !matches!(lease, Lease::Failed(_)));
+        let leases =
+            borrowed.map(|name| (name.clone(), kept(name).unwrap_or(fresh).clone())).collect();
         if let Some(run) = &mut self.task_run {
-            run.leases = loans;
+            run.leases = leases;
         }
     }
 }

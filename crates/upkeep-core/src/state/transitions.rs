@@ -57,12 +57,12 @@ impl NodeState {
     /// its probes and stop command may need the new values.
     pub(super) fn set_environment(&mut self, environment: FileId) {
         self.environment = Some(environment);
-        let staying = self
-            .instances
-            .values_mut()
-            .filter(|instance| instance.wanted && instance.next != NextAction::Start);
-        for current in staying.filter_map(|instance| instance.current.as_mut()) {
-            if !current.has_client_environment {
+        for instance in self.instances.values_mut() {
+            let stays = instance.wanted && instance.next != NextAction::Start;
+            if let Some(current) = &mut instance.current
+                && stays
+                && !current.has_client_environment
+            {
                 current.environment = Some(environment);
             }
         }

@@ -109,7 +109,7 @@ impl LaunchContext {
     pub(crate) fn listen_address(&self) -> Result<(Address, String), ContextError> {
         let listen = self.spec.listen.clone().unwrap_or_default();
         let (text, shown) = (self.env.expand(&listen)?, self.env.redacted(&listen));
-        match Address::parse(&text.to_string_lossy(), self.env.base()) {
+        match Address::parse(&text.to_string_lossy(), &self.env.base) {
             Some(address) => Ok((address, shown)),
             None => Err(ContextError::Spec(format!("`{shown}` is not an address to listen on"))),
         }

@@ -86,7 +86,7 @@ impl PreparedProbe {
             }
             Probe::Control => {
                 let socket = context.control_socket()?;
-                let folders = [env.dir.as_path(), env.base()];
+                let folders = [env.dir.as_path(), env.base.as_path()];
                 let folder =
                     folders.into_iter().find(|folder| socket.starts_with(folder)).map(Into::into);
                 ("its control socket".into(), Method::Control { socket, folder })

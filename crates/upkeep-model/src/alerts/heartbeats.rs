@@ -9,8 +9,8 @@ use upkeep_core::alert::{AlertId, SendError};
 use upkeep_core::{EventData, FileId, RunState};
 
 use super::dispatcher::AlertDispatcher;
-use super::queue::AttemptId;
-use super::retry;
+use super::queue::{AttemptId, BACKOFF, MAX_RETRY_AFTER};
+use crate::restart::jittered_backoff;
 use crate::{Moment, Now};
 
 #[derive(Debug)]
@@ -104,8 +104,9 @@ impl Heartbeats {
             return was_failing.then_some(EventData::AlertHeartbeatRecovered { alert });
         };
         heartbeat.consecutive_failures = heartbeat.consecutive_failures.saturating_add(1);
-        let wait = retry::backoff(heartbeat.consecutive_failures, &mut self.jitter).min(interval);
-        heartbeat.phase = Phase::Waiting(now.moment + wait.max(retry::requested_wait(retry_after)));
+        let wait = jittered_backoff(BACKOFF, heartbeat.consecutive_failures, &mut self.jitter);
+        let requested = retry_after.unwrap_or_default().min(MAX_RETRY_AFTER);
+        heartbeat.phase = Phase::Waiting(now.moment + wait.min(interval).max(requested));
         (!was_failing).then_some(EventData::AlertHeartbeatFailing { alert, reason })
     }
 }

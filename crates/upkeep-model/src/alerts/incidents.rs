@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use upkeep_core::alert::{Incident, IncidentReport, IncidentSubject, Resolution};
 use upkeep_core::{
-    DormantState, EventData, Instance, NodeState, Outcome, RunState, STABLE_AFTER, Timestamp,
+    DormantState, EventData, ExitRecord, Instance, NodeState, Outcome, RunState, STABLE_AFTER,
+    Timestamp,
 };
 
 use crate::Moment;
@@ -93,9 +94,7 @@ impl View<'_> {
             |resolution, wait| Forecast { resolution: Some((resolution, wait)), is_ongoing: false };
         let mut forecast = match &incident.subject {
             IncidentSubject::Node(name) => match self.state.nodes.get(name) {
-                Some(node) if node.is_in_use() && node.definition.kind.settles() => {
-                    forecast_task(node, last_alarm)
-                }
+                Some(node) if node.is_in_use() && node.settles() => forecast_task(node, last_alarm),
                 Some(node) if node.is_in_use() => self.forecast_service(node, last_alarm),
                 _ => ends(Resolution::Stopped, Duration::ZERO),
             },
@@ -115,7 +114,7 @@ impl View<'_> {
     }
 
     fn forecast_service(&self, node: &NodeState, last_alarm: Timestamp) -> Forecast {
-        let in_use = || node.instances.iter().filter(|(_, service)| is_in_use(service));
+        let in_use = || node.instances.iter().filter(|(_, service)| service.is_in_use());
         let is_up = |service: &Instance| {
             service.is_ready() || service.dormant == Some(DormantState::Listening)
         };
@@ -135,17 +134,14 @@ impl View<'_> {
 
     /// A clock that has been set back counts as time passing, so that it silences no incident.
     fn time_left(&self, start: Timestamp, period: Duration) -> Duration {
-        period.saturating_sub(self.now.abs_diff(start))
+        period.saturating_sub(self.now.since(start).max(start.since(self.now)))
     }
 }
 
 fn forecast_task(node: &NodeState, last_alarm: Timestamp) -> Forecast {
-    let in_use = || node.instances.values().filter(|task| is_in_use(task));
-    let has_succeeded = in_use().all(|task| {
-        task.last
-            .as_ref()
-            .is_some_and(|last| last.outcome == Outcome::Done && last.at >= last_alarm)
-    });
+    let in_use = || node.instances.values().filter(|task| task.is_in_use());
+    let is_success = |last: &ExitRecord| last.outcome == Outcome::Done && last.at >= last_alarm;
+    let has_succeeded = in_use().all(|task| task.last.as_ref().is_some_and(is_success));
     // Between the runs of a scheduled task there is no news, unless a run hangs or is skipped.
     let is_ongoing = in_use().any(|task| {
         task.current.as_ref().is_some_and(|current| current.since < last_alarm)
@@ -153,8 +149,4 @@ fn forecast_task(node: &NodeState, last_alarm: Timestamp) -> Forecast {
     });
     let resolution = has_succeeded.then_some((Resolution::Recovered, Duration::ZERO));
     Forecast { resolution, is_ongoing }
-}
-
-fn is_in_use(instance: &Instance) -> bool {
-    instance.wanted || instance.current.is_some()
 }

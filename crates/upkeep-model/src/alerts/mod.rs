@@ -6,22 +6,16 @@
 //! - `incidents` reminds an alert that has `repeat` of an incident, and reports its resolution.
 //! - [`AlertUpdate`] says whether a command replaces the alerts.
 //! - `matching` recognises an alert after the config has changed.
-//! - `retention` says when the side files of old alerts and nodes may be deleted.
 
 mod dispatcher;
 mod heartbeats;
 mod incidents;
 mod matching;
 mod queue;
-mod retention;
-mod retry;
 mod update;
 
-pub use self::dispatcher::AlertDispatcher;
+pub use self::dispatcher::{AlertDispatcher, Cleanup};
 pub use self::heartbeats::Heartbeats;
 pub(crate) use self::incidents::report_incidents;
-pub use self::queue::{AttemptId, DeliveryOp, DeliveryReport, DeliveryResult};
-pub use self::retention::Cleanup;
-pub(crate) use self::retention::restoration;
-pub use self::retry::BACKOFF;
+pub use self::queue::{AttemptId, BACKOFF, DeliveryOp, DeliveryReport, DeliveryResult};
 pub use self::update::{AlertUpdate, applied_config};

@@ -9,10 +9,15 @@ use std::time::{Duration, SystemTime};
 use upkeep_core::alert::{
     DeliveryFailure, DeliveryProgress, PendingRange, SendError, Subscription,
 };
-use upkeep_core::{EventData, Timestamp};
+use upkeep_core::{Backoff, EventData, Timestamp};
 
-use super::retry;
+use crate::restart::jittered_backoff;
 use crate::{Moment, Now};
+
+pub const BACKOFF: Backoff = Backoff::millis(1_000, 60_000);
+
+/// The longest `Retry-After` that is honoured, so that a wrong value cannot silence an alert.
+pub(super) const MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
 
 const SAVE_RETRY_DELAY: Duration = Duration::from_secs(5);
 
@@ -120,7 +125,7 @@ impl AlertQueue {
     /// changed (`is_redefined`) or the project has just ended.
     pub fn poll(&mut self, now: Now, is_redefined: bool, has_ended: bool) -> bool {
         if let Phase::Resuming(at) = self.phase {
-            self.not_before = now.moment + retry::requested_wait(Some(at.since(now.wall)));
+            self.not_before = now.moment + at.since(now.wall).min(MAX_RETRY_AFTER);
             self.phase = Phase::Backoff(self.not_before);
         }
         // The new config may have fixed the cause, and the next alarm may be a long way off.
@@ -173,9 +178,7 @@ impl AlertQueue {
         jitter: &mut fastrand::Rng,
     ) -> Vec<EventData> {
         let alert = match &self.phase {
-            Phase::Delivering(awaited, range) if *awaited == attempt => {
-                range.subscription().clone()
-            }
+            Phase::Delivering(awaited, range) if *awaited == attempt => range.subscription.clone(),
             _ => return Vec::new(),
         };
         self.progress.offset = report.offset;
@@ -222,7 +225,7 @@ impl AlertQueue {
         match result {
             // An outage is recorded when it begins and when it ends, and not at each attempt.
             DeliveryResult::Failed(SendError { reason, retry_after, .. }) => {
-                let wait = retry::requested_wait(retry_after);
+                let wait = retry_after.unwrap_or_default().min(MAX_RETRY_AFTER);
                 self.not_before = now.moment + wait;
                 let retry_at = retry_after.map(|_| (SystemTime::from(now.wall) + wait).into());
                 if progress.failure.is_none() {
@@ -255,11 +258,10 @@ impl AlertQueue {
     }
 
     fn back_off(&mut self, now: Now, jitter: &mut fastrand::Rng) {
-        self.phase = match self.consecutive_failures {
-            0 => Phase::Idle,
-            count => {
-                Phase::Backoff(self.not_before.max(now.moment + retry::backoff(count, jitter)))
-            }
-        };
+        self.phase = Phase::Idle;
+        if self.consecutive_failures > 0 {
+            let wait = jittered_backoff(BACKOFF, self.consecutive_failures, jitter);
+            self.phase = Phase::Backoff(self.not_before.max(now.moment + wait));
+        }
     }
 }

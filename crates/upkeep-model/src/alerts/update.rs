@@ -56,10 +56,8 @@ impl AlertUpdate {
         }
 
         // The config's templates were allowed to use the variables that the nodes have stored.
-        let mut inherited = Environment::default();
-        if keeps_values {
-            inherited = stored_variables(state, files);
-        }
+        let mut inherited =
+            if keeps_values { stored_variables(state, files) } else { Environment::default() };
         if saved.is_some() {
             // Leased nodes have stored the whole environment of the task run's caller.
             let named = named_variables(&plan.env, &alerts);

@@ -35,13 +35,6 @@ pub(crate) fn restart_stale(recorder: &mut StateRecorder, node: &NodeName, chang
     }
 }
 
-pub(crate) fn record_unwatched(recorder: &mut StateRecorder, node: &NodeName, reason: String) {
-    let first = recorder.state().nodes.get(node).and_then(|node| node.declared_instances().next());
-    if let Some(id) = first.map(|(id, _)| id.clone()) {
-        recorder.record(Some(&id), EventData::FilesUnwatched { reason });
-    }
-}
-
 /// False if a requested start is pending, because the new process will see the change.
 fn started_before(instance: &Instance, change: Timestamp) -> bool {
     if !instance.wanted || instance.next == NextAction::Start || instance.dormant.is_some() {

@@ -4,7 +4,6 @@
 
 use upkeep_core::{
     EventData, FileId, InstanceId, InstanceSlot, Kind, MAX_REPLICAS, NodeName, NodeState,
-    UnknownNode,
 };
 
 use crate::recorder::StateRecorder;
@@ -18,9 +17,7 @@ pub(crate) fn start(
     environment: Option<FileId>,
 ) -> Result<InstanceId> {
     let state = recorder.state();
-    let known = || state.instances().map(|(id, _)| id.clone());
-    let node =
-        state.declared_node(name).ok_or_else(|| UnknownNode::new(&name.clone().into(), known()))?;
+    let node = state.declared_node(name).ok_or_else(|| state.unknown_node(&name.clone().into()))?;
     let for_needs = environment.or(node.environment);
     if node.definition.kind != Kind::Mcp {
         return Err(CommandError::Other(format!("`{name}` is not an MCP server")));
@@ -60,7 +57,7 @@ fn choose_instance(node: &NodeState, slot: InstanceSlot) -> Result<InstanceId> {
     };
     let is_free =
         |id: &InstanceId| node.instances.get(id).is_none_or(|instance| !instance.is_in_progress());
-    let mut numbered = (1..=MAX_REPLICAS).map(|number| InstanceId::numbered(name.clone(), number));
+    let mut numbered = InstanceId::all_of(name, MAX_REPLICAS);
     replaces.filter(is_abandoned).or_else(|| numbered.find(is_free)).ok_or_else(|| {
         CommandError::Other(format!(
             "`{name}` has reached its limit of {MAX_REPLICAS} clients\nhelp: set \

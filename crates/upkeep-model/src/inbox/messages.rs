@@ -1,9 +1,9 @@
-//! Validates and records the commands `attest`, `surface`, `next`, `reply` and `emit`.
+//! Validates and records the commands `attest`, `surface`, `reply` and `emit`.
 
 use serde_json::Value;
 use upkeep_core::{
     EventData, InstanceId, Kind, MAX_MESSAGE_BYTES, NodeName, NodeStatus, Progress, RunState,
-    SurfaceDraft, SurfaceId, UnknownNode,
+    SurfaceDraft, SurfaceId,
 };
 
 use super::prompts;
@@ -30,8 +30,8 @@ pub(crate) fn attest(
         check_message("the note", note).map_err(CommandError::Other)?;
     }
     if !state.inbox.gates.contains_key(gate) {
-        let first = state.select(&id).next().ok_or_else(|| unknown_node(state, &id))?;
-        return Err(CommandError::Other(match NodeStatus::of(state, first, recorder.now().wall) {
+        let first = state.select(&id).next().ok_or_else(|| state.unknown_node(&id))?;
+        return Err(CommandError::Other(match state.node_status(first, recorder.now().wall) {
             Some(NodeStatus { kind: Kind::Gate, state, reason, .. }) => {
                 let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
                 format!("`{gate}` is not waiting to be opened: it is {state}{reason}")
@@ -69,13 +69,6 @@ pub(crate) fn raise_surface(
     }
     prompts::raise(recorder, node, draft);
     Ok(())
-}
-
-pub(crate) fn read_next_surface(recorder: &mut StateRecorder) {
-    let next = recorder.state().inbox.unread().next().cloned();
-    if let Some(surface) = next {
-        recorder.record(Some(&surface.node.clone()), EventData::SurfaceRead(surface));
-    }
 }
 
 /// Answers a blocking surface, or withdraws it if there is no answer. Returns the node that asked.
@@ -135,7 +128,7 @@ fn check_not_stopped(state: &RunState) -> Result<()> {
 
 fn check_sender(state: &RunState, node: &InstanceId, kind: &str) -> Result<()> {
     check_not_stopped(state)?;
-    state.instance(node).ok_or_else(|| unknown_node(state, node))?;
+    state.instance(node).ok_or_else(|| state.unknown_node(node))?;
     let is_allowed = |c: char| c.is_alphanumeric() || "-_.:/".contains(c);
     if kind.is_empty() || kind.len() > MAX_KIND_BYTES || !kind.chars().all(is_allowed) {
         return Err(CommandError::Other(format!(
@@ -143,10 +136,6 @@ fn check_sender(state: &RunState, node: &InstanceId, kind: &str) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-fn unknown_node(state: &RunState, name: &InstanceId) -> UnknownNode {
-    UnknownNode::new(name, state.instances().map(|(id, _)| id.clone()))
 }
 
 fn too_long(what: &str) -> String {

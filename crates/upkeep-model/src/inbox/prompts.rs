@@ -1,7 +1,7 @@
 //! Adds gates and surfaces to the inbox, and withdraws them once no answer is needed.
 
 use upkeep_core::{
-    BlockingSurface, Decision, EventData, Instance, InstanceId, Kind, NodeName, RunState, Surface,
+    BlockingSurface, Decision, EventData, Instance, InstanceId, Kind, NodeState, RunState,
     SurfaceDraft,
 };
 
@@ -11,24 +11,23 @@ use crate::recorder::StateRecorder;
 pub(crate) fn ask_at_gate(recorder: &mut StateRecorder, id: &InstanceId) {
     let state = recorder.state();
     if !state.inbox.gates.contains_key(id.node()) {
-        let decision = Decision::on_gate(id.node(), gate_prompt(state, id), recorder.now().wall);
+        let decision = state.gate_decision(id, recorder.now().wall);
         recorder.record(Some(id), EventData::DecisionPending(decision));
     }
 }
 
 pub(crate) fn raise(recorder: &mut StateRecorder, id: &InstanceId, draft: SurfaceDraft) {
-    let number = recorder.state().inbox.last.successor();
-    let surface = Surface::new(number, id.clone(), draft, recorder.now().wall);
-    let decision = surface.blocking.then(|| Decision::on_surface(&surface));
+    let surface = recorder.state().inbox.next_surface(id.clone(), draft, recorder.now().wall);
+    let number = surface.id;
     recorder.record(Some(id), EventData::SurfaceQueued(surface));
-    if let Some(decision) = decision {
-        recorder.record(Some(id), EventData::DecisionPending(decision));
+    if let Some(question) = recorder.state().inbox.questions.get(&number) {
+        recorder.record(Some(id), EventData::DecisionPending(question.decision()));
     }
 }
 
 /// Reports that a service has used up its restarts, and stays down until a person acts.
 pub(crate) fn raise_gave_up(recorder: &mut StateRecorder, id: &InstanceId) {
-    let last = recorder.state().instance(id).and_then(|instance| instance.last.as_ref());
+    let last = recorder.state().last_exit(id);
     let what = last.and_then(|last| last.message.as_deref()).unwrap_or("gave up");
     let text = format!("{id} {what}. Run `upkeep restart {id}` to try again.");
     raise(recorder, id, SurfaceDraft { kind: "gave-up".into(), text, blocking: true });
@@ -47,7 +46,7 @@ pub(crate) fn withdraw_obsolete(
         .map(|gate| (gate.gate.clone(), None));
     let surfaces = (state.inbox.questions.values())
         .filter(|question| question.surface.node == *id && !is_reply_awaited(state, question))
-        .filter(|question| !is_forwarded(state, &Decision::on_surface(&question.surface)))
+        .filter(|question| !is_forwarded(state, &question.decision()))
         .map(|question| (None, Some(question.surface.id)));
     for (gate, surface) in Vec::from_iter(surfaces.chain(gate)) {
         let event = EventData::DecisionCleared { gate, surface, answer: None, withdrawn: true };
@@ -58,11 +57,10 @@ pub(crate) fn withdraw_obsolete(
 /// Only an unfinished task or gate among its needs withdraws a gate. A service that is down for a
 /// moment does not, because a person may be about to answer.
 fn is_gate_waiting(state: &RunState, gate: &Decision) -> bool {
-    let is_task_or_gate =
-        |name: &NodeName| state.nodes.get(name).is_some_and(|node| node.definition.kind.settles());
+    let is_task_or_gate = |name| state.nodes.get(name).is_some_and(NodeState::settles);
     state.instance(&gate.node).is_some_and(Instance::is_start_pending)
         && state.definition(&gate.node).is_some_and(|definition| definition.kind == Kind::Gate)
-        && gate.prompt == gate_prompt(state, &gate.node)
+        && gate.prompt == state.gate_decision(&gate.node, gate.since).prompt
         && !state.unmet_needs(&gate.node).any(is_task_or_gate)
 }
 
@@ -73,9 +71,4 @@ fn is_reply_awaited(state: &RunState, question: &BlockingSurface) -> bool {
         None if state.is_upgrade_failure_surface(question.surface.id) => instance.wanted,
         None => state.task_run.is_none() && instance.wanted && !instance.is_in_progress(),
     })
-}
-
-fn gate_prompt(state: &RunState, id: &InstanceId) -> String {
-    let prompt = state.definition(id).and_then(|definition| definition.prompt.clone());
-    prompt.unwrap_or_else(|| format!("Open the gate {id}?"))
 }

@@ -7,22 +7,24 @@
 mod impairment;
 mod recovery;
 mod slots;
-mod socket_activation;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use upkeep_core::{DormantState, EventData, InstanceId, NextAction};
+use upkeep_core::{DormantState, EventData, InstanceId, NextAction, RunState};
 
 use self::impairment::Impairment;
 use self::recovery::{RecoveryState, Repair};
 use self::slots::{Slot, Slots};
-use self::socket_activation::{Activation, DormantSocket};
 use crate::command::mcp;
 use crate::lifecycle::{Context, Lifecycle};
 use crate::recorder::StateRecorder;
 use crate::work_queue::WorkQueue;
 use crate::{Action, Input, Moment, ProcessReport};
+
+/// A socket-activated process that exits this soon may not have accepted its connection, which
+/// would then start it again in a tight loop.
+const SHORT_UPTIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Instances {
@@ -36,7 +38,7 @@ impl Instances {
     /// Resumes the incarnations and restart timers in the journal of an earlier daemon. `alive` are
     /// the instances whose keeper or process is still running.
     pub fn adopt(&mut self, recorder: &mut StateRecorder, alive: Vec<InstanceId>) {
-        let all = Vec::from_iter(recorder.state().instances().map(|(id, _)| id.clone()));
+        let all = recorder.state().ids_where(|_| true);
         for id in &all {
             self.start_backoff(recorder, id);
             self.start_lifecycle(recorder, id, true);
@@ -54,7 +56,7 @@ impl Instances {
     }
 
     pub fn is_recovered(&self) -> bool {
-        self.recovery.have_keepers_reported()
+        self.recovery.unreported.is_empty()
             && !self.slots.lifecycles().any(Lifecycle::is_unconfirmed)
     }
 
@@ -72,7 +74,7 @@ impl Instances {
     pub fn is_serving(&self, id: &InstanceId) -> bool {
         match self.slots.get(id) {
             Some(Slot::Live(lifecycle)) => lifecycle.is_serving(),
-            Some(Slot::Dormant(socket)) => socket.is_listening(),
+            Some(Slot::Dormant { is_listening }) => *is_listening,
             Some(Slot::Backoff(_)) | None => false,
         }
     }
@@ -113,28 +115,42 @@ impl Instances {
     ) {
         if let Input::KeeperConnected(report) = &input {
             self.with_keeper.insert(id.clone());
-            self.recovery.on_keeper_connected(id);
+            self.recovery.unreported.remove(id);
             if let Some(report) = report {
                 self.repair_journal(recorder, queue, id, report);
             }
             // A report that only confirms the journal records nothing, but may unblock dependents.
             queue.mark_changed(recorder.state(), id, &[]);
         }
-        let Some(Slot::Dormant(socket)) = self.slots.get(id) else {
+        if !matches!(self.slots.get(id), Some(Slot::Dormant { .. })) {
             return self.drive(recorder, queue, id, |lifecycle, cx| lifecycle.handle(cx, input));
-        };
-        match socket.handle(recorder, id, input) {
-            Activation::Unchanged => {}
-            Activation::Listening(socket) => {
-                self.slots.put(id, Slot::Dormant(socket));
-                queue.mark_changed(recorder.state(), id, &[]);
-            }
-            Activation::ConnectionPending => queue.mark_dirty(id),
-            Activation::Failed(cause) => {
-                self.spawn(recorder, id);
-                self.handle(recorder, queue, id, cause);
-            }
         }
+        let state = recorder.state();
+        let Some(recorded) = state.instance(id).and_then(|instance| instance.dormant) else {
+            return;
+        };
+        let failure = match input {
+            Input::KeeperConnected(_) => return recorder.act(id, listen(state, id)),
+            Input::Listening(Ok(())) => {
+                if recorded == DormantState::Binding {
+                    recorder.record(Some(id), EventData::ServiceListening {});
+                }
+                self.slots.put(id, Slot::Dormant { is_listening: true });
+                return queue.mark_changed(recorder.state(), id, &[]);
+            }
+            Input::ConnectionPending => {
+                recorder.record(Some(id), EventData::ServiceDemanded {});
+                return queue.mark_dirty(id);
+            }
+            Input::Listening(Err(failure)) => {
+                Input::LaunchFailed { incarnation: state.incarnations + 1, failure }
+            }
+            Input::KeeperUnavailable(_) => input,
+            _ => return,
+        };
+        // The socket cannot be held. A new incarnation reports and retries that as a failed start.
+        self.spawn(recorder, id);
+        self.handle(recorder, queue, id, failure);
     }
 
     /// Runs one step of the instance's lifecycle, if it has one, and queues what that affects.
@@ -176,9 +192,11 @@ impl Instances {
         id: &InstanceId,
         recorded: DormantState,
     ) {
-        if !matches!(self.slots.get(id), Some(Slot::Dormant(socket)) if !socket.is_stale(recorded))
-        {
-            self.slots.put(id, Slot::Dormant(DormantSocket::default()));
+        // A command may have asked for a bound socket to be bound again, perhaps at a new address.
+        let is_current = matches!(self.slots.get(id), Some(Slot::Dormant { is_listening })
+            if !is_listening || recorded == DormantState::Listening);
+        if !is_current {
+            self.slots.put(id, Slot::Dormant { is_listening: false });
             self.with_keeper.insert(id.clone());
             recorder.act(id, Action::ConnectKeeper);
         }
@@ -222,8 +240,7 @@ impl Instances {
         let (instance, now) = (recorder.state().instance(id), recorder.now());
         let retrying = instance.filter(|instance| instance.next == NextAction::Retry);
         let Some(last) = retrying.and_then(|instance| instance.last.as_ref()) else { return };
-        let wait_ms = last.details.restart.and_then(|restart| restart.in_ms).unwrap_or(0);
-        let left = Duration::from_millis(wait_ms).saturating_sub(now.wall.since(last.at));
+        let left = last.restart_wait(now.wall);
         if !left.is_zero() {
             self.slots.put(id, Slot::Backoff(now.moment + left));
         }
@@ -244,7 +261,10 @@ impl Instances {
                 recorder.record(Some(id), EventData::NodeSpawning { incarnation });
             }
             Some(Repair::TakeOver(incarnation)) => {
-                recovery::restore_start_request(recorder, id);
+                // An unwanted instance with an unknown process has also lost its start request.
+                if recorder.state().instance(id).is_some_and(|instance| !instance.is_in_use()) {
+                    recorder.request_start(vec![id.clone()], None);
+                }
                 // The keeper has replaced the journal's process, so that process has ended.
                 if recorder.state().current(id).is_some_and(|current| current.process.is_some()) {
                     let missing = Input::KeeperConnected(None);
@@ -256,9 +276,16 @@ impl Instances {
                 }
                 if recorder.state().is_mcp_server(id) {
                     mcp::stop(recorder, id, None);
-                    queue.request_rebuild();
+                    queue.needs_rebuild = true;
                 }
             }
         }
     }
+}
+
+/// Has the keeper of a dormant service listen, after a pause if the last process exited at once.
+fn listen(state: &RunState, id: &InstanceId) -> Action {
+    let uptime = state.last_exit(id).map(|last| Duration::from_millis(last.details.uptime_ms));
+    let paused = state.definition(id).filter(|_| uptime.is_some_and(|time| time < SHORT_UPTIME));
+    Action::Listen { pause: paused.map_or(Duration::ZERO, |node| node.policy.backoff.min) }
 }

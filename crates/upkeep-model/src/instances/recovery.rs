@@ -7,14 +7,13 @@ use std::collections::BTreeSet;
 use upkeep_core::{InstanceId, Kind, RunState};
 
 use crate::ProcessReport;
-use crate::recorder::StateRecorder;
 
 #[derive(Debug, Default)]
 pub(super) struct RecoveryState {
     /// The highest incarnation number in the journal when this daemon started.
     last_incarnation: u64,
     /// The instances that were alive then, and whose keeper has not reported yet.
-    unreported: BTreeSet<InstanceId>,
+    pub unreported: BTreeSet<InstanceId>,
 }
 
 /// How to bring the journal into line with a keeper.
@@ -29,14 +28,6 @@ pub(super) enum Repair {
 impl RecoveryState {
     pub fn new(state: &RunState, alive: Vec<InstanceId>) -> Self {
         Self { last_incarnation: state.incarnations, unreported: alive.into_iter().collect() }
-    }
-
-    pub fn on_keeper_connected(&mut self, id: &InstanceId) {
-        self.unreported.remove(id);
-    }
-
-    pub fn have_keepers_reported(&self) -> bool {
-        self.unreported.is_empty()
     }
 
     /// `is_new` means that no daemon can have launched the journal's current incarnation yet.
@@ -61,14 +52,5 @@ impl RecoveryState {
         let is_number_used = report.incarnation > pending.number || (is_current && is_new);
         let unused = state.incarnations.max(report.incarnation).saturating_add(1);
         is_number_used.then_some(Repair::Renumber(unused))
-    }
-}
-
-/// If an instance has a process but is neither wanted nor stopping, the journal has also lost the
-/// request that started the process. This records the request again.
-pub(super) fn restore_start_request(recorder: &mut StateRecorder, id: &InstanceId) {
-    let instance = recorder.state().instance(id);
-    if instance.is_some_and(|instance| !instance.wanted && instance.current.is_none()) {
-        recorder.request_start(vec![id.clone()], None);
     }
 }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::InstanceId;
 
-use super::socket_activation::DormantSocket;
 use crate::Moment;
 use crate::lifecycle::Lifecycle;
 
@@ -14,8 +13,11 @@ pub(super) enum Slot {
     Live(Box<Lifecycle>),
     /// The instance restarts at this time.
     Backoff(Moment),
-    /// The instance starts when a client connects.
-    Dormant(DormantSocket),
+    /// The instance starts when a client connects to the socket that its keeper holds.
+    Dormant {
+        /// Whether this daemon has seen the socket bound.
+        is_listening: bool,
+    },
 }
 
 impl Slot {
@@ -27,7 +29,7 @@ impl Slot {
         match self {
             Self::Live(lifecycle) => lifecycle.deadline(),
             Self::Backoff(until) => Some(*until),
-            Self::Dormant(_) => None,
+            Self::Dormant { .. } => None,
         }
     }
 }

@@ -71,7 +71,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn is_run_closing(&self) -> bool {
-        self.recorder.state().task_run.as_ref().is_some_and(|run| run.closing.is_some())
+        self.recorder.state().closing().is_some()
     }
 
     pub fn outcome_of(&self, exit: Exit) -> Outcome {
@@ -95,7 +95,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn jitter(&mut self) -> &mut fastrand::Rng {
-        self.recorder.jitter()
+        &mut self.recorder.jitter
     }
 
     pub fn next_probe_id(&mut self) -> ProbeId {

@@ -20,7 +20,7 @@ pub(super) struct HealthChecks {
     error: Option<String>,
     last_result_at: Option<Moment>,
     /// Whether only an earlier daemon has had an answer from this adopted service.
-    is_unconfirmed: bool,
+    pub is_unconfirmed: bool,
     unrun: UnrunProbes,
     /// Without a keeper a miss may be upkeep's fault, and is not counted.
     has_keeper: bool,
@@ -61,10 +61,6 @@ impl HealthChecks {
     pub fn confirm(&mut self, cx: &Context<'_>) {
         self.method = Method::Probe(Poll::Due(cx.now.moment), ProbeKind::Control);
         self.is_unconfirmed = true;
-    }
-
-    pub fn is_unconfirmed(&self) -> bool {
-        self.is_unconfirmed
     }
 
     /// Why upkeep has been unable to run the probe for a while, if it has.

@@ -63,56 +63,51 @@ impl Locating {
     }
 }
 
-/// Probing before the launch. A service that answers on its control socket is adopted, and another
+/// Probes before the launch. A service that answers on its control socket is adopted, and another
 /// program that would pass the ready probe fails the start.
-#[derive(Debug)]
-pub(super) struct Precheck(Poll);
+pub(super) fn send_precheck(cx: &mut Context<'_>) -> Poll {
+    Poll::send(cx, precheck_kind(cx), PRECHECK_TIMEOUT)
+}
 
-impl Precheck {
-    pub fn send(cx: &mut Context<'_>) -> Self {
-        Self(Poll::send(cx, Self::probe_kind(cx), PRECHECK_TIMEOUT))
+pub(super) fn on_precheck(
+    poll: &mut Poll,
+    cx: &mut Context<'_>,
+    probe: FinishedProbe,
+) -> Transition {
+    if !poll.accept(cx, probe.id, PRECHECK_TIMEOUT) {
+        return Transition::None;
     }
-
-    pub fn deadline(&self) -> Moment {
-        self.0.deadline()
-    }
-
-    pub fn on_probe(&mut self, cx: &mut Context<'_>, probe: FinishedProbe) -> Transition {
-        if !self.0.accept(cx, probe.id, PRECHECK_TIMEOUT) {
-            return Transition::None;
+    let incarnation = cx.incarnation;
+    match probe.result {
+        ProbeResult::PortTaken(message) if !cx.should_stop() => {
+            Transition::start_failed(StartFailure { reason: "port-taken".into(), message })
         }
-        let incarnation = cx.incarnation;
-        match probe.result {
-            ProbeResult::PortTaken(message) if !cx.should_stop() => {
-                Transition::start_failed(StartFailure { reason: "port-taken".into(), message })
-            }
-            _ if Self::probe_kind(cx) == ProbeKind::PortConflict => unless_cancelled(cx),
-            // The adopted service may still run, so it is neither reported gone nor launched again.
-            ProbeResult::NotRun(_) if cx.is_adopted() => Transition::None,
-            ProbeResult::NotRun(message) if !cx.should_stop() => {
-                Transition::start_failed(StartFailure::resource_shortage(message))
-            }
-            ProbeResult::Refused(_)
-            | ProbeResult::Failed(_)
-            | ProbeResult::NotRun(_)
-            | ProbeResult::PortTaken(_) => unless_cancelled(cx),
-            ProbeResult::Passed(status) => {
-                cx.record(EventData::NodeAdopted { incarnation });
-                Transition::Ready(status.map(|status| status.report))
-            }
-            // Something holds the socket, so a launch could start a second copy.
-            ProbeResult::TimedOut(probe) => {
-                cx.record(EventData::NodeAdopted { incarnation });
-                cx.record(EventData::ServiceUnresponsive { incarnation, misses: 1, probe });
-                Transition::Serve
-            }
+        _ if precheck_kind(cx) == ProbeKind::PortConflict => unless_cancelled(cx),
+        // The adopted service may still run, so it is neither reported gone nor launched again.
+        ProbeResult::NotRun(_) if cx.is_adopted() => Transition::None,
+        ProbeResult::NotRun(message) if !cx.should_stop() => {
+            Transition::start_failed(StartFailure::resource_shortage(message))
+        }
+        ProbeResult::Refused(_)
+        | ProbeResult::Failed(_)
+        | ProbeResult::NotRun(_)
+        | ProbeResult::PortTaken(_) => unless_cancelled(cx),
+        ProbeResult::Passed(status) => {
+            cx.record(EventData::NodeAdopted { incarnation });
+            Transition::Ready(status.map(|status| status.report))
+        }
+        // Something holds the socket, so a launch could start a second copy.
+        ProbeResult::TimedOut(probe) => {
+            cx.record(EventData::NodeAdopted { incarnation });
+            cx.record(EventData::ServiceUnresponsive { incarnation, misses: 1, probe });
+            Transition::Serve
         }
     }
+}
 
-    fn probe_kind(cx: &Context<'_>) -> ProbeKind {
-        let has_control = cx.policy.control || cx.is_adopted();
-        if has_control { ProbeKind::Control } else { ProbeKind::PortConflict }
-    }
+fn precheck_kind(cx: &Context<'_>) -> ProbeKind {
+    let has_control = cx.policy.control || cx.is_adopted();
+    if has_control { ProbeKind::Control } else { ProbeKind::PortConflict }
 }
 
 /// The deadline for getting a keeper, or for a launch, that begins now.

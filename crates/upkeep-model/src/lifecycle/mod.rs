@@ -32,7 +32,7 @@ use upkeep_core::{
 pub(crate) use self::context::Context;
 use self::exit::History;
 use self::health::HealthChecks;
-use self::launch::{Locating, Precheck};
+use self::launch::Locating;
 use self::phase::Phase;
 use self::poll::FinishedProbe;
 use self::serving::Serving;
@@ -92,7 +92,7 @@ impl Lifecycle {
     /// Whether only an earlier daemon has seen the process.
     pub fn is_unconfirmed(&self) -> bool {
         matches!(&self.phase, Phase::Locating(locating) if locating.is_inherited())
-            || self.phase.checks().is_some_and(HealthChecks::is_unconfirmed)
+            || self.phase.checks().is_some_and(|checks| checks.is_unconfirmed)
     }
 
     /// Whether no daemon can have launched the process yet.
@@ -240,7 +240,7 @@ impl Lifecycle {
     fn apply(&mut self, cx: &mut Context<'_>, transition: Transition) {
         match transition {
             Transition::None => {}
-            Transition::Precheck => self.phase = Phase::Precheck(Precheck::send(cx)),
+            Transition::Precheck => self.phase = Phase::Precheck(launch::send_precheck(cx)),
             Transition::Launch => {
                 cx.act(Action::Launch {
                     incarnation: cx.incarnation,

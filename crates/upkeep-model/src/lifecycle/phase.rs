@@ -6,8 +6,8 @@ use upkeep_core::{Readiness, StopReason};
 
 use super::context::Context;
 use super::health::HealthChecks;
-use super::launch::{self, Locating, Precheck};
-use super::poll::FinishedProbe;
+use super::launch::{self, Locating};
+use super::poll::{FinishedProbe, Poll};
 use super::serving::Serving;
 use super::starting::Starting;
 use super::stopping::Stopping;
@@ -17,7 +17,7 @@ use crate::{Action, Moment, Notification, ProcessReport, ProcessStage};
 #[derive(Debug)]
 pub(super) enum Phase {
     Locating(Locating),
-    Precheck(Precheck),
+    Precheck(Poll),
     /// The keeper must report the new process by this deadline.
     Launching(Moment),
     Starting(Starting),
@@ -37,7 +37,7 @@ impl Phase {
     pub fn deadline(&self) -> Option<Moment> {
         match self {
             Self::Locating(locating) => locating.deadline(),
-            Self::Precheck(precheck) => Some(precheck.deadline()),
+            Self::Precheck(poll) => Some(poll.deadline()),
             Self::Launching(deadline) => Some(*deadline),
             Self::Starting(starting) => Some(starting.deadline()),
             Self::Serving(serving) => serving.deadline(),
@@ -47,13 +47,11 @@ impl Phase {
     }
 
     pub fn checks(&self) -> Option<&HealthChecks> {
-        if let Self::Serving(serving) = self { serving.checks() } else { None }
+        if let Self::Serving(serving) = self { serving.checks.as_ref() } else { None }
     }
 
     pub fn update_checks(&mut self, update: impl FnOnce(&mut HealthChecks)) {
-        if let Self::Serving(serving) = self
-            && let Some(checks) = serving.checks_mut()
-        {
+        if let Self::Serving(Serving { checks: Some(checks), .. }) = self {
             update(checks);
         }
     }
@@ -74,7 +72,7 @@ impl Phase {
 
     pub fn on_probe(&mut self, cx: &mut Context<'_>, probe: FinishedProbe) -> Transition {
         match self {
-            Self::Precheck(precheck) => precheck.on_probe(cx, probe),
+            Self::Precheck(poll) => launch::on_precheck(poll, cx, probe),
             Self::Starting(starting) => starting.on_probe(cx, probe),
             Self::Serving(serving) => serving.on_probe(cx, probe),
             Self::Stopping(stopping) => stopping.on_probe(cx, probe),
@@ -99,9 +97,7 @@ impl Phase {
             (Self::Starting(starting), ProcessStage::Running) => {
                 return starting.set_awaits_pidfile(report.awaits_pidfile);
             }
-            (Self::Stopping(stopping), ProcessStage::Running) => {
-                stopping.set_survivors(report.others);
-            }
+            (Self::Stopping(stopping), ProcessStage::Running) => stopping.survivors = report.others,
             (_, ProcessStage::Lingering(_)) if cx.spares_leftovers() => {
                 cx.act(Action::SpareLeftovers(cx.incarnation));
             }

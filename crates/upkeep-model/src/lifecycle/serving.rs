@@ -12,7 +12,7 @@ use crate::{Moment, Notification};
 
 #[derive(Debug)]
 pub(super) struct Serving {
-    checks: Option<HealthChecks>,
+    pub checks: Option<HealthChecks>,
     monitor: Option<ResourceMonitor>,
     /// When a crash-looping service will have stayed up long enough to count as stable.
     stable_at: Option<Moment>,
@@ -22,14 +22,6 @@ impl Serving {
     pub fn new(cx: &Context<'_>, checks: Option<HealthChecks>, stable_at: Option<Moment>) -> Self {
         let stable_at = stable_at.filter(|_| cx.instance().is_some_and(Instance::is_crash_looping));
         Self { checks, monitor: ResourceMonitor::new(cx), stable_at }
-    }
-
-    pub fn checks(&self) -> Option<&HealthChecks> {
-        self.checks.as_ref()
-    }
-
-    pub fn checks_mut(&mut self) -> Option<&mut HealthChecks> {
-        self.checks.as_mut()
     }
 
     pub fn replace_checks(&mut self, cx: &Context<'_>, checks: Option<HealthChecks>) {

@@ -24,7 +24,7 @@ pub(super) struct Stopping {
     step: Step,
     /// Shows whether the service is draining and, if it was adopted, whether it has exited.
     control: Option<Poll>,
-    survivors: Vec<ProcessName>,
+    pub survivors: Vec<ProcessName>,
 }
 
 #[derive(Debug)]
@@ -142,10 +142,8 @@ impl Stopping {
             _ => {}
         }
         let control = self.control.as_mut();
-        match control.and_then(|poll| poll.tick(cx, ProbeKind::Control, CONTROL_TIMEOUT)) {
-            Some(probe) => self.on_probe(cx, probe),
-            None => Transition::None,
-        }
+        let overdue = control.and_then(|poll| poll.tick(cx, ProbeKind::Control, CONTROL_TIMEOUT));
+        overdue.map_or(Transition::None, |probe| self.on_probe(cx, probe))
     }
 
     pub fn on_request_finished(&mut self, cx: &mut Context<'_>, delivered: bool) -> Transition {
@@ -177,10 +175,6 @@ impl Stopping {
             _ => {}
         }
         Transition::None
-    }
-
-    pub fn set_survivors(&mut self, survivors: Vec<ProcessName>) {
-        self.survivors = survivors;
     }
 
     /// The leftovers did not get the stop request, so they are sent the signal.

@@ -7,32 +7,30 @@ use upkeep_core::{
     RunState, StopReason,
 };
 
+use super::intent::Intent;
+
 pub(super) const REMOVED: &str = "it was removed from the config";
 pub(super) const SCHEDULE_ON: &str = "its schedule is turned on";
 
-/// What the planner knows about why each instance starts or stops.
-pub(super) struct Reasons<'a> {
-    /// How each node differs from the config.
-    pub differences: &'a BTreeMap<NodeName, Vec<String>>,
-    pub named: &'a BTreeSet<InstanceId>,
-    /// The instances to start. A task that runs again has the node that needs it.
-    pub starts: &'a BTreeMap<InstanceId, Option<NodeName>>,
-}
-
-/// Stops come first. `awaited` are the instances that the command waits for.
+/// Stops come first. `differences` says how each node differs from the config.
 pub(super) fn between(
     before: &RunState,
     after: &RunState,
-    awaited: &BTreeSet<InstanceId>,
-    reasons: &Reasons<'_>,
+    intent: &Intent,
+    differences: &BTreeMap<NodeName, Vec<String>>,
 ) -> Vec<Change> {
     let mut changes = Vec::new();
-    for (id, old) in before
-        .instances()
-        .filter(|(_, old)| old.wanted && (old.is_in_progress() || old.schedule.is_some()))
-    {
-        if after.instance(id).is_none_or(|new| !new.wanted) {
-            let reasons = reasons.of_stop(id, old, after);
+    for (id, old) in before.instances() {
+        let was_active = old.wanted && (old.is_in_progress() || old.schedule.is_some());
+        if was_active && after.instance(id).is_none_or(|new| !new.wanted) {
+            let reasons = match differences.get(id.node()) {
+                _ if after.declared_node(id.node()).is_none() => vec![REMOVED.into()],
+                _ if after.instance(id).is_none_or(|new| new.removed && !old.removed) => {
+                    vec!["replicas changed".into()]
+                }
+                Some(differences) => differences.clone(),
+                None => vec!["requested".into()],
+            };
             changes.push(Change::new(id.clone(), ChangeAction::Stop, reasons));
         }
     }
@@ -43,23 +41,28 @@ pub(super) fn between(
     let is_new_start = |id: &InstanceId, instance: &Instance| {
         instance.next == NextAction::Start && !was_starting(id)
             || before.halted
-            || reasons.starts.contains_key(id)
+            || intent.starts.contains_key(id)
     };
     let starting = || after.instances().filter(|(_, instance)| will_start(instance, before.halted));
     let direct: BTreeSet<&InstanceId> = starting()
         .filter(|(id, instance)| {
-            is_new_start(id, instance) || awaited.contains(id) && instance.dormant.is_none()
+            is_new_start(id, instance) || intent.awaited.contains(id) && instance.dormant.is_none()
         })
         .map(|(id, _)| id)
         .collect();
     let unblocked = waiters(after, direct.iter().map(|id| id.node()));
 
     for (id, instance) in starting() {
-        let reasons = match unblocked.get(id.node()) {
-            _ if direct.contains(id) => reasons.of_start(id, before, after),
-            Some(need) if instance.dormant.is_none() => vec![format!("it waits for {need}")],
-            _ => continue,
-        };
+        let mut reasons = differences.get(id.node()).cloned().unwrap_or_default();
+        match (unblocked.get(id.node()), intent.starts.get(id)) {
+            (Some(need), _) if !direct.contains(id) && instance.dormant.is_none() => {
+                reasons = vec![format!("it waits for {need}")]
+            }
+            _ if !direct.contains(id) => continue,
+            (_, Some(Some(starter))) => reasons.insert(0, format!("needed by {starter}")),
+            _ if reasons.is_empty() => reasons.push(start_reason(id, before, after, intent).into()),
+            _ => {}
+        }
         changes.push(Change::new(id.clone(), action(after, id), reasons));
     }
     changes
@@ -69,16 +72,14 @@ pub(super) fn between(
 pub(super) fn action(state: &RunState, id: &InstanceId) -> ChangeAction {
     match state.nodes.get(id.node()) {
         _ if state.current(id).is_some() => ChangeAction::Restart,
-        Some(node) if !node.definition.kind.settles() => ChangeAction::Start,
+        Some(node) if !node.settles() => ChangeAction::Start,
         _ => ChangeAction::Run,
     }
 }
 
 pub(super) fn restarted(changes: &[Change]) -> impl Iterator<Item = InstanceId> {
-    changes
-        .iter()
-        .filter(|change| change.action == ChangeAction::Restart)
-        .map(|change| change.node.clone())
+    let restarts = changes.iter().filter(|change| change.action == ChangeAction::Restart);
+    restarts.map(|change| change.node.clone())
 }
 
 /// An instance that a halt has begun to stop starts again after it has exited.
@@ -106,37 +107,21 @@ fn waiters<'a>(
     waiters
 }
 
-impl Reasons<'_> {
-    fn of_stop(&self, id: &InstanceId, old: &Instance, after: &RunState) -> Vec<String> {
-        let reason = match self.differences.get(id.node()) {
-            _ if after.declared_node(id.node()).is_none() => REMOVED,
-            _ if after.instance(id).is_none_or(|new| new.removed && !old.removed) => {
-                "replicas changed"
-            }
-            Some(differences) => return differences.clone(),
-            None => "requested",
-        };
-        vec![reason.into()]
-    }
-
-    fn of_start(&self, id: &InstanceId, before: &RunState, after: &RunState) -> Vec<String> {
-        let mut reasons = self.differences.get(id.node()).cloned().unwrap_or_default();
-        if let Some(Some(starter)) = self.starts.get(id) {
-            reasons.insert(0, format!("needed by {starter}"));
-        }
-        if reasons.is_empty() {
-            let reason = match before.instance(id) {
-                _ if self.named.contains(id) => "requested",
-                Some(old) if old.current.is_some() => "it is being stopped",
-                Some(old) if old.wanted && old.last.is_some() => "it has exited",
-                _ => match after.definition(id).map(|node| node.kind) {
-                    Some(Kind::Gate) => "the gate is closed",
-                    Some(Kind::Task) => "it has not succeeded yet",
-                    _ => "it is not running",
-                },
-            };
-            reasons.push(reason.into());
-        }
-        reasons
+/// Why an instance starts, if its settings have not changed.
+fn start_reason(
+    id: &InstanceId,
+    before: &RunState,
+    after: &RunState,
+    intent: &Intent,
+) -> &'static str {
+    match before.instance(id) {
+        _ if intent.named.contains(id) => "requested",
+        Some(old) if old.current.is_some() => "it is being stopped",
+        Some(old) if old.wanted && old.last.is_some() => "it has exited",
+        _ => match after.definition(id).map(|node| node.kind) {
+            Some(Kind::Gate) => "the gate is closed",
+            Some(Kind::Task) => "it has not succeeded yet",
+            _ => "it is not running",
+        },
     }
 }

@@ -156,7 +156,7 @@ impl<'a> Definitions<'a> {
         let is_removed = |(name, node): &(&NodeName, &NodeState)| {
             let stays =
                 self.graph.nodes.contains_key(name) || node.definition.ad_hoc && node.is_in_use();
-            self.is_whole_config && !stays && node.declared_instances().next().is_some()
+            self.is_whole_config && !stays && node.is_declared()
         };
         self.state.nodes.iter().filter(is_removed).map(|(name, _)| name)
     }

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    DefaultsVersion, Definition, FileId, InheritEnv, Kind, NodeState, Plan, Policy, Readiness,
-    RunState, ServiceCondition, SideFileCache, Spec, Template,
+    DefaultsVersion, Definition, FileId, InheritEnv, Kind, NodeName, NodeState, Plan, Policy,
+    Readiness, RunState, ServiceCondition, SideFileCache, Spec, Template,
 };
 
 use super::variables::{Layer, ProjectLayer, Value};
@@ -61,10 +61,8 @@ impl<'a> Comparison<'a> {
     pub fn diff(&self, node: &NodeState, new: &Definition, spec: &Spec) -> Diff {
         let old = &node.definition;
         let Some((file, stored)) = self.files.spec(node) else {
-            return Diff {
-                restart: vec!["its stored settings are damaged".into()],
-                ..Diff::default()
-            };
+            let restart = vec!["its stored settings are damaged".into()];
+            return Diff { restart, ..Diff::default() };
         };
         if old.kind != new.kind {
             return Diff { restart: vec![format!("it is a {} now", new.kind)], ..Diff::default() };
@@ -86,12 +84,8 @@ impl<'a> Comparison<'a> {
         ]);
         // A process gets the sd_notify socket and the watchdog period at launch, and sends
         // `READY=1` only once. So some changes to `health` and `ready` do need a restart.
-        let is_starting = node.declared_instances().any(|(_, instance)| {
-            instance
-                .current
-                .as_ref()
-                .is_some_and(|current| current.condition == ServiceCondition::Starting)
-        });
+        let mut processes = node.declared_instances().filter_map(|(_, each)| each.current.as_ref());
+        let is_starting = processes.any(|current| current.condition == ServiceCondition::Starting);
         let needs_launch = |key: &str| match key {
             "health" => {
                 new.policy.watchdog().is_some_and(|period| Some(period) != old.policy.watchdog())
@@ -151,11 +145,8 @@ impl<'a> Comparison<'a> {
         let moved = new.peers.iter().filter(|(peer, port)| {
             old.peers.get(*peer).copied().or(port_now(*peer)) != Some(**port)
         });
-        let lost = old
-            .peers
-            .keys()
-            .filter(|peer| !new.peers.contains_key(peer) && new.needs.contains(peer));
-        let peers = moved.map(|(peer, _)| peer).chain(lost);
+        let is_lost = |peer: &&NodeName| !new.peers.contains_key(peer) && new.needs.contains(peer);
+        let peers = moved.map(|(peer, _)| peer).chain(old.peers.keys().filter(is_lost));
         peers.map(|peer| format!("the port of {peer} changed")).collect()
     }
 }

@@ -51,13 +51,10 @@ pub fn assign(
         // A random start keeps daemons that choose at the same moment from choosing the same port.
         let start = rng.u16(AUTO_PORTS);
         let mut firsts = (start..=*AUTO_PORTS.end()).chain(*AUTO_PORTS.start()..start);
-        let first = firsts.find(|first| block(*first, node.replicas).all(fits));
-        let first = first.ok_or_else(|| {
-            CommandError::Other(format!(
-                "no port in the range {AUTO_PORTS:?} is free for {}",
-                node.name
-            ))
-        })?;
+        let Some(first) = firsts.find(|first| block(*first, node.replicas).all(fits)) else {
+            let message = format!("no port in the range {AUTO_PORTS:?} is free for {}", node.name);
+            return Err(CommandError::Other(message));
+        };
         taken.extend(block(first, node.replicas));
         assigned.insert(node.name.clone(), first);
     }
@@ -72,9 +69,9 @@ fn former_port(
     is_free: fn(u16) -> bool,
 ) -> Option<u16> {
     let first = old.definition.port.filter(|port| AUTO_PORTS.contains(port))?;
-    let is_going =
+    let is_active =
         old.instances.values().any(|old| old.current.is_some() || old.is_start_pending());
-    let held: BTreeSet<u16> = old.definition.ports().filter(|_| is_going).collect();
+    let held: BTreeSet<u16> = old.definition.ports().filter(|_| is_active).collect();
     let is_ours = |port: u16| !own.contains(&port) && (held.contains(&port) || is_free(port));
     block(first, node.replicas).all(is_ours).then_some(first)
 }

@@ -8,11 +8,10 @@ use upkeep_core::{
 };
 
 use super::builder::{PlanBuilder, Targets};
-use super::changes::{self, Reasons};
 use super::context::PlanContext;
 use super::intent::Intent;
 use super::planner::{Planner, StartArgs};
-use super::{checks, releases};
+use super::{changes, checks, releases};
 use crate::Result;
 
 pub(super) fn plan(
@@ -52,8 +51,8 @@ pub(super) fn plan(
 
     let mut planned = list_changes(&planner, &builder.state, &intent, differences.reasons);
     planned.kept_variables = kept_variables;
-    let removed = builder.state.instances().filter(|(_, instance)| instance.removed);
-    let stopping = removed.map(|(id, _)| id.clone()).chain(intent.stopped_servers).collect();
+    let mut stopping = builder.state.ids_where(|instance| instance.removed);
+    stopping.extend(intent.stopped_servers);
     let mut starting = intent.awaited;
     starting.extend(changes::restarted(&planned.changes));
     Ok(Targets { starting: Vec::from_iter(starting), stopping, planned })
@@ -99,7 +98,9 @@ fn record_intent(builder: &mut PlanBuilder, planner: &Planner<'_>, intent: &Inte
             inherited.insert(name.clone(), node.environment);
         }
     }
-    servers.retain(|id| inherited.get(id.node()).is_some_and(|new| !has(builder, id.node(), new)));
+    servers.retain(|id| {
+        inherited.get(id.node()).is_some_and(|new| !inherits(builder, id.node(), new))
+    });
     let needs_base = intent.starts.keys().map(InstanceId::node).any(|name| {
         builder.state.nodes.get(name).is_some_and(|node| !node.pinned)
             && inherited.contains_key(name)
@@ -126,8 +127,9 @@ fn record_intent(builder: &mut PlanBuilder, planner: &Planner<'_>, intent: &Inte
         builder.record(EventData::SchedulesArmed { nodes: schedules, environment });
     }
     // The events above give the base environment only to nodes that have never been ready or done.
-    inherited
-        .retain(|name, new| builder.state.nodes.contains_key(name) && !has(builder, name, new));
+    inherited.retain(|name, new| {
+        builder.state.nodes.contains_key(name) && !inherits(builder, name, new)
+    });
     if !inherited.is_empty() {
         let files =
             inherited.into_iter().map(|(name, new)| (name, builder.store_environment(&new)));
@@ -137,7 +139,7 @@ fn record_intent(builder: &mut PlanBuilder, planner: &Planner<'_>, intent: &Inte
     Vec::from_iter(kept)
 }
 
-fn has(builder: &PlanBuilder, name: &NodeName, environment: &Environment) -> bool {
+fn inherits(builder: &PlanBuilder, name: &NodeName, environment: &Environment) -> bool {
     let file = builder.state.nodes.get(name).and_then(|node| node.environment);
     builder.files.environment(file) == Some(environment)
 }
@@ -188,10 +190,8 @@ fn list_changes(
     intent: &Intent,
     mut differences: BTreeMap<NodeName, Vec<String>>,
 ) -> ChangeSet {
-    let reasons =
-        Reasons { differences: &differences, named: &intent.named, starts: &intent.starts };
     let mut planned = ChangeSet::default();
-    planned.changes = changes::between(planner.state, after, &intent.awaited, &reasons);
+    planned.changes = changes::between(planner.state, after, intent, &differences);
     for (id, _) in after.instances().filter(|(_, task)| task.schedule.is_some()) {
         if planner.state.instance(id).is_none_or(|old| old.schedule.is_none()) {
             differences.entry(id.node().clone()).or_default().push(changes::SCHEDULE_ON.into());

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use upkeep_core::{
-    Change, ChangeAction, ChangeSet, ClosingReason, DependencyGraph, EventData, InstanceId,
-    Progress, RunState,
+    Change, ChangeAction, ChangeSet, ClosingReason, DependencyGraph, EventData, Instance,
+    InstanceId, Progress, RunState,
 };
 
 use super::builder::{PlanBuilder, Targets};
@@ -83,7 +83,7 @@ pub(super) fn down(builder: &mut PlanBuilder, state: &RunState) -> Targets {
         }
     };
     event.into_iter().for_each(|event| builder.record(event));
-    let mut all = Vec::from_iter(state.instances().map(|(id, _)| id.clone()));
+    let mut all = state.ids_where(|_| true);
     let planned = stops(state, &all, reason);
     all.retain(|id| state.current(id).is_some());
     Targets { stopping: all, planned, ..Targets::default() }
@@ -92,19 +92,15 @@ pub(super) fn down(builder: &mut PlanBuilder, state: &RunState) -> Targets {
 /// The event that takes a standing run down, unless the run is down already. `critical` is the
 /// instance whose failure is the cause, if any.
 pub(crate) fn down_event(state: &RunState, critical: Option<InstanceId>) -> Option<EventData> {
-    let wanted = state.instances().filter(|(_, instance)| instance.wanted);
-    let nodes = Vec::from_iter(wanted.map(|(id, _)| id.clone()));
+    let nodes = state.ids_where(|instance| instance.wanted);
     let is_up = !nodes.is_empty() || state.nodes.values().any(|node| node.environment.is_some());
     is_up.then_some(EventData::StopRequested { nodes, down: true, critical })
 }
 
 /// Lists a stop for each of `ids` that is running, about to start or scheduled.
 fn stops(state: &RunState, ids: &[InstanceId], reason: &str) -> ChangeSet {
-    let is_active = |id: &&InstanceId| {
-        state
-            .instance(id)
-            .is_some_and(|instance| instance.is_in_progress() || instance.schedule.is_some())
-    };
+    let will_run = |instance: &Instance| instance.is_in_progress() || instance.schedule.is_some();
+    let is_active = |id: &&InstanceId| state.instance(id).is_some_and(will_run);
     let stop = |id: &InstanceId| Change::new(id.clone(), ChangeAction::Stop, vec![reason.into()]);
     let mut planned = ChangeSet::default();
     planned.changes = ids.iter().filter(is_active).map(stop).collect();

@@ -77,7 +77,10 @@ impl Run {
 
     /// Records that some changes to a node's files will be missed.
     pub fn files_unwatched(&mut self, now: Now, node: &NodeName, reason: String) {
-        file_changes::record_unwatched(self.recorder.at(now), node, reason);
+        let first = self.state().nodes.get(node).and_then(|node| node.declared_instances().next());
+        if let Some(id) = first.map(|(id, _)| id.clone()) {
+            self.recorder.at(now).record(Some(&id), EventData::FilesUnwatched { reason });
+        }
     }
 
     /// Starts one process of an MCP server, after its needs. Returns the instance that it runs as.
@@ -132,7 +135,8 @@ impl Run {
         services: &BTreeSet<NodeName>,
     ) -> Targets {
         task_run::record_edits(self.recorder.at(now), batch, new_files, services);
-        self.finish_command(self.stopping_where(|instance| self.state().should_stop(instance)))
+        let stopping = self.state().ids_where(|instance| self.state().should_stop(instance));
+        self.finish_command(Targets { stopping, ..Targets::default() })
     }
 
     pub fn attest(&mut self, now: Now, gate: &NodeName, note: Option<String>) -> Result<()> {
@@ -158,7 +162,8 @@ impl Run {
     }
 
     pub fn read_next_surface(&mut self, now: Now) {
-        messages::read_next_surface(self.recorder.at(now));
+        let Some(surface) = self.state().inbox.unread().next().cloned() else { return };
+        self.recorder.at(now).record(Some(&surface.node.clone()), EventData::SurfaceRead(surface));
     }
 
     pub fn emit(&mut self, now: Now, node: &InstanceId, kind: String, data: Value) -> Result<()> {
@@ -182,12 +187,8 @@ impl Run {
     }
 
     pub(super) fn all_running(&self) -> Targets {
-        self.stopping_where(|instance| instance.current.is_some())
-    }
-
-    fn stopping_where(&self, is_target: impl Fn(&Instance) -> bool) -> Targets {
-        let targets = self.state().instances().filter(|(_, instance)| is_target(instance));
-        Targets { stopping: targets.map(|(id, _)| id.clone()).collect(), ..Targets::default() }
+        let stopping = self.state().ids_where(|instance| instance.current.is_some());
+        Targets { stopping, ..Targets::default() }
     }
 
     /// Tries again to stop any target whose stop has failed, and queues every instance.

@@ -92,7 +92,7 @@ impl Run {
 
     /// Sets the `by` field of the events that are recorded from now on.
     pub fn set_requester(&mut self, requester: Option<Requester>) {
-        self.recorder.set_requester(requester);
+        self.recorder.requester = requester;
     }
 
     pub fn handle(&mut self, now: Now, id: &InstanceId, input: Input) {
@@ -112,7 +112,7 @@ impl Run {
     pub fn advance(&mut self, now: Now) -> Vec<Effect> {
         task_run::announce_completion(self.recorder.at(now));
         loop {
-            if self.queue.needs_rebuild() {
+            if self.queue.needs_rebuild {
                 self.rebuild();
             } else if let Some(id) = self.instances.first_due(now.moment) {
                 self.instances.on_deadline(&mut self.recorder, &mut self.queue, &id);
@@ -138,7 +138,7 @@ impl Run {
 
     /// Sets the time zones for schedules. A run that is already due keeps its time.
     pub fn set_time_zones(&mut self, zones: TimeZones) {
-        self.scheduler.set_zones(zones);
+        self.scheduler.zones = zones;
     }
 
     /// Records an event about the whole run that affects no instance, such as a failed alert.
@@ -164,7 +164,7 @@ impl Run {
 
     /// Puts back the alerts that a task run replaced, once that is due.
     pub fn restore_alerts(&mut self, now: Now, dispatcher: &AlertDispatcher) {
-        if let Some(event) = alerts::restoration(self.state(), dispatcher) {
+        if let Some(event) = dispatcher.restoration(self.state()) {
             self.record(now, event);
         }
     }
@@ -216,7 +216,7 @@ impl Run {
         self.queue = WorkQueue::new(state, self.instances.ids());
         self.scheduler.reindex(state);
         self.copies.reindex(state);
-        self.leases.reindex(state, self.queue.graph());
+        self.leases.reindex(state, &self.queue.graph);
         self.ready_tasks = ReadyQueue::default();
     }
 }

@@ -3,14 +3,14 @@
 
 use upkeep_core::{
     Definition, DependencyGraph, EventData, ExitDetails, ForcedOutcome, Instance, InstanceId, Kind,
-    NextAction, NodeState, Outcome, Progress, RunState,
+    Lease, NextAction, NodeState, Outcome, Progress, RunState,
 };
 
 use super::Run;
 use crate::inbox::prompts;
 use crate::instances::Instances;
 use crate::lifecycle::Lifecycle;
-use crate::task_run::{self, LeaseCheck};
+use crate::task_run;
 use crate::{plan, upgrade};
 
 impl Run {
@@ -87,15 +87,15 @@ impl Run {
             return;
         }
         match self.leases.check(state, &node.definition) {
-            LeaseCheck::Waiting => {}
-            LeaseCheck::Failed(message) => {
+            Lease::NotRequested | Lease::Pending => {}
+            Lease::Failed(message) => {
                 let failed = ForcedOutcome { outcome: Outcome::Failed, message: Some(message) };
                 self.record_outcome(id, failed);
             }
-            LeaseCheck::Ready if node.definition.kind == Kind::Gate => {
+            Lease::Ready if node.definition.kind == Kind::Gate => {
                 prompts::ask_at_gate(&mut self.recorder, id);
             }
-            LeaseCheck::Ready => self.ready_tasks.push(&node.definition, id),
+            Lease::Ready => self.ready_tasks.push(&node.definition, id),
         }
     }
 
@@ -114,7 +114,7 @@ impl Run {
         // A deferred task is queued again when the other copy has ended.
         if !self.copies.defer_start(&mut self.recorder, &id) {
             self.instances.spawn(&mut self.recorder, &id);
-            self.ready_tasks.mark_running(id);
+            self.ready_tasks.update(self.recorder.state(), &id);
         }
         true
     }
@@ -122,7 +122,7 @@ impl Run {
     /// Drops an instance that has no process and needs none, and propagates a final failure.
     fn retire(&mut self, id: &InstanceId) {
         self.instances.retire(&mut self.recorder, id);
-        let (state, graph) = (self.recorder.state(), self.queue.graph());
+        let (state, graph) = (self.recorder.state(), &self.queue.graph);
         if state.task_run.is_some() {
             for (dependent, skipped) in task_run::dependents_to_skip(state, graph, id) {
                 self.record_outcome(&dependent, skipped);
@@ -136,11 +136,8 @@ impl Run {
     }
 
     /// Records the outcome of a task or gate that has no process.
-    fn record_outcome(
-        &mut self,
-        id: &InstanceId,
-        ForcedOutcome { outcome, message }: ForcedOutcome,
-    ) {
+    fn record_outcome(&mut self, id: &InstanceId, forced: ForcedOutcome) {
+        let ForcedOutcome { outcome, message } = forced;
         let end = ExitDetails::default();
         self.recorder.record(Some(id), EventData::NodeSettled { outcome, message, end });
         self.queue.mark_changed(self.recorder.state(), id, &[]);
@@ -150,10 +147,9 @@ impl Run {
 /// Whether a needed service that the journal calls ready may not be ready: its keeper has yet to
 /// report to a new daemon, or its main process has exited and left other processes behind.
 fn needs_unconfirmed(state: &RunState, instances: &Instances, definition: &Definition) -> bool {
-    let is_task = |node: &NodeState| node.definition.kind.settles();
-    let through = |node: &NodeState| !definition.kind.settles() && is_task(node);
+    let through = |node: &NodeState| !definition.kind.settles() && node.settles();
     DependencyGraph::walk_needs(state, &definition.needs, through)
-        .filter(|node| !is_task(node))
+        .filter(|node| !node.settles())
         .flat_map(NodeState::declared_instances)
         .any(|(id, _)| !instances.is_serving(id))
 }

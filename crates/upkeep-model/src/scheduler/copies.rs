@@ -23,15 +23,16 @@ pub struct RunningCopy {
 pub(crate) struct RunningCopies {
     /// For each scheduled task of this run: the task itself and the tasks that it needs.
     jobs: BTreeMap<NodeName, BTreeSet<NodeName>>,
-    elsewhere: BTreeMap<NodeName, RunningCopy>,
+    /// The scheduled tasks that are running in other runs.
+    pub elsewhere: BTreeMap<NodeName, RunningCopy>,
 }
 
 impl RunningCopies {
     pub fn reindex(&mut self, state: &RunState) {
-        let is_task = |node: &NodeState| node.definition.kind.settles();
         let job = |task: &NodeState| {
-            let needs = DependencyGraph::walk_needs(state, &task.definition.needs, is_task);
-            let all = needs.filter(|node| is_task(node)).chain([task]);
+            let needs =
+                DependencyGraph::walk_needs(state, &task.definition.needs, NodeState::settles);
+            let all = needs.filter(|node| node.settles()).chain([task]);
             all.map(|node| node.definition.name.clone()).collect()
         };
         let scheduled = state.nodes.iter().filter(|(_, node)| node.definition.schedule.is_some());
@@ -47,10 +48,6 @@ impl RunningCopies {
             has_process(task) || is_in_progress(state, task) && job.iter().any(has_process)
         });
         running.map(|(task, _)| task.clone()).collect()
-    }
-
-    pub fn elsewhere(&self, task: &NodeName) -> Option<&RunningCopy> {
-        self.elsewhere.get(task)
     }
 
     /// Returns whether anything that concerns this run has changed.

@@ -40,7 +40,7 @@ impl Default for TimeZones {
 
 #[derive(Debug, Default)]
 pub(crate) struct Scheduler {
-    zones: TimeZones,
+    pub zones: TimeZones,
     /// The tasks whose schedule is on.
     tasks: Vec<InstanceId>,
     deadline: Option<Moment>,
@@ -48,8 +48,7 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub fn reindex(&mut self, state: &RunState) {
-        let active = state.instances().filter(|(_, task)| task.schedule.is_some() && !state.halted);
-        self.tasks = active.map(|(id, _)| id.clone()).collect();
+        self.tasks = state.ids_where(|task| task.schedule.is_some() && !state.halted);
     }
 
     pub fn is_active(&self) -> bool {
@@ -65,10 +64,6 @@ impl Scheduler {
         nodes.filter_map(|node| node.definition.timezone.as_deref())
     }
 
-    pub fn set_zones(&mut self, zones: TimeZones) {
-        self.zones = zones;
-    }
-
     /// Fires or skips each schedule that is due. `is_recovered` tells whether the journal's
     /// processes have been confirmed since the daemon started.
     pub fn advance(
@@ -78,10 +73,8 @@ impl Scheduler {
         is_recovered: impl Fn() -> bool,
     ) {
         let now = recorder.now();
-        let next_times = self
-            .tasks
-            .iter()
-            .filter_map(|id| self.advance_task(recorder, copies, &is_recovered, id));
+        let advance = |id| self.advance_task(recorder, copies, &is_recovered, id);
+        let next_times = self.tasks.iter().filter_map(advance);
         let sleep = next_times.map(|next| next.since(now.wall)).fold(MAX_SLEEP, Ord::min);
         self.deadline = self.is_active().then(|| now.moment + sleep);
     }
@@ -114,7 +107,7 @@ impl Scheduler {
             recorder.record(Some(id), EventData::ScheduleSet { next, timezone });
             return Some(next);
         };
-        let (job, copy) = (job::instances(state, id.node()), copies.elsewhere(id.node()));
+        let (job, copy) = (job::instances(state, id.node()), copies.elsewhere.get(id.node()));
         let elsewhere = copy.map(|copy| format!("a copy of it is running in {}", copy.run));
         let event = match job::busy_reason(state, id, &job).or(elsewhere) {
             None => {

@@ -17,7 +17,7 @@ pub(crate) fn dependents_to_skip(
     let Some(need) = need.filter(|need| !need.is_in_progress() && !need.is_done()) else {
         return Vec::new();
     };
-    let message = Some(match State::of(need, Kind::Task) {
+    let message = Some(match need.state(Kind::Task) {
         State::Failed => format!("it needs {id}, which failed"),
         state => format!("it needs {id}, which was {state}"),
     });
@@ -32,15 +32,15 @@ pub(crate) fn dependents_to_skip(
 
 /// Records `completion-requested` once, after a batch of edits that had a `complete`.
 pub(crate) fn announce_completion(recorder: &mut StateRecorder) {
-    let closing = recorder.state().task_run.as_ref().and_then(|run| run.closing.as_ref());
-    if let Some(ClosingReason::Completed { reason, announced: false }) = closing {
+    if let Some(ClosingReason::Completed { reason, announced: false }) = recorder.state().closing()
+    {
         recorder.record(None, EventData::CompletionRequested { reason: reason.clone() });
     }
 }
 
 pub(crate) fn record_end(recorder: &mut StateRecorder) {
     let state = recorder.state();
-    let event = match state.task_run.as_ref().and_then(|run| run.closing.as_ref()) {
+    let event = match state.closing() {
         Some(ClosingReason::Cancelled) => EventData::RunStopped { reason: "cancelled".into() },
         Some(ClosingReason::Completed { .. }) => {
             EventData::RunStopped { reason: "completed".into() }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
     Definition, Edit, EventData, FileId, Instance, Kind, MAX_EDITS, MAX_INSTANCES, NodeName,
-    Outcome, Progress, RunState, State, UnknownNode, cycles, error_text,
+    Outcome, Progress, RunState, UnknownNode, cycles, error_text,
 };
 
 use crate::inbox::messages::check_message;
@@ -81,8 +81,7 @@ fn check_edit(
     edit: &Edit<Definition>,
     is_leasable: impl Fn(&NodeName) -> bool,
 ) -> Result<(), String> {
-    let is_closing = state.task_run.as_ref().is_some_and(|run| run.closing.is_some());
-    if is_closing && !matches!(edit, Edit::Cancel { .. }) {
+    if state.closing().is_some() && !matches!(edit, Edit::Cancel { .. }) {
         return Err("the run is ending, and accepts only `cancel`".into());
     }
     if let Some(node) = edit.node().filter(|node| !node.kind.settles()) {
@@ -90,9 +89,11 @@ fn check_edit(
     }
     let require = |id: &NodeName, test: fn(&Instance) -> bool, rule: &str| {
         let task = state.task_instance(id).ok_or_else(|| unknown_node(state, id))?;
-        let broken = || format!("`{id}` is {}, and {rule}", State::of(task, Kind::Task));
+        let broken = || format!("`{id}` is {}, and {rule}", task.state(Kind::Task));
         test(task).then_some(()).ok_or_else(broken)
     };
+    let has_lost_spec =
+        |id| state.nodes.get(id).is_some_and(|node| state.is_file_deleted(node.definition.spec));
     match edit {
         Edit::Add { node: Definition { name, .. } } => match state.task_instance(name) {
             Some(_) => Err(format!("the run has a node named `{name}` already")),
@@ -116,16 +117,9 @@ fn check_edit(
         Edit::Retry { id, node: Some(node) } if node.name != *id => {
             Err(format!("its node is named `{}`, and its `id` is `{id}`", node.name))
         }
-        Edit::Retry { id, node: None } | Edit::Requeue { id }
-            if state
-                .nodes
-                .get(id)
-                .is_some_and(|node| state.is_file_deleted(node.definition.spec)) =>
-        {
-            Err(format!(
-                "the settings of `{id}` were deleted when the run was done; `retry` it with a `node`"
-            ))
-        }
+        Edit::Retry { id, node: None } | Edit::Requeue { id } if has_lost_spec(id) => Err(format!(
+            "the settings of `{id}` were deleted when the run was done; `retry` it with a `node`"
+        )),
         Edit::Retry { id, .. } => {
             let may_retry = |task: &Instance| {
                 task.final_outcome() == Some(Outcome::Failed) || is_cancelled(task)
@@ -143,7 +137,6 @@ fn check_edit(
             require(id, |task| !is_running(task), "must be cancelled before it is settled")
         }
         Edit::Complete { reason } => check_message("`reason`", reason),
-        _ => Err("this daemon does not support that command".into()),
     }
 }
 
@@ -158,12 +151,12 @@ fn is_cancelled(task: &Instance) -> bool {
 }
 
 fn unknown_node(state: &RunState, name: &NodeName) -> String {
-    let known = state.instances().filter(|(_, task)| !task.removed).map(|(id, _)| id.clone());
+    let known = state.ids_where(|task| !task.removed);
     UnknownNode::new(&name.clone().into(), known).to_string()
 }
 
 fn check_graph(state: &RunState, is_leasable: impl Fn(&NodeName) -> bool) -> Result<(), String> {
-    let present = state.nodes.values().filter(|node| node.declared_instances().next().is_some());
+    let present = state.nodes.values().filter(|node| node.is_declared());
     let nodes: Vec<&Definition> = present.map(|node| &node.definition).collect();
     if nodes.len() > MAX_INSTANCES {
         return Err(format!("a run may have at most {MAX_INSTANCES} nodes"));

@@ -50,11 +50,12 @@ impl ForwardedPrompts {
         let prompt = match command {
             OnceCommand::Attest { gate, .. } => state.inbox.gates.get(gate)?.clone(),
             OnceCommand::Reply { surface, text: Some(_) } => {
-                Decision::on_surface(&state.inbox.questions.get(surface)?.surface)
+                state.inbox.questions.get(surface)?.decision()
             }
             _ => return None,
         };
-        let answered = Vec::from_iter(self.blockers.extract_if(.., |blocker| blocker.is(&prompt)));
+        let answered =
+            Vec::from_iter(self.blockers.extract_if(.., |blocker| blocker.matches(&prompt)));
         match (command, answered.first()?.decision.surface) {
             (OnceCommand::Reply { text, .. }, Some(surface)) => {
                 Some(OnceCommand::Reply { surface, text: text.clone() })
@@ -73,9 +74,8 @@ impl ForwardedPrompts {
         }
         for blocker in &self.blockers {
             let (state, node) = (recorder.state(), &blocker.decision.node);
-            let mut surfaces = state.inbox.questions.values().map(|question| &question.surface);
             let is_shown = state.inbox.gates.contains_key(node.node())
-                || surfaces.any(|surface| blocker.is(&Decision::on_surface(surface)));
+                || state.inbox.questions.values().any(|shown| blocker.matches(&shown.decision()));
             match &blocker.surface {
                 _ if !leases.is_awaited(state, &blocker.service) => {
                     self.withdraw_obsolete(recorder, leases, node);
@@ -96,11 +96,11 @@ impl ForwardedPrompts {
         id: &InstanceId,
     ) {
         prompts::withdraw_obsolete(recorder, id, |state, prompt| {
-            if !leases.has_synced() {
+            if !leases.has_synced {
                 // The blockers are not known yet, so any prompt from outside this run may be one.
                 return state.instance(&prompt.node).is_none() && leases.is_any_awaited(state);
             }
-            let mut matching = self.blockers.iter().filter(|blocker| blocker.is(prompt));
+            let mut matching = self.blockers.iter().filter(|blocker| blocker.matches(prompt));
             matching.any(|blocker| leases.is_awaited(state, &blocker.service))
         });
     }
@@ -108,8 +108,7 @@ impl ForwardedPrompts {
 
 impl Blocker {
     fn find<'a>(standing: &'a RunState, service: &'a NodeName) -> impl Iterator<Item = Self> {
-        let through =
-            |node: &NodeState| node.definition.kind.settles() || !node.satisfies_dependents();
+        let through = |node: &NodeState| node.settles() || !node.satisfies_dependents();
         let unmet: Vec<&NodeName> =
             DependencyGraph::walk_needs(standing, slice::from_ref(service), through)
                 .filter(|node| !node.satisfies_dependents())
@@ -121,8 +120,7 @@ impl Blocker {
             standing.inbox.questions.values().filter(|question| question.asker.is_some());
         let surfaces = questions.map(|question| {
             let Surface { kind, text, .. } = question.surface.clone();
-            let draft = SurfaceDraft { kind, text, blocking: true };
-            (Decision::on_surface(&question.surface), Some(draft))
+            (question.decision(), Some(SurfaceDraft { kind, text, blocking: true }))
         });
         gates
             .chain(surfaces)
@@ -131,7 +129,7 @@ impl Blocker {
     }
 
     /// Each run numbers its own surfaces, so prompts are matched by node and text.
-    fn is(&self, other: &Decision) -> bool {
+    fn matches(&self, other: &Decision) -> bool {
         let Decision { gate, node, prompt, .. } = &self.decision;
         (gate, node, prompt) == (&other.gate, &other.node, &other.prompt)
     }

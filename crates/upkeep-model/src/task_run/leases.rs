@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Definition, DependencyGraph, EventData, Instance, InstanceId, Kind, Lease, NodeName,
-    NodeStatus, RunState, Timestamp,
+    Definition, DependencyGraph, EventData, Instance, InstanceId, Kind, Lease, NodeName, RunState,
+    Timestamp,
 };
 
 use crate::Result;
@@ -22,13 +22,7 @@ pub(crate) struct Leases {
     /// Whether a node is waiting for a lease that has not been requested.
     is_request_due: bool,
     /// Until the first sync, the leases in the journal may be out of date.
-    has_synced: bool,
-}
-
-pub(crate) enum LeaseCheck {
-    Ready,
-    Waiting,
-    Failed(String),
+    pub has_synced: bool,
 }
 
 /// What a task run may read of its standing run.
@@ -48,10 +42,6 @@ impl Leases {
         (self.dependents, self.is_request_due) = (services.map(dependents).collect(), false);
     }
 
-    pub fn has_synced(&self) -> bool {
-        self.has_synced
-    }
-
     /// Whether a node that has yet to start depends on this leased service.
     pub fn is_awaited(&self, state: &RunState, service: &NodeName) -> bool {
         let mut dependents = self.dependents.get(service).into_iter().flatten();
@@ -62,8 +52,8 @@ impl Leases {
         self.dependents.keys().any(|service| self.is_awaited(state, service))
     }
 
-    /// Checks the leases that a node depends on, and notes any that must be requested.
-    pub fn check(&mut self, state: &RunState, node: &Definition) -> LeaseCheck {
+    /// The combined state of the leases that a node depends on. Notes any that must be requested.
+    pub fn check(&mut self, state: &RunState, node: &Definition) -> Lease {
         let (mut is_waiting, mut failure) = (false, None);
         let relevant = self.dependents.iter().filter(|(_, nodes)| nodes.contains(&node.name));
         for (service, _) in relevant {
@@ -81,9 +71,9 @@ impl Leases {
             }
         }
         match failure {
-            Some(message) => LeaseCheck::Failed(message),
-            None if is_waiting => LeaseCheck::Waiting,
-            None => LeaseCheck::Ready,
+            Some(message) => Lease::Failed(message),
+            None if is_waiting => Lease::Pending,
+            None => Lease::Ready,
         }
     }
 
@@ -162,8 +152,7 @@ impl StandingRun<'_> {
     }
 
     fn describe_failure(&self, id: &InstanceId, now: Timestamp) -> Option<String> {
-        let (state, instance) =
-            (NodeStatus::of(self.state, id, now)?.state, self.state.instance(id)?);
+        let (state, instance) = (self.state.node_status(id, now)?.state, self.state.instance(id)?);
         let Some(last) =
             instance.last.as_ref().filter(|_| instance.wanted && instance.current.is_none())
         else {

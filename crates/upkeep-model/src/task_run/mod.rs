@@ -12,6 +12,6 @@ mod selection;
 pub(crate) use self::completion::{announce_completion, dependents_to_skip, record_end};
 pub(crate) use self::edit::record_edits;
 pub(crate) use self::forwarded_prompts::ForwardedPrompts;
-pub(crate) use self::leases::{LeaseCheck, Leases, StandingRun};
+pub(crate) use self::leases::{Leases, StandingRun};
 pub(crate) use self::ready_queue::ReadyQueue;
 pub use self::selection::TaskSelection;

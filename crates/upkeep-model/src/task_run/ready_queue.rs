@@ -44,7 +44,7 @@ impl ReadyQueue {
         self.ready.insert((node.order, id.clone()));
     }
 
-    /// Takes the next task, if a job is free. Call [`Self::mark_running`] once it is spawned.
+    /// Takes the next task, if a job is free. Call [`Self::update`] once it is spawned.
     pub fn pop(&mut self, state: &RunState) -> Option<InstanceId> {
         // A task that waits for a reply blocks only its dependents, so it does not use a job.
         let questions = state.inbox.questions.values().filter(|question| question.asker.is_some());
@@ -53,10 +53,6 @@ impl ReadyQueue {
             return None;
         }
         self.ready.pop_first().map(|(_, id)| id)
-    }
-
-    pub fn mark_running(&mut self, id: InstanceId) {
-        self.running.insert(id);
     }
 
     pub fn is_finished(&self) -> bool {

@@ -148,7 +148,7 @@ fn finish(
     }
     let state = recorder.state();
     let needs_surface = status.needs_a_person() && failure::alarm_node(state, name).is_some();
-    let surface = needs_surface.then(|| state.inbox.last.successor());
+    let surface = needs_surface.then(|| state.inbox.next_id());
     let event = match status {
         Status::Success => EventData::UpgradeSucceeded { release, record },
         _ => EventData::UpgradeFailed { release, record, surface },

@@ -200,7 +200,7 @@ impl Bench {
         let (state, id) = (self.run.state(), id(name));
         let instance = state.instance(&id).zip(state.definition(&id));
         instance
-            .map(|(instance, definition)| State::of(instance, definition.kind))
+            .map(|(instance, definition)| instance.state(definition.kind))
             .expect("a known name")
     }
 

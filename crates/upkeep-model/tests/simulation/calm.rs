@@ -75,7 +75,7 @@ impl World {
 
     fn status(&self, id: &InstanceId) -> Option<State> {
         let state = &self.journal.state;
-        Some(State::of(state.instance(id)?, state.definition(id)?.kind))
+        Some(state.instance(id)?.state(state.definition(id)?.kind))
     }
 
     fn check_status(&mut self, id: &InstanceId) {

@@ -34,7 +34,7 @@ impl StatusArgs {
             Some(run) => status_with(run, driver)?,
             None => {
                 let cursor = Cursor::new(scope.name().clone(), 0);
-                Status::new(&RunState::default(), cursor, driver, Default::default())
+                RunState::default().status(cursor, driver, Default::default())
             }
         };
         // An invalid config must not hide what is running.
@@ -153,7 +153,7 @@ fn never_started(plan: &Plan, is_shown: impl Fn(&InstanceId) -> bool) -> Vec<Nod
                 Some(Port::Fixed(first)) => first.checked_add(index),
                 _ => None,
             };
-            nodes.push(NodeStatus::initial(id, node.kind, port));
+            nodes.push(upkeep_core::initial_status(id, node.kind, port));
         }
     }
     nodes.sort_by(|a, b| a.name.cmp(&b.name));

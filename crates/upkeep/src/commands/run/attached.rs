@@ -174,7 +174,7 @@ impl RunDisplay {
     /// Redraws the list of running tasks. Returns whether the list is visible.
     fn draw(&self, state: &RunState) -> bool {
         if !self.bar.is_hidden() {
-            let status = |id| NodeStatus::of(state, id, upkeep_client_core::now());
+            let status = |id| state.node_status(id, upkeep_client_core::now());
             let listed: Vec<NodeStatus> =
                 self.running.iter().take(MAX_LISTED).filter_map(status).collect();
             let more = self.running.len() - listed.len().min(self.running.len());

@@ -2,21 +2,26 @@
 //!
 //! A change to one instance queues only the neighbours that it may unblock, so the cost of an input
 //! does not grow with the size of the run. A command rebuilds the queue with every instance.
-
-mod stop_order;
+//!
+//! The queue also tracks which instances must stop, so that each stops before its needs.
 
 use std::collections::BTreeSet;
 
 use upkeep_core::{DependencyGraph, InstanceId, NodeName, NodeState, RunState};
 
-use self::stop_order::StopOrder;
-
 #[derive(Debug, Default)]
 pub(crate) struct WorkQueue {
     dirty: BTreeSet<InstanceId>,
-    graph: DependencyGraph,
-    stop_order: StopOrder,
-    needs_rebuild: bool,
+    pub graph: DependencyGraph,
+    stopping: BTreeSet<InstanceId>,
+    /// Those of `stopping` that were removed, or have given up their port. Another node may be
+    /// taking their place, so requested starts wait until they are gone.
+    vacating: BTreeSet<InstanceId>,
+    /// A cache of the nodes that have no stopping dependents. Without it, stopping a chain of nodes
+    /// would take quadratic time.
+    unblocked: BTreeSet<NodeName>,
+    /// Set to make the run rebuild the queue before it reconciles anything else.
+    pub needs_rebuild: bool,
 }
 
 impl WorkQueue {
@@ -27,13 +32,9 @@ impl WorkQueue {
         let askers = state.inbox.questions.values().map(|question| &question.surface.node);
         let known = state.instances().map(|(id, _)| id).chain(gates).chain(askers);
         let dirty: BTreeSet<InstanceId> = known.chain(tracked).cloned().collect();
-        let mut stop_order = StopOrder::default();
-        dirty.iter().for_each(|id| stop_order.update(state, id));
-        Self { dirty, graph: DependencyGraph::new(state), stop_order, needs_rebuild: false }
-    }
-
-    pub fn graph(&self) -> &DependencyGraph {
-        &self.graph
+        let mut queue = Self { graph: DependencyGraph::new(state), ..Self::default() };
+        dirty.iter().for_each(|id| queue.update_stopping(state, id));
+        Self { dirty, ..queue }
     }
 
     pub fn pop(&mut self) -> Option<InstanceId> {
@@ -44,19 +45,10 @@ impl WorkQueue {
         self.dirty.insert(id.clone());
     }
 
-    /// Asks the run to rebuild the queue before it reconciles anything else.
-    pub fn request_rebuild(&mut self) {
-        self.needs_rebuild = true;
-    }
-
-    pub fn needs_rebuild(&self) -> bool {
-        self.needs_rebuild
-    }
-
     /// The needs that may be waiting for this instance to stop. Read them before the instance
     /// changes, because a removed node leaves the state as soon as its process exits.
     pub fn waiting_needs(&self, state: &RunState, id: &InstanceId) -> Vec<NodeName> {
-        let node = state.nodes.get(id.node()).filter(|_| self.stop_order.is_stopping(id));
+        let node = state.nodes.get(id.node()).filter(|_| self.stopping.contains(id));
         node.map(|node| node.definition.needs.clone()).unwrap_or_default()
     }
 
@@ -64,20 +56,20 @@ impl WorkQueue {
     /// may start now.
     pub fn mark_changed(&mut self, state: &RunState, id: &InstanceId, waiting_needs: &[NodeName]) {
         let was_vacating = self.is_any_vacating();
-        self.stop_order.update(state, id);
+        self.update_stopping(state, id);
         if was_vacating && !self.is_any_vacating() {
-            return self.request_rebuild();
+            self.needs_rebuild = true;
+            return;
         }
         let mut affected: Vec<&NodeState> = Vec::new();
-        if !self.stop_order.is_stopping(id) {
-            let through = |node: &NodeState| !self.stop_order.is_any_stopping(node);
+        if !self.stopping.contains(id) {
+            let through = |node: &NodeState| !self.is_any_stopping(node);
             affected.extend(DependencyGraph::walk_needs(state, waiting_needs, through));
         }
         if let Some(instance) = state.instance(id)
             && (instance.is_available() || instance.is_done())
         {
-            let through =
-                |node: &NodeState| instance.is_available() && node.definition.kind.settles();
+            let through = |node: &NodeState| instance.is_available() && node.settles();
             affected.extend(self.graph.walk_dependents(state, id.node(), through));
         }
         self.dirty.extend(affected.iter().flat_map(|node| node.instances.keys()).cloned());
@@ -86,11 +78,46 @@ impl WorkQueue {
 
     /// Whether an instance that was removed, or has given up its port, has yet to stop.
     pub fn is_any_vacating(&self) -> bool {
-        self.stop_order.is_any_vacating()
+        !self.vacating.is_empty()
     }
 
     /// Whether a direct or indirect dependent of the node has yet to stop.
     pub fn has_stopping_dependents(&mut self, state: &RunState, name: &NodeName) -> bool {
-        self.stop_order.has_stopping_dependents(state, &self.graph, name)
+        if self.stopping.is_empty() || self.unblocked.contains(name) {
+            return false;
+        }
+        let mut visited = vec![name.clone()];
+        let is_uncached = |node: &NodeState| !self.unblocked.contains(&node.definition.name);
+        for node in self.graph.walk_dependents(state, name, is_uncached) {
+            if self.is_any_stopping(node) {
+                return true;
+            }
+            visited.push(node.definition.name.clone());
+        }
+        self.unblocked.extend(visited);
+        false
+    }
+
+    fn is_any_stopping(&self, node: &NodeState) -> bool {
+        node.instances.keys().any(|id| self.stopping.contains(id))
+    }
+
+    fn update_stopping(&mut self, state: &RunState, id: &InstanceId) {
+        self.vacating.remove(id);
+        // A process that cannot be killed must not block the others.
+        let instance = state.instance(id).filter(|instance| !instance.is_stuck());
+        let Some(instance) = instance.filter(|instance| state.should_stop(instance)) else {
+            self.stopping.remove(id);
+            return;
+        };
+        if self.stopping.insert(id.clone()) {
+            self.unblocked.clear();
+        }
+        let next_port = state.nodes.get(id.node()).and_then(|node| node.definition.port);
+        let port = state.definition(id).and_then(|definition| definition.port);
+        let changes_port = port.is_some() && port != next_port;
+        if (instance.removed || changes_port) && state.task_run.is_none() {
+            self.vacating.insert(id.clone());
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! `doctor`'s check for services that should be up, and are not.
 
 use upkeep_client_core::now;
-use upkeep_core::{Instance, InstanceId, Kind, NodeStatus, RunState, State};
+use upkeep_core::{Instance, InstanceId, Kind, RunState, State};
 
 use super::context::CheckContext;
 use super::finding::{Finding, summarize};
@@ -18,13 +18,10 @@ pub(super) fn check(context: &CheckContext<'_>) -> Vec<Finding> {
             Some((id, describe_problem(state, id, instance, culprit)?))
         });
         for (id, (text, culprit)) in problems.by_ref().take(MAX_FINDINGS) {
-            findings.push(Finding::problem(
-                format!("{run}/{id} {text}"),
-                format!(
-                    "see why with `upkeep logs {culprit} --run {run}`, \
-                     then `upkeep restart {id} --run {run}`"
-                ),
-            ));
+            let (logs, restart) =
+                (format!("upkeep logs {culprit}"), format!("upkeep restart {id}"));
+            let help = format!("see why with `{logs} --run {run}`, then `{restart} --run {run}`");
+            findings.push(Finding::problem(format!("{run}/{id} {text}"), help));
         }
         let rest: Vec<_> = problems.map(|(id, _)| format!("{run}/{id}")).collect();
         if !rest.is_empty() {
@@ -44,7 +41,7 @@ fn describe_problem<'a>(
     instance: &Instance,
     blocked_by: Option<&'a InstanceId>,
 ) -> Option<(String, &'a InstanceId)> {
-    let node = NodeStatus::of(state, id, now())?;
+    let node = state.node_status(id, now())?;
     let last_end = instance.last.as_ref().map_or(String::new(), |last| {
         format!(": {}", last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit)))
     });
@@ -63,16 +60,14 @@ fn describe_problem<'a>(
         }
         State::Exited if !instance.is_start_pending() => return None,
         _ if node.crash_loop => {
-            format!(
-                "keeps crashing, with {} restarts in a row{last_end}",
-                instance.consecutive_restarts
-            )
+            let restarts = instance.consecutive_restarts;
+            format!("keeps crashing, with {restarts} restarts in a row{last_end}")
         }
         State::Failed => format!("failed, and is being retried{last_end}"),
         _ => {
             // A service that blocks this service has its own finding, or was stopped on purpose.
             let culprit = blocked_by?;
-            let task = NodeStatus::of(state, culprit, now())?;
+            let task = state.node_status(culprit, now())?;
             let is_failed_task = task.kind == Kind::Task && task.state == State::Failed;
             return is_failed_task
                 .then(|| (format!("cannot start, because {culprit} failed"), culprit));

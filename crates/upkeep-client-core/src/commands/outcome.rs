@@ -47,6 +47,13 @@ pub struct NodeReport {
     pub error: Option<String>,
     /// The last lines of output of the process that failed.
     pub output: Vec<String>,
+    #[serde(skip)]
+    is_retrying: bool,
+}
+
+/// Whether the instance has failed to start, and only waits out a delay before its next attempt.
+pub fn is_retrying(report: &NodeReport) -> bool {
+    report.is_retrying
 }
 
 /// `None` while the goal may still be reached. The error is a sentence for the user.
@@ -62,19 +69,20 @@ pub(crate) struct Target {
     incarnation: Option<u64>,
     pub has_changed: bool,
     /// Whether the command changed the instance's settings, which may have fixed its probe.
-    pub is_updated: bool,
+    is_updated: bool,
     since: Instant,
 }
 
 impl Target {
-    pub fn new(state: &RunState, id: &InstanceId, goal: Goal) -> Self {
-        let before = NodeStatus::of(state, id, crate::now());
+    pub fn new(state: &RunState, id: &InstanceId, goal: Goal, is_updated: bool) -> Self {
+        let before = state.node_status(id, crate::now());
         Self {
             goal,
-            before: before.unwrap_or_else(|| NodeStatus::initial(id.clone(), Kind::Service, None)),
+            before: before
+                .unwrap_or_else(|| upkeep_core::initial_status(id.clone(), Kind::Service, None)),
             incarnation: state.current(id).map(|current| current.number),
             has_changed: false,
-            is_updated: false,
+            is_updated,
             since: Instant::now(),
         }
     }
@@ -87,15 +95,19 @@ impl Target {
     pub fn outcome(&self, state: &RunState, dir: &RunDir) -> Option<NodeReport> {
         let id = &self.before.name;
         let Some(instance) = state.instance(id) else {
-            return Some(
-                self.report(state, (self.goal == Goal::Up).then(|| format!("{id} was removed"))),
-            );
+            let error = (self.goal == Goal::Up).then(|| format!("{id} was removed"));
+            return Some(self.report(state, error));
         };
         let result = match self.goal {
             Goal::Up => self.start_result(state, instance, dir)?,
             Goal::Down => self.stop_result(state, instance)?,
         };
         let mut report = self.report(state, result.err());
+        report.is_retrying = instance.current.is_none()
+            && instance.is_start_pending()
+            && instance.next == NextAction::Retry
+            && !state.halted
+            && report.status.waiting_for.is_empty();
         add_evidence(&mut report, instance, dir);
         Some(report)
     }
@@ -144,7 +156,7 @@ impl Target {
 
     pub fn blocked(&self, state: &RunState, culprit: &InstanceId) -> NodeReport {
         let id = &self.before.name;
-        let culprit_state = match NodeStatus::of(state, culprit, crate::now()) {
+        let culprit_state = match state.node_status(culprit, crate::now()) {
             // A node that has been told to stop still reads as `running` for a while.
             Some(node) if !node.wanted && state.current(culprit).is_some() => {
                 "asked to stop".into()
@@ -159,9 +171,10 @@ impl Target {
 
     fn report(&self, state: &RunState, error: Option<String>) -> NodeReport {
         let NodeStatus { name, kind, port, .. } = &self.before;
-        let status = NodeStatus::of(state, name, crate::now());
+        let status = state.node_status(name, crate::now());
         NodeReport {
-            status: status.unwrap_or_else(|| NodeStatus::initial(name.clone(), *kind, *port)),
+            status: status
+                .unwrap_or_else(|| upkeep_core::initial_status(name.clone(), *kind, *port)),
             goal: self.goal,
             ok: error.is_none(),
             changed: self.has_changed || self.goal == Goal::Down && self.incarnation.is_some(),
@@ -169,6 +182,7 @@ impl Target {
             took_ms: None,
             error,
             output: Vec::new(),
+            is_retrying: false,
         }
     }
 }

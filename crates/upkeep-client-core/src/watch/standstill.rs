@@ -27,16 +27,12 @@ pub(super) fn failed(state: &RunState) -> Vec<Failed> {
         instance.wanted || state.task_run.is_some() || state.stopped_by.as_ref() == Some(id)
     };
     let failure = |(id, instance): (&InstanceId, &Instance)| {
-        let node = NodeStatus::of(state, id, crate::now()).filter(|_| counts(id, instance))?;
+        let node = state.node_status(id, crate::now()).filter(|_| counts(id, instance))?;
         // The instance that took the project down reads as stopped, like the rest.
         let state = if node.state == State::Stopped { State::Failed } else { node.state };
         let is_failed = matches!(state, State::Failed | State::Crashed | State::Cancelled);
-        is_failed.then_some(Failed {
-            node: node.name,
-            state,
-            exit: node.last_exit,
-            reason: node.reason,
-        })
+        let NodeStatus { name, last_exit, reason, .. } = node;
+        is_failed.then_some(Failed { node: name, state, exit: last_exit, reason })
     };
     state.instances().filter_map(failure).collect()
 }

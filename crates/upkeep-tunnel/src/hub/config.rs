@@ -7,6 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::ServerConfig;
 use upkeep_client::NodeName;
 use upkeep_config::Value;
 use upkeep_http::tls;
@@ -24,7 +25,7 @@ type Servers = BTreeMap<String, ServerEntry>;
 
 pub struct Config {
     pub listen: SocketAddr,
-    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub tls: Option<Arc<ServerConfig>>,
     /// Whether only this machine can reach the hub, so that `Host` must be loopback.
     pub is_local: bool,
     pub max_connections: usize,
@@ -111,7 +112,7 @@ fn address(value: &Value<'_>, must_be_loopback: bool) -> Option<SocketAddr> {
     }
 }
 
-fn certificate(table: &Value<'_>, file: &Path, load: bool) -> Option<Arc<rustls::ServerConfig>> {
+fn certificate(table: &Value<'_>, file: &Path, load: bool) -> Option<Arc<ServerConfig>> {
     let [Some(cert), Some(key)] = table.fields(["cert", "key"]) else {
         return table.reject("`tls` needs `cert` and `key`", "");
     };

@@ -44,7 +44,7 @@ const SWEEP_DELAY: Duration = Duration::from_millis(50);
 /// What the fork server passes to a new keeper, as JSON.
 #[derive(Serialize, Deserialize)]
 pub(super) struct KeeperArgs {
-    #[serde(with = "upkeep_os::serde_os_str")]
+    #[serde(with = "upkeep_os::os_str")]
     pub dir: PathBuf,
     pub hint: Option<RecoveryHint>,
 }
@@ -201,7 +201,7 @@ impl Keeper {
     fn turn(&mut self, wakes: Vec<Wake>) -> ControlFlow<ExitReason> {
         for wake in wakes {
             match (wake, &mut self.live) {
-                (Wake::Pipe(index), _) => self.output.pump(index),
+                (Wake::Pipe(index), _) => _ = self.output.pump(index),
                 (Wake::Notify, Some(live)) => live.read_notifications(&mut self.record),
                 (Wake::Terminal, Some(LiveIncarnation { terminal: Some(socket), .. })) => {
                     socket.serve(self.output.terminal())

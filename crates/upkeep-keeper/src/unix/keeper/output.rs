@@ -14,9 +14,8 @@ use std::{io, iter};
 use upkeep_os::account::Account;
 use upkeep_os::pipe;
 use upkeep_os::shortage::is_shortage;
-use upkeep_os::unix::fifo;
 use upkeep_os::unix::notify_socket::NotifySocket;
-use upkeep_os::unix::pty::Pty;
+use upkeep_os::unix::{fifo, pty};
 use upkeep_store::log::{Position, Pumped, Retention, Stream, Writer};
 
 use super::ready_line::ReadyLineMatcher;
@@ -127,10 +126,10 @@ impl Output {
         self.current = Some(mark.to_owned());
         let input = match stdin {
             Stdin::Terminal => {
-                let Pty { master, slave: program } = Pty::open()?;
-                fifo::chown(&program, account)?;
+                let (master, slave) = pty::open()?;
+                fifo::chown(&slave, account)?;
                 self.pipes.push(Pipe::of_terminal(mark, master));
-                return Ok([program.try_clone()?, program.try_clone()?, program]);
+                return Ok([slave.try_clone()?, slave.try_clone()?, slave]);
             }
             Stdin::Empty => File::open("/dev/null")?.into(),
             Stdin::Open => {
@@ -230,23 +229,22 @@ impl Output {
         Some(terminal.reader.as_fd())
     }
 
-    pub fn pump(&mut self, index: usize) {
-        if let Some(pipe) = self.pipes.get_mut(index) {
-            let is_current = self.current.as_ref() == Some(&pipe.mark);
-            pipe.pump(&mut self.writer, self.matcher.as_deref_mut().filter(|_| is_current));
-        }
+    /// Moves some bytes from one pipe to the log, and returns how many.
+    pub fn pump(&mut self, index: usize) -> usize {
+        let Some(pipe) = self.pipes.get_mut(index) else { return 0 };
+        let is_current = self.current.as_ref() == Some(&pipe.mark);
+        pipe.pump(&mut self.writer, self.matcher.as_deref_mut().filter(|_| is_current))
     }
 
     /// Logs the output that is waiting now and little more, because a writer may never stop.
     pub fn drain(&mut self) {
-        for pipe in &mut self.pipes {
-            let unread =
-                if pipe.is_terminal { TERMINAL_CAPACITY } else { pipe::unread_bytes(&pipe.reader) };
-            let is_current = self.current.as_ref() == Some(&pipe.mark);
-            let (mut moved, mut matcher) = (0, self.matcher.as_deref_mut().filter(|_| is_current));
+        for index in 0..self.pipes.len() {
+            let Pipe { reader, is_terminal, .. } = &self.pipes[index];
+            let unread = if *is_terminal { TERMINAL_CAPACITY } else { pipe::unread_bytes(reader) };
+            let mut moved = 0;
             // One pump past the last byte shows whether any writer is left.
             while moved <= unread
-                && let bytes @ 1.. = pipe.pump(&mut self.writer, matcher.as_deref_mut())
+                && let bytes @ 1.. = self.pump(index)
             {
                 moved += bytes;
             }
@@ -352,7 +350,7 @@ impl Pipe {
 
     fn pump(&mut self, writer: &mut Writer, matcher: Option<&mut ReadyLineMatcher>) -> usize {
         let mut copy = matcher.as_ref().map(|_| Vec::new());
-        let pumped = writer.pump_and_copy(self.stream, self.reader.as_fd(), copy.as_mut());
+        let pumped = writer.pump(self.stream, self.reader.as_fd(), copy.as_mut());
         if let Some((matcher, copy)) = matcher.zip(copy).filter(|(_, copy)| !copy.is_empty()) {
             matcher.feed(self.stream, &copy, pipe::unread_bytes(&self.reader) > 0);
         }

@@ -26,13 +26,14 @@ pub(super) fn load_record(
     hint: Option<RecoveryHint>,
     notify: Option<&NotifySocket>,
 ) -> Record {
-    let record_lost = match record::read(dir) {
-        Ok(Some(record)) => return record.taken_over(),
-        Ok(None) => false,
-        Err(_) => true,
-    };
     let mut record = Record::empty();
-    record.state.record_lost = record_lost;
+    match record::read(dir) {
+        Ok(Some(mut found)) => {
+            found.release = record.release;
+            return found;
+        }
+        missing => record.state.record_lost = missing.is_err(),
+    }
     let hint = hint.filter(|hint| hint.identity.is_local());
     if let Some(RecoveryHint { incarnation, identity, log }) = hint {
         let log_start = Writer::open(&dir.join(LOG), log).position();
@@ -71,14 +72,11 @@ pub(super) fn take_over(
     };
     let notify = recovery.notify_address.as_ref().and_then(|address| {
         let backup = backup.filter(|backup| backup.bound_address().as_ref() == Some(address));
-        backup.or_else(|| rebind(address).filter(|new| new.allow_user(recovery.uid).is_ok()))
+        backup.or_else(|| rebind(address, recovery.uid))
     });
-    let tree = ProcessTree::Scanned(TreeScanner::new(
-        recovery.leader,
-        incarnation.identity,
-        &recovery.mark,
-    ));
-    let mut live = LiveIncarnation::new(Processes { main, tree }, notify, None);
+    let scanner = TreeScanner::new(recovery.leader, incarnation.identity, &recovery.mark);
+    let processes = Processes { main, tree: ProcessTree::Scanned(scanner) };
+    let mut live = LiveIncarnation::new(processes, notify, None);
     live.read_notifications(record);
     Ok(Some(live))
 }
@@ -93,10 +91,10 @@ fn find_mark(dir: &Path, incarnation: u64) -> String {
 }
 
 /// Retries, because a dying process closes its file descriptors one at a time.
-fn rebind(address: &str) -> Option<NotifySocket> {
+fn rebind(address: &str, uid: Option<u32>) -> Option<NotifySocket> {
     let (mut timer, deadline) = (PollTimer::start(), Instant::now() + REBIND_TIMEOUT);
     loop {
-        match NotifySocket::bind(address) {
+        match NotifySocket::bind(address, uid) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && timer.due < deadline => {
                 std::thread::sleep(timer.due.saturating_duration_since(Instant::now()));
                 timer = timer.doubled();

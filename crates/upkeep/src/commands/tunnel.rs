@@ -1,11 +1,11 @@
-//! `upkeep tunnel login`: stores a hub's token, and the MCP servers that the hub may use.
+//! `upkeep tunnel`: logs this machine in to a hub or out of it, and shows the connection's state.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{self, Path, PathBuf};
 use std::{env, slice};
 
-use clap::Args;
+use clap::{Args, Subcommand};
 use upkeep_client::NodeName;
 use upkeep_client_core::hosting;
 use upkeep_core::{Environment, EnvironmentUpdate, InheritEnv};
@@ -13,8 +13,41 @@ use upkeep_gateway::GatewayClient;
 use upkeep_tunnel::device;
 
 use crate::commands::mcp::plan_with_server;
+use crate::help::examples;
 use crate::scope::{self, ProjectScope, Purpose};
-use crate::{CliError, GlobalArgs, output};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
+
+#[derive(Debug, Subcommand)]
+pub enum TunnelCommand {
+    /// Save a hub's token, and keep a tunnel to the hub open in the background
+    Login(LoginArgs),
+    /// Show whether the tunnel is connected, and the state of its servers
+    #[command(after_help = examples(&["tunnel status"]))]
+    Status,
+    /// Close the tunnel, stop its servers, and delete its token and stored values
+    #[command(after_help = examples(&["tunnel logout"]))]
+    Logout,
+}
+
+impl TunnelCommand {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let gateway = GatewayClient::new(scope::client()?).map_err(CliError::failed)?;
+        match self {
+            Self::Login(login) => login.run(&gateway, global)?,
+            Self::Status => {
+                let status = gateway.tunnel_status().map_err(CliError::failed)?;
+                global.print(&status, render::tunnel::device(&status))?;
+            }
+            Self::Logout => {
+                let was_in = gateway.log_out().map_err(CliError::failed)?;
+                let status = gateway.tunnel_status().map_err(CliError::failed)?;
+                let text = if was_in { "logged out" } else { "not logged in" };
+                global.print(&status, text)?;
+            }
+        }
+        Ok(ExitStatus::Success)
+    }
+}
 
 /// The limit on reading the token file, in bytes. It is longer than any valid token.
 const MAX_TOKEN_FILE: u64 = 64 << 10;

@@ -80,6 +80,8 @@ fn read(
             .get(keys::RELEASE_BEFORE_SWAP)
             .map(|list| tasks(list, &name, outlines))
             .unwrap_or_default(),
+        verify: Vec::new(),
+        shared: Vec::new(),
         version: command(keys::RELEASE_VERSION),
         public_key: table.read(keys::RELEASE_PUBLIC_KEY, public_key),
         install: command(keys::RELEASE_INSTALL),

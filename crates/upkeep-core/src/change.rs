@@ -21,6 +21,9 @@ pub struct ChangeSet {
     /// The tasks whose schedule a `stop` ends.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub schedules_ended: Vec<InstanceId>,
+    /// The releases that keep the settings that a rollback restored, in place of the config's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restored_releases: Vec<NodeName>,
 }
 
 /// What a command does to one instance.

@@ -2,10 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CommandLine, InstanceId, Kind, Node, NodeName, Policy, Schedule, Spec, is_default};
+use crate::{
+    CommandLine, Endpoint, InstanceId, Kind, Node, NodeName, Policy, Port, Schedule, Spec,
+    is_default,
+};
+
+/// By default nginx avoids a server for 10 seconds after a failed connection, counted in whole
+/// seconds. Stopping the next replica sooner could leave nginx with no server.
+const LOAD_BALANCER_PAUSE: Duration = Duration::from_secs(11);
 
 /// The number of one of a run's private side files.
 #[derive(
@@ -31,6 +39,14 @@ pub struct Definition {
     /// The ports of the nodes that this node needs or mentions. A moved port is a change.
     #[serde(default, skip_serializing_if = "is_default")]
     pub peers: BTreeMap<NodeName, u16>,
+    /// The URLs of the exposed nodes that this node needs or mentions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub peer_urls: BTreeMap<NodeName, String>,
+    /// Whether the config chose `port`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_fixed_port: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub endpoint: Option<Box<Endpoint>>,
     pub replicas: u32,
     /// Whether the node came from a command line instead of a config file.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -64,6 +80,9 @@ impl Definition {
             needs: node.needs.clone(),
             port: None,
             peers: BTreeMap::new(),
+            peer_urls: BTreeMap::new(),
+            has_fixed_port: matches!(node.port, Some(Port::Fixed(_))),
+            endpoint: None,
             replicas: node.replicas,
             ad_hoc: false,
             prunable: false,
@@ -87,12 +106,28 @@ impl Definition {
     }
 
     pub fn ports(&self) -> impl Iterator<Item = u16> {
-        self.port.into_iter().flat_map(|first| (first..=u16::MAX).take(self.replicas as usize))
+        let count = (self.replicas * self.policy.ports_per_replica()) as usize;
+        self.port.into_iter().flat_map(move |first| (first..=u16::MAX).take(count))
     }
 
     pub fn port_of(&self, instance: &InstanceId) -> Option<u16> {
-        let offset = instance.replica().map_or(0, |replica| replica - 1);
-        self.port?.checked_add(u16::try_from(offset).ok()?)
+        let earlier = instance.replica().map_or(0, |replica| replica - 1);
+        let offset = earlier.checked_mul(self.policy.ports_per_replica())?;
+        self.port?
+            .checked_add(u16::try_from(offset).ok()?)?
+            .checked_add(instance.is_alternate().into())
+    }
+
+    pub fn url(&self) -> Option<String> {
+        self.endpoint.as_deref().map(Endpoint::url)
+    }
+
+    /// The wait between the replacements of two replicas. Replicas on fixed ports that upkeep does
+    /// not balance are taken to be behind another load balancer, which needs time to notice.
+    pub fn rollout_pause(&self) -> Duration {
+        let is_behind_another = self.has_fixed_port && !self.policy.holds_address();
+        let default = is_behind_another.then_some(LOAD_BALANCER_PAUSE);
+        self.policy.rollout.pause.or(default).filter(|_| self.replicas > 1).unwrap_or_default()
     }
 
     /// Whether a process started under `other` can keep running under this definition, even when
@@ -100,6 +135,14 @@ impl Definition {
     pub fn launches_same_process(&self, other: &Self) -> bool {
         (self.kind, self.port, self.spec) == (other.kind, other.port, other.spec)
             && (&self.peers, &self.release) == (&other.peers, &other.release)
+            && (&self.peer_urls, &self.endpoint) == (&other.peer_urls, &other.endpoint)
             && self.policy == other.policy
     }
+}
+
+/// What a node's processes are started from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub definition: Definition,
+    pub environment: Option<FileId>,
 }

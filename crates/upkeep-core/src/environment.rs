@@ -92,8 +92,16 @@ impl<'de> Deserialize<'de> for Environment {
 
 /// The variable that gives other nodes the port of `node`: `UPKEEP_PORT_MY_DB` for `my-db`.
 pub fn port_variable(node: &NodeName) -> String {
-    let upper = node.as_str().to_uppercase();
-    format!("UPKEEP_PORT_{}", upper.replace(|c: char| !c.is_alphanumeric(), "_"))
+    format!("UPKEEP_PORT_{}", variable_suffix(node))
+}
+
+/// The variable that gives other nodes the URL of the exposed `node`.
+pub fn url_variable(node: &NodeName) -> String {
+    format!("UPKEEP_URL_{}", variable_suffix(node))
+}
+
+fn variable_suffix(node: &NodeName) -> String {
+    node.as_str().to_uppercase().replace(|c: char| !c.is_alphanumeric(), "_")
 }
 
 /// Whether upkeep may set this variable itself, which would override a user's value.
@@ -102,6 +110,7 @@ pub fn is_reserved_variable(name: &str) -> bool {
         || name.strip_prefix("UPKEEP_").is_some_and(|rest| {
             matches!(rest, "RUN" | "NODE" | "HOME" | "REPLICA" | "MARK" | "PID" | "VERSION")
                 || rest.starts_with("PORT_")
+                || rest.starts_with("URL_")
         })
 }
 

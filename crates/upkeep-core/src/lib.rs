@@ -49,10 +49,11 @@ pub mod upgrade;
 
 pub use change::{Change, ChangeAction, ChangeSet, Difference};
 pub use cursor::{Cursor, CursorError};
-pub use definition::{Definition, FileId};
+pub use definition::{Definition, FileId, Settings};
 pub use edit::{Dependents, Edit, MAX_EDITS, ManualOutcome};
 pub use environment::{
     Environment, EnvironmentUpdate, is_reserved_variable, mentioned_variables, port_variable,
+    url_variable,
 };
 pub use event::Event;
 pub use event_data::{
@@ -65,8 +66,8 @@ use macros::{serde_as_text, string_enum};
 pub use names::{InstanceId, NameError, NodeName, RunId};
 pub use plan::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, Plan, Port, Project};
 pub use policy::{
-    Backoff, Health, HealthSource, Leftovers, OnSilent, Policy, Readiness, Restart, STABLE_AFTER,
-    StopPolicy, StopTarget,
+    Backoff, Health, HealthSource, Leftovers, OnSilent, Order, Policy, Readiness, Restart,
+    RolloutPolicy, STABLE_AFTER, StopPolicy, StopTarget,
 };
 pub use process_env::{EnvLayers, ProcessRole, ResolvedEnv};
 pub use prune_policy::{PruneLimits, PrunePolicy};
@@ -83,8 +84,8 @@ pub use spec::{
 pub use state::{
     BlockingSurface, ClosingReason, ConfigOrigin, DependencyGraph, DormantState, Draining,
     ExitRecord, ForcedOutcome, Inbox, Incarnation, Instance, LastRun, Lease, NextAction, NodeState,
-    ProjectOutcome, ReleaseState, RunState, ScheduleState, ServiceCondition, StoppedService,
-    TaskRun, TaskRunConfig, UnresolvedFailure, UpgradeState,
+    ProjectOutcome, ReleaseState, ReplacementStep, RunState, ScheduleState, ServiceCondition,
+    Standby, StoppedService, TaskRun, TaskRunConfig, UnresolvedFailure, UpgradeState,
 };
 pub use status::{Driver, NodeStatus, Progress, State, Status};
 pub use status_builder::initial_status;

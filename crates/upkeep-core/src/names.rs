@@ -114,17 +114,23 @@ pub(crate) fn truncate(text: &str, bytes: usize) -> &str {
 }
 
 /// One supervised instance of a node: `web`, or `web#2` if the node has replicas.
+///
+/// A service with `order = "start-first"` runs a new process beside the old one. So each of its
+/// replicas has two instances, `web` and the alternate `web@b`, which take turns.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstanceId {
     node: NodeName,
     replica: Option<u32>,
+    is_alternate: bool,
 }
+
+const ALTERNATE: &str = "@b";
 
 impl InstanceId {
     /// The instances of a node that has `replicas` replicas.
     pub fn all_of(node: &NodeName, replicas: u32) -> impl Iterator<Item = Self> + '_ {
         (1..=replicas)
-            .map(move |n| Self { node: node.clone(), replica: (replicas > 1).then_some(n) })
+            .map(move |n| Self { replica: (replicas > 1).then_some(n), ..node.clone().into() })
     }
 
     /// The node that this is an instance of.
@@ -139,13 +145,30 @@ impl InstanceId {
 
     /// Whether this name, typed by a user, refers to `other`. `web` refers to all its replicas.
     pub fn selects(&self, other: &Self) -> bool {
-        self.node == other.node && (self.replica.is_none() || self.replica == other.replica)
+        self.node == other.node
+            && (self.replica.is_none() || self.replica == other.replica)
+            && (other.is_alternate || !self.is_alternate)
+    }
+
+    /// Whether this is the second instance of a replica, such as `web@b`.
+    pub fn is_alternate(&self) -> bool {
+        self.is_alternate
+    }
+
+    /// The name that users know the replica by: `web` for both `web` and `web@b`.
+    pub fn primary(&self) -> Self {
+        Self { is_alternate: false, ..self.clone() }
+    }
+
+    /// The replica's other instance: `web@b` for `web`, and `web` for `web@b`.
+    pub fn counterpart(&self) -> Self {
+        Self { is_alternate: !self.is_alternate, ..self.clone() }
     }
 }
 
 impl From<NodeName> for InstanceId {
     fn from(node: NodeName) -> Self {
-        Self { node, replica: None }
+        Self { node, replica: None, is_alternate: false }
     }
 }
 
@@ -153,19 +176,23 @@ impl FromStr for InstanceId {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
+        let is_alternate = text.ends_with(ALTERNATE);
+        let text = text.strip_suffix(ALTERNATE).unwrap_or(text);
         let Some((node, replica)) = text.split_once('#') else {
-            return text.parse::<NodeName>().map(Self::from);
+            return Ok(Self { node: text.parse()?, replica: None, is_alternate });
         };
         let replica = replica.parse().ok().filter(|n| *n > 0).ok_or(NameError::BadReplica)?;
-        Ok(Self { node: node.parse()?, replica: Some(replica) })
+        Ok(Self { node: node.parse()?, replica: Some(replica), is_alternate })
     }
 }
 
 impl fmt::Display for InstanceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let suffix = if self.is_alternate { ALTERNATE } else { "" };
         match self.replica {
-            None => self.node.fmt(f),
-            Some(replica) => f.pad(&format!("{}#{replica}", self.node)),
+            None if suffix.is_empty() => self.node.fmt(f),
+            None => f.pad(&format!("{}{suffix}", self.node)),
+            Some(replica) => f.pad(&format!("{}#{replica}{suffix}", self.node)),
         }
     }
 }
@@ -190,6 +217,8 @@ mod tests {
         assert!(id("web").selects(&id("web#2")));
         assert!(!id("web#1").selects(&id("web#2")));
         assert!(!id("web#1").selects(&id("web")));
+        assert!(id("web#1").selects(&id("web#1@b")) && !id("web@b").selects(&id("web")));
+        assert_eq!(id("web#1").counterpart().to_string(), "web#1@b");
     }
 
     proptest::proptest! {

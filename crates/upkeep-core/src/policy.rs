@@ -3,12 +3,13 @@
 //!
 //! Stored records omit default values, so changing a `Default` here changes the stored format.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::duration::{millis, optional_millis};
-use crate::is_default;
+use crate::{Expose, is_default};
 
 /// How long a service must stay ready before its earlier failures stop counting.
 pub const STABLE_AFTER: Duration = Duration::from_secs(10);
@@ -61,6 +62,12 @@ pub struct Policy {
     pub tty: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub watches_files: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub expose: Option<Arc<Expose>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub order: Order,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollout: RolloutPolicy,
 }
 
 impl Default for Policy {
@@ -86,6 +93,9 @@ impl Default for Policy {
             share: false,
             tty: false,
             watches_files: false,
+            expose: None,
+            order: Order::default(),
+            rollout: RolloutPolicy::default(),
         }
     }
 }
@@ -93,7 +103,17 @@ impl Default for Policy {
 impl Policy {
     /// Whether the service can be healthy without a process, because a connection starts it.
     pub fn can_be_dormant(&self) -> bool {
-        self.listens && (self.on_demand || self.idle_stop.is_some())
+        self.holds_address() && (self.on_demand || self.idle_stop.is_some())
+    }
+
+    /// Whether upkeep accepts connections for the service while the service has no process.
+    pub fn holds_address(&self) -> bool {
+        self.listens || self.expose.is_some()
+    }
+
+    /// How many consecutive ports each replica takes.
+    pub fn ports_per_replica(&self) -> u32 {
+        if self.order == Order::StartFirst { 2 } else { 1 }
     }
 
     pub fn uses_notify(&self) -> bool {
@@ -258,4 +278,26 @@ pub enum Leftovers {
     #[default]
     Kill,
     Keep,
+}
+
+/// Whether a replica's old process stops before its new process starts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    #[default]
+    StopFirst,
+    StartFirst,
+}
+
+/// How replicas are replaced behind a load balancer that is not upkeep's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RolloutPolicy {
+    /// The wait between replicas. `None` means the default of `Definition::rollout_pause`.
+    #[serde(with = "optional_millis", rename = "pause_ms")]
+    pub pause: Option<Duration>,
+    /// Whether the spec has a `before_stop` command.
+    pub before_stop: bool,
+    /// Whether the spec has an `after_ready` command.
+    pub after_ready: bool,
 }

@@ -84,8 +84,9 @@ impl EnvLayers {
 
         let file = current.map_or(node.environment, |current| current.environment);
         let inherited = files.environment(file).cloned().unwrap_or_default();
-        let builtin =
+        let mut builtin =
             ResolvedEnv::builtin_variables(home, run, id, definition.port_of(id), state.ports());
+        builtin.overlay(&state.url_variables(id.node()));
         let mut layers = Self::new(Arc::clone(specs), spec, inherited, builtin);
         if definition.kind == Kind::Mcp {
             // The instance without a replica number is the one that clients share.
@@ -163,6 +164,7 @@ impl InheritEnv {
             Self::Default | Self::All => {
                 !NOT_INHERITED.iter().any(|other| name == *other)
                     && !name.as_encoded_bytes().starts_with(b"UPKEEP_PORT_")
+                    && !name.as_encoded_bytes().starts_with(b"UPKEEP_URL_")
             }
         }
     }

@@ -44,6 +44,11 @@ pub struct Spec {
     pub stop_signal: String,
     /// A command that stops the node, tried before the control socket and the signal.
     pub stop_run: Option<CommandLine>,
+    /// The commands of `rollout`, which run around the replacement of each replica.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before_stop: Option<CommandLine>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after_ready: Option<CommandLine>,
     #[serde(default)]
     pub defaults: DefaultsVersion,
 }
@@ -90,6 +95,8 @@ impl Spec {
             watched: Vec::new(),
             stop_signal: "TERM".into(),
             stop_run: None,
+            before_stop: None,
+            after_ready: None,
             defaults: DefaultsVersion::LATEST,
         }
     }
@@ -103,16 +110,20 @@ impl Spec {
         [&self.dir, &self.control, &self.listen, &self.pidfile].into_iter().flatten()
     }
 
-    /// The templates in the probes and the stop command.
+    /// The templates in the probes, and in the commands that stop or replace the process.
     pub fn supervision_templates(&self) -> impl Iterator<Item = &Template> {
         let probes = self.ready.iter().chain(&self.health).flat_map(Probe::templates);
-        probes.chain(self.stop_run.iter().flat_map(CommandLine::templates))
+        probes.chain(self.hooks().flat_map(CommandLine::templates))
+    }
+
+    fn hooks(&self) -> impl Iterator<Item = &CommandLine> {
+        [&self.stop_run, &self.before_stop, &self.after_ready].into_iter().flatten()
     }
 
     /// Every string in which the node may mention a variable, including shell scripts.
     pub fn texts(&self) -> Vec<&str> {
         let mut texts = self.run.texts();
-        texts.extend(self.stop_run.iter().flat_map(CommandLine::texts));
+        texts.extend(self.hooks().flat_map(CommandLine::texts));
         texts.extend(self.ready.iter().chain(&self.health).flat_map(Probe::texts));
         texts.extend(self.paths().map(Template::as_str));
         texts.extend(self.env.iter().map(|assignment| assignment.value.as_str()));

@@ -55,6 +55,12 @@ pub struct NodeStatus {
     pub keeper_pid: Option<u32>,
     /// The instance's port.
     pub port: Option<u16>,
+    /// The URL at which upkeep's proxy serves the node, if the node has `expose`.
+    #[serde(default)]
+    pub url: Option<String>,
+    /// The PID of a second process, while `start-first` runs the old and the new side by side.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outgoing_pid: Option<u32>,
     /// The number of automatic restarts since the instance was started.
     pub restarts: u32,
     /// How the last process ended.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::upgrade::ReleaseStatus;
 use crate::{
     Cursor, Driver, ExitRecord, Incarnation, Instance, InstanceId, Kind, NextAction, NodeName,
-    NodeStatus, ReleaseState, RunState, ServiceCondition, State, Status, StopReason, Timestamp,
-    duration,
+    NodeStatus, ReleaseState, ReplacementStep, RunState, ServiceCondition, State, Status,
+    StopReason, Timestamp, duration,
 };
 
 impl RunState {
@@ -16,9 +16,13 @@ impl RunState {
         let is_vacant = |id: &InstanceId, instance: &Instance| {
             id.replica().is_some() && self.is_mcp_server(id) && !instance.is_in_progress()
         };
-        let shown = self.instances().filter(|(id, instance)| !is_vacant(id, instance));
+        let shown = self
+            .instances()
+            .filter(|(id, instance)| !is_vacant(id, instance) && !self.is_superseded(id));
         let mut nodes = Vec::from_iter(shown.filter_map(|(id, instance)| view.node(id, instance)));
-        nodes.sort_by_cached_key(|node| self.definition(&node.name).map(|node| node.order));
+        nodes.sort_by_cached_key(|node| {
+            self.definition(&self.active_id(&node.name)).map(|node| node.order)
+        });
         let (progress, waiting) = (self.progress(), self.inbox.decisions());
         Status {
             run: cursor.run().clone(),
@@ -49,6 +53,8 @@ pub fn initial_status(name: InstanceId, kind: Kind, port: Option<u16>) -> NodeSt
         pid: None,
         keeper_pid: None,
         port,
+        url: None,
+        outgoing_pid: None,
         restarts: 0,
         last_exit: None,
         started_at: None,
@@ -99,11 +105,23 @@ impl Instance {
     }
 }
 
+fn rollout_reason(instance: &Instance) -> Option<String> {
+    match instance.replacement {
+        Some(ReplacementStep::Queued) => Some("waiting for its turn to be replaced".into()),
+        Some(ReplacementStep::BeforeStop) => Some("running before_stop".into()),
+        Some(ReplacementStep::AfterReady) => Some("running after_ready".into()),
+        Some(ReplacementStep::Starting) => None,
+        None => instance.rollout_error.as_ref().map(|error| format!("rollout halted: {error}")),
+    }
+}
+
 fn release_status((name, release): (&NodeName, &ReleaseState)) -> ReleaseStatus {
     ReleaseStatus {
         name: name.clone(),
         current: release.current.clone(),
         proved: release.proved.iter().map(|(version, _)| version.clone()).collect(),
+        bad: release.bad.iter().cloned().collect(),
+        has_restored_settings: release.unapplied_config.is_some(),
         last_upgrade: release.record.clone(),
         needs_attention: release.unresolved_failure.as_ref().map(|failure| failure.record.clone()),
     }
@@ -119,6 +137,7 @@ impl StatusBuilder<'_> {
     fn node(&self, id: &InstanceId, instance: &Instance) -> Option<NodeStatus> {
         let definition = self.state.definition(id)?;
         let ran = instance.last.as_ref().filter(|last| last.details.incarnation > 0);
+        let outgoing = self.state.current(&id.counterpart());
         let is_standing_task = definition.kind == Kind::Task && self.state.task_run.is_none();
         let mut node = NodeStatus {
             state: instance.state(definition.kind),
@@ -130,7 +149,9 @@ impl StatusBuilder<'_> {
             last_run: instance.last_run().filter(|_| is_standing_task),
             dropped_bytes: instance.dropped_bytes,
             crash_loop: instance.is_crash_looping_at(self.now) && instance.is_in_progress(),
-            ..initial_status(id.clone(), definition.kind, definition.port_of(id))
+            url: definition.url(),
+            outgoing_pid: outgoing.and_then(|old| old.process.as_ref()).map(|process| process.pid),
+            ..initial_status(id.primary(), definition.kind, definition.port_of(id))
         };
         // After `down`, an MCP server has no environment and calls to it are rejected.
         let is_offered =
@@ -141,7 +162,7 @@ impl StatusBuilder<'_> {
                 Some(gate) => {
                     (node.state, node.reason) = (State::Waiting, Some(gate.prompt.clone()))
                 }
-                None => self.add_waiting(&mut node, instance),
+                None => self.add_waiting(&mut node, id, instance),
             },
             None if matches!(node.state, State::Failed | State::Exited)
                 || self.state.task_run.is_some()
@@ -177,13 +198,14 @@ impl StatusBuilder<'_> {
                     "it crashed {} times in a row before this start",
                     instance.crashes
                 )),
-                None => instance.is_leased.then(|| "runs while a task run needs it".into()),
+                None if instance.is_leased => Some("runs while a task run needs it".into()),
+                None => rollout_reason(instance),
             }
         });
     }
 
-    fn add_waiting(&self, node: &mut NodeStatus, instance: &Instance) {
-        node.waiting_for = self.state.unmet_needs(&node.name).cloned().collect();
+    fn add_waiting(&self, node: &mut NodeStatus, id: &InstanceId, instance: &Instance) {
+        node.waiting_for = self.state.unmet_needs(id).cloned().collect();
         node.blocked_by = self.blockers.get(node.name.node()).map(|id| (*id).clone());
         let blocked = node.blocked_by.as_ref().and_then(|id| {
             let state = self.state.instance(id)?.state(self.state.definition(id)?.kind);
@@ -202,7 +224,7 @@ impl StatusBuilder<'_> {
             Some(format!("waiting for the copy that is running in {run}"))
         } else if instance.next == NextAction::Retry {
             instance.last.as_ref().map(|last| self.backoff(last))
-        } else if self.state.is_managed_by_upgrade(&node.name) {
+        } else if self.state.is_managed_by_upgrade(id) {
             Some("waiting for its release to be swapped".into())
         } else if self.state.task_run.is_some() {
             Some("waiting for its turn".into())

@@ -50,7 +50,7 @@ pub(crate) enum RunMessage {
     /// The result of looking up a user and group. `None` means that the lookup is slow.
     Account(AccountName, Option<Result<Account, AccountError>>),
     /// The result of an operation on a release's folder, with the number of its upgrade step.
-    ReleaseOpDone(NodeName, u64, Result<(), UpgradeError>),
+    ReleaseOpDone(NodeName, u64, Result<upkeep_model::ReleaseOpOutput, UpgradeError>),
     Alert(AlertId, AlertResult),
     Files(NodeName, WatchEvent),
 }

@@ -16,7 +16,7 @@ use upkeep_core::{
 pub const PROTOCOL_VERSION: u32 = 1;
 
 /// Rises whenever a plan gains a setting that earlier daemons would refuse or ignore.
-pub const PLAN_REVISION: u32 = 2;
+pub const PLAN_REVISION: u32 = 3;
 
 /// The size limit of a request, and of a reply.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;

@@ -1,10 +1,13 @@
 //! The model's output: what the daemon must record and do.
 
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use upkeep_core::upgrade::{UpgradeRecord, Version};
-use upkeep_core::{Event, InstanceId, LogOffsets, NodeName};
+use upkeep_core::upgrade::{Fetched, UpgradeRecord, Version};
+use upkeep_core::{Event, InstanceId, LogOffsets, NodeName, Traffic};
 
 /// The daemon carries out effects in order, so an intent is written before its action is taken.
 #[derive(Debug, Clone, PartialEq)]
@@ -38,6 +41,18 @@ pub enum Action {
     },
     /// Notify `OutputMatched` once the output matches the ready probe's pattern.
     WatchOutput(u64),
+    /// Reply `Drained` once the proxy has routes without this process, and the process has no
+    /// request in flight. With `streams`, its WebSockets and event streams must have ended too.
+    Drain {
+        incarnation: u64,
+        streams: bool,
+    },
+    /// Run a command of `rollout`, and reply `HookFinished`. `CancelPending` does not cancel it.
+    RunHook {
+        incarnation: u64,
+        hook: Hook,
+        timeout: Duration,
+    },
     /// Run `stop.run` or call the control socket, and reply `StopRequestFinished`.
     RequestStop(u64),
     /// Send the stop signal once, to the main process or to the whole tree.
@@ -52,16 +67,31 @@ pub enum Action {
     },
     /// Leave the processes that outlived the main one running, and count the incarnation as ended.
     SpareLeftovers(u64),
-    /// Have the keeper hold the listening socket, and reply `Listening`. After `pause`, send
-    /// `ConnectionPending` as soon as a client connects.
+    /// Have the keeper hold the listening socket, or the proxy the exposed address, and reply
+    /// `Listening`. After `pause`, send `ConnectionPending` as soon as a client is waiting.
     Listen {
         pause: Duration,
     },
     CheckSocketUse(u64),
     /// Reply with a `MemoryUsage` notification. The reply is optional while under the limit.
     MeasureMemory(u64),
-    /// Cancel the probe, output watch and stop request that are in flight.
+    /// Cancel the probe, output watch, drain and stop request that are in flight.
     CancelPending,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hook {
+    BeforeStop,
+    AfterReady,
+}
+
+impl fmt::Display for Hook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::BeforeStop => "before_stop",
+            Self::AfterReady => "after_ready",
+        })
+    }
 }
 
 /// Matches a result to its probe, so that a late result is dropped.
@@ -78,7 +108,7 @@ pub enum ProbeKind {
     PortConflict,
 }
 
-/// A file operation in a release's folder, for an upgrade.
+/// An operation for an upgrade, mostly on the files in a release's folder.
 ///
 /// Operations run in order, each after the events before it are synced. The daemon answers all but
 /// `WriteRecord` with [`Run::finish_release_op`](crate::Run::finish_release_op).
@@ -96,16 +126,27 @@ pub enum ReleaseOpKind {
     /// Write `last-upgrade.json`.
     WriteRecord(UpgradeRecord),
     Link(Version),
-    /// Answer with the error, if any, at the end of this range of the fetch task's log.
-    ReadFetchError(InstanceId, (LogOffsets, LogOffsets)),
+    /// Answer with the result or the error at the end of this range of the fetch task's log.
+    ReadFetchResult(InstanceId, (LogOffsets, LogOffsets)),
     /// Answer with an error unless this range of the task's log contains the version.
     FindVersion(InstanceId, (LogOffsets, LogOffsets), Version),
+    /// Answer with what the proxies at these addresses have counted for this run's services.
+    ReadTraffic(Vec<SocketAddr>),
     /// Delete old versions, and then write the final record. There is no `retention` if a package
     /// manager owns the files.
     Finish {
         record: UpgradeRecord,
         retention: Option<Retention>,
     },
+}
+
+/// The answer to a [`ReleaseOp`] that has not failed.
+#[derive(Debug, Clone, PartialEq)]
+pub enum ReleaseOpOutput {
+    Nothing,
+    Fetched(Fetched),
+    /// A proxy that cannot be reached adds nothing.
+    Traffic(BTreeMap<NodeName, Traffic>),
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use upkeep_core::{Exit, LogOffsets, ProcessName, SelfReport, SpawnInfo, StartFailure};
 
-use crate::ProbeId;
+use crate::{Hook, ProbeId};
 
 /// An observation of one instance. An input about an old incarnation or probe is dropped.
 #[derive(Debug, Clone)]
@@ -32,6 +32,15 @@ pub enum Input {
     ProbeFinished {
         probe: ProbeId,
         result: ProbeResult,
+    },
+    Drained {
+        incarnation: u64,
+    },
+    /// The error completes the sentence "The command …", as in "exited with code 1".
+    HookFinished {
+        incarnation: u64,
+        hook: Hook,
+        result: Result<(), String>,
     },
     /// [`Action::RequestStop`](crate::Action::RequestStop) has finished. `delivered` is false if
     /// the request failed, or the service has neither a stop command nor a control socket.

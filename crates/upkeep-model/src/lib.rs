@@ -15,12 +15,13 @@
 //! | `instances` | Each instance's keeper, restart timer, listening socket or `lifecycle` |
 //! | `lifecycle` | One process, from its launch to its exit |
 //! | `scheduler` | Cron schedules, and the rule of one copy at a time |
+//! | `rollout` | The hooks and pauses of replicas that are replaced one at a time |
 //! | `task_run` | A task run's ready queue, leases and forwarded prompts |
 //! | `upgrade` | The current step of each release's upgrade |
 //!
 //! The other modules are functions of the state. [`plan`] works out what `up`, `stop` and `upgrade`
 //! will do, `command` has the simpler commands, and `inbox` has gates and surfaces. [`alerts`],
-//! [`cross_run`], [`mcp_spawn`], [`observe`] and [`prune`] are called by the daemon directly, and
+//! [`cross_run`], [`mcp_spawn`], [`observe`], [`prune`] and [`routes`] are called by the daemon directly, and
 //! [`down`], [`start_environment`] and [`watchdog`] by clients.
 //!
 //! The crate is internal and has no stable API.
@@ -43,6 +44,8 @@ pub mod plan;
 pub mod prune;
 mod recorder;
 mod restart;
+mod rollout;
+pub mod routes;
 mod run;
 mod scheduler;
 pub mod start_environment;
@@ -54,7 +57,9 @@ mod work_queue;
 
 pub use command::adopt::Adoption;
 pub use command::file_changes::FileChange;
-pub use effect::{Action, Effect, ProbeId, ProbeKind, ReleaseOp, ReleaseOpKind, Retention};
+pub use effect::{
+    Action, Effect, Hook, ProbeId, ProbeKind, ReleaseOp, ReleaseOpKind, ReleaseOpOutput, Retention,
+};
 pub use error::CommandError;
 use error::Result;
 pub use input::{ControlStatus, Input, Notification, ProbeResult, ProcessReport, ProcessStage};

@@ -28,14 +28,9 @@ pub(crate) fn with_needs<'a>(
 /// Whether an instance is not running, listening or done, or is being stopped.
 fn lacks_start(instance: &Instance) -> bool {
     match &instance.current {
-        Some(_) => !instance.wanted || !keeps_process(instance),
+        Some(_) => !instance.wanted || !instance.keeps_process(),
         None => instance.dormant.is_none() && !instance.is_done(),
     }
-}
-
-/// Whether the instance has a process that has not been asked to stop.
-fn keeps_process(instance: &Instance) -> bool {
-    instance.current.as_ref().is_some_and(|current| current.can_keep_running())
 }
 
 /// What must start for `roots` to come up. The `forced` instances start in any case.
@@ -56,7 +51,7 @@ pub(crate) fn starts<'a>(
         let stays_finished = settles(id) && instance.is_finished() && !roots.contains(id);
         if lacks_start(instance) && !stays_finished {
             starts.insert(id, None);
-            pending.extend(Some(id).filter(|_| !keeps_process(instance)));
+            pending.extend(Some(id).filter(|_| !instance.keeps_process()));
         } else if instance.dormant.is_some() {
             // The service starts at its first connection, and its tasks must be done by then.
             pending.push(id);

@@ -116,7 +116,10 @@ impl WorkQueue {
         let next_port = state.nodes.get(id.node()).and_then(|node| node.definition.port);
         let port = state.definition(id).and_then(|definition| definition.port);
         let changes_port = port.is_some() && port != next_port;
-        if (instance.removed || changes_port) && state.task_run.is_none() {
+        if (instance.removed || changes_port)
+            && state.task_run.is_none()
+            && !state.is_superseded(id)
+        {
             self.vacating.insert(id.clone());
         }
     }

@@ -15,8 +15,8 @@ pub use self::details::{
 };
 use crate::upgrade::{ReleaseInfo, StepStart, UpgradePlan, UpgradeRecord};
 use crate::{
-    Decision, Definition, Edit, FileId, InstanceId, Lease, NodeName, Project, RunId, Surface,
-    SurfaceId, TaskRunConfig, Timestamp, is_default,
+    Decision, Definition, Edit, FileId, InstanceId, Lease, NodeName, Project, ReplacementStep,
+    RunId, Surface, SurfaceId, TaskRunConfig, Timestamp, is_default,
 };
 
 /// Something that was requested, decided or observed.
@@ -54,6 +54,14 @@ pub enum EventData {
         #[serde(default, skip_serializing_if = "is_default")]
         critical: Option<InstanceId>,
     },
+    /// These instances, whose replacement has just been requested, are replaced one at a time.
+    RolloutStarted { nodes: Vec<InstanceId> },
+    /// A rollout began a step for one instance or, with no `step`, has finished with it.
+    ReplacementProgress { step: Option<ReplacementStep> },
+    /// A rollout stopped at a failure. The instances that it had not reached keep running.
+    RolloutHalted { node: NodeName, reason: String },
+    /// An old process that ran beside its replacement is no longer needed.
+    StandbyReleased {},
     /// The machine is shutting down. Everything stops, but stays wanted.
     HaltRequested {},
     /// Wanted instances may run again after a halt.
@@ -222,7 +230,12 @@ pub enum EventData {
         reason: String,
     },
     /// In a task run: the services that it borrows from the standing run changed state or port.
-    LoansChanged { loans: BTreeMap<NodeName, Lease>, ports: BTreeMap<NodeName, u16> },
+    LoansChanged {
+        loans: BTreeMap<NodeName, Lease>,
+        ports: BTreeMap<NodeName, u16>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        urls: BTreeMap<NodeName, String>,
+    },
     /// In the standing run: a task run borrows these instances. An instance that was not already
     /// wanted runs only while it is borrowed.
     ServicesLent {
@@ -287,6 +300,8 @@ pub enum EventData {
     },
     /// An upgrade began a step.
     UpgradeProgress(Box<StepStart>),
+    /// A command asked an upgrade to end, and to go back if it has swapped.
+    UpgradeCancelled { release: NodeName },
     /// An upgrade ended with the new version healthy.
     UpgradeSucceeded {
         release: NodeName,
@@ -302,6 +317,8 @@ pub enum EventData {
         #[serde(default, skip_serializing_if = "is_default")]
         surface: Option<SurfaceId>,
     },
+    /// The config of a release has changed since its settings were restored, and so applies again.
+    ReleaseConfigChanged { release: NodeName },
     /// The services of a release that needed attention are healthy again.
     ReleaseRecovered { release: NodeName },
     /// A message was queued for whoever supervises the run.

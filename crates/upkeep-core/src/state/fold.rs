@@ -7,9 +7,7 @@ use super::{
     NodeState, RunState, TaskRun,
 };
 use crate::EventData::{self, *};
-use crate::{
-    Definition, Event, FileId, InstanceId, Kind, NodeName, Outcome, Progress, RunId, Timestamp,
-};
+use crate::{Definition, Event, FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp};
 
 const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and its background processes were stopped; a program that daemonizes needs `pidfile`";
 
@@ -72,6 +70,8 @@ impl RunState {
                 instance.queue_start();
             }
             (Some(id), ChildDismissed {}) => self.update_instance(id, Instance::mark_unwanted),
+            (Some(id), ReplacementProgress { step }) => self.advance_replacement(id, step, at),
+            (Some(id), StandbyReleased {}) => self.update_instance(id, Instance::remove),
             (Some(id), data) => self.apply_to_instance(id, data, at),
             (None, data) => {
                 self.apply_to_run(data, at);
@@ -123,7 +123,13 @@ impl RunState {
             }
             StopRequested { nodes, down, critical } => {
                 self.update_each(&nodes, Instance::mark_unwanted);
+                for id in &nodes {
+                    self.update_instance(&id.counterpart(), |old| old.standby = None);
+                }
                 if down {
+                    let upgrades =
+                        self.releases.values_mut().flat_map(|release| &mut release.upgrade);
+                    upgrades.for_each(|upgrade| upgrade.stopped.clear());
                     self.stopped_by = critical;
                     self.nodes.values_mut().for_each(NodeState::forget_environment);
                 }
@@ -136,6 +142,12 @@ impl RunState {
             }
             AlertsApplied { alerts, file, temporary } => {
                 self.alerts.redefine(self.seq, alerts, file, temporary);
+            }
+            RolloutStarted { nodes } => self.begin_rollout(&nodes, at),
+            RolloutHalted { node, reason } => self.halt_rollout(&node, &reason),
+            UpgradeCancelled { release } => self.cancel_upgrade(&release),
+            ReleaseConfigChanged { release } => {
+                self.releases.entry(release).and_modify(|release| release.unapplied_config = None);
             }
             ReleasesApplied { releases } => self.register_releases(releases),
             UpgradeRequested { plan, record } => self.begin_upgrade(*plan, record),
@@ -181,7 +193,8 @@ impl RunState {
             }
             (RunFinished { .. }, _) => self.set_progress(Progress::Failed, Some(at)),
             (RunStopped { .. }, _) => self.set_progress(Progress::Stopped, Some(at)),
-            (LoansChanged { loans, ports }, Some(run)) => {
+            (LoansChanged { loans, ports, urls }, Some(run)) => {
+                run.urls.extend(urls);
                 run.leases.extend(loans);
                 run.ports.extend(ports);
             }
@@ -251,13 +264,18 @@ impl RunState {
         match data {
             NodeSpawning { incarnation: number } => {
                 let has_client_environment = instance.environment.is_some();
-                let environment = instance.environment.take().or(node.environment);
+                let kept = instance.kept.as_deref().cloned();
+                let inherited = kept.as_ref().map_or(node.environment, |kept| kept.environment);
+                let environment = instance.environment.take().or(inherited);
+                let outdated = (kept.map(|kept| Box::new(kept.definition)))
+                    .filter(|kept| !kept.launches_same_process(&node.definition));
                 instance.begin_incarnation(Incarnation {
                     number,
                     since: at,
                     location,
                     environment,
                     has_client_environment,
+                    outdated,
                     ..Default::default()
                 });
             }
@@ -293,7 +311,7 @@ impl RunState {
         self.redefine(definition, false);
     }
 
-    fn redefine(&mut self, definition: Definition, in_place: bool) {
+    pub(super) fn redefine(&mut self, definition: Definition, in_place: bool) {
         let node = self.nodes.entry(definition.name.clone()).or_insert_with(|| NodeState {
             definition: definition.clone(),
             environment: None,
@@ -359,29 +377,6 @@ impl RunState {
         ids.iter().for_each(|id| self.request_instance(id, env, change));
     }
 
-    /// Keeps `nodes` of this standing run running for the task run `to`.
-    fn grant_leases(&mut self, to: RunId, nodes: Vec<InstanceId>) {
-        for id in &nodes {
-            self.update_instance(id, |instance| instance.is_leased |= !instance.wanted);
-        }
-        self.borrowers.entry(to).or_default().extend(nodes);
-    }
-
-    /// Ends the leases of `borrower`, and stops wanting the instances that ran only for it.
-    fn revoke_leases(&mut self, borrower: &RunId) {
-        for id in self.borrowers.remove(borrower).unwrap_or_default() {
-            let is_held = self.borrowers.values().any(|held| held.contains(&id));
-            if !is_held && self.instance(&id).is_some_and(|instance| instance.is_leased) {
-                self.update_instance(&id, |instance| instance.mark_unwanted());
-                if let Some(node) = self.nodes.get_mut(id.node())
-                    && node.declared_instances().all(|(_, instance)| !instance.wanted)
-                {
-                    node.forget_environment();
-                }
-            }
-        }
-    }
-
     /// For a copied `UPKEEP_HOME`: drops the processes, upgrades and undelivered alerts, which
     /// belong to the original. Definitions and history stay, and nothing is wanted.
     pub fn reset_for_copy(&mut self) {
@@ -425,8 +420,10 @@ impl RunState {
                 if !comes_back {
                     instance.mark_unwanted();
                 } else if instance.wanted && node.definition.kind == Kind::Service {
+                    let kept = instance.kept.take().filter(|_| !instance.awaits_turn());
                     instance.queue_replacement();
                     instance.defer_until_connection(&node.definition);
+                    instance.kept = kept;
                 }
             }
             if !comes_back {

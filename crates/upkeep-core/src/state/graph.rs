@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Lease, NodeState, RunState};
+use super::{Instance, Lease, NodeState, RunState};
 use crate::{InstanceId, Kind, NodeName};
 
 impl RunState {
@@ -18,8 +18,10 @@ impl RunState {
     ) -> impl Iterator<Item = &'a NodeName> + use<'a> {
         let node = self.nodes.get(id.node());
         let is_service = node.is_some_and(|node| node.definition.kind == Kind::Service);
-        let ignores_tasks =
-            is_service && self.instance(id).is_some_and(|instance| instance.ready_since_request);
+        let has_served = |instance: &Instance| {
+            instance.ready_since_request && !(instance.awaits_turn() && instance.current.is_some())
+        };
+        let ignores_tasks = is_service && self.instance(id).is_some_and(has_served);
         let mut direct = node.into_iter().flat_map(|node| &node.definition.needs);
         let (mut behind, mut seen) = (Vec::new(), BTreeSet::new());
 
@@ -55,6 +57,7 @@ impl RunState {
                 instance.is_start_pending()
                     && instance.current.is_none()
                     && instance.dormant.is_none()
+                    || instance.awaits_turn()
             });
             for need in waiting.into_iter().flat_map(|(id, _)| self.unmet_needs(id)) {
                 waiters.entry(need).or_default().push(name);

@@ -58,11 +58,6 @@ pub struct Incarnation {
 }
 
 impl Incarnation {
-    /// Whether nothing requires the process to stop, so that a new start request can reuse it.
-    pub fn can_keep_running(&self) -> bool {
-        self.stopping.is_none() && self.outdated.is_none() && !self.is_cancelled
-    }
-
     /// Whether the service fails health checks that the config asked for (not implied checks).
     pub fn is_silent_by_config(&self) -> bool {
         self.condition == ServiceCondition::Silent && !self.is_silence_implied

@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ExitRecord, Incarnation, ServiceCondition};
-use crate::{FileId, Outcome, STABLE_AFTER, Timestamp, is_default};
+use super::{ExitRecord, Incarnation, ReplacementStep, ServiceCondition, Standby};
+use crate::{FileId, Outcome, STABLE_AFTER, Settings, Timestamp, is_default};
 
 const CRASH_LOOP: u32 = 2;
 
@@ -27,6 +27,28 @@ pub struct Instance {
     /// The environment for the next process, if it differs from the node's.
     #[serde(skip_serializing_if = "is_default")]
     pub environment: Option<FileId>,
+    /// The settings that automatic restarts use, until a command replaces the process. Set if the
+    /// node has new settings that a rollout has not brought to this instance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kept: Option<Box<Settings>>,
+    /// How far a rollout has got with this instance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replacement: Option<ReplacementStep>,
+    /// When the instance last joined a rollout.
+    #[serde(skip_serializing_if = "is_default")]
+    pub queued_at: Option<Timestamp>,
+    /// When a rollout last finished with this instance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaced_at: Option<Timestamp>,
+    /// Why the last rollout halted before it had finished with this instance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollout_error: Option<String>,
+    /// Whether the `after_ready` command must run once the instance is ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owes_after_ready: bool,
+    /// Set for a removed instance that keeps its process while its counterpart is being proved.
+    #[serde(skip_serializing_if = "is_default")]
+    pub standby: Option<Standby>,
     /// The outcome to record once the instance has no process.
     #[serde(rename = "ruling", skip_serializing_if = "is_default")]
     pub forced_outcome: Option<ForcedOutcome>,
@@ -111,6 +133,22 @@ impl Instance {
     /// Whether the instance gets a new process as soon as its needs and backoff allow.
     pub fn is_start_pending(&self) -> bool {
         matches!(self.next, NextAction::Start | NextAction::Retry)
+    }
+
+    /// Whether the instance has a process that nothing requires to stop, so that a start request
+    /// can reuse it.
+    pub fn keeps_process(&self) -> bool {
+        self.current.as_ref().is_some_and(|current| {
+            let is_replaced = current.outdated.is_some() && self.kept.is_none();
+            current.stopping.is_none() && !is_replaced && !current.is_cancelled
+        })
+    }
+
+    /// Whether the process has become ready and has not been asked to stop. It may be silent.
+    pub fn has_started(&self) -> bool {
+        self.current
+            .as_ref()
+            .is_some_and(|current| current.ready_at.is_some() && current.stopping.is_none())
     }
 
     /// Whether the service responds, and is meant to keep running.

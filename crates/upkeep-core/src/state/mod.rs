@@ -5,18 +5,22 @@
 //! store these types, but only as a cache of the journal.
 
 mod ad_hoc;
+mod addresses;
 mod exit_outcome;
 mod fold;
 mod graph;
 mod inbox;
 mod incarnation;
 mod instance;
+mod leases;
 mod project_outcome;
 mod releases;
+mod rollout;
 mod schedules;
 mod task_edits;
 mod task_run;
 mod transitions;
+mod upgrade_settings;
 mod upgrade_steps;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +34,7 @@ pub use self::incarnation::{Draining, ExitRecord, Incarnation, ServiceCondition}
 pub use self::instance::{DormantState, ForcedOutcome, Instance, NextAction, ScheduleState};
 pub use self::project_outcome::ProjectOutcome;
 pub use self::releases::{ReleaseState, UnresolvedFailure, UpgradeState};
+pub use self::rollout::{ReplacementStep, Standby};
 pub use self::schedules::LastRun;
 pub use self::task_run::{ClosingReason, ConfigOrigin, Lease, TaskRun, TaskRunConfig};
 use crate::{
@@ -171,19 +176,11 @@ impl RunState {
         Some(outdated.unwrap_or(&node.definition))
     }
 
-    /// The first port of each node that has one.
-    pub fn ports(&self) -> impl Iterator<Item = (&NodeName, u16)> {
-        let own = self.task_run.is_none().then_some(&self.nodes).into_iter().flatten();
-        let lent =
-            self.task_run.iter().flat_map(|run| &run.ports).map(|(name, port)| (name, *port));
-        own.filter_map(|(name, node)| Some((name, node.definition.port?))).chain(lent)
-    }
-
     /// Whether the instance has a process that is no longer wanted.
     pub fn should_stop(&self, instance: &Instance) -> bool {
         instance.current.as_ref().is_some_and(|current| {
             self.halted
-                || !instance.wanted
+                || !instance.wanted && instance.standby.is_none()
                 || instance.next == NextAction::Start
                 || current.is_cancelled
         })
@@ -235,10 +232,11 @@ impl RunState {
     /// The needed side files that hold specs. May yield duplicates.
     pub fn spec_files(&self) -> impl Iterator<Item = FileId> {
         let live = self.instances().filter_map(|(_, instance)| instance.current.as_ref());
-        let of_upgrades = self.upgrades().flat_map(|upgrade| upgrade.plan.tasks.values());
+        let kept = self.instances().filter_map(|(_, instance)| instance.kept.as_deref());
         (self.nodes.values().map(|node| &node.definition))
             .chain(live.filter_map(|current| current.outdated.as_deref()))
-            .chain(of_upgrades)
+            .chain(kept.map(|kept| &kept.definition))
+            .chain(self.releases.values().flat_map(ReleaseState::definitions))
             .map(|definition| definition.spec)
             .chain(self.task_run.iter().map(|run| run.spec_file))
             .filter(|file| !self.is_file_deleted(*file))
@@ -248,7 +246,11 @@ impl RunState {
     pub fn environment_files(&self) -> impl Iterator<Item = FileId> {
         let of_instances = self.instances().flat_map(|(_, instance)| {
             let running = instance.current.as_ref().and_then(|current| current.environment);
-            [instance.environment, running]
+            [
+                instance.environment,
+                running,
+                instance.kept.as_ref().and_then(|kept| kept.environment),
+            ]
         });
         (self.nodes.values().map(|node| node.environment))
             .chain(of_instances)

@@ -12,7 +12,10 @@ use crate::upgrade::{
     ReleaseInfo, ReleaseLocation, UpgradePlan, UpgradeRecord, UpgradeStep, UpgradeTask, Version,
     VersionOrigin,
 };
-use crate::{FileId, InstanceId, Kind, NodeName, SurfaceId};
+use crate::{Definition, FileId, InstanceId, Kind, NodeName, SurfaceId, is_default};
+
+/// How many versions' content hashes a release remembers.
+const MAX_HASHES: usize = 100;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +27,19 @@ pub struct ReleaseState {
     pub current: Option<Version>,
     /// The kept versions that were healthy, oldest first, with the origin of each.
     pub proved: Vec<(Version, Option<VersionOrigin>)>,
+    /// The versions in `proved` that failed later, or that a rollback has left.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bad: BTreeSet<Version>,
+    /// The content hash of each version that was healthy, kept or not, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hashes: Vec<(Version, String)>,
+    /// The settings that each version in `proved` last ran with, except for the current version.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settings: BTreeMap<Version, Vec<Definition>>,
+    /// The config as it was when earlier settings were restored. Commands do not apply a config
+    /// that is still the same.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unapplied_config: Option<Vec<Definition>>,
     pub record: Option<UpgradeRecord>,
     pub upgrade: Option<UpgradeState>,
     /// Set from an upgrade that needs a person until the services are healthy again.
@@ -43,13 +59,21 @@ pub struct UpgradeState {
     /// The sequence number of the event that began `step`.
     pub since: u64,
     pub nodes: Vec<InstanceId>,
-    /// The instances moved so far to the version that the upgrade is heading for.
+    /// The replicas, by primary name, moved so far to the version that the upgrade is heading for.
     pub moved: BTreeSet<InstanceId>,
     /// The instances that were moved before the upgrade last changed direction.
     pub touched: BTreeSet<InstanceId>,
     /// The environments that `plan.environments` replaces, to restore if the upgrade fails.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub former_environments: BTreeMap<NodeName, FileId>,
+    /// The instances that the new settings lack, and that the upgrade has stopped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopped: Vec<InstanceId>,
+    /// The content hash of the target, once it is fetched.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub content: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_cancelled: bool,
     /// Why the upgrade is rolling back, if it is.
     pub cause: Option<String>,
     #[serde(rename = "verdict")]
@@ -67,10 +91,31 @@ pub struct UnresolvedFailure {
 }
 
 impl ReleaseState {
-    /// The most recent healthy version other than the current version.
+    /// The latest healthy version before the current version that has not been marked bad.
     pub fn fallback(&self) -> Option<&Version> {
-        let mut proved = self.proved.iter().rev().map(|(version, _)| version);
-        proved.find(|version| Some(*version) != self.current.as_ref())
+        let proved = self.proved.iter().map(|(version, _)| version);
+        let earlier = proved.take_while(|version| Some(*version) != self.current.as_ref());
+        earlier.filter(|version| !self.bad.contains(version)).last()
+    }
+
+    pub fn hash_of(&self, version: &Version) -> Option<&String> {
+        self.hashes.iter().find(|(known, _)| known == version).map(|(_, hash)| hash)
+    }
+
+    pub(super) fn set_hash(&mut self, version: &Version, hash: String) {
+        if self.hash_of(version).is_none() {
+            self.hashes.push((version.clone(), hash));
+            self.hashes.drain(..self.hashes.len().saturating_sub(MAX_HASHES));
+        }
+    }
+
+    /// Every definition that the release holds for later, whose side file must therefore stay.
+    pub(super) fn definitions(&self) -> impl Iterator<Item = &Definition> {
+        let planned = self.upgrade.iter().flat_map(|UpgradeState { plan, .. }| {
+            let settings = [&plan.settings.old, &plan.settings.new].into_iter();
+            settings.chain(&plan.settings.unapplied_config).flatten().chain(plan.tasks.values())
+        });
+        self.settings.values().chain(&self.unapplied_config).flatten().chain(planned)
     }
 
     pub fn has_proved(&self, version: &Version) -> bool {
@@ -90,7 +135,33 @@ impl ReleaseState {
     pub(super) fn mark_proved(&mut self, version: Version, origin: Option<VersionOrigin>) {
         let origin = origin.or_else(|| self.origin(&version).cloned());
         self.proved.retain(|(proved, _)| *proved != version);
+        self.bad.remove(&version);
         self.proved.push((version, origin));
+    }
+
+    /// A rollback leaves the order of the versions alone, so that the next one goes further back.
+    pub(super) fn mark_rolled_back(&mut self, from: Option<Version>, to: Version) {
+        let position = |wanted: &Version| self.proved.iter().position(|(known, _)| known == wanted);
+        let later = from.filter(|from| position(from) > position(&to));
+        self.bad.extend(later);
+        self.bad.remove(&to);
+        if !self.has_proved(&to) {
+            self.proved.push((to, None));
+        }
+    }
+
+    /// Forgets the versions beyond `keep`: bad ones first, and then the oldest.
+    pub(super) fn forget_versions(&mut self, keep: usize) {
+        let versions = self.proved.iter().map(|(version, _)| version.clone());
+        let mut surplus =
+            Vec::from_iter(versions.filter(|version| Some(version) != self.current.as_ref()));
+        surplus.sort_by_key(|version| !self.bad.contains(version));
+        surplus.truncate(self.proved.len().saturating_sub(keep));
+        self.proved.retain(|(version, _)| !surplus.contains(version));
+        let is_kept = |version: &Version| self.proved.iter().any(|(kept, _)| kept == version);
+        self.bad.retain(is_kept);
+        self.settings
+            .retain(|version, _| is_kept(version) && Some(version) != self.current.as_ref());
     }
 }
 
@@ -104,7 +175,11 @@ impl UpgradeState {
     pub fn step_task(&self) -> Option<InstanceId> {
         match self.step.task() {
             Some(task) => Some(self.plan.tasks.get(&task)?.name.clone().into()),
-            None => self.nodes.first().filter(|_| self.step == UpgradeStep::BeforeSwap).cloned(),
+            None => {
+                let runs_task =
+                    matches!(self.step, UpgradeStep::BeforeSwap | UpgradeStep::Verifying);
+                self.nodes.first().filter(|_| runs_task).cloned()
+            }
         }
     }
 

@@ -49,6 +49,8 @@ pub struct TaskRun {
     pub closing: Option<ClosingReason>,
     #[serde(rename = "loans")]
     pub leases: BTreeMap<NodeName, Lease>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub urls: BTreeMap<NodeName, String>,
     pub ports: BTreeMap<NodeName, u16>,
     pub jobs: u32,
     pub environment: FileId,
@@ -131,6 +133,7 @@ impl RunState {
             ended: None,
             closing: None,
             leases: BTreeMap::new(),
+            urls: BTreeMap::new(),
             ports,
             jobs,
             environment,

@@ -5,7 +5,9 @@ use super::{
     ScheduleState, ServiceCondition,
 };
 use crate::EventData::{self, *};
-use crate::{Definition, ExitDetails, FileId, Health, Kind, Outcome, STABLE_AFTER, Timestamp};
+use crate::{
+    Definition, ExitDetails, FileId, Health, Kind, Order, Outcome, STABLE_AFTER, Timestamp,
+};
 
 impl NodeState {
     /// Replaces the node's definition. With `in_place`, running processes continue under the new
@@ -37,9 +39,16 @@ impl NodeState {
             let stays = instance.schedule.is_some() && self.definition.schedule.is_some();
             instance.schedule = stays.then(ScheduleState::default);
         }
-        for id in self.definition.instances() {
+        let alternates = self.definition.policy.order == Order::StartFirst;
+        for primary in self.definition.instances() {
+            let alternate = primary.counterpart();
+            let is_active = alternates && former.get(&alternate).is_some_and(|old| !old.removed);
+            let (id, other) = if is_active { (alternate, primary) } else { (primary, alternate) };
             let instance = Instance { removed: false, ..former.remove(&id).unwrap_or_default() };
             self.instances.insert(id, instance);
+            if alternates && former.get(&other).is_some_and(|old| old.standby.is_some()) {
+                self.instances.extend(former.remove_entry(&other));
+            }
         }
         if (old.kind, self.definition.kind) == (Kind::Mcp, Kind::Mcp) {
             self.instances.append(&mut former);
@@ -58,7 +67,8 @@ impl NodeState {
     pub(super) fn set_environment(&mut self, environment: FileId) {
         self.environment = Some(environment);
         for instance in self.instances.values_mut() {
-            let stays = instance.wanted && instance.next != NextAction::Start;
+            let is_replaced = instance.next == NextAction::Start || instance.awaits_turn();
+            let stays = instance.wanted && !is_replaced && instance.kept.is_none();
             if let Some(current) = &mut instance.current
                 && stays
                 && !current.has_client_environment
@@ -88,7 +98,7 @@ impl Instance {
         }
         self.wanted = true;
         match &self.current {
-            Some(current) if current.can_keep_running() => {
+            Some(current) if self.keeps_process() => {
                 // A restart that was requested and then withdrawn has cleared this flag.
                 self.ready_since_request |=
                     self.next == NextAction::Nothing && current.ready_at.is_some();
@@ -120,7 +130,10 @@ impl Instance {
     /// Queues a start with new settings or files, to which earlier crashes do not apply.
     pub(super) fn queue_replacement(&mut self) {
         self.queue_start();
-        self.crashes = 0;
+        (self.crashes, self.kept, self.rollout_error) = (0, None, None);
+        if self.awaits_turn() {
+            self.replacement = None;
+        }
     }
 
     /// Makes a pending start wait for the first connection, if the service is `on_demand`.
@@ -134,6 +147,7 @@ impl Instance {
         (self.is_leased, self.forced_outcome, self.schedule, self.dormant) =
             (false, None, None, None);
         (self.wanted, self.next, self.environment) = (false, NextAction::Nothing, None);
+        (self.kept, self.replacement, self.rollout_error, self.standby) = (None, None, None, None);
         self.waits_for = None;
     }
 

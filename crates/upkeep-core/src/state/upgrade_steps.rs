@@ -2,9 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use super::{Instance, NodeState, RunState, UnresolvedFailure, UpgradeState};
-use crate::upgrade::{Method, Status, StepStart, UpgradePlan, UpgradeRecord, UpgradeStep};
+use super::{Instance, RunState, Standby, UnresolvedFailure, UpgradeState};
+use crate::upgrade::{Method, Reason, Status, StepStart, UpgradePlan, UpgradeRecord, UpgradeStep};
 use crate::{InstanceId, NodeName, SurfaceId};
+
+impl UpgradePlan {
+    /// Whether an instance that the upgrade has begun to move still has its old process, because
+    /// its turn has not come or its `before_stop` has failed.
+    pub fn has_not_reached(&self, instance: &Instance) -> bool {
+        let has_old_settings = instance.kept.is_some() || !self.changes_settings;
+        instance.awaits_turn() || instance.rollout_error.is_some() && has_old_settings
+    }
+}
 
 impl RunState {
     pub(super) fn begin_upgrade(&mut self, plan: UpgradePlan, record: UpgradeRecord) {
@@ -31,86 +40,129 @@ impl RunState {
             moved: BTreeSet::new(),
             touched: BTreeSet::new(),
             former_environments,
+            stopped: Vec::new(),
+            content: None,
+            is_cancelled: false,
             cause: None,
             final_record: None,
         });
     }
 
     pub(super) fn begin_step(&mut self, start: StepStart) {
-        let StepStart { release: name, step, nodes, current, record, cause, final_record } = start;
+        let StepStart { release: name, step, nodes, current, record, content, cause, final_record } =
+            start;
+        self.stop_step_task(&name);
         let Some(release) = self.releases.get_mut(&name) else { return };
-        let Some(upgrade) = &mut release.upgrade else { return };
+        let Some(mut upgrade) = release.upgrade.take() else { return };
         let target = &upgrade.plan.target;
+        let is_same_content = content.is_some() && release.hash_of(target) == content.as_ref();
+        if let Some(content) = content.clone().filter(|_| release.has_proved(target)) {
+            release.set_hash(target, content);
+        }
         match (upgrade.step, step) {
             // The source was never read, so it is not this version's origin.
             (UpgradeStep::Requested, UpgradeStep::Concluding) => upgrade.plan.origin = None,
             (UpgradeStep::Fetching, UpgradeStep::Concluding) => {}
-            // Fetching replaced the files that had proved healthy.
-            (UpgradeStep::Fetching, _) if record.method == Method::Source => {
+            // Fetching replaced the files that had proved healthy, perhaps with other files.
+            (UpgradeStep::Fetching, _) if record.method == Method::Source && !is_same_content => {
                 release
                     .proved
                     .retain(|(version, _)| version != target || current.as_ref() == Some(version));
             }
             _ => {}
         }
+        let turns_back = upgrade.cause.is_none() && cause.is_some();
         (release.current, release.record) = (current, Some(record));
         (upgrade.step, upgrade.since, upgrade.final_record) = (step, self.seq, final_record);
-        upgrade.cause = upgrade.cause.take().or(cause);
+        upgrade.cause = upgrade.cause.or(cause);
+        upgrade.content = upgrade.content.or(content);
         if step == UpgradeStep::Draining {
             upgrade.touched.append(&mut upgrade.moved);
         }
-        if matches!(step, UpgradeStep::Draining | UpgradeStep::Starting) {
-            upgrade.moved.extend(nodes.iter().cloned());
+        upgrade.nodes = nodes;
+        if turns_back {
+            self.withdraw_from_rollouts(&mut upgrade);
         }
-        upgrade.nodes.clone_from(&nodes);
+        self.switch_definitions(&mut upgrade);
+        if matches!(step, UpgradeStep::Draining | UpgradeStep::Starting) {
+            upgrade.moved.extend(upgrade.nodes.iter().cloned());
+        }
+        let to_start = self.request_step(&upgrade);
+        self.switch_environments(&upgrade);
+        to_start.iter().for_each(|id| self.replace_for_upgrade(id, turns_back));
+        self.drop_matching_kept_settings(&name);
+        if step == UpgradeStep::Settling {
+            self.move_traffic(&name);
+        }
+        self.releases.entry(name).and_modify(|release| release.upgrade = Some(upgrade));
+    }
 
-        let (tasks, environment) = (upgrade.plan.tasks.clone(), upgrade.plan.environment);
-        let mut to_start = nodes;
-        for (task, definition) in tasks {
+    /// Marks the step's instances and its task as wanted, and returns them.
+    fn request_step(&mut self, upgrade: &UpgradeState) -> Vec<InstanceId> {
+        let mut ids = Vec::from_iter(upgrade.nodes.iter().map(|id| self.active_id(id)));
+        ids.retain(|id| self.instance(id).is_some_and(|instance| !instance.removed));
+        for (task, definition) in &upgrade.plan.tasks {
             let id = InstanceId::from(definition.name.clone());
-            if step.task() == Some(task) {
-                self.define(definition);
-                to_start.push(id);
+            if upgrade.step.task() == Some(*task) {
+                self.define(definition.clone());
+                ids.push(id);
             } else {
                 self.update_instance(&id, Instance::mark_unwanted);
             }
         }
-        for id in &to_start {
-            self.request_instance(id, Some(environment), Instance::mark_wanted);
-            self.update_instance(id, Instance::queue_replacement);
+        for id in &ids {
+            self.request_instance(id, Some(upgrade.plan.environment), Instance::mark_wanted);
         }
-        self.switch_environments(&name);
+        ids
     }
 
-    /// Applies the upgrade's environments: to tasks at `before_swap`, and to services at the swap.
-    /// Until then, a service that crashes restarts with its old environment.
-    fn switch_environments(&mut self, release: &NodeName) {
-        let Some(upgrade) = self.releases.get(release).and_then(|release| release.upgrade.as_ref())
-        else {
+    /// Gives an instance a new process or, at the start of a rollback, its old process again.
+    fn replace_for_upgrade(&mut self, id: &InstanceId, turns_back: bool) {
+        let Some(node) = self.nodes.get_mut(id.node()) else { return };
+        if turns_back && node.restore_standby(id) {
             return;
-        };
-        let has_failed =
-            upgrade.final_record.as_ref().is_some_and(|record| record.status == Status::Failed);
-        let is_due = |node: &NodeState| match upgrade.step {
-            _ if has_failed || upgrade.cause.is_some() => true,
-            UpgradeStep::Requested
-            | UpgradeStep::Fetching
-            | UpgradeStep::Installing
-            | UpgradeStep::Concluding => false,
-            UpgradeStep::BeforeSwap => node.definition.kind.settles() || !node.is_in_use(),
-            _ => true,
-        };
-        let environments = match has_failed || upgrade.cause.is_some() {
-            true => &upgrade.former_environments,
-            false => &upgrade.plan.environments,
-        };
-        // A node whose environment `down` has dropped stays without one.
-        let is_started = |node: &&NodeState| node.environment.is_some();
-        let due = environments
-            .iter()
-            .filter(|(name, _)| self.nodes.get(*name).filter(is_started).is_some_and(is_due));
-        for (name, file) in due.map(|(name, file)| (name.clone(), *file)).collect::<Vec<_>>() {
-            self.nodes.entry(name).and_modify(|node| node.environment = Some(file));
+        }
+        node.instances.entry(id.clone()).and_modify(Instance::queue_replacement);
+        if node.has_rollout_steps() {
+            node.join_rollout(id);
+        }
+    }
+
+    /// A rollback need not touch the replicas whose turn to be upgraded had not come.
+    fn withdraw_from_rollouts(&mut self, upgrade: &mut UpgradeState) {
+        let plan = &upgrade.plan;
+        upgrade.touched.retain(|id| {
+            let id = self.active_id(id);
+            let is_unreached =
+                self.instance(&id).is_some_and(|instance| plan.has_not_reached(instance));
+            self.update_instance(&id, |instance| {
+                (instance.replacement, instance.rollout_error) = (None, None);
+            });
+            !is_unreached
+        });
+    }
+
+    /// Moves the requests from the old processes that run beside the new to the new processes.
+    fn move_traffic(&mut self, release: &NodeName) {
+        for node in self.nodes_of_mut(release) {
+            let standbys = node.instances.values_mut().filter_map(|old| old.standby.as_mut());
+            standbys.for_each(|standby| *standby = Standby::Idle);
+        }
+    }
+
+    pub(super) fn cancel_upgrade(&mut self, name: &NodeName) {
+        self.stop_step_task(name);
+        let upgrade = self.releases.get_mut(name).and_then(|release| release.upgrade.as_mut());
+        upgrade.into_iter().for_each(|upgrade| upgrade.is_cancelled = true);
+    }
+
+    /// Stops the task of the upgrade's current step, unless it has ended.
+    fn stop_step_task(&mut self, name: &NodeName) {
+        let task =
+            self.releases.get(name).and_then(|release| release.upgrade.as_ref()?.step_task());
+        if let Some(id) = task.filter(|id| self.instance(id).is_some_and(Instance::is_in_progress))
+        {
+            self.update_instance(&id, Instance::mark_unwanted);
         }
     }
 
@@ -122,12 +174,30 @@ impl RunState {
     ) {
         let Some(release) = self.releases.get_mut(name) else { return };
         release.record = Some(record.clone());
-        let Some(UpgradeState { plan, .. }) = release.upgrade.take() else { return };
-        if record.status == Status::Success {
-            release.mark_proved(plan.target, plan.origin);
-            let surplus = release.proved.len().saturating_sub(plan.keep.max(2) as usize);
-            release.proved.drain(..surplus);
+        let Some(upgrade) = release.upgrade.take() else { return };
+        let (is_rollback, has_gone_back) =
+            (record.method == Method::Rollback, upgrade.cause.is_some());
+        let mut gone = upgrade.gone_nodes();
+        let UpgradeState { plan, previous, content, .. } = upgrade;
+        if let Some(left) = previous.clone().filter(|_| !plan.settings.old.is_empty()) {
+            release.settings.insert(left, plan.settings.old);
         }
+        if record.status == Status::Success {
+            content.into_iter().for_each(|content| release.set_hash(&plan.target, content));
+            release.unapplied_config = plan.settings.unapplied_config.filter(|_| is_rollback);
+            match is_rollback {
+                true => release.mark_rolled_back(previous, plan.target),
+                false => release.mark_proved(plan.target, plan.origin),
+            }
+        } else if has_gone_back && !is_rollback {
+            release.unapplied_config = plan.settings.unapplied_config;
+            let has_failed = record.reason != Some(Reason::Interrupted);
+            release.bad.extend(
+                Some(plan.target).filter(|target| has_failed && previous.as_ref() != Some(target)),
+            );
+        }
+        let is_success = record.status == Status::Success;
+        release.forget_versions(if is_success { plan.keep.max(2) as usize } else { usize::MAX });
         release.unresolved_failure = match record.status {
             Status::Success | Status::RolledBack => None,
             status if status.needs_a_person() => {
@@ -135,6 +205,7 @@ impl RunState {
             }
             _ => release.unresolved_failure.take(),
         };
-        self.remove(&Vec::from_iter(plan.tasks.into_values().map(|task| task.name)));
+        gone.extend(plan.tasks.into_values().map(|task| task.name));
+        self.remove(&gone);
     }
 }

@@ -13,7 +13,7 @@ mod shell;
 mod version;
 
 pub use self::plan::{
-    StepStart, UpgradeError, UpgradePlan, UpgradeStep, UpgradeTask, VersionOrigin,
+    SettingsChange, StepStart, UpgradeError, UpgradePlan, UpgradeStep, UpgradeTask, VersionOrigin,
 };
 pub use self::record::{Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeRecord};
 pub use self::release::{ReleaseFolder, ReleaseInfo, ReleaseLocation, ReleaseSpec, ReleaseStatus};

@@ -21,6 +21,10 @@ pub struct UpgradePlan {
     pub settle: Duration,
     pub keep: u32,
     pub before_swap: Vec<NodeName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verify: Vec<NodeName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: SettingsChange,
     /// The services to start if none of the release's services is wanted.
     pub services: Vec<NodeName>,
     /// The tasks whose schedules are activated if the upgrade succeeds.
@@ -32,13 +36,38 @@ pub struct UpgradePlan {
     /// The nodes that inherit a different environment in the new version.
     #[serde(default, skip_serializing_if = "is_default")]
     pub environments: BTreeMap<NodeName, FileId>,
-    /// Whether `environments` requires a restart even if the target version is already current.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub changes_variables: bool,
+    /// Whether `settings` or `environments` differ from what runs, so that there is work to do even
+    /// if the target version is already current.
+    #[serde(rename = "changes_variables", default, skip_serializing_if = "is_default")]
+    pub changes_settings: bool,
     /// The upgrade's own tasks. A step whose task is absent is skipped.
     #[serde(rename = "chores")]
     pub tasks: BTreeMap<UpgradeTask, Definition>,
     pub environment: FileId,
+}
+
+/// The settings of a release's nodes before and after an upgrade.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SettingsChange {
+    pub old: Vec<Definition>,
+    pub new: Vec<Definition>,
+    /// The service instances that are new, and that the upgrade starts.
+    pub added: Vec<InstanceId>,
+    /// The config's definitions, if they are not the ones that going back or a rollback leaves.
+    pub unapplied_config: Option<Vec<Definition>>,
+}
+
+impl SettingsChange {
+    /// Whether the new settings still have this instance.
+    pub fn keeps(&self, id: &InstanceId) -> bool {
+        match self.new.iter().find(|new| new.name == *id.node()) {
+            Some(new) => {
+                id.replica().map_or(new.replicas == 1, |n| new.replicas > 1 && n <= new.replicas)
+            }
+            None => self.old.iter().all(|old| old.name != *id.node()),
+        }
+    }
 }
 
 /// What is needed to fetch a version again.
@@ -98,6 +127,8 @@ pub enum UpgradeStep {
     Starting,
     /// Running `version`.
     Checking,
+    /// Running a task of `verify`.
+    Verifying,
     /// Checking that the instances stay healthy for `settle`.
     Settling,
     /// Writing the record, and deleting old versions.
@@ -128,6 +159,9 @@ pub struct StepStart {
     pub current: Option<Version>,
     #[serde(flatten)]
     pub record: UpgradeRecord,
+    /// The content hash of the target, if this step follows its fetch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub content: Option<String>,
     /// Why the upgrade rolls back, if this step begins the rollback.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cause: Option<String>,

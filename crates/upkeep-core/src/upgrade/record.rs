@@ -132,7 +132,7 @@ string_enum! {
         CannotLoad = "cannot-load",
         /// There is not enough disk space.
         DiskSpace = "disk-space",
-        /// A task of `before_swap` failed.
+        /// A task of `before_swap` or `verify` failed.
         Task = "task",
         /// The `install` command failed, or the version could not be put in place.
         Install = "install",

@@ -20,6 +20,11 @@ pub struct ReleaseSpec {
     pub settle: Duration,
     pub keep: u32,
     pub before_swap: Vec<NodeName>,
+    #[serde(default)]
+    pub verify: Vec<NodeName>,
+    /// The paths in a version that are links to folders which outlive it.
+    #[serde(default)]
+    pub shared: Vec<PathBuf>,
     pub version: Option<CommandLine>,
     pub public_key: Option<String>,
     /// A command that installs a version. If it is set, upkeep stores no versions itself.
@@ -83,6 +88,12 @@ pub struct ReleaseStatus {
     pub current: Option<Version>,
     /// The kept versions that proved healthy, oldest first.
     pub proved: Vec<Version>,
+    /// The versions that a rollback has left, and that `rollback` takes only with `--to`.
+    #[serde(default)]
+    pub bad: Vec<Version>,
+    /// Whether the nodes have the settings that a rollback restored, in place of the config's.
+    #[serde(default)]
+    pub has_restored_settings: bool,
     /// The latest upgrade or rollback, which may be in progress.
     pub last_upgrade: Option<UpgradeRecord>,
     /// An upgrade that a person must repair. Cleared when the services are healthy again.

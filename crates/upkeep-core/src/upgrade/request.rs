@@ -1,12 +1,13 @@
 //! The requests of an upgrade: from a client to the daemon, and from the daemon to the process that
 //! fetches the version.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::Version;
-use crate::{Environment, EnvironmentUpdate, NodeName, Plan};
+use crate::{Assignment, Environment, EnvironmentUpdate, NodeName, Plan};
 
 /// The request of `upkeep upgrade` or `upkeep rollback`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -17,6 +18,10 @@ pub struct UpgradeRequest {
     pub environment: Environment,
     #[serde(default)]
     pub update: EnvironmentUpdate,
+    /// For a rollback: what the env files of the stored settings hold now, by their path as the
+    /// config wrote it. A file that is absent keeps its stored values.
+    #[serde(default)]
+    pub env_files: BTreeMap<String, Vec<Assignment>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 
 use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeError, UpgradeRecord};
 use upkeep_core::{InstanceId, LogOffsets};
-use upkeep_model::{ReleaseOp, ReleaseOpKind, Retention};
+use upkeep_model::{ReleaseOp, ReleaseOpKind, ReleaseOpOutput, Retention};
 use upkeep_store::release_dir::ReleaseDir;
 use upkeep_store::{FileError, RunDir, log};
 
@@ -11,10 +11,13 @@ use upkeep_store::{FileError, RunDir, log};
 const VERSION_LINES: usize = 200;
 
 /// Returns the result, unless the model does not wait for one.
-pub(super) fn execute(op: ReleaseOp, run: &RunDir) -> Option<Result<(), UpgradeError>> {
+pub(super) fn execute(
+    op: ReleaseOp,
+    run: &RunDir,
+) -> Option<Result<ReleaseOpOutput, UpgradeError>> {
     let dir = ReleaseDir(&op.dir);
     let warn = |error: FileError| tracing::warn!("{error}");
-    Some(match op.kind {
+    let result = match op.kind {
         ReleaseOpKind::WriteRecord(record) => {
             dir.write_record(&record).unwrap_or_else(warn);
             return None;
@@ -23,10 +26,14 @@ pub(super) fn execute(op: ReleaseOp, run: &RunDir) -> Option<Result<(), UpgradeE
             let reason = if error.is_disk_full() { Reason::DiskSpace } else { Reason::Install };
             UpgradeError::new(reason, error)
         }),
-        ReleaseOpKind::ReadFetchError(id, range) => {
-            let last = last_lines(run, &id, range, 1).pop();
-            last.and_then(|line| serde_json::from_str(&line).ok()).map_or(Ok(()), Err)
+        ReleaseOpKind::ReadFetchResult(id, range) => {
+            let last = last_lines(run, &id, range, 1).pop().unwrap_or_default();
+            if let Ok(fetched) = serde_json::from_str(&last) {
+                return Some(Ok(ReleaseOpOutput::Fetched(fetched)));
+            }
+            serde_json::from_str(&last).map_or(Ok(()), Err)
         }
+        ReleaseOpKind::ReadTraffic(_) => Ok(()),
         ReleaseOpKind::FindVersion(id, range, version) => {
             let lines = last_lines(run, &id, range, VERSION_LINES);
             match lines.iter().any(|line| version.is_named_in(line)) {
@@ -50,7 +57,8 @@ pub(super) fn execute(op: ReleaseOp, run: &RunDir) -> Option<Result<(), UpgradeE
                 .inspect_err(|error| tracing::warn!("{error}; trying again"))
                 .map_err(|error| UpgradeError::new(Reason::Install, error))
         }
-    })
+    };
+    Some(result.map(|()| ReleaseOpOutput::Nothing))
 }
 
 /// Tries again to write an upgrade's result. Returns whether no further attempt is needed.

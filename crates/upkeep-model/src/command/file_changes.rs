@@ -5,6 +5,7 @@ use std::time::Duration;
 use upkeep_core::{EventData, Instance, NextAction, NodeName, NodeState, Timestamp};
 
 use crate::recorder::StateRecorder;
+use crate::rollout;
 
 /// One burst of changes to watched files.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,8 +31,12 @@ pub(crate) fn restart_stale(recorder: &mut StateRecorder, node: &NodeName, chang
     if let Some(first) = nodes.first() {
         let FileChange { path, count, .. } = change;
         recorder.record(Some(first), EventData::FilesChanged { path, count });
-        let replace = nodes.clone();
-        recorder.record(None, EventData::StartRequested { nodes, replace, environment: None });
+        let (replace, environment) = (nodes.clone(), None);
+        recorder
+            .record(None, EventData::StartRequested { nodes: nodes.clone(), replace, environment });
+        if let Some(event) = rollout::start_event(recorder.state(), &nodes) {
+            recorder.record(None, event);
+        }
     }
 }
 

@@ -70,6 +70,11 @@ impl<'a> Context<'a> {
         self.recorder.state().is_managed_by_upgrade(self.id)
     }
 
+    /// Whether another process of the same replica has taken this one's place.
+    pub fn is_superseded(&self) -> bool {
+        self.recorder.state().is_superseded(self.id)
+    }
+
     pub fn is_run_closing(&self) -> bool {
         self.recorder.state().closing().is_some()
     }

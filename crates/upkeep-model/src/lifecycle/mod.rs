@@ -146,6 +146,7 @@ impl Lifecycle {
         let transition = match input {
             Input::LaunchFailed { incarnation, .. }
             | Input::Notified { incarnation, .. }
+            | Input::Drained { incarnation }
             | Input::StopRequestFinished { incarnation, .. }
                 if incarnation != cx.incarnation =>
             {
@@ -180,7 +181,11 @@ impl Lifecycle {
                 Phase::Stopping(stopping) => stopping.on_request_finished(cx, delivered),
                 _ => return,
             },
-            Input::Listening(_) | Input::ConnectionPending => return,
+            Input::Drained { .. } => match &mut self.phase {
+                Phase::Stopping(stopping) => return stopping.end_drain(cx),
+                _ => return,
+            },
+            Input::Listening(_) | Input::ConnectionPending | Input::HookFinished { .. } => return,
         };
         self.apply(cx, transition);
     }
@@ -258,7 +263,7 @@ impl Lifecycle {
             Transition::Stop(reason) => {
                 cx.record(EventData::NodeStopping { incarnation: cx.incarnation, reason });
                 cx.act(Action::CancelPending);
-                self.phase = Phase::Stopping(Stopping::request(cx));
+                self.phase = Phase::Stopping(Stopping::begin(cx));
             }
             // The journal then has no current incarnation, so the caller drops this lifecycle.
             Transition::Exit(info) => {
@@ -288,7 +293,7 @@ impl Lifecycle {
     /// Enters the phase that the journal implies for a process that exists.
     fn resume(&mut self, cx: &mut Context<'_>) {
         if cx.is_stopping() {
-            self.phase = Phase::Stopping(Stopping::request(cx));
+            self.phase = Phase::Stopping(Stopping::begin(cx));
         } else if cx.kind == Kind::Task {
             let elapsed = if self.is_unconfirmed() { cx.uptime() } else { Duration::ZERO };
             self.phase = Phase::running_task(cx, elapsed);

@@ -60,7 +60,8 @@ impl ResourceMonitor {
 
     /// Whether an implied probe may be sent now. If not, wait for [`Self::is_probe_allowed`].
     pub fn try_begin_probe(&mut self, cx: &mut Context<'_>) -> bool {
-        if idle_stop(cx).is_none() {
+        // A probe does not go through the proxy, which counts the use of an exposed service.
+        if idle_stop(cx).is_none() || !cx.policy.listens {
             return true;
         } else if self.is_probe_allowed() {
             self.probe = ImpliedProbe::InFlight;
@@ -116,5 +117,5 @@ impl ResourceMonitor {
 
 /// An MCP server has no listening socket, and the relay enforces its `idle_stop`.
 fn idle_stop(cx: &Context<'_>) -> Option<Duration> {
-    cx.policy.idle_stop.filter(|_| cx.policy.listens)
+    cx.policy.idle_stop.filter(|_| cx.policy.holds_address())
 }

@@ -1,5 +1,5 @@
-//! The phase that stops a process: ask it to exit, wait for the grace period, kill it, and raise an
-//! alarm if even that fails.
+//! The phase that stops a process: let the proxy's requests to it finish, ask it to exit, wait for
+//! the grace period, kill it, and raise an alarm if even that fails.
 
 use std::time::Duration;
 
@@ -29,6 +29,10 @@ pub(super) struct Stopping {
 
 #[derive(Debug)]
 enum Step {
+    /// The proxy sends the process no more requests, and those in flight have until `deadline`.
+    Draining {
+        deadline: Moment,
+    },
     /// The grace period. A draining service can push `deadline` back as far as `limit`.
     Grace {
         method: StopMethod,
@@ -55,11 +59,26 @@ enum StopMethod {
 }
 
 impl Stopping {
-    pub fn request(cx: &mut Context<'_>) -> Self {
-        let stop = cx.policy.stop;
-        let is_silent = cx.current().is_some_and(Incarnation::is_silent_by_config);
-        let grace = if is_silent { stop.silent_grace.min(stop.grace) } else { stop.grace };
-        let (deadline, limit) = (cx.after(grace), cx.after(stop.max_drain.max(grace)));
+    pub fn begin(cx: &mut Context<'_>) -> Self {
+        let was_ready = cx.current().is_some_and(|current| current.ready_at.is_some());
+        if cx.policy.expose.is_none() || !was_ready {
+            return Self::request(cx);
+        }
+        // Until a replacement is running, new requests would have to wait for the streams too.
+        cx.act(Action::Drain { incarnation: cx.incarnation, streams: cx.is_superseded() });
+        let step = Step::Draining { deadline: cx.after(grace(cx)) };
+        Self { step, control: None, survivors: Vec::new() }
+    }
+
+    pub fn end_drain(&mut self, cx: &mut Context<'_>) {
+        if matches!(self.step, Step::Draining { .. }) {
+            *self = Self::request(cx);
+        }
+    }
+
+    fn request(cx: &mut Context<'_>) -> Self {
+        let grace = grace(cx);
+        let (deadline, limit) = (cx.after(grace), cx.after(cx.policy.stop.max_drain.max(grace)));
         let first_probe = cx.after(CONTROL_INTERVAL.min(grace / 2));
         cx.act(Action::RequestStop(cx.incarnation));
         Self {
@@ -86,7 +105,8 @@ impl Stopping {
 
     pub fn deadline(&self) -> Option<Moment> {
         let step_deadline = match self.step {
-            Step::Grace { deadline, .. }
+            Step::Draining { deadline }
+            | Step::Grace { deadline, .. }
             | Step::AwaitingStopCommand { deadline, .. }
             | Step::Killing { deadline } => Some(deadline),
             Step::Stuck => None,
@@ -103,7 +123,7 @@ impl Stopping {
             Step::Killing { .. } | Step::Stuck => {
                 cx.act(Action::Kill { incarnation, main_only: cx.spares_leftovers() });
             }
-            Step::Grace { .. } | Step::AwaitingStopCommand { .. } => {}
+            Step::Draining { .. } | Step::Grace { .. } | Step::AwaitingStopCommand { .. } => {}
         }
     }
 
@@ -112,6 +132,9 @@ impl Stopping {
             (*deadline, *limit) = (cx.now.moment, cx.now.moment);
         } else if let Step::AwaitingStopCommand { deadline, .. } = &mut self.step {
             *deadline = cx.now.moment;
+        } else if let Step::Draining { .. } = self.step {
+            let now = cx.now.moment;
+            self.step = Step::Grace { method: StopMethod::Signal, deadline: now, limit: now };
         }
     }
 
@@ -126,6 +149,7 @@ impl Stopping {
 
     pub fn tick(&mut self, cx: &mut Context<'_>) -> Transition {
         match &self.step {
+            Step::Draining { deadline } if cx.has_passed(*deadline) => self.end_drain(cx),
             Step::Grace { deadline, .. } if cx.has_passed(*deadline) && !cx.is_adopted() => {
                 cx.act(Action::CancelPending);
                 *self = Self::kill(cx);
@@ -179,6 +203,7 @@ impl Stopping {
 
     /// The leftovers did not get the stop request, so they are sent the signal.
     pub fn on_main_exited(&mut self, cx: &mut Context<'_>, leftovers: Vec<ProcessName>) {
+        self.end_drain(cx);
         (self.survivors, self.control) = (leftovers, None);
         if let Step::Grace { method: method @ StopMethod::RequestDelivered, .. } = &mut self.step {
             *method = StopMethod::Signal;
@@ -198,6 +223,12 @@ impl Stopping {
             _ => Transition::Exit(info),
         }
     }
+}
+
+fn grace(cx: &Context<'_>) -> Duration {
+    let (stop, is_silent) =
+        (cx.policy.stop, cx.current().is_some_and(Incarnation::is_silent_by_config));
+    if is_silent { stop.silent_grace.min(stop.grace) } else { stop.grace }
 }
 
 fn send_signal(cx: &mut Context<'_>) {

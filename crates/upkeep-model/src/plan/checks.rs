@@ -13,7 +13,18 @@ pub(super) fn check_start(
     names: &[InstanceId],
     config: Option<&Definitions<'_>>,
 ) -> Result<()> {
-    check_names(state, names, config)?;
+    let withheld =
+        |id: &&InstanceId| config.is_some_and(|config| config.withheld.contains(id.node()));
+    match names.iter().filter(withheld).find(|id| !state.nodes.contains_key(id.node())) {
+        Some(_) if mode == StartMode::Offer => return Ok(()),
+        Some(id) => {
+            return Err(CommandError::Other(format!(
+                "{id} is new in the config, and its release is being upgraded or keeps the \
+                 settings that a rollback restored\nhelp: an upgrade adds it"
+            )));
+        }
+        None => check_names(state, names, config)?,
+    }
     match (mode, config) {
         (StartMode::Up, _) => {
             let reached = config.into_iter().flat_map(|config| config.nodes.keys().copied());

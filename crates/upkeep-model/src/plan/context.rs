@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use upkeep_core::upgrade::ReleaseFolder;
-use upkeep_core::{FileId, NodeName, SideFileCache};
+use upkeep_core::{Endpoint, FileId, NodeName, RunId, SideFileCache};
 
 /// The default is enough for a stop.
 #[derive(Debug, Clone)]
 pub struct PlanContext {
+    /// The run that the command is for.
+    pub run: RunId,
     /// The side files that the state names.
     pub files: SideFileCache,
     /// The number of the next side file.
@@ -20,6 +22,8 @@ pub struct PlanContext {
     pub with_logs: BTreeSet<NodeName>,
     /// The ports that are assigned to other runs.
     pub other_ports: BTreeSet<u16>,
+    /// The endpoints that the services of other runs occupy.
+    pub other_endpoints: Vec<(RunId, NodeName, Endpoint)>,
     pub is_port_free: fn(u16) -> bool,
     /// Picks where the search for a free port starts.
     pub seed: u64,
@@ -29,8 +33,17 @@ pub struct PlanContext {
 
 impl Default for PlanContext {
     fn default() -> Self {
-        let (files, releases, with_logs, other_ports, seed, program) = Default::default();
-        let (next_file, is_port_free) = (FileId(1), |_| true);
-        Self { files, next_file, releases, with_logs, other_ports, is_port_free, seed, program }
+        Self {
+            run: RunId::sanitized(""),
+            files: SideFileCache::default(),
+            next_file: FileId(1),
+            releases: BTreeMap::new(),
+            with_logs: BTreeSet::new(),
+            other_ports: BTreeSet::new(),
+            other_endpoints: Vec::new(),
+            is_port_free: |_| true,
+            seed: 0,
+            program: PathBuf::new(),
+        }
     }
 }

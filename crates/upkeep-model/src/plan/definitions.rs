@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Definition, EventData, FileId, InstanceId, Kind, Node, NodeName, NodeState, Plan, RunState,
-    SideFileCache, Spec, StartMode, StoredSpecs, port_variable,
+    Definition, Endpoint, EventData, FileId, InstanceId, Kind, Node, NodeName, NodeState, Plan,
+    RunState, SideFileCache, Spec, StartMode, StoredSpecs, port_variable, url_variable,
 };
 
 use super::context::PlanContext;
 use super::diff::{Comparison, Diff};
-use super::ports;
+use super::{endpoints, ports, restored};
 use crate::Result;
 use crate::config_graph::ConfigGraph;
 
@@ -18,6 +18,10 @@ use crate::config_graph::ConfigGraph;
 pub(super) struct Definitions<'a> {
     pub plan: &'a Plan,
     pub nodes: BTreeMap<&'a NodeName, ProposedNode<'a>>,
+    /// The nodes of releases that the command leaves with their stored settings, or undefined.
+    pub withheld: BTreeSet<&'a NodeName>,
+    /// The releases that have restored settings, each with whether the command keeps those.
+    pub restored: BTreeMap<&'a NodeName, bool>,
     graph: ConfigGraph<'a>,
     state: &'a RunState,
     files: &'a SideFileCache,
@@ -48,25 +52,85 @@ impl<'a> Definitions<'a> {
         context: &'a PlanContext,
     ) -> Result<Self> {
         let graph = ConfigGraph::new(plan);
-        let (applied, left_running) = select(&graph, state, mode, names);
-        let assigned = ports::assign(&plan.nodes, state, context)?;
-        let mut ports: BTreeMap<&NodeName, Option<u16>> =
-            state.ports().map(|(name, port)| (name, Some(port))).collect();
-        ports.extend(applied.iter().map(|name| (*name, assigned.get(*name).copied())));
+        let (mut applied, mut left_running) = select(&graph, state, mode, names);
+        let mut restored = restored::releases(state, plan, &context.files);
+        restored.retain(|_, _| mode != StartMode::AdHoc);
+        let mut withheld = BTreeSet::new();
+        for (release, known) in &state.releases {
+            let members = || members(state, plan, release);
+            let is_named = || names.iter().any(|id| members().any(|name| name == id.node()));
+            let is_deployed = known.current.is_some()
+                || state.services_of(release).any(|(_, service)| service.is_in_use());
+            // An upgrade applies the config to its release itself, and only once it swaps.
+            let is_upgrade = mode == StartMode::Offer && is_deployed && is_named();
+            if is_upgrade || restored.get(release) == Some(&true) {
+                withheld.extend(members());
+            } else if known.upgrade.is_some() {
+                let (stay, rest): (Vec<_>, Vec<_>) = members().partition(|name| {
+                    state.declared_node(name).is_some() && graph.nodes.contains_key(name)
+                });
+                left_running.extend(stay.into_iter().filter(|name| applied.remove(name)));
+                withheld.extend(rest);
+            }
+        }
+        applied.retain(|name| !withheld.contains(name));
+        left_running.retain(|name| !withheld.contains(name));
+        let is_whole_config = names.is_empty() && mode != StartMode::Offer;
+        let proposed = Self::propose(state, plan, graph, mode, (applied, left_running), context)?;
+        Ok(Self { withheld, restored, is_whole_config, ..proposed })
+    }
 
-        let port_variables: BTreeMap<String, &NodeName> =
-            assigned.keys().map(|name| (port_variable(name), name)).collect();
+    /// All the nodes that the config has for a release, whether they are running or not.
+    pub fn of_release(
+        state: &'a RunState,
+        plan: &'a Plan,
+        release: &NodeName,
+        context: &'a PlanContext,
+    ) -> Result<Self> {
+        let nodes = plan.nodes.iter().filter(|node| node.release.as_ref() == Some(release));
+        let selection = (nodes.map(|node| &node.name).collect(), BTreeSet::new());
+        Self::propose(state, plan, ConfigGraph::new(plan), StartMode::Up, selection, context)
+    }
+
+    fn propose(
+        state: &'a RunState,
+        plan: &'a Plan,
+        graph: ConfigGraph<'a>,
+        mode: StartMode,
+        (applied, left_running): Selection<'a>,
+        context: &'a PlanContext,
+    ) -> Result<Self> {
+        let assigned = ports::assign(&plan.nodes, state, context)?;
+        let endpoints = endpoints::assign(&plan.nodes, &assigned, state, context)?;
+        let stored = |name: &NodeName| state.nodes.get(name).map(|node| &node.definition);
+        let port_of = |peer: &NodeName| match applied.contains(peer) {
+            true => assigned.get(peer).copied(),
+            false => stored(peer)?.port,
+        };
+        let url_of = |peer: &NodeName| match applied.contains(peer) {
+            true => endpoints.get(peer).map(Endpoint::url),
+            false => stored(peer)?.url(),
+        };
+
+        let port_variables = assigned.keys().map(|name| (port_variable(name), name));
+        let url_variables = endpoints.keys().map(|name| (url_variable(name), name));
+        let variables = BTreeMap::from_iter(port_variables.chain(url_variables));
         let project_values = plan.env.iter().map(|assignment| assignment.value.as_str());
-        let mentioned_by_all = mentions(project_values, &port_variables);
+        let mentioned_by_all = mentions(project_values, &variables);
         let comparison = Comparison::new(state, &context.files, plan);
         let propose = |name: &&'a NodeName| {
             let node = graph.nodes[name];
-            let mentioned = mentions(node.spec.texts(), &port_variables);
+            let mentioned = mentions(node.spec.texts(), &variables);
             let peers = node.needs.iter().chain(mentioned).chain(mentioned_by_all.iter().copied());
-            let with_port = |peer: &NodeName| Some((peer.clone(), (*ports.get(peer)?)?));
+            let peers = peers.filter(|peer| peer != name);
             let definition = Definition {
                 port: assigned.get(*name).copied(),
-                peers: peers.filter(|peer| peer != name).filter_map(with_port).collect(),
+                endpoint: endpoints.get(*name).cloned().map(Box::new),
+                peers: peers
+                    .clone()
+                    .filter_map(|peer| Some((peer.clone(), port_of(peer)?)))
+                    .collect(),
+                peer_urls: peers.filter_map(|peer| Some((peer.clone(), url_of(peer)?))).collect(),
                 ad_hoc: mode == StartMode::AdHoc,
                 prunable: mode == StartMode::AdHoc
                     && node.kind == Kind::Service
@@ -83,8 +147,8 @@ impl<'a> Definitions<'a> {
             (*name, ProposedNode { node, definition, diff, is_applied })
         };
         let nodes = applied.iter().chain(&left_running).map(propose).collect();
-        let is_whole_config = names.is_empty() && mode != StartMode::Offer;
-        Ok(Self { plan, nodes, graph, state, files: &context.files, mode, is_whole_config })
+        let (files, (withheld, restored, is_whole_config)) = (&context.files, Default::default());
+        Ok(Self { plan, nodes, withheld, restored, graph, state, files, mode, is_whole_config })
     }
 
     /// The scheduled tasks, with their direct and indirect needs.
@@ -154,8 +218,9 @@ impl<'a> Definitions<'a> {
     /// The nodes that have left the config, and the ad-hoc nodes that are no longer in use.
     pub fn removed(&self) -> impl Iterator<Item = &'a NodeName> {
         let is_removed = |(name, node): &(&NodeName, &NodeState)| {
-            let stays =
-                self.graph.nodes.contains_key(name) || node.definition.ad_hoc && node.is_in_use();
+            let stays = self.graph.nodes.contains_key(name)
+                || self.withheld.contains(name)
+                || node.definition.ad_hoc && node.is_in_use();
             self.is_whole_config && !stays && node.is_declared()
         };
         self.state.nodes.iter().filter(is_removed).map(|(name, _)| name)
@@ -182,13 +247,27 @@ impl ProposedNode<'_> {
     }
 }
 
-/// The nodes whose config the command applies, and those that it reaches but leaves running.
+/// The nodes whose config a command applies, and those that it reaches but leaves running.
+type Selection<'a> = (BTreeSet<&'a NodeName>, BTreeSet<&'a NodeName>);
+
+/// The nodes that the run has in a release, and the new nodes that the config adds to it.
+fn members<'a>(
+    state: &'a RunState,
+    plan: &'a Plan,
+    release: &'a NodeName,
+) -> impl Iterator<Item = &'a NodeName> {
+    let stored = state.nodes.values().map(|node| (&node.definition.name, &node.definition.release));
+    let new = plan.nodes.iter().filter(|node| !state.nodes.contains_key(&node.name));
+    let all = stored.chain(new.map(|node| (&node.name, &node.release)));
+    all.filter(move |(_, of)| of.as_ref() == Some(release)).map(|(name, _)| name)
+}
+
 fn select<'a>(
     graph: &ConfigGraph<'a>,
     state: &RunState,
     mode: StartMode,
     names: &[InstanceId],
-) -> (BTreeSet<&'a NodeName>, BTreeSet<&'a NodeName>) {
+) -> Selection<'a> {
     let named: BTreeSet<&NodeName> = names.iter().map(InstanceId::node).collect();
     let long_lived =
         graph.nodes.values().filter(|node| !node.kind.settles() || node.schedule.is_some());
@@ -230,12 +309,12 @@ pub(super) fn is_live(node: &NodeState) -> bool {
     node.instances.values().any(|instance| instance.current.is_some() || instance.dormant.is_some())
 }
 
-/// The nodes whose port variable appears in any of the texts.
+/// The nodes whose port or URL variable appears in any of the texts.
 fn mentions<'t, 'n>(
     texts: impl IntoIterator<Item = &'t str>,
-    port_variables: &BTreeMap<String, &'n NodeName>,
+    variables: &BTreeMap<String, &'n NodeName>,
 ) -> Vec<&'n NodeName> {
     let is_separator = |c: char| !c.is_alphanumeric() && c != '_';
     let words = texts.into_iter().flat_map(|text| text.split(is_separator));
-    words.filter_map(|word| port_variables.get(word).copied()).collect()
+    words.filter_map(|word| variables.get(word).copied()).collect()
 }

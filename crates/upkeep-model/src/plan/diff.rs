@@ -138,7 +138,7 @@ impl<'a> Comparison<'a> {
         by_file.iter().map(describe).collect()
     }
 
-    /// The peers whose port has changed. A newly needed or mentioned peer counts only if its port
+    /// The peers whose port or URL has changed. A newly needed or mentioned peer counts only if its port
     /// is new too.
     fn peers(&self, old: &Definition, new: &Definition) -> Vec<String> {
         let port_now = |peer| self.state.nodes.get(peer).and_then(|node| node.definition.port);
@@ -147,7 +147,12 @@ impl<'a> Comparison<'a> {
         });
         let is_lost = |peer: &&NodeName| !new.peers.contains_key(peer) && new.needs.contains(peer);
         let peers = moved.map(|(peer, _)| peer).chain(old.peers.keys().filter(is_lost));
-        peers.map(|peer| format!("the port of {peer} changed")).collect()
+        let url_now = |peer| self.state.nodes.get(peer).and_then(|node| node.definition.url());
+        let urls = new.peer_urls.iter().filter(|(peer, url)| {
+            old.peer_urls.get(*peer).cloned().or_else(|| url_now(*peer)).as_ref() != Some(*url)
+        });
+        let urls = urls.map(|(peer, _)| format!("the URL of {peer} changed"));
+        peers.map(|peer| format!("the port of {peer} changed")).chain(urls).collect()
     }
 }
 
@@ -170,6 +175,8 @@ fn launch_keys(
         ("log", stored.log != spec.log),
         ("control", stored.control != spec.control),
         ("listen", stored.listen != spec.listen),
+        ("expose", before.expose != after.expose),
+        ("order", before.order != after.order),
         ("pidfile", stored.pidfile != spec.pidfile),
         ("on_demand", before.on_demand != after.on_demand),
         ("idle_stop", before.idle_stop != after.idle_stop),
@@ -204,6 +211,11 @@ fn supervision_keys(
         ("max_memory", before.max_memory != after.max_memory),
         ("restart_on_change", stored.watched != spec.watched),
         ("stop", stop(before, stored) != stop(after, spec)),
+        (
+            "rollout",
+            (before.rollout, &stored.before_stop, &stored.after_ready)
+                != (after.rollout, &spec.before_stop, &spec.after_ready),
+        ),
         ("leftovers", before.leftovers != after.leftovers),
         ("critical", before.critical != after.critical),
         ("timeout", before.timeout != after.timeout),

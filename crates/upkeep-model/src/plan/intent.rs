@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{Instance, InstanceId, Kind, NextAction, NodeName, RunState, StartMode};
 
-use super::planner::{Differences, Planner, StartArgs};
+use super::planner::{Differences, Planner, StartArgs, is_left_behind};
 use crate::{Result, needs};
 
 #[derive(Default)]
@@ -75,6 +75,16 @@ impl Intent {
                 }
             }
         }
+        let may_catch_up = |id: &InstanceId| {
+            mode == StartMode::Up
+                && may_restart(id.node())
+                && differences.reasons.contains_key(id.node())
+                && !defined.is_managed_by_upgrade(id)
+        };
+        let left_behind = defined.instances().filter(|(id, instance)| {
+            instance.wanted && is_left_behind(instance) && may_catch_up(id)
+        });
+        forced.extend(left_behind.map(|(id, _)| id));
         // A new definition restarts each wanted replica, even one that the command does not name.
         let was_pending = |id: &InstanceId| {
             planner.state.instance(id).is_some_and(|instance| instance.next == NextAction::Start)
@@ -93,7 +103,8 @@ impl Intent {
         };
         let starts = needs::starts(defined, &roots, &forced, repeats);
         let replaced = starts.iter().filter(|(id, needed_by)| {
-            forced.contains(*id) && mode == StartMode::Restart
+            let is_left_behind = defined.instance(id).is_some_and(is_left_behind);
+            forced.contains(*id) && (mode == StartMode::Restart || is_left_behind)
                 || is_running(id) && (forced.contains(*id) || needed_by.is_some())
         });
         Ok(Self {
@@ -138,10 +149,19 @@ fn default_names(planner: &Planner<'_>, differences: &Differences) -> Vec<Instan
         })
     };
     let needed = config.needed_by_schedules();
+    // A rollback may have brought back services that the config no longer has.
+    let restored = planner.withheld().filter(|name| {
+        let node =
+            planner.state.declared_node(name).filter(|_| planner.state.upgrade_of(name).is_none());
+        node.is_some_and(|node| node.definition.kind == Kind::Service)
+            && config.plan.nodes.iter().all(|node| node.name != **name)
+    });
     (config.plan.nodes.iter())
         .filter(|node| node.kind == Kind::Service)
         .filter(|node| node.autostart || needed.contains(&node.name) || is_active(&node.name))
-        .map(|node| node.name.clone().into())
+        .map(|node| &node.name)
+        .chain(restored)
+        .map(|name| name.clone().into())
         .collect()
 }
 

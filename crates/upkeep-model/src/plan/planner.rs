@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Environment, EnvironmentUpdate, InstanceId, NodeName, NodeState, Plan, RunId, RunState,
-    StartMode, StartRequest,
+    Environment, EnvironmentUpdate, Instance, InstanceId, NodeName, NodeState, Plan, RunId,
+    RunState, StartMode, StartRequest,
 };
 
 use super::context::PlanContext;
@@ -75,6 +75,9 @@ impl<'a> Planner<'a> {
         let is_running = self.state.nodes.get(name).is_some_and(is_live);
         match self.proposed(name) {
             Some(proposed) => proposed.is_applied,
+            None if self.args.mode == StartMode::Up && self.withheld().any(|held| held == name) => {
+                true
+            }
             None => !is_running || self.args.mode == StartMode::Restart && self.is_named(name),
         }
     }
@@ -82,7 +85,15 @@ impl<'a> Planner<'a> {
     /// The config's nodes that the command reaches, and the nodes that it names.
     pub fn nodes_in_scope(&self) -> BTreeSet<&NodeName> {
         let reached = self.config.iter().flat_map(|config| config.nodes.keys());
-        reached.chain(&self.named).copied().collect()
+        let withheld = self
+            .withheld()
+            .filter(|name| self.named.is_empty() && self.state.nodes.contains_key(name));
+        reached.chain(&self.named).copied().chain(withheld).collect()
+    }
+
+    /// The nodes to which the command does not apply the config, because of their release.
+    pub fn withheld(&self) -> impl Iterator<Item = &'a NodeName> {
+        self.config.iter().flat_map(|config| &config.withheld).copied()
     }
 
     pub fn differences(&self) -> Differences {
@@ -97,10 +108,22 @@ impl<'a> Planner<'a> {
                 reasons.push(change);
                 differences.with_new_variables.insert(name.clone());
             }
+            if reasons.is_empty()
+                && self.state.nodes[name]
+                    .declared_instances()
+                    .any(|(_, instance)| is_left_behind(instance))
+            {
+                reasons.push("a halted rollout left it with earlier settings".into());
+            }
             if !reasons.is_empty() {
                 differences.reasons.insert(name.clone(), reasons);
             }
         }
         differences
     }
+}
+
+/// Whether a rollout that was to give the instance the node's settings has halted.
+pub(super) fn is_left_behind(instance: &Instance) -> bool {
+    instance.kept.is_some() && instance.replacement.is_none()
 }

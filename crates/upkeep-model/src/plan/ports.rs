@@ -10,11 +10,11 @@ use crate::{CommandError, Result};
 
 /// Below the OS's ephemeral ports, any of which an outgoing connection could take before the
 /// service binds it.
-const AUTO_PORTS: RangeInclusive<u16> = 20_000..=32_767;
+pub(super) const AUTO_PORTS: RangeInclusive<u16> = 20_000..=32_767;
 
 /// The consecutive ports of a node's replicas.
-fn block(first: u16, replicas: u32) -> impl Iterator<Item = u16> + Clone {
-    (first..=u16::MAX).take(replicas as usize)
+fn block(first: u16, node: &Node) -> impl Iterator<Item = u16> + Clone + use<> {
+    (first..=u16::MAX).take((node.replicas * node.policy.ports_per_replica()) as usize)
 }
 
 /// The first port of each node that has one.
@@ -26,17 +26,18 @@ pub fn assign(
     let (mut taken, is_free) = (context.other_ports.clone(), context.is_port_free);
     let mut rng = fastrand::Rng::with_seed(context.seed);
     let (mut assigned, mut unassigned) = (BTreeMap::new(), Vec::new());
-    let mut own = BTreeSet::new();
+    let exposed = nodes.iter().filter_map(|node| node.policy.expose.as_ref()?.listen);
+    let mut own = BTreeSet::from_iter(exposed.map(|address| address.port()));
     for node in nodes {
         if let Some(Port::Fixed(port)) = node.port {
-            own.extend(block(port, node.replicas));
+            own.extend(block(port, node));
             assigned.insert(node.name.clone(), port);
         }
     }
     for node in nodes.iter().filter(|node| node.port == Some(Port::Auto)) {
         match state.nodes.get(&node.name).and_then(|old| former_port(node, old, &own, is_free)) {
             Some(port) => {
-                own.extend(block(port, node.replicas));
+                own.extend(block(port, node));
                 assigned.insert(node.name.clone(), port);
             }
             None => unassigned.push(node),
@@ -51,11 +52,11 @@ pub fn assign(
         // A random start keeps daemons that choose at the same moment from choosing the same port.
         let start = rng.u16(AUTO_PORTS);
         let mut firsts = (start..=*AUTO_PORTS.end()).chain(*AUTO_PORTS.start()..start);
-        let Some(first) = firsts.find(|first| block(*first, node.replicas).all(fits)) else {
+        let Some(first) = firsts.find(|first| block(*first, node).all(fits)) else {
             let message = format!("no port in the range {AUTO_PORTS:?} is free for {}", node.name);
             return Err(CommandError::Other(message));
         };
-        taken.extend(block(first, node.replicas));
+        taken.extend(block(first, node));
         assigned.insert(node.name.clone(), first);
     }
     Ok(assigned)
@@ -73,5 +74,5 @@ fn former_port(
         old.instances.values().any(|old| old.current.is_some() || old.is_start_pending());
     let held: BTreeSet<u16> = old.definition.ports().filter(|_| is_active).collect();
     let is_ours = |port: u16| !own.contains(&port) && (held.contains(&port) || is_free(port));
-    block(first, node.replicas).all(is_ours).then_some(first)
+    block(first, node).all(is_ours).then_some(first)
 }

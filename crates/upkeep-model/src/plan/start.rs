@@ -1,5 +1,6 @@
 //! Plans `up`, `start` and `restart`: applies the config, and requests the nodes with their needs.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
@@ -11,8 +12,8 @@ use super::builder::{PlanBuilder, Targets};
 use super::context::PlanContext;
 use super::intent::Intent;
 use super::planner::{Planner, StartArgs};
-use super::{changes, checks, releases};
-use crate::Result;
+use super::{changes, checks, endpoints, releases};
+use crate::{Result, rollout};
 
 pub(super) fn plan(
     builder: &mut PlanBuilder,
@@ -26,6 +27,16 @@ pub(super) fn plan(
 
     if state.halted {
         builder.record(EventData::HaltLifted {});
+    }
+    let (mut restored_releases, restored) =
+        (Vec::new(), planner.config.iter().flat_map(|config| &config.restored));
+    for (release, is_kept) in restored.map(|(release, is_kept)| ((*release).clone(), *is_kept)) {
+        match is_kept {
+            true => restored_releases.push(release),
+            // An upgrade that fails early must leave the restored settings in force.
+            false if args.mode == StartMode::Offer => {}
+            false => builder.record(EventData::ReleaseConfigChanged { release }),
+        }
     }
     // What starts depends on the new definitions, and their defaults depend on what starts. So the
     // definitions are first applied to a copy.
@@ -51,10 +62,19 @@ pub(super) fn plan(
 
     let mut planned = list_changes(&planner, &builder.state, &intent, differences.reasons);
     planned.kept_variables = kept_variables;
+    planned.restored_releases = restored_releases;
+    let changed = Vec::from_iter(planned.changes.iter().map(|change| change.node.clone()));
+    let started = intent.starts.keys().filter_map(|id| builder.state.nodes.get(id.node()));
+    endpoints::check(started.map(|node| &node.definition), context)?;
+    if let Some(event) = rollout::start_event(&builder.state, &changed) {
+        builder.record(event);
+    }
     let mut stopping = builder.state.ids_where(|instance| instance.removed);
+    stopping.retain(|id| !builder.state.is_superseded(id));
     stopping.extend(intent.stopped_servers);
     let mut starting = intent.awaited;
     starting.extend(changes::restarted(&planned.changes));
+    planned.changes.iter_mut().for_each(|change| change.node = change.node.primary());
     Ok(Targets { starting: Vec::from_iter(starting), stopping, planned })
 }
 
@@ -69,7 +89,12 @@ pub fn differences(
     let (mode, update) = (StartMode::Up, EnvironmentUpdate::Named);
     let args =
         StartArgs { mode, names: &[], plan: Some(plan), environment, update, task_run: None };
-    let planner = Planner::new(state, args, context)?;
+    // Restored settings differ from the config too, although `up` keeps them.
+    let mut state = Cow::Borrowed(state);
+    if state.releases.values().any(|release| release.unapplied_config.is_some()) {
+        state.to_mut().releases.values_mut().for_each(|release| release.unapplied_config = None);
+    }
+    let planner = Planner::new(&state, args, context)?;
     let removed = (planner.config.iter().flat_map(|config| config.removed()))
         .filter(|name| state.nodes[*name].is_in_use())
         .map(|name| (name.clone(), vec![changes::REMOVED.into()]));

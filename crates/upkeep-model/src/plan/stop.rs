@@ -100,8 +100,9 @@ pub(crate) fn down_event(state: &RunState, critical: Option<InstanceId>) -> Opti
 /// Lists a stop for each of `ids` that is running, about to start or scheduled.
 fn stops(state: &RunState, ids: &[InstanceId], reason: &str) -> ChangeSet {
     let will_run = |instance: &Instance| instance.is_in_progress() || instance.schedule.is_some();
-    let is_active = |id: &&InstanceId| state.instance(id).is_some_and(will_run);
-    let stop = |id: &InstanceId| Change::new(id.clone(), ChangeAction::Stop, vec![reason.into()]);
+    let is_active =
+        |id: &&InstanceId| state.instance(id).is_some_and(will_run) && !state.is_superseded(id);
+    let stop = |id: &InstanceId| Change::new(id.primary(), ChangeAction::Stop, vec![reason.into()]);
     let mut planned = ChangeSet::default();
     planned.changes = ids.iter().filter(is_active).map(stop).collect();
     planned

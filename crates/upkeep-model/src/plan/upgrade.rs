@@ -7,17 +7,16 @@ use upkeep_core::upgrade::{
     Version, VersionOrigin,
 };
 use upkeep_core::{
-    Change, ChangeAction, ChangeSet, Difference, EnvironmentUpdate, EventData, InstanceId, Kind,
-    Node, NodeName, ReleaseState, RunState, StartMode,
+    ChangeAction, ChangeSet, Difference, EnvironmentUpdate, EventData, Kind, Node, NodeName, Plan,
+    ReleaseState, RunState, StartMode,
 };
 
 use super::builder::{PlanBuilder, Targets};
 use super::context::PlanContext;
 use super::environment::Environments;
 use super::planner::StartArgs;
-use super::{changes, start, upgrade_tasks};
-use crate::needs::missing_needs;
-use crate::upgrade::{is_already_current, tasks_to_repeat};
+use super::{changes, restored, start, upgrade_changes, upgrade_settings, upgrade_tasks};
+use crate::upgrade::is_already_current;
 use crate::{CommandError, Result};
 
 pub(super) fn plan(
@@ -26,26 +25,23 @@ pub(super) fn plan(
     request: &UpgradeRequest,
     context: &PlanContext,
 ) -> Result<Targets> {
-    let UpgradeRequest { plan: config, release: name, goal, environment, update } = request;
+    let UpgradeRequest { plan: config, release: name, goal, environment, update, env_files } =
+        request;
     let Some(spec) = config.releases.iter().find(|release| release.name == *name) else {
         return Err(CommandError::Other(format!("the config has no release `{name}`")));
     };
-    let nodes =
-        Vec::from_iter(config.nodes.iter().filter(|node| node.release.as_ref() == Some(name)));
-
-    // Define the release's nodes without starting them. Running nodes keep their settings.
+    // Define what the release needs, and for a first upgrade its own nodes, and start nothing.
     let define = StartArgs {
         mode: StartMode::Offer,
-        names: &Vec::from_iter(nodes.iter().map(|node| node.name.clone().into())),
+        names: &Vec::from_iter(nodes_of(config, name).iter().map(|node| node.name.clone().into())),
         plan: Some(config),
         environment,
         update: EnvironmentUpdate::Nothing,
         task_run: None,
     };
-    let mut planned = start::plan(builder, before, define, context)?.planned;
-    planned.outdated.retain(|outdated| nodes.iter().any(|node| node.name == outdated.node));
+    start::plan(builder, before, define, context)?;
     let (state, files) = (&builder.state.clone(), &builder.files.clone());
-    let release = check_can_upgrade(state, name, &nodes)?;
+    let release = check_can_upgrade(state, name, &nodes_of(config, name))?;
     let (target, method) = match goal {
         UpgradeTarget::Upgrade { version, .. } if release.is_packaged => {
             (version.clone(), Method::Install)
@@ -56,49 +52,66 @@ pub(super) fn plan(
         }
     };
 
-    // The new version is checked against the specs that its nodes will be started with.
-    let with_stored_spec = |node: &&Node| {
-        let stored = state.nodes.get(&node.name).and_then(|known| files.spec(known));
-        Node { spec: stored.map_or(&node.spec, |(_, spec)| spec).clone(), ..(*node).clone() }
-    };
-    let effective = Vec::from_iter(nodes.iter().map(with_stored_spec));
-    let environments = Environments::new(state, files, Some(config), environment, *update);
+    let is_rollback = method == Method::Rollback;
+    let restored =
+        is_rollback.then(|| restored::config_for(state, files, config, (name, &target), env_files));
+    let applied = restored.as_ref().and_then(Option::as_ref).unwrap_or(config);
+    let nodes = nodes_of(applied, name);
+    let settings = upgrade_settings::plan(builder, name, config, applied, context)?;
+    let environments = Environments::new(state, files, Some(applied), environment, *update);
     let mut services = Vec::from_iter(nodes.iter().filter(|node| node.kind == Kind::Service));
     if services.iter().any(|service| service.autostart) {
         services.retain(|service| service.autostart);
     }
+    // Old code may reject a newer database, so neither a rollback nor the repair of a version that
+    // a failed upgrade has left current runs a migration.
+    let is_repair = release.unresolved_failure.is_some()
+        && release.has_proved(&target)
+        && release.current.as_ref() == Some(&target);
+    let unless =
+        |is_skipped: bool, tasks: &[NodeName]| if is_skipped { Vec::new() } else { tasks.to_vec() };
     let mut upgrade = UpgradePlan {
         release: name.clone(),
         origin: origin(goal),
         settle: spec.settle,
         keep: spec.keep,
-        // Old code may reject a newer database, so a rollback runs no migration.
-        before_swap: if method == Method::Rollback { Vec::new() } else { spec.before_swap.clone() },
+        before_swap: unless(is_rollback || is_repair, &spec.before_swap),
+        verify: unless(is_rollback, &spec.verify),
+        settings: settings.change.clone(),
         services: services.iter().map(|service| service.name.clone()).collect(),
         schedules: schedules_to_turn_on(before, name, release, &nodes),
         tasks: upgrade_tasks::define(
             builder,
-            request,
-            spec,
+            applied,
+            goal,
+            (spec, release),
             &target,
-            &effective,
             &context.program,
         )?,
         target,
         environment: builder.store_environment(&environments.base),
         environments: BTreeMap::new(),
-        changes_variables: false,
+        changes_settings: settings.is_different,
         planned: ChangeSet::default(),
     };
 
-    planned.changes = list_changes(state, &upgrade, method);
+    let mut planned = ChangeSet::default();
+    planned.changes = upgrade_changes::list(state, &settings, &upgrade, method);
     add_environments(builder, &environments, &nodes, &mut upgrade, &mut planned);
     if is_already_current(state, &upgrade) {
-        planned.changes.clear();
+        let fetch = upgrade_changes::own_task(&upgrade, UpgradeTask::Fetch);
+        planned.changes = Vec::from_iter(fetch.filter(|_| !is_rollback));
     }
+    let is_listed =
+        |name: &NodeName| planned.changes.iter().any(|change| change.node.node() == name);
+    let updated = settings.reasons.into_iter().filter(|(name, _)| !is_listed(name));
     let turned_on =
-        |task: &NodeName| Difference::new(task.clone(), vec![changes::SCHEDULE_ON.into()]);
-    planned.updated.extend(upgrade.schedules.iter().map(turned_on));
+        upgrade.schedules.iter().map(|task| (task.clone(), vec![changes::SCHEDULE_ON.into()]));
+    planned.updated =
+        updated.chain(turned_on).map(|(name, reasons)| Difference::new(name, reasons)).collect();
+    if is_rollback && upgrade.settings.unapplied_config.is_some() {
+        planned.restored_releases.push(name.clone());
+    }
 
     upgrade.planned = planned.clone();
     let (target, current) = (upgrade.target.clone(), release.current.clone());
@@ -107,28 +120,38 @@ pub(super) fn plan(
     Ok(Targets { planned, ..Targets::default() })
 }
 
+fn nodes_of<'a>(plan: &'a Plan, release: &NodeName) -> Vec<&'a Node> {
+    plan.nodes.iter().filter(|node| node.release.as_ref() == Some(release)).collect()
+}
+
 /// Stores the new environment of each node that the upgrade starts, and lists what changes in it.
-fn add_environments(
+fn add_environments<'a>(
     builder: &mut PlanBuilder,
-    environments: &Environments<'_>,
-    nodes: &[&Node],
+    environments: &Environments<'a>,
+    nodes: &[&'a Node],
     upgrade: &mut UpgradePlan,
     planned: &mut ChangeSet,
 ) {
-    let started = planned.changes.iter().map(|change| change.node.node());
+    let started = planned.changes.iter().filter(|change| change.action != ChangeAction::Stop);
+    let started = started.map(|change| change.node.node());
     let names: BTreeSet<NodeName> =
         nodes.iter().map(|node| &node.name).chain(started).cloned().collect();
     let (mut kept, mut variable_changes) = (BTreeSet::new(), BTreeMap::new());
     for name in &names {
-        let Some(node) = builder.state.nodes.get(name) else { continue };
-        let inherited = environments.of(name, None, true);
-        upgrade.changes_variables |=
-            inherited.change.is_some() && node.definition.kind == Kind::Service;
-        let pinned = builder.files.environment(node.environment).filter(|_| node.pinned);
+        let (node, declared) =
+            (builder.state.nodes.get(name), nodes.iter().find(|node| node.name == *name));
+        let Some(kind) = declared.map(|node| node.kind).or(node.map(|node| node.definition.kind))
+        else {
+            continue;
+        };
+        let inherited = environments.of(name, declared.copied(), true);
+        upgrade.changes_settings |= inherited.change.is_some() && kind == Kind::Service;
+        let pinned = node
+            .filter(|node| node.pinned)
+            .and_then(|node| builder.files.environment(node.environment));
         if pinned.unwrap_or(&environments.base) != &*inherited.environment {
-            upgrade
-                .environments
-                .insert(name.clone(), builder.store_environment(&inherited.environment));
+            let file = builder.store_environment(&inherited.environment);
+            upgrade.environments.insert(name.clone(), file);
         }
         kept.extend(inherited.kept.into_iter().map(String::from));
         variable_changes.extend(inherited.change.map(|change| (name, change)));
@@ -159,43 +182,6 @@ fn schedules_to_turn_on(
     };
     let scheduled = nodes.iter().filter(|node| node.schedule.is_some());
     scheduled.map(|node| node.name.clone()).filter(is_due).collect()
-}
-
-/// What a successful upgrade runs and starts, in order.
-fn list_changes(state: &RunState, upgrade: &UpgradePlan, method: Method) -> Vec<Change> {
-    let release = &upgrade.release;
-    let run_task = |task: UpgradeTask| {
-        let reason = format!("a step in upgrading {release}");
-        let name = upgrade.tasks.get(&task)?.name.clone();
-        Some(Change::new(name.into(), ChangeAction::Run, vec![reason]))
-    };
-    let mut changes = Vec::from_iter(run_task(UpgradeTask::Fetch));
-    changes.extend(run_task(UpgradeTask::Install));
-
-    let is_any_wanted = state.services_of(release).any(|(_, service)| service.wanted);
-    let services = state.services_of(release).filter(|(id, service)| {
-        if is_any_wanted { service.wanted } else { upgrade.services.contains(id.node()) }
-    });
-    let swap =
-        (services.map(|(id, _)| id.clone()).collect(), format!("the version of {release} changes"));
-    let migrations = upgrade.before_swap.iter().map(|task| {
-        (vec![InstanceId::from(task.clone())], format!("it is in before_swap of {release}"))
-    });
-    let mut listed = BTreeSet::new();
-    for (ids, reason) in migrations.chain([swap]) {
-        let own = BTreeSet::from_iter(&ids);
-        let needs = (missing_needs(state, &ids).into_iter())
-            .chain(tasks_to_repeat(state, upgrade, method, &ids))
-            .filter(|id| !own.contains(id))
-            .map(|id| (id, format!("needed to upgrade {release}")));
-        for (id, reason) in needs.chain(ids.iter().map(|id| (id.clone(), reason.clone()))) {
-            if listed.insert(id.clone()) {
-                changes.push(Change::new(id.clone(), changes::action(state, &id), vec![reason]));
-            }
-        }
-    }
-    changes.extend(run_task(UpgradeTask::Version));
-    changes
 }
 
 /// Returns the release's state, if an upgrade can begin now.

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use upkeep_core::alert::NODE_VARIABLES;
 use upkeep_core::upgrade::{
-    FetchRequest, ReleaseInfo, ReleaseLocation, ReleaseSpec, UpgradeRequest, UpgradeTarget,
-    UpgradeTask, Version,
+    FetchRequest, ReleaseInfo, ReleaseLocation, ReleaseSpec, UpgradeTarget, UpgradeTask, Version,
 };
 use upkeep_core::{
-    Assignment, CommandLine, Definition, InheritEnv, Kind, Node, Policy, Spec, StoredSpecs,
-    Template,
+    Assignment, CommandLine, Definition, InheritEnv, Kind, Node, Plan, Policy, ReleaseState, Spec,
+    StoredSpecs, Template,
 };
 
 use super::builder::PlanBuilder;
@@ -24,10 +23,10 @@ const VERSION_TIMEOUT: Duration = Duration::from_secs(60);
 /// Stores the tasks' specs, and returns their definitions. `upkeep` is the path of this program.
 pub(super) fn define(
     builder: &mut PlanBuilder,
-    UpgradeRequest { plan, goal, .. }: &UpgradeRequest,
-    release: &ReleaseSpec,
+    plan: &Plan,
+    goal: &UpgradeTarget,
+    (release, known): (&ReleaseSpec, &ReleaseState),
     target: &Version,
-    nodes: &[Node],
     upkeep: &Path,
 ) -> Result<BTreeMap<UpgradeTask, Definition>> {
     // The project's variables may use the built-in variables of a node, so those need a value.
@@ -35,7 +34,8 @@ pub(super) fn define(
     let (dir, env) = (plan.dir.clone(), plan.env.clone());
     let mut stored = StoredSpecs { dir, env, fallback, ..StoredSpecs::default() };
     let mut definitions = BTreeMap::new();
-    for (task, spec) in specs(release, goal, target, nodes, upkeep)? {
+    let nodes = plan.nodes.iter().filter(|node| node.release.as_ref() == Some(&release.name));
+    for (task, spec) in specs((release, known), goal, target, &Vec::from_iter(nodes), upkeep)? {
         let Some(name) = task.name(&release.name) else { continue };
         let timeout = match task {
             UpgradeTask::Fetch => None,
@@ -51,10 +51,10 @@ pub(super) fn define(
 }
 
 fn specs(
-    release: &ReleaseSpec,
+    (release, known): (&ReleaseSpec, &ReleaseState),
     goal: &UpgradeTarget,
     target: &Version,
-    nodes: &[Node],
+    nodes: &[&Node],
     upkeep: &Path,
 ) -> Result<BTreeMap<UpgradeTask, Spec>> {
     let plain = |run: &CommandLine| Spec {
@@ -97,9 +97,10 @@ fn specs(
         programs: required_programs(release, nodes),
         into: ReleaseInfo::version_dir(&release.dir, target),
         scratch: ReleaseInfo::staging_dir(&release.dir),
-        content: None,
-        keeps_intact: false,
-        shared: Vec::new(),
+        content: known.hash_of(target).cloned(),
+        // What broke a version may be a file that was added to it.
+        keeps_intact: known.unresolved_failure.is_none(),
+        shared: release.shared.clone(),
     };
     let json =
         serde_json::to_string(&request).map_err(|error| CommandError::Other(error.to_string()))?;
@@ -114,11 +115,15 @@ fn specs(
     Ok(specs)
 }
 
-/// The programs that a fetched version must contain: those of its services, its `before_swap` tasks
-/// and its `version` command.
-fn required_programs(release: &ReleaseSpec, nodes: &[Node]) -> Vec<PathBuf> {
+/// The programs that a fetched version must contain: those of its services, its `before_swap` and
+/// `verify` tasks, and its `version` command.
+fn required_programs(release: &ReleaseSpec, nodes: &[&Node]) -> Vec<PathBuf> {
     let programs: BTreeSet<_> = (nodes.iter())
-        .filter(|node| node.kind == Kind::Service || release.before_swap.contains(&node.name))
+        .filter(|node| {
+            node.kind == Kind::Service
+                || release.before_swap.contains(&node.name)
+                || release.verify.contains(&node.name)
+        })
         .map(|node| (&node.spec.run, node.spec.dir.as_ref()))
         .chain(release.version.iter().map(|run| (run, None)))
         .filter_map(|(run, dir)| relative_program(run, dir))

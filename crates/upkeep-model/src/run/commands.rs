@@ -117,10 +117,26 @@ impl Run {
         self.finish_command(Targets::default())
     }
 
-    /// Stops a task run for good, unless it is done or stopped already.
+    /// Stops a task run for good, unless it is done or stopped already. In a standing run, ends the
+    /// upgrades that are in progress.
     pub fn cancel(&mut self, now: Now) -> Result<Targets> {
-        self.state().task_run.as_ref().ok_or(CommandError::NotATaskRun)?;
-        Ok(self.down(now))
+        if self.state().task_run.is_some() {
+            return Ok(self.down(now));
+        }
+        let upgrades = Vec::from_iter(
+            self.state()
+                .upgrades()
+                .map(|upgrade| (upgrade.plan.release.clone(), upgrade.step_task())),
+        );
+        if upgrades.is_empty() {
+            return Err(CommandError::NotATaskRun);
+        }
+        let mut stopping = Vec::new();
+        for (release, task) in upgrades {
+            stopping.extend(task.filter(|task| self.state().current(task).is_some()));
+            self.recorder.at(now).record(None, EventData::UpgradeCancelled { release });
+        }
+        Ok(self.finish_command(Targets { stopping, ..Targets::default() }))
     }
 
     /// Records a batch of edits to a task run, or why the batch is rejected.

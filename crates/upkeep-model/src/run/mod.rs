@@ -16,11 +16,12 @@ use crate::command::adopt;
 use crate::instances::Instances;
 use crate::lifecycle::{Context, Lifecycle};
 use crate::recorder::StateRecorder;
+use crate::rollout::Rollouts;
 use crate::scheduler::{RunningCopies, Scheduler};
 use crate::task_run::{self, ForwardedPrompts, Leases, ReadyQueue};
 use crate::upgrade::Upgrades;
 use crate::work_queue::WorkQueue;
-use crate::{Adoption, Effect, Input, Moment, Now, TimeZones};
+use crate::{Adoption, Effect, Input, Moment, Now, ReleaseOpOutput, TimeZones};
 
 /// One run: a graph of nodes with a journal.
 ///
@@ -33,6 +34,7 @@ pub struct Run {
     scheduler: Scheduler,
     copies: RunningCopies,
     upgrades: Upgrades,
+    rollouts: Rollouts,
     ready_tasks: ReadyQueue,
     leases: Leases,
     forwarded: ForwardedPrompts,
@@ -48,6 +50,7 @@ impl Run {
             scheduler: Scheduler::default(),
             copies: RunningCopies::default(),
             upgrades: Upgrades::default(),
+            rollouts: Rollouts::default(),
             ready_tasks: ReadyQueue::default(),
             leases: Leases::default(),
             forwarded: ForwardedPrompts::default(),
@@ -74,7 +77,12 @@ impl Run {
 
     /// When [`Run::advance`] must be called next, even if there is no input.
     pub fn deadline(&self) -> Option<Moment> {
-        let all = [self.instances.deadline(), self.scheduler.deadline(), self.upgrades.deadline()];
+        let all = [
+            self.instances.deadline(),
+            self.scheduler.deadline(),
+            self.upgrades.deadline(),
+            self.rollouts.deadline(),
+        ];
         all.into_iter().flatten().min()
     }
 
@@ -96,14 +104,19 @@ impl Run {
     }
 
     pub fn handle(&mut self, now: Now, id: &InstanceId, input: Input) {
-        self.instances.handle(self.recorder.at(now), &mut self.queue, id, input);
+        match input {
+            Input::HookFinished { incarnation, hook, result } => {
+                self.rollouts.on_hook_finished(id, (incarnation, hook), result);
+            }
+            input => self.instances.handle(self.recorder.at(now), &mut self.queue, id, input),
+        }
     }
 
     pub fn finish_release_op(
         &mut self,
         release: &NodeName,
         step_seq: u64,
-        answer: Result<(), UpgradeError>,
+        answer: Result<ReleaseOpOutput, UpgradeError>,
     ) {
         self.upgrades.on_op_finished(release, step_seq, answer);
     }
@@ -118,7 +131,7 @@ impl Run {
                 self.instances.on_deadline(&mut self.recorder, &mut self.queue, &id);
             } else if let Some(id) = self.queue.pop() {
                 self.reconcile(&id);
-            } else if !self.dispatch_task() && !self.advance_schedules() && !self.advance_upgrades()
+            } else if !self.dispatch_task() && !self.advance_schedules() && !self.advance_upgrades() && !self.advance_rollouts()
                 // An upgrade may have made a probe due.
                 && self.instances.first_due(now.moment).is_none()
             {
@@ -190,6 +203,13 @@ impl Run {
         self.rebuild_if_changed_since(seq)
     }
 
+    /// Returns whether any event was recorded.
+    fn advance_rollouts(&mut self) -> bool {
+        let seq = self.state().seq;
+        self.rollouts.advance(&mut self.recorder, &self.instances);
+        self.rebuild_if_changed_since(seq)
+    }
+
     fn drive(&mut self, id: &InstanceId, step: impl FnOnce(&mut Lifecycle, &mut Context<'_>)) {
         self.instances.drive(&mut self.recorder, &mut self.queue, id, step);
     }
@@ -216,6 +236,7 @@ impl Run {
         self.queue = WorkQueue::new(state, self.instances.ids());
         self.scheduler.reindex(state);
         self.copies.reindex(state);
+        self.rollouts.reindex(state);
         self.leases.reindex(state, &self.queue.graph);
         self.ready_tasks = ReadyQueue::default();
     }

@@ -161,7 +161,8 @@ fn is_critical_failure(state: &RunState, graph: &DependencyGraph, id: &InstanceI
             && instance.wanted
             && !instance.is_start_pending()
     });
-    if !has_failed || state.upgrade_of(id.node()).is_some() {
+    let has_standby = state.instance(&id.counterpart()).is_some_and(|old| old.standby.is_some());
+    if !has_failed || has_standby || state.upgrade_of(id.node()).is_some() {
         return false;
     }
     let awaits_first_start = |node: &NodeState| {

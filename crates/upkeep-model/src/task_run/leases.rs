@@ -93,7 +93,7 @@ impl Leases {
         let requested = self.to_request(recorder.state());
         self.is_request_due = false;
         let leases = requested.iter().map(|id| (id.node().clone(), lease.clone())).collect();
-        record_changes(recorder, leases, BTreeMap::new());
+        record_changes(recorder, leases, BTreeMap::new(), BTreeMap::new());
     }
 
     /// Records how the leases and ports have changed. Returns whether any node may be affected.
@@ -116,9 +116,11 @@ impl Leases {
         let ports = (standing.into_iter().flat_map(|standing| standing.state.ports()))
             .filter(|(name, port)| run.ports.get(name) != Some(port))
             .map(|(name, port)| (name.clone(), port));
+        let mut urls = standing.map(|standing| standing.state.urls()).unwrap_or_default();
+        urls.retain(|name, url| run.urls.get(name) != Some(url));
         let (leases, ports) = (changed.collect(), ports.collect());
         let is_first_sync = !std::mem::replace(&mut self.has_synced, true);
-        record_changes(recorder, leases, ports) || is_first_sync
+        record_changes(recorder, leases, ports, urls) || is_first_sync
     }
 }
 
@@ -127,10 +129,11 @@ fn record_changes(
     recorder: &mut StateRecorder,
     loans: BTreeMap<NodeName, Lease>,
     ports: BTreeMap<NodeName, u16>,
+    urls: BTreeMap<NodeName, String>,
 ) -> bool {
-    let has_changes = !loans.is_empty() || !ports.is_empty();
+    let has_changes = !loans.is_empty() || !ports.is_empty() || !urls.is_empty();
     if has_changes {
-        recorder.record(None, EventData::LoansChanged { loans, ports });
+        recorder.record(None, EventData::LoansChanged { loans, ports, urls });
     }
     has_changes
 }

@@ -1,10 +1,14 @@
 //! What one move of an upgrade may read, and which of the release's instances move together.
 //!
 //! Instances move in batches, one replica of each service at a time, so that the others keep
-//! serving.
+//! serving. Batches name each replica by its primary instance.
+
+use std::collections::BTreeSet;
 
 use upkeep_core::upgrade::{UpgradeRecord, UpgradeTask, Version};
-use upkeep_core::{Instance, InstanceId, NodeName, ReleaseState, RunId, RunState, UpgradeState};
+use upkeep_core::{
+    Instance, InstanceId, NodeName, Order, ReleaseState, RunId, RunState, UpgradeState,
+};
 
 use super::health::{HealthView, InstanceHealth};
 use crate::Now;
@@ -43,7 +47,28 @@ impl UpgradeContext<'_> {
     }
 
     pub fn is_wanted(&self, id: &InstanceId) -> bool {
-        self.state.instance(id).is_some_and(|instance| instance.wanted)
+        self.instance(id).is_some_and(|instance| instance.wanted)
+    }
+
+    /// The instance that stands for a replica now.
+    pub fn instance(&self, id: &InstanceId) -> Option<&Instance> {
+        self.state.instance(&self.state.active_id(id))
+    }
+
+    pub fn has_moved(&self, id: &InstanceId) -> bool {
+        self.upgrade.moved.contains(&id.primary())
+    }
+
+    /// Whether both the old and the new settings start a new process beside the old.
+    pub fn starts_first(&self, id: &InstanceId) -> bool {
+        let settings = &self.upgrade.plan.settings;
+        let mut both = settings
+            .old
+            .iter()
+            .chain(&settings.new)
+            .filter(|node| node.name == *id.node())
+            .peekable();
+        both.peek().is_some() && both.all(|node| node.policy.order == Order::StartFirst)
     }
 
     /// The service instances that must be healthy. A rollback leaves out those that cannot start
@@ -57,46 +82,66 @@ impl UpgradeContext<'_> {
 
     /// Whether an instance is handling requests, as far as is known.
     pub fn is_serving(&self, id: &InstanceId) -> bool {
-        let is_starting = |service: &Instance| !service.is_available() && service.dormant.is_none();
+        let Some(service) = self.instance(id) else { return false };
+        if service.awaits_turn() {
+            return service.has_started();
+        }
         matches!(self.health.of_service(id), InstanceHealth::Healthy | InstanceHealth::Pending)
-            && !self.state.instance(id).is_some_and(is_starting)
+            && (service.is_available() || service.dormant.is_some())
     }
 
     /// A version can be verified only by running it, so if no service is wanted, the first batch is
     /// the services that the plan names.
     pub fn first_batch(&self) -> Vec<InstanceId> {
-        let all = || self.state.services_of(self.name);
-        if all().any(|(_, service)| service.wanted) {
-            return self.batch(|_| true);
+        let plan = &self.upgrade.plan;
+        let existing = || self.state.services_of(self.name).map(|(id, _)| id.primary());
+        if self.services().next().is_some() {
+            let staying = self.services().filter(|id| plan.settings.keeps(id));
+            return self.batch(staying.chain(&plan.settings.added));
         }
-        let planned = all().filter(|(id, _)| self.upgrade.plan.services.contains(id.node()));
-        planned.map(|(id, _)| id.clone()).collect()
+        let new = plan.settings.new.iter().flat_map(|node| node.instances());
+        let all = BTreeSet::from_iter(existing().filter(|id| plan.settings.keeps(id)).chain(new));
+        all.into_iter().filter(|id| plan.services.contains(id.node())).collect()
     }
 
     /// An instance that was never moved, and is serving, is left alone throughout a rollback.
     pub fn first_rollback_batch(&self) -> Vec<InstanceId> {
-        self.batch(|id| self.upgrade.moved.contains(id) || self.is_wrong_version(id))
+        let is_unreached = |id: &InstanceId| {
+            self.instance(id).is_some_and(|instance| self.upgrade.plan.has_not_reached(instance))
+        };
+        self.batch(
+            self.services()
+                .filter(|id| self.has_moved(id) && !is_unreached(id) || self.is_wrong_version(id)),
+        )
     }
 
     /// Empty once every instance has moved.
     pub fn next_batch(&self) -> Vec<InstanceId> {
         let must_move = |id: &InstanceId| !self.is_rolling_back() || self.is_wrong_version(id);
-        self.batch(|id| !self.upgrade.moved.contains(id) && must_move(id))
+        self.batch(self.services().filter(|id| !self.has_moved(id) && must_move(id)))
     }
 
-    /// Of the instances that must move: the lowest replica number, and all that are not serving.
-    fn batch(&self, must_move: impl Fn(&InstanceId) -> bool) -> Vec<InstanceId> {
+    /// Of the instances that must move: all that are not serving or that start first, and of the
+    /// other services' instances those with the lowest replica number.
+    fn batch<'i>(&self, must_move: impl Iterator<Item = &'i InstanceId>) -> Vec<InstanceId> {
         let replica = |id: &InstanceId| id.replica().unwrap_or(1);
-        let mut batch = Vec::from_iter(self.services().filter(|id| must_move(id)).cloned());
-        let lowest = batch.iter().map(replica).min();
-        batch.retain(|id| Some(replica(id)) == lowest || !self.is_serving(id));
+        let (mut batch, serving): (Vec<_>, Vec<_>) = (must_move.map(InstanceId::primary))
+            .partition(|id| self.starts_first(id) || !self.is_serving(id));
+        let lowest = serving.iter().map(replica).min();
+        let busy = BTreeSet::from_iter(batch.iter().map(|id| id.node().clone()));
+        batch.extend(
+            serving
+                .into_iter()
+                .filter(|id| Some(replica(id)) == lowest && !busy.contains(id.node())),
+        );
+        batch.sort();
         batch
     }
 
     /// Whether an instance must restart in order to run the previous version.
     fn is_wrong_version(&self, id: &InstanceId) -> bool {
         let location = self.state.current(id).and_then(|current| current.location.as_ref());
-        self.upgrade.touched.contains(id)
+        self.upgrade.touched.contains(&id.primary())
             || location.is_some_and(|location| location.version != self.upgrade.previous)
             || !self.is_serving(id)
     }

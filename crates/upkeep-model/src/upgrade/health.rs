@@ -41,12 +41,17 @@ pub(super) struct HealthView<'a> {
 impl HealthView<'_> {
     pub fn of_service(&self, id: &InstanceId) -> InstanceHealth {
         let failed = |reason, detail| InstanceHealth::Failed(UpgradeError::new(reason, detail));
-        let unhealthy = |what: &str| failed(Reason::Unhealthy, format!("{id} {what}"));
-        let stopped = |id: &InstanceId| failed(Reason::Interrupted, format!("{id} was stopped"));
+        let id = &self.state.active_id(id);
+        let unhealthy = |what: &str| failed(Reason::Unhealthy, format!("{} {what}", id.primary()));
+        let stopped =
+            |id: &InstanceId| failed(Reason::Interrupted, format!("{} was stopped", id.primary()));
         let Some(instance) = self.state.instance(id).filter(|instance| instance.wanted) else {
             return stopped(id);
         };
-        let is_serving = self.instances.is_serving(id);
+        if instance.awaits_turn() {
+            return InstanceHealth::AwaitingStart;
+        }
+        let is_serving = self.instances.is_serving(id) && instance.replacement.is_none();
         let Some(current) = &instance.current else {
             return match (instance.dormant, &instance.last) {
                 (Some(DormantState::Listening), _) if is_serving => InstanceHealth::Healthy,
@@ -138,7 +143,7 @@ pub(crate) fn is_already_current(state: &RunState, plan: &UpgradePlan) -> bool {
     };
     release.current.as_ref() == Some(&plan.target)
         && release.unresolved_failure.is_none()
-        && !plan.changes_variables
+        && !plan.changes_settings
         && (services().next().is_none() || services().any(|service| service.wanted))
         && services().all(runs_current_version)
         && services().all(|service| !service.wanted || is_healthy(service))

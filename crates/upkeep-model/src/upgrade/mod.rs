@@ -4,7 +4,9 @@
 //! Requested ─▶ Fetching or Installing ─▶ BeforeSwap… ─▶ Draining ─▶ Linking or Undoing
 //!                                                          ▲              │
 //!                               a failure from here on ────┤              ▼
-//!                               rolls back, once           └── Starting… ─▶ Checking ─▶ Settling
+//!                               rolls back, once           └── Starting… ─▶ Checking
+//!                                                                           ▼
+//!                                                            Settling ◀─ Verifying…
 //! ```
 //!
 //! Any step may lead to `Concluding`. Each step begins with an event, and `steps` works out the
@@ -18,6 +20,7 @@ mod needs;
 mod next_move;
 mod outcome;
 mod steps;
+mod traffic;
 mod wording;
 
 use std::collections::BTreeMap;
@@ -33,7 +36,7 @@ use self::next_move::NextMove;
 use self::steps::StepState;
 use crate::instances::Instances;
 use crate::recorder::StateRecorder;
-use crate::{Moment, ReleaseOp, ReleaseOpKind, restart};
+use crate::{Moment, ReleaseOp, ReleaseOpKind, ReleaseOpOutput, restart};
 
 #[derive(Debug, Default)]
 pub(crate) struct Upgrades {
@@ -48,7 +51,12 @@ impl Upgrades {
         self.deadline
     }
 
-    pub fn on_op_finished(&mut self, name: &NodeName, seq: u64, answer: Result<(), UpgradeError>) {
+    pub fn on_op_finished(
+        &mut self,
+        name: &NodeName,
+        seq: u64,
+        answer: Result<ReleaseOpOutput, UpgradeError>,
+    ) {
         if let Some((_, step)) = self.steps.get_mut(name).filter(|(began, _)| *began == seq) {
             step.set_answer(answer);
         }

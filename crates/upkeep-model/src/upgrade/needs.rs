@@ -19,12 +19,17 @@ pub(super) fn start_for_step(recorder: &mut StateRecorder, release: &NodeName) {
     let Some((upgrade, record)) = release.upgrade.as_ref().zip(release.record.as_ref()) else {
         return;
     };
-    let (plan, nodes, environment) =
-        (&upgrade.plan, &upgrade.nodes, Some(upgrade.plan.environment));
-    if !matches!(upgrade.step, UpgradeStep::BeforeSwap | UpgradeStep::Draining) {
+    if !matches!(
+        upgrade.step,
+        UpgradeStep::BeforeSwap | UpgradeStep::Draining | UpgradeStep::Verifying
+    ) {
         return;
     }
-    if record.status == Status::RollingBack {
+    let (plan, environment) = (&upgrade.plan, Some(upgrade.plan.environment));
+    let nodes = &Vec::from_iter(upgrade.nodes.iter().map(|id| state.active_id(id)));
+    if upgrade.step == UpgradeStep::Verifying {
+        recorder.request_start(missing_needs(state, nodes), environment);
+    } else if record.status == Status::RollingBack {
         // A failed task would block the old version, so it runs again. Anything that the user has
         // stopped meanwhile stays stopped.
         let failed = release_tasks_needed(state, plan, nodes, |_, task| {

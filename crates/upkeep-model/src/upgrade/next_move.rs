@@ -58,5 +58,14 @@ pub(super) fn step_start(
     record.detail = Some(wording::describe_step(cx, step, &nodes));
     let current = if is_swapped { cx.destination() } else { cx.release.current.as_ref() }.cloned();
     let release = cx.name.clone();
-    StepStart { release, step, nodes, current, record, cause: None, final_record: None }
+    StepStart {
+        release,
+        step,
+        nodes,
+        current,
+        record,
+        content: None,
+        cause: None,
+        final_record: None,
+    }
 }

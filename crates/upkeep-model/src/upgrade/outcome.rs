@@ -26,7 +26,7 @@ pub(super) fn fail(cx: &UpgradeContext<'_>, error: UpgradeError) -> NextMove {
         conclude(cx, Status::Failed, reason, None, error.detail)
     } else if !has_swapped && (!may_be_installed || cx.is_reinstall()) {
         conclude(cx, Status::Failed, reason, cx.release.current.as_ref(), error.detail)
-    } else if cx.is_reinstall() && !is_interrupted {
+    } else if cx.is_reinstall() && !cx.upgrade.plan.changes_settings && !is_interrupted {
         fail_critical(cx, reason, &error.detail)
     } else if cx.release.is_packaged && !cx.has_task(UpgradeTask::Undo) {
         require_manual_rollback(cx, reason, &error.detail)

@@ -2,26 +2,30 @@
 
 use std::path::PathBuf;
 
-use upkeep_core::upgrade::{Reason, Status, UpgradeError, UpgradeStep as Step, UpgradeTask};
-use upkeep_core::{ExitRecord, Instance, InstanceId, LogOffsets, UpgradeState};
+use upkeep_core::upgrade::{
+    Fetched, Method, Reason, Status, UpgradeError, UpgradeStep as Step, UpgradeTask,
+};
+use upkeep_core::{ExitRecord, Instance, InstanceId, LogOffsets, NodeName, UpgradeState};
 
 use super::context::UpgradeContext;
 use super::health::{InstanceHealth, TaskStatus, is_already_current};
 use super::next_move::NextMove;
 use super::outcome::{self, fail};
-use crate::{Moment, ReleaseOpKind, Retention};
+use super::traffic::TrafficCheck;
+use crate::{Moment, ReleaseOpKind, ReleaseOpOutput, Retention};
 
 /// What this daemon knows of the current step that is not in the journal.
 #[derive(Debug, Default)]
 pub(super) struct StepState {
     /// Whether the step's file operation, or its final probes, have been requested.
     has_requested: bool,
-    answer: Option<Result<(), UpgradeError>>,
+    answer: Option<Result<ReleaseOpOutput, UpgradeError>>,
     healthy_since: Option<Moment>,
+    traffic: TrafficCheck,
 }
 
 impl StepState {
-    pub fn set_answer(&mut self, answer: Result<(), UpgradeError>) {
+    pub fn set_answer(&mut self, answer: Result<ReleaseOpOutput, UpgradeError>) {
         self.answer = Some(answer);
     }
 
@@ -40,7 +44,12 @@ impl StepState {
         match cx.upgrade.step {
             Step::Concluding => self.concluding(cx),
             _ if cx.state.halted => NextMove::Wait,
-            Step::Requested if is_already_current(cx.state, &cx.upgrade.plan) => {
+            _ if cx.upgrade.is_cancelled && !cx.is_rolling_back() => cancelled(cx),
+            // A source is read even then, because its content may not be this version's.
+            Step::Requested
+                if cx.record.method != Method::Source
+                    && is_already_current(cx.state, &cx.upgrade.plan) =>
+            {
                 outcome::succeed_unchanged(cx)
             }
             Step::Requested if cx.has_task(UpgradeTask::Fetch) => {
@@ -51,66 +60,68 @@ impl StepState {
             Step::Draining => draining(cx),
             Step::Linking => self.linking(cx),
             Step::Undoing => undoing(cx),
-            Step::Starting | Step::Checking | Step::Settling => self.verifying(cx),
+            Step::Starting | Step::Checking | Step::Verifying | Step::Settling => self.proving(cx),
         }
     }
 
     fn preparing(&mut self, cx: &UpgradeContext<'_>) -> NextMove {
         let Some(id) = cx.upgrade.step_task() else { return next_task_or_swap(cx) };
-        let failed = |reason, why: String| {
-            UpgradeError::new(reason, format!("{id} failed: {why} (`upkeep logs {id}`)"))
-        };
+        let failed = |reason, why: String| fail(cx, task_error(&id, reason, &why));
+        let read = |exit| ReleaseOpKind::ReadFetchResult(id.clone(), log_range(exit));
         match (cx.health.of_task(&id), cx.upgrade.step) {
             (TaskStatus::Running, _) => NextMove::Wait,
+            (TaskStatus::Done(exit), Step::Fetching) => match &self.answer {
+                None => self.request(read(Some(exit))),
+                Some(Ok(ReleaseOpOutput::Fetched(fetched))) => after_fetch(cx, fetched),
+                // The log is lost, and with it the word that the files were left alone.
+                Some(_) => next_task_or_swap(cx),
+            },
             (TaskStatus::Done(_), _) => next_task_or_swap(cx),
             (TaskStatus::Interrupted(why), _) => {
                 fail(cx, UpgradeError::new(Reason::Interrupted, why))
             }
-            // A reinstall recovers an old version, whose migration may reject a newer database. Its
-            // files have been replaced by now, so only a restart can show whether it works.
-            (TaskStatus::Failed(..), Step::BeforeSwap) if cx.is_reinstall() => {
-                next_task_or_swap(cx)
-            }
-            (TaskStatus::Failed(_, why), Step::BeforeSwap) => fail(cx, failed(Reason::Task, why)),
-            (TaskStatus::Failed(_, why), Step::Installing) => {
-                fail(cx, failed(Reason::Install, why))
-            }
+            (TaskStatus::Failed(_, why), Step::BeforeSwap) => failed(Reason::Task, why),
+            (TaskStatus::Failed(_, why), Step::Installing) => failed(Reason::Install, why),
             (TaskStatus::Failed(exit, why), _) => match self.answer.clone() {
-                None => self.request(ReleaseOpKind::ReadFetchError(id.clone(), log_range(exit))),
+                None => self.request(read(exit)),
                 Some(Err(error)) => fail(cx, error),
                 // A fetch that gives no reason was killed, or never ran.
-                Some(Ok(())) => fail(cx, failed(Reason::Interrupted, why)),
+                Some(Ok(_)) => failed(Reason::Interrupted, why),
             },
         }
     }
 
     fn linking(&mut self, cx: &UpgradeContext<'_>) -> NextMove {
         match cx.destination() {
-            Some(version) => self.run_op(cx, ReleaseOpKind::Link(version.clone()), Step::Starting),
+            Some(version) => self.run_op(cx, ReleaseOpKind::Link(version.clone()), |cx| {
+                NextMove::begin(cx, Step::Starting)
+            }),
             None => NextMove::begin(cx, Step::Starting),
         }
     }
 
     /// The steps after the swap, in which any unhealthy service fails the version.
-    fn verifying(&mut self, cx: &UpgradeContext<'_>) -> NextMove {
+    fn proving(&mut self, cx: &UpgradeContext<'_>) -> NextMove {
         let (step, moved) = (cx.upgrade.step, &cx.upgrade.moved);
         // A replica that fails in the outgoing version would block its dependents, and the incoming
         // version would get the blame. So the replica moves at once, out of turn.
-        let down = cx.services().filter(|id| !moved.contains(id) && !cx.is_serving(id));
-        let down = Vec::from_iter(down.cloned());
+        let down = cx.services().filter(|id| !cx.has_moved(id) && !cx.is_serving(id));
+        let down = Vec::from_iter(down.map(InstanceId::primary));
         if step == Step::Starting && !down.is_empty() {
             return NextMove::begin_with(cx, Step::Starting, down);
+        } else if let Some(error) = hook_error(cx) {
+            return fail(cx, error);
         }
         // An instance that the user has stopped interrupts an upgrade, but not a rollback.
         let stopped = moved.iter().filter(|id| !cx.is_rolling_back() && !cx.is_wanted(id));
-        let checked = cx.services().filter(|id| step != Step::Starting || moved.contains(id));
+        let checked = cx.services().filter(|id| step != Step::Starting || cx.has_moved(id));
         let mut are_all_healthy = true;
         for id in stopped.chain(checked) {
             match cx.health.of_service(id) {
                 InstanceHealth::Healthy => {}
                 InstanceHealth::Failed(error) => return fail(cx, error),
                 InstanceHealth::AwaitingStart if step != Step::Starting => {
-                    let detail = format!("{id} was restarted");
+                    let detail = format!("{} was restarted", id.primary());
                     return fail(cx, UpgradeError::new(Reason::Interrupted, detail));
                 }
                 InstanceHealth::AwaitingStart | InstanceHealth::Pending => are_all_healthy = false,
@@ -129,9 +140,10 @@ impl StepState {
                 _ if cx.has_task(UpgradeTask::Version) && cx.destination().is_some() => {
                     NextMove::begin(cx, Step::Checking)
                 }
-                _ => NextMove::begin(cx, Step::Settling),
+                _ => next_verify_or_settle(cx),
             },
             Step::Checking => self.checking(cx),
+            Step::Verifying => verifying(cx),
             _ => self.settling(cx),
         }
     }
@@ -139,7 +151,7 @@ impl StepState {
     /// Checks that the release's `version` command prints the expected version.
     fn checking(&mut self, cx: &UpgradeContext<'_>) -> NextMove {
         let Some((id, version)) = cx.upgrade.step_task().zip(cx.destination().cloned()) else {
-            return NextMove::begin(cx, Step::Settling);
+            return next_verify_or_settle(cx);
         };
         match cx.health.of_task(&id) {
             TaskStatus::Running => NextMove::Wait,
@@ -149,7 +161,7 @@ impl StepState {
             }
             TaskStatus::Done(exit) => {
                 let op = ReleaseOpKind::FindVersion(id.clone(), log_range(Some(exit)), version);
-                self.run_op(cx, op, Step::Settling)
+                self.run_op(cx, op, next_verify_or_settle)
             }
         }
     }
@@ -157,6 +169,13 @@ impl StepState {
     /// However short the `settle` window is, it ends with a health probe that passes.
     fn settling(&mut self, cx: &UpgradeContext<'_>) -> NextMove {
         let end = self.mark_healthy(cx.now.moment) + cx.upgrade.plan.settle;
+        let traffic = match self.answer.take() {
+            Some(Ok(ReleaseOpOutput::Traffic(traffic))) => Some(traffic),
+            other => other.map(|_| Default::default()),
+        };
+        if let Some(next) = self.traffic.next_move(cx, traffic, end) {
+            return next;
+        }
         let unchecked = cx.services().filter(|id| cx.health.awaits_check(id, end));
         match Vec::from_iter(unchecked.cloned()) {
             _ if end > cx.now.moment && cx.services().next().is_some() => NextMove::WaitUntil(end),
@@ -181,11 +200,16 @@ impl StepState {
         self.request(ReleaseOpKind::Finish { record, retention })
     }
 
-    /// Runs a file operation once, and begins the step `next` if it succeeds.
-    fn run_op(&mut self, cx: &UpgradeContext<'_>, op: ReleaseOpKind, next: Step) -> NextMove {
+    /// Runs a file operation once, and makes the `next` move if it succeeds.
+    fn run_op(
+        &mut self,
+        cx: &UpgradeContext<'_>,
+        op: ReleaseOpKind,
+        next: fn(&UpgradeContext<'_>) -> NextMove,
+    ) -> NextMove {
         match self.answer.clone() {
             None => self.request(op),
-            Some(Ok(())) => NextMove::begin(cx, next),
+            Some(Ok(_)) => next(cx),
             Some(Err(error)) => fail(cx, error),
         }
     }
@@ -196,28 +220,82 @@ impl StepState {
     }
 }
 
-/// Begins the next task of `before_swap`, or the swap after the last task.
-fn next_task_or_swap(cx: &UpgradeContext<'_>) -> NextMove {
-    let mut tasks = cx.upgrade.plan.before_swap.iter();
-    if cx.upgrade.step == Step::BeforeSwap {
-        // Skip past the task that has just run.
-        tasks.find(|task| cx.upgrade.nodes.iter().any(|id| id.node() == *task));
-    }
-    match tasks.next().map(|task| InstanceId::from(task.clone())) {
-        // An earlier command is running the task in the old version.
-        Some(task) if cx.state.current(&task).is_some() => NextMove::Wait,
-        Some(task) => NextMove::begin_with(cx, Step::BeforeSwap, vec![task]),
-        None => NextMove::begin_with(cx, Step::Draining, cx.first_batch()),
+/// Fails the upgrade once the task of its step, which the cancellation stops, is gone.
+fn cancelled(cx: &UpgradeContext<'_>) -> NextMove {
+    let task = cx.upgrade.step_task().and_then(|id| cx.state.instance(&id));
+    match task.is_some_and(|task| task.current.is_some() && !task.is_stuck()) {
+        true => NextMove::Wait,
+        false => fail(cx, UpgradeError::new(Reason::Interrupted, "the upgrade was cancelled")),
     }
 }
 
+fn after_fetch(cx: &UpgradeContext<'_>, fetched: &Fetched) -> NextMove {
+    let is_unchanged = !fetched.is_replaced && is_already_current(cx.state, &cx.upgrade.plan);
+    let mut next =
+        if is_unchanged { outcome::succeed_unchanged(cx) } else { next_task_or_swap(cx) };
+    if let NextMove::BeginStep(start) = &mut next {
+        start.content.clone_from(&fetched.content);
+    }
+    next
+}
+
+fn next_task_or_swap(cx: &UpgradeContext<'_>) -> NextMove {
+    next_task(cx, Step::BeforeSwap, &cx.upgrade.plan.before_swap)
+        .unwrap_or_else(|| NextMove::begin_with(cx, Step::Draining, cx.first_batch()))
+}
+
+fn next_verify_or_settle(cx: &UpgradeContext<'_>) -> NextMove {
+    let next = next_task(cx, Step::Verifying, &cx.upgrade.plan.verify);
+    next.filter(|_| !cx.is_rolling_back()).unwrap_or_else(|| NextMove::begin(cx, Step::Settling))
+}
+
+/// Begins `step` with the first of its `tasks` that has yet to run, if there is one.
+fn next_task(cx: &UpgradeContext<'_>, step: Step, tasks: &[NodeName]) -> Option<NextMove> {
+    let mut tasks = tasks.iter();
+    if cx.upgrade.step == step {
+        // Skip past the task that has just run.
+        tasks.find(|task| cx.upgrade.nodes.iter().any(|id| id.node() == *task));
+    }
+    let task = InstanceId::from(tasks.next()?.clone());
+    Some(match cx.state.current(&task) {
+        // An earlier command is running the task in the old version.
+        Some(_) => NextMove::Wait,
+        None => NextMove::begin_with(cx, step, vec![task]),
+    })
+}
+
+fn verifying(cx: &UpgradeContext<'_>) -> NextMove {
+    let Some(id) = cx.upgrade.step_task() else { return next_verify_or_settle(cx) };
+    match cx.health.of_task(&id) {
+        TaskStatus::Running => NextMove::Wait,
+        TaskStatus::Done(_) => next_verify_or_settle(cx),
+        TaskStatus::Interrupted(why) => fail(cx, UpgradeError::new(Reason::Interrupted, why)),
+        TaskStatus::Failed(_, why) => fail(cx, task_error(&id, Reason::Task, &why)),
+    }
+}
+
+fn task_error(id: &InstanceId, reason: Reason, why: &str) -> UpgradeError {
+    UpgradeError::new(reason, format!("{id} failed: {why} (`upkeep logs {id}`)"))
+}
+
+/// The failure of a `rollout` command for a replica that the upgrade is moving.
+fn hook_error(cx: &UpgradeContext<'_>) -> Option<UpgradeError> {
+    let error = cx.upgrade.moved.iter().find_map(|id| cx.instance(id)?.rollout_error.as_ref())?;
+    Some(UpgradeError::new(Reason::Task, error))
+}
+
+/// Waits for the processes that must be gone before the swap. Those that start first stay.
 fn draining(cx: &UpgradeContext<'_>) -> NextMove {
-    let running = || cx.upgrade.nodes.iter().filter(|id| cx.state.current(id).is_some());
-    if let Some(id) = running().find(|id| cx.state.instance(id).is_some_and(Instance::is_stuck)) {
+    let is_leaving = |instance: &Instance| cx.state.should_stop(instance) || instance.awaits_turn();
+    let ids = || cx.upgrade.nodes.iter().chain(&cx.upgrade.stopped);
+    let running = || ids().filter(|id| cx.instance(id).is_some_and(is_leaving));
+    if let Some(id) = running().find(|id| cx.instance(id).is_some_and(Instance::is_stuck)) {
         return fail(
             cx,
             UpgradeError::new(Reason::Unhealthy, format!("{id} could not be stopped")),
         );
+    } else if let Some(error) = hook_error(cx) {
+        return fail(cx, error);
     }
     match (cx.release.is_packaged, cx.is_rolling_back()) {
         _ if running().next().is_some() => NextMove::Wait,

@@ -15,14 +15,18 @@ pub(super) fn describe_step(
     nodes: &[InstanceId],
 ) -> String {
     let (version, settle) = (version_name(cx.destination()), cx.upgrade.plan.settle);
-    let running = || nodes.iter().filter(|id| cx.state.current(id).is_some());
+    let is_running =
+        |id: &InstanceId| cx.instance(id).is_some_and(|instance| instance.current.is_some());
+    let running = || nodes.iter().filter(|id| is_running(id) && !cx.starts_first(id));
     match step {
         UpgradeStep::Fetching if cx.record.method == Method::Rollback => {
             format!("checking the files of {version}")
         }
         UpgradeStep::Fetching => format!("fetching {version}"),
         UpgradeStep::Installing => format!("installing {version}"),
-        UpgradeStep::BeforeSwap => format!("running {} in {version}", list(nodes)),
+        UpgradeStep::BeforeSwap | UpgradeStep::Verifying => {
+            format!("running {} in {version}", list(nodes))
+        }
         UpgradeStep::Draining if running().next().is_none() => "nothing needs to be stopped".into(),
         UpgradeStep::Draining => format!("stopping {}", list(running())),
         UpgradeStep::Linking => format!("making {version} current"),

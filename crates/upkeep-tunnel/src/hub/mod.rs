@@ -104,7 +104,13 @@ impl Hub {
 
     /// Has a running hub read its files again. `None` if no hub is running.
     pub fn reload(&self) -> Result<Option<HubStatus>, Error> {
-        admin::send(&self.dir, AdminRequest::Reload)
+        admin::send(&self.dir, AdminRequest::Reload).map_err(|error| {
+            // The hub sends only text, so its config's problems are found again here, as data.
+            match (error, Config::read(&self.file)) {
+                (Error::Remote(_), Err(problems @ Error::Config(_))) => problems,
+                (error, _) => error,
+            }
+        })
     }
 
     pub fn status(&self) -> Result<Option<HubStatus>, Error> {

@@ -124,7 +124,14 @@ fn submit(
     global: &GlobalArgs,
 ) -> CommandResult {
     let (environment, update) = (std::env::vars_os().collect(), scope.env_update);
-    let request = UpgradeRequest { plan, release: name.clone(), goal, environment, update };
+    let request = UpgradeRequest {
+        plan,
+        release: name.clone(),
+        goal,
+        environment,
+        update,
+        env_files: Default::default(),
+    };
     if options.plan.dry_run {
         let planned = preview(scope.run.as_ref(), Request::Upgrade(&request))?;
         return print_dry_run(scope.name(), &planned, global);

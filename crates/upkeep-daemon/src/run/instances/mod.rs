@@ -141,6 +141,7 @@ impl Instances {
             Action::MeasureMemory(incarnation) => {
                 memory::measure(cx.state(), id, incarnation, self.handles.sender.clone());
             }
+            Action::Drain { .. } | Action::RunHook { .. } => {}
             Action::CancelPending => self.tasks.cancel_all(id),
         }
     }

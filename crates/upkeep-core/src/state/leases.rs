@@ -1,0 +1,29 @@
+//! The standing run's side of leases: the services that it keeps running for task runs.
+
+use super::RunState;
+use crate::{InstanceId, RunId};
+
+impl RunState {
+    /// Keeps `nodes` of this standing run running for the task run `to`.
+    pub(super) fn grant_leases(&mut self, to: RunId, nodes: Vec<InstanceId>) {
+        for id in &nodes {
+            self.update_instance(id, |instance| instance.is_leased |= !instance.wanted);
+        }
+        self.borrowers.entry(to).or_default().extend(nodes);
+    }
+
+    /// Ends the leases of `borrower`, and stops wanting the instances that ran only for it.
+    pub(super) fn revoke_leases(&mut self, borrower: &RunId) {
+        for id in self.borrowers.remove(borrower).unwrap_or_default() {
+            let is_held = self.borrowers.values().any(|held| held.contains(&id));
+            if !is_held && self.instance(&id).is_some_and(|instance| instance.is_leased) {
+                self.update_instance(&id, |instance| instance.mark_unwanted());
+                if let Some(node) = self.nodes.get_mut(id.node())
+                    && node.declared_instances().all(|(_, instance)| !instance.wanted)
+                {
+                    node.forget_environment();
+                }
+            }
+        }
+    }
+}

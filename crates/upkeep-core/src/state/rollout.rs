@@ -1,0 +1,184 @@
+//! The state of a rollout, which replaces a service's replicas one at a time.
+//!
+//! Each replica goes through the [`ReplacementStep`]s. With `order = "start-first"`, the new
+//! process starts as the replica's other instance, and the old instance becomes a [`Standby`].
+
+use serde::{Deserialize, Serialize};
+
+use super::{Instance, NextAction, NodeState, RunState};
+use crate::{InstanceId, NodeName, Order, Settings, Timestamp};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReplacementStep {
+    /// The old process runs on until it is this replica's turn.
+    Queued,
+    /// The `before_stop` command is running.
+    BeforeStop,
+    /// The new process has been requested, and is not ready yet.
+    Starting,
+    /// The `after_ready` command is running.
+    AfterReady,
+}
+
+/// The role of an old process that runs beside its replacement.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standby {
+    /// It gets the requests.
+    Serving,
+    /// It gets no new requests, and stays so that an upgrade can go back at once.
+    Idle,
+}
+
+impl Instance {
+    /// Whether a rollout will replace the instance's process, and has not begun to stop it.
+    pub fn awaits_turn(&self) -> bool {
+        matches!(self.replacement, Some(ReplacementStep::Queued | ReplacementStep::BeforeStop))
+    }
+}
+
+impl NodeState {
+    /// Whether replacing one of this node's processes takes more than a stop and a start.
+    pub fn has_rollout_steps(&self) -> bool {
+        let policy = &self.definition.policy;
+        policy.order == Order::StartFirst
+            || policy.rollout.before_stop
+            || policy.rollout.after_ready
+            || !self.definition.rollout_pause().is_zero()
+    }
+
+    /// Whether the instance's next process can start while its present process serves.
+    pub fn starts_first(&self, instance: &Instance) -> bool {
+        let running = instance.current.as_ref().and_then(|current| current.outdated.as_deref());
+        let mut definitions = running.into_iter().chain([&self.definition]);
+        instance.has_started()
+            && definitions.all(|definition| definition.policy.order == Order::StartFirst)
+    }
+
+    /// Makes automatic restarts of an instance use the settings of its present process, if those
+    /// are no longer the node's.
+    pub(super) fn keep_settings(&mut self, id: &InstanceId) {
+        let Some(instance) = self.instances.get_mut(id) else { return };
+        let Some(current) = &instance.current else { return };
+        let differs = current.outdated.is_some() || current.environment != self.environment;
+        instance.kept = differs.then(|| {
+            let definition = current.outdated.as_deref().unwrap_or(&self.definition).clone();
+            Box::new(Settings { definition, environment: current.environment })
+        });
+    }
+
+    /// Turns a requested replacement into one that waits for its turn. An instance that serves
+    /// nothing has no reason to wait.
+    pub(super) fn join_rollout(&mut self, id: &InstanceId) {
+        let Some(instance) = self.instances.get_mut(id) else { return };
+        instance.rollout_error = None;
+        if instance.has_started() {
+            (instance.next, instance.ready_since_request) = (NextAction::Nothing, true);
+            instance.replacement = Some(ReplacementStep::Queued);
+            self.keep_settings(id);
+        } else {
+            instance.replacement = Some(ReplacementStep::Starting);
+            instance.owes_after_ready = self.definition.policy.rollout.after_ready;
+        }
+    }
+
+    /// Requests an instance's new process, beside the old process if that is possible.
+    fn begin_replacement(&mut self, id: &InstanceId) {
+        let is_free = !self.instances.contains_key(&id.counterpart());
+        let is_beside = is_free && self.instances.get(id).is_some_and(|old| self.starts_first(old));
+        let Some(old) = self.instances.get_mut(id) else { return };
+        if is_beside {
+            let (is_leased, kept) = (old.is_leased, old.kept.take());
+            old.remove();
+            (old.standby, old.kept) = (Some(Standby::Serving), kept);
+            let new = Instance {
+                wanted: true,
+                is_leased,
+                ready_since_request: true,
+                ..Instance::default()
+            };
+            self.instances.insert(id.counterpart(), new);
+        }
+        let id = if is_beside { id.counterpart() } else { id.clone() };
+        self.instances.entry(id).and_modify(|instance| {
+            instance.queue_replacement();
+            instance.replacement = Some(ReplacementStep::Starting);
+        });
+    }
+
+    /// Puts the standby of the instance `new` back in its place. Returns whether there was one.
+    pub(super) fn restore_standby(&mut self, new: &InstanceId) -> bool {
+        let is_leased = self.instances.get(new).is_some_and(|new| new.is_leased);
+        let old = self.instances.get_mut(&new.counterpart());
+        let Some(old) = old.filter(|old| old.standby.is_some() && old.has_started()) else {
+            return false;
+        };
+        (old.standby, old.removed, old.wanted, old.is_leased) = (None, false, true, is_leased);
+        self.keep_settings(&new.counterpart());
+        self.instances.entry(new.clone()).and_modify(Instance::remove);
+        self.instances.retain(|_, instance| !instance.removed || instance.current.is_some());
+        true
+    }
+}
+
+impl RunState {
+    /// The instance that now stands for the replica that `id` names.
+    pub fn active_id(&self, id: &InstanceId) -> InstanceId {
+        let is_declared =
+            |id: &InstanceId| self.instance(id).is_some_and(|instance| !instance.removed);
+        let (other, is_alone) = (id.counterpart(), self.instance(id).is_none());
+        let is_other = !is_declared(id)
+            && (is_declared(&other) || is_alone && self.instance(&other).is_some());
+        if is_other { other } else { id.clone() }
+    }
+
+    /// Whether `id` is the old or abandoned process of a replica that has another instance.
+    pub fn is_superseded(&self, id: &InstanceId) -> bool {
+        self.instance(id).is_some_and(|instance| instance.removed) && self.active_id(id) != *id
+    }
+
+    pub(super) fn begin_rollout(&mut self, ids: &[InstanceId], at: Timestamp) {
+        for id in ids {
+            self.update_instance(id, |instance| instance.queued_at = Some(at));
+            self.nodes.entry(id.node().clone()).and_modify(|node| node.join_rollout(id));
+        }
+    }
+
+    /// With no `step`, the replacement has finished.
+    pub(super) fn advance_replacement(
+        &mut self,
+        id: &InstanceId,
+        step: Option<ReplacementStep>,
+        at: Timestamp,
+    ) {
+        let Some(node) = self.nodes.get_mut(id.node()) else { return };
+        let Some(instance) = node.instances.get_mut(id) else { return };
+        instance.replacement = step;
+        instance.owes_after_ready = step.is_some() && node.definition.policy.rollout.after_ready;
+        match step {
+            Some(ReplacementStep::Starting) => node.begin_replacement(id),
+            Some(_) => {}
+            None => instance.replaced_at = Some(at),
+        }
+    }
+
+    /// Ends a rollout early. Replicas that were not reached keep running, and a new process that
+    /// is not ready gives way to its standby.
+    pub(super) fn halt_rollout(&mut self, name: &NodeName, reason: &str) {
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        let members =
+            node.declared_instances().filter(|(_, instance)| instance.replacement.is_some());
+        let members = members.map(|(id, instance)| (id.clone(), instance.replacement));
+        for (id, step) in Vec::from_iter(members) {
+            let is_starting = step == Some(ReplacementStep::Starting);
+            let is_restored = is_starting && node.restore_standby(&id);
+            let id = if is_restored { id.counterpart() } else { id };
+            node.instances.entry(id).and_modify(|instance| {
+                instance.replacement = None;
+                instance.owes_after_ready &= is_starting;
+                instance.rollout_error = (is_restored || !is_starting).then(|| reason.into());
+            });
+        }
+    }
+}

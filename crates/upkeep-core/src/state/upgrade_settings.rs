@@ -1,0 +1,146 @@
+//! Switches a release's nodes between their old and new settings as an upgrade goes on.
+//!
+//! Tasks get the new settings before the first task of `before_swap` runs, and running services at
+//! the swap. Until then, a service that crashes restarts as it was. An upgrade that fails puts all
+//! of the old settings back.
+
+use super::{Instance, NodeState, RunState, UpgradeState};
+use crate::upgrade::{Status, UpgradeStep};
+use crate::{Definition, InstanceId, Kind, NodeName};
+
+impl UpgradeState {
+    /// Whether the nodes must have their old settings.
+    fn restores_settings(&self) -> bool {
+        let status = self.final_record.as_ref().map(|record| record.status);
+        self.cause.is_some() || status == Some(Status::Failed)
+    }
+
+    /// Whether the current step gives a node its new settings.
+    fn is_due(&self, kind: Kind, node: Option<&NodeState>) -> bool {
+        match self.step {
+            UpgradeStep::BeforeSwap => kind.settles() || !node.is_some_and(NodeState::is_in_use),
+            step => step > UpgradeStep::BeforeSwap && step < UpgradeStep::Concluding,
+        }
+    }
+
+    /// The nodes that only the old settings have, if the new settings have taken over.
+    pub(super) fn gone_nodes(&self) -> Vec<NodeName> {
+        let has_switched = !self.restores_settings();
+        let settings = &self.plan.settings;
+        let gone = only_in(&settings.old, &settings.new).filter(|_| has_switched);
+        gone.map(|definition| definition.name.clone()).collect()
+    }
+}
+
+impl RunState {
+    pub(super) fn switch_definitions(&mut self, upgrade: &mut UpgradeState) {
+        if upgrade.restores_settings() {
+            return self.restore_definitions(upgrade);
+        }
+        let settings = &upgrade.plan.settings;
+        if upgrade.step == UpgradeStep::Draining {
+            let dropped = self.instances().filter(|(id, instance)| {
+                let is_active = instance.schedule.is_some() || !self.nodes[id.node()].settles();
+                instance.wanted && is_active && !settings.keeps(id)
+            });
+            upgrade.stopped = dropped.map(|(id, _)| id.clone()).collect();
+            upgrade.stopped.iter().for_each(|id| self.update_instance(id, Instance::mark_unwanted));
+        }
+        for new in &settings.new {
+            if upgrade.is_due(new.kind, self.nodes.get(&new.name)) {
+                self.define_without_restart(new);
+            }
+        }
+    }
+
+    fn restore_definitions(&mut self, upgrade: &mut UpgradeState) {
+        let settings = &upgrade.plan.settings;
+        if !upgrade.has_previous || settings.new.is_empty() {
+            return;
+        }
+        settings.old.iter().for_each(|old| self.define_without_restart(old));
+        let has_moved = |id: &&InstanceId| upgrade.touched.contains(id);
+        for id in settings.added.iter().filter(has_moved) {
+            self.update_instance(&self.active_id(id), Instance::mark_unwanted);
+        }
+        // A new task stays, so that `status` shows how it ended, unless it would run on a schedule.
+        let new = only_in(&settings.new, &settings.old);
+        let new = new.filter(|new| new.kind != Kind::Task || new.schedule.is_some());
+        self.remove(&Vec::from_iter(new.map(|new| new.name.clone())));
+
+        upgrade.nodes.retain(|id| !settings.added.contains(id));
+        for id in std::mem::take(&mut upgrade.stopped) {
+            match self.nodes.get(id.node()).is_some_and(NodeState::settles) {
+                true => self.update_instance(&id, Instance::arm_schedule),
+                false => upgrade.nodes.push(id.primary()),
+            }
+        }
+    }
+
+    /// Changes a node's definition. Its running processes keep their settings until they are moved.
+    fn define_without_restart(&mut self, definition: &Definition) {
+        let node = self.declared_node(&definition.name);
+        if node.is_some_and(|node| node.definition == *definition) {
+            return;
+        }
+        let is_changed = |node: &&mut NodeState| {
+            !node.settles() && !node.definition.launches_same_process(definition)
+        };
+        if let Some(node) = self.nodes.get_mut(&definition.name).filter(is_changed) {
+            for id in Vec::from_iter(node.instances.keys().cloned()) {
+                if let Some(current) =
+                    node.instances.get_mut(&id).and_then(|old| old.current.as_mut())
+                {
+                    current.outdated.get_or_insert_with(|| Box::new(node.definition.clone()));
+                }
+                node.keep_settings(&id);
+            }
+        }
+        self.redefine(definition.clone(), true);
+    }
+
+    pub(super) fn switch_environments(&mut self, upgrade: &UpgradeState) {
+        let restores = upgrade.restores_settings();
+        let files =
+            if restores { &upgrade.former_environments } else { &upgrade.plan.environments };
+        for (name, file) in files {
+            // A node whose environment `down` has dropped stays without one.
+            if let Some(node) = self.nodes.get_mut(name).filter(|node| node.environment.is_some())
+                && (restores || upgrade.is_due(node.definition.kind, Some(node)))
+            {
+                node.environment = Some(*file);
+            }
+        }
+    }
+
+    /// A process whose settings are the node's again, after a rollback, is no longer out of date.
+    pub(super) fn drop_matching_kept_settings(&mut self, release: &NodeName) {
+        for NodeState { definition, environment, instances, .. } in self.nodes_of_mut(release) {
+            for instance in instances.values_mut() {
+                let matching = instance.kept.take_if(|kept| {
+                    kept.environment == *environment
+                        && kept.definition.launches_same_process(definition)
+                });
+                if let Some(current) = instance.current.as_mut().filter(|_| matching.is_some()) {
+                    current.outdated = None;
+                }
+            }
+        }
+    }
+
+    pub(super) fn nodes_of_mut(
+        &mut self,
+        release: &NodeName,
+    ) -> impl Iterator<Item = &mut NodeState> {
+        self.nodes
+            .values_mut()
+            .filter(move |node| node.definition.release.as_ref() == Some(release))
+    }
+}
+
+fn only_in<'a>(
+    these: &'a [Definition],
+    others: &'a [Definition],
+) -> impl Iterator<Item = &'a Definition> {
+    these.iter().filter(|node| others.iter().all(|other| other.name != node.name))
+}

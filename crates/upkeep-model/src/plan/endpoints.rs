@@ -1,0 +1,84 @@
+//! Chooses the endpoints of exposed services, and rejects those that another service occupies.
+
+use std::collections::BTreeMap;
+
+use upkeep_core::{Definition, Endpoint, Node, NodeName, RunState};
+
+use super::context::PlanContext;
+use super::ports::AUTO_PORTS;
+use crate::{CommandError, Result, routes};
+
+/// The endpoint of each exposed node. `ports` are the ports that `nodes` have been assigned.
+pub(super) fn assign(
+    nodes: &[Node],
+    ports: &BTreeMap<NodeName, u16>,
+    state: &RunState,
+    context: &PlanContext,
+) -> Result<BTreeMap<NodeName, Endpoint>> {
+    let exposed = || nodes.iter().filter_map(|node| Some((node, node.policy.expose.as_ref()?)));
+    let shared = match exposed().any(|(_, expose)| expose.listen.is_none()) {
+        true => shared_port(nodes, ports, state, context)?,
+        false => 0,
+    };
+    Ok(exposed()
+        .map(|(node, expose)| {
+            (node.name.clone(), expose.endpoint(&node.name, &context.run, shared))
+        })
+        .collect())
+}
+
+/// The port of `expose = true`: the one that is in use, or else the run's last one if it is free.
+fn shared_port(
+    nodes: &[Node],
+    ports: &BTreeMap<NodeName, u16>,
+    state: &RunState,
+    context: &PlanContext,
+) -> Result<u16> {
+    let if_shared = |endpoint: &Endpoint| endpoint.is_shared.then(|| endpoint.listen.port());
+    let own = routes::endpoints(state).map(|(_, endpoint)| endpoint);
+    let mut in_use = own.chain(context.other_endpoints.iter().map(|(_, _, endpoint)| endpoint));
+    let stored = || state.nodes.values().map(|node| &node.definition);
+    let last = stored().find_map(|node| if_shared(node.endpoint.as_ref()?));
+
+    let is_assigned = |port: u16| {
+        let has_port = |node: &Node| {
+            let count = node.replicas * node.policy.ports_per_replica();
+            ports
+                .get(&node.name)
+                .is_some_and(|first| port >= *first && u32::from(port - first) < count)
+        };
+        context.other_ports.contains(&port)
+            || nodes.iter().any(has_port)
+            || stored().flat_map(Definition::ports).any(|own| own == port)
+    };
+    let start = fastrand::Rng::with_seed(!context.seed).u16(AUTO_PORTS);
+    let mut candidates =
+        last.into_iter().chain(start..=*AUTO_PORTS.end()).chain(*AUTO_PORTS.start()..start);
+    (in_use.find_map(if_shared))
+        .or_else(|| candidates.find(|port| !is_assigned(*port) && (context.is_port_free)(*port)))
+        .ok_or_else(|| CommandError::Other(format!("no port in the range {AUTO_PORTS:?} is free")))
+}
+
+/// Rejects the `starting` nodes if one's endpoint clashes with that of another service.
+pub(super) fn check<'a>(
+    starting: impl Iterator<Item = &'a Definition>,
+    context: &PlanContext,
+) -> Result<()> {
+    let mut occupied = context.other_endpoints.clone();
+    for node in starting {
+        let Some(endpoint) = node.endpoint.as_deref() else { continue };
+        let is_other = |run, name| (run, name) != (&context.run, &node.name);
+        let mut others = occupied.iter().filter(|(run, name, _)| is_other(run, name));
+        if let Some((run, name, rule)) =
+            others.find_map(|(run, name, other)| Some((run, name, endpoint.conflict(other)?)))
+        {
+            return Err(CommandError::Other(format!(
+                "{} cannot be exposed at {}, because {name} of {run} uses that port\nhelp: {rule}",
+                node.name,
+                endpoint.url()
+            )));
+        }
+        occupied.push((context.run.clone(), node.name.clone(), endpoint.clone()));
+    }
+    Ok(())
+}

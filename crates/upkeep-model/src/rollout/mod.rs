@@ -1,0 +1,120 @@
+//! Replaces a service's replicas one at a time, and halts at the first failure.
+//!
+//! ```text
+//! Queued ─▶ BeforeStop ─▶ Starting ─▶ AfterReady ─▶ done, and after the pause the next replica
+//! ```
+//!
+//! Each step begins with an event, and `steps` works out the next move from the run's state, so a
+//! new daemon continues where the last one died. It runs an interrupted hook again. An upgrade
+//! queues replicas here too, but judges their new processes itself.
+
+mod steps;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use upkeep_core::{EventData, Instance, InstanceId, Kind, NextAction, NodeName, RunState};
+
+use self::steps::{Move, NodeRollout, Progress};
+use crate::instances::Instances;
+use crate::recorder::StateRecorder;
+use crate::{Action, Hook, Moment};
+
+#[derive(Debug, Default)]
+pub(crate) struct Rollouts {
+    /// The nodes that have a replacement in progress, or something left over from one.
+    nodes: BTreeMap<NodeName, Progress>,
+    deadline: Option<Moment>,
+}
+
+impl Rollouts {
+    pub fn deadline(&self) -> Option<Moment> {
+        self.deadline
+    }
+
+    pub fn reindex(&mut self, state: &RunState) {
+        let is_involved = |instance: &Instance| {
+            instance.replacement.is_some()
+                || instance.standby.is_some()
+                || instance.owes_after_ready
+        };
+        let mut known = std::mem::take(&mut self.nodes);
+        let involved =
+            state.nodes.iter().filter(|(_, node)| node.instances.values().any(is_involved));
+        let entries =
+            involved.map(|(name, _)| (name.clone(), known.remove(name).unwrap_or_default()));
+        self.nodes = entries.collect();
+    }
+
+    pub fn on_hook_finished(
+        &mut self,
+        id: &InstanceId,
+        run: (u64, Hook),
+        result: Result<(), String>,
+    ) {
+        if let Some(progress) = self.nodes.get_mut(id.node()) {
+            progress.set_hook_result(id, run, result);
+        }
+    }
+
+    /// Makes one move for each node.
+    pub fn advance(&mut self, recorder: &mut StateRecorder, instances: &Instances) {
+        self.deadline = None;
+        for (name, progress) in &mut self.nodes {
+            let (state, now) = (recorder.state(), recorder.now());
+            let Some(node) = state.nodes.get(name).filter(|_| !state.halted) else { continue };
+            let (about, event) = match (NodeRollout { state, instances, node, now })
+                .next_move(progress)
+            {
+                None => continue,
+                Some(Move::WaitUntil(moment)) => {
+                    self.deadline = self.deadline.into_iter().chain([moment]).min();
+                    continue;
+                }
+                Some(Move::RunHooks(hooks)) => {
+                    for (id, (incarnation, hook), timeout) in hooks {
+                        recorder.act(&id, Action::RunHook { incarnation, hook, timeout });
+                    }
+                    continue;
+                }
+                Some(Move::Step(id, step)) => (Some(id), EventData::ReplacementProgress { step }),
+                Some(Move::Release(id)) => (Some(id), EventData::StandbyReleased {}),
+                Some(Move::Halt(reason)) => {
+                    (None, EventData::RolloutHalted { node: name.clone(), reason })
+                }
+            };
+            recorder.record(about.as_ref(), event);
+        }
+    }
+}
+
+/// The event that makes a rollout of the starts that have just been requested for `ids`. Returns
+/// `None` if a plain stop and start is all that each needs.
+pub(crate) fn start_event(state: &RunState, ids: &[InstanceId]) -> Option<EventData> {
+    let mut by_node = BTreeMap::<&NodeName, BTreeSet<&InstanceId>>::new();
+    for id in ids.iter().filter(|id| !state.is_managed_by_upgrade(id)) {
+        by_node.entry(id.node()).or_default().insert(id);
+    }
+    let mut nodes = Vec::new();
+    for (node, ids) in by_node.iter().filter_map(|(name, ids)| Some((state.nodes.get(*name)?, ids)))
+    {
+        let new = &node.definition;
+        let members = Vec::from_iter(node.declared_instances().filter(|(id, instance)| {
+            ids.contains(id) && instance.next == NextAction::Start && instance.dormant.is_none()
+        }));
+        // A replica's new port may be the old port of another replica, or of another service.
+        let changes_port = |(id, instance): &(&InstanceId, &Instance)| {
+            let old = state.definition(id).unwrap_or(new);
+            (old.kind, old.port, old.policy.order) != (new.kind, new.port, new.policy.order)
+                && !node.starts_first(instance)
+        };
+        let has_queue = node.instances.values().any(|instance| instance.replacement.is_some());
+        if new.kind == Kind::Service
+            && (members.iter().any(|(_, instance)| instance.has_started()) || has_queue)
+            && (members.len() > 1 || node.has_rollout_steps() || has_queue)
+            && !members.iter().any(changes_port)
+        {
+            nodes.extend(members.into_iter().map(|(id, _)| id.clone()));
+        }
+    }
+    (!nodes.is_empty()).then_some(EventData::RolloutStarted { nodes })
+}

@@ -1,0 +1,115 @@
+//! Decides where the proxy sends the requests for a run's exposed services.
+//!
+//! The routes follow from the run's state alone, so a new daemon arrives at the same ones.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use upkeep_core::{
+    Backend, Definition, Endpoint, Instance, InstanceId, NextAction, NodeName, NodeState, Route,
+    RunId, RunState, Standby,
+};
+
+/// Requests do not wait for a restart whose backoff is longer than this.
+const LONGEST_AWAITED_BACKOFF_MS: u64 = 2000;
+
+/// One route for each endpoint at which a service has a process or is wanted.
+pub fn of_run(run: &RunId, state: &RunState) -> Vec<Route> {
+    let mut routes = Vec::new();
+    for (name, node) in &state.nodes {
+        let mut groups = BTreeMap::<&Endpoint, (&Definition, Vec<&InstanceId>)>::new();
+        for (id, definition, endpoint) in exposed_instances(state, node) {
+            groups.entry(endpoint).or_insert((definition, Vec::new())).1.push(id);
+        }
+        for (endpoint, (Definition { policy, .. }, ids)) in groups {
+            let is_coming = ids.iter().any(|id| is_coming(state, id));
+            routes.push(Route {
+                run: run.clone(),
+                node: name.clone(),
+                endpoint: endpoint.clone(),
+                backends: backends(state, &ids),
+                wait: if is_coming {
+                    policy.stop.grace + policy.start_timeout
+                } else {
+                    Duration::ZERO
+                },
+                grace: policy.stop.grace,
+            });
+        }
+    }
+    routes
+}
+
+/// The endpoints that the run's services occupy.
+pub fn endpoints(state: &RunState) -> impl Iterator<Item = (&NodeName, &Endpoint)> {
+    let all = state.nodes.values().flat_map(|node| exposed_instances(state, node));
+    all.map(|(id, _, endpoint)| (id.node(), endpoint))
+}
+
+/// A process is reached at the endpoint that it was started with, even if the node has a new one.
+fn exposed_instances<'a>(
+    state: &'a RunState,
+    node: &'a NodeState,
+) -> impl Iterator<Item = (&'a InstanceId, &'a Definition, &'a Endpoint)> {
+    node.instances.iter().filter_map(move |(id, instance)| {
+        let running = instance.current.as_ref().and_then(|current| current.outdated.as_deref());
+        let kept = instance.kept.as_ref().map(|kept| &kept.definition);
+        let definition = running.or(kept).unwrap_or(&node.definition);
+        let is_active = instance.current.is_some() || instance.wanted && !state.halted;
+        Some((id, definition, definition.endpoint.as_deref().filter(|_| is_active)?))
+    })
+}
+
+/// The processes that are ready and answering or, if none answers, those that are ready.
+fn backends(state: &RunState, ids: &[&InstanceId]) -> Vec<Backend> {
+    let mut ids = Vec::from_iter(ids.iter().copied().filter(|id| takes_requests(state, id)));
+    let answers = |id: &&InstanceId| !state.instance(id).is_some_and(Instance::is_silent);
+    if ids.iter().any(answers) {
+        ids.retain(answers);
+    }
+    let backend = |id: &InstanceId| {
+        let current = state.current(id)?;
+        let version = current.location.as_ref().and_then(|location| location.version.clone());
+        Some(Backend {
+            incarnation: current.number,
+            port: state.definition(id)?.port_of(id)?,
+            version,
+        })
+    };
+    ids.into_iter().filter_map(backend).collect()
+}
+
+/// Of the two processes of one replica, only one takes requests.
+fn takes_requests(state: &RunState, id: &InstanceId) -> bool {
+    let is_serving_standby = |id: &InstanceId| {
+        state
+            .instance(id)
+            .is_some_and(|old| old.standby == Some(Standby::Serving) && old.has_started())
+    };
+    match state.is_superseded(id) {
+        true => is_serving_standby(id),
+        false => {
+            state.instance(id).is_some_and(Instance::has_started)
+                && !is_serving_standby(&id.counterpart())
+        }
+    }
+}
+
+/// Whether the instance has a process or will soon have one, so that a request should wait for it.
+fn is_coming(state: &RunState, id: &InstanceId) -> bool {
+    let Some(instance) = state.instance(id).filter(|instance| instance.wanted && !state.halted)
+    else {
+        return false;
+    };
+    let backoff = instance.last.as_ref().and_then(|last| last.details.restart?.in_ms);
+    let is_blocked =
+        || state.unmet_needs(id).next().is_some() && state.blockers().contains_key(id.node());
+    match instance.next {
+        _ if instance.current.is_some() || state.is_managed_by_upgrade(id) => true,
+        NextAction::Start => !is_blocked(),
+        NextAction::Retry => {
+            backoff.is_some_and(|ms| ms <= LONGEST_AWAITED_BACKOFF_MS) && !is_blocked()
+        }
+        NextAction::Nothing | NextAction::GiveUp => false,
+    }
+}

@@ -109,6 +109,8 @@ impl Case {
             settle: SETTLE,
             keep: 1,
             before_swap: Vec::from_iter(self.has_extras.then(|| name("migrate"))),
+            verify: Vec::new(),
+            shared: Vec::new(),
             version: command(self.has_extras),
             public_key: None,
             install: command(self.is_packaged),
@@ -123,6 +125,7 @@ impl Case {
             goal: UpgradeTarget::Upgrade { version: version(target), source, sha256: None },
             environment: [("TOKEN", target)].into_iter().collect(),
             update: Default::default(),
+            env_files: Default::default(),
         }
     }
 }

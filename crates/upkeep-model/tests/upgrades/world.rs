@@ -8,7 +8,7 @@ use upkeep_core::{Event, Exit, InstanceId, Project, RunState};
 use upkeep_model::plan::{PlanContext, Request};
 use upkeep_model::{
     Action, Adoption, Effect, Input, Moment, Now, ProbeResult, ProcessReport, ProcessStage,
-    ReleaseOp, ReleaseOpKind, Run,
+    ReleaseOp, ReleaseOpKind, ReleaseOpOutput, Run,
 };
 
 use crate::case::{Case, Defect, name, version};
@@ -283,7 +283,8 @@ impl World {
                 self.disk.current = Some(version);
                 Ok(())
             }
-            ReleaseOpKind::ReadFetchError(..) => Err(UpgradeError::new(Reason::Download, "404")),
+            ReleaseOpKind::ReadFetchResult(..) => Err(UpgradeError::new(Reason::Download, "404")),
+            ReleaseOpKind::ReadTraffic(_) => Ok(()),
             ReleaseOpKind::FindVersion(.., wanted) => match self.defect_of(&Some(wanted)) {
                 Some(Defect::WrongVersion) => {
                     Err(UpgradeError::new(Reason::Unhealthy, "it is another"))
@@ -300,7 +301,7 @@ impl World {
             }
         };
         self.audit_disk();
-        self.run.finish_release_op(&release, step_seq, answer);
+        self.run.finish_release_op(&release, step_seq, answer.map(|()| ReleaseOpOutput::Nothing));
     }
 
     fn act(&mut self, id: &InstanceId, action: Action) {

@@ -14,6 +14,7 @@ fn run_of(project_key: &str, progress: Option<Progress>) -> RunState {
         closing: None,
         leases: Default::default(),
         ports: Default::default(),
+        urls: Default::default(),
         jobs: 1,
         environment: FileId(1),
         spec_file: FileId(2),

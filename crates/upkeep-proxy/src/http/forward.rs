@@ -18,15 +18,10 @@ use crate::upstream::{Connection, SendError};
 
 /// A request as a backend will get it.
 struct Routed {
-    request: Request<RequestBody>,
+    /// Boxed, because it is moved often, and the future that holds it is part of each connection.
+    request: Box<Request<RequestBody>>,
     ticket: Ticket,
     wants_upgrade: bool,
-}
-
-struct Answer {
-    response: Response<Incoming>,
-    connection: Box<Connection>,
-    lease: Lease,
 }
 
 pub fn forward(
@@ -36,19 +31,11 @@ pub fn forward(
 ) -> impl Future<Output = Result<Response<ResponseBody>, Infallible>> {
     let routed = route(request, &peer);
     async move {
-        let outcome = async {
-            let Routed { request, mut ticket, wants_upgrade } = routed?;
-            let upload = request.body().watch();
-            let answer = send(request, wants_upgrade, &mut ticket, &peer.proxy).await?;
-            let Answer { response, connection, lease } = answer;
-            let exchange = Exchange { lease, _ticket: ticket, _busy: busy };
-            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                return Box::pin(switch_protocols(response, connection, exchange, &peer)).await;
-            }
-            let is_uploading = upload.is_unfinished() || connection.is_write_blocked();
-            Ok(pass_on(response, connection, exchange, is_uploading, &peer.proxy))
+        let outcome = match routed {
+            Ok(routed) => relay(routed, &peer, busy).await,
+            Err(refusal) => Err(refusal),
         };
-        Ok(outcome.await.unwrap_or_else(Refusal::into_response))
+        Ok(outcome.unwrap_or_else(Refusal::into_response))
     }
 }
 
@@ -79,21 +66,17 @@ fn route(request: Request<Incoming>, peer: &Peer) -> Result<Routed, Refusal> {
         headers::set_chunked(&mut head.headers);
     }
     head.version = Version::HTTP_11;
-    let request = Request::from_parts(head, body);
+    let request = Box::new(Request::from_parts(head, body));
     Ok(Routed { request, ticket: Ticket::new(service), wants_upgrade })
 }
 
 /// Tries backends until one answers. A request that has reached a process is sent again only if
 /// that is safe, and only once, because it may be what made the process crash.
-async fn send(
-    mut request: Request<RequestBody>,
-    wants_upgrade: bool,
-    ticket: &mut Ticket,
-    proxy: &Proxy,
-) -> Result<Answer, Refusal> {
-    let mut spare = copy_if_repeatable(&request);
+async fn relay(routed: Routed, peer: &Peer, busy: Busy) -> Result<Response<ResponseBody>, Refusal> {
+    let Routed { mut request, mut ticket, wants_upgrade } = routed;
+    let (proxy, upload) = (&peer.proxy, request.body().watch());
     let mut is_repeat = false;
-    loop {
+    let (response, connection, lease, sent_at) = loop {
         let lease = match ticket.lease(&proxy.limits).await {
             Ok(lease) => lease,
             Err(_) if is_repeat => return Err(Refusal::NoAnswer),
@@ -103,53 +86,52 @@ async fn send(
             }
         };
         let sent_at = Instant::now();
-        let mut connection = lease.backend().pool.take(sent_at);
-        if connection.is_none() {
-            connection = Box::pin(connect(&lease, proxy)).await;
-        }
+        let pooled = lease.backend().pool.take(sent_at);
+        let is_new = pooled.is_none();
+        let connection = if is_new { Box::pin(connect(&lease, proxy)).await } else { pooled };
         let Some(mut connection) = connection else {
             ticket.avoid(&lease);
             continue;
         };
-        let outcome = connection.send(request).await.and_then(|response| {
-            let is_unasked = response.status() == StatusCode::SWITCHING_PROTOCOLS && !wants_upgrade;
-            if is_unasked { Err(SendError::BadAnswer) } else { Ok(response) }
-        });
-        request = match outcome {
-            Ok(response) => {
-                ticket.count_answer(&lease, sent_at, response.status().is_server_error());
-                return Ok(Answer { response, connection, lease });
+        request = match connection.send(*request).await {
+            Ok(response)
+                if wants_upgrade || response.status() != StatusCode::SWITCHING_PROTOCOLS =>
+            {
+                break (response, connection, lease, sent_at);
             }
-            Err(SendError::Client) => return Err(Refusal::BadBody),
-            Err(SendError::BadAnswer) => {
+            Ok(_) | Err(SendError::BadAnswer) => {
                 ticket.count_no_answer(&lease);
                 return Err(Refusal::BadAnswer);
             }
-            Err(SendError::Unsent(request)) => *request,
-            Err(SendError::NoAnswer) => {
+            Err(SendError::Client) => return Err(Refusal::BadBody),
+            Err(SendError::Unsent(request)) => {
+                if is_new {
+                    ticket.avoid(&lease);
+                }
+                request
+            }
+            Err(SendError::NoAnswer(copy)) => {
                 ticket.count_no_answer(&lease);
+                ticket.avoid(&lease);
                 // If the process has died, its other connections are about to close too.
                 lease.backend().pool.clear();
+                let copy = copy.filter(|_| !is_repeat).ok_or(Refusal::NoAnswer)?;
                 is_repeat = true;
-                spare.take().ok_or(Refusal::NoAnswer)?
+                copy
             }
         };
-        ticket.avoid(&lease);
+    };
+    ticket.count_answer(&lease, sent_at, response.status().is_server_error());
+    let exchange = Exchange { lease, _ticket: ticket, _busy: busy };
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        return Box::pin(switch_protocols(response, connection, exchange, peer)).await;
     }
+    let is_uploading = upload.is_unfinished() || connection.is_write_blocked();
+    Ok(pass_on(response, connection, exchange, is_uploading, proxy))
 }
 
 async fn connect(lease: &Lease, proxy: &Proxy) -> Option<Box<Connection>> {
     Connection::new(lease.backend().connect(&proxy.clients).await?).await
-}
-
-fn copy_if_repeatable(request: &Request<RequestBody>) -> Option<Request<RequestBody>> {
-    (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
-        let mut copy = Request::new(RequestBody::default());
-        *copy.method_mut() = request.method().clone();
-        *copy.uri_mut() = request.uri().clone();
-        *copy.headers_mut() = request.headers().clone();
-        copy
-    })
 }
 
 fn pass_on(

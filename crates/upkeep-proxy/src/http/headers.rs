@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, FORWARDED, HOST, HeaderMap,
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, Entry, FORWARDED, HOST, HeaderMap,
     HeaderName, HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
     UPGRADE,
 };
@@ -41,7 +41,10 @@ impl Origin {
     pub fn describe(&self, headers: &mut HeaderMap, host: &HeaderValue, port: &str) {
         let mut has_reports = headers.keys().any(describes_origin);
         if has_reports && !self.is_trusted {
-            remove_where(headers, describes_origin);
+            let claims = headers.keys().filter(|name| describes_origin(name));
+            for name in claims.cloned().collect::<Vec<_>>() {
+                headers.remove(name);
+            }
             has_reports = false;
         }
         let has = |headers: &HeaderMap, name| has_reports && headers.contains_key(name);
@@ -75,9 +78,7 @@ fn describes_origin(name: &HeaderName) -> bool {
 /// Removes what applied only to the client's connection. Returns whether the request asks for an
 /// upgrade, which is passed on if `can_upgrade`.
 pub fn clean_request(headers: &mut HeaderMap, can_upgrade: bool) -> Result<bool, Refusal> {
-    // The proxy sends `100 Continue` itself, once it has a backend to take the body.
-    let is_removed = |name: &HeaderName| is_hop_by_hop(name) || name == EXPECT;
-    if !headers.keys().any(is_removed) {
+    if !headers.keys().any(|name| is_hop_by_hop(name) || name == EXPECT) {
         return Ok(false);
     }
     let mut codings = tokens(headers, &TRANSFER_ENCODING);
@@ -91,8 +92,9 @@ pub fn clean_request(headers: &mut HeaderMap, can_upgrade: bool) -> Result<bool,
         && !has_token(headers, &UPGRADE, "h2c");
     let upgrade = is_upgrade.then(|| headers.get(UPGRADE).cloned()).flatten();
     let takes_trailers = has_token(headers, &TE, "trailers");
-    remove_named_by_connection(headers);
-    remove_where(headers, is_removed);
+    remove_hop_by_hop(headers);
+    // The proxy sends `100 Continue` itself, once it has a backend to take the body.
+    headers.remove(EXPECT);
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
@@ -101,13 +103,10 @@ pub fn clean_request(headers: &mut HeaderMap, can_upgrade: bool) -> Result<bool,
 
 /// Removes what applied only to the backend's connection.
 pub fn clean_response(headers: &mut HeaderMap, is_upgrade: bool) {
-    if headers.keys().any(is_hop_by_hop) {
-        let upgrade = is_upgrade.then(|| headers.get(UPGRADE).cloned()).flatten();
-        remove_named_by_connection(headers);
-        remove_where(headers, is_hop_by_hop);
-        if let Some(protocol) = upgrade {
-            set_upgrade(headers, protocol);
-        }
+    let upgrade = is_upgrade.then(|| headers.get(UPGRADE).cloned()).flatten();
+    remove_hop_by_hop(headers);
+    if let Some(protocol) = upgrade {
+        set_upgrade(headers, protocol);
     }
 }
 
@@ -146,25 +145,30 @@ fn set_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(UPGRADE, protocol);
 }
 
-/// `Connection` cannot remove the headers that route and frame a message.
-fn remove_named_by_connection(headers: &mut HeaderMap) {
-    let named = tokens(headers, &CONNECTION).filter(|it| !it.eq_ignore_ascii_case(b"keep-alive"));
-    let named = named.filter_map(|token| HeaderName::from_bytes(token).ok());
-    for name in named.filter(|name| name != HOST && name != CONTENT_LENGTH).collect::<Vec<_>>() {
-        headers.remove(name);
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let mut named = Vec::new();
+    loop {
+        let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() else { break };
+        let is_connection = name == CONNECTION;
+        let Ok(Entry::Occupied(entry)) = headers.try_entry(name) else { break };
+        for line in entry.iter().filter(|line| is_connection && *line != "keep-alive") {
+            named.extend(items(line).filter_map(|item| HeaderName::from_bytes(item).ok()));
+        }
+        entry.remove();
     }
-}
-
-fn remove_where(headers: &mut HeaderMap, is_removed: impl Fn(&HeaderName) -> bool) {
-    for name in headers.keys().filter(|name| is_removed(name)).cloned().collect::<Vec<_>>() {
+    // `Connection` cannot remove the headers that route and frame a message.
+    for name in named.iter().filter(|name| *name != HOST && *name != CONTENT_LENGTH) {
         headers.remove(name);
     }
 }
 
 /// The items of a header that holds a list.
 fn tokens<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> {
-    let lines = headers.get_all(name).into_iter();
-    lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+    headers.get_all(name).into_iter().flat_map(items)
+}
+
+fn items(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    line.as_bytes().split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
 }
 
 fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {

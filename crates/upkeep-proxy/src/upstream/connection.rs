@@ -43,8 +43,9 @@ pub enum SendError {
     Unsent(Box<Request<RequestBody>>),
     /// The client did not deliver the request's body.
     Client,
-    /// The backend closed the connection without sending a byte.
-    NoAnswer,
+    /// The backend closed the connection without sending a byte. If the request is safe to repeat,
+    /// this has a copy.
+    NoAnswer(Option<Box<Request<RequestBody>>>),
     /// The backend sent something other than the whole head of a response.
     BadAnswer,
 }
@@ -83,10 +84,12 @@ impl Connection {
         Some(Box::new(Self { sender, driver: Some(driver), remains: None, progress, wakes, waker }))
     }
 
-    /// Whether the last exchange is complete and the backend has not closed the connection since.
-    pub fn is_ready(&mut self) -> bool {
+    /// Whether the last exchange is complete, and the connection can take another.
+    pub fn is_reusable(&mut self) -> bool {
         self.wakes.is_task_asleep.store(false, Relaxed);
-        self.poll_driver();
+        if !self.sender.is_ready() {
+            self.poll_driver();
+        }
         self.sender.is_ready() && !self.is_write_blocked()
     }
 
@@ -99,6 +102,11 @@ impl Connection {
         request: Request<RequestBody>,
     ) -> impl Future<Output = Result<Response<Incoming>, SendError>> {
         self.progress.has_read.set(false);
+        // hyper consumes the request. Recording the head as it is written costs far less than a
+        // clone, which would nearly always go unused.
+        self.progress.recorded.borrow_mut().clear();
+        let is_repeatable = request.method().is_idempotent() && request.body().is_end_stream();
+        self.progress.is_recording.set(is_repeatable);
         let response = self.sender.try_send_request(request);
         async move {
             let mut response = pin!(response);
@@ -107,7 +115,7 @@ impl Connection {
                 Some(request) => SendError::Unsent(request.into()),
                 None if is_body_failure(failure.error()) => SendError::Client,
                 None if self.progress.has_read.get() => SendError::BadAnswer,
-                None => SendError::NoAnswer,
+                None => SendError::NoAnswer(parse_request(&self.progress.recorded.borrow())),
             })
         }
     }
@@ -171,4 +179,13 @@ impl Connection {
 /// hyper blames the user for a failure of the body that it was given, and names that as the cause.
 fn is_body_failure(error: &hyper::Error) -> bool {
     error.is_user() && error.source().is_some()
+}
+
+fn parse_request(head: &[u8]) -> Option<Box<Request<RequestBody>>> {
+    let mut headers = vec![httparse::EMPTY_HEADER; head.split(|byte| *byte == b'\n').count()];
+    let mut parsed = httparse::Request::new(&mut headers);
+    parsed.parse(head).ok().filter(httparse::Status::is_complete)?;
+    let request = Request::builder().method(parsed.method?).uri(parsed.path?);
+    let request = parsed.headers.iter().fold(request, |it, one| it.header(one.name, one.value));
+    request.body(RequestBody::default()).ok().map(Box::new)
 }

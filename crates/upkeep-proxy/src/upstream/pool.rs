@@ -23,17 +23,14 @@ pub struct Pool {
 
 impl Pool {
     /// Takes the connection that was used last, so that those which are not needed expire.
+    /// The backend may have closed it, which shows before anything is sent.
     pub fn take(&self, now: Instant) -> Option<Box<Connection>> {
-        loop {
-            let (expires_at, mut connection) = self.idle.borrow_mut().pop_back()?;
-            if now < expires_at && connection.is_ready() {
-                return Some(connection);
-            }
-        }
+        let (expires_at, connection) = self.idle.borrow_mut().pop_back()?;
+        (now < expires_at).then_some(connection)
     }
 
     pub fn put(self: &Rc<Self>, mut connection: Box<Connection>) {
-        if connection.is_ready() {
+        if connection.is_reusable() {
             self.idle.borrow_mut().push_back((Instant::now() + IDLE_TIMEOUT, connection));
             if !self.is_sweeping.replace(true) {
                 task::spawn_local(self.clone().sweep());

@@ -1,6 +1,6 @@
 //! The socket under a connection to a backend. It reports what hyper does not.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -20,6 +20,9 @@ pub struct Progress {
     pub has_read: Cell<bool>,
     /// Whether the last write had to wait.
     pub is_write_blocked: Cell<bool>,
+    /// Whether the next write is to be copied to `recorded`, even if it fails.
+    pub is_recording: Cell<bool>,
+    pub recorded: RefCell<Vec<u8>>,
 }
 
 impl AsyncRead for Socket {
@@ -51,6 +54,10 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if self.progress.is_recording.take() {
+            let mut recorded = self.progress.recorded.borrow_mut();
+            slices.iter().for_each(|slice| recorded.extend_from_slice(slice));
+        }
         let stream = Pin::new(&mut self.stream);
         let poll = match slices {
             [only] => stream.poll_write(cx, only),

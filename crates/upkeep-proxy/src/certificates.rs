@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{self, Write};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -86,7 +87,8 @@ impl Certificate {
         self.checked_at = Instant::now();
         let problem = self.load_if_changed().err();
         if let Some(problem) = problem.as_ref().filter(|_| problem != self.problem) {
-            eprintln!("certificate not loaded: {problem}");
+            // `eprintln!` would end the proxy if nothing reads its output.
+            let _ = writeln!(io::stderr(), "certificate not loaded: {problem}");
         }
         self.problem = problem;
     }

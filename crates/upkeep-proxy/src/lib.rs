@@ -21,6 +21,7 @@ mod limits;
 mod process;
 mod proxy;
 mod routing;
+mod send;
 mod server;
 mod stall;
 mod tcp;

@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::{Activity, Busy};
+use crate::send::poll_send;
 use crate::stall::StallTimer;
 
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -73,11 +74,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let stream = Pin::new(&mut self.stream);
-        let poll = match slices {
-            [only] => stream.poll_write(cx, only),
-            _ => stream.poll_write_vectored(cx, slices),
-        };
+        let poll = poll_send(&self.stream, cx, slices);
         self.blocked = poll.is_pending().then(|| self.activity.busy());
         self.stall.check(cx, poll).map(Result::flatten)
     }

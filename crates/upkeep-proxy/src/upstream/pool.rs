@@ -23,7 +23,7 @@ pub struct Pool {
 
 impl Pool {
     /// Takes the connection that was used last, so that those which are not needed expire.
-    /// The backend may have closed it, which shows before anything is sent.
+    /// If the backend has closed it, a request is handed back unsent.
     pub fn take(&self, now: Instant) -> Option<Box<Connection>> {
         let (expires_at, connection) = self.idle.borrow_mut().pop_back()?;
         (now < expires_at).then_some(connection)

@@ -9,6 +9,8 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use crate::send::poll_send;
+
 pub struct Socket {
     pub stream: TcpStream,
     pub progress: Rc<Progress>,
@@ -50,7 +52,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
@@ -58,14 +60,9 @@ impl AsyncWrite for Socket {
             let mut recorded = self.progress.recorded.borrow_mut();
             slices.iter().for_each(|slice| recorded.extend_from_slice(slice));
         }
-        let stream = Pin::new(&mut self.stream);
-        let poll = match slices {
-            [only] => stream.poll_write(cx, only),
-            _ => stream.poll_write_vectored(cx, slices),
-        };
         // A backend that rejects an upload answers and closes. Failing here would lose that answer,
         // so it is left to the reading side to deliver it, or to report the end of the connection.
-        let poll = match poll {
+        let poll = match poll_send(&self.stream, cx, slices) {
             Poll::Ready(Err(error)) if has_closed(&error) => Poll::Pending,
             other => other,
         };

@@ -83,3 +83,19 @@ async fn a_client_that_gives_up_is_no_error_and_its_backend_is_told() {
     let traffic = proxy.traffic().await;
     assert_eq!((traffic.open, traffic.unserved, traffic.versions[0].errors), (0, 0, 0));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "local")]
+async fn a_process_is_not_drained_while_a_request_is_connecting_to_it() {
+    let mut app = App::refusing(1);
+    let _queued = app.listen_with_full_backlog().await;
+    let proxy = Proxy::to(&[&app]).await;
+    let mut client = proxy.send(GET).await;
+    proxy.until_open(1).await;
+    proxy.route_to(&[]).await;
+    let drained = proxy.begin(app.drained(false)).await;
+    assert!(proxy.is_pending(&drained).await);
+    app.accept().await;
+    app.answer(200).await;
+    assert_eq!((client.status().await, soon(drained).await.unwrap()), (200, Reply::Done));
+}

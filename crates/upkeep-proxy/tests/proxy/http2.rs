@@ -7,7 +7,7 @@ use hyper::body::Bytes;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper::rt::Executor;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
 use tokio::task;
 
 use crate::support::*;
@@ -89,4 +89,13 @@ async fn a_stop_lets_a_request_finish() {
     backend.reply("").await;
     assert_eq!(soon(response).await.unwrap().status(), 200);
     soon(&mut proxy.task).await.unwrap().unwrap();
+}
+
+#[tokio::test(flavor = "local")]
+async fn a_client_is_told_how_many_requests_it_may_have_open() {
+    let proxy = Proxy::to(&[]).await;
+    let mut client = proxy.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await;
+    let frame = soon(client.stream.fill_buf()).await.unwrap();
+    let mut settings = frame[9..][..frame[2].into()].chunks(6);
+    assert!(settings.any(|setting| setting == [0, 3, 0, 0, 0, 128]));
 }

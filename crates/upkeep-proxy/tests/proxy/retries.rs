@@ -31,7 +31,7 @@ async fn a_connection_that_the_backend_has_closed_is_not_used() {
 async fn an_unanswered_get_is_repeated_on_another_backend_and_counts_against_the_first() {
     let [one, two] = [1, 2].map(App::new);
     let proxy = Proxy::to(&[&one, &two]).await;
-    let mut client = proxy.send(GET).await;
+    let mut client = proxy.send("GET /é?a=%2F HTTP/1.1\r\nHost: a\r\nB: é\r\nB:\r\n\r\n").await;
     let first = one.take().await.1;
     assert_eq!(two.answer(200).await, first);
     assert_eq!(client.status().await, 200);

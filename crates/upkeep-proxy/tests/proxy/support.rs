@@ -166,6 +166,13 @@ impl App {
         self.listener = self.socket.take().map(|socket| socket.listen(128).unwrap());
     }
 
+    /// Listens with a backlog that is full, so that Linux leaves the next connection unanswered.
+    #[cfg(target_os = "linux")]
+    pub async fn listen_with_full_backlog(&mut self) -> TcpStream {
+        self.listener = self.socket.take().map(|socket| socket.listen(0).unwrap());
+        TcpStream::connect(("127.0.0.1", self.backend.port)).await.unwrap()
+    }
+
     pub async fn accept(&self) -> Wire {
         Wire::new(soon(self.listener.as_ref().unwrap().accept()).await.unwrap().0)
     }

@@ -26,6 +26,7 @@ mod migrate;
 mod namespaces;
 mod nginx;
 mod previous;
+mod proxy;
 mod runs;
 mod scale;
 mod soak;
@@ -57,6 +58,8 @@ enum Lane {
     Deploy(deploy::Options),
     /// Measure upkeep beside s6, runit, supervisord and pm2
     Bench(bench::Options),
+    /// Measure the proxy beside nginx and HAProxy
+    Proxy(proxy::Options),
     /// Measure what ten times the services, events and logs cost
     Scale(scale::Options),
     /// Crash, watch and call for a long time, and see that nothing grows
@@ -121,6 +124,7 @@ fn main() -> ExitCode {
         Lane::Tunnel(options) => lane("tunnel", |report| tunnel::run(&options, report)),
         Lane::Hub(options) => lane("hub", |report| tunnel::scale::run(&options, report)),
         Lane::Bench(options) => lane("bench", |report| bench::run(&options, report)),
+        Lane::Proxy(options) => lane("proxy", |report| proxy::run(&options, report)),
         Lane::Scale(options) => lane("scale", |report| scale::run(&options, report)),
         Lane::Soak(options) => lane("soak", |report| soak::run(&options, report)),
         Lane::Dist(options) => lane("dist", |report| dist::run(&options, report)),

@@ -131,10 +131,14 @@ pub struct StoredAlerts {
     pub alerts: Vec<(AlertId, AlertSpec)>,
 }
 
+/// The variables that say how to reach a webhook.
+const NETWORK_VARIABLES: [&str; 6] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+
 impl StoredAlerts {
-    /// Drops each inherited variable that is outside the minimal set and that neither the alerts nor
-    /// the project's `env` name. Returns whether there were any.
-    pub fn drop_unnamed_variables(&mut self) -> bool {
+    /// Drops each inherited variable that is outside the minimal set, that a webhook does not need,
+    /// and that neither the alerts nor the project's `env` name.
+    pub fn drop_unnamed_variables(&mut self) {
         let AlertEnv { env, inherited, .. } = &mut self.env;
         let mut texts: Vec<&str> = env.iter().map(|assignment| assignment.value.as_str()).collect();
         let mut lists = vec![InheritEnv::minimal()];
@@ -142,6 +146,11 @@ impl StoredAlerts {
             texts.extend(alert.templates().into_iter().map(Template::as_str));
             if let AlertTarget::Run(CommandLine::Shell(script)) = &alert.target {
                 texts.push(script);
+            } else if !matches!(alert.target, AlertTarget::Run(_)) {
+                let names = NETWORK_VARIABLES
+                    .iter()
+                    .flat_map(|name| [name.to_string(), name.to_lowercase()]);
+                lists.push(InheritEnv::Only(names.collect()));
             }
             if let InheritEnv::Only(_) = alert.inherit_env {
                 lists.push(alert.inherit_env.clone());
@@ -150,8 +159,7 @@ impl StoredAlerts {
         let named = texts.into_iter().flat_map(crate::mentioned_variables);
         lists.push(InheritEnv::Only(named.map(String::from).collect()));
         let kept = inherited.iter().filter(|(name, _)| lists.iter().any(|list| list.allows(name)));
-        let kept: Environment = kept.collect();
-        std::mem::replace(inherited, kept) != *inherited
+        *inherited = kept.collect();
     }
 }
 

@@ -191,10 +191,11 @@ impl RunDriver {
         self.advance_alerts(now);
         let state = self.model.state();
         self.journal.sync_if_needed(now, state);
-        if self.journal.is_durable()
-            && let Some(cleanup) = self.alerts.dispatcher().cleanup(state)
-        {
-            self.files.sweep(state, cleanup).unwrap_or_else(|error| tracing::warn!("{error}"));
+        if self.journal.is_durable() {
+            let has_undelivered = self.alerts.dispatcher().has_work();
+            self.files
+                .sweep(state, has_undelivered)
+                .unwrap_or_else(|error| tracing::warn!("{error}"));
         }
     }
 

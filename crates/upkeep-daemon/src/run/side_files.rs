@@ -10,12 +10,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use upkeep_core::alert::StoredAlerts;
 use upkeep_core::{
     Definition, Edit, EnvLayers, Environment, FileId, InstanceId, Node, RunState, SideFile,
     SideFileCache, Spec, StoredSpecs,
 };
-use upkeep_model::alerts::Cleanup;
 use upkeep_store::side_files::SideFileDir;
 use upkeep_store::{FileError, Home, RunDir, projects, secrets};
 
@@ -215,24 +213,18 @@ impl SideFiles {
     }
 
     /// Deletes the files that `state` does not refer to, if a sweep was requested. The events that
-    /// led to `state` must be durable.
-    pub fn sweep(&mut self, state: &RunState, cleanup: Cleanup) -> Result<(), FileError> {
+    /// led to `state` must be durable. An undelivered alert may quote a secret from such a file, so
+    /// with `has_undelivered` the secrets' digests are kept for masking.
+    pub fn sweep(&mut self, state: &RunState, has_undelivered: bool) -> Result<(), FileError> {
         if self.is_in_command || !std::mem::take(&mut self.needs_sweep) {
             return Ok(());
         }
-        match cleanup {
-            Cleanup::Everything => secrets::remove_digests(&self.dir)?,
-            Cleanup::KeepDigests { finished_alerts } => {
-                secrets::store_digests(&self.dir)?;
-                if let Some(id) = finished_alerts {
-                    let mut alerts: StoredAlerts = self.store.get(id)?;
-                    if alerts.drop_unnamed_variables() {
-                        self.store.replace(id, &alerts)?;
-                    }
-                }
-            }
-        }
         let needed = state.files();
+        if !has_undelivered {
+            secrets::remove_digests(&self.dir)?;
+        } else if self.store.stored()?.iter().any(|(id, _)| !needed.contains(id)) {
+            secrets::store_digests(&self.dir)?;
+        }
         self.cache.specs.retain(|id, _| needed.contains(id));
         self.cache.environments.retain(|id, _| needed.contains(id));
         self.store.retain(&needed)

@@ -1,5 +1,5 @@
-//! The delivery queues of all of a run's alerts, kept in step with the config, and when the side
-//! files and temporary alerts that they may need can be dropped.
+//! The delivery queues of all of a run's alerts, kept in step with the config. Also decides when the
+//! alerts that a task run applied can be deleted.
 
 use std::collections::BTreeMap;
 
@@ -8,18 +8,6 @@ use upkeep_core::{EventData, FileId, RunState};
 
 use super::queue::{AlertQueue, AttemptId, DeliveryOp, DeliveryReport};
 use crate::{Moment, Now};
-
-/// How to delete the side files that are out of use.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cleanup {
-    /// Every alert has caught up, so nothing of the files is kept.
-    Everything,
-    /// An alert is failing, so digests of the files' secrets are kept for masking.
-    KeepDigests {
-        /// The alerts of a finished task run, which keep only the variables that they name.
-        finished_alerts: Option<FileId>,
-    },
-}
 
 #[derive(Debug)]
 pub struct AlertDispatcher {
@@ -76,7 +64,7 @@ impl AlertDispatcher {
         journal_end: u64,
     ) -> Vec<(AlertId, DeliveryOp)> {
         let is_redefined = std::mem::replace(&mut self.file, state.alerts.file) != self.file;
-        // A container exits soon after its project ends, so that is the time for another attempt.
+        // Retry at once when the project ends, because `up --foreground` is about to exit.
         let has_ended = std::mem::replace(&mut self.was_active, is_active) && !is_active;
         self.queues.retain(|id, _| state.alerts.get(*id).is_some());
 
@@ -92,21 +80,9 @@ impl AlertDispatcher {
         ops
     }
 
-    /// An undelivered alert may quote a secret that is only in an old side file, and must mask it.
-    /// So deletion waits for deliveries, but not for a failing delivery, which may never succeed.
-    /// Returns `None` while a delivery that is likely to succeed is in progress.
-    pub fn cleanup(&self, state: &RunState) -> Option<Cleanup> {
-        if !self.has_work() {
-            return Some(Cleanup::Everything);
-        }
-        let is_finished = state.alerts.saved.is_some() && state.borrowers.is_empty();
-        let finished_alerts = state.alerts.file.filter(|_| is_finished);
-        self.is_failing().then_some(Cleanup::KeepDigests { finished_alerts })
-    }
-
     /// The event that puts back the alerts that a task run replaced, once the task run's own alerts
-    /// have nothing left to deliver. Those hold the caller's environment, which must then go.
-    pub(crate) fn restoration(&self, state: &RunState) -> Option<EventData> {
+    /// have nothing left to deliver.
+    pub(crate) fn restore_alerts_event(&self, state: &RunState) -> Option<EventData> {
         let SavedAlerts { alerts, file } = state.alerts.saved.as_ref()?;
         // With no alerts to put back, a service that is still running would be left without any.
         let is_over = if file.is_some() { state.borrowers.is_empty() } else { state.is_down() };

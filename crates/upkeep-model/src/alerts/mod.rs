@@ -14,7 +14,7 @@ mod matching;
 mod queue;
 mod update;
 
-pub use self::dispatcher::{AlertDispatcher, Cleanup};
+pub use self::dispatcher::AlertDispatcher;
 pub use self::heartbeats::Heartbeats;
 pub(crate) use self::incidents::report_incidents;
 pub use self::queue::{AttemptId, BACKOFF, DeliveryOp, DeliveryReport, DeliveryResult};

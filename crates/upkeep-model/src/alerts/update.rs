@@ -66,7 +66,12 @@ impl AlertUpdate {
         old.iter().for_each(|old| inherited.overlay(&old.env.inherited));
         inherited.overlay(caller);
         let env = AlertEnv { dir: plan.dir.clone(), env: plan.env.clone(), inherited };
-        Some(Self { stored: Some(StoredAlerts { env, alerts }), is_temporary })
+        let mut stored = StoredAlerts { env, alerts };
+        // A task run must leave no environment on disk, however long its alerts take to deliver.
+        if is_temporary {
+            stored.drop_unnamed_variables();
+        }
+        Some(Self { stored: Some(stored), is_temporary })
     }
 
     /// The event that applies the update. `file` is the side file that now holds `stored`.

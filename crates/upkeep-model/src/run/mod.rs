@@ -177,7 +177,7 @@ impl Run {
 
     /// Puts back the alerts that a task run replaced, once that is due.
     pub fn restore_alerts(&mut self, now: Now, dispatcher: &AlertDispatcher) {
-        if let Some(event) = dispatcher.restoration(self.state()) {
+        if let Some(event) = dispatcher.restore_alerts_event(self.state()) {
             self.record(now, event);
         }
     }

@@ -1,4 +1,4 @@
-//! Digests of secrets whose side files have been deleted while an alert is failing.
+//! Digests of secrets whose side files have been deleted while an alert has events to deliver.
 //!
 //! The events that the alert has yet to deliver may quote such a secret. A digest is enough to find
 //! it in a text and mask it, so the value itself need not stay on disk.

@@ -136,6 +136,27 @@ on = 'service-stopped'
 }
 
 #[test]
+fn an_alert_that_is_still_being_delivered_does_not_keep_the_environment_of_a_run() {
+    let config = "
+[service.db]
+run = 'exec fixture print=ready'
+ready.output = 'ready'
+[task.t]
+run = 'true'
+needs = ['db']
+[[alert]]
+run = 'touch delivering; exec fixture'
+on = 'service-started'
+timeout = '5m'
+";
+    let sandbox = project(config);
+    sandbox.upkeep("run t").env("INHERITED", "secret-of-the-shell").ok();
+    wait_until("the delivery to begin", || sandbox.path("delivering").exists());
+    let search = || sandbox.shell("grep -rl secret-of \"$UPKEEP_HOME\"/runs/*/private").run();
+    wait_until("the environment to be deleted", || search().stdout.is_empty());
+}
+
+#[test]
 fn the_alerts_of_up_come_back_after_a_run_without_its_environment() {
     let sandbox = project(BORROWING);
     sandbox.touch("go");

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use upkeep_core::alert::{AlertSpec, AlertTarget};
 use upkeep_core::upgrade::ReleaseSpec;
 use upkeep_core::{
-    Assignment, HealthSource, InheritEnv, Kind, LogPolicy, Node, Plan, Port, Probe, Readiness,
-    Rlimit, Spec, duration,
+    Assignment, Definition, Expose, FileId, HealthSource, InheritEnv, Kind, LogPolicy, Node, Plan,
+    Port, Probe, Readiness, Rlimit, Spec, duration,
 };
 
 use crate::keys::{self, Section};
@@ -49,6 +49,8 @@ fn release(release: &ReleaseSpec) -> Value {
         "settle": exact_duration(release.settle),
         "keep": release.keep,
         "before_swap": release.before_swap,
+        "verify": release.verify,
+        "shared": release.shared,
         "version": release.version,
         "public_key": release.public_key,
         "install": release.install,
@@ -126,6 +128,10 @@ fn node(node: &Node, plan: &Plan) -> Value {
         "tty": policy.tty,
         "idle_stop": policy.idle_stop.map(exact_duration),
     });
+    // These would take `json!` past the compiler's recursion limit.
+    described["expose"] = json!(policy.expose.as_deref().map(expose));
+    described["order"] = json!(policy.order);
+    described["rollout"] = rollout(node);
     if let Value::Object(settings) = &mut described {
         settings.retain(|key, _| {
             key == "name" || key == "kind" || keys::is_in(Section::of_node(*kind), key)
@@ -152,6 +158,19 @@ fn port(port: Port) -> Value {
         Port::Auto => json!("auto"),
         Port::Fixed(port) => json!(port),
     }
+}
+
+fn expose(Expose { listen, host, path, tls, protocol }: &Expose) -> Value {
+    json!({ "listen": listen, "host": host, "path": path, "tls": tls, "protocol": protocol })
+}
+
+fn rollout(node: &Node) -> Value {
+    let default = || Definition::from_node(node, FileId::default()).rollout_pause();
+    json!({
+        "pause": exact_duration(node.policy.rollout.pause.unwrap_or_else(default)),
+        "before_stop": node.spec.before_stop,
+        "after_ready": node.spec.after_ready,
+    })
 }
 
 fn ready(node: &Node) -> Option<Value> {

@@ -97,7 +97,7 @@ fn read_node(
         let outline = NodeOutline::new(name.clone(), kind, &root)?;
         node::check_accounts(std::slice::from_ref(&outline));
         let variables = ProjectVariables::new(known, dir, &[], root.diagnostics);
-        node::read(&outline, needs, inherit, &variables)
+        node::read(&outline, needs, inherit, &variables, dir)
     });
     match node.map_err(|error| first_problem(&error))? {
         Some(node) if node.schedule.is_some() => {

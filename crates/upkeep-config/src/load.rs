@@ -12,7 +12,7 @@ use crate::outline::NodeOutline;
 use crate::problem::Error;
 use crate::size_limit::{self, MAX_PLAN_BYTES, SizeLimit};
 use crate::source::{self, MAX_CONFIG_BYTES, SourceFile};
-use crate::{alert, graph, node, project, prune, release};
+use crate::{alert, endpoints, graph, node, project, prune, release};
 
 /// Reads and checks a config. Templates are checked against `environment`, but not expanded.
 pub fn load(file: &Path, environment: &Environment) -> Result<Plan, Error> {
@@ -56,14 +56,16 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
     let mut variables = ProjectVariables::new(inherited, dir, &outlines, root.diagnostics);
     let env = variables.declare_shared(&top, &outlines);
     let inherit = top.read(keys::INHERIT_ENV, env::read_inherit_env).unwrap_or(InheritEnv::Default);
-    let read_node = |(outline, needs)| node::read(outline, needs, &inherit, &variables);
+    let read_node = |(outline, needs)| node::read(outline, needs, &inherit, &variables, dir);
     let mut nodes: Vec<_> = outlines.iter().zip(needs).filter_map(read_node).collect();
     node::timezone::apply_default(&top, &mut nodes);
+    let project = project::read(&top, project);
+    endpoints::check(&outlines, &nodes, &project.name);
     let releases = release::read_all(&top, &outlines, &mut nodes, &variables, dir);
     let alerts = alert::read_all(&top, &inherit, &variables);
     Some(Plan {
         inherit_env: inherit,
-        project: project::read(&top, project),
+        project,
         dir: dir.into(),
         env,
         nodes,

@@ -1,9 +1,9 @@
 //! The first pass over a config's nodes, which reads only what other nodes depend on: names, kinds,
-//! ports and releases.
+//! ports, URLs and releases.
 
 use std::path::Path;
 
-use upkeep_core::{Kind, MAX_INSTANCES, Node, NodeName, Policy, Port, RunId, Spec};
+use upkeep_core::{Kind, MAX_INSTANCES, Node, NodeName, Order, Policy, Port, RunId, Spec};
 use upkeep_os::listen_socket::Address;
 
 use crate::document::{Table, Value};
@@ -13,6 +13,8 @@ pub(crate) struct NodeOutline<'a> {
     pub name: NodeName,
     pub kind: Kind,
     pub port: Option<Port>,
+    pub is_exposed: bool,
+    pub order: Order,
     pub replicas: u32,
     pub autostart: bool,
     pub release: Option<NodeName>,
@@ -79,8 +81,22 @@ impl<'a> NodeOutline<'a> {
         let port = table.get(keys::PORT).map(|value| read_port(value).unwrap_or(Port::Auto));
         let replicas = table.parse(keys::REPLICAS).unwrap_or(1);
         let port = port.or_else(|| table.read(keys::LISTEN, listen_port).filter(|_| replicas == 1));
+        let is_exposed =
+            table.get(keys::EXPOSE).is_some_and(|value| value.raw.as_bool() != Some(false));
+        let port = port.or(is_exposed.then_some(Port::Auto));
+        let order = table.parse(keys::ORDER).unwrap_or_default();
         let autostart = table.parse(keys::AUTOSTART).unwrap_or(true);
-        Some(Self { name, kind, port, replicas, autostart, release: None, table })
+        Some(Self {
+            name,
+            kind,
+            port,
+            is_exposed,
+            order,
+            replicas,
+            autostart,
+            release: None,
+            table,
+        })
     }
 
     /// The name as written. Other nodes refer to this even if it is not a valid name.
@@ -113,7 +129,7 @@ fn listen_port(value: &Value<'_>) -> Option<Port> {
     Address::parse(text, Path::new(""))?.port().map(Port::Fixed)
 }
 
-/// Sets each node's release: the release that it names, or whose `before_swap` lists it.
+/// Sets each node's release: the release that it names, or whose `before_swap` or `verify` lists it.
 fn assign_releases(top: &Table<'_>, nodes: &mut [NodeOutline<'_>]) {
     let releases = top.get(keys::RELEASES).and_then(|value| value.raw.as_table());
     let names =
@@ -126,8 +142,9 @@ fn assign_releases(top: &Table<'_>, nodes: &mut [NodeOutline<'_>]) {
             };
             let mut all = releases.into_iter().flatten().filter(|_| node.kind == Kind::Task);
             let parent = all.find(|(_, table)| {
-                let tasks = table.get_ref().get(keys::RELEASE_BEFORE_SWAP.name);
-                tasks.is_some_and(|tasks| lists(tasks.get_ref()))
+                let names = [keys::RELEASE_BEFORE_SWAP.name, keys::RELEASE_VERIFY.name];
+                let mut task_lists = names.into_iter().filter_map(|name| table.get_ref().get(name));
+                task_lists.any(|tasks| lists(tasks.get_ref()))
             });
             node.release = parent.and_then(|(name, _)| name.get_ref().parse().ok());
             continue;

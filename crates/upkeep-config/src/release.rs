@@ -1,6 +1,7 @@
 //! Reads the `[release.NAME]` tables of a config.
 
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use upkeep_core::upgrade::{ReleaseInfo, ReleaseLocation, ReleaseSpec, UpgradeTask};
@@ -13,8 +14,13 @@ use crate::node;
 use crate::outline::NodeOutline;
 
 const MAX_RELEASES: usize = 1000;
+const MAX_SHARED: usize = 100;
+/// The longest path in `shared`, in bytes.
+const MAX_SHARED_PATH: usize = 255;
 const KEEP: u32 = 3;
 const SETTLE: Duration = Duration::from_secs(10);
+
+type Needs = HashMap<NodeName, Vec<NodeName>>;
 
 /// Reads the releases, and sets the location of each node that runs in a release.
 pub(crate) fn read_all(
@@ -31,9 +37,10 @@ pub(crate) fn read_all(
         first_too_many.error_at_key(message, "split it into several projects");
         return Vec::new();
     }
+    let needs: Needs = nodes.iter().map(|node| (node.name.clone(), node.needs.clone())).collect();
     let mut releases = Vec::<ReleaseSpec>::new();
     for entry in &entries {
-        let Some(release) = read(entry, outlines, variables, base) else { continue };
+        let Some(release) = read(entry, outlines, &needs, variables, base) else { continue };
         let overlaps = |other: &&ReleaseSpec| {
             other.dir.starts_with(&release.dir) || release.dir.starts_with(&other.dir)
         };
@@ -53,6 +60,7 @@ pub(crate) fn read_all(
 fn read(
     entry: &Value<'_>,
     outlines: &[NodeOutline<'_>],
+    needs: &Needs,
     variables: &ProjectVariables<'_>,
     base: &Path,
 ) -> Option<ReleaseSpec> {
@@ -70,18 +78,26 @@ fn read(
     if let Some(key) = table.get(keys::RELEASE_PUBLIC_KEY).filter(|_| is_packaged) {
         key.error_at_key("with `install` there is no file whose signature to check", "remove it");
     }
+    if let Some(shared) = table.get(keys::RELEASE_SHARED).filter(|_| is_packaged) {
+        let message = "with `install` there is no version's folder to link `shared` into";
+        shared.error_at_key(message, "remove it");
+    }
+    let [before_swap, verify] = [keys::RELEASE_BEFORE_SWAP, keys::RELEASE_VERIFY]
+        .map(|key| table.get(key).map(|list| tasks(list, &name, outlines)).unwrap_or_default());
+    if let Some(list) = table.get(keys::RELEASE_VERIFY) {
+        let in_release = outlines.iter().filter(|node| node.release.as_ref() == Some(&name));
+        let services = in_release.filter(|node| node.kind == Kind::Service).map(|node| &node.name);
+        check_verify(list, &before_swap, &needed_by(services.chain(&before_swap), needs));
+    }
     let dir =
         table.read(keys::RELEASE_DIR, dir).map_or_else(|| format!("releases/{name}"), String::from);
     Some(ReleaseSpec {
         dir: base.join(dir).components().collect(),
         settle: table.parse(keys::RELEASE_SETTLE).unwrap_or(SETTLE),
         keep: table.parse(keys::RELEASE_KEEP).unwrap_or(KEEP),
-        before_swap: table
-            .get(keys::RELEASE_BEFORE_SWAP)
-            .map(|list| tasks(list, &name, outlines))
-            .unwrap_or_default(),
-        verify: Vec::new(),
-        shared: Vec::new(),
+        before_swap,
+        verify,
+        shared: table.get(keys::RELEASE_SHARED).map(shared).unwrap_or_default(),
         version: command(keys::RELEASE_VERSION),
         public_key: table.read(keys::RELEASE_PUBLIC_KEY, public_key),
         install: command(keys::RELEASE_INSTALL),
@@ -139,6 +155,88 @@ fn tasks(value: &Value<'_>, release: &NodeName, outlines: &[NodeOutline<'_>]) ->
         }
     }
     tasks
+}
+
+/// Everything that `roots` need, directly or not, each with a root that needs it.
+fn needed_by<'a>(
+    roots: impl Iterator<Item = &'a NodeName>,
+    needs: &'a Needs,
+) -> HashMap<&'a str, &'a NodeName> {
+    let mut needed = HashMap::new();
+    let mut pending = Vec::from_iter(roots.map(|root| (root, root)));
+    while let Some((node, root)) = pending.pop() {
+        for need in needs.get(node).into_iter().flatten() {
+            if !needed.contains_key(need.as_str()) {
+                needed.insert(need.as_str(), root);
+                pending.push((need, root));
+            }
+        }
+    }
+    needed
+}
+
+/// Rejects a `verify` task that would also have to run before the new version is up.
+fn check_verify(list: &Value<'_>, before_swap: &[NodeName], needed: &HashMap<&str, &NodeName>) {
+    let before_swap: HashSet<_> = before_swap.iter().map(NodeName::as_str).collect();
+    for item in list.items() {
+        let Some(task) = item.raw.as_str() else { continue };
+        if before_swap.contains(task) {
+            item.error(
+                format!("`{task}` is in both `before_swap` and `verify`"),
+                "keep one: `before_swap` runs before the new version starts, and `verify` after",
+            );
+        } else if let Some(node) = needed.get(task) {
+            item.error(
+                format!(
+                    "`{node}` needs `{task}`, but `verify` runs only once the new version is up"
+                ),
+                format!("remove `{task}` from `needs`, or move it to `before_swap`"),
+            );
+        }
+    }
+}
+
+fn shared(value: &Value<'_>) -> Vec<PathBuf> {
+    let items = value.items();
+    if let Some(first_too_many) = items.get(MAX_SHARED) {
+        let message = format!("a release may have at most {MAX_SHARED} shared folders");
+        first_too_many.error(message, "share a folder that holds them");
+        return Vec::new();
+    }
+    let mut paths = Vec::<PathBuf>::new();
+    for item in items {
+        let Some(path) = shared_path(&item).filter(|path| !paths.contains(path)) else { continue };
+        match paths.iter().find(|other| other.starts_with(&path) || path.starts_with(other)) {
+            Some(other) => item.error(
+                format!(
+                    "of `{}` and `{}`, one is inside the other",
+                    other.display(),
+                    path.display()
+                ),
+                "keep the outer one, which shares all that it holds",
+            ),
+            None => paths.push(path),
+        }
+    }
+    paths
+}
+
+fn shared_path(item: &Value<'_>) -> Option<PathBuf> {
+    const HELP: &str = "write a folder's path from the top of a version, as in \"public/uploads\"";
+    let text = item.non_empty_text()?;
+    let parts = Path::new(text).components().filter(|part| *part != Component::CurDir);
+    let path: PathBuf = parts.collect();
+    let is_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
+    if text.contains("${") || text.starts_with('~') || text.contains('*') {
+        item.reject("variables, `~` and `*` are not expanded in `shared`", HELP)
+    } else if !is_inside || path.as_os_str().is_empty() {
+        item.reject("a shared folder must be inside a version, with no `..` or leading `/`", HELP)
+    } else if path.as_os_str().len() > MAX_SHARED_PATH {
+        let message = format!("a shared path may be at most {MAX_SHARED_PATH} bytes long");
+        item.reject(message, "share a folder above it")
+    } else {
+        Some(path)
+    }
 }
 
 /// A minisign key file has a comment line, and then 42 bytes in base64 that start with "Ed".

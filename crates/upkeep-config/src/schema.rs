@@ -21,8 +21,10 @@ fn table(section: Section) -> Value {
         keys::of(section).map(|key| (key.name.into(), property(key))).collect();
     let mut table =
         json!({"type": "object", "additionalProperties": false, "properties": properties});
-    if let Some(key) = keys::of(section).find(|key| key.default == "required") {
-        table["required"] = json!([key.name]);
+    let required = keys::of(section).filter(|key| key.default == "required");
+    let required = Vec::from_iter(required.map(|key| key.name));
+    if !required.is_empty() {
+        table["required"] = json!(required);
     }
     table
 }

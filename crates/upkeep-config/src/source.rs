@@ -44,12 +44,17 @@ impl From<io::Error> for ReadError {
     }
 }
 
+pub(crate) fn check_regular(path: &Path) -> Result<(), ReadError> {
+    match fs::metadata(path)? {
+        metadata if metadata.is_file() => Ok(()),
+        metadata if metadata.is_dir() => Err(ReadError::IsFolder),
+        _ => Err(ReadError::NotRegular),
+    }
+}
+
 pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, ReadError> {
     // Check the type first, because opening a FIFO blocks until it has a writer.
-    let metadata = fs::metadata(path)?;
-    if !metadata.is_file() {
-        return Err(if metadata.is_dir() { ReadError::IsFolder } else { ReadError::NotRegular });
-    }
+    check_regular(path)?;
     let mut bytes = Vec::new();
     File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit { Err(ReadError::TooLarge(limit)) } else { Ok(bytes) }

@@ -1,8 +1,9 @@
 //! A variable as a config declares it, the rules for its name, and the `inherit_env` key.
 
-use upkeep_core::{Assignment, InheritEnv};
+use upkeep_core::{Assignment, InheritEnv, is_reserved_variable};
 
 use crate::document::Value;
+use crate::problem::Diagnostics;
 use crate::source::Span;
 
 #[derive(Clone)]
@@ -23,6 +24,15 @@ pub(super) fn is_name_character(c: char) -> bool {
 
 pub(super) const NAME_HELP: &str =
     "a variable's name is made of letters, digits, `_`, `.`, `-` and `:`";
+
+pub(super) fn reject_reserved(declared: &[Declaration], diagnostics: &Diagnostics) {
+    for Declaration { assignment: Assignment { name, .. }, name_span, .. } in declared {
+        if is_reserved_variable(name) {
+            let message = format!("{name} is set by upkeep itself");
+            diagnostics.add(name_span.clone(), message, "remove it, or use another name");
+        }
+    }
+}
 
 pub(crate) fn read_inherit_env(value: &Value<'_>) -> Option<InheritEnv> {
     if let Some(all) = value.raw.as_bool() {

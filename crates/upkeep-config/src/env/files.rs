@@ -1,15 +1,16 @@
 //! Reads the files named by `env_file`, and caches them because many nodes may name the same file.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::rc::Rc;
 
-use upkeep_core::{Environment, ExpandError};
+use upkeep_core::{Assignment, Environment, ExpandError, Template};
 
-use super::declaration::Declaration;
+use super::declaration::{Declaration, reject_reserved};
 use super::dotenv;
 use crate::document::Value;
+use crate::problem::{Diagnostics, Error, Secrets};
 use crate::size_limit::TOO_LARGE_HELP;
 use crate::source::{self, ReadError, SourceFile};
 
@@ -55,19 +56,79 @@ impl<'a> EnvFiles<'a> {
         let bytes = source::read(&path, MAX_ENV_FILE).inspect_err(report).ok()?;
         self.total.update(|total| total + bytes.len());
         if self.total.get() > MAX_TOTAL {
-            let message = format!("the env files total more than {} MiB", MAX_TOTAL >> 20);
-            return item.reject(message, TOO_LARGE_HELP);
+            return item.reject(total_too_large(), TOO_LARGE_HELP);
         }
         let source = SourceFile::decode(shown, self.parsed.borrow().len() + 1, &bytes);
-        let is_text = item.diagnostics.check_encoding(&source);
-        let mut entries = is_text.then(|| dotenv::parse(&source, item.diagnostics)).flatten();
-        for entry in entries.iter_mut().flatten() {
-            entry.assignment.file = Some(template.clone());
-        }
-        let entries = entries.map(Rc::from);
+        let entries = parse(&source, &template, item.diagnostics).map(Rc::from);
         self.parsed.borrow_mut().insert(template.as_str().into(), entries.clone());
         entries
     }
+}
+
+/// What some env files hold now. Each file is named by its path as a config wrote it.
+#[derive(Debug, Default)]
+pub struct EnvFileContents {
+    pub found: BTreeMap<String, Vec<Assignment>>,
+    /// The files that do not exist, or whose path uses a variable that is not set.
+    pub missing: Vec<String>,
+}
+
+/// Reads the env files that stored settings name, as those of a config in `dir` would be read.
+pub fn read_env_files<'a>(
+    dir: &Path,
+    inherited: &Environment,
+    paths: impl IntoIterator<Item = &'a Template>,
+) -> Result<EnvFileContents, Error> {
+    let (mut contents, diagnostics) = (EnvFileContents::default(), Diagnostics::default());
+    let mut total = 0;
+    for (order, template) in (1..).zip(paths) {
+        let shown = dir.join(template.as_str()).display().to_string();
+        let read = match template.expand(|name| inherited.get(name)) {
+            Ok(path) => source::read(&dir.join(path), MAX_ENV_FILE),
+            Err(ExpandError::Unset(_)) => Err(ReadError::Missing),
+            Err(error) => return Err(Error::new(error.to_string(), "").in_file(&shown)),
+        };
+        let bytes = match read {
+            Ok(bytes) => bytes,
+            Err(ReadError::Missing) => {
+                contents.missing.push(template.to_string());
+                continue;
+            }
+            Err(error) => {
+                let message = format!("cannot read {shown}: {error}");
+                return Err(Error::new(message, help(&error)).in_file(&shown));
+            }
+        };
+        total += bytes.len();
+        if total > MAX_TOTAL {
+            return Err(Error::new(total_too_large(), TOO_LARGE_HELP).in_file(&shown));
+        }
+        let source = SourceFile::decode(shown, order, &bytes);
+        let entries = parse(&source, template, &diagnostics).unwrap_or_default();
+        reject_reserved(&entries, &diagnostics);
+        let assignments = entries.into_iter().map(|entry| entry.assignment);
+        contents.found.insert(template.to_string(), assignments.collect());
+    }
+    // The lines of an env file are never quoted, so there are no secrets to look for.
+    diagnostics.finish(|| Secrets::Known(Vec::new()))?;
+    Ok(contents)
+}
+
+fn parse(
+    source: &Rc<SourceFile>,
+    path: &Template,
+    diagnostics: &Diagnostics,
+) -> Option<Vec<Declaration>> {
+    let is_text = diagnostics.check_encoding(source);
+    let mut entries = is_text.then(|| dotenv::parse(source, diagnostics)).flatten()?;
+    for entry in &mut entries {
+        entry.assignment.file = Some(path.clone());
+    }
+    Some(entries)
+}
+
+fn total_too_large() -> String {
+    format!("the env files total more than {} MiB", MAX_TOTAL >> 20)
 }
 
 fn help(error: &ReadError) -> &'static str {

@@ -1,6 +1,7 @@
 //! Environment variables in a config: reading their declarations from `env` tables and env files,
 //! and checking that every template can be expanded.
 
+mod addresses;
 mod declaration;
 mod dotenv;
 mod exec_limits;
@@ -9,4 +10,5 @@ mod scope;
 mod table;
 
 pub(crate) use declaration::read_inherit_env;
+pub use files::{EnvFileContents, read_env_files};
 pub(crate) use scope::{ProjectVariables, Scope};

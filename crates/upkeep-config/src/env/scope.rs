@@ -6,17 +6,15 @@
 //! quadratic time.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use upkeep_core::alert::NODE_VARIABLES;
-use upkeep_core::{
-    Assignment, CommandLine, Environment, ExpandError, Kind, Spec, Template, is_reserved_variable,
-    port_variable,
-};
+use upkeep_core::{Assignment, CommandLine, Environment, ExpandError, Kind, Spec, Template};
 
-use super::declaration::Declaration;
+use super::addresses::AddressVariables;
+use super::declaration::{Declaration, reject_reserved};
 use super::exec_limits::{self, ExecSettings, SCRIPT_PREFIX, variable_size};
 use super::files::EnvFiles;
 use super::table;
@@ -41,9 +39,9 @@ pub(crate) struct ProjectVariables<'a> {
     inherited: &'a Environment,
     diagnostics: &'a Diagnostics,
     files: EnvFiles<'a>,
-    ports: BTreeSet<String>,
-    /// The bytes that port variables and inherited variables count towards the `exec` limit.
-    ports_size: usize,
+    addresses: AddressVariables,
+    /// The bytes that address variables and inherited variables count towards the `exec` limit.
+    addresses_size: usize,
     inherited_size: usize,
     /// The project's variables, expanded once for each [`NodeShape`].
     shared: BTreeMap<NodeShape, Layer>,
@@ -74,6 +72,8 @@ struct Layer {
 pub(crate) struct Scope<'a> {
     variables: &'a ProjectVariables<'a>,
     node: &'a str,
+    /// Whether the node is a service or an MCP server, which outlives other nodes' processes.
+    keeps_running: bool,
     shape: NodeShape,
     shared: Option<&'a Layer>,
     own: Layer,
@@ -93,9 +93,7 @@ impl<'a> ProjectVariables<'a> {
         nodes: &[NodeOutline<'_>],
         diagnostics: &'a Diagnostics,
     ) -> Self {
-        let with_port = nodes.iter().filter(|node| node.port.is_some());
-        let ports: BTreeSet<_> = with_port.map(|node| port_variable(&node.name)).collect();
-        let ports_size = ports.iter().map(|name| variable_size(name, "65535")).sum();
+        let addresses = AddressVariables::new(nodes);
         let inherited_size = inherited.iter().map(|(name, value)| variable_size(name, value)).sum();
         let budget = Cell::new(Some(MAX_PLAN_BYTES));
         let (shared, for_alerts) = Default::default();
@@ -103,8 +101,8 @@ impl<'a> ProjectVariables<'a> {
             inherited,
             diagnostics,
             files: EnvFiles::new(dir),
-            ports,
-            ports_size,
+            addresses_size: addresses.exec_size(),
+            addresses,
             inherited_size,
             shared,
             for_alerts,
@@ -118,6 +116,11 @@ impl<'a> ProjectVariables<'a> {
         nodes: &[NodeOutline<'_>],
     ) -> Vec<Assignment> {
         let (declared, is_partial) = self.read(top);
+        // Every service gets the project's variables.
+        for Declaration { assignment, value_span, .. } in &declared {
+            let text = assignment.value.as_str();
+            self.addresses.reject_changing_ports(text, value_span, self.diagnostics);
+        }
         for node in nodes {
             if !self.shared.contains_key(&NodeShape::of(node)) {
                 let mut scope = self.scope(node);
@@ -142,13 +145,28 @@ impl<'a> ProjectVariables<'a> {
 
     /// The scope of an alert, or of a release's own commands.
     pub fn alert_scope(&self) -> Scope<'_> {
-        let (shape, own, launch) = Default::default();
-        Scope { variables: self, node: "alert", shape, shared: Some(&self.for_alerts), own, launch }
+        let (keeps_running, shape, own, launch) = Default::default();
+        Scope {
+            variables: self,
+            node: "alert",
+            keeps_running,
+            shape,
+            shared: Some(&self.for_alerts),
+            own,
+            launch,
+        }
     }
 
     pub fn scope<'s>(&'s self, node: &'s NodeOutline<'_>) -> Scope<'s> {
         let shape = NodeShape::of(node);
-        Scope { node: node.key(), shape, shared: self.shared.get(&shape), ..self.alert_scope() }
+        let keeps_running = !node.kind.settles();
+        Scope {
+            node: node.key(),
+            keeps_running,
+            shape,
+            shared: self.shared.get(&shape),
+            ..self.alert_scope()
+        }
     }
 
     /// Counts bytes that are about to be copied or expanded, so that a small file cannot exhaust
@@ -181,12 +199,7 @@ impl<'a> ProjectVariables<'a> {
             Some(None) => is_partial = true,
             None => {}
         }
-        for Declaration { assignment: Assignment { name, .. }, name_span, .. } in &declared {
-            if is_reserved_variable(name) {
-                let message = format!("{name} is set by upkeep itself");
-                self.diagnostics.add(name_span.clone(), message, "remove it, or use another name");
-            }
-        }
+        reject_reserved(&declared, self.diagnostics);
         (declared, is_partial)
     }
 }
@@ -235,6 +248,13 @@ impl Scope<'_> {
         }
     }
 
+    /// Rejects the ports in a template or a script that would change while the node runs.
+    pub fn check_mentioned_ports(&self, text: &str, span: &Span) {
+        if self.keeps_running {
+            self.variables.addresses.reject_changing_ports(text, span, self.variables.diagnostics);
+        }
+    }
+
     /// Says how the node is launched. Call this before reading its commands.
     pub fn set_process(&mut self, kind: Kind, spec: &Spec) {
         self.launch = ExecSettings::of_node(kind, spec);
@@ -262,7 +282,7 @@ impl Scope<'_> {
             let value = variables.inherited.get(name).filter(|_| launch.has_inherited);
             value.map_or(0, |value| variable_size(name, value))
         };
-        let mut size = if launch.has_ports { variables.ports_size } else { 0 };
+        let mut size = if launch.has_ports { variables.addresses_size } else { 0 };
         size += shared.map_or(0, |shared| shared.size);
         if launch.has_inherited {
             size += variables.inherited_size;
@@ -303,7 +323,7 @@ impl Scope<'_> {
             "UPKEEP_RUN" | "UPKEEP_NODE" | "UPKEEP_HOME" => true,
             "UPKEEP_REPLICA" => self.shape.has_replicas,
             "PORT" => self.shape.has_port,
-            _ => self.variables.ports.contains(name),
+            _ => self.variables.addresses.placeholder(name).is_some(),
         }
     }
 
@@ -313,7 +333,9 @@ impl Scope<'_> {
 
     fn get(&self, name: &str) -> Option<&OsStr> {
         if self.is_set_by_upkeep(name) {
-            return Some(PLACEHOLDER.as_ref());
+            return Some(
+                self.variables.addresses.placeholder(name).unwrap_or(PLACEHOLDER).as_ref(),
+            );
         }
         let declared = self.layers().find_map(|layer| layer.values.get(name));
         declared.map(OsString::as_os_str).or_else(|| self.variables.inherited.get(name))
@@ -321,6 +343,7 @@ impl Scope<'_> {
 
     fn expand(&self, template: &Template, span: &Span) -> Option<OsString> {
         self.variables.budget.get()?;
+        self.check_mentioned_ports(template.as_str(), span);
         let mut unset = Vec::<String>::new();
         while unset.len() < MAX_UNSET {
             let reported =
@@ -349,22 +372,19 @@ impl Scope<'_> {
         if self.layers().any(|layer| layer.is_partial) {
             return;
         }
-        let ProjectVariables { diagnostics, ports, inherited, .. } = self.variables;
+        let ProjectVariables { diagnostics, addresses, inherited, .. } = self.variables;
         let node = self.node;
         let help = match name {
             "PORT" => format!("`{node}` has no `port`; another node's is ${{UPKEEP_PORT_NAME}}"),
             "UPKEEP_REPLICA" => format!("`{node}` has no replicas; write ${{UPKEEP_REPLICA:-1}}"),
-            _ if name.starts_with("UPKEEP_PORT_") => diagnostics
-                .suggest(name, ports.iter().map(String::as_str))
-                .unwrap_or_else(|| "it is set only for a service that has a `port`".into()),
-            _ => {
+            _ => addresses.explain_unset(name, diagnostics).unwrap_or_else(|| {
                 let declared =
                     self.layers().flat_map(|layer| layer.values.keys()).map(String::as_str);
                 let names = declared.chain(inherited.iter().filter_map(|(name, _)| name.to_str()));
                 diagnostics.suggest(name, names).unwrap_or_else(|| {
                     format!("set it, or give it a default: ${{{name}:-default}}")
                 })
-            }
+            }),
         };
         let message = ExpandError::Unset(name.into()).to_string();
         diagnostics.add(span.narrow(&format!("${{{name}}}")), message, help);

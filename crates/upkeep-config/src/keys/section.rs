@@ -11,6 +11,10 @@ pub(crate) enum Section {
     Mcp,
     Ready,
     Health,
+    Expose,
+    /// The `tls` table of `expose`.
+    Tls,
+    Rollout,
     Backoff,
     Stop,
     Log,
@@ -23,9 +27,10 @@ pub(crate) enum Section {
 
 impl Section {
     #[rustfmt::skip]
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 17] = [
         Self::Top, Self::Service, Self::Task, Self::Gate, Self::Mcp, Self::Ready, Self::Health,
-        Self::Backoff, Self::Stop, Self::Log, Self::Limit, Self::Alert, Self::Release, Self::Prune,
+        Self::Expose, Self::Tls, Self::Rollout, Self::Backoff, Self::Stop, Self::Log, Self::Limit,
+        Self::Alert, Self::Release, Self::Prune,
     ];
 
     pub fn of_node(kind: Kind) -> Self {
@@ -46,6 +51,7 @@ impl Section {
         match self {
             Self::Top | Self::Service | Self::Task | Self::Gate | Self::Mcp => String::new(),
             Self::Limit => "limits.NAME.".into(),
+            Self::Tls => "expose.tls.".into(),
             _ => self.name() + ".",
         }
     }
@@ -59,6 +65,9 @@ impl Section {
             Self::Mcp => r#"files = { run = ["./server"] }"#,
             Self::Ready => r#"ready = { http = "/healthz" }"#,
             Self::Health => r#"health = { http = "/healthz" }"#,
+            Self::Expose => r#"expose = { listen = "0.0.0.0:80", host = "example.com" }"#,
+            Self::Tls => r#"tls = { cert = "fullchain.pem", key = "privkey.pem" }"#,
+            Self::Rollout => r#"rollout = { pause = "15s" }"#,
             Self::Backoff => r#"backoff = { min = "1s", max = "1m" }"#,
             Self::Stop => r#"stop = { signal = "INT", grace = "30s" }"#,
             Self::Log => r#"log = { max_size = "10MiB", keep = 5 }"#,

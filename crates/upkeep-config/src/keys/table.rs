@@ -2,7 +2,7 @@
 //! description.
 
 use upkeep_core::alert::WebhookFormat;
-use upkeep_core::{Leftovers, MAX_REPLICAS, OnSilent, Restart, StopTarget};
+use upkeep_core::{Leftovers, MAX_REPLICAS, OnSilent, Order, Protocol, Restart, StopTarget};
 
 use super::section::Section::{self, *};
 use super::value_type::Shape::*;
@@ -160,6 +160,14 @@ keys! {
     /// Stops the service after this long without a new or open connection. The next connection
     /// starts it again.
     IDLE_STOP = "idle_stop" in [Service]: PositiveDuration;
+    /// Where upkeep's proxy serves the service: `true`, a port, an address or a table.
+    EXPOSE = "expose" in [Service]: Custom(AddressOrTable(Expose)), default = false;
+    /// `"start-first"` starts a replica's new process before its old process stops.
+    ORDER = "order" in [Service]: Choice<Order>(&[
+        ("stop-first", Order::StopFirst), ("start-first", Order::StartFirst),
+    ]), default = "stop-first";
+    /// How replicas are replaced behind another load balancer.
+    ROLLOUT = "rollout" in [Service]: Custom(Table(Rollout));
 
     /// How long one attempt may take before it is stopped and counts as failed.
     TIMEOUT = "timeout" in [Task]: PositiveDuration;
@@ -207,6 +215,31 @@ keys! {
     HEALTH_ON_SILENT = "on_silent" in [Health]: Choice<OnSilent>(&[
         ("report", OnSilent::Report), ("restart", OnSilent::Restart),
     ]), default = "report";
+
+    /// The public address: a port of 127.0.0.1, or an IP address with a port.
+    EXPOSE_LISTEN = "listen" in [Expose]: Custom(TextOrInteger), default: "the shared port";
+    /// The host name whose requests go to this service.
+    EXPOSE_HOST = "host" in [Expose]: Custom(Text),
+        default: "any; on the shared port, NODE.RUN.localhost";
+    /// The path whose requests go to this service, with all below it. It is passed on unchanged.
+    EXPOSE_PATH = "path" in [Expose]: Custom(Text), default = "/";
+    /// The files with which the proxy serves TLS. They are read again when they change.
+    EXPOSE_TLS = "tls" in [Expose]: Custom(Table(Tls));
+    /// `"tcp"` passes on whole connections, in place of HTTP requests.
+    EXPOSE_PROTOCOL = "protocol" in [Expose]: Choice<Protocol>(&[
+        ("http", Protocol::Http), ("tcp", Protocol::Tcp),
+    ]), default = "http";
+    /// The path of the certificate chain, in PEM.
+    TLS_CERT = "cert" in [Tls]: Custom(Text), default: "required";
+    /// The path of the private key, in PEM.
+    TLS_KEY = "key" in [Tls]: Custom(Text), default: "required";
+    /// The wait between the replacements of two replicas.
+    ROLLOUT_PAUSE = "pause" in [Rollout]: AnyDuration,
+        default: "`\"11s\"` on fixed ports with neither `expose` nor `listen`, else `\"0s\"`";
+    /// A command that runs before a replica is stopped to be replaced.
+    ROLLOUT_BEFORE_STOP = "before_stop" in [Rollout]: Custom(TextOrList);
+    /// A command that runs once a replica's new process is ready.
+    ROLLOUT_AFTER_READY = "after_ready" in [Rollout]: Custom(TextOrList);
 
     /// The first delay. It doubles each time, with 20% jitter.
     BACKOFF_MIN = "min" in [Backoff]: PositiveDuration, default = "100ms";
@@ -276,6 +309,10 @@ keys! {
     /// Tasks that run in order in a new version, while the old version is still serving. They
     /// become part of the release.
     RELEASE_BEFORE_SWAP = "before_swap" in [Release]: Custom(TextOrList);
+    /// Tasks that test a new version once its services are ready. They become part of the release.
+    RELEASE_VERIFY = "verify" in [Release]: Custom(TextOrList);
+    /// Folders that outlive versions, as paths inside a version.
+    RELEASE_SHARED = "shared" in [Release]: Custom(TextOrList);
     /// A command whose output must contain the version, or the full form of a short commit hash. It
     /// has a minute, and the user and variables of the first service.
     RELEASE_VERSION = "version" in [Release]: Custom(TextOrList);

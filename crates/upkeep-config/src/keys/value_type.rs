@@ -30,6 +30,7 @@ pub(crate) enum Shape {
     TextOrInteger,
     /// A port, an address, or `true` for the node's own port.
     Address,
+    AddressOrTable(Section),
     PortOrAuto,
     HttpStatuses,
     DurationOrFalse,
@@ -78,6 +79,7 @@ impl ValueType for Custom {
     fn schema(&self) -> Json {
         let text = json!({"type": "string"});
         let text_or_integer = json!({"type": ["string", "integer"]});
+        let address = json!({"type": ["string", "integer", "boolean"]});
         let either = |first: Json, second: Json| json!({"anyOf": [first, second]});
         let or_list = |item: Json| either(item.clone(), json!({"type": "array", "items": item}));
         let map_of = |value: Json| json!({"type": "object", "additionalProperties": value});
@@ -86,7 +88,8 @@ impl ValueType for Custom {
             Shape::Text => text,
             Shape::TextOrList => or_list(text),
             Shape::TextOrInteger => text_or_integer,
-            Shape::Address => json!({"type": ["string", "integer", "boolean"]}),
+            Shape::Address => address,
+            Shape::AddressOrTable(section) => either(address, table(section)),
             Shape::PortOrAuto => either(Integer(1, 65_535).schema(), json!({"const": "auto"})),
             Shape::HttpStatuses => or_list(Integer(100, 599).schema()),
             Shape::DurationOrFalse => either(AnyDuration.schema(), json!({"const": false})),

@@ -22,7 +22,9 @@ fn read_command(value: &Value<'_>, scope: &Scope<'_>) -> Option<CommandLine> {
         || format!("write `{0} = \"a script\"` or `{0} = [\"program\", \"argument\"]`", value.key);
     match value.raw {
         DeValue::String(_) => {
-            value.non_empty_text().map(|script| CommandLine::Shell(script.into()))
+            let script = value.non_empty_text()?;
+            scope.check_mentioned_ports(script, &value.span());
+            Some(CommandLine::Shell(script.into()))
         }
         DeValue::Array(_) => {
             let items = value.items();

@@ -2,14 +2,18 @@
 
 mod account;
 mod command;
+mod expose;
 mod lifecycle;
 mod mcp_server;
 mod probe;
 mod process;
+mod rollout;
 mod socket;
 mod supervision;
 pub(crate) mod timezone;
 mod watch_globs;
+
+use std::path::Path;
 
 pub(crate) use account::check_accounts;
 pub(crate) use command::command;
@@ -25,11 +29,13 @@ use crate::env::{self, ProjectVariables};
 use crate::keys;
 use crate::outline::NodeOutline;
 
+/// Relative paths start at `base`.
 pub(crate) fn read(
     outline: &NodeOutline<'_>,
     needs: Vec<NodeName>,
     inherit: &InheritEnv,
     variables: &ProjectVariables<'_>,
+    base: &Path,
 ) -> Option<Node> {
     let table = &outline.table;
     if outline.kind == Kind::Gate {
@@ -70,6 +76,8 @@ pub(crate) fn read(
         policy = mcp_server::read(table, policy);
     } else {
         socket::read(outline, &scope, &mut policy, &mut spec);
+        policy.expose = expose::read(table, base).map(Into::into);
+        rollout::read(outline, &scope, &mut policy, &mut spec);
     }
 
     Some(Node {

@@ -24,12 +24,12 @@ pub(super) fn read(
     let table = &node.table;
     policy.on_demand = table.parse(keys::ON_DEMAND).unwrap_or_default();
     policy.idle_stop = table.parse(keys::IDLE_STOP);
-    let needing_listen =
+    let needing_address =
         [table.get(keys::ON_DEMAND).filter(|_| policy.on_demand), table.get(keys::IDLE_STOP)];
     let listen = table.get(keys::LISTEN);
-    for value in needing_listen.into_iter().flatten() {
-        if listen.is_none() {
-            let help = "add `listen`, so that upkeep can see its connections";
+    for value in needing_address.into_iter().flatten() {
+        if listen.is_none() && !node.is_exposed {
+            let help = "add `expose` or `listen`, so that upkeep can see its connections";
             value.error_at_key(format!("`{}` needs a socket that upkeep holds", value.key), help);
         } else if node.replicas > 1 {
             let message = format!("`{}` is for a service with one replica", value.key);

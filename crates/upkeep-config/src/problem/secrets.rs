@@ -1,7 +1,7 @@
 //! Decides how much of a config line an error may quote without revealing a secret.
 //!
-//! The values of variables, headers and webhooks are secret. So is the value of an unknown key,
-//! which may be a misspelt `env` or a misplaced variable.
+//! The values of variables, headers and webhooks are secret, and a `key` may be. So may the value of
+//! an unknown key, which may be a misspelt `env` or a misplaced variable.
 
 use std::ops::Range;
 
@@ -50,7 +50,7 @@ impl Secrets<'_> {
 }
 
 fn is_secret(key: &str) -> bool {
-    matches!(key, "env" | "headers" | "webhook" | "heartbeat") || !keys::is_known(key)
+    matches!(key, "env" | "headers" | "webhook" | "heartbeat" | "key") || !keys::is_known(key)
 }
 
 fn collect(value: &toml::Spanned<DeValue<'_>>, secret: bool, secrets: &mut Vec<Range<usize>>) {
@@ -79,7 +79,7 @@ fn guess(text: &str, line: &Range<usize>) -> Option<usize> {
         let word = piece.trim_end_matches(|c: char| !is_word(c)).to_ascii_lowercase();
         let starts_secret =
             ["env", "header", "webhook", "heartbeat"].iter().any(|start| word.starts_with(start));
-        if starts_secret && word != "env_file" {
+        if (starts_secret && word != "env_file") || word == "key" {
             after_word = Some(offset);
             break;
         }

@@ -1,9 +1,9 @@
 //! The syntax and encodings of env files.
 
-use upkeep_config::Error;
-use upkeep_core::Plan;
+use upkeep_config::{Error, read_env_files};
+use upkeep_core::{Plan, Template};
 
-use crate::{Folder, assert_says, positions, variable, web};
+use crate::{Folder, assert_says, inherited, positions, variable, web};
 
 fn load(env_file: impl AsRef<[u8]>) -> Result<Plan, Error> {
     let folder = Folder::new();
@@ -59,4 +59,24 @@ fn a_problem_in_a_file_that_nodes_share_is_reported_once() {
     let error = folder.load(config).unwrap_err();
     assert_says(&error, "NONE is not set");
     assert_eq!(positions(&error), [(2, 4)]);
+}
+
+#[test]
+fn stored_paths_are_read_as_a_config_reads_them_and_missing_files_are_named() {
+    let folder = Folder::new();
+    folder.write("dev.env", "A=1\nB=${A}");
+    let paths =
+        ["${STAGE}.env", "gone.env", "${NONE}.env"].map(|path| path.parse::<Template>().unwrap());
+    let read = || read_env_files(&folder.path(), &inherited(), &paths);
+    let contents = read().unwrap();
+    let declared = folder.load(web("env_file = '${STAGE}.env'")).unwrap().nodes.remove(0).spec.env;
+    assert_eq!(Vec::from_iter(contents.found), [("${STAGE}.env".to_owned(), declared)]);
+    assert_eq!(contents.missing, ["gone.env", "${NONE}.env"]);
+
+    folder.write("dev.env", "A=1\nhunter2");
+    let error = read().unwrap_err();
+    assert_eq!(positions(&error), [(2, 1)]);
+    assert!(!error.to_string().contains("hunter2"), "{error}");
+    folder.write("dev.env", "UPKEEP_RUN=x");
+    assert_says(&read().unwrap_err(), "set by upkeep");
 }

@@ -23,11 +23,14 @@ fn keys() -> Vec<Key> {
     let (schema, mut keys) = (schema(), Vec::new());
     let nested = schema["definitions"].as_object().unwrap().iter();
     for (section, table) in nested.chain([(&"top".into(), &schema)]) {
+        let required = table["required"].as_array();
         for (name, property) in table["properties"].as_object().unwrap() {
             let text = property["description"].as_str().unwrap();
             let (description, default) = match text.split_once(" Default: ") {
                 Some((description, default)) => (description, default.trim_end_matches('.')),
-                None if table["required"][0] == *name => (text, "required"),
+                None if required.is_some_and(|all| all.iter().any(|key| key == name)) => {
+                    (text, "required")
+                }
                 None => (text, ""),
             };
             let (section, name) = (section.clone(), name.clone());
@@ -60,6 +63,7 @@ fn config_without(section: &str, name: &str) -> String {
         ("alert", "run" | "webhook") => "[[alert]]\n".into(),
         ("alert", "heartbeat") => "[[alert]]\nrun = 'x'\n".into(),
         ("alert", _) => "[[alert]]\nwebhook = 'http://a'\nheartbeat = 'http://a'\n".into(),
+        ("tls", _) => format!("{service}[service.a.expose.tls]\n"),
         ("prune", _) => "[prune]\n".into(),
         _ => format!("{service}[service.a.{section}]\n"),
     }
@@ -116,6 +120,7 @@ fn the_reference_gives_each_key_with_its_default_and_description() {
     let row = |Key { section, name, default, description }| {
         let prefix = match &*section {
             "limit" => "limits.NAME.".into(),
+            "tls" => "expose.tls.".into(),
             section if section == "top" || NODE_SECTIONS.contains(&section) => String::new(),
             section => format!("{section}."),
         };

@@ -11,9 +11,12 @@ mod ad_hoc;
 mod alerts;
 mod env_files;
 mod errors;
+mod expose;
 mod keys;
 mod limits;
 mod projects;
+mod releases;
+mod rollouts;
 mod settings;
 mod variables;
 

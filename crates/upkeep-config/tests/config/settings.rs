@@ -71,7 +71,8 @@ fn every_key_reaches_the_plan() {
         },
         "leftovers": "keep", "log": { "max_size": 1 << 20, "keep": 2 }, "autostart": false,
         "idle_stop": null, "release": null, "listen": null, "on_demand": false, "max_memory": null,
-        "restart_on_change": [], "tty": false,
+        "restart_on_change": [], "tty": false, "expose": null, "order": "stop-first",
+        "rollout": { "pause": "11s", "before_stop": null, "after_ready": null },
         "critical": true, "replicas": 2, "user": "root", "group": "4000", "umask": "027",
         "limits": { "as": { "soft": 1024, "hard": null }, "nofile": { "soft": 64, "hard": "unlimited" } },
     });

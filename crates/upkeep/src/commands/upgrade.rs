@@ -1,5 +1,7 @@
 //! `upkeep upgrade` and `rollback`: change a release's version, and show the progress.
 
+use std::collections::BTreeMap;
+
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
@@ -7,8 +9,8 @@ use upkeep_client::{Driver, NodeName, Version};
 use upkeep_client_core::commands::preview;
 use upkeep_client_core::release_upgrade::PendingUpgrade;
 use upkeep_core::upgrade::{ReleaseSpec, UpgradeRecord, UpgradeRequest, UpgradeTarget};
-use upkeep_core::{Plan, closest_match};
-use upkeep_model::plan::Request;
+use upkeep_core::{Assignment, Plan, closest_match};
+use upkeep_model::plan::{Request, stored_env_files};
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::signal::Signal;
 use upkeep_store::release_dir::ReleaseDir;
@@ -124,14 +126,12 @@ fn submit(
     global: &GlobalArgs,
 ) -> CommandResult {
     let (environment, update) = (std::env::vars_os().collect(), scope.env_update);
-    let request = UpgradeRequest {
-        plan,
-        release: name.clone(),
-        goal,
-        environment,
-        update,
-        env_files: Default::default(),
+    let env_files = match goal {
+        UpgradeTarget::Rollback(_) => read_stored_env_files(scope, &plan, &name)?,
+        UpgradeTarget::Upgrade { .. } => BTreeMap::new(),
     };
+    let request =
+        UpgradeRequest { plan, release: name.clone(), goal, environment, update, env_files };
     if options.plan.dry_run {
         let planned = preview(scope.run.as_ref(), Request::Upgrade(&request))?;
         return print_dry_run(scope.name(), &planned, global);
@@ -150,6 +150,25 @@ fn submit(
     let mut report = json!(record);
     output::merge_json(&mut report, &planned);
     print_outcome(name.as_str(), &record, &report, global)
+}
+
+/// What the env files in a release's stored settings hold now.
+fn read_stored_env_files(
+    scope: &ProjectScope,
+    plan: &Plan,
+    release: &NodeName,
+) -> Result<BTreeMap<String, Vec<Assignment>>, CliError> {
+    let (state, files) = scope.stored_state()?;
+    let mut environment = scope.stored_env()?;
+    environment.overlay(&std::env::vars_os().collect());
+    let paths = stored_env_files(&state, &files, release);
+    let contents = upkeep_config::read_env_files(&plan.dir, &environment, paths)?;
+    for path in contents.missing {
+        output::warning(&format!(
+            "the env file {path} was not found, so its stored values are kept"
+        ));
+    }
+    Ok(contents.found)
 }
 
 /// Prints the result of an upgrade, of a release or of upkeep itself. `report` is its JSON form.

@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use upkeep_core::alert::{SENDER_ARG, SendError, SendRequest};
-use upkeep_core::{Environment, Exit, NodeName, RunId, duration, port_variable};
+use upkeep_core::{Environment, Exit, NodeName, RunId, duration, port_variable, url_variable};
 use upkeep_ipc::Connection;
 use upkeep_keeper::protocol::MAX_MESSAGE;
 use upkeep_keeper::{ForkServer, Job, JobOutcome};
@@ -22,9 +22,11 @@ pub fn own_variables<'a>(
     home: &Home,
     run: &RunId,
     ports: impl Iterator<Item = (&'a NodeName, u16)>,
+    urls: impl IntoIterator<Item = (NodeName, String)>,
 ) -> Environment {
-    let mut own: Environment =
-        ports.map(|(node, port)| (port_variable(node), port.to_string())).collect();
+    let ports = ports.map(|(node, port)| (port_variable(node), port.to_string()));
+    let urls = urls.into_iter().map(|(node, url)| (url_variable(&node), url));
+    let mut own: Environment = ports.chain(urls).collect();
     own.set("UPKEEP_HOME", home.path());
     own.set("UPKEEP_RUN", run.as_str());
     own

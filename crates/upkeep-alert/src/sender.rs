@@ -70,12 +70,14 @@ fn resolve_env(request: &SendRequest, summary: &str) -> Result<ResolvedEnv, Stri
     own.set("UPKEEP_NODE", node.map(ToString::to_string).unwrap_or_default());
 
     let mut fallback: Environment = NODE_VARIABLES.into_iter().map(|name| (name, "")).collect();
-    // A node that has never been started has no port.
+    // A node that has never been started has no port or URL.
     let named = env
         .iter()
         .flat_map(|assignment| assignment.value.references())
         .map(|reference| reference.name);
-    named.filter(|name| name.starts_with("UPKEEP_PORT_")).for_each(|name| fallback.set(name, ""));
+    let is_address =
+        |name: &&str| name.starts_with("UPKEEP_PORT_") || name.starts_with("UPKEEP_URL_");
+    named.filter(is_address).for_each(|name| fallback.set(name, ""));
     let specs =
         StoredSpecs { dir: dir.clone(), env: env.clone(), fallback, ..StoredSpecs::default() };
     let inherit_env = alert.inherit_env.clone();

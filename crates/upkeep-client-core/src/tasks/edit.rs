@@ -64,7 +64,8 @@ impl Run {
         };
         let any: InstanceId = "node".parse().map_err(Error::failed)?;
         let home = self.client.home();
-        let own = ResolvedEnv::builtin_variables(home, self.id(), &any, None, state.ports());
+        let mut own = ResolvedEnv::builtin_variables(home, self.id(), &any, None, state.ports());
+        own.overlay(&state.url_variables(any.node()));
         let layers =
             EnvLayers::new(specs.into(), Spec::new(CommandLine::Argv(Vec::new())), inherited, own);
         let known =

@@ -30,7 +30,7 @@ pub(super) struct AlertSender {
 impl AlertSender {
     pub fn new(handles: &RunHandles, state: &RunState, id: AlertId) -> Self {
         let RunHandles { home, dir, spawner, .. } = handles;
-        let builtin = upkeep_alert::own_variables(home, dir.id(), state.ports());
+        let builtin = upkeep_alert::own_variables(home, dir.id(), state.ports(), state.urls());
         let alerts_file = state.alerts.file.unwrap_or_default();
         Self { id, dir: dir.clone(), spawner: spawner.clone(), alerts_file, builtin }
     }

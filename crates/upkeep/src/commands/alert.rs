@@ -93,7 +93,12 @@ fn test_request(
     event.kind = "alert-test".into();
     Ok(SendRequest {
         env: AlertEnv { dir: plan.dir.clone(), env: plan.env.clone(), inherited },
-        builtin: upkeep_alert::own_variables(home, scope.name(), state.ports().chain(fixed)),
+        builtin: upkeep_alert::own_variables(
+            home,
+            scope.name(),
+            state.ports().chain(fixed),
+            state.urls(),
+        ),
         alert: alert.clone(),
         event: Some(event),
         log: None,

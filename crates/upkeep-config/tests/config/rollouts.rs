@@ -18,7 +18,7 @@ fn a_rollout_has_a_pause_and_two_commands() {
         RolloutPolicy { pause: Some(Duration::ZERO), before_stop: true, after_ready: true };
     assert_eq!(node.policy.rollout, expected);
     assert_eq!(node.spec.before_stop, Some(CommandLine::Shell("out".into())));
-    assert_eq!(node.spec.after_ready.unwrap().texts(), ["in", "${PORT}"]);
+    assert_eq!(serde_json::json!(node.spec.after_ready), serde_json::json!(["in", "${PORT}"]));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CommandLine, Endpoint, InstanceId, Kind, Node, NodeName, Policy, Port, Schedule, Spec,
+    CommandLine, Endpoint, InstanceId, Kind, Node, NodeName, Order, Policy, Port, Schedule, Spec,
     is_default,
 };
 
@@ -137,6 +137,13 @@ impl Definition {
             && (&self.peers, &self.release) == (&other.peers, &other.release)
             && (&self.peer_urls, &self.endpoint) == (&other.peer_urls, &other.endpoint)
             && self.policy == other.policy
+    }
+
+    /// Whether replicas can move from this definition to `new` one at a time. If not, a replica's
+    /// new port may be the old port of another replica, or of another service.
+    pub fn can_roll_to(&self, new: &Self) -> bool {
+        (self.kind, self.policy.order) == (new.kind, new.policy.order)
+            && (self.port == new.port || new.policy.order == Order::StartFirst)
     }
 }
 

@@ -63,6 +63,15 @@ fn exposed_instances<'a>(
 /// The processes that are ready and answering or, if none answers, those that are ready.
 fn backends(state: &RunState, ids: &[&InstanceId]) -> Vec<Backend> {
     let mut ids = Vec::from_iter(ids.iter().copied().filter(|id| takes_requests(state, id)));
+    // Until an upgrade moves the traffic, a replica that has no old process gets none either.
+    let is_standby = |id: &&InstanceId| state.is_superseded(id);
+    let is_unproved = |id: &&InstanceId| {
+        state.is_managed_by_upgrade(id)
+            && state.upgrade_of(id.node()).is_some_and(|upgrade| upgrade.cause.is_none())
+    };
+    if ids.iter().any(|id| is_standby(id) && is_unproved(id)) {
+        ids.retain(is_standby);
+    }
     let answers = |id: &&InstanceId| !state.instance(id).is_some_and(Instance::is_silent);
     if ids.iter().any(answers) {
         ids.retain(answers);

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_core::{DependencyGraph, InstanceId, NodeName, NodeState, RunState};
+use upkeep_core::{DependencyGraph, InstanceId, NodeName, NodeState, Order, RunState};
 
 #[derive(Debug, Default)]
 pub(crate) struct WorkQueue {
@@ -113,13 +113,12 @@ impl WorkQueue {
         if self.stopping.insert(id.clone()) {
             self.unblocked.clear();
         }
-        let next_port = state.nodes.get(id.node()).and_then(|node| node.definition.port);
-        let port = state.definition(id).and_then(|definition| definition.port);
-        let changes_port = port.is_some() && port != next_port;
-        if (instance.removed || changes_port)
-            && state.task_run.is_none()
-            && !state.is_superseded(id)
-        {
+        let next = state.nodes.get(id.node()).map(|node| &node.definition);
+        let port = state.definition(id).and_then(|definition| definition.port_of(id));
+        let changes_port = port.is_some() && port != next.and_then(|next| next.port_of(id));
+        let may_overlap = state.is_superseded(id)
+            && next.is_some_and(|next| next.policy.order == Order::StartFirst);
+        if (instance.removed || changes_port) && state.task_run.is_none() && !may_overlap {
             self.vacating.insert(id.clone());
         }
     }

@@ -126,10 +126,9 @@ impl RunState {
                 for id in &nodes {
                     self.update_instance(&id.counterpart(), |old| old.standby = None);
                 }
+                self.keep_stopped(&nodes);
                 if down {
-                    let upgrades =
-                        self.releases.values_mut().flat_map(|release| &mut release.upgrade);
-                    upgrades.for_each(|upgrade| upgrade.stopped.clear());
+                    self.keep_all_stopped();
                     self.stopped_by = critical;
                     self.nodes.values_mut().for_each(NodeState::forget_environment);
                 }
@@ -408,6 +407,9 @@ impl RunState {
     /// decides which tasks run again. A task run always continues, and requests its leases again.
     fn reboot(&mut self, resume: bool) {
         self.halted = false;
+        if !resume {
+            self.keep_all_stopped();
+        }
         for borrower in self.borrowers.keys().cloned().collect::<Vec<_>>() {
             self.revoke_leases(&borrower);
         }

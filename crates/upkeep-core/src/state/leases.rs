@@ -15,7 +15,9 @@ impl RunState {
     /// Ends the leases of `borrower`, and stops wanting the instances that ran only for it.
     pub(super) fn revoke_leases(&mut self, borrower: &RunId) {
         for id in self.borrowers.remove(borrower).unwrap_or_default() {
-            let is_held = self.borrowers.values().any(|held| held.contains(&id));
+            let is_held =
+                self.borrowers.values().flatten().any(|held| held.primary() == id.primary());
+            let id = self.active_id(&id);
             if !is_held && self.instance(&id).is_some_and(|instance| instance.is_leased) {
                 self.update_instance(&id, |instance| instance.mark_unwanted());
                 if let Some(node) = self.nodes.get_mut(id.node())

@@ -113,8 +113,11 @@ impl NodeState {
         self.instances.values().any(Instance::is_in_use)
     }
 
+    /// False if a rollout is about to replace all of the node's processes.
     pub fn satisfies_dependents(&self) -> bool {
-        self.declared_instances().all(|(_, instance)| instance.is_available() || instance.is_done())
+        let all = || self.declared_instances().map(|(_, instance)| instance);
+        all().all(|instance| instance.is_available() || instance.is_done())
+            && !(self.is_declared() && all().all(Instance::awaits_turn))
     }
 }
 

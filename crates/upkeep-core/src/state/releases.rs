@@ -69,6 +69,9 @@ pub struct UpgradeState {
     /// The instances that the new settings lack, and that the upgrade has stopped.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopped: Vec<InstanceId>,
+    /// The run's last incarnation before the swap began to move instances.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_old_incarnation: Option<u64>,
     /// The content hash of the target, once it is fetched.
     #[serde(default, skip_serializing_if = "is_default")]
     pub content: Option<String>,
@@ -168,8 +171,19 @@ impl ReleaseState {
 impl UpgradeState {
     /// Whether the upgrade is in control of stopping and starting the release's services.
     pub fn is_swapping(&self) -> bool {
-        let has_moved_any = !self.moved.is_empty() || !self.touched.is_empty();
-        has_moved_any && self.step != UpgradeStep::Concluding
+        self.has_moved_any() && self.step != UpgradeStep::Concluding
+    }
+
+    pub fn has_moved_any(&self) -> bool {
+        !self.moved.is_empty() || !self.touched.is_empty() || self.last_old_incarnation.is_some()
+    }
+
+    /// Whether an instance that the upgrade has begun to move still has its old process, because
+    /// its turn has not come or a `rollout` command has failed.
+    pub fn has_not_reached(&self, instance: &Instance) -> bool {
+        let number = instance.current.as_ref().map(|current| current.number);
+        (instance.awaits_turn() || instance.rollout_error.is_some())
+            && number.is_some_and(|number| Some(number) <= self.last_old_incarnation)
     }
 
     pub fn step_task(&self) -> Option<InstanceId> {

@@ -163,8 +163,8 @@ impl RunState {
         }
     }
 
-    /// Ends a rollout early. Replicas that were not reached keep running, and a new process that
-    /// is not ready gives way to its standby.
+    /// Ends a rollout early. Replicas that were not reached keep running, and a new process whose
+    /// replacement has not finished gives way to its standby.
     pub(super) fn halt_rollout(&mut self, name: &NodeName, reason: &str) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         let members =
@@ -172,11 +172,11 @@ impl RunState {
         let members = members.map(|(id, instance)| (id.clone(), instance.replacement));
         for (id, step) in Vec::from_iter(members) {
             let is_starting = step == Some(ReplacementStep::Starting);
-            let is_restored = is_starting && node.restore_standby(&id);
+            let is_restored = step >= Some(ReplacementStep::Starting) && node.restore_standby(&id);
             let id = if is_restored { id.counterpart() } else { id };
             node.instances.entry(id).and_modify(|instance| {
                 instance.replacement = None;
-                instance.owes_after_ready &= is_starting;
+                instance.owes_after_ready &= is_starting || is_restored;
                 instance.rollout_error = (is_restored || !is_starting).then(|| reason.into());
             });
         }

@@ -42,9 +42,23 @@ impl NodeState {
         let alternates = self.definition.policy.order == Order::StartFirst;
         for primary in self.definition.instances() {
             let alternate = primary.counterpart();
-            let is_active = alternates && former.get(&alternate).is_some_and(|old| !old.removed);
-            let (id, other) = if is_active { (alternate, primary) } else { (primary, alternate) };
-            let instance = Instance { removed: false, ..former.remove(&id).unwrap_or_default() };
+            let active = former.get(&alternate).filter(|old| !old.removed);
+            // Only start-first has a port for the alternate, so the primary takes over from it.
+            let takes_over = !alternates && active.is_some_and(|old| old.wanted);
+            let (id, other) = match alternates && active.is_some() {
+                true => (alternate, primary),
+                false => (primary, alternate),
+            };
+            let mut instance = Instance {
+                removed: false,
+                standby: None,
+                ..former.remove(&id).unwrap_or_default()
+            };
+            if takes_over {
+                instance.wanted = true;
+                instance.queue_replacement();
+                instance.defer_until_connection(&self.definition);
+            }
             self.instances.insert(id, instance);
             if alternates && former.get(&other).is_some_and(|old| old.standby.is_some()) {
                 self.instances.extend(former.remove_entry(&other));

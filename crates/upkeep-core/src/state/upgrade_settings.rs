@@ -18,7 +18,9 @@ impl UpgradeState {
     /// Whether the current step gives a node its new settings.
     fn is_due(&self, kind: Kind, node: Option<&NodeState>) -> bool {
         match self.step {
-            UpgradeStep::BeforeSwap => kind.settles() || !node.is_some_and(NodeState::is_in_use),
+            UpgradeStep::BeforeSwap => {
+                node.is_none_or(|node| kind.settles() && node.settles() || !node.is_in_use())
+            }
             step => step > UpgradeStep::BeforeSwap && step < UpgradeStep::Concluding,
         }
     }
@@ -43,14 +45,38 @@ impl RunState {
                 let is_active = instance.schedule.is_some() || !self.nodes[id.node()].settles();
                 instance.wanted && is_active && !settings.keeps(id)
             });
-            upgrade.stopped = dropped.map(|(id, _)| id.clone()).collect();
-            upgrade.stopped.iter().for_each(|id| self.update_instance(id, Instance::mark_unwanted));
+            let dropped = Vec::from_iter(dropped.map(|(id, _)| id.clone()));
+            dropped.iter().for_each(|id| self.update_instance(id, Instance::mark_unwanted));
+            upgrade.stopped.extend(dropped);
         }
         for new in &settings.new {
             if upgrade.is_due(new.kind, self.nodes.get(&new.name)) {
+                let is_scheduled =
+                    self.task_instance(&new.name).is_some_and(|task| task.schedule.is_some());
+                if is_scheduled && new.schedule.is_none() {
+                    upgrade.stopped.push(new.name.clone().into());
+                }
                 self.define_without_restart(new);
             }
         }
+    }
+
+    /// Going back must not start a service that the user has stopped, even as other replicas.
+    pub(super) fn keep_stopped(&mut self, ids: &[InstanceId]) {
+        let is_off = |name: &NodeName| {
+            let mut instances = self.nodes.get(name).into_iter().flat_map(|node| &node.instances);
+            instances.all(|(_, instance)| !instance.wanted)
+        };
+        for upgrade in self.releases.values_mut().flat_map(|release| &mut release.upgrade) {
+            let is_named = |name: &NodeName| ids.iter().any(|id| id.node() == name);
+            upgrade.stopped.retain(|id| !(is_named(id.node()) && is_off(id.node())));
+        }
+    }
+
+    /// After `down`, going back starts nothing.
+    pub(super) fn keep_all_stopped(&mut self) {
+        let upgrades = self.releases.values_mut().flat_map(|release| &mut release.upgrade);
+        upgrades.for_each(|upgrade| upgrade.stopped.clear());
     }
 
     fn restore_definitions(&mut self, upgrade: &mut UpgradeState) {
@@ -68,7 +94,7 @@ impl RunState {
         let new = new.filter(|new| new.kind != Kind::Task || new.schedule.is_some());
         self.remove(&Vec::from_iter(new.map(|new| new.name.clone())));
 
-        upgrade.nodes.retain(|id| !settings.added.contains(id));
+        upgrade.nodes.retain(|id| !(settings.added.contains(id) && upgrade.touched.contains(id)));
         for id in std::mem::take(&mut upgrade.stopped) {
             match self.nodes.get(id.node()).is_some_and(NodeState::settles) {
                 true => self.update_instance(&id, Instance::arm_schedule),

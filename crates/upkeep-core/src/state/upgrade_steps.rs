@@ -6,15 +6,6 @@ use super::{Instance, RunState, Standby, UnresolvedFailure, UpgradeState};
 use crate::upgrade::{Method, Reason, Status, StepStart, UpgradePlan, UpgradeRecord, UpgradeStep};
 use crate::{InstanceId, NodeName, SurfaceId};
 
-impl UpgradePlan {
-    /// Whether an instance that the upgrade has begun to move still has its old process, because
-    /// its turn has not come or its `before_stop` has failed.
-    pub fn has_not_reached(&self, instance: &Instance) -> bool {
-        let has_old_settings = instance.kept.is_some() || !self.changes_settings;
-        instance.awaits_turn() || instance.rollout_error.is_some() && has_old_settings
-    }
-}
-
 impl RunState {
     pub(super) fn begin_upgrade(&mut self, plan: UpgradePlan, record: UpgradeRecord) {
         let has_run =
@@ -41,6 +32,7 @@ impl RunState {
             touched: BTreeSet::new(),
             former_environments,
             stopped: Vec::new(),
+            last_old_incarnation: None,
             content: None,
             is_cancelled: false,
             cause: None,
@@ -80,7 +72,10 @@ impl RunState {
             upgrade.touched.append(&mut upgrade.moved);
         }
         upgrade.nodes = nodes;
-        if turns_back {
+        if step == UpgradeStep::Draining && upgrade.cause.is_none() && !upgrade.nodes.is_empty() {
+            upgrade.last_old_incarnation = Some(self.incarnations);
+            self.end_earlier_rollouts(&name);
+        } else if turns_back {
             self.withdraw_from_rollouts(&mut upgrade);
         }
         self.switch_definitions(&mut upgrade);
@@ -118,28 +113,34 @@ impl RunState {
 
     /// Gives an instance a new process or, at the start of a rollback, its old process again.
     fn replace_for_upgrade(&mut self, id: &InstanceId, turns_back: bool) {
+        let old = self.definition(id).cloned();
         let Some(node) = self.nodes.get_mut(id.node()) else { return };
         if turns_back && node.restore_standby(id) {
             return;
         }
         node.instances.entry(id.clone()).and_modify(Instance::queue_replacement);
-        if node.has_rollout_steps() {
+        if node.has_rollout_steps() && old.is_some_and(|old| old.can_roll_to(&node.definition)) {
             node.join_rollout(id);
         }
     }
 
+    /// The upgrade replaces every replica in its own order, so none may still be queued for a command.
+    fn end_earlier_rollouts(&mut self, release: &NodeName) {
+        let instances = self.nodes_of_mut(release).flat_map(|node| node.instances.values_mut());
+        instances.filter(|old| old.awaits_turn()).for_each(|old| old.replacement = None);
+    }
+
     /// A rollback need not touch the replicas whose turn to be upgraded had not come.
     fn withdraw_from_rollouts(&mut self, upgrade: &mut UpgradeState) {
-        let plan = &upgrade.plan;
-        upgrade.touched.retain(|id| {
-            let id = self.active_id(id);
-            let is_unreached =
-                self.instance(&id).is_some_and(|instance| plan.has_not_reached(instance));
+        for primary in upgrade.touched.clone() {
+            let id = self.active_id(&primary);
+            if self.instance(&id).is_some_and(|instance| upgrade.has_not_reached(instance)) {
+                upgrade.touched.remove(&primary);
+            }
             self.update_instance(&id, |instance| {
                 (instance.replacement, instance.rollout_error) = (None, None);
             });
-            !is_unreached
-        });
+        }
     }
 
     /// Moves the requests from the old processes that run beside the new to the new processes.

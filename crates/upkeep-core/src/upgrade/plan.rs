@@ -61,12 +61,19 @@ pub struct SettingsChange {
 impl SettingsChange {
     /// Whether the new settings still have this instance.
     pub fn keeps(&self, id: &InstanceId) -> bool {
-        match self.new.iter().find(|new| new.name == *id.node()) {
-            Some(new) => {
+        match self.of(id.node()) {
+            (Some(old), Some(new)) if old.kind != new.kind => false,
+            (_, Some(new)) => {
                 id.replica().map_or(new.replicas == 1, |n| new.replicas > 1 && n <= new.replicas)
             }
-            None => self.old.iter().all(|old| old.name != *id.node()),
+            (old, None) => old.is_none(),
         }
+    }
+
+    /// A node's old and new definitions.
+    pub fn of(&self, name: &NodeName) -> (Option<&Definition>, Option<&Definition>) {
+        let is_named = |node: &&Definition| node.name == *name;
+        (self.old.iter().find(is_named), self.new.iter().find(is_named))
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) fn between(
     let mut changes = Vec::new();
     for (id, old) in before.instances() {
         let was_active = old.wanted && (old.is_in_progress() || old.schedule.is_some());
-        if was_active && after.instance(id).is_none_or(|new| !new.wanted) {
+        if was_active && after.instance(&after.active_id(id)).is_none_or(|new| !new.wanted) {
             let reasons = match differences.get(id.node()) {
                 _ if after.declared_node(id.node()).is_none() => vec![REMOVED.into()],
                 _ if after.instance(id).is_none_or(|new| new.removed && !old.removed) => {
@@ -71,7 +71,9 @@ pub(super) fn between(
 /// The action that gives an instance a new process.
 pub(super) fn action(state: &RunState, id: &InstanceId) -> ChangeAction {
     match state.nodes.get(id.node()) {
-        _ if state.current(id).is_some() => ChangeAction::Restart,
+        _ if state.current(id).or(state.current(&id.counterpart())).is_some() => {
+            ChangeAction::Restart
+        }
         Some(node) if !node.settles() => ChangeAction::Start,
         _ => ChangeAction::Run,
     }

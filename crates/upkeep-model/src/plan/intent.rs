@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_core::{Instance, InstanceId, Kind, NextAction, NodeName, RunState, StartMode};
+use upkeep_core::{
+    Instance, InstanceId, Kind, NextAction, NodeName, NodeState, RunState, StartMode,
+};
 
 use super::planner::{Differences, Planner, StartArgs, is_left_behind};
 use crate::{Result, needs};
@@ -81,10 +83,15 @@ impl Intent {
                 && differences.reasons.contains_key(id.node())
                 && !defined.is_managed_by_upgrade(id)
         };
-        let left_behind = defined.instances().filter(|(id, instance)| {
-            instance.wanted && is_left_behind(instance) && may_catch_up(id)
+        // The replica that halted the rollout must prove itself again before the others are stopped.
+        let is_behind = |node: &&NodeState| node.instances.values().any(is_left_behind);
+        let behind =
+            defined.nodes.values().filter(is_behind).flat_map(NodeState::declared_instances);
+        let behind = behind.filter(|(id, instance)| {
+            let is_starting = instance.current.is_some() && !instance.has_started();
+            instance.wanted && (is_left_behind(instance) || is_starting) && may_catch_up(id)
         });
-        forced.extend(left_behind.map(|(id, _)| id));
+        forced.extend(behind.map(|(id, _)| id));
         // A new definition restarts each wanted replica, even one that the command does not name.
         let was_pending = |id: &InstanceId| {
             planner.state.instance(id).is_some_and(|instance| instance.next == NextAction::Start)

@@ -57,7 +57,7 @@ pub(super) fn plan(
         is_rollback.then(|| restored::config_for(state, files, config, (name, &target), env_files));
     let applied = restored.as_ref().and_then(Option::as_ref).unwrap_or(config);
     let nodes = nodes_of(applied, name);
-    let settings = upgrade_settings::plan(builder, name, config, applied, context)?;
+    let settings = upgrade_settings::plan(builder, name, config, (applied, is_rollback), context)?;
     let environments = Environments::new(state, files, Some(applied), environment, *update);
     let mut services = Vec::from_iter(nodes.iter().filter(|node| node.kind == Kind::Service));
     if services.iter().any(|service| service.autostart) {

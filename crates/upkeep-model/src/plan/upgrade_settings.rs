@@ -21,12 +21,12 @@ pub(super) struct NewSettings {
     pub state: RunState,
 }
 
-/// Stores the specs that `applied` has for the release. For a rollback, that is not the `config`.
+/// Stores the specs that `applied` has for the release. For a rollback, that may not be the `config`.
 pub(super) fn plan(
     builder: &mut PlanBuilder,
     release: &NodeName,
     config: &Plan,
-    applied: &Plan,
+    (applied, is_rollback): (&Plan, bool),
     context: &PlanContext,
 ) -> Result<NewSettings> {
     let old = restored::present(&builder.state, release);
@@ -36,10 +36,10 @@ pub(super) fn plan(
         |nodes: &[Definition]| BTreeSet::from_iter(nodes.iter().map(|node| node.name.clone()));
     let is_different = !reasons.is_empty() || names(&old) != names(&new);
 
-    let unapplied_config = match config == applied {
-        true => is_different.then(|| new.clone()),
-        false if restored::matches(&builder.state, config, release, &new, &builder.files) => None,
-        false => Some(define(builder, config, release, context)?.0),
+    let unapplied_config = match is_rollback {
+        false => is_different.then(|| new.clone()),
+        true if restored::matches(&builder.state, config, release, &new, &builder.files) => None,
+        true => Some(define(builder, config, release, context)?.0),
     };
     let mut state = builder.state.clone();
     let (project, nodes, in_place) = (config.project.clone(), new.clone(), names(&new));
@@ -106,7 +106,7 @@ fn added_instances(
     }
     let mut added = Vec::new();
     for service in new.iter().filter(|node| node.kind == Kind::Service) {
-        let known = state.declared_node(&service.name);
+        let known = state.declared_node(&service.name).filter(|node| !node.settles());
         let instances = || known.into_iter().flat_map(|node| node.declared_instances());
         let was_started = known.is_some_and(|node| node.environment.is_some())
             || instances().any(|(_, instance)| instance.is_in_use() || instance.last.is_some());

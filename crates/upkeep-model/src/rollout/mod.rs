@@ -87,6 +87,15 @@ impl Rollouts {
     }
 }
 
+/// Records the `rollout-started` event of a command whose daemon died before it could.
+pub(crate) fn resume_requests(recorder: &mut StateRecorder) {
+    let state = recorder.state();
+    let ids = state.ids_where(|instance| instance.replacement.is_none());
+    if let Some(event) = start_event(state, &ids) {
+        recorder.record(None, event);
+    }
+}
+
 /// The event that makes a rollout of the starts that have just been requested for `ids`. Returns
 /// `None` if a plain stop and start is all that each needs.
 pub(crate) fn start_event(state: &RunState, ids: &[InstanceId]) -> Option<EventData> {
@@ -101,17 +110,14 @@ pub(crate) fn start_event(state: &RunState, ids: &[InstanceId]) -> Option<EventD
         let members = Vec::from_iter(node.declared_instances().filter(|(id, instance)| {
             ids.contains(id) && instance.next == NextAction::Start && instance.dormant.is_none()
         }));
-        // A replica's new port may be the old port of another replica, or of another service.
-        let changes_port = |(id, instance): &(&InstanceId, &Instance)| {
-            let old = state.definition(id).unwrap_or(new);
-            (old.kind, old.port, old.policy.order) != (new.kind, new.port, new.policy.order)
-                && !node.starts_first(instance)
+        let can_roll = |(id, _): &(&InstanceId, &Instance)| {
+            state.definition(id).is_some_and(|old| old.can_roll_to(new))
         };
         let has_queue = node.instances.values().any(|instance| instance.replacement.is_some());
         if new.kind == Kind::Service
             && (members.iter().any(|(_, instance)| instance.has_started()) || has_queue)
-            && (members.len() > 1 || node.has_rollout_steps() || has_queue)
-            && !members.iter().any(changes_port)
+            && (new.replicas > 1 || node.has_rollout_steps() || has_queue)
+            && members.iter().all(can_roll)
         {
             nodes.extend(members.into_iter().map(|(id, _)| id.clone()));
         }

@@ -69,7 +69,10 @@ impl NodeRollout<'_> {
         let is_upgrading = self.state.is_managed_by_upgrade(id);
         if instance.standby.is_some() {
             let new = self.node.instances.get(&id.counterpart()).filter(|new| new.wanted);
-            let is_needed = new.is_some_and(|new| new.replacement.is_some() || is_upgrading);
+            // A new process that is to be replaced in turn needs this instance for its successor.
+            let is_needed = new.is_some_and(|new| {
+                (new.replacement.is_some() || is_upgrading) && !new.awaits_turn()
+            });
             return (!is_needed).then(|| Move::Release(id.clone()));
         }
         match (instance.replacement, progress.hooks.get(id)) {
@@ -83,22 +86,24 @@ impl NodeRollout<'_> {
             (_, Some((_, None))) => None,
             // A replica whose replacement failed has recovered by itself.
             (None, _) if instance.owes_after_ready && is_up => {
-                step(self.step_after_start(instance))
+                step(self.step_after_start(id, instance))
             }
             (None, _) => None,
-            (Some(Step::Queued), _) if instance.is_in_progress() => None,
+            (Some(Step::Queued), _) if instance.has_started() => None,
+            // During an upgrade, its old settings must not start in the new version.
+            (Some(Step::Queued), _) if instance.is_in_progress() && !is_upgrading => None,
             (Some(Step::Queued), _) => step(Some(Step::Starting)),
             _ if self.due_hook(id).is_some() => None,
             (Some(Step::BeforeStop), _) => step(Some(Step::Starting)),
-            _ if is_up => step(self.step_after_start(instance)),
+            _ if is_up => step(self.step_after_start(id, instance)),
             _ if is_upgrading => None,
             _ => self.failure(id, instance).map(Move::Halt),
         }
     }
 
-    fn step_after_start(&self, instance: &Instance) -> Option<Step> {
-        let has_hook = self.node.definition.policy.rollout.after_ready && instance.has_started();
-        has_hook.then_some(Step::AfterReady)
+    fn step_after_start(&self, id: &InstanceId, instance: &Instance) -> Option<Step> {
+        let has_hook = self.state.definition(id)?.policy.rollout.after_ready;
+        (has_hook && instance.has_started()).then_some(Step::AfterReady)
     }
 
     /// The hook that the instance's step runs, if the instance has a process to run it for.
@@ -133,8 +138,9 @@ impl NodeRollout<'_> {
     /// Begins the replacement of the next queued replica, once the earlier ones are done.
     fn next_turn(&self, progress: &mut Progress) -> Option<Move> {
         let members = || self.node.declared_instances();
-        let (id, next) =
-            members().find(|(_, instance)| instance.replacement == Some(Step::Queued))?;
+        let queued = members().filter(|(_, instance)| instance.replacement == Some(Step::Queued));
+        // A replica that has crashed meanwhile goes first, because that takes no other one down.
+        let (id, next) = queued.min_by_key(|(_, instance)| instance.has_started())?;
         let has_hook = self.state.definition(id)?.policy.rollout.before_stop && next.has_started();
         let turn =
             Move::Step(id.clone(), Some(if has_hook { Step::BeforeStop } else { Step::Starting }));
@@ -153,11 +159,18 @@ impl NodeRollout<'_> {
             let is_earlier = |other: &Instance| {
                 other.replacement.is_none() && other.wanted && other.replaced_at >= next.queued_at
             };
-            let mut earlier = members().filter(|(_, other)| is_earlier(other));
-            let failure = earlier.find_map(|(id, other)| self.failure(id, other));
+            let earlier = || members().filter(|(_, other)| is_earlier(other));
+            // A halt now would leave a replica out of its load balancer, with nothing to put it back.
+            if members().any(|(_, other)| other.replacement == Some(Step::BeforeStop)) {
+                return None;
+            }
+            let failure = earlier().find_map(|(id, other)| self.failure(id, other));
+            let is_restarting = |other: &Instance| !other.has_started() && !other.is_available();
             if let Some(reason) = failure.or_else(|| self.blocked_need(id)) {
                 return Some(Move::Halt(reason));
-            } else if self.state.unmet_needs(id).next().is_some() {
+            } else if self.state.unmet_needs(id).next().is_some()
+                || earlier().any(|(_, other)| other.is_in_progress() && is_restarting(other))
+            {
                 return None;
             }
         }
@@ -186,12 +199,14 @@ impl NodeRollout<'_> {
     fn failure(&self, id: &InstanceId, instance: &Instance) -> Option<String> {
         let name = id.primary();
         let has_ended = instance.current.is_none() && instance.next != NextAction::Start;
+        // A retry with no backoff begins before the rollout has seen the failure.
+        let is_retried = instance.replacement.is_some() && instance.consecutive_restarts > 0;
         match &instance.last {
             _ if instance.is_stuck() => Some(format!("{name} could not be stopped")),
             _ if instance.is_silent() && instance.next != NextAction::Start => {
                 Some(format!("{name} is not responding"))
             }
-            Some(last) if has_ended => {
+            Some(last) if has_ended || is_retried => {
                 let how =
                     last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit));
                 let what = if last.outcome == Outcome::Failed { "did not start" } else { "ended" };

@@ -16,7 +16,7 @@ use crate::command::adopt;
 use crate::instances::Instances;
 use crate::lifecycle::{Context, Lifecycle};
 use crate::recorder::StateRecorder;
-use crate::rollout::Rollouts;
+use crate::rollout::{self, Rollouts};
 use crate::scheduler::{RunningCopies, Scheduler};
 use crate::task_run::{self, ForwardedPrompts, Leases, ReadyQueue};
 use crate::upgrade::Upgrades;
@@ -60,6 +60,7 @@ impl Run {
     /// Resumes the run from the end of its journal.
     pub fn adopt(&mut self, now: Now, adoption: Adoption) {
         adopt::record(self.recorder.at(now), &adoption);
+        rollout::resume_requests(&mut self.recorder);
         self.instances.adopt(&mut self.recorder, adoption.alive);
         self.rebuild();
     }

@@ -61,14 +61,15 @@ impl UpgradeContext<'_> {
 
     /// Whether both the old and the new settings start a new process beside the old.
     pub fn starts_first(&self, id: &InstanceId) -> bool {
-        let settings = &self.upgrade.plan.settings;
-        let mut both = settings
-            .old
-            .iter()
-            .chain(&settings.new)
-            .filter(|node| node.name == *id.node())
-            .peekable();
-        both.peek().is_some() && both.all(|node| node.policy.order == Order::StartFirst)
+        let (old, new) = self.upgrade.plan.settings.of(id.node());
+        [old, new].iter().all(|it| it.is_some_and(|node| node.policy.order == Order::StartFirst))
+    }
+
+    /// Whether all replicas of the instance's service move together, because the new processes start
+    /// beside the old or may need their ports.
+    fn moves_at_once(&self, id: &InstanceId) -> bool {
+        let (old, new) = self.upgrade.plan.settings.of(id.node());
+        self.starts_first(id) || old.zip(new).is_some_and(|(old, new)| !old.can_roll_to(new))
     }
 
     /// The service instances that must be healthy. A rollback leaves out those that cannot start
@@ -107,7 +108,7 @@ impl UpgradeContext<'_> {
     /// An instance that was never moved, and is serving, is left alone throughout a rollback.
     pub fn first_rollback_batch(&self) -> Vec<InstanceId> {
         let is_unreached = |id: &InstanceId| {
-            self.instance(id).is_some_and(|instance| self.upgrade.plan.has_not_reached(instance))
+            self.instance(id).is_some_and(|instance| self.upgrade.has_not_reached(instance))
         };
         self.batch(
             self.services()
@@ -121,12 +122,12 @@ impl UpgradeContext<'_> {
         self.batch(self.services().filter(|id| !self.has_moved(id) && must_move(id)))
     }
 
-    /// Of the instances that must move: all that are not serving or that start first, and of the
+    /// Of the instances that must move: all that are not serving or that move at once, and of the
     /// other services' instances those with the lowest replica number.
     fn batch<'i>(&self, must_move: impl Iterator<Item = &'i InstanceId>) -> Vec<InstanceId> {
         let replica = |id: &InstanceId| id.replica().unwrap_or(1);
         let (mut batch, serving): (Vec<_>, Vec<_>) = (must_move.map(InstanceId::primary))
-            .partition(|id| self.starts_first(id) || !self.is_serving(id));
+            .partition(|id| self.moves_at_once(id) || !self.is_serving(id));
         let lowest = serving.iter().map(replica).min();
         let busy = BTreeSet::from_iter(batch.iter().map(|id| id.node().clone()));
         batch.extend(

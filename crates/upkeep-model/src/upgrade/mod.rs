@@ -168,10 +168,9 @@ fn finish(
 /// Restart policies are suspended during a swap. Returns the services that failed meanwhile,
 /// perhaps only because their database was down, and that their policy would have restarted.
 fn suspended_restarts(state: &RunState, upgrade: &UpgradeState) -> Vec<InstanceId> {
-    let has_swapped = !upgrade.moved.is_empty() || !upgrade.touched.is_empty();
     let services = state.services_of(&upgrade.plan.release);
     services
-        .filter(|(_, service)| has_swapped && service.wanted && service.is_finished())
+        .filter(|(_, service)| upgrade.has_moved_any() && service.wanted && service.is_finished())
         .filter(|(id, service)| {
             state.definition(id).zip(service.outcome()).is_some_and(|(definition, outcome)| {
                 restart::policy_restarts(&definition.policy, service, outcome)

@@ -332,10 +332,12 @@ fn retention(cx: &UpgradeContext<'_>, status: Status) -> Retention {
         .chain(Some(&plan.target).filter(|_| status != Status::Failed))
         .chain(in_use);
     let keeps_failed_version = status != Status::Success && status != Status::Failed;
+    let mut preferred = Vec::from_iter(release.proved.iter().rev().map(|(kept, _)| kept.clone()));
+    preferred.sort_by_key(|version| release.bad.contains(version));
     Retention {
         current: release.current.clone(),
         spared: spared.cloned().collect(),
-        preferred: release.proved.iter().rev().map(|(version, _)| version.clone()).collect(),
+        preferred,
         keep: plan.keep.saturating_add(keeps_failed_version.into()),
     }
 }

@@ -2,17 +2,20 @@
 //! processes that do what the test says.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use upkeep_core::{
-    ChangeSet, Definition, Event, Exit, FileId, Health, InstanceId, Kind, Policy, Project,
+    ChangeSet, Definition, Event, Exit, FileId, Health, InstanceId, Kind, Order, Policy, Project,
     Readiness, StartMode, StartRequest, State,
 };
 use upkeep_model::plan::{PlanContext, Request};
 use upkeep_model::{
     Action, Adoption, Effect, Input, Moment, Now, ProbeResult, ProcessReport, ProcessStage, Run,
+    routes,
 };
 
+use crate::release_folder::Folder;
 use crate::support;
 
 pub const SUCCESS: Exit = Exit { code: Some(0), signal: None };
@@ -70,6 +73,15 @@ pub fn checked_web() -> Definition {
     web(|policy| policy.health = Some(Health::default()))
 }
 
+/// `web` on the shared port, with a process that takes a second to be ready.
+pub fn exposed_web(order: Order, replicas: u32) -> Definition {
+    let web = web(|policy| {
+        (policy.expose, policy.order) = (Some(Arc::default()), order);
+        policy.ready = Readiness::After(secs(1.0));
+    });
+    Definition { replicas, ..web }
+}
+
 pub fn stack() -> [Definition; 3] {
     [service("db", &[]), task("migrate", &["db"]), service("web", &["migrate"])]
 }
@@ -85,6 +97,8 @@ pub struct Bench {
     pub tasks_finish: bool,
     pub signals_work: bool,
     pub kills_work: bool,
+    pub hooks_finish: bool,
+    pub folder: Folder,
     /// The instances whose keeper does not answer.
     pub unreachable: BTreeSet<InstanceId>,
     pub keepers: BTreeMap<InstanceId, Option<ProcessReport>>,
@@ -98,14 +112,16 @@ impl Bench {
         let project = Project { name, key: "id:shop".into(), file: None, boot: true };
         let mut bench = Self {
             run: Run::new(project.name.clone(), Default::default(), 0),
+            context: PlanContext { run: project.name.clone(), ..PlanContext::default() },
             project,
-            context: PlanContext::default(),
             time: Duration::ZERO,
             wall_start: SystemTime::UNIX_EPOCH + 50 * YEAR,
             probe_result: Some(ProbeResult::Passed(None)),
             tasks_finish: true,
             signals_work: true,
             kills_work: true,
+            hooks_finish: true,
+            folder: Folder::default(),
             unreachable: BTreeSet::new(),
             keepers: BTreeMap::new(),
             events: Vec::new(),
@@ -119,6 +135,9 @@ impl Bench {
     pub fn with(nodes: &[Definition]) -> Self {
         let mut bench = Self::new();
         bench.up(nodes);
+        if nodes.iter().any(|node| node.policy.expose.is_some()) {
+            bench.wait(1.0);
+        }
         bench.events.clear();
         bench
     }
@@ -218,6 +237,18 @@ impl Bench {
         events.filter_map(|(_, event)| Some(event.node.as_ref()?.to_string())).collect()
     }
 
+    /// The instances whose processes get requests.
+    pub fn routed(&self) -> Vec<String> {
+        let state = self.run.state();
+        let routes = routes::of_run(&self.project.name, state);
+        let backends = Vec::from_iter(routes.iter().flat_map(|route| &route.backends));
+        let routed = state.ids_where(|instance| {
+            let number = instance.current.as_ref().map(|current| current.number);
+            backends.iter().any(|backend| Some(backend.incarnation) == number)
+        });
+        routed.iter().map(ToString::to_string).collect()
+    }
+
     pub fn alarms(&self) -> Vec<&str> {
         self.events
             .iter()
@@ -229,14 +260,20 @@ impl Bench {
     pub fn settle(&mut self) {
         let now = self.now();
         loop {
+            let mut has_answered = false;
             for effect in self.run.advance(now) {
                 match effect {
                     Effect::Record(event) => self.events.push((self.time, *event)),
                     Effect::Act { instance, action } => self.act(&instance, action),
-                    Effect::ReleaseOp(op) => panic!("there is no release, and yet {op:?}"),
+                    Effect::ReleaseOp(op) => {
+                        if let Some(answer) = self.folder.perform(op.kind, self.run.state()) {
+                            self.run.finish_release_op(&op.release, op.step_seq, Ok(answer));
+                            has_answered = true;
+                        }
+                    }
                 }
             }
-            if self.inputs.is_empty() {
+            if self.inputs.is_empty() && !has_answered {
                 return;
             }
             for (id, input) in self.inputs.drain(..self.inputs.len().min(BATCH)) {
@@ -253,6 +290,10 @@ impl Bench {
                 .map(|probe_result| Input::ProbeFinished { probe, result: probe_result }),
             Action::RequestStop(incarnation) => {
                 Some(Input::StopRequestFinished { incarnation, delivered: false })
+            }
+            Action::Drain { incarnation, .. } => Some(Input::Drained { incarnation }),
+            Action::RunHook { incarnation, hook, .. } if self.hooks_finish => {
+                Some(Input::HookFinished { incarnation, hook, result: Ok(()) })
             }
             _ if self.unreachable.contains(id) => None,
             Action::ConnectKeeper => {

@@ -13,12 +13,14 @@ use upkeep_core::{
 use upkeep_model::plan::{self, PlanContext, Request};
 use upkeep_model::{CommandError, Now, ProcessReport, ProcessStage, Run, Targets};
 
-/// The config of a node with this definition. The number of its `spec` becomes its command.
+/// The config of a node with this definition. The number of its `spec` becomes its command, and an
+/// exposed node gets an automatic port.
 pub fn node(definition: &Definition) -> Node {
     let Definition { name, kind, needs, port, replicas, prompt, schedule, release, policy, .. } =
         definition.clone();
     let spec = Spec::new(CommandLine::Shell(definition.spec.to_string()));
-    let (port, autostart) = (port.map(Port::Fixed), true);
+    let port = if policy.expose.is_some() { Some(Port::Auto) } else { port.map(Port::Fixed) };
+    let autostart = true;
     let timezone = definition.timezone.clone();
     Node {
         name,

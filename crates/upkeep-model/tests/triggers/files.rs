@@ -42,6 +42,8 @@ impl World {
             let started = self.processes.get(&replica).map(|process| process.started);
             if !instance.wanted {
                 self.cover("change-spares-stopped");
+            } else if instance.awaits_turn() || instance.rollout_error.is_some() {
+                self.cover("change-waits-its-turn");
             } else if instance.next != NextAction::Start {
                 assert!(started >= Some(edited), "{replica} has missed the edit");
                 if started < Some(self.time) {

@@ -36,7 +36,7 @@ const COVERAGE: &str = "
     schedule-fired schedule-skipped scheduled-run-stopped missed-times skipped-for-service
     fired-after-unseen-exit
     files-changed change-restarts-running change-retries-failed change-spares-newer
-    change-spares-stopped
+    change-spares-stopped change-waits-its-turn
     child-requested child-dismissed mcp-refused mcp-waits-for-need mcp-replaced mcp-killed mcp-exited
     mcp-stale-stop mcp-orphaned
     killed-between-effects keeper-killed machine-restarted lost-tail halt-requested";

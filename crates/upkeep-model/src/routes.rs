@@ -72,6 +72,11 @@ fn backends(state: &RunState, ids: &[&InstanceId]) -> Vec<Backend> {
     if ids.iter().any(|id| is_standby(id) && is_unproved(id)) {
         ids.retain(is_standby);
     }
+    // A replica that waits for its dependents to stop first serves them only if no other can.
+    let stays = |id: &&InstanceId| state.instance(id).is_some_and(|it| it.wanted) || is_standby(id);
+    if ids.iter().any(stays) {
+        ids.retain(stays);
+    }
     let answers = |id: &&InstanceId| !state.instance(id).is_some_and(Instance::is_silent);
     if ids.iter().any(answers) {
         ids.retain(answers);

@@ -128,7 +128,7 @@ fn begin_step(recorder: &mut StateRecorder, upgrade: &UpgradeState, start: Box<S
     // A first version that has failed is not left running, because its files will be deleted.
     if has_failed && upgrade.is_swapping() && !upgrade.has_previous {
         let services = recorder.state().services_of(&name);
-        let active = services.filter(|(_, service)| service.is_in_progress());
+        let active = services.filter(|(_, service)| service.wanted && service.is_in_progress());
         let nodes = Vec::from_iter(active.map(|(id, _)| id.clone()));
         if !nodes.is_empty() {
             recorder.record(None, EventData::StopRequested { nodes, down: false, critical: None });
@@ -149,7 +149,10 @@ fn finish(
         failure::withdraw_surface(recorder, old);
     }
     if let Some(upgrade) = &old.upgrade {
-        recorder.request_start(suspended_restarts(recorder.state(), upgrade), None);
+        // A first version that has failed leaves no version to restart in.
+        if upgrade.has_previous || status != Status::Failed {
+            recorder.request_start(suspended_restarts(recorder.state(), upgrade), None);
+        }
         if status == Status::Success {
             needs::turn_on_schedules(recorder, &upgrade.plan);
         }

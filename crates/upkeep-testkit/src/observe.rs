@@ -125,6 +125,12 @@ impl Sandbox {
         wait_until(&format!("the file {file}"), || self.path(file).exists());
     }
 
+    /// Waits until a fixture has reached the step `hold=FILE`.
+    #[track_caller]
+    pub fn wait_for_hold(&self, file: &str) {
+        self.wait_for_file(&format!("{file}.held"));
+    }
+
     /// Waits until a file has at least `count` complete lines, and returns all of them.
     #[track_caller]
     pub fn wait_for_lines(&self, file: &str, count: usize) -> Vec<String> {

@@ -8,7 +8,7 @@ const RANGE: Range<u16> = 10_000..19_000;
 
 /// Finds `count` consecutive free TCP ports. By convention, a test that has bound a UDP port owns
 /// the TCP port with the same number, so the returned sockets are the reservation.
-pub(crate) fn reserve(count: u16) -> (u16, Vec<UdpSocket>) {
+pub fn reserve(count: u16) -> (u16, Vec<UdpSocket>) {
     let claim = |port| {
         UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok().filter(|_| upkeep_os::port::is_free(port))
     };

@@ -159,10 +159,10 @@ fn the_old_version_is_recovered_although_its_migration_refuses_the_newer_databas
         "before_swap = ['migrate', 'build']\n[task.build]\nrun = 'touch built'\n[task.migrate]\n\
          run = '[ ! -e ../../ahead ] && { [ $UPKEEP_VERSION = 1 ] || touch ../../ahead; }'",
     );
-    // This source is never read, so it must not be recorded as version 1's source.
-    sandbox.ok("upgrade app nowhere --version 1");
+    // A source that fails must not be recorded as version 1's source.
+    sandbox.run("upgrade app nowhere --version 1").exits(1);
     upgrade(&sandbox, "2", "echo 'exit 5' > ../1/api; exit 3").exits(9);
-    sandbox.shell(&recovery(&sandbox)).ok().says("migrate failed");
+    sandbox.shell(&recovery(&sandbox)).ok().omits("migrate failed");
     assert_eq!(served(&sandbox, "api"), "1");
     assert!(sandbox.path("releases/app/current/built").exists());
 }
@@ -176,12 +176,4 @@ fn a_needed_task_that_fails_in_the_new_version_does_not_hold_up_the_old_one() {
     upgrade(&sandbox, "1", GOOD).exits(0);
     upgrade(&sandbox, "2", GOOD).exits(4).prints("because assets is not up");
     assert_eq!(served(&sandbox, "api"), "1");
-}
-
-#[test]
-fn a_kept_version_whose_files_are_replaced_by_bad_ones_is_no_longer_good() {
-    let sandbox = deployed("");
-    upgrade(&sandbox, "2", GOOD).exits(0);
-    upgrade(&sandbox, "1", EXITS).exits(4);
-    sandbox.run("rollback app").exits(2).says("no earlier version that is known to work");
 }

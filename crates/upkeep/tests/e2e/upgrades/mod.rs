@@ -6,6 +6,7 @@ mod packaged;
 mod planning;
 mod preparing;
 mod schedules;
+mod settings;
 mod succeeding;
 mod surviving;
 
@@ -16,7 +17,7 @@ use upkeep_testkit::{Archive, Output, Sandbox, Value};
 use crate::project;
 
 const GOOD: &str = "exec fixture http";
-const EXITS: &str = "echo no such table >&2; exit 3";
+pub const EXITS: &str = "echo no such table >&2; exit 3";
 /// A version that becomes ready, and then fails its health check.
 const UNHEALTHY: &str = "echo 500 | tr -d '\\n' > api.status; exec fixture http";
 
@@ -40,12 +41,12 @@ fn archive(script: &str) -> Archive {
 }
 
 /// Writes `app-VERSION.tar.gz`, and returns the command line that upgrades to it.
-fn publish(sandbox: &Sandbox, version: &str, script: &str) -> String {
+pub fn publish(sandbox: &Sandbox, version: &str, script: &str) -> String {
     sandbox.write(format!("app-{version}.tar.gz"), archive(script).tar_gz());
     format!("upgrade app app-{version}.tar.gz --version {version}")
 }
 
-fn upgrade(sandbox: &Sandbox, version: &str, script: &str) -> Output {
+pub fn upgrade(sandbox: &Sandbox, version: &str, script: &str) -> Output {
     sandbox.run(&publish(sandbox, version, script))
 }
 
@@ -60,7 +61,7 @@ fn record(sandbox: &Sandbox) -> Value {
 
 /// The status and reason of the last upgrade.
 #[track_caller]
-fn ending(sandbox: &Sandbox) -> String {
+pub fn ending(sandbox: &Sandbox) -> String {
     let record = record(sandbox);
     format!("{} {}", record["status"].as_str().unwrap(), record["reason"].as_str().unwrap_or("-"))
 }
@@ -93,7 +94,7 @@ fn recovery(sandbox: &Sandbox) -> String {
 }
 
 /// Waits until the upgrade to version 2 has reached this step with this status.
-fn wait_for_step(sandbox: &Sandbox, status: &str, step: &str) {
+pub fn wait_for_step(sandbox: &Sandbox, status: &str, step: &str) {
     upkeep_testkit::wait_until(step, || {
         let events = sandbox.events();
         let mut steps = events.iter().filter(|event| event.data["target_version"] == "2");

@@ -38,7 +38,7 @@ fn a_dry_run_names_what_the_upgrade_then_does() {
             publish(&sandbox, "2", GOOD),
             &[fetch, "run migrate: it is in before_swap of app", restart][..],
         ),
-        (publish(&sandbox, "2", GOOD), &[]),
+        (publish(&sandbox, "2", GOOD), &[fetch]),
         ("rollback app".into(), &[fetch, restart]),
     ] {
         let before = sandbox.events();

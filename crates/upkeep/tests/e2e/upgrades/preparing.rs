@@ -117,16 +117,17 @@ fn a_secret_in_a_url_reaches_neither_the_journal_nor_the_record() {
 }
 
 #[test]
-fn a_changed_config_is_pointed_out_and_the_version_is_held_to_the_one_in_force() {
-    let (sandbox, renamed) = (deployed(""), API.replace("./api", "./server"));
+fn a_version_must_have_the_programs_that_the_config_names_now() {
+    let sandbox = deployed("");
     let pid = sandbox.pid("api");
-    sandbox.config(format!(
-        "{renamed}[service.worker]\nrelease = 'app'\nrun = 'exec fixture'\n[release.app]"
-    ));
-    sandbox.write("app.tar.gz", Archive::new().program("server", "#!/bin/sh\n").tar_gz());
-    let output = sandbox.run("upgrade app app.tar.gz --version 2").exits(1);
-    output.says("config not applied to api").says("by this upgrade: worker");
+    sandbox.config(format!("{}[release.app]\nsettle = '300ms'", API.replace("./api", "./server")));
+    upgrade(&sandbox, "2", GOOD).exits(1);
     assert_eq!((ending(&sandbox), sandbox.pid("api")), ("FAILED missing-program".into(), pid));
+
+    let renamed = Archive::new().program("server", format!("#!/bin/sh\n{GOOD}\n"));
+    sandbox.write("app.tar.gz", renamed.tar_gz());
+    sandbox.ok("upgrade app app.tar.gz --version 2");
+    assert_eq!(served(&sandbox, "api"), "2");
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn a_first_install_starts_the_services_and_the_next_upgrade_moves_them() {
 fn a_version_that_is_current_and_healthy_is_not_restarted() {
     let sandbox = deployed("");
     let pid = sandbox.pid("api");
-    sandbox.ok("upgrade app nowhere --version 1").prints("already current and healthy");
+    upgrade(&sandbox, "1", GOOD).exits(0).prints("already current and healthy");
     assert_eq!((ending(&sandbox), sandbox.pid("api")), ("SUCCESS -".into(), pid));
 }
 

@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use upkeep_core::upgrade::UpgradeStep;
 use upkeep_store::journal;
-use upkeep_testkit::{Fault, FileServer, kill, signal, wait_until};
+use upkeep_testkit::{Fault, FileServer, Load, Site, kill, signal, wait_until};
 
 use super::*;
 
@@ -83,6 +83,39 @@ fn with_the_daemon_killed_in_each_step_an_upgrade_still_ends_as_it_would_have() 
         assert_eq!(sandbox.read("releases/app/migrated"), migrated);
     }
     panic!("it was never caught in {unvisited:?}");
+}
+
+#[test]
+fn with_the_daemon_killed_in_each_step_a_start_first_upgrade_fails_no_request() {
+    use UpgradeStep::*;
+    let sandbox = crate::sandbox();
+    let (site, script) = (Site::on(sandbox.port()), "exec fixture site");
+    sandbox.config(format!(
+        "{API}expose = {}\norder = 'start-first'\n[task.smoke]\nrun = '[ ! -e ../../reject ]'\n\
+         [release.app]\nsettle = '300ms'\nverify = 'smoke'\n{EXTRAS}",
+        site.port()
+    ));
+    upgrade(&sandbox, "1", script).exits(0);
+    // The steps that are left out have nothing to wait for, so no daemon is ever found in them.
+    let both = [Linking, Settling, Concluding];
+    let forth = [Fetching, BeforeSwap, Starting, Checking, Verifying].into_iter().chain(both);
+    let mut unvisited: BTreeSet<_> =
+        forth.map(|step| (false, step)).chain(both.map(|step| (true, step))).collect();
+
+    let (mut good, load) = (vec!["1".to_owned()], Load::start(&site));
+    for version in (2..200).map(|version| version.to_string()) {
+        let Some((is_rejected, _)) = unvisited.first().copied() else { break };
+        if is_rejected {
+            sandbox.touch("releases/app/reject");
+        } else {
+            good.push(version.clone());
+        }
+        upgrade_with_kills(&sandbox, &publish(&sandbox, &version, script), &mut unvisited);
+        assert_eq!(ending(&sandbox), if is_rejected { "ROLLED_BACK task" } else { "SUCCESS -" });
+        assert_eq!(site.page()["version"], *good.last().unwrap());
+    }
+    assert!(unvisited.is_empty(), "it was never caught in {unvisited:?}");
+    assert!(load.finish().flawless().iter().all(|version| good.contains(version)));
 }
 
 #[test]

@@ -1,0 +1,146 @@
+//! Replicas are replaced one at a time, and the first failure halts the rollout.
+
+use upkeep_testkit::{Sandbox, Site, Value, kill, wait_until};
+
+use crate::{project, sandbox, started};
+
+const REPLICAS: [&str; 3] = ["web#1", "web#2", "web#3"];
+
+/// Three replicas, which do not start if `word` is `bad`.
+fn web(word: &str, keys: &str) -> String {
+    format!(
+        "[service.web]\nrun = '[ $WORD != bad ] && exec fixture hold=starting site'\n\
+         port = 'auto'\nreplicas = 3\nready.http = '/healthz'\nenv.WORD = '{word}'\n{keys}\n"
+    )
+}
+
+fn pids(sandbox: &Sandbox) -> [u32; 3] {
+    REPLICAS.map(|name| sandbox.pid(name))
+}
+
+fn word(sandbox: &Sandbox, name: &str) -> Value {
+    Site::on(sandbox.port_of(name)).page()["word"].take()
+}
+
+/// Asserts that `action` stops each replica only after the one before it is ready again.
+#[track_caller]
+fn assert_takes_turns(sandbox: &Sandbox, action: impl FnOnce()) {
+    let before = sandbox.events().len();
+    let turns = || {
+        let events = sandbox.events().split_off(before).into_iter();
+        let turns =
+            events.filter(|event| ["node-stopping", "service-started"].contains(&&*event.kind));
+        Vec::from_iter(turns.map(|event| event.node.unwrap().to_string()))
+    };
+    action();
+    wait_until("the rollout", || turns().len() >= 6);
+    assert_eq!(turns(), ["web#1", "web#1", "web#2", "web#2", "web#3", "web#3"]);
+}
+
+#[test]
+fn restart_and_up_replace_one_replica_at_a_time_and_return_when_all_are_ready() {
+    let sandbox = started(&web("one", ""));
+    for (words, expected) in [("restart web", "one"), ("up", "two")] {
+        sandbox.config(web(expected, ""));
+        let old = pids(&sandbox);
+        assert_takes_turns(&sandbox, || {
+            sandbox.ok(words);
+            assert!(pids(&sandbox).iter().all(|pid| !old.contains(pid)));
+            assert_eq!(REPLICAS.map(|name| word(&sandbox, name)), [expected; 3]);
+        });
+    }
+    assert_eq!(sandbox.alarms(), [""; 0]);
+}
+
+#[test]
+fn so_does_an_edit_of_a_watched_file() {
+    let sandbox = project(&web("one", "restart_on_change = ['app.py']"));
+    sandbox.write("app.py", "old");
+    sandbox.ok("up");
+    assert_takes_turns(&sandbox, || sandbox.write("app.py", "edited"));
+}
+
+#[test]
+fn a_bad_variable_takes_down_one_replica_and_a_later_up_finishes_the_job() {
+    let sandbox = started(&web("one", ""));
+    let [_, second, third] = pids(&sandbox);
+    sandbox.config(web("bad", ""));
+    for _ in 0..2 {
+        sandbox.run("up").exits(1).says("web#1");
+        assert_eq!([sandbox.pid("web#2"), sandbox.pid("web#3")], [second, third]);
+    }
+
+    kill(second);
+    sandbox.wait_for_replacement("web#2", second);
+    assert_eq!(word(&sandbox, "web#2"), "one");
+
+    sandbox.config(web("two", ""));
+    sandbox.ok("up");
+    assert_eq!(REPLICAS.map(|name| word(&sandbox, name)), ["two"; 3]);
+}
+
+#[test]
+fn down_ends_a_rollout() {
+    let sandbox = started(&web("one", ""));
+    sandbox.touch("starting");
+    let restarting = sandbox.spawn("restart web");
+    sandbox.wait_for_hold("starting");
+    sandbox.ok("down");
+    restarting.finish().exits(1);
+    assert_eq!(sandbox.pids_of("fixture"), [0; 0]);
+}
+
+const HOOKS: &str = "rollout.before_stop = 'echo out $UPKEEP_REPLICA $PORT >> hooks; [ ! -e keep ]'\n\
+    rollout.after_ready = 'echo in $UPKEEP_REPLICA $PORT >> hooks; [ ! -e refuse ]'";
+
+#[test]
+fn the_hooks_run_around_each_replacement_with_that_replicas_variables() {
+    let sandbox = started(&web("one", HOOKS));
+    sandbox.write("hooks", "");
+    sandbox.ok("restart web");
+    let lines = [1, 2, 3].map(|replica| {
+        let port = sandbox.port_of(&format!("web#{replica}"));
+        format!("out {replica} {port}\nin {replica} {port}\n")
+    });
+    assert_eq!(sandbox.read("hooks"), lines.concat());
+}
+
+#[test]
+fn after_a_failed_before_stop_no_replica_is_stopped() {
+    let sandbox = started(&web("one", HOOKS));
+    let old = pids(&sandbox);
+    sandbox.touch("keep");
+    sandbox.run("restart web").exits(1).says("before_stop");
+    assert_eq!(pids(&sandbox), old);
+}
+
+#[test]
+fn after_a_failed_after_ready_the_later_replicas_are_not_stopped() {
+    let sandbox = started(&web("one", HOOKS));
+    let old = pids(&sandbox);
+    sandbox.touch("refuse");
+    sandbox.run("restart web").exits(1).says("after_ready");
+    let new = pids(&sandbox);
+    assert_ne!(new[0], old[0]);
+    assert_eq!(new[1..], old[1..]);
+}
+
+#[test]
+fn replicas_on_fixed_ports_pause_for_a_load_balancer_unless_the_config_says_otherwise() {
+    let sandbox = sandbox();
+    let port = sandbox.ports(3).to_string();
+    sandbox.config(web("one", "").replace("'auto'", &port));
+    sandbox.ok("up");
+    let old = pids(&sandbox);
+    let restarting = sandbox.spawn("restart web");
+    sandbox.wait_for_replacement("web#1", old[0]);
+    let waiting = sandbox.node("web#2");
+    assert_eq!((&waiting["state"], &waiting["pid"]), (&"running".into(), &old[1].into()));
+    assert!(waiting["reason"].is_string() && restarting.is_running(), "{waiting}");
+    sandbox.ok("down");
+    restarting.finish();
+
+    sandbox.config(web("one", "rollout.pause = '0s'").replace("'auto'", &port));
+    sandbox.ok("up");
+    assert_takes_turns(&sandbox, || drop(sandbox.ok("restart web")));
+}

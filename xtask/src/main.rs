@@ -16,6 +16,7 @@ mod dashboard;
 mod deploy;
 mod dist;
 mod example;
+mod expose;
 mod guest;
 mod idle;
 mod install;
@@ -48,7 +49,7 @@ enum Lane {
     Example(example::Options),
     /// Run PostgreSQL, Redis and gunicorn, and break them
     Stack(stack::Options),
-    /// Follow nginx as it daemonizes, reloads and stops
+    /// Follow nginx as it daemonizes, reloads and stops, and replace replicas behind it
     Nginx(nginx::Options),
     /// Take over services that the previous release has started
     Previous(previous::Options),
@@ -56,6 +57,8 @@ enum Lane {
     Migrate(migrate::Options),
     /// Upgrade gunicorn under load, to a good version, to a bad one, and on a full disk
     Deploy(deploy::Options),
+    /// Restart and upgrade Express and uvicorn under load behind `expose`, and hot-reload with Vite
+    Expose(expose::Options),
     /// Measure upkeep beside s6, runit, supervisord and pm2
     Bench(bench::Options),
     /// Measure the proxy beside nginx and HAProxy
@@ -108,6 +111,7 @@ fn main() -> ExitCode {
         Lane::Previous(options) => lane("previous", |report| previous::run(&options, report)),
         Lane::Migrate(options) => lane("migrate", |report| migrate::run(&options, report)),
         Lane::Deploy(options) => lane("deploy", |report| deploy::run(&options, report)),
+        Lane::Expose(options) => lane("expose", |report| expose::run(&options, report)),
         Lane::Idle(options) => lane("idle", |report| idle::run(&options, report)),
         Lane::Runs(options) => lane("runs", |report| runs::run(&options, report)),
         Lane::Namespaces(options) => lane("namespaces", |report| namespaces::run(&options, report)),

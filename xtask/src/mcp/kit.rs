@@ -1,4 +1,4 @@
-//! Installs Node.js and packages from npm and PyPI for the MCP lanes, and caches them in the target
+//! Installs Node.js and packages from npm and PyPI for a lane, and caches them in the target
 //! folder.
 
 use std::ffi::OsString;
@@ -51,6 +51,13 @@ impl Kit {
         let mut command = Command::new(program);
         command.current_dir(&self.folder).env("PATH", &self.path);
         command
+    }
+
+    /// The `env` table of a config whose nodes use the kit's programs and modules.
+    pub fn env(&self) -> String {
+        let modules = self.folder.join("node_modules");
+        let [path, modules] = [self.path.to_str(), modules.to_str()].map(serde_json::Value::from);
+        format!("[env]\nPATH = {path}\nNODE_PATH = {modules}\nPYTHONDONTWRITEBYTECODE = 1\n")
     }
 
     /// The `[mcp.NAME]` config table for a command that runs in the kit.

@@ -21,8 +21,13 @@ pub fn halt(client: &Client) -> Result<Vec<Result<Report>>> {
     if !had_daemon && connect_or_start(&client).is_err() {
         terminate(&client, None)?;
     }
-    let sent: Vec<_> = runs.iter().map(commands::halt).collect();
-    let reports = sent.into_iter().map(|pending| pending.and_then(Pending::finish)).collect();
+    // The proxies serve until the services behind them have stopped.
+    let (proxies, others): (Vec<_>, Vec<_>) = runs.into_iter().partition(commands::is_proxy_run);
+    let mut reports = Vec::new();
+    for runs in [others, proxies] {
+        let sent: Vec<_> = runs.iter().map(commands::halt).collect();
+        reports.extend(sent.into_iter().map(|pending| pending.and_then(Pending::finish)));
+    }
     if !had_daemon {
         terminate(&client, None)?;
     }

@@ -100,6 +100,9 @@ impl EventLoop {
                 Message::Request(request, by, reply) => self.on_request(now, request, by, reply),
                 Message::Hangup => self.on_hangup(now),
                 Message::ClientLeft => {}
+                Message::ProxySocketLost(address, process) => {
+                    self.runs.proxies.on_socket_lost(address, process)
+                }
                 Message::Expired(batch, reply) => self.queue.push(Command::Prune(batch, reply)),
                 Message::Run(run, message) => {
                     if let Some(driver) = self.runs.get_mut(&run) {
@@ -118,7 +121,12 @@ impl EventLoop {
 
     /// Takes the next command, if one may run now. Call [`Self::end_command`] after executing it.
     pub fn begin_command(&mut self) -> Option<Command> {
-        if self.is_home_missing { None } else { self.queue.begin(self.runs.next_borrower()) }
+        if self.is_home_missing {
+            return None;
+        }
+        let proxy = self.runs.proxies.next_start();
+        let proxy = proxy.map(|(address, mode)| Command::StartProxy(address, mode));
+        self.queue.begin(proxy.or_else(|| self.runs.next_borrower().map(Command::Lease)))
     }
 
     pub fn end_command(&mut self) {
@@ -171,7 +179,12 @@ impl EventLoop {
     }
 
     fn deadline(&self) -> Option<Moment> {
-        let own = [self.queue.deadline(), self.crash_files.deadline(), self.idle_deadline()];
+        let own = [
+            self.queue.deadline(),
+            self.runs.proxies.deadline(),
+            self.crash_files.deadline(),
+            self.idle_deadline(),
+        ];
         let deadlines = self.runs.iter().map(RunDriver::deadline).chain(own);
         deadlines.flatten().min().filter(|_| !self.is_home_missing)
     }

@@ -13,7 +13,7 @@
 //! - `event_loop` waits for messages and deadlines.
 //! - `run` has the driver of each run, and the parts of that driver.
 //! - `prune` removes old runs, `server` talks to clients, and `home` guards the daemon's own files.
-//! - `alert`, `upgrade`, `probe` and `file_watch` do the I/O of those features.
+//! - `alert`, `upgrade`, `probe`, `proxy` and `file_watch` do the I/O of those features.
 //! - `keeper` starts keepers and talks to them, and `launch_context` builds what they launch.
 //!
 //! The crate is internal and has no stable API.
@@ -36,6 +36,7 @@ mod launch_context;
 mod message;
 mod options;
 mod probe;
+mod proxy;
 mod prune;
 mod run;
 mod server;

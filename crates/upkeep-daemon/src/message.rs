@@ -1,5 +1,8 @@
 //! The messages that tasks and threads send to the event loop.
 
+use std::net::SocketAddr;
+use std::time::Duration;
+
 use tokio::sync::{mpsc, oneshot};
 use upkeep_core::alert::{AlertId, SendError};
 use upkeep_core::upgrade::UpgradeError;
@@ -29,6 +32,8 @@ pub(crate) enum Message {
     Hangup,
     /// A client that prevented the idle exit has disconnected.
     ClientLeft,
+    /// The control socket of this incarnation of a proxy has been deleted.
+    ProxySocketLost(SocketAddr, u64),
     /// Asks to prune these. The reply says whether all of them were removed.
     Expired(Vec<Expired>, oneshot::Sender<bool>),
 }
@@ -45,7 +50,11 @@ pub(crate) enum RunMessage {
     /// The number identifies the connection task, since an earlier task may still be sending.
     Keeper(InstanceId, u64, Box<KeeperEvent>),
     Synced(Result<Synced, FileError>),
-    /// Fails if another program has the port that the launch needs.
+    /// No proxy is about to release the port that the launch needs.
+    PortReleased(PendingLaunch),
+    /// The same for the socket of a dormant service, with the pause of its `Action::Listen`.
+    ListenPortReleased(InstanceId, Duration),
+    /// Fails if another program has the port that the launch needs, or its proxy cannot serve it.
     PortChecked(PendingLaunch, Result<(), StartFailure>),
     /// The result of looking up a user and group. `None` means that the lookup is slow.
     Account(AccountName, Option<Result<Account, AccountError>>),

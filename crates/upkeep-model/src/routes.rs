@@ -46,6 +46,12 @@ pub fn endpoints(state: &RunState) -> impl Iterator<Item = (&NodeName, &Endpoint
     all.map(|(id, _, endpoint)| (id.node(), endpoint))
 }
 
+/// The endpoint of an instance that has a process or is wanted.
+pub fn endpoint_of<'a>(state: &'a RunState, id: &InstanceId) -> Option<&'a Endpoint> {
+    let mut all = exposed_instances(state, state.nodes.get(id.node())?);
+    all.find(|(other, ..)| *other == id).map(|(.., endpoint)| endpoint)
+}
+
 /// A process is reached at the endpoint that it was started with, even if the node has a new one.
 fn exposed_instances<'a>(
     state: &'a RunState,

@@ -108,6 +108,11 @@ pub fn halt(run: &Run) -> Result<Pending> {
     run.send(&Request::Halt { run: run.id().clone() })
 }
 
+/// Whether this is the run of the proxies, which must be stopped after every other run.
+pub fn is_proxy_run(run: &Run) -> bool {
+    run.is_standing() && run.state().is_ok_and(|state| upkeep_model::proxies::is_their_run(&state))
+}
+
 /// The task runs to cancel before the project with this key goes down. Unreadable runs are skipped.
 pub fn task_runs_of(client: &Client, key: &str) -> Result<Vec<Run>> {
     let task_runs = client.runs()?.into_iter().filter(|run| !run.is_standing());

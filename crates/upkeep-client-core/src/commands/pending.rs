@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,10 +13,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use upkeep_core::{ChangeSet, Cursor, Event, InstanceId, Leftovers, NodeStatus, RunId, RunState};
 use upkeep_ipc::daemon::{Accepted, Request};
+use upkeep_model::{proxies, routes};
 use upkeep_os::fs::is_at;
 use upkeep_os::handle::AsHandle;
 use upkeep_os::port;
-use upkeep_store::{RunDir, journal};
+use upkeep_store::{RunDir, journal, projects};
 
 use super::outcome::{Goal, NodeReport, Target};
 use crate::daemon::{self, ConnectError, Connection};
@@ -29,6 +31,9 @@ const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 const KEEPER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Longer than a proxy's `stop.grace`, after which it is killed.
+const PROXY_EXIT_TIMEOUT: Duration = Duration::from_secs(15);
+
 /// A command that the daemon has accepted. Dropping this does not cancel it.
 pub struct Pending {
     client: Client,
@@ -38,6 +43,8 @@ pub struct Pending {
     settled: Vec<NodeReport>,
     alarms: Vec<Event>,
     planned: ChangeSet,
+    /// The addresses at which the run was exposed before the command.
+    exposed: BTreeSet<SocketAddr>,
     last_ping: Instant,
     /// Set while the daemon cannot write the journal. `follower.state` then comes from the daemon.
     unrecorded: Option<String>,
@@ -75,6 +82,7 @@ impl Pending {
         // If the run was pruned meanwhile, the command has created a new run with the same name.
         let is_same = old_folder.is_some_and(|old| is_at(&old, dir.path()).unwrap_or(false));
         let before = if is_same { before } else { Default::default() };
+        let exposed = exposed_addresses(&before.0);
         let follower = follow_up_to(&cursor, &dir, before, &mut connection)?;
 
         let updated = BTreeSet::from_iter(planned.updated.iter().map(|diff| &diff.node));
@@ -94,6 +102,7 @@ impl Pending {
             settled: Vec::new(),
             alarms: Vec::new(),
             planned,
+            exposed,
             last_ping: Instant::now(),
             unrecorded,
         };
@@ -192,6 +201,7 @@ impl Pending {
             self.poll(Duration::MAX)?;
         }
         self.wait_for_keepers();
+        self.wait_for_proxies();
         let (cursor, ok) = (self.follower.cursor(), self.settled.iter().all(|node| node.ok));
         Ok(Report {
             run: cursor.run().clone(),
@@ -253,6 +263,28 @@ impl Pending {
         });
     }
 
+    /// Waits for the proxies that have lost their last route, so that their ports are free.
+    fn wait_for_proxies(&mut self) {
+        let left = &self.exposed - &exposed_addresses(&self.follower.state);
+        // By the time the daemon answers, it has recorded which proxies are to stop.
+        if left.is_empty() || self.connection.ping(PING_TIMEOUT).is_err() {
+            return;
+        }
+        let Ok(Some(run)) = projects::find(&self.client.home, proxies::PROJECT) else { return };
+        let (dir, started) = (self.client.home.run(&run), Instant::now());
+        for id in left.into_iter().map(proxies::instance_id) {
+            let is_unwanted = |(state, _): (RunState, u64)| {
+                state.instance(&id).is_some_and(|proxy| !proxy.wanted)
+            };
+            while upkeep_keeper::has_keeper(&dir.instance(&id))
+                && journal::load(&dir).is_ok_and(is_unwanted)
+                && started.elapsed() < PROXY_EXIT_TIMEOUT
+            {
+                thread::sleep(Duration::from_millis(5));
+            }
+        }
+    }
+
     /// A keeper exits just after its instance's exit is recorded, and no event reports that.
     fn wait_for_keepers(&self) {
         let (Follower { state, dir, .. }, started) = (&self.follower, Instant::now());
@@ -268,6 +300,10 @@ impl Pending {
             }
         }
     }
+}
+
+fn exposed_addresses(state: &RunState) -> BTreeSet<SocketAddr> {
+    routes::endpoints(state).map(|(_, endpoint)| endpoint.listen).collect()
 }
 
 /// Folds the journal from `before` up to the command. If the journal has been deleted since the

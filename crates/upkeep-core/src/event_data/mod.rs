@@ -62,6 +62,8 @@ pub enum EventData {
     RolloutHalted { node: NodeName, reason: String },
     /// An old process that ran beside its replacement is no longer needed.
     StandbyReleased {},
+    /// The replica runs as this instance, and not as its other one. The journal had lost that.
+    InstanceFound {},
     /// The machine is shutting down. Everything stops, but stays wanted.
     HaltRequested {},
     /// Wanted instances may run again after a halt.

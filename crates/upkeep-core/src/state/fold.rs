@@ -71,6 +71,7 @@ impl RunState {
             }
             (Some(id), ChildDismissed {}) => self.update_instance(id, Instance::mark_unwanted),
             (Some(id), ReplacementProgress { step }) => self.advance_replacement(id, step, at),
+            (Some(id), InstanceFound {}) => self.replace_counterpart(id),
             (Some(id), StandbyReleased {}) => self.update_instance(id, Instance::remove),
             (Some(id), data) => self.apply_to_instance(id, data, at),
             (None, data) => {

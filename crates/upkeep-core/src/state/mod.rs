@@ -220,8 +220,9 @@ impl RunState {
     /// instances of a task run are its record, and are never prunable on their own.
     pub fn is_prunable(&self, id: &InstanceId) -> bool {
         let is_over = |node: &NodeState| node.definition.ad_hoc && !node.is_in_use();
-        self.task_run.is_none()
-            && (self.instance(id).is_none() || self.nodes.get(id.node()).is_some_and(is_over))
+        // The two instances of a replica take turns, and both hold its logs.
+        let is_gone = self.instance(id).is_none() && self.instance(&id.counterpart()).is_none();
+        self.task_run.is_none() && (is_gone || self.nodes.get(id.node()).is_some_and(is_over))
     }
 
     pub fn has_wanted_nodes(&self) -> bool {

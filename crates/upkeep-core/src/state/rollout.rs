@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Instance, NextAction, NodeState, RunState};
-use crate::{InstanceId, NodeName, Order, Settings, Timestamp};
+use crate::{Definition, InstanceId, NodeName, Order, Settings, Timestamp};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -52,7 +52,11 @@ impl NodeState {
     pub fn starts_first(&self, instance: &Instance) -> bool {
         let running = instance.current.as_ref().and_then(|current| current.outdated.as_deref());
         let mut definitions = running.into_iter().chain([&self.definition]);
+        // Two addresses with one port, such as loopback and all interfaces, cannot both be bound.
+        let address = |definition: &Definition| Some(definition.endpoint.as_ref()?.listen);
+        let addresses = running.and_then(address).zip(address(&self.definition));
         instance.has_started()
+            && addresses.is_none_or(|(old, new)| old == new || old.port() != new.port())
             && definitions.all(|definition| definition.policy.order == Order::StartFirst)
     }
 
@@ -136,6 +140,15 @@ impl RunState {
     /// Whether `id` is the old or abandoned process of a replica that has another instance.
     pub fn is_superseded(&self, id: &InstanceId) -> bool {
         self.instance(id).is_some_and(|instance| instance.removed) && self.active_id(id) != *id
+    }
+
+    /// Makes `id`, of which nothing is known yet, the only instance of its replica.
+    pub(super) fn replace_counterpart(&mut self, id: &InstanceId) {
+        if let Some(node) = self.nodes.get_mut(id.node())
+            && node.instances.remove(&id.counterpart()).is_some()
+        {
+            node.instances.insert(id.clone(), Instance::default());
+        }
     }
 
     pub(super) fn begin_rollout(&mut self, ids: &[InstanceId], at: Timestamp) {

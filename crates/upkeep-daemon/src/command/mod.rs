@@ -5,6 +5,7 @@
 //! are synced, which does not delay the next command.
 
 mod once;
+mod proxy;
 mod prune;
 mod signal;
 mod start;
@@ -44,6 +45,7 @@ pub(crate) async fn execute(daemon: &mut EventLoop, command: Command) {
         }
         Command::Prune(batch, reply) => drop(reply.send(prune::remove_expired(daemon, batch))),
         Command::Lease(borrower) => start::grant_leases(daemon, &borrower).await,
+        Command::StartProxy(address, mode) => proxy::start(daemon, address, mode).await,
     }
 }
 
@@ -70,6 +72,17 @@ async fn dispatch(daemon: &mut EventLoop, request: Request) -> Result<Response, 
     let now = daemon.now();
     let done = Ok(Response::Immediate(message::done()));
     let (targets, run) = match request {
+        Request::Stop { run, .. } | Request::Down { run }
+            if daemon.runs.has_needed_proxies(&run) =>
+        {
+            return Err(proxy::refuse_stop(&run));
+        }
+        // The proxies are never halted. Each stops once the services behind it have.
+        Request::Halt { run } if daemon.runs.is_proxy_run(&run) => {
+            let has_routes = daemon.runs.proxies.has_routes();
+            let model = &mut daemon.runs.load_existing(now, &run)?.model;
+            (if has_routes { Targets::default() } else { model.down(now) }, run)
+        }
         Request::Start(request) => start::start(daemon, &request, None).await?,
         Request::Once { run, token, command } => {
             (once::execute(daemon, &run, token, command).await?, run)

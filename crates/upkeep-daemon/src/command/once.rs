@@ -98,8 +98,13 @@ async fn create(
     let (_, driver) = storage::open(daemon, run).await?;
     driver.check_room()?;
     let seed = fastrand::u64(..);
-    let context =
-        PlanContext { files, is_port_free: port::is_free, seed, ..PlanContext::default() };
+    let context = PlanContext {
+        run: run.clone(),
+        files,
+        is_port_free: port::is_free,
+        seed,
+        ..PlanContext::default()
+    };
     let config = plan::task_run(request, &nodes, &standing, &context, |specs, environment| {
         driver.files.put_task_run(specs, environment).map_err(RequestError::from)
     })?;

@@ -87,9 +87,9 @@ async fn plan(
     request: Request<'_>,
 ) -> Result<Draft, RequestError> {
     loop {
-        let other_ports = daemon.runs.ports_except(run);
+        let others = daemon.runs.addresses_except(run);
         let (now, driver) = storage::open(daemon, run).await?;
-        let draft = driver.draft(now, request, other_ports)?;
+        let draft = driver.draft(now, request, others)?;
         let (_, driver) = storage::sync_side_files(daemon, run).await?;
         if let Some(draft) = draft.confirm(driver.state(), request)? {
             return Ok(draft);

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use upkeep_core::{EventData, FileId, RunState, SideFile, StartMode};
+use upkeep_core::{Endpoint, EventData, FileId, NodeName, RunId, RunState, SideFile, StartMode};
 use upkeep_model::alerts::{AlertUpdate, applied_config};
 use upkeep_model::plan::{self, PlanContext, PlannedCommand, Request};
 use upkeep_model::{Now, Run, Targets};
@@ -18,6 +18,12 @@ use upkeep_store::side_files::SideFileDir;
 
 use super::side_files::SideFiles;
 use crate::error::RequestError;
+
+/// The addresses that belong to runs other than the one being planned.
+pub(crate) struct OtherAddresses {
+    pub ports: BTreeSet<u16>,
+    pub endpoints: Vec<(RunId, NodeName, Endpoint)>,
+}
 
 pub(crate) struct Draft {
     planned: PlannedCommand,
@@ -36,7 +42,7 @@ impl Draft {
         state: &RunState,
         side_files: &mut SideFiles,
         request: Request<'_>,
-        other_ports: BTreeSet<u16>,
+        others: OtherAddresses,
         is_alert_failing: bool,
     ) -> Result<Self, RequestError> {
         if let Request::Start(start) | Request::Lease(start, _) = request {
@@ -64,8 +70,8 @@ impl Draft {
             releases: config.map(release_dir::folders).unwrap_or_default(),
             with_logs: with_logs.map(|id| id.node().clone()).collect(),
             run: dir.id().clone(),
-            other_ports,
-            other_endpoints: Vec::new(),
+            other_ports: others.ports,
+            other_endpoints: others.endpoints,
             is_port_free: port::is_free,
             seed: fastrand::u64(..),
             program: own_executable(),

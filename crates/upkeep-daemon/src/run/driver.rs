@@ -2,20 +2,19 @@
 //! other effects to the parts that carry them out.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use upkeep_core::{Cursor, Event, FileId, InstanceId, RunId, RunState};
+use upkeep_core::{Cursor, Event, FileId, InstanceId, Route, RunId, RunState};
 use upkeep_ipc::daemon::{Accepted, EventWait, SpawnChildRequest, Unrecorded};
 use upkeep_keeper::discovery::running_instances;
 use upkeep_model::cross_run::RunningTasks;
 use upkeep_model::plan::Request;
-use upkeep_model::{Adoption, Effect, Moment, Now, Run, Targets};
+use upkeep_model::{Adoption, Effect, Moment, Now, Run, Targets, routes};
 use upkeep_os::process;
 use upkeep_store::journal::{self, SyncJob};
 use upkeep_store::{FileError, discard, projects, spare_inodes};
 
-use super::draft::Draft;
+use super::draft::{Draft, OtherAddresses};
 use super::file_watchers::FileWatchers;
 use super::instances::{Context, Instances};
 use super::journal_writer::JournalWriter;
@@ -48,6 +47,8 @@ pub(crate) struct RunDriver {
     running_tasks: Rc<RefCell<RunningTasks>>,
     /// Caches [`RunState::is_active`] as of the last recorded event.
     is_active: bool,
+    /// The routes as of the last recorded event.
+    routes: Vec<Route>,
 }
 
 impl RunDriver {
@@ -93,6 +94,7 @@ impl RunDriver {
             time_zones: TimeZoneCache::default(),
             running_tasks,
             is_active: true,
+            routes: Vec::new(),
             handles,
         })
     }
@@ -103,6 +105,10 @@ impl RunDriver {
 
     pub fn state(&self) -> &RunState {
         self.model.state()
+    }
+
+    pub fn routes(&self) -> &[Route] {
+        &self.routes
     }
 
     pub fn deadline(&self) -> Option<Moment> {
@@ -150,6 +156,10 @@ impl RunDriver {
             RunMessage::Input(id, input) => self.model.handle(now, &id, input),
             RunMessage::Keeper(id, task, event) => {
                 instances.on_keeper_event(&mut cx, &id, task, *event)
+            }
+            RunMessage::PortReleased(launch) => instances.bind_and_launch(&mut cx, launch),
+            RunMessage::ListenPortReleased(id, pause) => {
+                instances.bind_and_listen(&mut cx, &id, pause)
             }
             RunMessage::PortChecked(launch, result) => {
                 instances.finish_launch(&mut cx, launch, result)
@@ -238,6 +248,9 @@ impl RunDriver {
             tracing::warn!("{error}");
         }
         self.subscribers.on_events(&summary, self.journal.end());
+        if self.state().task_run.is_none() {
+            self.routes = routes::of_run(self.id(), self.state());
+        }
         self.is_active = self.state().is_active();
         if !self.is_active {
             self.journal.release_reserve();
@@ -284,11 +297,11 @@ impl RunDriver {
         &mut self,
         now: Now,
         request: Request<'_>,
-        other_ports: BTreeSet<u16>,
+        others: OtherAddresses,
     ) -> Result<Draft, RequestError> {
         self.check_room()?;
         let is_alert_failing = self.alerts.dispatcher().is_failing();
-        Draft::new(now, self.model.state(), &mut self.files, request, other_ports, is_alert_failing)
+        Draft::new(now, self.model.state(), &mut self.files, request, others, is_alert_failing)
     }
 
     /// Replies to a command once its events are synced.

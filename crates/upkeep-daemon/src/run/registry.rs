@@ -10,12 +10,13 @@ use tokio::sync::mpsc;
 use upkeep_core::alert::HomeAlarm;
 use upkeep_core::{Requester, RunId, RunState, SideFileCache};
 use upkeep_keeper::discovery::running_instances;
-use upkeep_model::Now;
 use upkeep_model::cross_run::{self, RunningTasks};
+use upkeep_model::{Now, proxies, routes};
 use upkeep_store::daemon_state::recovery::RunningRecord;
 use upkeep_store::side_files::SideFileDir;
 use upkeep_store::{FileError, Home, RunDir, alerts, journal, pending_alarms, projects};
 
+use super::draft::OtherAddresses;
 use super::driver::RunDriver;
 use crate::error::RequestError;
 use crate::handles::RunHandles;
@@ -23,6 +24,7 @@ use crate::keeper;
 use crate::keeper::spawner::Spawner;
 use crate::message::{Message, RunSender};
 use crate::options::Options;
+use crate::proxy::ProxySupervisor;
 
 pub(crate) struct Runs {
     drivers: BTreeMap<RunId, RunDriver>,
@@ -30,6 +32,7 @@ pub(crate) struct Runs {
     running_tasks: Rc<RefCell<RunningTasks>>,
     /// Who sent the current command.
     pub requester: Option<Requester>,
+    pub proxies: ProxySupervisor,
     home: Home,
     is_boot: bool,
     spawner: Spawner,
@@ -40,7 +43,8 @@ impl Runs {
     pub fn new(options: &Options, spawner: Spawner, sender: mpsc::Sender<Message>) -> Self {
         let (drivers, running_tasks, requester) = Default::default();
         let (home, is_boot) = (options.home.clone(), options.boots);
-        Self { drivers, running_tasks, requester, home, is_boot, spawner, sender }
+        let proxies = ProxySupervisor::new(home.clone(), sender.clone());
+        Self { drivers, running_tasks, requester, proxies, home, is_boot, spawner, sender }
     }
 
     pub fn home(&self) -> &Home {
@@ -78,6 +82,7 @@ impl Runs {
                     home: self.home.clone(),
                     dir: self.home.run(run),
                     spawner: self.spawner.clone(),
+                    proxies: self.proxies.handle(),
                     sender: RunSender::new(run.clone(), self.sender.clone()),
                 };
                 let running_tasks = Rc::clone(&self.running_tasks);
@@ -159,6 +164,35 @@ impl Runs {
                 break;
             }
         }
+        self.advance_proxies(now);
+    }
+
+    /// Stops the proxies that no route needs, and publishes the routes for the others.
+    fn advance_proxies(&mut self, now: Now) {
+        let mut routes = proxies::Routes::new();
+        for route in self.iter().flat_map(RunDriver::routes) {
+            routes.entry(route.endpoint.listen).or_default().push(route.clone());
+        }
+        let is_theirs = |driver: &&mut RunDriver| proxies::is_their_run(driver.state());
+        let Some(driver) = self.drivers.values_mut().find(is_theirs) else {
+            return self.proxies.update(now, &RunState::default(), routes);
+        };
+        let unneeded = proxies::to_stop(driver.state(), &routes);
+        if !unneeded.is_empty() {
+            if let Err(error) = driver.model.stop(now, &unneeded) {
+                tracing::error!("cannot stop a proxy: {error}");
+            }
+            driver.advance(now);
+        }
+        self.proxies.update(now, driver.state(), routes);
+    }
+
+    pub fn is_proxy_run(&self, run: &RunId) -> bool {
+        self.get(run).is_some_and(|driver| proxies::is_their_run(driver.state()))
+    }
+
+    pub fn has_needed_proxies(&self, run: &RunId) -> bool {
+        self.is_proxy_run(run) && self.proxies.has_routes()
     }
 
     fn advance_task_run(&mut self, now: Now, run: RunId) {
@@ -211,13 +245,26 @@ impl Runs {
     }
 
     pub fn is_shutting_down(&self) -> bool {
-        cross_run::is_shutting_down(&self.drivers, RunDriver::has_work)
+        let has_work = |run: &RunDriver| run.has_work() && !proxies::is_their_run(run.state());
+        cross_run::is_shutting_down(&self.drivers, has_work)
     }
 
-    pub fn ports_except(&self, run: &RunId) -> BTreeSet<u16> {
-        let others = self.iter().filter(|driver| driver.id() != run);
-        let nodes = others.flat_map(|driver| driver.state().nodes.values());
-        nodes.flat_map(|node| node.definition.ports()).collect()
+    pub fn addresses_except(&self, run: &RunId) -> OtherAddresses {
+        let (mut ports, mut endpoints) = (BTreeSet::new(), Vec::new());
+        let is_other =
+            |driver: &&RunDriver| driver.id() != run && !proxies::is_their_run(driver.state());
+        for driver in self.iter().filter(is_other) {
+            for definition in driver.state().nodes.values().map(|node| &node.definition) {
+                // The shared port of a stopped service stays available for sharing.
+                let own = definition.endpoint.as_ref().filter(|endpoint| !endpoint.is_shared);
+                ports.extend(definition.ports().chain(own.map(|endpoint| endpoint.listen.port())));
+            }
+            for (node, endpoint) in routes::endpoints(driver.state()) {
+                ports.insert(endpoint.listen.port());
+                endpoints.push((driver.id().clone(), node.clone(), endpoint.clone()));
+            }
+        }
+        OtherAddresses { ports, endpoints }
     }
 
     pub fn standing_run(&self, project_key: &str) -> Option<RunId> {

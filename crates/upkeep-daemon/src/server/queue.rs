@@ -1,10 +1,11 @@
 //! The queue of commands, which run one at a time in the order of their arrival.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use upkeep_core::{Requester, RunId};
+use upkeep_core::{Requester, RunId, StartMode};
 use upkeep_ipc::daemon::Request;
 use upkeep_model::{Moment, Now};
 
@@ -18,6 +19,7 @@ pub(crate) enum Command {
     Prune(Vec<Expired>, oneshot::Sender<bool>),
     /// Starts the services that this task run needs from its project's standing run.
     Lease(RunId),
+    StartProxy(SocketAddr, StartMode),
 }
 
 pub(crate) struct CommandQueue {
@@ -42,11 +44,11 @@ impl CommandQueue {
         self.waiting.push_back(command);
     }
 
-    /// Takes the next command. The leases of `borrower` go first, even while the queue is paused.
-    pub fn begin(&mut self, borrower: Option<RunId>) -> Option<Command> {
-        let command = match borrower {
+    /// Takes the next command. One of the daemon's `own` goes first, even while the queue is paused.
+    pub fn begin(&mut self, own: Option<Command>) -> Option<Command> {
+        let command = match own {
             None if self.paused_until.is_none() => self.waiting.pop_front(),
-            borrower => borrower.map(Command::Lease),
+            own => own,
         };
         self.is_busy = command.is_some();
         command

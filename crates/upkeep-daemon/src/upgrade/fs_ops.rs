@@ -33,7 +33,8 @@ pub(super) fn execute(
             }
             serde_json::from_str(&last).map_or(Ok(()), Err)
         }
-        ReleaseOpKind::ReadTraffic(_) => Ok(()),
+        // The worker asks the proxies itself.
+        ReleaseOpKind::ReadTraffic(_) => return None,
         ReleaseOpKind::FindVersion(id, range, version) => {
             let lines = last_lines(run, &id, range, VERSION_LINES);
             match lines.iter().any(|line| version.is_named_in(line)) {

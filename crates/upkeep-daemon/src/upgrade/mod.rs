@@ -11,7 +11,7 @@ use std::path::Path;
 
 use tokio::sync::mpsc;
 use upkeep_core::{Backoff, NodeName, RunState};
-use upkeep_model::{ReleaseOp, ReleaseOpKind};
+use upkeep_model::{ReleaseOp, ReleaseOpKind, ReleaseOpOutput};
 use upkeep_os::lock::Lock;
 use upkeep_store::release_dir::ReleaseDir;
 
@@ -76,15 +76,18 @@ impl Worker {
     }
 }
 
-async fn work(mut queue: Queue, RunHandles { dir, sender, .. }: RunHandles) {
+async fn work(mut queue: Queue, RunHandles { dir, sender, proxies, .. }: RunHandles) {
     while let Some((op, synced)) = queue.recv().await {
         // A failed sync does not stop the upgrade: services must not stay down for that, and the
         // daemon that finishes the upgrade sets the symlink according to its own journal.
         let _ = synced.await;
-        let (copy, dir) = (op.clone(), dir.clone());
-        let Some(result) = blocking::run(move || fs_ops::execute(copy, &dir)).await else {
-            continue;
+        let result = if let ReleaseOpKind::ReadTraffic(addresses) = &op.kind {
+            Some(Ok(ReleaseOpOutput::Traffic(proxies.total_traffic(addresses, dir.id()).await)))
+        } else {
+            let (copy, dir) = (op.clone(), dir.clone());
+            blocking::run(move || fs_ops::execute(copy, &dir)).await
         };
+        let Some(result) = result else { continue };
         let has_failed = result.is_err();
         sender.send(RunMessage::ReleaseOpDone(op.release.clone(), op.step_seq, result)).await;
         if has_failed && matches!(op.kind, ReleaseOpKind::Finish { .. }) {

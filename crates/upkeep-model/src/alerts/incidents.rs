@@ -114,7 +114,10 @@ impl View<'_> {
     }
 
     fn forecast_service(&self, node: &NodeState, last_alarm: Timestamp) -> Forecast {
-        let in_use = || node.instances.iter().filter(|(_, service)| service.is_in_use());
+        let in_use = || {
+            let all = node.instances.iter();
+            all.filter(|(id, service)| service.is_in_use() && !self.state.is_superseded(id))
+        };
         let is_up = |service: &Instance| {
             service.is_ready() || service.dormant == Some(DormantState::Listening)
         };

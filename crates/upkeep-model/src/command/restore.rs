@@ -44,6 +44,17 @@ pub(crate) fn define_missing_nodes(
     recorder.record(None, event);
 }
 
+/// Switches each replica that runs as the instance that the journal does not have, such as `web@b`.
+pub(crate) fn find_switched_instances(recorder: &mut StateRecorder, running: &[InstanceId]) {
+    for id in running {
+        let (state, other) = (recorder.state(), id.counterpart());
+        let is_declared = state.instance(&other).is_some_and(|other| !other.removed);
+        if state.instance(id).is_none() && is_declared && !running.contains(&other) {
+            recorder.record(Some(id), EventData::InstanceFound {});
+        }
+    }
+}
+
 /// Takes each release's current version from its `current` link. The link is outside the home, so
 /// it is newer than a restored journal.
 pub(crate) fn follow_release_links(

@@ -189,6 +189,7 @@ impl Run {
     /// Defines the `running` nodes that the journal lacks. Call this before [`Run::adopt`].
     pub fn define_missing_nodes(&mut self, now: Now, project: Project, running: &[InstanceId]) {
         restore::define_missing_nodes(self.recorder.at(now), project, running);
+        restore::find_switched_instances(&mut self.recorder, running);
     }
 
     /// Takes each release's version from its `current` link. Call this before [`Run::adopt`].

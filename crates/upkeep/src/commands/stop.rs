@@ -100,6 +100,7 @@ impl DownArgs {
         let mut runs = Vec::new();
         let mut all = current_runs(&scope::client()?)?;
         upkeep_model::down::sort(&mut all, Run::is_standing);
+        all.sort_by_cached_key(upkeep_client_core::commands::is_proxy_run);
         if self.dry_run {
             return preview_all(&all, global);
         }

@@ -5,6 +5,8 @@
 //! sockets of `listen`, the lookups of users, and the async tasks such as probes.
 
 mod accounts;
+mod exposed;
+mod hook;
 mod keeper_state;
 mod keepers;
 mod listen_sockets;
@@ -19,13 +21,17 @@ use std::time::Duration;
 use upkeep_core::{InstanceId, RunState, SpawnInfo, Spec, StartFailure};
 use upkeep_keeper::protocol::ReadyLine;
 use upkeep_keeper::{RecoveryHint, Request};
-use upkeep_model::{Action, Input, Notification, Now, ProbeId, ProbeKind, ProbeResult, Run};
+use upkeep_model::{
+    Action, Hook, Input, Notification, Now, ProbeId, ProbeKind, ProbeResult, Run, proxies,
+};
 use upkeep_os::account::{Account, AccountError};
 use upkeep_os::launch::LaunchError;
+use upkeep_os::listen_socket::Address;
 use upkeep_os::port;
 use upkeep_os::signal::Signal;
 
 use self::accounts::Accounts;
+use self::exposed::Exposed;
 use self::keepers::Keepers;
 use self::listen_sockets::{BindError, ListenSockets};
 use self::tasks::{InstanceTasks, TaskKind};
@@ -137,11 +143,14 @@ impl Instances {
                 self.keepers.send(id, Request::Release { incarnation })
             }
             Action::Listen { pause } => self.listen(cx, id, pause),
-            Action::CheckSocketUse(_) => self.keepers.send(id, Request::QueryActivity),
+            Action::CheckSocketUse(incarnation) => self.check_use(cx, id, incarnation),
             Action::MeasureMemory(incarnation) => {
                 memory::measure(cx.state(), id, incarnation, self.handles.sender.clone());
             }
-            Action::Drain { .. } | Action::RunHook { .. } => {}
+            Action::Drain { incarnation, streams } => self.drain(cx, id, incarnation, streams),
+            Action::RunHook { incarnation, hook, timeout } => {
+                self.run_hook(cx, id, incarnation, hook, timeout);
+            }
             Action::CancelPending => self.tasks.cancel_all(id),
         }
     }
@@ -247,8 +256,39 @@ impl Instances {
         cx.input(&launch.id, Input::LaunchFailed { incarnation: launch.incarnation, failure });
     }
 
-    /// Binds the instance's socket or checks its port, and then launches it.
     fn launch(&mut self, cx: &mut Context, launch: PendingLaunch) {
+        let Some(port) = self.port_held_by_proxy(cx, &launch.id) else {
+            return self.bind_and_launch(cx, launch);
+        };
+        tokio::task::spawn_local(self.send_once_released(port, RunMessage::PortReleased(launch)));
+    }
+
+    /// The port that the instance needs for itself, if a proxy has it. That proxy may be about to
+    /// stop, as when `expose` has been changed to `port`.
+    fn port_held_by_proxy(&mut self, cx: &mut Context, id: &InstanceId) -> Option<u16> {
+        let port = match self.wanted_socket(cx, id).ok()? {
+            Some((address, _)) => address.port(),
+            None => cx.state().definition(id)?.port_of(id),
+        };
+        port.filter(|port| {
+            !proxies::is_their_run(cx.state()) && self.handles.proxies.holds_port(*port)
+        })
+    }
+
+    fn send_once_released(
+        &self,
+        port: u16,
+        message: RunMessage,
+    ) -> impl Future<Output = ()> + use<> {
+        let RunHandles { proxies, sender, .. } = self.handles.clone();
+        async move {
+            proxies.wait_for_release(port).await;
+            sender.send(message).await;
+        }
+    }
+
+    /// Binds the instance's socket or checks its port, waits for its proxy, and then launches it.
+    pub fn bind_and_launch(&mut self, cx: &mut Context, launch: PendingLaunch) {
         let id = &launch.id;
         if !self.is_current(cx, &launch) || is_stopping(cx.state(), id) {
             return self.finish_launch(cx, launch, Ok(()));
@@ -257,13 +297,18 @@ impl Instances {
         let port = definition.and_then(|definition| definition.port_of(id));
         let busy_port = port.filter(|port| !port::is_free(*port));
         let (held, sender) = (self.hold_socket(cx, id), self.handles.sender.clone());
-        if held.is_ok() && busy_port.is_none() {
+        let (exposed, since) = (Exposed::of(&self.handles, cx.state(), id), cx.now.wall);
+        if held.is_ok() && busy_port.is_none() && exposed.is_none() {
             return self.finish_launch(cx, launch, Ok(()));
         }
         tokio::task::spawn_local(async move {
             let result = match held {
                 Err(error) => Err(error.explain().await),
                 Ok(()) => port_conflict::find(busy_port).await.map_or(Ok(()), Err),
+            };
+            let result = match (result, exposed) {
+                (Ok(()), Some(exposed)) => exposed.wait_until_serving(since).await,
+                (result, _) => result,
             };
             sender.send(RunMessage::PortChecked(launch, result)).await;
         });
@@ -313,22 +358,53 @@ impl Instances {
         spawn_request::build(&context, definition, incarnation, cx.mcp_clients.pipes(id))
     }
 
+    /// The address of the instance's `listen`, and that address as it may be shown.
+    fn wanted_socket(
+        &mut self,
+        cx: &mut Context,
+        id: &InstanceId,
+    ) -> Result<Option<(Address, String)>, ContextError> {
+        let listens = cx.state().definition(id).is_some_and(|definition| definition.policy.listens);
+        listens.then(|| self.launch_context(cx, id)?.listen_address()).transpose()
+    }
+
     /// Makes the keeper hold the socket that the instance's config asks for now, or none.
     fn hold_socket(&mut self, cx: &mut Context, id: &InstanceId) -> Result<(), BindError> {
-        let listens = cx.state().definition(id).is_some_and(|definition| definition.policy.listens);
-        let address = listens.then(|| self.launch_context(cx, id)?.listen_address()).transpose();
-        let address = address.map_err(|error| BindError::Other(error.into()))?;
+        let address = self.wanted_socket(cx, id).map_err(|error| BindError::Other(error.into()))?;
         self.sockets.hold(cx.state(), id, address, &self.keepers)
     }
 
-    /// Holds a dormant service's socket and, after `pause`, waits for a connection to it.
     fn listen(&mut self, cx: &mut Context, id: &InstanceId, pause: Duration) {
-        if self.keepers.connection(id).is_none() {
+        let Some(port) = self.port_held_by_proxy(cx, id) else {
+            return self.bind_and_listen(cx, id, pause);
+        };
+        let wait = self.send_once_released(port, RunMessage::ListenPortReleased(id.clone(), pause));
+        self.tasks.spawn(id, TaskKind::Listen, async move {
+            wait.await;
+            None
+        });
+    }
+
+    /// Holds a dormant service's socket or address and, after `pause`, waits for a client.
+    pub fn bind_and_listen(&mut self, cx: &mut Context, id: &InstanceId, pause: Duration) {
+        if self.keepers.connection(id).is_none() || cx.state().current(id).is_some() {
             return;
         }
         if let Err(error) = self.hold_socket(cx, id) {
             let explain = async { Some(Input::Listening(Err(error.explain().await))) };
             return self.tasks.spawn(id, TaskKind::Listen, explain);
+        }
+        if let Some(exposed) = Exposed::of(&self.handles, cx.state(), id) {
+            let (since, sender, instance) = (cx.now.wall, self.handles.sender.clone(), id.clone());
+            return self.tasks.spawn(id, TaskKind::Listen, async move {
+                if let Err(failure) = exposed.wait_until_serving(since).await {
+                    return Some(Input::Listening(Err(failure)));
+                }
+                sender.send(RunMessage::Input(instance, Input::Listening(Ok(())))).await;
+                tokio::time::sleep(pause).await;
+                exposed.wait_for_request().await;
+                Some(Input::ConnectionPending)
+            });
         }
         if let Some(connection) = self.sockets.next_connection(id) {
             self.tasks.spawn(id, TaskKind::Listen, async move {
@@ -338,6 +414,48 @@ impl Instances {
             });
         }
         cx.input(id, Input::Listening(Ok(())));
+    }
+
+    fn check_use(&mut self, cx: &Context, id: &InstanceId, incarnation: u64) {
+        let Some(exposed) = Exposed::of(&self.handles, cx.state(), id) else {
+            return self.keepers.send(id, Request::QueryActivity);
+        };
+        let last_arrived = self.tasks.last_arrived(id);
+        self.tasks.spawn(id, TaskKind::UseCheck, async move {
+            let notification = Notification::SocketUsed(exposed.is_used(&last_arrived).await);
+            Some(Input::Notified { incarnation, notification })
+        });
+    }
+
+    fn drain(&mut self, cx: &mut Context, id: &InstanceId, incarnation: u64, streams: bool) {
+        let Some(exposed) = Exposed::of(&self.handles, cx.state(), id) else {
+            return cx.input(id, Input::Drained { incarnation });
+        };
+        self.tasks.spawn(id, TaskKind::Drain, async move {
+            exposed.drain(incarnation, streams).await;
+            Some(Input::Drained { incarnation })
+        });
+    }
+
+    /// The task is not one of `self.tasks`, because nothing may cancel it.
+    fn run_hook(
+        &mut self,
+        cx: &mut Context,
+        id: &InstanceId,
+        incarnation: u64,
+        hook: Hook,
+        timeout: Duration,
+    ) {
+        let (context, pid) = (self.launch_context(cx, id), cx.process(id).map(|main| main.pid));
+        let (handles, id) = (self.handles.clone(), id.clone());
+        tokio::task::spawn_local(async move {
+            let result = match context {
+                Ok(context) => hook::run(&handles, &id, hook, context, pid, timeout).await,
+                Err(error) => Err(hook::not_run(error)),
+            };
+            let finished = Input::HookFinished { incarnation, hook, result };
+            handles.sender.send(RunMessage::Input(id, finished)).await;
+        });
     }
 
     fn probe(

@@ -1,6 +1,7 @@
 //! The async tasks that work on a live incarnation, such as its current probe. An instance has at
 //! most one task of each kind, and each task's result is an input for the model.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -18,6 +19,8 @@ pub(super) enum TaskKind {
     OutputWatch,
     StopRequest,
     Listen,
+    Drain,
+    UseCheck,
 }
 
 pub(super) struct InstanceTasks {
@@ -31,6 +34,8 @@ struct Tasks {
     /// The last probe, so that repeating it does not build the environment again.
     probe: Option<(ProbeKind, Rc<PreparedProbe>)>,
     output_grew: Option<Rc<Notify>>,
+    /// How many requests the proxy had counted at the last check of the service's use.
+    last_arrived: Rc<Cell<Option<u64>>>,
 }
 
 impl InstanceTasks {
@@ -65,6 +70,10 @@ impl InstanceTasks {
 
     pub fn cache_probe(&mut self, id: &InstanceId, kind: ProbeKind, probe: Rc<PreparedProbe>) {
         self.of(id).probe = Some((kind, probe));
+    }
+
+    pub fn last_arrived(&mut self, id: &InstanceId) -> Rc<Cell<Option<u64>>> {
+        Rc::clone(&self.of(id).last_arrived)
     }
 
     pub fn subscribe_to_output(&mut self, id: &InstanceId) -> Rc<Notify> {

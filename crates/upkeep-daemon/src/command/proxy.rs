@@ -1,0 +1,25 @@
+//! The commands that concern the proxies, which the daemon starts and stops by itself.
+
+use std::net::SocketAddr;
+
+use upkeep_core::{RunId, StartMode};
+use upkeep_model::proxies;
+use upkeep_os::daemon::own_executable;
+
+use crate::error::RequestError;
+use crate::event_loop::EventLoop;
+
+pub(super) async fn start(daemon: &mut EventLoop, address: SocketAddr, mode: StartMode) {
+    let request = proxies::start_request(address, mode, &own_executable(), upkeep_ipc::proxy::ARG);
+    let error = super::start::start(daemon, &request, None).await.err();
+    let error = error.map(|(RequestError::Refused(cause) | RequestError::Failed(cause))| cause);
+    let now = daemon.now();
+    daemon.runs.proxies.on_start_result(now, address, error);
+}
+
+pub(super) fn refuse_stop(run: &RunId) -> RequestError {
+    RequestError::Refused(format!(
+        "{run} runs the proxies of services that are still exposed\n\
+         help: stop those services, and their proxies stop too"
+    ))
+}

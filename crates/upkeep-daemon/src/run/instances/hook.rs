@@ -1,0 +1,62 @@
+//! Runs a command of `rollout`: `before_stop` or `after_ready`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use upkeep_core::{InstanceId, duration};
+use upkeep_keeper::{Job, JobOutcome};
+use upkeep_model::Hook;
+use upkeep_store::atomic;
+
+use crate::blocking;
+use crate::handles::RunHandles;
+use crate::launch_context::{self, LaunchContext};
+
+/// `pid` is the instance's main process. The error completes the sentence "The command …".
+pub(super) async fn run(
+    handles: &RunHandles,
+    id: &InstanceId,
+    hook: Hook,
+    mut context: LaunchContext,
+    pid: Option<u32>,
+    timeout: Duration,
+) -> Result<(), String> {
+    let command = match hook {
+        Hook::BeforeStop => &context.spec.before_stop,
+        Hook::AfterReady => &context.spec.after_ready,
+    };
+    // A process that was started before the hook was added to the config has none.
+    let Some(command) = command else { return Ok(()) };
+    context.env.set("UPKEEP_REPLICA", id.replica().unwrap_or(1).to_string());
+    if let Some(pid) = pid {
+        context.env.set("UPKEEP_PID", pid.to_string());
+    }
+    let launch = context.launch(command).map_err(not_run)?;
+    let job = Job { launch, stdin: Vec::new(), keep_leftovers: false };
+    let Ok(outcome) = tokio::time::timeout(timeout, handles.spawner.run_job(&job)).await else {
+        return Err(format!("did not finish within {}", duration::format(timeout)));
+    };
+    match outcome.map_err(not_run)? {
+        JobOutcome::Finished { exit, .. } if exit.code == Some(0) => Ok(()),
+        JobOutcome::Finished { exit, output } => {
+            let path = handles.dir.instance(id).join(format!("{hook}.log"));
+            let hint = save(path, output).await.unwrap_or_default();
+            Err(format!("{}{hint}", launch_context::exit(exit)))
+        }
+        JobOutcome::Unlaunchable { error } => Err(not_run(context.explain(&error, command))),
+    }
+}
+
+pub(super) fn not_run(cause: impl std::fmt::Display) -> String {
+    format!("could not be run: {cause}")
+}
+
+/// Output may be secret, so the journal only says where it is.
+async fn save(path: PathBuf, output: String) -> Option<String> {
+    if output.is_empty() {
+        return None;
+    }
+    let hint = format!(" (its output is in {})", path.display());
+    blocking::run(move || atomic::write_unsynced(&path, output.as_bytes())).await.ok()?;
+    Some(hint)
+}

@@ -1,0 +1,153 @@
+//! Decides which proxies run. There is one for each address that a [route](crate::routes) uses.
+//!
+//! The proxies are the services of a reserved project. Each has `listen`, so its keeper holds its
+//! socket while it restarts. A running proxy is never replaced because its definition is outdated.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use upkeep_core::{
+    Backoff, CommandLine, Environment, EnvironmentUpdate, Instance, InstanceId, Kind, Node,
+    NodeName, Outcome, Plan, Policy, Port, Project, Readiness, Restart, Route, RunId, RunState,
+    Spec, StartMode, StartRequest, Template, Timestamp, proxy_name, proxy_socket_name,
+};
+
+/// The key of the proxies' project. The keys of users' projects start with `id:` or `file:`.
+pub const PROJECT: &str = "upkeep:proxy";
+
+/// The routes of all runs, by the address that serves them.
+pub type Routes = BTreeMap<SocketAddr, Vec<Route>>;
+
+/// Whether this is the run of the proxies.
+pub fn is_their_run(state: &RunState) -> bool {
+    state.project.as_ref().is_some_and(|project| project.key == PROJECT)
+}
+
+pub fn instance_id(address: SocketAddr) -> InstanceId {
+    node_name(address).into()
+}
+
+fn node_name(address: SocketAddr) -> NodeName {
+    proxy_name(address).parse().expect("the name of a proxy is valid")
+}
+
+/// What the proxy of one address is doing.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Status {
+    /// The incarnation that listens on the control socket. It may be stopping.
+    pub process: Option<u64>,
+    /// Whether that process runs, and is meant to keep running.
+    pub is_ready: bool,
+    /// When and why its last process failed to start.
+    pub failure: Option<(Timestamp, String)>,
+}
+
+impl Status {
+    /// `state` is that of the proxies' run, here and in the functions below.
+    pub fn of(state: &RunState, address: SocketAddr) -> Self {
+        let Some(proxy) = state.instance(&instance_id(address)) else { return Self::default() };
+        let started = proxy.current.as_ref().filter(|current| current.ready_at.is_some());
+        let failed = proxy.last.as_ref().filter(|last| last.outcome == Outcome::Failed);
+        let failure = failed.filter(|_| started.is_none()).map(|last| {
+            (last.at, last.message.clone().unwrap_or_else(|| "its proxy did not start".into()))
+        });
+        Self { process: started.map(|current| current.number), is_ready: proxy.is_ready(), failure }
+    }
+}
+
+/// The proxies that run although no route needs them.
+pub fn to_stop(state: &RunState, routes: &Routes) -> Vec<InstanceId> {
+    let needed = Vec::from_iter(needed(state, routes).map(instance_id));
+    // A proxy with no port was found running after its journal was lost. The routes that it serves
+    // may have been lost too.
+    let is_known = |id: &InstanceId| state.definition(id).is_some_and(|node| node.port.is_some());
+    let mut ids = state.ids_where(|proxy| proxy.wanted);
+    ids.retain(|id| is_known(id) && !needed.contains(id));
+    ids
+}
+
+/// An address whose proxy must start now. It waits for any other proxy that is leaving its port.
+pub fn next_to_start(state: &RunState, routes: &Routes) -> Option<SocketAddr> {
+    let is_running = |proxy: &Instance| proxy.wanted && proxy.is_in_progress();
+    needed(state, routes).find(|&address| {
+        let id = instance_id(address);
+        let is_port_leaving = held_ports(state)
+            .any(|(other, held)| *other != id && held.is_leaving && held.port == address.port());
+        !state.instance(&id).is_some_and(is_running) && !is_port_leaving
+    })
+}
+
+/// A proxy that cannot start is tried again only while a service has a process or awaits one.
+pub fn is_retried(routes: &[Route]) -> bool {
+    routes.iter().any(|route| !route.backends.is_empty() || !route.wait.is_zero())
+}
+
+fn needed(state: &RunState, routes: &Routes) -> impl Iterator<Item = SocketAddr> {
+    routes.iter().filter_map(move |(&address, routes)| {
+        let has_failed = || Status::of(state, address).failure.is_some();
+        (is_retried(routes) || !has_failed()).then_some(address)
+    })
+}
+
+/// A port that a proxy listens on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct HeldPort {
+    pub port: u16,
+    /// Whether the proxy is stopping, so that the port will soon be free.
+    pub is_leaving: bool,
+}
+
+pub fn held_ports(state: &RunState) -> impl Iterator<Item = (&InstanceId, HeldPort)> {
+    state.instances().filter(|(_, proxy)| proxy.is_in_progress()).filter_map(|(id, proxy)| {
+        Some((id, HeldPort { port: state.definition(id)?.port?, is_leaving: !proxy.wanted }))
+    })
+}
+
+/// The request that starts or restarts one proxy, and leaves the others alone. `program` is
+/// upkeep's own binary, and `argument` makes it run as a proxy.
+pub fn start_request(
+    address: SocketAddr,
+    mode: StartMode,
+    program: &Path,
+    argument: &str,
+) -> StartRequest {
+    // The variable is expanded at each launch, so the proxy follows a home that has moved.
+    let control = format!("${{UPKEEP_HOME}}/{}", proxy_socket_name(address));
+    let control = control.parse().expect("the name of a proxy's socket has no special character");
+    let argv =
+        vec![Template::literal(&program.to_string_lossy()), Template::literal(argument), control];
+    let listen = Some(Template::literal(&address.to_string()));
+    let spec = Spec { listen, ..Spec::new(CommandLine::Argv(argv)) };
+    let policy = Policy {
+        ready: Readiness::Notify,
+        listens: true,
+        restart: Restart::Always,
+        backoff: Backoff::millis(20, 2000),
+        ..Policy::default()
+    };
+    let node = Node {
+        port: Some(Port::Fixed(address.port())),
+        ..Node::new(node_name(address), Kind::Service, policy, spec)
+    };
+    let name = RunId::sanitized("upkeep-proxy");
+    let plan = Plan {
+        // At boot, the proxies start because the services behind them do.
+        project: Project { name, key: PROJECT.into(), file: None, boot: false },
+        dir: "/".into(),
+        env: Vec::new(),
+        inherit_env: Default::default(),
+        nodes: vec![node],
+        releases: Vec::new(),
+        alerts: Vec::new(),
+        prune: None,
+    };
+    StartRequest {
+        mode,
+        run: None,
+        plan: Some(plan),
+        names: vec![instance_id(address)],
+        environment: Environment::default(),
+        update: EnvironmentUpdate::Nothing,
+    }
+}

@@ -474,7 +474,9 @@ impl Instances {
         };
         let spawner = self.handles.spawner.clone();
         if kind == ProbeKind::PortConflict {
-            let is_held = |port| self.sockets.holds_port(port);
+            // The launch finds out whether that proxy keeps the port.
+            let proxy_port = self.port_held_by_proxy(cx, id);
+            let is_held = |port| self.sockets.holds_port(port) || proxy_port == Some(port);
             let check = port_conflict::probe(prepared.ok(), cx.state(), &is_held, spawner, timeout);
             return match check.map(|check| async move { Some(finished(check.await)) }) {
                 Ok(check) => self.tasks.spawn(id, TaskKind::Probe, check),

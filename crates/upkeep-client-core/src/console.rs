@@ -60,7 +60,9 @@ impl Console {
     /// Attaches to a service that has a process. This works without a daemon, and starts none.
     pub fn attach(run: &Run, name: &InstanceId) -> Result<Self> {
         let state = run.state()?;
-        let Ok([instance]) = <[_; 1]>::try_from(state.resolve(std::slice::from_ref(name))?) else {
+        let mut selected = state.resolve(std::slice::from_ref(name))?;
+        selected.retain(|id| name.is_alternate() || !state.is_superseded(id));
+        let Ok([instance]) = <[_; 1]>::try_from(selected) else {
             let help = format!("name one, as in `upkeep attach '{name}#1'`");
             return Err(Error::refused(format!("{name} has replicas")).with_help(help));
         };
@@ -89,7 +91,7 @@ impl Console {
             is_attached: true,
         };
         let mut console = Self {
-            instance,
+            instance: instance.primary(),
             is_terminal,
             input: open(&folder).map_err(failed)?,
             process,

@@ -39,6 +39,7 @@ mod run_guard;
 mod status;
 mod surfaces;
 pub mod tasks;
+pub mod traffic;
 mod wait;
 mod watch;
 

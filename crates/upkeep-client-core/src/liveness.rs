@@ -45,8 +45,9 @@ pub fn has_ended(state: &RunState, id: &InstanceId, dir: &RunDir) -> bool {
 /// Removes a dead process from a status. The daemon decides whether the exit was a crash, once the
 /// whole process tree is gone.
 pub(crate) fn hide_if_dead(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
-    let is_dead = |current: &&Incarnation| unrecorded_exit(&node.name, current, dir).is_some();
-    let Some(current) = state.current(&node.name).filter(is_dead) else { return };
+    let id = &state.active_id(&node.name);
+    let is_dead = |current: &&Incarnation| unrecorded_exit(id, current, dir).is_some();
+    let Some(current) = state.current(id).filter(is_dead) else { return };
     (node.pid, node.started_at, node.uptime_seconds, node.memory_bytes) = (None, None, None, None);
     node.reason.get_or_insert_with(|| "its main process has ended".into());
     if !node.kind.settles() && current.survivors.is_none() {
@@ -56,16 +57,28 @@ pub(crate) fn hide_if_dead(node: &mut NodeStatus, state: &RunState, dir: &RunDir
 
 /// Corrects a status that may be out of date because no daemon is responding.
 pub fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
-    let Some(current) = state.current(&node.name) else {
-        if state.instance(&node.name).is_some_and(Instance::is_start_pending) && !state.halted {
+    let id = state.active_id(&node.name);
+    let outgoing = state.current(&id.counterpart()).and_then(identity_of);
+    node.outgoing_pid.take_if(|_| outgoing.is_some_and(|old| !old.is_alive()));
+    verify_instance(node, &id, state, dir);
+}
+
+/// As [`verify`], for the status of an instance that may not be its replica's active one.
+pub(crate) fn verify_instance(
+    node: &mut NodeStatus,
+    id: &InstanceId,
+    state: &RunState,
+    dir: &RunDir,
+) {
+    let Some(current) = state.current(id) else {
+        if state.instance(id).is_some_and(Instance::is_start_pending) && !state.halted {
             node.reason = Some("waiting for a daemon".into());
         }
         return;
     };
-    let has_keeper = upkeep_keeper::has_keeper(&dir.instance(&node.name));
+    let has_keeper = upkeep_keeper::has_keeper(&dir.instance(id));
     node.keeper_pid = node.keeper_pid.filter(|_| has_keeper);
-    let seen =
-        upkeep_keeper::read_record(&dir.instance(&node.name)).unwrap_or_default().incarnation;
+    let seen = upkeep_keeper::read_record(&dir.instance(id)).unwrap_or_default().incarnation;
     // A later incarnation is missing from a full or damaged journal.
     let later = seen.as_ref().filter(|seen| seen.number > current.number);
     if let Some(successor) = later.and_then(|seen| seen.identity).filter(Identity::is_alive) {
@@ -91,7 +104,7 @@ pub fn verify(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
     (node.pid, node.started_at, node.uptime_seconds) = (None, None, None);
     node.last_exit = Some(exit);
     node.reason = Some("it has ended, and no daemon has recorded that yet".into());
-    node.state = match state.outcome_of(&node.name, exit) {
+    node.state = match state.outcome_of(id, exit) {
         Some(outcome) if node.kind == Kind::Task => outcome.into(),
         _ if !identity.is_local() => {
             node.reason = Some("the machine has restarted".into());

@@ -8,7 +8,7 @@ use upkeep_core::{
     StartRequest,
 };
 use upkeep_ipc::daemon::Request;
-use upkeep_store::journal::Reader;
+use upkeep_store::journal::{self, Reader};
 
 use crate::commands::outcome;
 use crate::{Client, Error, ErrorExt, Result, Run, RunGuard, daemon};
@@ -27,6 +27,7 @@ pub struct PendingUpgrade {
     guard: RunGuard,
     last_poll: Instant,
 }
+
 pub enum UpgradeUpdate {
     /// The upgrade has begun this step or, with none, has ended.
     Stepped(UpgradeRecord, Option<UpgradeStep>),
@@ -36,7 +37,6 @@ pub enum UpgradeUpdate {
 
 impl PendingUpgrade {
     /// Stores the request's plan in the project's run, and starts the upgrade.
-
     pub fn start(client: &Client, request: UpgradeRequest) -> Result<Self> {
         let UpgradeRequest { plan: config, release, environment, .. } = &request;
         let nodes = config.nodes.iter().filter(|node| node.release.as_ref() == Some(release));
@@ -62,6 +62,30 @@ impl PendingUpgrade {
         }
     }
 
+    /// Starts following each upgrade that is in progress in a run.
+    pub fn all_in(run: &Run) -> Result<Vec<Self>> {
+        let (state, offset) = journal::load(&run.dir)?;
+        let in_progress =
+            state.releases.into_values().filter_map(|release| release.upgrade.zip(release.record));
+        let mut all = Vec::new();
+        for (upgrade, record) in in_progress {
+            all.push(Self {
+                run: run.clone(),
+                plan: Box::new(upgrade.plan),
+                record,
+                step: Some(upgrade.step),
+                reader: Reader::at(&run.dir, offset)?,
+                guard: RunGuard::new(run)?,
+                last_poll: Instant::now(),
+            });
+        }
+        Ok(all)
+    }
+
+    pub fn release(&self) -> &NodeName {
+        &self.plan.release
+    }
+
     pub fn planned(&self) -> &ChangeSet {
         &self.plan.planned
     }
@@ -81,7 +105,10 @@ impl PendingUpgrade {
         let services = self.guard.state().services_of(&self.plan.release);
         let wanted = services.filter(|(_, instance)| instance.wanted);
         let wanted = Vec::from_iter(wanted.map(|(id, _)| id.node()));
-        let is_left_out = |name: &&NodeName| !wanted.is_empty() && !wanted.contains(name);
+        let is_added =
+            |name: &NodeName| self.plan.settings.added.iter().any(|id| id.node() == name);
+        let is_left_out =
+            |name: &&NodeName| !wanted.is_empty() && !wanted.contains(name) && !is_added(name);
         self.plan.services.iter().filter(is_left_out).collect()
     }
 
@@ -121,13 +148,18 @@ impl PendingUpgrade {
             EventData::UpgradeSucceeded { release, record }
             | EventData::UpgradeFailed { release, record, .. } => (release, record, None),
             data => {
-                let (id, state) = (event.node.clone()?, self.guard.state());
+                // The instance may have left the state already, so the plan says whose it is.
+                let (id, settings) = (event.node.clone()?, &self.plan.settings);
+                let node = self.guard.state().nodes.get(id.node()).map(|node| &node.definition);
+                let mut known = settings.new.iter().chain(&settings.old).chain(node);
                 let is_ours = id.node().as_str().starts_with(&format!("{}.", self.plan.release))
-                    || state.definition(&id)?.release.as_ref() == Some(&self.plan.release);
+                    || known.any(|node| {
+                        node.name == *id.node() && node.release.as_ref() == Some(&self.plan.release)
+                    });
                 let is_failure = event.alarm || event.data["outcome"] == "failed";
                 let (_, end) = data.exit_details().filter(|_| is_ours && is_failure)?;
                 let output = outcome::last_lines(&self.run.dir, &id, end);
-                return Some(UpgradeUpdate::Failed(id, output));
+                return Some(UpgradeUpdate::Failed(id.primary(), output));
             }
         };
         (release == self.plan.release).then(|| self.advance(record, step))

@@ -67,7 +67,7 @@ pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status> {
     let mut status = state.status(Cursor::new(run.id().clone(), offset), driver, crate::now());
     status.unrecorded = unrecorded;
     for node in &mut status.nodes {
-        if !is_driven || overdue.contains_key(&node.name) {
+        if !is_driven || overdue.keys().any(|id| id.primary() == node.name) {
             verify(node, &state, &run.dir);
         }
         add_live_figures(node, &state, &run.dir);
@@ -81,14 +81,15 @@ pub fn status_with(run: &Run, driver: Option<Driver>) -> Result<Status> {
 }
 
 fn add_live_figures(node: &mut NodeStatus, state: &RunState, dir: &RunDir) {
-    let Some(current) = state.current(&node.name).filter(|_| node.pid.is_some()) else { return };
+    let id = &state.active_id(&node.name);
+    let Some(current) = state.current(id).filter(|_| node.pid.is_some()) else { return };
     if identity_of(current).is_some_and(|identity| identity.is_local()) {
         let keeper = current.process.as_ref().map(|process| process.keeper_pid);
         let memory = node.pid.zip(keeper).and_then(|(pid, keeper)| TreeMemory::of(pid, keeper));
-        let limit = state.definition(&node.name).and_then(|node| node.policy.max_memory);
+        let limit = state.definition(id).and_then(|node| node.policy.max_memory);
         node.memory_bytes = memory.map(|memory| memory.estimate(limit));
     }
-    if let Some(seen) = keeper_record(&node.name, current, dir) {
+    if let Some(seen) = keeper_record(id, current, dir) {
         node.status_text = seen.notified.status;
         node.dropped_bytes += seen.dropped.saturating_sub(current.dropped_bytes);
     }

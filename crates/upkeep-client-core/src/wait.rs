@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use upkeep_core::{Instance, InstanceId, Kind, NextAction, RunState, State};
+use upkeep_core::{Event, Instance, InstanceId, Kind, NextAction, RunState, State};
 use upkeep_os::handle::AsHandle;
 use upkeep_os::process::Process;
 use upkeep_store::RunDir;
 use upkeep_store::log::{self, Search};
 
 use crate::commands::outcome::why_not_up;
+use crate::commands::rollout;
 use crate::follower::Follower;
 use crate::{Error, ErrorExt, LogStart, Result, Run, daemon, liveness};
 
@@ -44,7 +45,8 @@ pub enum Waited {
 impl Run {
     /// Waits until each instance of `name` meets the condition. This starts no daemon.
     ///
-    /// If a node has no process and none is about to start, its last process counts.
+    /// If a node has no process and none is about to start, its last process counts. A replica that
+    /// a rollout is replacing is ready only once the rollout has finished with it.
     pub fn wait(
         &self,
         name: &InstanceId,
@@ -55,15 +57,25 @@ impl Run {
         let mut follower = Follower::load(&self.dir)?;
         let mut open = BTreeMap::new();
         for id in follower.state.resolve(std::slice::from_ref(name))? {
-            open.insert(id.clone(), Waiter::new(&follower.state, self, id, until)?);
+            let active = follower.state.active_id(&id);
+            open.insert(id.primary(), Waiter::new(&follower.state, self, active, until)?);
         }
         let (mut driver, mut connection) = daemon::probe(&self.client);
         loop {
             // Checked after each event, since an exit may be followed at once by a restart.
-            let is_current = follower.next()?.is_none();
+            let event = follower.next()?;
+            let is_current = event.is_none();
             let is_driven = !is_current || driver != Some(upkeep_core::Driver::Absent);
+            let reads_output = matches!(until, Until::Output(_) | Until::OutputFrom(..));
+            if is_current && (reads_output || !is_driven) {
+                // Each folder is watched before it is read, so that no change is missed.
+                for id in open.keys().flat_map(|name| [name.clone(), name.counterpart()]) {
+                    follower.also_watch(&self.dir.instance(&id));
+                    follower.also_watch(&self.dir.log(&id));
+                }
+            }
             for (id, mut waiter) in std::mem::take(&mut open) {
-                match waiter.check(&follower.state, &self.dir, is_driven)? {
+                match waiter.check(&follower.state, event.as_ref(), &self.dir, is_driven)? {
                     None => drop(open.insert(id, waiter)),
                     Some(Waited::Met) => {}
                     Some(other) => return Ok(other),
@@ -79,11 +91,7 @@ impl Run {
             }
 
             let mut processes = Vec::new();
-            for id in open.keys() {
-                if matches!(until, Until::Output(_) | Until::OutputFrom(..)) || !is_driven {
-                    follower.also_watch(&self.dir.instance(id));
-                    follower.also_watch(&self.dir.log(id));
-                }
+            for Waiter { id, .. } in open.values() {
                 // With no keeper to record the exit, the process itself has to be watched.
                 if !is_driven && !upkeep_keeper::has_keeper(&self.dir.instance(id)) {
                     let identity = follower.state.current(id).and_then(liveness::identity_of);
@@ -101,6 +109,7 @@ impl Run {
 }
 
 struct Waiter {
+    /// The instance whose process is being judged.
     id: InstanceId,
     target: WaitTarget,
 }
@@ -112,7 +121,11 @@ enum WaitTarget {
         after: u64,
         must_succeed: bool,
     },
-    Output(Box<Search>),
+    /// A match in the log of one of the replica's instances.
+    Output {
+        pattern: log::Pattern,
+        searches: BTreeMap<InstanceId, Search>,
+    },
 }
 
 impl Waiter {
@@ -128,6 +141,8 @@ impl Waiter {
             Until::Success if settles => WaitTarget::Ready,
             Until::Exit => WaitTarget::End { after, must_succeed: false },
             Until::Success => WaitTarget::End { after, must_succeed: true },
+            // The search begins with the process that the rollout leaves.
+            Until::Output(pattern) if is_leaving(state, &instance) => search(run, [], pattern)?,
             Until::Output(pattern) => {
                 let process =
                     instance.current.as_ref().and_then(|current| current.process.as_ref());
@@ -137,24 +152,60 @@ impl Waiter {
                     (None, Some((start, _))) => start.into(),
                     (None, None) => log::Position::default(),
                 };
-                search(run, &id, from, pattern)?
+                search(run, [(id.clone(), from)], pattern)?
             }
-            Until::OutputFrom(pattern, start) => {
-                search(run, &id, start.position(run, &id)?, pattern)?
-            }
+            Until::OutputFrom(pattern, start) => search(run, start.positions(run, &id)?, pattern)?,
         };
         Ok(Self { id, target })
     }
 
-    fn check(&mut self, state: &RunState, dir: &RunDir, is_driven: bool) -> Result<Option<Waited>> {
-        let id = &self.id;
+    /// Moves on to the replica's active instance. A wait for an exit stays with its process.
+    fn follow_replica(&mut self, state: &RunState) {
+        let active = state.active_id(&self.id);
+        match &mut self.target {
+            WaitTarget::End { .. } if state.instance(&self.id).is_some() => return,
+            WaitTarget::End { after, .. } => {
+                *after = state.last_exit(&active).map_or(0, |last| last.details.incarnation);
+            }
+            _ => {}
+        }
+        self.id = active;
+    }
+
+    /// The result of a wait for an exit, if `event` is that exit. An instance that has been
+    /// replaced leaves the state with that event, so the state cannot tell.
+    fn check_exit(&self, event: &Event) -> Option<Waited> {
+        let WaitTarget::End { after, must_succeed } = self.target else { return None };
+        let data =
+            event.node.as_ref().filter(|id| **id == self.id).and_then(|_| event.parse_data())?;
+        let (_, end) = data.exit_details().filter(|(_, end)| end.incarnation > after)?;
+        Some(match must_succeed && !end.exit.is_success() {
+            true => Waited::Impossible(format!("{} {}", self.id.primary(), end.exit)),
+            false => Waited::Met,
+        })
+    }
+
+    /// `event` is the event that has just been applied to `state`, if any.
+    fn check(
+        &mut self,
+        state: &RunState,
+        event: Option<&Event>,
+        dir: &RunDir,
+        is_driven: bool,
+    ) -> Result<Option<Waited>> {
+        let last_event = event.filter(|_| state.instance(&self.id).is_none());
+        if let Some(waited) = last_event.and_then(|event| self.check_exit(event)) {
+            return Ok(Some(waited));
+        }
+        self.follow_replica(state);
+        let (id, name) = (&self.id, self.id.primary());
         let impossible = |why: String| Ok(Some(Waited::Impossible(why)));
         let node = state.node_status(id, crate::now());
         let Some((instance, mut node)) = state.instance(id).zip(node) else {
-            return impossible(format!("{id} was removed"));
+            return impossible(format!("{name} was removed"));
         };
         if !is_driven {
-            liveness::verify(&mut node, state, dir);
+            liveness::verify_instance(&mut node, id, state, dir);
         }
         let ended_unrecorded = !is_driven && instance.current.is_some() && node.pid.is_none();
         let is_alive = instance.current.is_some() && !ended_unrecorded;
@@ -165,6 +216,7 @@ impl Waiter {
             }
             WaitTarget::Ready
                 if instance.is_ready()
+                    && !(is_driven && rollout::is_in_progress(state, instance))
                     && !instance.is_crash_looping_at(crate::now())
                     && is_alive
                     && !liveness::has_ended(state, id, dir) =>
@@ -172,7 +224,7 @@ impl Waiter {
                 return Ok(Some(Waited::Met));
             }
             WaitTarget::Ready if !is_driven && (node.kind != Kind::Task || !is_alive) => {
-                return impossible(format!("{id} is {}, and no daemon is running", node.state));
+                return impossible(format!("{name} is {}, and no daemon is running", node.state));
             }
             WaitTarget::Ready if !instance.wanted && is_alive => {
                 return impossible(why_not_up(state, id, instance));
@@ -183,28 +235,35 @@ impl Waiter {
                 let recorded = last.filter(|end| end.incarnation > *after).map(|end| end.exit);
                 match recorded.or(node.last_exit.filter(|_| ended_unrecorded)) {
                     Some(exit) if *must_succeed && !exit.is_success() => {
-                        return impossible(format!("{id} {exit}"));
+                        return impossible(format!("{name} {exit}"));
                     }
                     Some(_) => return Ok(Some(Waited::Met)),
                     None => {}
                 }
             }
-            WaitTarget::Output(search) => loop {
-                match search.step()? {
-                    log::SearchStep::Match => return Ok(Some(Waited::Met)),
-                    log::SearchStep::NotYet => {}
-                    log::SearchStep::CaughtUp => break,
+            WaitTarget::Output { pattern, searches } => {
+                let process = state.current(id).and_then(|current| current.process.as_ref());
+                if let Some(process) = process.filter(|_| !is_leaving(state, instance))
+                    && !searches.contains_key(id)
+                {
+                    let from = process.log_start.into();
+                    searches.insert(id.clone(), Search::new(&dir.log(id), from, pattern.clone())?);
                 }
-            },
+                for search in searches.values_mut() {
+                    if finds_match(search)? {
+                        return Ok(Some(Waited::Met));
+                    }
+                }
+            }
         }
 
-        if is_alive {
+        if is_alive || is_driven && rollout::has_standby(state, id) {
             Ok(None)
         } else if !is_driven {
-            impossible(format!("{id} is {}, and no daemon is running", node.state))
+            impossible(format!("{name} is {}, and no daemon is running", node.state))
         } else if !instance.is_start_pending() || state.halted {
             match instance.last {
-                None => impossible(format!("{id} has not been started")),
+                None => impossible(format!("{name} has not been started")),
                 Some(_) => impossible(why_not_up(state, id, instance)),
             }
         } else {
@@ -213,12 +272,40 @@ impl Waiter {
                 |blocker: &Instance| blocker.current.is_none() && !blocker.is_start_pending();
             let culprit =
                 blockers.get(id.node()).filter(|id| state.instance(id).is_some_and(is_final));
-            Ok(culprit.map(|culprit| Waited::Impossible(format!("{id} is blocked by {culprit}"))))
+            Ok(culprit.map(|culprit| {
+                Waited::Impossible(format!("{name} is blocked by {}", culprit.primary()))
+            }))
         }
     }
 }
 
-fn search(run: &Run, id: &InstanceId, from: log::Position, pattern: &str) -> Result<WaitTarget> {
+/// Whether a rollout is replacing an instance's process, and has not spawned the new one yet.
+fn is_leaving(state: &RunState, instance: &Instance) -> bool {
+    let has_no_process = instance.current.as_ref().is_none_or(|current| current.process.is_none());
+    instance.awaits_turn()
+        || instance.replacement.is_some() && (has_no_process || state.should_stop(instance))
+}
+
+fn search(
+    run: &Run,
+    starts: impl IntoIterator<Item = (InstanceId, log::Position)>,
+    pattern: &str,
+) -> Result<WaitTarget> {
     let pattern = log::Pattern::new(pattern).map_err(Error::refused)?;
-    Ok(WaitTarget::Output(Box::new(Search::new(&run.dir.log(id), from, pattern)?)))
+    let mut searches = BTreeMap::new();
+    for (id, from) in starts {
+        searches.insert(id.clone(), Search::new(&run.dir.log(&id), from, pattern.clone())?);
+    }
+    Ok(WaitTarget::Output { pattern, searches })
+}
+
+/// Searches up to the present end of the log.
+fn finds_match(search: &mut Search) -> Result<bool> {
+    loop {
+        match search.step()? {
+            log::SearchStep::Match => return Ok(true),
+            log::SearchStep::NotYet => {}
+            log::SearchStep::CaughtUp => return Ok(false),
+        }
+    }
 }

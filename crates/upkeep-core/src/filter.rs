@@ -48,8 +48,12 @@ pub enum FilterError {
 impl Filter {
     /// Whether `event` passes the filter. `node=web` matches every replica of `web`.
     pub fn shows(&self, event: &Event) -> bool {
-        let instance = event.node.as_ref().map(|id| (id.to_string(), id.node().as_str()));
-        let names: Vec<&str> = instance.iter().flat_map(|(id, node)| [id.as_str(), node]).collect();
+        let instance = event
+            .node
+            .as_ref()
+            .map(|id| (id.to_string(), id.primary().to_string(), id.node().as_str()));
+        let names: Vec<&str> =
+            instance.iter().flat_map(|(id, replica, node)| [id.as_str(), replica, node]).collect();
         self.kind.admits(&[&event.kind]) && self.node.admits(&names)
     }
 }
@@ -93,6 +97,7 @@ mod tests {
     #[test]
     fn terms_of_one_field_widen_and_terms_of_two_narrow() {
         assert!(shows("node=db,node=web", Some("web#2")));
+        assert!(shows("node=web#2", Some("web#2@b")));
         assert!(shows("kind=service-*, node!=db", None));
         assert!(!shows("kind=service-*,node=db", Some("web")));
         assert!(!shows("kind=service-*,kind!=*-recovered", Some("web")));

@@ -206,10 +206,11 @@ impl StatusBuilder<'_> {
 
     fn add_waiting(&self, node: &mut NodeStatus, id: &InstanceId, instance: &Instance) {
         node.waiting_for = self.state.unmet_needs(id).cloned().collect();
-        node.blocked_by = self.blockers.get(node.name.node()).map(|id| (*id).clone());
-        let blocked = node.blocked_by.as_ref().and_then(|id| {
+        let blocker = self.blockers.get(id.node());
+        node.blocked_by = blocker.map(|id| id.primary());
+        let blocked = blocker.and_then(|id| {
             let state = self.state.instance(id)?.state(self.state.definition(id)?.kind);
-            Some(format!("blocked by {id} ({state})"))
+            Some(format!("blocked by {} ({state})", id.primary()))
         });
         node.reason = if self.state.halted {
             Some("halted for a shutdown".into())

@@ -1,7 +1,7 @@
 //! One-line summaries of events, which alerts send and commands print, and the health of an alert.
 
 use upkeep_core::alert::{AlertStatus, IncidentReport, IncidentSubject, Resolution};
-use upkeep_core::{Event, EventData, duration};
+use upkeep_core::{Event, EventData, InstanceId, duration};
 
 use crate::{count, event, join, local_time, single_line};
 
@@ -10,12 +10,13 @@ pub fn headline(event: &Event) -> String {
     if let Some(headline) = incident_headline(event) {
         return headline;
     }
-    let what = match (&event.node, event.kind.as_str()) {
+    let what = match (event.node.as_ref().map(InstanceId::primary), event.kind.as_str()) {
         // The detail starts with the outcome.
         (Some(node), "node-settled") => return format!("{node} {}", event::detail(event)),
         (Some(node), "service-over-memory") => {
             return format!("{node} is {}", event::detail(event));
         }
+        (Some(node), "replacement-progress" | "standby-released") => node.to_string(),
         (Some(node), "schedule-skipped") => format!("{node} skipped a run"),
         (Some(node), "signal-sent") => format!("{node} was sent a signal"),
         (Some(node), "service-start-failed") => format!("{node} did not start"),

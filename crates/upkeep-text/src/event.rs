@@ -1,6 +1,10 @@
 //! Describes journal events for people, as `upkeep monitor` and `upkeep watch` print them.
 
-use upkeep_core::{Edit, Event, EventData, ExitDetails, Lease, Outcome, StopReason};
+use std::collections::BTreeSet;
+
+use upkeep_core::{
+    Edit, Event, EventData, ExitDetails, InstanceId, Lease, Outcome, ReplacementStep, StopReason,
+};
 
 use crate::style::{BAD, BOLD, DIM, paint};
 use crate::{around, count, list, local_time, millis, single_line};
@@ -10,7 +14,7 @@ pub fn line(event: &Event) -> String {
     let source = if event.is_own() { "" } else { "emitted " };
     let kind = format!("{:<20}", format!("{source}{}", event.kind));
     let kind = if event.alarm { paint(BAD, kind) } else { kind };
-    let node = event.node.as_ref().map_or(String::new(), |node| paint(BOLD, node) + "  ");
+    let node = event.node.as_ref().map_or(String::new(), |node| paint(BOLD, node.primary()) + "  ");
     let line = format!("{}  {kind}  {node}{}", paint(DIM, local_time(event.ts)), detail(event));
     format!("{}{}", line.trim_end(), requester(event))
 }
@@ -35,9 +39,13 @@ fn describe(data: EventData) -> String {
             parts.map(|(verb, names)| format!("{verb} {names}")).collect::<Vec<_>>().join("; ")
         }
         StopRequested { nodes, critical: Some(culprit), .. } => {
-            format!("{}, because {culprit} failed", list(&nodes))
+            format!("{}, because {} failed", replicas(&nodes), culprit.primary())
         }
-        StartRequested { nodes, .. } | StopRequested { nodes, .. } => list(&nodes),
+        StartRequested { nodes, .. } | StopRequested { nodes, .. } => replicas(&nodes),
+        RolloutStarted { nodes } => replicas(&nodes),
+        ReplacementProgress { step } => replacement_step(step).into(),
+        RolloutHalted { node, reason } => format!("{node}: {reason}"),
+        StandbyReleased {} => "its old process is no longer needed".into(),
         AlertsApplied { alerts, .. } if alerts.is_empty() => "none".into(),
         AlertsApplied { alerts, .. } => list(alerts.iter().map(|alert| &alert.name)),
         AlertFailing { alert, reason } => format!("{alert}: {reason}"),
@@ -120,11 +128,11 @@ fn describe(data: EventData) -> String {
             Lease::Ready => format!("{name} is ready"),
             Lease::Failed(why) => why.clone(),
         })),
-        ServicesLent { to, nodes } => format!("{} to {to}", list(&nodes)),
+        ServicesLent { to, nodes } => format!("{} to {to}", replicas(&nodes)),
         ServicesKept { nodes }
         | ServersOffered { nodes, .. }
         | ScheduledRunStopped { nodes }
-        | SchedulesArmed { nodes, .. } => list(&nodes),
+        | SchedulesArmed { nodes, .. } => replicas(&nodes),
         NodesPruned { nodes } => list(&nodes),
         ServicesReturned { by } => format!("by {by}"),
         ScheduleSet { next, .. } | ScheduleFired { next, .. } => {
@@ -149,6 +157,8 @@ fn describe(data: EventData) -> String {
         UpgradeSucceeded { release, record } | UpgradeFailed { release, record, .. } => {
             format!("{release} {}: {}", record.status, record.detail.unwrap_or_default())
         }
+        UpgradeCancelled { release } => release.to_string(),
+        ReleaseConfigChanged { release } => format!("the config applies to {release} again"),
         ReleaseRecovered { release } => format!("{release} is healthy again"),
         SurfaceQueued(surface) => format!("{} {}: {}", surface.id, surface.kind, surface.text),
         SurfaceRead(surface) => surface.id.to_string(),
@@ -156,6 +166,22 @@ fn describe(data: EventData) -> String {
         DecisionCleared { withdrawn: true, .. } => "withdrawn".into(),
         DecisionCleared { answer, .. } => answer.unwrap_or_else(|| "approved".into()),
         _ => String::new(),
+    }
+}
+
+/// Lists instances by the names of their replicas.
+pub fn replicas(ids: &[InstanceId]) -> String {
+    let mut seen = BTreeSet::new();
+    list(ids.iter().map(InstanceId::primary).filter(|name| seen.insert(name.clone())))
+}
+
+fn replacement_step(step: Option<ReplacementStep>) -> &'static str {
+    match step {
+        Some(ReplacementStep::Queued) => "waiting for its turn",
+        Some(ReplacementStep::BeforeStop) => "running before_stop",
+        Some(ReplacementStep::Starting) => "starting its new process",
+        Some(ReplacementStep::AfterReady) => "running after_ready",
+        None => "replaced",
     }
 }
 

@@ -30,6 +30,7 @@ pub fn note(node: &NodeStatus) -> String {
     let pending = Some(node.pending_settings.join(", ")).filter(|keys| !keys.is_empty());
     let notes = [
         reason,
+        node.outgoing_pid.map(|pid| format!("outgoing process: pid {pid}")),
         node.next_run.map(|time| next_time(time, node.timezone.as_deref())),
         differences.map(|reasons| format!("config not applied: {}", reasons.join(", "))),
         pending.map(|keys| format!("pending until its older keeper is replaced: {keys}")),

@@ -62,12 +62,14 @@ pub(super) fn collect(run: &RunView, state: &RunState) -> Vec<Attention> {
         let found = match node.state {
             State::Silent => item(AttentionKind::Silent, "it is running, but not responding", None),
             State::Failed | State::Crashed | State::Stopped if run.standing => {
-                let instance = state.instance(&node.name)?;
-                let took_project_down = state.stopped_by.as_ref() == Some(&node.name);
+                let instance = state.instance(&state.active_id(&node.name))?;
+                let took_project_down =
+                    state.stopped_by.as_ref().is_some_and(|id| id.primary() == node.name);
                 let is_left =
                     node.state != State::Stopped && node.wanted && !instance.is_start_pending();
                 // A node that has given up has raised a question, which says more.
-                let has_asked = status.waiting.iter().any(|decision| decision.node == node.name);
+                let has_asked =
+                    status.waiting.iter().any(|decision| decision.node.primary() == node.name);
                 if has_asked || !(is_left || took_project_down) {
                     return None;
                 }
@@ -87,7 +89,7 @@ pub(super) fn collect(run: &RunView, state: &RunState) -> Vec<Attention> {
     let decisions = status.waiting.iter().map(|decision| {
         let kind =
             if decision.gate.is_some() { AttentionKind::Gate } else { AttentionKind::Question };
-        let (node, surface) = (Some(decision.node.clone()), decision.surface);
+        let (node, surface) = (Some(decision.node.primary()), decision.surface);
         Attention { node, surface, ..item(kind, &decision.prompt, Some(decision.since)) }
     });
     (status.releases.iter().filter_map(of_release))

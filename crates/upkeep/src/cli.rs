@@ -8,8 +8,8 @@ use upkeep_core::error_text;
 
 use crate::commands::daemon::DaemonCommand;
 use crate::commands::{
-    alert, answer, attach, check, completions, doctor, emit, exec, hub, init, logs, man, mcp,
-    monitor, prune, run, runs, serve, signal, start, status, stop, top, tunnel, upgrade, wait,
+    alert, answer, attach, cancel, check, completions, doctor, emit, exec, hub, init, logs, man,
+    mcp, monitor, prune, run, runs, serve, signal, start, status, stop, top, tunnel, upgrade, wait,
     watch,
 };
 use crate::help::{self, examples};
@@ -103,9 +103,9 @@ enum Command {
     /// Print a run's event history
     #[command(after_help = examples(&["monitor", "monitor ci --json --filter 'kind=service-*'"]))]
     Monitor(monitor::MonitorArgs),
-    /// Cancel a task run and stop its tasks
-    #[command(after_help = examples(&["cancel ci"]))]
-    Cancel(runs::CancelArgs),
+    /// Cancel a task run, or an upgrade that is in progress
+    #[command(after_help = examples(&["cancel ci", "cancel"]))]
+    Cancel(cancel::CancelArgs),
     /// Add, retry or remove tasks in a run, with JSON from stdin
     #[command(after_help = answer::EDIT_HELP)]
     Edit(answer::RunArg),

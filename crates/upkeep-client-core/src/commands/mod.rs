@@ -7,6 +7,7 @@ pub(crate) mod once;
 pub(crate) mod outcome;
 mod pending;
 mod preview;
+pub(crate) mod rollout;
 
 use upkeep_core::{EnvironmentUpdate, InstanceId, OnceCommand, StartMode, StartRequest};
 use upkeep_ipc::daemon::Request;
@@ -14,7 +15,7 @@ use upkeep_model::{down, start_environment};
 use upkeep_store::side_files::SideFileDir;
 
 pub use self::outcome::{Goal, NodeReport, is_retrying};
-pub use self::pending::{Pending, Report, StartProgress};
+pub use self::pending::{Pending, Report, StartProgress, waits_for_rollout};
 pub use self::preview::{differences, preview};
 use crate::{Client, Error, ErrorExt, Result, Run, RunExt, daemon};
 
@@ -56,10 +57,15 @@ impl Run {
     }
 
     /// Stops a task run's processes, and ends the run for good. A run that is done stays done.
+    ///
+    /// In a project's standing run, it cancels the upgrades that are in progress. Its result does
+    /// not wait for those to go back to the old version.
     pub fn cancel(&self) -> Result<Pending> {
-        if self.is_standing() {
+        if self.is_standing() && self.state()?.upgrades().next().is_none() {
             let id = self.id();
-            let error = Error::refused(format!("{id} is a project's standing run, not a task run"));
+            let error = Error::refused(format!(
+                "{id} is a project's standing run, not a task run, and has no upgrade in progress"
+            ));
             return Err(error.with_help(format!("`upkeep down --run {id}` stops it")));
         }
         let (run, token) = (self.id().clone(), once::random_token()?);

@@ -1,15 +1,17 @@
 //! Whether an instance has reached the goal of a command and, if it cannot, why not.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use upkeep_core::{
-    ExitDetails, Instance, InstanceId, Kind, NextAction, NodeStatus, Outcome, RunState,
-    ServiceCondition, State,
+    ChangeAction, ChangeSet, ExitDetails, Instance, InstanceId, Kind, NextAction, NodeStatus,
+    Outcome, ReplacementStep, RunState, ServiceCondition, State,
 };
 use upkeep_store::RunDir;
 
+use super::rollout;
 use crate::liveness::{self, RECORD_TIMEOUT};
 use crate::logs;
 
@@ -59,64 +61,104 @@ pub fn is_retrying(report: &NodeReport) -> bool {
 /// `None` while the goal may still be reached. The error is a sentence for the user.
 type GoalResult = Option<Result<(), String>>;
 
-/// An instance that a command is waiting for.
+/// A replica that a command is waiting for. With `start-first`, either of its two instances may be
+/// the active one at each check.
 #[derive(Debug, Clone)]
 pub(crate) struct Target {
     pub goal: Goal,
     /// The status when the command was accepted, in case the instance is removed as it stops.
     before: NodeStatus,
-    /// The incarnation when the command was accepted, if known. Any other one has replaced it.
-    incarnation: Option<u64>,
+    /// The instances to stop, each with its incarnation when the command was accepted, if known.
+    /// Any other incarnation has replaced that one.
+    to_stop: BTreeMap<InstanceId, Option<u64>>,
     pub has_changed: bool,
     /// Whether the command changed the instance's settings, which may have fixed its probe.
     is_updated: bool,
+    /// Whether the command was to replace the replica's process.
+    is_restarted: bool,
+    /// Whether a rollout has got the replica's new process ready.
+    is_replaced: bool,
     since: Instant,
 }
 
 impl Target {
-    pub fn new(state: &RunState, id: &InstanceId, goal: Goal, is_updated: bool) -> Self {
-        let before = state.node_status(id, crate::now());
+    pub fn new(state: &RunState, id: &InstanceId, goal: Goal, planned: &ChangeSet) -> Self {
+        let (name, other) = (id.primary(), id.counterpart());
+        let before = state.node_status(&state.active_id(id), crate::now());
+        let other = state.instance(&other).is_some_and(|other| !other.wanted).then_some(other);
+        let to_stop = [id.clone()].into_iter().chain(other).filter(|_| goal == Goal::Down);
+        let incarnation = |id: &InstanceId| state.current(id).map(|current| current.number);
         Self {
             goal,
-            before: before
-                .unwrap_or_else(|| upkeep_core::initial_status(id.clone(), Kind::Service, None)),
-            incarnation: state.current(id).map(|current| current.number),
+            to_stop: to_stop.map(|id| (id.clone(), incarnation(&id))).collect(),
             has_changed: false,
-            is_updated,
+            is_updated: planned.updated.iter().any(|update| update.node == *id.node()),
+            is_restarted: (planned.changes.iter())
+                .any(|change| change.node == name && change.action == ChangeAction::Restart),
+            is_replaced: false,
+            before: before
+                .unwrap_or_else(|| upkeep_core::initial_status(name, Kind::Service, None)),
             since: Instant::now(),
         }
     }
 
     /// Notes that events were missed, so a different incarnation may be older than the command.
     pub fn lose_track(&mut self) {
-        self.has_changed |= self.goal == Goal::Down && self.incarnation.take().is_some();
+        for incarnation in self.to_stop.values_mut() {
+            self.has_changed |= incarnation.take().is_some();
+        }
     }
 
-    pub fn outcome(&self, state: &RunState, dir: &RunDir) -> Option<NodeReport> {
-        let id = &self.before.name;
+    pub fn outcome(&mut self, state: &RunState, dir: &RunDir) -> Option<NodeReport> {
+        let id = &state.active_id(&self.before.name);
         let Some(instance) = state.instance(id) else {
             let error = (self.goal == Goal::Up).then(|| format!("{id} was removed"));
             return Some(self.report(state, error));
         };
+        self.is_replaced |= instance.replacement == Some(ReplacementStep::AfterReady);
+        if let Some(cause) = instance.rollout_error.as_ref().filter(|_| self.is_restarted) {
+            let error = rollout::halt_error(state, id, cause, self.is_replaced);
+            return Some(self.report(state, Some(error)));
+        }
+        let has_standby = rollout::has_standby(state, id);
         let result = match self.goal {
-            Goal::Up => self.start_result(state, instance, dir)?,
-            Goal::Down => self.stop_result(state, instance)?,
+            Goal::Down => self.stop_result(state)?,
+            Goal::Up if rollout::is_in_progress(state, instance) => return None,
+            Goal::Up if !has_standby || state.halted => {
+                self.start_result(state, id, instance, dir)?
+            }
+            // If another command's new process fails, the old process is put back and will do.
+            Goal::Up if instance.replacement.is_some() && !self.is_restarted => return None,
+            // A new process that has a standby is not retried.
+            Goal::Up if instance.current.is_none() && instance.next == NextAction::Retry => {
+                Err(why_not_up(state, id, instance))
+            }
+            Goal::Up => self.start_result(state, id, instance, dir)?,
         };
-        let mut report = self.report(state, result.err());
+        let is_served = has_standby && self.goal == Goal::Up && !state.halted;
+        let suffix = if is_served { "; its old process still serves" } else { "" };
+        let mut report = self.report(state, result.err().map(|error| error + suffix));
         report.is_retrying = instance.current.is_none()
             && instance.is_start_pending()
             && instance.next == NextAction::Retry
             && !state.halted
+            && !has_standby
             && report.status.waiting_for.is_empty();
-        add_evidence(&mut report, instance, dir);
+        add_evidence(&mut report, id, instance, dir);
         Some(report)
     }
 
-    fn start_result(&self, state: &RunState, instance: &Instance, dir: &RunDir) -> GoalResult {
-        let (id, waited) = (&self.before.name, self.since.elapsed());
+    fn start_result(
+        &self,
+        state: &RunState,
+        id: &InstanceId,
+        instance: &Instance,
+        dir: &RunDir,
+    ) -> GoalResult {
+        let waited = self.since.elapsed();
         let not_up = || Err(why_not_up(state, id, instance));
         if instance.is_ready() && !self.has_changed && liveness::has_ended(state, id, dir) {
-            let error = format!("{id} has exited, and its keeper is not responding");
+            let error = format!("{} has exited, and its keeper is not responding", id.primary());
             (waited >= RECORD_TIMEOUT).then_some(Err(error))
         } else if instance.is_silent() && !instance.is_start_pending() {
             let health = state.definition(id).and_then(|node| node.policy.health);
@@ -130,6 +172,9 @@ impl Target {
             && self.has_changed
         {
             Some(not_up())
+        } else if instance.awaits_turn() {
+            // Only a halt gets a replica here before its turn.
+            Some(not_up())
         } else if instance.is_available() || instance.is_done() {
             Some(Ok(()))
         } else if instance.blocks_dependents() || state.halted {
@@ -139,13 +184,17 @@ impl Target {
         }
     }
 
-    fn stop_result(&self, state: &RunState, instance: &Instance) -> GoalResult {
+    fn stop_result(&self, state: &RunState) -> GoalResult {
+        let results = self.to_stop.iter().map(|(id, old)| self.stop_result_of(state, id, *old));
+        Some(results.collect::<Option<Vec<_>>>()?.into_iter().collect())
+    }
+
+    fn stop_result_of(&self, state: &RunState, id: &InstanceId, old: Option<u64>) -> GoalResult {
+        let Some(instance) = state.instance(id) else { return Some(Ok(())) };
         let failed = |why| Some(Err(format!("{} did not stop: {why}", self.before.name)));
         match &instance.current {
             None => Some(Ok(())),
-            Some(current) if self.incarnation.is_some_and(|old| old != current.number) => {
-                Some(Ok(()))
-            }
+            Some(current) if old.is_some_and(|old| old != current.number) => Some(Ok(())),
             Some(current) if instance.is_stuck() => {
                 failed(current.status_reason().unwrap_or_default())
             }
@@ -163,21 +212,22 @@ impl Target {
             }
             node => node.map_or(State::Stopped, |node| node.state).to_string(),
         };
+        let culprit = culprit.primary();
         let mut report =
             self.report(state, Some(format!("{id} is blocked by {culprit} ({culprit_state})")));
-        report.status.blocked_by = Some(culprit.clone());
+        report.status.blocked_by = Some(culprit);
         report
     }
 
     fn report(&self, state: &RunState, error: Option<String>) -> NodeReport {
         let NodeStatus { name, kind, port, .. } = &self.before;
-        let status = state.node_status(name, crate::now());
+        let status = state.node_status(&state.active_id(name), crate::now());
         NodeReport {
             status: status
                 .unwrap_or_else(|| upkeep_core::initial_status(name.clone(), *kind, *port)),
             goal: self.goal,
             ok: error.is_none(),
-            changed: self.has_changed || self.goal == Goal::Down && self.incarnation.is_some(),
+            changed: self.has_changed || self.to_stop.values().any(Option::is_some),
             killed: false,
             took_ms: None,
             error,
@@ -187,13 +237,13 @@ impl Target {
     }
 }
 
-fn add_evidence(report: &mut NodeReport, instance: &Instance, dir: &RunDir) {
+fn add_evidence(report: &mut NodeReport, id: &InstanceId, instance: &Instance, dir: &RunDir) {
     let ended = instance.last.as_ref().filter(|_| instance.current.is_none() && report.changed);
     match (report.goal, ended.map(|last| &last.details)) {
         (Goal::Down, end) => report.killed = end.is_some_and(|end| end.killed),
         (Goal::Up, Some(end)) if report.ok => report.took_ms = Some(end.uptime_ms),
         (Goal::Up, Some(end)) if instance.wanted => {
-            report.output = last_lines(dir, &report.status.name, end);
+            report.output = last_lines(dir, id, end);
         }
         (Goal::Up, _) => {
             let current = instance.current.as_ref().filter(|_| report.changed);
@@ -211,7 +261,7 @@ fn why_unchecked(state: &RunState, id: &InstanceId, instance: &Instance) -> Opti
     let is_late =
         crate::now().since(current.since) > definition.policy.start_timeout + RECORD_TIMEOUT;
     (is_starting && is_late && !instance.is_start_pending())
-        .then(|| format!("{id} is not known to be ready: {reason}"))
+        .then(|| format!("{} is not known to be ready: {reason}", id.primary()))
 }
 
 pub(crate) fn last_lines(dir: &RunDir, id: &InstanceId, end: &ExitDetails) -> Vec<String> {
@@ -221,6 +271,7 @@ pub(crate) fn last_lines(dir: &RunDir, id: &InstanceId, end: &ExitDetails) -> Ve
 
 pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance) -> String {
     let is_task = state.definition(id).is_some_and(|definition| definition.kind.settles());
+    let id = id.primary();
     match (&instance.current, &instance.last) {
         _ if state.halted => {
             format!("{id} was halted for a shutdown; if there is none, run `upkeep daemon resume`")
@@ -228,7 +279,12 @@ pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance)
         (Some(current), _) if instance.is_stuck() => {
             format!("{id} cannot be restarted: {}", current.status_reason().unwrap_or_default())
         }
-        _ if !instance.wanted => match state.stopped_by.as_ref().filter(|culprit| *culprit != id) {
+        _ if !instance.wanted => match state
+            .stopped_by
+            .as_ref()
+            .map(InstanceId::primary)
+            .filter(|culprit| *culprit != id)
+        {
             Some(culprit) => format!(
                 "{id} was stopped, because {culprit} failed and the project cannot do without it"
             ),

@@ -3,7 +3,7 @@
 //! The result is read from the journal, so a command outlives the daemon that accepted it. The
 //! daemon is asked for the run's state only while it cannot write the journal, as on a full disk.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -18,6 +18,7 @@ use upkeep_os::port;
 use upkeep_store::{RunDir, journal};
 
 use super::outcome::{Goal, NodeReport, Target};
+use super::rollout;
 use crate::daemon::{self, ConnectError, Connection};
 use crate::follower::Follower;
 use crate::{Client, Error, ErrorExt, Result, Run, liveness, logs};
@@ -34,6 +35,7 @@ pub struct Pending {
     client: Client,
     connection: Connection,
     follower: Follower,
+    /// By primary name.
     open: BTreeMap<InstanceId, Target>,
     settled: Vec<NodeReport>,
     alarms: Vec<Event>,
@@ -77,12 +79,10 @@ impl Pending {
         let before = if is_same { before } else { Default::default() };
         let follower = follow_up_to(&cursor, &dir, before, &mut connection)?;
 
-        let updated = BTreeSet::from_iter(planned.updated.iter().map(|diff| &diff.node));
         let mut open = BTreeMap::new();
         for (ids, goal) in [(stopping, Goal::Down), (starting, Goal::Up)] {
             for id in ids {
-                let target = Target::new(&follower.state, &id, goal, updated.contains(id.node()));
-                open.insert(id, target);
+                open.insert(id.primary(), Target::new(&follower.state, &id, goal, &planned));
             }
         }
 
@@ -122,7 +122,13 @@ impl Pending {
 
     /// The current status of the instances that have no result yet.
     pub fn open(&self) -> impl Iterator<Item = NodeStatus> {
-        self.open.keys().filter_map(|id| self.follower.state.node_status(id, crate::now()))
+        let state = &self.follower.state;
+        self.open.keys().filter_map(|name| {
+            let id = state.active_id(name);
+            let mut node = state.node_status(&id, crate::now())?;
+            node.reason = rollout::queue_reason(state, &id).or(node.reason);
+            Some(node)
+        })
     }
 
     /// Whether every instance has a result.
@@ -212,14 +218,18 @@ impl Pending {
             && let Some(event) = self.follower.next()?
         {
             may_block |= event.alarm || event.node.is_none();
-            match event.node.as_ref().map(|id| (id, self.open.get_mut(id))) {
-                Some((id, Some(target))) => {
-                    target.has_changed = true;
-                    self.settle(id);
-                }
-                Some(_) if event.alarm => self.alarms.push(event),
-                Some(_) => {}
-                None => self.settle_all(),
+            let Some(id) = &event.node else {
+                self.settle_all();
+                continue;
+            };
+            let (name, mut is_awaited) = (id.primary(), false);
+            if let Some(target) = self.open.get_mut(&name) {
+                target.has_changed = true;
+                is_awaited = target.goal == Goal::Down || self.follower.state.active_id(id) == *id;
+                self.settle(&name);
+            }
+            if event.alarm && !is_awaited {
+                self.alarms.push(event);
             }
         }
         if may_block {
@@ -230,7 +240,7 @@ impl Pending {
 
     fn settle(&mut self, id: &InstanceId) {
         let Follower { state, dir, .. } = &self.follower;
-        if let Some(report) = self.open.get(id).and_then(|target| target.outcome(state, dir)) {
+        if let Some(report) = self.open.get_mut(id).and_then(|target| target.outcome(state, dir)) {
             self.open.remove(id);
             self.settled.push(report);
         }
@@ -246,7 +256,7 @@ impl Pending {
         let state = &self.follower.state;
         let blockers = state.blockers();
         self.open.retain(|id, target| {
-            let waits = target.goal == Goal::Up && state.current(id).is_none();
+            let waits = target.goal == Goal::Up && state.current(&state.active_id(id)).is_none();
             let culprit = blockers.get(id.node()).filter(|_| waits);
             self.settled.extend(culprit.map(|culprit| target.blocked(state, culprit)));
             culprit.is_none()
@@ -257,17 +267,25 @@ impl Pending {
     fn wait_for_keepers(&self) {
         let (Follower { state, dir, .. }, started) = (&self.follower, Instant::now());
         for node in self.settled.iter().filter(|node| node.goal == Goal::Down && node.ok) {
-            let id = &node.status.name;
+            let id = &state.active_id(&node.status.name);
+            let folders = [dir.instance(id), dir.instance(&id.counterpart())];
             let leftovers = state.definition(id).map(|definition| definition.policy.leftovers);
             while leftovers != Some(Leftovers::Keep)
                 && !node.status.wanted
-                && upkeep_keeper::has_keeper(&dir.instance(id))
+                && folders.iter().any(|folder| upkeep_keeper::has_keeper(folder))
                 && started.elapsed() < KEEPER_EXIT_TIMEOUT
             {
                 thread::sleep(Duration::from_millis(1));
             }
         }
     }
+}
+
+/// Whether a replica that has no result yet waits for its turn in a rollout, or for a hook.
+pub fn waits_for_rollout(pending: &Pending, name: &InstanceId) -> bool {
+    let state = &pending.follower.state;
+    let instance = state.instance(&state.active_id(name));
+    instance.is_some_and(|instance| rollout::is_in_progress(state, instance))
 }
 
 /// Folds the journal from `before` up to the command. If the journal has been deleted since the
@@ -301,6 +319,7 @@ impl StartProgress {
     /// Empty if the instance has no process.
     pub fn read(pending: &Pending, id: &InstanceId) -> Self {
         let Follower { state, dir, .. } = &pending.follower;
+        let id = &state.active_id(id);
         let Some(current) = state.current(id) else { return Self::default() };
         let Some(process) = &current.process else { return Self::default() };
         // The PID of a process that has exited may have been reused.

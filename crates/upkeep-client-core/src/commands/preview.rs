@@ -2,24 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{ChangeSet, Driver, Environment, FileId, NodeName, Plan, RunState};
+use upkeep_core::{
+    ChangeSet, Driver, Endpoint, Environment, FileId, NodeName, Plan, RunId, RunState,
+};
 use upkeep_model::plan::{self, PlanContext, Request};
-use upkeep_model::{Adoption, Input, Moment, Now, ProcessReport, ProcessStage};
+use upkeep_model::{Adoption, Input, Moment, Now, ProcessReport, ProcessStage, routes};
 use upkeep_os::{port, process};
 use upkeep_store::release_dir;
 
 use crate::restore::is_unopened_copy;
-use crate::{Error, ErrorExt, Result, Run, RunExt, daemon, liveness};
+use crate::{Client, Error, ErrorExt, Result, Run, RunExt, daemon, liveness};
 
-/// What a request would do to `run`, or to a project that has no run yet.
-pub fn preview(run: Option<&Run>, request: Request<'_>) -> Result<ChangeSet> {
+/// What a request would do to the run that has this name or, for a new project, would get it.
+pub fn preview(client: &Client, name: &RunId, request: Request<'_>) -> Result<ChangeSet> {
+    let run = Run::new(client, name);
+    let run = run.dir.path().is_dir().then_some(&run);
     let state = run.map(state_for_next_daemon).transpose()?.unwrap_or_default();
     let config = match request {
         Request::Start(start) | Request::Lease(start, _) => start.plan.as_ref(),
         Request::Upgrade(upgrade) => Some(&upgrade.plan),
         Request::Stop(_) | Request::StopThisRun(_) | Request::Down => None,
     };
+    let may_start = !matches!(request, Request::Stop(_) | Request::StopThisRun(_) | Request::Down);
     let context = PlanContext {
+        run: name.clone(),
+        other_endpoints: if may_start { other_endpoints(client, name)? } else { Vec::new() },
         files: run.map(|run| run.side_files(&state)).unwrap_or_default(),
         next_file: FileId(state.files().last().map_or(1, |last| last.0 + 1)),
         releases: config.map(release_dir::folders).unwrap_or_default(),
@@ -36,8 +43,23 @@ pub fn differences(
     environment: &Environment,
 ) -> Result<BTreeMap<NodeName, Vec<String>>> {
     let state = run.state()?;
-    let context = PlanContext { files: run.side_files(&state), ..PlanContext::default() };
+    let context = PlanContext {
+        run: run.id().clone(),
+        files: run.side_files(&state),
+        ..PlanContext::default()
+    };
     plan::differences(&state, config, environment, &context).map_err(Error::refused)
+}
+
+/// The endpoints that the services of other projects occupy. Unreadable runs are skipped.
+fn other_endpoints(client: &Client, own: &RunId) -> Result<Vec<(RunId, NodeName, Endpoint)>> {
+    let mut occupied = Vec::new();
+    for run in client.runs()?.iter().filter(|run| run.id() != own && run.is_standing()) {
+        for (node, endpoint) in routes::endpoints(&run.state().unwrap_or_default()) {
+            occupied.push((run.id().clone(), node.clone(), endpoint.clone()));
+        }
+    }
+    Ok(occupied)
 }
 
 /// The state that a command would be planned against. With no daemon, the journal may lack a reboot
@@ -59,7 +81,7 @@ fn state_for_next_daemon(run: &Run) -> Result<RunState> {
     for id in all().filter(|id| liveness::has_ended(&state, id, &run.dir)) {
         let node = state.node_status(id, crate::now());
         let Some((mut node, current)) = node.zip(state.current(id)) else { continue };
-        liveness::verify(&mut node, &state, &run.dir);
+        liveness::verify_instance(&mut node, id, &state, &run.dir);
         let ended = ProcessReport {
             awaits_pidfile: false,
             incarnation: current.number,

@@ -73,9 +73,11 @@ impl Logs {
         }
     }
 
-    /// The instances that are being read.
+    /// The instances that are being read. The two instances of a `start-first` replica count as one.
     pub fn nodes(&self) -> impl Iterator<Item = &InstanceId> {
-        self.runs.iter().flat_map(|run| run.sources.keys()).collect::<BTreeSet<_>>().into_iter()
+        let all = BTreeSet::from_iter(self.runs.iter().flat_map(|run| run.sources.keys()));
+        let is_listed = |id: &&InstanceId| !id.is_alternate() || !all.contains(&id.primary());
+        Vec::from_iter(all.iter().copied().filter(is_listed)).into_iter()
     }
 
     /// The position just after the last line that was returned.

@@ -165,10 +165,11 @@ impl RunLogs {
         let Reverse((_, node)) = self.next.pop()?;
         self.unread.insert(node.clone());
         if self.due_end(&node).is_some() {
-            return self.ends.as_mut()?.pop(&node).map(|end| LogEntry::End(Box::new(end)));
+            let end = self.ends.as_mut()?.pop(&node)?;
+            return Some(LogEntry::End(Box::new(ProcessEnd { node: node.primary(), ..end })));
         }
         let line = self.sources.get_mut(&node)?.pop()?;
-        Some(LogEntry::Line(LogLine::new(node, line)))
+        Some(LogEntry::Line(LogLine::new(node.primary(), line)))
     }
 
     /// An instance's next end, if that comes before the instance's next line.

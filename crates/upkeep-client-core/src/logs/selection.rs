@@ -11,8 +11,11 @@ pub(super) fn select(
     on_disk: &BTreeSet<InstanceId>,
     names: &[InstanceId],
 ) -> BTreeSet<InstanceId> {
-    // A node that has left the config can still be asked for by name.
-    let former = on_disk.iter().filter(|_| !names.is_empty());
+    // A node that has left the config can still be asked for by name. A `start-first` replica has
+    // two logs, although usually only one of its instances is in the state.
+    let is_shown =
+        |id: &&InstanceId| !names.is_empty() || state.instance(&id.counterpart()).is_some();
+    let former = on_disk.iter().filter(is_shown);
     let all = state.instances().map(|(id, _)| id).chain(former);
     all.filter(|id| is_selected(names, id)).cloned().collect()
 }

@@ -1,6 +1,6 @@
 //! [`LogStart`], and the position in each instance's log that it stands for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use upkeep_core::{Cursor, EventData, InstanceId, RunState};
@@ -27,18 +27,22 @@ pub enum LogStart {
 }
 
 impl LogStart {
-    /// The position in one instance's log from which to search.
+    /// The positions from which to search the logs of both instances of the replica `id`.
     ///
     /// Fails for a cursor that leaves out the node, since any old line would then match.
-    pub(crate) fn position(&self, run: &Run, id: &InstanceId) -> Result<log::Position> {
-        let start = self.locate(run, [id])?.remove(id).unwrap_or(Start::Beginning);
+    pub(crate) fn positions(&self, run: &Run, id: &InstanceId) -> Result<Positions> {
+        let starts = self.locate(run, [id, &id.counterpart()])?;
         if matches!(self, Self::Cursor(cursor) if !cursor.covers(id)) {
             let name = id.node();
             let message = format!("the cursor is from logs that did not include {name}");
             let help = format!("`upkeep logs {name} -n 0 --json` prints one for it");
             return Err(Error::refused(message).with_help(help));
         }
-        Ok(log::Reader::open(&run.dir.log(id), start)?.position())
+        let position = |(id, start): (InstanceId, Start)| {
+            let reader = log::Reader::open(&run.dir.log(&id), start)?;
+            Ok((id, reader.position()))
+        };
+        starts.into_iter().map(position).collect()
     }
 
     pub(super) fn locate<'a>(
@@ -49,7 +53,7 @@ impl LogStart {
         let ids = ids.into_iter().cloned();
         let start = match self {
             Self::Beginning => Start::Beginning,
-            Self::Last(count) => Start::Last(*count),
+            Self::Last(count) => return Ok(last_lines(run, ids.collect(), *count)),
             Self::Since(time) => Start::Since(*time),
             Self::Cursor(cursor) => {
                 let positions = cursor.positions(run.id())?;
@@ -65,8 +69,28 @@ impl LogStart {
     }
 }
 
+/// The starts of the last `count` lines of each replica, which may be spread over two logs.
+fn last_lines(run: &Run, ids: BTreeSet<InstanceId>, count: usize) -> BTreeMap<InstanceId, Start> {
+    let mut starts = BTreeMap::from_iter(ids.iter().map(|id| (id.clone(), Start::Last(count))));
+    for alternate in ids.iter().filter(|id| id.is_alternate() && ids.contains(&id.primary())) {
+        let (pair, mut times) = ([alternate.primary(), alternate.clone()], Vec::new());
+        for id in &pair {
+            let lines = log::tail(&run.dir.log(id), log::Position::default(), None, count);
+            times.extend(lines.iter().map(|line| (line.time, id)));
+        }
+        times.sort();
+        for id in &pair {
+            let share = times.iter().rev().take(count).filter(|(_, writer)| *writer == id).count();
+            starts.insert(id.clone(), Start::Last(share));
+        }
+    }
+    starts
+}
+
 /// Where the output of the process that each instance had at `cursor` starts. The first spawn or
 /// exit after the cursor tells. An instance with neither still has the same process, or none.
+///
+/// If both instances of a replica had a process, the older one's output is left out.
 fn process_starts(
     run: &Run,
     cursor: &Cursor,
@@ -76,6 +100,9 @@ fn process_starts(
     let state = run.state()?;
     let mut starts: Positions =
         ids.map(|id| (id.clone(), current_start(run, &state, &id))).collect();
+    // The incarnation that each instance had, and where its output ends if it has exited since.
+    let running = |id: &InstanceId| Some((id.clone(), (state.current(id)?.number, None)));
+    let mut had: BTreeMap<_, _> = starts.keys().filter_map(running).collect();
     let mut found = Positions::new();
     for event in run.events(Some(cursor))? {
         let event = event?;
@@ -83,13 +110,24 @@ fn process_starts(
         let Some(id) = event.node.as_ref().filter(is_open) else { continue };
         let start = match event.parse_data() {
             Some(EventData::ServiceSpawned(spawn) | EventData::NodeStarted(spawn)) => {
+                had.remove(id);
                 Some(spawn.log_start)
             }
-            data => data.and_then(|data| data.exit_details()?.1.log).map(|(start, _)| start),
+            data => data.and_then(|data| {
+                let (_, end) = data.exit_details()?;
+                let (from, to) = end.log?;
+                had.insert(id.clone(), (end.incarnation, Some(log::Position::from(to))));
+                Some(from)
+            }),
         };
         found.extend(start.map(|start| (id.clone(), start.into())));
     }
     starts.extend(found);
+    for (id, (number, end)) in &had {
+        if had.get(&id.counterpart()).is_some_and(|(other, _)| other > number) {
+            starts.insert(id.clone(), end.unwrap_or_else(|| log::end(&run.dir.log(id))));
+        }
+    }
     Ok(starts)
 }
 

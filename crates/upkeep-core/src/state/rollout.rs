@@ -128,8 +128,9 @@ impl RunState {
         let is_declared =
             |id: &InstanceId| self.instance(id).is_some_and(|instance| !instance.removed);
         let (other, is_alone) = (id.counterpart(), self.instance(id).is_none());
-        let is_other = !is_declared(id)
-            && (is_declared(&other) || is_alone && self.instance(&other).is_some());
+        // If both instances have been removed, the primary one stands for the replica.
+        let gives_way = (is_alone || id.is_alternate()) && self.instance(&other).is_some();
+        let is_other = !is_declared(id) && (is_declared(&other) || gives_way);
         if is_other { other } else { id.clone() }
     }
 

@@ -17,11 +17,12 @@ pub(super) fn send(
     let signal: Signal = signal.parse()?;
     let mut signalled = Vec::new();
     for id in model.state().resolve(std::slice::from_ref(name))? {
-        let Some(main) = main_process(model, &id) else { continue };
+        let is_meant = name.is_alternate() || !model.state().is_superseded(&id);
+        let Some(main) = main_process(model, &id).filter(|_| is_meant) else { continue };
         let sent = main.signal_targets(signal).iter().try_for_each(|target| target.signal(signal));
         sent.map_err(|error| RequestError::Failed(format!("cannot signal {id}: {error}")))?;
         model.record_signal(now, &id, signal.name().into());
-        signalled.push(id);
+        signalled.push(id.primary());
     }
     if signalled.is_empty() {
         return Err(RequestError::Failed(format!("{name} has no process that upkeep can signal")));

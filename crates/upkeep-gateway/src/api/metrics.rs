@@ -6,7 +6,8 @@ use std::iter::repeat;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use upkeep_client::{Driver, NodeStatus, RunId, State, Status, Timestamp};
-use upkeep_client_core::{current_runs, status_with};
+use upkeep_client_core::{current_runs, status_with, traffic};
+use upkeep_core::upgrade::Version;
 use upkeep_view::usage::{Sample, Sampler, Usage};
 
 use super::call::Call;
@@ -71,14 +72,18 @@ fn unix_time(time: Timestamp) -> f64 {
 
 pub fn read(call: &Call, _: Empty) -> ApiResult<Reply<String>> {
     let driver = call.client.daemon()?.driver;
-    let (mut runs, mut unreadable) = (Vec::new(), Vec::new());
+    let (mut runs, mut exposed, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
     for run in current_runs(&call.client)? {
         match status_with(&run, Some(driver)) {
-            Ok(status) => runs.push(status),
+            Ok(status) => {
+                exposed.extend(status.nodes.iter().any(|node| node.url.is_some()).then_some(run));
+                runs.push(status);
+            }
             Err(_) => unreadable.push(run.id().clone()),
         }
     }
-    let text = render(driver, &runs, &unreadable, &Sampler::default().sample(&runs));
+    let text = render(driver, &runs, &unreadable, &Sampler::default().sample(&runs))
+        + &render_traffic(&traffic::read(&call.client, &exposed));
     Ok(Reply::Other(([(CONTENT_TYPE, FORMAT)], text).into_response()))
 }
 
@@ -130,6 +135,48 @@ fn render(driver: Driver, runs: &[Status], unreadable: &[RunId], sample: &Sample
     page.text
 }
 
+fn render_traffic(counts: &traffic::Counts) -> String {
+    let mut page = Exposition::default();
+    let mut versions = Vec::new();
+    for ((run, node), traffic) in counts {
+        for counted in &traffic.versions {
+            let version = counted.version.as_ref().map_or("", Version::as_str);
+            versions.push((run, node, version, counted));
+        }
+    }
+
+    page.begin("proxy_requests_total", "The requests that a service's processes have taken.");
+    for (run, node, version, counted) in &versions {
+        page.add(&[("run", run), ("node", node), ("version", version)], counted.requests as f64);
+    }
+    page.begin("proxy_errors_total", "The requests that were answered with 5xx, or not at all.");
+    for (run, node, version, counted) in &versions {
+        page.add(&[("run", run), ("node", node), ("version", version)], counted.errors as f64);
+    }
+    page.begin_as("histogram", "proxy_latency_seconds", "The time until an answer began.");
+    for (run, node, version, counted) in &versions {
+        let labels: [(&str, &dyn Display); 3] =
+            [("run", run), ("node", node), ("version", version)];
+        let finite = counted.latency.iter().filter(|(bound, _)| bound.is_finite());
+        let buckets = finite.map(|(bound, count)| (bound.to_string(), *count));
+        for (bound, count) in buckets.chain([("+Inf".into(), counted.requests)]) {
+            let [run, node, version] = labels;
+            page.add_part("_bucket", &[run, node, version, ("le", &bound)], count as f64);
+        }
+        page.add_part("_sum", &labels, counted.latency_sum_seconds);
+        page.add_part("_count", &labels, counted.requests as f64);
+    }
+    page.begin("proxy_unserved_total", "The requests that no process took in time.");
+    for ((run, node), traffic) in counts {
+        page.add(&[("run", run), ("node", node)], traffic.unserved as f64);
+    }
+    page.begin("proxy_open_requests", "The requests and streams that are open or waiting.");
+    for ((run, node), traffic) in counts {
+        page.add(&[("run", run), ("node", node)], traffic.open as f64);
+    }
+    page.text
+}
+
 /// The response text, built one metric at a time.
 #[derive(Default)]
 struct Exposition {
@@ -141,17 +188,26 @@ struct Exposition {
 impl Exposition {
     fn begin(&mut self, name: &'static str, help: &str) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        self.begin_as(kind, name, help);
+    }
+
+    fn begin_as(&mut self, kind: &str, name: &'static str, help: &str) {
         self.text += &format!("# HELP upkeep_{name} {help}\n# TYPE upkeep_{name} {kind}\n");
         self.name = name;
     }
 
     fn add(&mut self, labels: &[(&str, &dyn Display)], value: impl Into<f64>) {
+        self.add_part("", labels, value.into());
+    }
+
+    /// Adds a series whose name has a suffix, as the parts of a histogram do.
+    fn add_part(&mut self, suffix: &str, labels: &[(&str, &dyn Display)], value: f64) {
         let label = |(name, value): &(&str, &dyn Display)| {
             let text = value.to_string().replace('\\', r"\\").replace('"', "\\\"");
             format!("{name}=\"{}\"", text.replace('\n', r"\n"))
         };
         let labels = labels.iter().map(label).collect::<Vec<_>>().join(",");
         let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-        self.text += &format!("upkeep_{}{labels} {}\n", self.name, value.into());
+        self.text += &format!("upkeep_{}{suffix}{labels} {value}\n", self.name);
     }
 }

@@ -37,7 +37,7 @@ const MAX_EVENTS: usize = 5000;
 const MAX_ATTENTION: usize = 100;
 
 /// Prefixes of the event kinds that the page shows. Alarms are shown whatever their kind.
-const SHOWN_KINDS: [&str; 15] = [
+const SHOWN_KINDS: [&str; 16] = [
     "decision-",
     "driver-adopted",
     "home-copied",
@@ -47,6 +47,7 @@ const SHOWN_KINDS: [&str; 15] = [
     "node-settled",
     "node-started",
     "node-stopping",
+    "rollout-halted",
     "run-finished",
     "run-stopped",
     "service-",

@@ -70,7 +70,8 @@ fn check_not_swapping<'a>(
     match swapping.map(|upgrade| &upgrade.plan.release) {
         Some(release) => Err(CommandError::Other(format!(
             "the release {release} is being upgraded\nhelp: try again once `upkeep upgrade \
-             {release} --status` shows that it has finished; `upkeep stop` still works"
+             {release} --status` shows that it has finished, or end it with `upkeep cancel \
+             {release}`; `upkeep stop` still works"
         ))),
         None => Ok(()),
     }

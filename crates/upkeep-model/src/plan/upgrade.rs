@@ -196,7 +196,8 @@ fn check_can_upgrade<'a>(
     if let Some(upgrade) = &release.upgrade {
         return Err(CommandError::Other(format!(
             "{name} is already being upgraded to version {}\n\
-             help: `upkeep upgrade {name} --status` shows its progress",
+             help: `upkeep upgrade {name} --status` shows its progress, and `upkeep cancel {name}` \
+             ends it",
             upgrade.plan.target
         )));
     }
@@ -240,7 +241,8 @@ fn rollback_target(
         None => format!("{name} has no earlier version that is known to work"),
     };
     let others = on_disk.iter().filter(|version| release.current.as_ref() != Some(version));
-    let others: Vec<&str> = others.map(Version::as_str).collect();
+    let mark = |version| if release.bad.contains(version) { " (bad)" } else { "" };
+    let others = Vec::from_iter(others.map(|version| format!("{version}{}", mark(version))));
     Err(CommandError::Other(match others.is_empty() {
         true => format!("{problem}\nhelp: `upkeep upgrade {name}` installs a version"),
         false => format!(

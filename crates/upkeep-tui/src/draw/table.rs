@@ -6,7 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use upkeep_client::{Kind, NodeStatus, Progress, State as NodeState};
 use upkeep_text::node::uptime;
-use upkeep_text::size;
+use upkeep_text::{join, size};
 use upkeep_view::RunView;
 
 use super::common::{ACCENT, BAD, BOLD, DIM, WARN, fit, percent, state_counts, state_label};
@@ -81,7 +81,7 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
     }
     let names = state.rows().filter_map(|row| Some(row.node?.name.to_string().len()));
     let mut running = state.rows().filter_map(|row| row.node).filter(|node| node.pid.is_some());
-    let has_notes = running.any(|node| !upkeep_text::node::note(node).is_empty());
+    let has_notes = running.any(|node| !note(node).is_empty());
     let columns = Columns::of(panes.headings, names.max().unwrap_or(0), has_notes);
     headings(&columns, buffer, state);
     let (count, height) = (state.rows().len(), usize::from(panes.rows.height));
@@ -169,7 +169,7 @@ fn instance_row(
     let (word, style) = state_label(node.state, state.view.is_live());
     cell(columns.name, format!("  {}", node.name).into());
     cell(columns.state, Line::styled(format!("{} {word}", symbol(node)), style));
-    let note = printable(&upkeep_text::node::note(node));
+    let note = note(node);
 
     let Some(pid) = node.pid else {
         // Without a process there are no figures, so the note takes their place.
@@ -197,6 +197,12 @@ fn instance_row(
     if columns.has_notes() {
         cell(columns.note, Line::styled(format!(" {note}"), DIM));
     }
+}
+
+/// The table has no room for a URL column, so the URL follows the notes.
+fn note(node: &NodeStatus) -> String {
+    let notes = Some(upkeep_text::node::note(node)).filter(|notes| !notes.is_empty());
+    printable(&join([notes, node.url.clone()], "; "))
 }
 
 fn symbol(node: &NodeStatus) -> char {

@@ -8,7 +8,7 @@ use clap::Args;
 use upkeep_client::InstanceId;
 use upkeep_core::{
     EnvLayers, Environment, Kind, NodeName, Plan, Port, ProcessRole, ResolvedEnv, RunState,
-    StoredSpecs, UnknownNode,
+    StoredSpecs, UnknownNode, url_variable,
 };
 use upkeep_daemon::ExecError;
 use upkeep_model::plan::exec_environment;
@@ -45,7 +45,8 @@ impl ExecArgs {
             let is_ad_hoc = state.definition(id).is_some_and(|node| node.ad_hoc);
             state.current(id).is_some() || scope.file.is_none() || is_ad_hoc
         };
-        let stored = state.select(&self.name).find(is_stored).map(|id| {
+        let is_meant = |id: &&InstanceId| self.name.is_alternate() || !state.is_superseded(id);
+        let stored = state.select(&self.name).filter(is_meant).find(is_stored).map(|id| {
             let help = "`upkeep up` stores them again";
             let damaged = format!("the stored settings of {id} are damaged\nhelp: {help}");
             EnvLayers::for_instance(&state, &files, scope.client.home(), scope.name(), id)
@@ -102,16 +103,32 @@ fn declared_layers(
             ports.insert(&node.name, port);
         }
     }
-    let offset = u16::try_from(id.replica().map_or(0, |replica| replica - 1)).ok();
+    let node = plan.nodes.iter().find(|node| node.name == *id.node()).ok_or_else(unknown)?;
+    let earlier_replicas = id.replica().map_or(0, |replica| replica - 1);
+    let offset = u16::try_from(earlier_replicas * node.policy.ports_per_replica()).ok();
     let port =
         ports.get(id.node()).zip(offset).and_then(|(first, offset)| first.checked_add(offset));
-    let own = ResolvedEnv::builtin_variables(scope.client.home(), scope.name(), id, port, ports);
+    let mut own =
+        ResolvedEnv::builtin_variables(scope.client.home(), scope.name(), id, port, ports);
+    own.overlay(&declared_urls(scope, state, plan));
 
-    let node = plan.nodes.iter().find(|node| node.name == *id.node()).ok_or_else(unknown)?;
     let specs =
         StoredSpecs { dir: plan.dir.clone(), env: plan.env.clone(), ..StoredSpecs::default() };
     let layers = EnvLayers::new(Arc::new(specs), node.spec.clone(), Environment::default(), own);
     let role =
         if node.kind == Kind::Mcp { ProcessRole::SharedMcpServer } else { ProcessRole::Node };
     Ok(EnvLayers { role, ..layers })
+}
+
+/// The `UPKEEP_URL_` variables of the config's exposed nodes. A node on the shared port has none
+/// until an `up` of the project has chosen that port.
+fn declared_urls(scope: &ProjectScope, state: &RunState, plan: &Plan) -> Environment {
+    let mut stored = state.nodes.values().filter_map(|node| node.definition.endpoint.as_ref());
+    let shared = stored.find(|endpoint| endpoint.is_shared).map(|endpoint| endpoint.listen.port());
+    let urls = plan.nodes.iter().filter_map(|node| {
+        let expose = node.policy.expose.as_ref()?;
+        let port = expose.listen.map(|listen| listen.port()).or(shared)?;
+        Some((url_variable(&node.name), expose.endpoint(&node.name, scope.name(), port).url()))
+    });
+    urls.collect()
 }

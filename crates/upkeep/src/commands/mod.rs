@@ -3,6 +3,7 @@
 pub mod alert;
 pub mod answer;
 pub mod attach;
+pub mod cancel;
 pub mod check;
 pub mod completions;
 pub mod daemon;

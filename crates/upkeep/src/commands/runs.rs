@@ -1,27 +1,18 @@
-//! `upkeep runs`, `unwatched`, `adopt` and `cancel`: list runs, and act on a whole run.
+//! `upkeep runs`, `unwatched` and `adopt`: list runs, and have a daemon supervise them.
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::{Overview, Progress, RunId};
-use upkeep_client_core::RunExt;
-use upkeep_client_core::tasks::{Overviews, wait_for_leased_services};
+use upkeep_client::{Overview, RunId};
+use upkeep_client_core::tasks::Overviews;
 use upkeep_text::around;
 
-use crate::render::{self, progress};
-use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
+use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render, scope};
 
 #[derive(Debug, Args)]
 pub struct AdoptArgs {
     /// Fail unless the daemon can supervise this run
     #[arg(id = "which", value_name = "RUN", conflicts_with = "run")]
     which: Option<RunId>,
-}
-
-#[derive(Debug, Args)]
-pub struct CancelArgs {
-    /// The task run's name, from `upkeep runs`
-    #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
-    which: RunId,
 }
 
 pub fn list(global: &GlobalArgs) -> CommandResult {
@@ -64,20 +55,5 @@ impl AdoptArgs {
             run.map_or("every run".into(), ToString::to_string),
         );
         global.succeed(&json!({"run": run, "pid": pid, "replaced": replaced}), text)
-    }
-}
-
-impl CancelArgs {
-    pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let run = scope::client()?.run(&self.which)?;
-        let was_over = matches!(run.state()?.progress(), Some(Progress::Done | Progress::Stopped));
-        let ok = was_over || progress::follow(run.cancel()?, global.json)?.ok;
-        if ok && !was_over {
-            wait_for_leased_services(&run, &[])?;
-        }
-        let progress = run.overview()?.progress;
-        let text = format!("{} is {}{progress}", run.id(), if was_over { "already " } else { "" });
-        global.print(&json!({"run": run.id(), "ok": ok, "progress": progress}), text)?;
-        Ok(ExitStatus::success_if(ok))
     }
 }

@@ -75,7 +75,7 @@ impl DownArgs {
         if self.dry_run {
             let mut planned = ChangeSet::default();
             for run in task_runs.iter().chain(&scope.run) {
-                planned.changes.extend(preview(Some(run), Request::Down)?.changes);
+                planned.changes.extend(preview(run.client(), run.id(), Request::Down)?.changes);
             }
             return print_dry_run(scope.name(), &planned, global);
         }
@@ -120,7 +120,7 @@ impl DownArgs {
 fn preview_all(runs: &[Run], global: &GlobalArgs) -> CommandResult {
     let mut reports = Vec::new();
     for run in runs {
-        let planned = preview(Some(run), Request::Down)?;
+        let planned = preview(run.client(), run.id(), Request::Down)?;
         reports.push(dry_run_report(run.id(), &planned));
         if !global.json {
             output::line(format_args!("{}:\n{}", run.id(), changes::dry_run(&planned)))?;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
-use upkeep_client::{Driver, NodeName, Version};
+use upkeep_client::{Driver, NodeName, Run, UpgradeStatus, Version};
+use upkeep_client_core::RunExt;
 use upkeep_client_core::commands::preview;
 use upkeep_client_core::release_upgrade::PendingUpgrade;
 use upkeep_core::upgrade::{ReleaseSpec, UpgradeRecord, UpgradeRequest, UpgradeTarget};
@@ -17,7 +18,7 @@ use upkeep_store::release_dir::ReleaseDir;
 
 use super::options::{PlanArgs, print_dry_run};
 use super::source::{parse_sha256, resolve_source};
-use crate::render::releases;
+use crate::render::{changes, releases};
 use crate::scope::{ProjectScope, Purpose};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
@@ -64,7 +65,7 @@ Examples:
 pub struct RollbackArgs {
     /// A [release.NAME] in the config
     release: NodeName,
-    /// The version to go back to [default: the last healthy version before the current one]
+    /// The version to go back to [default: the last good version before the current one]
     #[arg(long, value_name = "V")]
     to: Option<Version>,
     #[command(flatten)]
@@ -133,14 +134,15 @@ fn submit(
     let request =
         UpgradeRequest { plan, release: name.clone(), goal, environment, update, env_files };
     if options.plan.dry_run {
-        let planned = preview(scope.run.as_ref(), Request::Upgrade(&request))?;
+        let planned = preview(&scope.client, scope.name(), Request::Upgrade(&request))?;
         return print_dry_run(scope.name(), &planned, global);
     }
     let upgrading = PendingUpgrade::start(&scope.client, request)?;
-    let planned = upgrading.planned().clone();
+    let (run, planned) = (upgrading.run.clone(), upgrading.planned().clone());
     releases::announce(&upgrading);
     let note = format!(
-        "the upgrade continues in the background; `upkeep upgrade {name} --status` shows the result"
+        "the upgrade continues in the background; `upkeep upgrade {name} --status` shows the \
+         result, and `upkeep cancel {name}` ends it"
     );
     Interrupt::on([Signal::INT])?.exit_after(|| output::note(note));
     let record = match options.detach {
@@ -149,7 +151,17 @@ fn submit(
     };
     let mut report = json!(record);
     output::merge_json(&mut report, &planned);
-    print_outcome(name.as_str(), &record, &report, global)
+    let exit = print_outcome(name.as_str(), &record, &report, global)?;
+    note_restored_settings(&run, &name, &record);
+    Ok(exit)
+}
+
+/// Says so if an upgrade that went back has left settings that differ from the config.
+pub(super) fn note_restored_settings(run: &Run, name: &NodeName, record: &UpgradeRecord) {
+    let is_restored = || run.state().ok()?.releases.remove(name)?.unapplied_config;
+    if record.status == UpgradeStatus::RolledBack && is_restored().is_some() {
+        changes::note_restored_settings(name);
+    }
 }
 
 /// What the env files in a release's stored settings hold now.
@@ -187,7 +199,9 @@ pub(super) fn print_outcome(
 
 /// The journal has the newest record, and the release's folder has one that outlives the journal.
 fn status(scope: &ProjectScope, name: &NodeName, global: &GlobalArgs) -> CommandResult {
-    let record = match scope.state()?.releases.remove(name).and_then(|release| release.record) {
+    let release = scope.state()?.releases.remove(name).unwrap_or_default();
+    let notes = releases::notes(&Vec::from_iter(release.bad), release.unapplied_config.is_some());
+    let record = match release.record {
         Some(record) => Some(record),
         None => {
             let plan = scope.required_plan()?;
@@ -203,7 +217,7 @@ fn status(scope: &ProjectScope, name: &NodeName, global: &GlobalArgs) -> Command
              help: `upkeep adopt` finishes or undoes it",
         );
     }
-    global.succeed(&record, releases::record(name.as_str(), &record))
+    global.succeed(&record, releases::record(name.as_str(), &record) + &notes)
 }
 
 fn find_release<'a>(plan: &'a Plan, name: &NodeName) -> Result<&'a ReleaseSpec, CliError> {

@@ -101,6 +101,7 @@ fn not_ready_reason(run: &Run, name: &InstanceId) -> Option<&'static str> {
     let state = run.state().ok()?;
     state.select(name).filter_map(|id| state.instance(id)).find_map(|instance| {
         let is_silent = instance.is_silent().then_some("; it is not responding");
-        is_silent.or(instance.is_crash_looping().then_some("; it keeps crashing"))
+        let is_replaced = instance.replacement.map(|_| "; it is being replaced");
+        is_silent.or(instance.is_crash_looping().then_some("; it keeps crashing")).or(is_replaced)
     })
 }

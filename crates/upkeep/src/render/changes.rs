@@ -1,6 +1,6 @@
 //! Describes a command's planned changes: what it will start, restart, stop or leave outdated.
 
-use upkeep_client::{Change, ChangeAction, ChangeSet};
+use upkeep_client::{Change, ChangeAction, ChangeSet, NodeName};
 use upkeep_text::single_line;
 
 use crate::output;
@@ -18,9 +18,10 @@ pub fn announce(planned: &ChangeSet) {
     warn_of_unapplied(planned);
 }
 
-/// Warns of stored variables and outdated nodes that the command leaves unchanged.
+/// Warns of stored variables, restored settings and outdated nodes that the command leaves unchanged.
 pub fn warn_of_unapplied(planned: &ChangeSet) {
     note_kept_variables(&planned.kept_variables, "`--update-env` or `upkeep down` drops");
+    planned.restored_releases.iter().for_each(note_restored_settings);
     for outdated in &planned.outdated {
         output::warning(&format!(
             "config not applied to {}, which is running: {}\n\
@@ -29,6 +30,13 @@ pub fn warn_of_unapplied(planned: &ChangeSet) {
             reasons(&outdated.reasons)
         ));
     }
+}
+
+pub fn note_restored_settings(release: &NodeName) {
+    output::note(format_args!(
+        "{release} keeps the restored settings; the config applies again once it changes or an \
+         upgrade runs"
+    ));
 }
 
 /// Names the stored variables that are kept. `remedy` is completed with "it" or "them".

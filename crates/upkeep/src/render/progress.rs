@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use upkeep_client::{Goal, InstanceId, Kind, NodeReport, NodeStatus, Pending, Report, State};
-use upkeep_client_core::commands::{StartProgress, is_retrying};
+use upkeep_client_core::commands::{StartProgress, is_retrying, waits_for_rollout};
 use upkeep_text::alert::headline;
 use upkeep_text::node::uptime;
 use upkeep_text::style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint};
@@ -55,7 +55,7 @@ pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
                 open.iter_mut().for_each(|node| add_slow_start_details(node, &slow));
                 bar.set_message(live_list(&open, more, started.elapsed()));
             } else {
-                note_slow_nodes(&open, &slow, &mut noted);
+                note_slow_nodes(&pending, &open, &slow, &mut noted);
             }
         }
         pending.poll(next_check.saturating_duration_since(Instant::now()))?;
@@ -110,7 +110,7 @@ fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
 
 fn success(node: &NodeReport) -> String {
     let took = around(" in ", node.took_ms.map(millis), "");
-    let port = around(" on port ", node.status.port, "");
+    let place = place(node.status.url.as_deref(), node.status.port);
     let pid = node.status.pid.map_or(String::new(), |pid| paint(DIM, format!(" (pid {pid})")));
     match (node.goal, node.status.kind, node.changed) {
         (Goal::Up, Kind::Gate, true) => "is open".into(),
@@ -118,15 +118,20 @@ fn success(node: &NodeReport) -> String {
         (Goal::Up, Kind::Task, true) => format!("is done{took}"),
         (Goal::Up, Kind::Task, false) => "is already done".into(),
         (Goal::Up, _, _) if node.status.state == State::Waiting => {
-            format!("is listening{port}, and starts on the first connection")
+            format!("is listening{place}, and starts on the first connection")
         }
-        (Goal::Up, _, true) if node.status.pid.is_none() => format!("was found running{port}"),
-        (Goal::Up, _, true) => format!("is ready{port}{took}{pid}"),
-        (Goal::Up, _, false) => format!("is already running{port}{pid}"),
+        (Goal::Up, _, true) if node.status.pid.is_none() => format!("was found running{place}"),
+        (Goal::Up, _, true) => format!("is ready{place}{took}{pid}"),
+        (Goal::Up, _, false) => format!("is already running{place}{pid}"),
         (_, _, true) if node.killed => "is stopped; it had to be killed".into(),
         (_, _, true) => "is stopped".into(),
         (_, _, false) => "was not running".into(),
     }
+}
+
+/// Where a service is reached, as a suffix: its URL if it is exposed, or else its port.
+pub fn place(url: Option<&str>, port: Option<u16>) -> String {
+    url.map_or_else(|| around(" on port ", port, ""), |url| format!(" at {}", single_line(url)))
 }
 
 /// The unfinished instances to list, active ones first, and the number that did not fit.
@@ -188,6 +193,7 @@ struct LastNote {
 }
 
 fn note_slow_nodes(
+    pending: &Pending,
     open: &[NodeStatus],
     slow: &SlowStarts,
     noted: &mut BTreeMap<InstanceId, LastNote>,
@@ -197,6 +203,7 @@ fn note_slow_nodes(
             || is_waiting_gate(node)
             || is_slow_start(node)
             || node.crash_loop
+            || waits_for_rollout(pending, &node.name)
     };
     for node in open.iter().filter(is_notable) {
         let pid = node.pid.map(|pid| format!("pid {pid}"));

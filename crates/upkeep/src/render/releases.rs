@@ -80,6 +80,7 @@ fn line(name: &NodeName, update: UpgradeUpdate) -> Option<String> {
         }
     }
 }
+
 pub fn step(status: Status, doing: &str) -> String {
     let mark = if status == Status::RollingBack { paint(WARN, "↩") } else { paint(HINT, "·") };
     format!("{mark} {}", single_line(doing))
@@ -105,6 +106,7 @@ fn download_progress(run: &Run, name: &NodeName) -> Option<String> {
         Progress::Unpacking => "  unpacking".into(),
     })
 }
+
 pub fn outcome(name: &str, record: &UpgradeRecord) -> String {
     let pending = format!("`upkeep upgrade {name} --status` shows its progress");
     let detail = single_line(record.detail.as_ref().unwrap_or(&pending));
@@ -148,7 +150,16 @@ pub fn summary(release: &ReleaseStatus) -> String {
         }
         (None, _) => String::new(),
     };
-    format!("release {} {at}{more}", paint(BOLD, &release.name))
+    let notes = notes(&release.bad, release.has_restored_settings);
+    format!("release {} {at}{more}{notes}", paint(BOLD, &release.name))
+}
+
+/// The lines that follow a release's state if it has bad versions or restored settings.
+pub fn notes(bad: &[Version], has_restored_settings: bool) -> String {
+    let bad = (!bad.is_empty()).then(|| list(bad));
+    let restored = has_restored_settings
+        .then_some("it keeps the restored settings until the config changes or an upgrade runs");
+    around("\n  bad versions, which `rollback` skips: ", bad, "") + &around("\n  ", restored, "")
 }
 
 fn status(record: &UpgradeRecord) -> String {

@@ -13,7 +13,8 @@ use super::table::{self, or_dash};
 use crate::{GlobalArgs, output};
 
 pub fn table(LocatedStatus { status, checkout }: &LocatedStatus) -> String {
-    let rows: Vec<_> = status.nodes.iter().map(row).collect();
+    let has_urls = status.nodes.iter().any(|node| node.url.is_some());
+    let rows: Vec<_> = status.nodes.iter().map(|node| row(node, has_urls)).collect();
     let has_notes = rows.iter().any(|[.., note]| !note.is_empty());
     let columns = [
         ("NAME", Left),
@@ -24,6 +25,7 @@ pub fn table(LocatedStatus { status, checkout }: &LocatedStatus) -> String {
         ("PORT", Right),
         ("MEMORY", Right),
         ("LAST EXIT", Left),
+        (if has_urls { "URL" } else { "" }, Left),
         (if has_notes { "NOTE" } else { "" }, Left),
     ];
     let mut lines = vec![heading(status, &folder_suffix(checkout)), table::layout(columns, rows)];
@@ -72,7 +74,7 @@ fn heading(status: &Status, suffix: &str) -> String {
     format!("{}{suffix}: {counts}{}", paint(BOLD, &status.run), around(".  ", warning, ""))
 }
 
-fn row(node: &NodeStatus) -> [String; 9] {
+fn row(node: &NodeStatus, has_urls: bool) -> [String; 10] {
     let restarts = if node.restarts == 0 { paint(DIM, 0) } else { paint(WARN, node.restarts) };
     [
         node.name.to_string(),
@@ -83,6 +85,7 @@ fn row(node: &NodeStatus) -> [String; 9] {
         or_dash(node.port.map(|port| port.to_string())),
         or_dash(node.memory_bytes.map(size)),
         or_dash(node.last_exit.map(upkeep_text::exit)),
+        if has_urls { or_dash(node.url.as_deref().map(single_line)) } else { String::new() },
         note(node),
     ]
 }

@@ -3,6 +3,7 @@
 use console::{Alignment, measure_text_width, pad_str};
 use upkeep_text::style::{DIM, paint};
 
+/// A column that has no heading and only empty cells is left out.
 pub fn layout<const N: usize>(columns: [(&str, Alignment); N], rows: Vec<[String; N]>) -> String {
     // An empty heading gets no colour codes, which would stop trailing spaces from being trimmed.
     let dim = |heading: &str| if heading.is_empty() { String::new() } else { paint(DIM, heading) };
@@ -11,7 +12,9 @@ pub fn layout<const N: usize>(columns: [(&str, Alignment); N], rows: Vec<[String
     let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     let line = |row: &[String; N]| {
-        let cells = (0..N).map(|at| pad_str(&row[at], widths[at], columns[at].1, None));
+        let cells = (0..N)
+            .filter(|at| widths[*at] > 0)
+            .map(|at| pad_str(&row[at], widths[at], columns[at].1, None));
         let line = cells.collect::<Vec<_>>().join("  ");
         line.trim_end().to_owned()
     };

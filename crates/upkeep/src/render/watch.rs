@@ -26,7 +26,12 @@ pub fn line(frame: &Frame) -> String {
 pub fn surface(run: &RunId, surface: &Surface) -> String {
     let Surface { id, node, kind, text, blocking, .. } = surface;
     let how = if *blocking { format!(" (`upkeep reply {run} {id} TEXT`)") } else { String::new() };
-    format!("{} from {}: {}{how}", single_line(kind), paint(BOLD, node), single_line(text))
+    format!(
+        "{} from {}: {}{how}",
+        single_line(kind),
+        paint(BOLD, node.primary()),
+        single_line(text)
+    )
 }
 
 pub fn decision(run: &RunId, decision: &Decision) -> String {
@@ -35,7 +40,7 @@ pub fn decision(run: &RunId, decision: &Decision) -> String {
         Some(id) => format!("reply {run} {id} TEXT"),
         None => format!("attest {run} {node}"),
     };
-    format!("{node} asks: {} (`upkeep {command}`)", single_line(prompt))
+    format!("{} asks: {} (`upkeep {command}`)", node.primary(), single_line(prompt))
 }
 
 fn explain(end: &Return) -> String {
@@ -50,7 +55,7 @@ fn explain(end: &Return) -> String {
         (_, Some(_)) => format!("the daemon is not responding (`upkeep adopt {run}`)"),
         (Ending::SurfaceWaiting, _) => list(end.waiting.iter().map(|open| decision(run, open))),
         (Ending::Alarm, _) => list(end.alarm.iter().map(|alarm| match &alarm.node {
-            Some(node) => format!("{} for {node}", alarm.kind),
+            Some(node) => format!("{} for {}", alarm.kind, node.primary()),
             None => alarm.kind.clone(),
         })),
         (Ending::NodeSettled, _) => list(&end.node),

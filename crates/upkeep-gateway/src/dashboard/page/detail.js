@@ -1,7 +1,7 @@
 // The side panel: the details, commands, plots and events of the selected node, or of the whole run if no node is selected.
 
 import { command } from "./commands.js";
-import { h } from "./dom.js";
+import { h, serviceLink } from "./dom.js";
 import { count, duration, exit, link, moment, nodeOf, selects, tone, worst } from "./format.js";
 import { describe } from "./history.js";
 import { CPU, MEMORY, plot } from "./plot.js";
@@ -44,7 +44,9 @@ function ofNode(page, nodes) {
   const one = nodes.length === 1 ? nodes[0] : {};
   const facts = {
     Replicas: nodes.length > 1 && nodes.length,
+    URL: serviceLink(nodes[0].url, nodes[0].url) ?? nodes[0].url,
     PID: one.pid,
+    "Outgoing PID": one.outgoing_pid,
     Port: one.port,
     Uptime: one.started_at && duration(now - Date.parse(one.started_at)),
     Version: one.version ?? one.instance?.version,

@@ -15,6 +15,10 @@ export function h(selector, attributes, ...children) {
 /** Renders one of upkeep's own messages, with its backticked parts as `<code>`. */
 export const withCode = (text) => text.split("`").map((part, place) => (place % 2 ? h("code", null, part) : part));
 
+/** Describes a link to an exposed service, or returns `null` if the URL is not one for a browser. */
+export const serviceLink = (url, text, attributes) =>
+  /^https?:\/\//.test(url) ? h("a", { ...attributes, href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, text) : null;
+
 export function draw(parent, ...children) {
   const wanted = children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
   const ids = wanted.map((child, place) => `${child.tag} ${child.attributes?.key ?? `@${place}`}`);

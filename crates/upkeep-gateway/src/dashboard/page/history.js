@@ -4,6 +4,7 @@
 import { count, duration, exit, size } from "./format.js";
 
 const MAX_EVENTS = 5000;
+const ALTERNATE = "@b";
 
 /** The most spans, and the most marks, that one track keeps. */
 const MAX_SHAPES = 200;
@@ -27,15 +28,21 @@ const BEGINS = {
 
 export class History {
   events = [];
-  /** The tracks, by name: `{ spans: [{ state, from, to }], marks: [event] }`. */
+  /** The tracks, by name: `{ spans: [{ state, from, to }], marks: [event], states: [of each instance] }`. */
   nodes = new Map();
   releases = new Map();
 
   add(events) {
     for (const event of events) {
       event.at = Date.parse(event.ts);
+      // A start-first replica has a second instance, `web@b`, which is shown under the same name.
+      event.isAlternate = Boolean(event.node?.endsWith(ALTERNATE));
+      if (event.isAlternate) event.node = event.node.slice(0, -ALTERNATE.length);
       if (["machine-restarted", "home-copied"].includes(event.kind)) {
-        this.nodes.forEach((track) => begin(track, null, event));
+        for (const track of this.nodes.values()) {
+          track.states = [];
+          begin(track, null, event);
+        }
       }
       if (event.kind.startsWith("upgrade-")) this.#addUpgrade(event);
       else if (event.node) this.#addToNode(event);
@@ -50,7 +57,12 @@ export class History {
     // A task's span takes the colour of its outcome.
     if (kind === "node-settled") open.state = data.outcome;
     if (kind === "node-retrying") open.state = "failed";
-    if (kind in BEGINS) begin(track, BEGINS[kind], event);
+    if (kind in BEGINS) {
+      const [own, other] = event.isAlternate ? [1, 0] : [0, 1];
+      track.states[own] = BEGINS[kind];
+      // A replica runs for as long as either of its instances does.
+      if (track.states[other] !== "running") begin(track, BEGINS[kind] ?? track.states[other], event);
+    }
     if (data.gate) begin(track, kind === "decision-pending" ? "waiting" : null, event);
     if (event.alarm) append(track.marks, event);
   }
@@ -64,7 +76,7 @@ export class History {
 }
 
 function trackIn(tracks, name) {
-  if (!tracks.has(name)) tracks.set(name, { spans: [], marks: [] });
+  if (!tracks.has(name)) tracks.set(name, { spans: [], marks: [], states: [] });
   return tracks.get(name);
 }
 

@@ -1,6 +1,6 @@
 // The table of a run's instances and releases, each with its timeline.
 
-import { h } from "./dom.js";
+import { h, serviceLink } from "./dom.js";
 import { count, duration, link, rank, selects, tone } from "./format.js";
 import { CPU, MEMORY, sparkline } from "./plot.js";
 import { timeline } from "./timeline.js";
@@ -63,7 +63,8 @@ function nodeRow({ feed, view }, node, period) {
   // The instance may have no track, because the feed sends only recent events.
   const track = feed.history.nodes.get(name) ?? { spans: started ? [{ state, from: started, to: null }] : [], marks: [] };
   return h("tr", { key: name, "data-node": name, class: isChosen && "chosen", onclick: (event) => event.target.closest("a") || location.assign(href) },
-    h("th.name", { scope: "row" }, h("a", { href, title: name, "aria-current": isChosen }, name), node.kind !== "service" && h("span.tag", null, node.kind)),
+    h("th.name", { scope: "row" }, h("a", { href, title: name, "aria-current": isChosen }, name), node.kind !== "service" && h("span.tag", null, node.kind),
+      serviceLink(node.url, "open", { class: "tag" })),
     h("td.status", { title: node.reason }, h("span.state", { class: tone(state) }, state)),
     h("td.uptime", null, started && duration(feed.now - started)),
     h("td.restarts", { class: !restarts && "note" }, restarts),

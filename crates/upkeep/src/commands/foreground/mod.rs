@@ -6,6 +6,7 @@
 
 mod stream;
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::json;
@@ -18,7 +19,7 @@ use upkeep_os::interrupt::Interrupt;
 use upkeep_os::poll::{self, Interest};
 use upkeep_os::signal::Signal;
 use upkeep_store::{alerts, journal};
-use upkeep_text::list;
+use upkeep_text::event::replicas;
 
 use self::stream::{OutputThread, StartPoint};
 use super::options::PlanArgs;
@@ -182,12 +183,14 @@ impl Foreground {
                 (ExitStatus::Success, "ended", &[][..], "has ended".into())
             }
             ProjectOutcome::Ended(failed) => {
-                let text =
-                    format!("has nothing left to run: {} failed or never started", list(failed));
+                let text = format!(
+                    "has nothing left to run: {} failed or never started",
+                    replicas(failed)
+                );
                 (ExitStatus::Failed, "failed", &failed[..], text)
             }
             ProjectOutcome::Stuck(stuck) => {
-                let text = format!("is not down: {} could not be stopped", list(stuck));
+                let text = format!("is not down: {} could not be stopped", replicas(stuck));
                 (ExitStatus::Failed, "stuck", &stuck[..], text)
             }
             ProjectOutcome::CriticalFailure(culprit, exit) => {
@@ -196,7 +199,7 @@ impl Foreground {
                 } else {
                     ExitStatus::from_exit(*exit)
                 };
-                let text = format!("is down, because {culprit} failed and is critical");
+                let text = format!("is down, because {} failed and is critical", culprit.primary());
                 (code, "critical", std::slice::from_ref(culprit), text)
             }
         };
@@ -211,6 +214,7 @@ impl Foreground {
             ExitStatus::Success => stream::print_note(format_args!("{} {text}", run.id())),
             _ => output::error(&format!("{} {text}", run.id())),
         }
+        let nodes = BTreeSet::from_iter(nodes.iter().map(InstanceId::primary));
         let report =
             json!({"run": run.id(), "exit": code.code(), "reason": reason, "nodes": nodes});
         // A closed pipe must not change the exit code.

@@ -11,20 +11,21 @@ use std::time::{Duration, SystemTime};
 use serde_json::json;
 use upkeep_client::{Cursor, Event, Events, LogStart, Logs, NodeName, Run};
 use upkeep_client_core::LogsExt;
-use upkeep_core::{EventData, RunState};
+use upkeep_core::{Definition, EventData, RunState};
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 use upkeep_os::socket::LocalStream;
-use upkeep_text::around;
 use upkeep_text::style::{BAD, BOLD, paint};
 
 use crate::render::logs::{LogFormat, LogPrinter};
+use crate::render::progress::place;
 use crate::{CliError, output};
 
 /// The event kinds that are printed, in addition to alarms.
-const SHOWN_KINDS: [&str; 6] = [
+const SHOWN_KINDS: [&str; 7] = [
     "service-started",
     "service-recovered",
     "service-stopped",
+    "rollout-halted",
     "node-settled",
     "alert-failing",
     "alert-skipped",
@@ -176,8 +177,21 @@ impl Streamer {
         }
         match (event.parse_data(), &event.node) {
             (Some(EventData::ServiceStarted { .. }), Some(id)) => {
-                let port = self.state.definition(id).and_then(|node| node.port_of(id));
-                print_note(format_args!("{id} is ready{}", around(" on port ", port, "")));
+                let node = self.state.definition(id);
+                let (url, port) =
+                    (node.and_then(Definition::url), node.and_then(|node| node.port_of(id)));
+                print_note(format_args!(
+                    "{} is ready{}",
+                    id.primary(),
+                    place(url.as_deref(), port)
+                ));
+            }
+            (Some(EventData::ServiceStopped(_)), Some(id)) if self.state.active_id(id) != *id => {
+                let detail = upkeep_text::event::detail(event);
+                print_note(format_args!(
+                    "the outgoing process of {} stopped: {detail}",
+                    id.primary()
+                ));
             }
             _ if event.alarm => print_note(paint(BAD, upkeep_text::alert::headline(event))),
             _ => print_note(upkeep_text::alert::headline(event)),
@@ -188,7 +202,7 @@ impl Streamer {
     fn print_newly_blocked(&mut self) {
         let blockers = self.state.blockers();
         for (node, culprit) in blockers.iter().filter(|(node, _)| !self.blocked.contains(**node)) {
-            print_note(format_args!("{node} is blocked by {culprit}"));
+            print_note(format_args!("{node} is blocked by {}", culprit.primary()));
         }
         self.blocked = blockers.into_keys().cloned().collect();
     }

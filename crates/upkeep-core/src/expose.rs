@@ -106,6 +106,16 @@ impl Endpoint {
     }
 }
 
+/// The name of the service that is the proxy at `address`, such as `tcp-127-0-0-1-8000`.
+pub fn proxy_name(address: SocketAddr) -> String {
+    format!("tcp-{address}").replace(['[', ']'], "").replace(['.', ':', '%'], "-")
+}
+
+/// The file name, in the home, of the control socket of the proxy at `address`.
+pub fn proxy_socket_name(address: SocketAddr) -> String {
+    format!("proxy-{}.sock", proxy_name(address))
+}
+
 /// Makes a name fit for one label of a host name.
 fn label(name: &str) -> String {
     let fit = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };

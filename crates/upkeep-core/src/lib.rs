@@ -60,7 +60,7 @@ pub use event_data::{
     EventData, Exit, ExitDetails, LogOffsets, Outcome, ProcessName, RestartDecision, SelfReport,
     SpawnInfo, StartFailure, StopReason,
 };
-pub use expose::{Endpoint, Expose, Protocol, TlsFiles};
+pub use expose::{Endpoint, Expose, Protocol, TlsFiles, proxy_name, proxy_socket_name};
 pub use filter::{Filter, FilterError};
 use macros::{serde_as_text, string_enum};
 pub use names::{InstanceId, NameError, NodeName, RunId};

@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use upkeep_core::{InstanceId, RunId};
+use upkeep_core::{InstanceId, RunId, proxy_socket_name};
 use upkeep_manager::{DEFAULT_HOME, WAKE_FILE};
 use upkeep_os::fs::{Access, MetadataExt};
 
@@ -119,6 +120,11 @@ impl Home {
         projects = "projects",
         prune_policies = "prune",
         runs_dir = "runs",
+    }
+
+    /// The control socket of the proxy at `address`.
+    pub fn proxy_socket(&self, address: SocketAddr) -> PathBuf {
+        self.path.join(proxy_socket_name(address))
     }
 
     pub fn runs(&self) -> Result<Vec<RunId>, FileError> {

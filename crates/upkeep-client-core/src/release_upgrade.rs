@@ -36,7 +36,6 @@ pub enum UpgradeUpdate {
 
 impl PendingUpgrade {
     /// Stores the request's plan in the project's run, and starts the upgrade.
-
     pub fn start(client: &Client, request: UpgradeRequest) -> Result<Self> {
         let UpgradeRequest { plan: config, release, environment, .. } = &request;
         let nodes = config.nodes.iter().filter(|node| node.release.as_ref() == Some(release));

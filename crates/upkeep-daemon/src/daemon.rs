@@ -75,7 +75,7 @@ async fn serve(
         while hangup.recv().await.is_some() && hangups.send(Message::Hangup).await.is_ok() {}
     });
     let (spawner, _supervisor) =
-        Spawner::start(&options.home).map_err(Error::os("start the keeper template"))?;
+        Spawner::start(&options.home).map_err(Error::os("start the fork server"))?;
     let _log_expiry = AbortOnDrop::spawn(log_expiry::run(options.home.clone()));
     let mut event_loop = EventLoop::start(&options, crash_files, server, spawner, (sender, inbox))
         .map_err(Error::os("open the home"))?;

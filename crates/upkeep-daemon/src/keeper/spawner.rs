@@ -87,7 +87,7 @@ impl Spawner {
             let mut server = self.server.lock().await;
             let is_dead = |pid: &u32| !Snapshot::of(*pid).is_some_and(|process| process.alive);
             if let Some(pid) = server.as_ref().map(ForkServer::pid).filter(is_dead) {
-                tracing::warn!("the keeper template (pid {pid}) has died; starting another");
+                tracing::warn!("the fork server (pid {pid}) has died; starting another");
                 // Dropping it reaps it. Until then it counts against the limit on processes.
                 *server = None;
                 *server = try_start_server(&self.home);
@@ -104,6 +104,6 @@ fn start_server(home: &Home) -> io::Result<ForkServer> {
 
 fn try_start_server(home: &Home) -> Option<ForkServer> {
     start_server(home)
-        .inspect_err(|error| tracing::error!("cannot start the keeper template: {error}"))
+        .inspect_err(|error| tracing::error!("cannot start the fork server: {error}"))
         .ok()
 }

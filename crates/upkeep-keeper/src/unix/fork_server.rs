@@ -1,5 +1,4 @@
 //! The fork server, which forks keepers and job runners on request, and the daemon's handle to it.
-//! Messages for users call it the keeper template.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -94,13 +93,13 @@ impl ForkServer {
         match self.exchange(&[header.as_flattened(), body].concat(), &handles) {
             Ok(0) => Ok(ours),
             Ok(-1) => {
-                Err(io::Error::other("the keeper template refused; it may be from another release"))
+                Err(io::Error::other("the fork server refused; it may be from another release"))
             }
             Ok(code) => Err(io::Error::from_raw_os_error(code)),
             Err(error) => {
                 // A late reply must not be mistaken for the reply to the next request.
                 let _ = self.socket.shutdown(Shutdown::Both);
-                Err(io::Error::other(format!("the keeper template is not responding: {error}")))
+                Err(io::Error::other(format!("the fork server is not responding: {error}")))
             }
         }
     }

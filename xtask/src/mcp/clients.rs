@@ -80,18 +80,18 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         [("TypeScript", "node", "client.mjs"), ("Python", "python", "client.py")]
     {
         let mut client = Client::start(kit.command(program).arg(script))?;
-        for era in ["old", "new"] {
+        for revision in ["old", "new"] {
             for server in &SERVERS {
                 let over_http = json!({ "url": format!("{url}/{}", server.name), "token": token });
                 for (transport, to) in
                     [("stdio", on_stdio(&["connect", server.name])), ("HTTP", over_http)]
                 {
                     let what = format!(
-                        "{language}, {era} era, {transport}: a client outlives {}",
+                        "{language}, {revision} revision, {transport}: a client outlives {}",
                         server.name
                     );
                     report.check(&what, || {
-                        client.session(era, to, |client| {
+                        client.session(revision, to, |client| {
                             outlives(client, &upkeep, server, transport == "stdio")
                         })
                     });
@@ -99,9 +99,11 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
                 }
             }
             report.check(
-                &format!("{language}, {era} era: everything has the client sample a model"),
+                &format!(
+                    "{language}, {revision} revision: everything has the client sample a model"
+                ),
                 || {
-                    client.session(era, on_stdio(&["connect", "everything"]), |client| {
+                    client.session(revision, on_stdio(&["connect", "everything"]), |client| {
                         client.expect(
                             "trigger-sampling-request",
                             json!({ "prompt": "Well?" }),
@@ -110,11 +112,14 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
                     })
                 },
             );
-            report.check(&format!("{language}, {era} era: upkeep's own tools work"), || {
-                client.session(era, on_stdio(&["control"]), |client| {
-                    client.expect("status", json!({}), "filesystem")
-                })
-            });
+            report.check(
+                &format!("{language}, {revision} revision: upkeep's own tools work"),
+                || {
+                    client.session(revision, on_stdio(&["control"]), |client| {
+                        client.expect("status", json!({}), "filesystem")
+                    })
+                },
+            );
         }
     }
     report.check("the clients have left no server behind", || {
@@ -200,11 +205,11 @@ impl Client {
 
     pub fn session(
         &mut self,
-        era: &str,
+        revision: &str,
         mut to: Value,
         test: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        to["era"] = era.into();
+        to["revision"] = revision.into();
         self.ask(&to).context("it cannot connect")?;
         let outcome = test(self);
         // Drain a response that a failed test left behind, so that the next session does not get

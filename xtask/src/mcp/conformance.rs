@@ -32,11 +32,11 @@ pub struct Trial {
     pub allowed_failures: &'static [&'static str],
 }
 
-const NEW_ERA: &[&str] = &["--requirements", "2026-07-28"];
+const STATELESS_FLAGS: &[&str] = &["--requirements", "2026-07-28"];
 
 pub const TRIALS: [Trial; 3] = [
     Trial {
-        title: "old era",
+        title: "stateful revisions",
         suite: "old",
         flags: &[],
         server: "both",
@@ -44,17 +44,17 @@ pub const TRIALS: [Trial; 3] = [
         allowed_failures: &[],
     },
     Trial {
-        title: "new era",
+        title: "stateless revision",
         suite: "new",
-        flags: NEW_ERA,
+        flags: STATELESS_FLAGS,
         server: "both",
         scenarios: 50,
         allowed_failures: &[SKIPPED],
     },
     Trial {
-        title: "new era, translated for an old server",
+        title: "stateless revision, translated for a stateful server",
         suite: "new",
-        flags: NEW_ERA,
+        flags: STATELESS_FLAGS,
         server: "old",
         scenarios: 50,
         // A stateful server has no tasks extension, and cannot say which stateless request its own
@@ -74,7 +74,8 @@ struct Check {
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let (binary, project) = (options.binary.get(Profile::Debug)?, guard::scratch()?);
     let kit = Kit::new("conformance", &NPM, &[])?;
-    let servers = ["both", "old"].map(|eras| kit.server(eras, &["node", "subject.mjs", eras]));
+    let servers =
+        ["both", "old"].map(|revisions| kit.server(revisions, &["node", "subject.mjs", revisions]));
     fs::write(project.join("upkeep.toml"), servers.concat())?;
     let upkeep = Upkeep::new(binary, &project)?;
     let (url, _) = super::serve(&upkeep, &["--no-auth"])?;

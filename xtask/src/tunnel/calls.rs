@@ -51,11 +51,13 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
         ensure!(process(hub)?.pid == child.pid, "the server's process was replaced");
         Ok(())
     };
-    for era in ["old", "new"] {
+    for revision in ["old", "new"] {
         report.check(
-            &format!("{era} era: a cut link fails the call in flight, and the next works"),
+            &format!(
+                "{revision} revision: a cut link fails the call in flight, and the next works"
+            ),
             || {
-                client.session(era, to.clone(), |client| {
+                client.session(revision, to.clone(), |client| {
                     interrupt(client, &child, "link to its device ended", || {
                         proxy.cut();
                         Ok(())
@@ -67,14 +69,14 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
             },
         );
         report.check(
-            &format!("{era} era: so does `kill -9` of the hub, once it is started again"),
+            &format!("{revision} revision: so does `kill -9` of the hub, once it is started again"),
             || {
-                client.session(era, to.clone(), |client| {
+                client.session(revision, to.clone(), |client| {
                     interrupt(client, &child, "", || hub.kill())
                 })?;
                 hub.start()?;
                 hub.wait_until_running()?;
-                client.session(era, to.clone(), read)?;
+                client.session(revision, to.clone(), read)?;
                 has_stayed(&hub)
             },
         );

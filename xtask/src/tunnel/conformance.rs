@@ -28,8 +28,8 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
         trials.map(|(trial, _)| format!("[device.laptop.server.{}]\n", trial.server)).concat();
     let mut hub =
         Hub::new(binary, "conformance", &(tables + "[client.suite]\nallow = ['laptop']"))?;
-    let servers =
-        trials.map(|(trial, eras)| kit.server(trial.server, &["node", "subject.mjs", eras]));
+    let servers = trials
+        .map(|(trial, revisions)| kit.server(trial.server, &["node", "subject.mjs", revisions]));
     fs::write(hub.folder.join("upkeep.toml"), servers.concat())?;
     hub.start()?;
     let offers = trials.map(|(trial, _)| ["--offer", trial.server]).concat();

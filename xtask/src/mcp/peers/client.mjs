@@ -9,7 +9,7 @@ import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js"
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { CreateMessageRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 
-const eras = {
+const revisions = {
   old: {
     Client,
     Stdio: StdioClientTransport,
@@ -25,8 +25,8 @@ const eras = {
   },
 };
 
-async function connect({ era, url, token, ...program }) {
-  const { Client, Stdio, Http, sampling, options } = eras[era];
+async function connect({ revision, url, token, ...program }) {
+  const { Client, Stdio, Http, sampling, options } = revisions[revision];
   const client = new Client({ name: "lane", version: "1" }, { capabilities: { sampling: {} }, ...options });
   client.setRequestHandler(sampling, () => ({
     role: "assistant",
@@ -43,7 +43,7 @@ let client;
 
 async function obey(order) {
   if (order.tool) return client.callTool({ name: order.tool, arguments: order.arguments });
-  if (order.era) client = await connect(order);
+  if (order.revision) client = await connect(order);
   else await client.close();
   return {};
 }

@@ -18,14 +18,14 @@ async def sample(context, params):
     return types.CreateMessageResult(role="assistant", model="none", content=content)
 
 
-async def connect(stack, era, url=None, token=None, **program):
+async def connect(stack, revision, url=None, token=None, **program):
     if url:
         headers = {"authorization": f"Bearer {token}"}
         http = httpx2.AsyncClient(headers=headers, timeout=PATIENCE, trust_env=False)
         server = streamable_http_client(url, http_client=await stack.enter_async_context(http))
     else:
         server = StdioServerParameters(**program)
-    client = Client(server, mode=MODES[era], sampling_callback=sample, read_timeout_seconds=PATIENCE)
+    client = Client(server, mode=MODES[revision], sampling_callback=sample, read_timeout_seconds=PATIENCE)
     await stack.enter_async_context(client)
     await client.list_tools()
     return client
@@ -39,7 +39,7 @@ async def main():
             if "tool" in order:
                 result = await client.call_tool(order["tool"], order["arguments"])
                 answer = result.model_dump(mode="json", by_alias=True)
-            elif "era" in order:
+            elif "revision" in order:
                 client = await connect(stack, **order)
             else:
                 await stack.aclose()

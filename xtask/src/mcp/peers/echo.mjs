@@ -1,4 +1,4 @@
-// A stdio server of the old era that does as little as it can, so that what is timed is the bridge.
+// A stdio server of a stateful revision that does as little as it can, so that what is timed is the bridge.
 
 import { createInterface } from "node:readline";
 

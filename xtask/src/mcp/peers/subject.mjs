@@ -1,6 +1,6 @@
 // A stdio server with the tools, prompts and resources that the conformance suite calls for.
 // It knows nothing of HTTP, so all that the suite finds there is upkeep's. With the argument `old`
-// it knows nothing of the new era either.
+// it knows nothing of the stateless revision either.
 
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -16,7 +16,7 @@ const send = (message) => console.log(JSON.stringify({ jsonrpc: "2.0", ...messag
 const notify = (method, params) => send({ method: `notifications/${method}`, params });
 const refuse = (code, message, data) => Promise.reject({ code, message, data });
 const isNew = (params) => process.argv[2] !== "old" && params._meta?.[`${META}protocolVersion`];
-const tooOld = () => refuse(-32603, "this takes the new era");
+const tooOld = () => refuse(-32603, "this takes the stateless revision");
 const declared = (params) => params._meta?.[`${META}clientCapabilities`] ?? {};
 
 const text = (text) => ({ type: "text", text });
@@ -26,7 +26,7 @@ const image = { type: "image", mimeType: "image/png", data: bytes };
 const embedded = (uri) => ({ type: "resource", resource: { uri, mimeType: "text/plain", text: "inside" } });
 const string = { type: "string" };
 
-// What a server may ask of a client, and the two eras' ways of asking.
+// What a server may ask of a client, and how each kind of revision asks.
 const form = (properties, message = "Fill this in") => ({
   method: "elicitation/create",
   params: { message, requestedSchema: { type: "object", properties } },

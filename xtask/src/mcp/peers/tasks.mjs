@@ -1,4 +1,4 @@
-// The tasks extension of the new era, for subject.mjs.
+// The tasks extension of the stateless revision, for subject.mjs.
 
 export const extensions = { "io.modelcontextprotocol/tasks": {} };
 

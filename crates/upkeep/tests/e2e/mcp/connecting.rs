@@ -79,7 +79,7 @@ fn calls_that_a_script_pipes_in_are_answered() {
     let input = format!("{}\n{}", greeting(json!({})), call("whoami"));
     let sandbox = hosting("old", "");
     let answers = sandbox.upkeep("mcp connect fake").stdin(input).ok().json_lines();
-    assert_eq!((answers.len(), &answers[1]["result"]["era"]), (2, &json!("old")));
+    assert_eq!((answers.len(), &answers[1]["result"]["revision"]), (2, &json!("old")));
 }
 
 #[test]

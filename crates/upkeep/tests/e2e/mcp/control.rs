@@ -19,7 +19,7 @@ fn ask(agent: &mut Stdio, name: &str, arguments: Value) -> Value {
 }
 
 #[test]
-fn the_tools_and_their_arguments_are_those_of_the_guide_in_both_eras() {
+fn the_tools_and_their_arguments_are_those_of_the_guide_in_both_revisions() {
     let sandbox = sandbox();
     let list = || request(1, "tools/list", json!({}));
     let tools = agent(&sandbox).ok(list())["tools"].take();

@@ -108,7 +108,7 @@ fn a_gateway_of_an_earlier_release_is_replaced() {
     let mut stream = BufReader::new(earlier.accept().unwrap().0);
     stream.read_line(&mut String::new()).unwrap();
     stream.get_mut().write_all(b"{\"v\":1,\"body\":\"not-understood\"}\n").unwrap();
-    assert_eq!(client.receive()["result"]["era"], "new");
+    assert_eq!(client.receive()["result"]["revision"], "new");
     assert!(!is_alive(first));
 }
 

@@ -113,7 +113,7 @@ fn after_its_client_has_begun_anew() {
 }
 
 #[test]
-fn after_it_has_turned_down_the_new_era() {
+fn after_it_has_turned_down_the_stateless_revision() {
     let sandbox = stubborn("old", "");
     let mut client = connect(&sandbox);
     client.ok(modern(call("whoami")));

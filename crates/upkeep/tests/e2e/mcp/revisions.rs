@@ -24,12 +24,12 @@ fn a_stateless_client_reaches_a_child_of_any_revision() {
         let mut client = connect(&sandbox);
         let found = client.ok(modern(request(1, "server/discover", json!({}))));
         assert_eq!(found["supportedVersions"], json!([NEW]), "{revisions}");
-        assert_eq!(client.ok(modern(call("whoami")))["era"], spoken, "{revisions}");
+        assert_eq!(client.ok(modern(call("whoami")))["revision"], spoken, "{revisions}");
         fails(client.call(modern(call("crash"))), "did not answer");
-        assert_eq!(client.ok(modern(call("whoami")))["era"], spoken, "{revisions}");
+        assert_eq!(client.ok(modern(call("whoami")))["revision"], spoken, "{revisions}");
         let spawns = sandbox.events_of("fake#1", "service-spawned").len();
         assert_eq!(spawns, if spoken == "new" { 2 } else { 3 }, "the revision is remembered");
-        sandbox.ok("logs").omits("both eras");
+        sandbox.ok("logs").omits("both revisions");
     }
 }
 
@@ -63,8 +63,8 @@ fn a_stateful_client_is_told_that_a_server_is_stateless_only() {
     for share in [false, true] {
         let sandbox = hosting("new", &format!("share = {share}"));
         let mut client = connect(&sandbox);
-        fails(client.call(greeting(json!({}))), "not in this era");
-        assert_eq!(client.ok(modern(call("whoami")))["era"], "new");
+        fails(client.call(greeting(json!({}))), "not in this revision");
+        assert_eq!(client.ok(modern(call("whoami")))["revision"], "new");
         assert_eq!(sandbox.alarms(), [""; 0]);
     }
 }

@@ -21,7 +21,7 @@ fn joined(sandbox: &Sandbox) -> (Hub<'_>, Http) {
 }
 
 #[test]
-fn clients_of_both_eras_share_a_child_and_outlive_its_crash() {
+fn clients_of_both_revisions_share_a_child_and_outlive_its_crash() {
     let sandbox = laptop("old");
     let (hub, client) = joined(&sandbox);
     let session = client.initialized(json!({ "sampling": {} }));
@@ -139,10 +139,10 @@ fn a_wrong_address_or_id_is_not_blamed_on_the_token() {
 }
 
 #[test]
-fn a_child_of_the_new_era_makes_way_for_a_client_of_the_old_even_under_the_next_hub() {
+fn a_stateless_child_makes_way_for_a_stateful_client_even_under_the_next_hub() {
     let sandbox = laptop("both");
     let (hub, client) = joined(&sandbox);
-    assert_eq!(client.ok(modern(call("whoami")))["era"], "new");
+    assert_eq!(client.ok(modern(call("whoami")))["revision"], "new");
     let port = hub.port;
     drop(hub);
     let hub = Hub::on(&sandbox, port);

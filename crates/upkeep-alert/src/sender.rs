@@ -27,6 +27,7 @@ fn send(request: SendRequest) -> Result<(), SendError> {
     if let Some(event) = &request.event {
         send_event(&request, AlertPayload::new(&request, event))?;
     }
+    // A request with no event is for the heartbeat. A test tries both.
     let heartbeat = request.alert.heartbeat.as_ref();
     let Some(heartbeat) = heartbeat.filter(|_| request.event.is_none() || request.is_test) else {
         return Ok(());
@@ -64,10 +65,10 @@ fn send_event(request: &SendRequest, payload: AlertPayload) -> Result<(), SendEr
 fn resolve_env(request: &SendRequest, summary: &str) -> Result<ResolvedEnv, String> {
     let SendRequest { env: AlertEnv { dir, env, inherited }, alert, event, .. } = request;
     let values = [alert.name.as_str(), event.as_ref().map_or("", |event| &event.kind), summary];
-    let mut own: Environment = ALERT_VARIABLES.into_iter().zip(values).collect();
-    own.overlay(&request.builtin);
+    let mut builtin: Environment = ALERT_VARIABLES.into_iter().zip(values).collect();
+    builtin.overlay(&request.builtin);
     let node = event.as_ref().and_then(|event| event.node.as_ref());
-    own.set("UPKEEP_NODE", node.map(ToString::to_string).unwrap_or_default());
+    builtin.set("UPKEEP_NODE", node.map(ToString::to_string).unwrap_or_default());
 
     let mut fallback: Environment = NODE_VARIABLES.into_iter().map(|name| (name, "")).collect();
     // A node that has never been started has no port or URL.
@@ -82,7 +83,7 @@ fn resolve_env(request: &SendRequest, summary: &str) -> Result<ResolvedEnv, Stri
         StoredSpecs { dir: dir.clone(), env: env.clone(), fallback, ..StoredSpecs::default() };
     let inherit_env = alert.inherit_env.clone();
     let spec = Spec { inherit_env, ..Spec::new(CommandLine::Argv(Vec::new())) };
-    EnvLayers::new(specs.into(), spec, inherited.clone(), own)
+    EnvLayers::new(specs.into(), spec, inherited.clone(), builtin)
         .resolve()
         .map_err(|error| error.to_string())
 }

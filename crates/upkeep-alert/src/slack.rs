@@ -16,6 +16,7 @@ pub fn message(summary: &str, host: &str, output: &[String], is_test: bool) -> V
     let mark = if is_test { "[TEST] " } else { "" };
     let summary = truncate(&escape(summary), MAX_SUMMARY);
     let mut text = format!("{mark}{summary} (on {})", truncate(&escape(host), MAX_HOST));
+    // Quote as many of the last lines as fit. If not even one does, quote its start.
     let (mut lines, mut room) =
         (Vec::new(), MAX_MESSAGE - utf16_len(&text) - FENCE_OPEN.len() - FENCE_CLOSE.len());
     for line in output.iter().rev().map(|line| format!("\n{}", escape(line))) {
@@ -54,8 +55,8 @@ fn truncate(text: &str, room: usize) -> String {
         used <= room
     };
     let start: String = text.chars().take_while(fits).collect();
-    let open = start.rfind('&').filter(|at| !start[*at..].contains(';'));
-    format!("{}…", &start[..open.unwrap_or(start.len())])
+    let cut_entity = start.rfind('&').filter(|at| !start[*at..].contains(';'));
+    format!("{}…", &start[..cut_entity.unwrap_or(start.len())])
 }
 
 #[cfg(test)]

@@ -42,12 +42,12 @@ impl Dispatcher {
         let decode = |segment| percent_decode_str(segment).decode_utf8_lossy().into_owned();
         let path: Vec<String> = request.uri().path().split('/').skip(1).map(decode).collect();
         let is_mcp = path.first().is_some_and(|first| first == "mcp");
-        if let Some(denial) = self.authorize(&request, is_mcp) {
+        if let Some(denied) = self.authorize(&request, is_mcp) {
             let as_json = |status, why| ApiError::new(status, why).into_response();
             return if is_mcp {
-                denial.into_json_rpc()
+                denied.into_json_rpc()
             } else {
-                denial.into_response_with(as_json)
+                denied.into_response_with(as_json)
             };
         }
         if is_mcp && let Ok([_, run, node]) = <[String; 3]>::try_from(path) {
@@ -58,16 +58,16 @@ impl Dispatcher {
     }
 
     /// Returns why the request must be refused, if it must.
-    fn authorize(&self, request: &Request, is_mcp: bool) -> Option<guard::Denial> {
+    fn authorize(&self, request: &Request, is_mcp: bool) -> Option<guard::AccessDenied> {
         let (settings, headers) = (self.settings.borrow(), request.headers());
         let is_local = settings.listen.ip().is_loopback();
         let needs_no_token = dashboard::is_public(request.method(), request.uri().path())
             || settings.no_auth && is_local && is_mcp;
         let check_token = || {
-            let denial = guard::check_bearer(headers, &settings.token)?;
+            let denied = guard::check_bearer(headers, &settings.token)?;
             let is_given = |token: &String| guard::check_bearer(headers, token).is_none();
             if !settings.read_only_token.as_ref().is_some_and(is_given) {
-                return Some(denial);
+                return Some(denied);
             }
             // Even a GET of an MCP endpoint can start its server.
             (is_mcp || request.method() != Method::GET).then_some(guard::READ_ONLY)

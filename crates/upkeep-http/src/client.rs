@@ -83,10 +83,10 @@ fn proxy(url: &Uri, env_var: EnvLookup<'_>) -> Result<Option<Proxy>, Error> {
 
 /// Whether a `no_proxy` list contains `host` or one of its parent domains.
 fn is_exempt(host: &str, list: &str) -> bool {
-    let plain = |name: &str| name.trim_matches(['[', ']', '.', '*']).to_lowercase();
-    let host = format!(".{}", plain(host));
+    let normalize = |name: &str| name.trim_matches(['[', ']', '.', '*']).to_lowercase();
+    let host = format!(".{}", normalize(host));
     list.split([',', ' '])
-        .any(|entry| entry == "*" || host.ends_with(&format!(".{}", plain(entry))))
+        .any(|entry| entry == "*" || host.ends_with(&format!(".{}", normalize(entry))))
 }
 
 #[cfg(test)]

@@ -25,7 +25,8 @@ const MAX_VALUES: usize = 200_000;
 /// The most warnings that are kept. Each also becomes a comment in the converted file.
 const MAX_WARNINGS: usize = 10_000;
 
-/// What [`Context::charge`] counts for a copy of a value, in addition to its characters.
+/// What [`Context::count_against_size_limit`] counts for a copy of a value, in addition to its
+/// characters.
 pub(crate) const VALUE_OVERHEAD: usize = 32;
 
 /// The most characters of a setting's name that a message quotes.
@@ -68,10 +69,12 @@ pub(crate) struct Context {
     pub environment: Environment,
     warnings: RefCell<BTreeSet<(Location, String)>>,
     /// The warnings that have not yet been attached to a node as comments.
-    unattached: RefCell<Vec<Problem>>,
+    unattached_warnings: RefCell<Vec<Problem>>,
+    /// The help text of each error, by its location and message.
     errors: RefCell<BTreeMap<(Location, String), String>>,
+    /// Each variable that must be set, with its first use.
     required: RefCell<BTreeMap<String, Location>>,
-    budget: Cell<Option<usize>>,
+    characters_left: Cell<Option<usize>>,
     pub values: ValueCount,
 }
 
@@ -93,7 +96,12 @@ impl ValueCount {
 
 impl Context {
     pub fn new(folder: PathBuf, environment: Environment) -> Self {
-        Self { folder, environment, budget: Cell::new(Some(MAX_EXPANDED)), ..Self::default() }
+        Self {
+            folder,
+            environment,
+            characters_left: Cell::new(Some(MAX_EXPANDED)),
+            ..Self::default()
+        }
     }
 
     /// Warns that a setting is not converted as written. `message` follows the setting's name.
@@ -110,7 +118,7 @@ impl Context {
         let message = format!("`{}` {message}", at.setting);
         let problem = at.problem(&message, None);
         if self.warnings.borrow_mut().insert((at.clone(), message)) {
-            self.unattached.borrow_mut().push(problem);
+            self.unattached_warnings.borrow_mut().push(problem);
         }
     }
 
@@ -135,7 +143,8 @@ impl Context {
     /// Expands `text` with the current environment, for a setting that cannot hold variables.
     pub fn expand_now(&self, text: &Text, at: &Location) -> Option<String> {
         let size = |name| self.environment.get(name).map_or(0, |value| value.len());
-        self.charge(text.variables().map(|variable| size(&variable.name)).sum(), at)?;
+        let total = text.variables().map(|variable| size(&variable.name)).sum();
+        self.count_against_size_limit(total, at)?;
         let help = "set it, or write the value itself";
         let expanded = text.expand(&self.environment);
         let value = expanded.map_err(|name| self.error(at, unset_message(name), help)).ok()?;
@@ -147,15 +156,16 @@ impl Context {
     }
 
     /// Counts characters that are about to be copied, so that a small file cannot exhaust memory.
-    /// Returns `None` once the budget is used up.
-    pub fn charge(&self, characters: usize, at: &Location) -> Option<()> {
-        self.budget.set(self.budget.get()?.checked_sub(characters));
-        self.budget.get().map(drop).or_else(|| {
+    /// Returns `None` once the limit is exceeded.
+    pub fn count_against_size_limit(&self, characters: usize, at: &Location) -> Option<()> {
+        self.characters_left.set(self.characters_left.get()?.checked_sub(characters));
+        self.characters_left.get().map(drop).or_else(|| {
             let message = format!("takes the config past {} MiB once expanded", MAX_EXPANDED >> 20);
             self.reject(at, message, "split the project, or repeat less")
         })
     }
 
+    /// The variables in the folder's `.env`, if there is such a file.
     pub fn dotenv(&self) -> Result<Option<Environment>, Error> {
         // A folder named `.env` is usually a Python virtual environment.
         if !self.folder.join(".env").is_file() {
@@ -167,7 +177,8 @@ impl Context {
         for entry in plan.env {
             let value = entry.value.expand(|name| values.get(name).or(self.environment.get(name)));
             let value = value.unwrap_or_default();
-            if self.charge(value.len(), &Location::start_of(&self.folder.join(".env"))).is_some() {
+            let at = Location::start_of(&self.folder.join(".env"));
+            if self.count_against_size_limit(value.len(), &at).is_some() {
                 values.set(entry.name, value);
             }
         }
@@ -190,14 +201,16 @@ impl Context {
         folders.map(|folder| folder.join(program)).find(|path| path.is_file())
     }
 
+    /// The warnings since the last call, which become comments on a node. If the caller drops them,
+    /// they appear at the top of the converted file instead.
     pub fn take_warnings(&self) -> Vec<Problem> {
-        let mut warnings = self.unattached.take();
+        let mut warnings = self.unattached_warnings.take();
         warnings.sort_by_key(|warning| warning.line);
         warnings
     }
 
     pub fn restore_warnings(&self, warnings: Vec<Problem>) {
-        self.unattached.borrow_mut().extend(warnings);
+        self.unattached_warnings.borrow_mut().extend(warnings);
     }
 
     /// Returns the warnings and the variables that must be set, or all errors if there were any.

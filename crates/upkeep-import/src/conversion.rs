@@ -92,15 +92,16 @@ impl Conversion {
     /// machine lacks is returned as a warning instead of an error.
     pub fn check(&self, environment: &Environment) -> Result<Vec<Problem>, Error> {
         let (names, mut warnings): (Vec<_>, Vec<_>) = self.missing(environment).unzip();
-        let mut padded = environment.clone();
-        names.into_iter().for_each(|name| padded.set(name, "1"));
-        let Err(error) = upkeep_config::load_text(&self.target, self.text(), &padded) else {
+        let mut with_placeholders = environment.clone();
+        names.into_iter().for_each(|name| with_placeholders.set(name, "1"));
+        let Err(error) = upkeep_config::load_text(&self.target, self.text(), &with_placeholders)
+        else {
             return Ok(warnings);
         };
-        let is_local =
+        let is_about_account =
             |problem| self.source(problem).is_some_and(|(key, _)| key == "user" || key == "group");
         let problems = self.map_to_source(&error);
-        if !error.problems().iter().all(is_local) {
+        if !error.problems().iter().all(is_about_account) {
             return Err(Error::from_problems(problems));
         }
         warnings.extend(problems);

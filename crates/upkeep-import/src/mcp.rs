@@ -28,10 +28,11 @@ pub(crate) fn is_client_config(root: &Item) -> bool {
     let is_server = |item: &Item| {
         item.get("command").is_some() || URLS.iter().any(|key| item.get(key).is_some())
     };
-    let is_bare = |fields: &Fields| {
+    let is_map_of_servers = |fields: &Fields| {
         !fields.0.is_empty() && !fields.0.contains_key("apps") && fields.0.values().all(is_server)
     };
-    find_servers(root).is_some() || matches!(&root.data, Data::Map(fields) if is_bare(fields))
+    find_servers(root).is_some()
+        || matches!(&root.data, Data::Map(fields) if is_map_of_servers(fields))
 }
 
 fn find_servers(root: &Item) -> Option<(&'static [&'static str], &Item)> {
@@ -66,7 +67,7 @@ pub(crate) fn import(root: Item, config: &Path, cx: &Context) -> (Draft, Json) {
     warn_of_projects(&root, cx);
     for (name, server) in servers.clone().fields(cx).0 {
         let at = server.at.clone();
-        let mut server = Server { fields: server.fields(cx), passed: Map::new(), cx };
+        let mut server = Server { fields: server.fields(cx), client_variables: Map::new(), cx };
         let Some(table) = server.table(&at) else { continue };
         let node = draft.reserve_name(&name, &at, cx);
         draft.add("mcp", &node, table, &at, cx);
@@ -91,7 +92,7 @@ fn warn_of_projects(root: &Item, cx: &Context) {
 struct Server<'a> {
     fields: Fields,
     /// The variables that only the client can fill in, each with its reference for the client.
-    passed: Map<String, Json>,
+    client_variables: Map<String, Json>,
     cx: &'a Context,
 }
 
@@ -134,8 +135,8 @@ impl Server<'_> {
         let args = json!(["mcp", "connect", node, "--file", config.to_string_lossy()]);
         let mut entry =
             Map::from_iter([("command".into(), "upkeep".into()), ("args".into(), args)]);
-        if !self.passed.is_empty() {
-            entry.insert("env".into(), self.passed.into());
+        if !self.client_variables.is_empty() {
+            entry.insert("env".into(), self.client_variables.into());
         }
         entry.extend(self.fields.0.iter().map(|(key, item)| (key.clone(), json::write(item))));
         entry.into()
@@ -149,7 +150,7 @@ impl Server<'_> {
             text = text.concat(before).concat(self.reference(inner, &item.at)?);
             rest = after;
         }
-        self.cx.charge(text.0.len(), &item.at)?;
+        self.cx.count_against_size_limit(text.0.len(), &item.at)?;
         self.cx.require_variables(&text, &item.at);
         Some(text.concat(rest))
     }
@@ -161,7 +162,7 @@ impl Server<'_> {
             is_variable_name(name)
                 && !RESERVED_VARIABLES.contains(&name)
                 && !name.starts_with("UPKEEP_")
-                && self.passed.get(name).is_none_or(|passed| *passed == reference)
+                && self.client_variables.get(name).is_none_or(|taken| *taken == reference)
         };
         let mut name = id.to_uppercase().replace(|c| !is_name_character(c), "_");
         while !is_free(&name) {
@@ -170,6 +171,7 @@ impl Server<'_> {
         name
     }
 
+    /// Converts the text inside a client's `${…}`.
     fn reference(&mut self, inner: &str, at: &Location) -> Option<Text> {
         let folder = &self.cx.folder;
         let (name, default) = match (inner, inner.split_once(':')) {
@@ -195,7 +197,7 @@ impl Server<'_> {
             (name, None) => (name.to_owned(), None),
         };
         let reference = Variable::reference(&name, default);
-        self.passed.insert(name, format!("${{{inner}}}").into());
+        self.client_variables.insert(name, format!("${{{inner}}}").into());
         reference.or_else(|| {
             self.cx.reject(at, "has a `${…}` that upkeep cannot expand", "write out its value")
         })

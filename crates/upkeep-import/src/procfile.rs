@@ -85,6 +85,8 @@ fn entries<'a>(
     Ok(entries)
 }
 
+/// foreman gives each entry a port that is [`PORT_STEP`] above the previous entry's. Only the first
+/// can stay a reference to `PORT`, because templates have no arithmetic.
 fn port(index: usize, base: Option<u16>, at: &Location, cx: &Context) -> Text {
     let first = Variable::reference("PORT", Some(&FIRST_PORT.to_string()));
     first.filter(|_| index == 0).unwrap_or_else(|| {

@@ -40,9 +40,11 @@ pub struct HomeProcesses {
 impl HomeProcesses {
     /// Reads the whole process table. The home need not exist.
     pub fn find(home: &Home) -> Self {
-        let real = resolve(home.path());
+        let real_home = resolve_symlinks(home.path());
         let was_started_here = |process: &Snapshot| {
-            process.variable(HOME_VARIABLE).is_some_and(|path| resolve(path.as_ref()) == real)
+            process
+                .variable(HOME_VARIABLE)
+                .is_some_and(|path| resolve_symlinks(path.as_ref()) == real_home)
         };
         let (mut daemons, mut keepers) = (Vec::new(), Vec::new());
         let is_helper =
@@ -55,13 +57,13 @@ impl HomeProcesses {
                 let parent =
                     Snapshot::of(process.parent).filter(|parent| is_ours && parent.pid != 1);
                 daemons.extend(parent.filter(|parent| parent.name == DAEMON_NAME));
-            } else if let Some((its_home, run, instance)) = folder_of(&process) {
+            } else if let Some((keeper_home, run, instance)) = folder_of(&process) {
                 let dir = home.run(&run).instance(&instance);
                 // The keeper's home may have been moved aside, and a backup put in its place.
                 let is_replaced =
-                    || origin::has_replaced(home, &its_home).unwrap_or_else(|| dir.is_dir());
+                    || origin::has_replaced(home, &keeper_home).unwrap_or_else(|| dir.is_dir());
                 let is_ours =
-                    its_home.path() == real || was_started_here(&process) && is_replaced();
+                    keeper_home.path() == real_home || was_started_here(&process) && is_replaced();
                 keepers.extend((is_ours && process.shares_our_paths()).then_some((process, dir)));
             }
         }
@@ -84,16 +86,16 @@ impl HomeProcesses {
 
     /// Asks each keeper whose lock, socket or record is missing to recreate them.
     pub fn restore_keepers(&self) {
-        let is_whole = |dir: &Path| {
+        let has_all_files = |dir: &Path| {
             has_keeper(dir) && [SOCKET, record::FILE].iter().all(|name| dir.join(name).exists())
         };
-        let mut lacking = Vec::from_iter(
-            self.keepers.iter().filter(|(keeper, dir)| !is_whole(dir) && can_restore(keeper)),
+        let mut incomplete = Vec::from_iter(
+            self.keepers.iter().filter(|(keeper, dir)| !has_all_files(dir) && can_restore(keeper)),
         );
-        lacking.iter().for_each(|(keeper, _)| drop(keeper.signal(Signal::HUP)));
+        incomplete.iter().for_each(|(keeper, _)| drop(keeper.signal(Signal::HUP)));
         wait_until(|| {
-            lacking.retain(|(keeper, dir)| !is_whole(dir) && keeper.refresh().is_some());
-            lacking.is_empty()
+            incomplete.retain(|(keeper, dir)| !has_all_files(dir) && keeper.refresh().is_some());
+            incomplete.is_empty()
         });
     }
 
@@ -137,7 +139,7 @@ fn folder_of(keeper: &Snapshot) -> Option<(Home, RunId, InstanceId)> {
 }
 
 /// Resolves the symbolic links in the part of `path` that exists.
-fn resolve(path: &Path) -> PathBuf {
+fn resolve_symlinks(path: &Path) -> PathBuf {
     let resolved =
         |base: &Path| Some(fs::canonicalize(base).ok()?.join(path.strip_prefix(base).ok()?));
     path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned())

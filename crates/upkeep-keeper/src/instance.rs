@@ -77,6 +77,7 @@ pub fn open_terminal(dir: &Path) -> io::Result<File> {
     handles.pop().map(File::from).ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
+/// Opens the live incarnation's named pipe `MARK.EXTENSION` for writing.
 fn open_pipe(dir: &Path, extension: &str) -> io::Result<File> {
     let recovery = record::read(dir)?.and_then(|record| record.recovery);
     let mark = recovery.ok_or(io::ErrorKind::NotFound)?.mark;

@@ -7,7 +7,7 @@
 //! - A **keeper** is the parent of each incarnation of one instance. It logs their output, records
 //!   their exits, and outlives the daemon. It decides nothing: it carries out each [`Request`],
 //!   and sends a [`Report`] of its whole [`KeeperState`] whenever that changes.
-//! - A **job runner** (`upkeep-errand`) runs one [`Job`], such as a probe, and replies with its
+//! - A **job runner** (`upkeep-job`) runs one [`Job`], such as a probe, and replies with its
 //!   [`JobOutcome`].
 //!
 //! When the daemon dies or stops responding, the fork server or a keeper starts the watchdog.

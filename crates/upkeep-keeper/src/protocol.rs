@@ -196,7 +196,8 @@ pub enum Report {
     },
     /// A request was too long, malformed or unknown, and was not carried out.
     Refused { reason: String },
-    /// The folder already has a keeper, so [`connect`](crate::connect) to that. The sender exits.
+    /// The folder already has a keeper, so [`connect`](crate::connect) to that keeper. The sender
+    /// exits.
     Busy,
     /// The keeper could not start, and exits.
     Failed { reason: String },
@@ -221,7 +222,8 @@ pub enum BackupHandle {
 }
 
 impl BackupHandle {
-    /// Whether the handle must be passed to the next keeper, because that cannot reopen it by name.
+    /// Whether the handle must be passed to the next keeper, because a keeper cannot reopen it by
+    /// name.
     pub fn must_be_passed_on(self) -> bool {
         matches!(self, Self::Notify | Self::Terminal)
     }

@@ -25,8 +25,8 @@ pub(crate) const BLOCK_SIZE: usize = 4096;
 /// The most processes whose stop signal is deferred, so that the record fits its block.
 pub(crate) const MAX_DEFERRED: usize = 16;
 
-/// The text before the digit of [`Record::at_gate`], which the child process overwrites.
-pub(crate) const GATE_PREFIX: &str = r#"{"at_gate":"#;
+/// The text before the digit of [`Record::paused`], which the child process overwrites.
+pub(crate) const PAUSED_PREFIX: &str = r#"{"at_gate":"#;
 
 /// How often a reader retries when the record changes during the read.
 const MAX_READS: usize = 16;
@@ -35,10 +35,12 @@ const MAX_READS: usize = 16;
 pub(crate) struct Record {
     /// 1 while the recorded process has been forked but not yet allowed to run its program. The
     /// child sets it to 0 in place, so it must stay the first field.
-    pub at_gate: u8,
+    #[serde(rename = "at_gate")]
+    pub paused: u8,
     v: u32,
     /// The release of upkeep that last wrote the record.
     pub release: Option<String>,
+    /// Identifies the boot of the machine or container. A record from another boot is cleared.
     epoch: String,
     pub log: Retention,
     pub state: KeeperState,
@@ -79,7 +81,7 @@ pub(crate) struct StopRequest {
 impl Record {
     pub fn empty() -> Self {
         Self {
-            at_gate: 0,
+            paused: 0,
             v: VERSION,
             release: Some(env!("CARGO_PKG_VERSION").into()),
             epoch: process::epoch(),
@@ -91,7 +93,7 @@ impl Record {
     }
 
     pub fn clear(&mut self) {
-        (self.at_gate, self.state, self.recovery) = (0, KeeperState::default(), None);
+        (self.paused, self.state, self.recovery) = (0, KeeperState::default(), None);
     }
 
     /// Returns `None` for an empty file.
@@ -110,7 +112,8 @@ impl Record {
             return Err(corrupt());
         }
         let epoch = process::epoch();
-        if record.epoch != epoch || record.at_gate == 1 {
+        // No process survives a reboot, and a paused child exits when its keeper dies.
+        if record.epoch != epoch || record.paused == 1 {
             record.clear();
         }
         Ok(Some(Self { v: VERSION, epoch, ..record }))
@@ -217,10 +220,10 @@ mod tests {
 
     #[test]
     fn a_process_ran_only_if_it_stamped_the_record() {
-        let held = Record { at_gate: 1, ..largest() };
+        let held = Record { paused: 1, ..largest() };
         assert_eq!(read_back(&held), cleared());
         let mut block = held.to_block().unwrap();
-        block[GATE_PREFIX.len()] = b'0';
+        block[PAUSED_PREFIX.len()] = b'0';
         assert_eq!(Record::parse(&block).unwrap(), Some(largest()));
     }
 

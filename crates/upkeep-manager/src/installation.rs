@@ -25,14 +25,14 @@ impl Manager {
     pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
 
     pub fn user_unit_dir(self, account: &Account) -> PathBuf {
-        let own = env::home_dir().unwrap_or_else(|| account.home.clone());
+        let user_home = env::home_dir().unwrap_or_else(|| account.home.clone());
         let config = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
         match self {
             Self::Systemd => config
                 .filter(|config| config.is_absolute())
-                .unwrap_or_else(|| own.join(".config"))
+                .unwrap_or_else(|| user_home.join(".config"))
                 .join("systemd/user"),
-            Self::Launchd => own.join("Library/LaunchAgents"),
+            Self::Launchd => user_home.join("Library/LaunchAgents"),
         }
     }
 }
@@ -78,8 +78,8 @@ pub struct InvalidUnitText(PathBuf);
 impl UnitText {
     pub fn new(text: impl AsRef<Path>) -> Result<Self, InvalidUnitText> {
         let text = text.as_ref();
-        let fit = text.to_str().filter(|text| !text.contains(char::is_control));
-        fit.map(|text| Self(text.into())).ok_or_else(|| InvalidUnitText(text.into()))
+        let valid = text.to_str().filter(|text| !text.contains(char::is_control));
+        valid.map(|text| Self(text.into())).ok_or_else(|| InvalidUnitText(text.into()))
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) fn units(install: &Installation) -> Vec<Unit> {
     ]
 }
 
-fn job(install: &Installation, label: &str, args: &[&str], own: Vec<String>) -> Unit {
+fn job(install: &Installation, label: &str, args: &[&str], extra_entries: Vec<String>) -> Unit {
     let words = [install.program.0.as_str()].into_iter().chain(args.iter().copied());
     let variables =
         install.environment().map(|(name, value)| format!("<key>{name}</key>{}", string(value)));
@@ -40,7 +40,7 @@ fn job(install: &Installation, label: &str, args: &[&str], own: Vec<String>) -> 
     if install.scope == Scope::System {
         entries.push(entry("UserName", &string(&install.user.0)));
     }
-    entries.extend(own);
+    entries.extend(extra_entries);
     let text = format!(
         r#"<?xml version="1.0" encoding="UTF-8"?>
 <!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
@@ -146,7 +146,7 @@ impl ManagerControl for Launchd<'_> {
 
     fn problems(&self) -> Vec<InstallProblem> {
         let overrides = launchctl(&["print-disabled", &self.domain()]).unwrap_or_default();
-        let is_listed = |how| overrides.contains(&format!("\"{}\" => {how}", self.0.name()));
+        let is_listed = |value| overrides.contains(&format!("\"{}\" => {value}", self.0.name()));
         Vec::from_iter(
             ["disabled", "true"].into_iter().any(is_listed).then_some(InstallProblem::NotEnabled),
         )

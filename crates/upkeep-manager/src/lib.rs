@@ -58,9 +58,9 @@ impl Installation {
         }
     }
 
-    /// Everything that is wrong with the installation. `this` is the binary that is running.
-    pub fn problems(&self, this: &Path) -> Vec<InstallProblem> {
-        let mut problems = self.problems_in_files(this);
+    /// Everything that is wrong with the installation.
+    pub fn problems(&self, running_binary: &Path) -> Vec<InstallProblem> {
+        let mut problems = self.problems_in_files(running_binary);
         match self.control().check_reachable() {
             Ok(()) => problems.extend(self.control().problems()),
             Err(error) => problems.push(InstallProblem::Unreachable { cause: error.to_string() }),
@@ -68,7 +68,7 @@ impl Installation {
         problems
     }
 
-    fn problems_in_files(&self, this: &Path) -> Vec<InstallProblem> {
+    fn problems_in_files(&self, running_binary: &Path) -> Vec<InstallProblem> {
         let mut problems = Vec::new();
         for unit in self.units() {
             match fs::read(&unit.path) {
@@ -80,7 +80,7 @@ impl Installation {
         let path = self.program.as_ref().to_owned();
         if !self.is_executable() {
             problems.push(InstallProblem::ProgramMissing { path });
-        } else if path.canonicalize().ok() != this.canonicalize().ok() {
+        } else if path.canonicalize().ok() != running_binary.canonicalize().ok() {
             problems.push(InstallProblem::OtherProgram { path });
         }
         problems

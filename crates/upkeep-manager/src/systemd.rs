@@ -17,8 +17,8 @@ const RELOAD_TIMEOUT: Duration = Duration::from_secs(180);
 pub(crate) fn units(install: &Installation) -> Vec<Unit> {
     let (name, shutdown_unit, marker) =
         (install.name(), install.shutdown_unit_name(), install.marker_comment());
-    let (title, home) = (escape_specifiers(&install.user.0), quote(&install.home.0));
-    let (target, needs, user) = match install.scope {
+    let (user_name, home) = (escape_specifiers(&install.user.0), quote(&install.home.0));
+    let (target, dependencies, user) = match install.scope {
         Scope::User { .. } => ("default", String::new(), String::new()),
         Scope::System => (
             "multi-user",
@@ -36,9 +36,9 @@ pub(crate) fn units(install: &Installation) -> Vec<Unit> {
         "\
 # {marker}
 [Unit]
-Description=upkeep daemon of {title}
+Description=upkeep daemon of {user_name}
 Wants={shutdown_unit}.service
-{needs}StartLimitIntervalSec=0
+{dependencies}StartLimitIntervalSec=0
 
 [Service]
 Type=notify
@@ -64,10 +64,10 @@ WantedBy={target}.target
         "\
 # {marker}
 [Unit]
-Description=upkeep services of {title}
+Description=upkeep services of {user_name}
 # So it is stopped first, while the daemon can still stop services in order.
 After={name}.service
-{needs}
+{dependencies}
 [Service]
 Type=oneshot
 RemainAfterExit=yes
@@ -83,7 +83,7 @@ KillMode=process
         "\
 # {marker}
 [Unit]
-Description=upkeep wake-up file of {title}
+Description=upkeep wake-up file of {user_name}
 
 [Path]
 PathChanged={}
@@ -216,7 +216,8 @@ impl ManagerControl for Systemd<'_> {
 
     fn reload_after_removal(&self) -> Result<(), ToolError> {
         self.reload()?;
-        // The shutdown unit has no `ExecStop` only now. Both calls fail if the unit is gone.
+        // Only after that reload can the shutdown unit be stopped without running its `ExecStop`,
+        // which would stop every service. Both calls fail if the unit is gone.
         let _ = self.run(&["stop", &format!("{}.service", self.0.shutdown_unit_name())]);
         let _ = self.run(&["reset-failed", &self.service()]);
         Ok(())

@@ -88,9 +88,10 @@ impl<G: Gateway> ChildSource for GatewaySource<G> {
     fn run_child(self: Rc<Self>, link: ChildLink) -> ChildFuture {
         Box::pin(async move {
             let lost = "the connection to upkeep's gateway was lost; the next call opens another";
+            let limit_values = false;
             let on_control = |line: &[u8]| self.on_control(line);
             match self.dial().await {
-                Ok(stream) => stream::run(&link, stream, on_control, lost, false).await,
+                Ok(stream) => stream::run(&link, stream, on_control, lost, limit_values).await,
                 Err(exit) => exit,
             }
         })

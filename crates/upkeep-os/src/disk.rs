@@ -12,7 +12,7 @@ use crate::handle::BorrowedHandle;
 use crate::poll::{self, Interest};
 
 /// One page, so that copying dirties as little of a keeper's stack as it can.
-const COPY_BUFFER: usize = if cfg!(target_os = "macos") { 16 * 1024 } else { 4 * 1024 };
+const COPY_BUFFER_SIZE: usize = if cfg!(target_os = "macos") { 16 * 1024 } else { 4 * 1024 };
 
 /// What a read from a pipe would find.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,20 +25,20 @@ pub enum Pending {
 
 /// Inspects a pipe, socket or terminal without reading from it. The caller must be its only reader.
 pub fn pending(pipe: BorrowedHandle<'_>) -> io::Result<Pending> {
-    let waiting = || match ioctl_fionread(pipe) {
+    let unread_bytes = || match ioctl_fionread(pipe) {
         Ok(count) => Ok(usize::try_from(count).unwrap_or(usize::MAX)),
         // A terminal that has been hung up.
         Err(Errno::IO) => Ok(0),
         Err(error) => Err(error),
     };
-    if let count @ 1.. = waiting()? {
+    if let count @ 1.. = unread_bytes()? {
         return Ok(Pending::Bytes(count));
     }
     if !poll::wait_for(Interest::read(&pipe), Duration::ZERO)? {
         return Ok(Pending::Empty);
     }
     // The writer may have written its last bytes since the first check.
-    Ok(match waiting()? {
+    Ok(match unread_bytes()? {
         0 => Pending::Closed,
         count => Pending::Bytes(count),
     })
@@ -99,16 +99,17 @@ pub fn discard(
     })
 }
 
-/// Passes one page at a time to `take`, until that returns false. Fails only if nothing was read.
+/// Passes one page at a time to `on_page`, until that returns false. Fails only if nothing was
+/// read.
 fn read_pages(
     pipe: BorrowedHandle<'_>,
     len: usize,
-    mut take: impl FnMut(&[u8]) -> bool,
+    mut on_page: impl FnMut(&[u8]) -> bool,
 ) -> io::Result<usize> {
-    let mut buffer = [0; COPY_BUFFER];
+    let mut buffer = [0; COPY_BUFFER_SIZE];
     let mut taken = 0;
     while taken < len {
-        let page = &mut buffer[..COPY_BUFFER.min(len - taken)];
+        let page = &mut buffer[..COPY_BUFFER_SIZE.min(len - taken)];
         let count = match retry_on_intr(|| rustix::io::read(pipe, &mut *page)) {
             Ok(0) | Err(Errno::AGAIN | Errno::IO) => break,
             Ok(count) => count,
@@ -116,7 +117,7 @@ fn read_pages(
             Err(_) => break,
         };
         taken += count;
-        if !take(&page[..count]) {
+        if !on_page(&page[..count]) {
             break;
         }
     }

@@ -59,6 +59,7 @@ pub struct Access(u32);
 
 impl Access {
     pub const PRIVATE_DIR: Self = Self(0o700);
+    pub const PUBLIC_DIR: Self = Self(0o755);
     pub const READABLE: Self = Self(0o644);
     pub const EXECUTABLE: Self = Self(0o755);
 
@@ -138,7 +139,7 @@ impl MetadataExt for Metadata {
     }
 
     fn access(&self) -> Access {
-        Access::from_archive_bits(self.mode())
+        Access(self.mode() & 0o777)
     }
 
     fn is_executable(&self) -> bool {

@@ -58,36 +58,40 @@ pub trait DaemonHooks {
 pub fn run_daemon(hooks: &impl DaemonHooks) -> io::Result<Exit> {
     let init = Init::new()?;
     let start = || init.spawn(&mut hooks.daemon_command());
-    let (mut daemon, mut halt, mut is_ending, mut has_crashed) = (start()?, None, false, false);
+    let (mut daemon_pid, mut halt_pid, mut is_shutting_down, mut has_crashed) =
+        (start()?, None, false, false);
     loop {
         match init.wait() {
             InitEvent::Signal(Signal::HUP) => {}
-            InitEvent::Signal(_) if is_ending => init.forward(daemon, Signal::TERM),
+            InitEvent::Signal(_) if is_shutting_down => init.forward(daemon_pid, Signal::TERM),
             InitEvent::Signal(_) => {
-                is_ending = true;
-                halt = Some(init.spawn(&mut hooks.halt_command())?);
+                is_shutting_down = true;
+                halt_pid = Some(init.spawn(&mut hooks.halt_command())?);
             }
-            InitEvent::Exited(pid, _) if Some(pid) == halt => {
-                halt = None;
-                init.forward(daemon, Signal::TERM);
+            InitEvent::Exited(pid, _) if Some(pid) == halt_pid => {
+                halt_pid = None;
+                init.forward(daemon_pid, Signal::TERM);
             }
-            InitEvent::Exited(pid, _) if pid != daemon => {}
+            // An orphan. Below, the daemon has exited, with no code if a signal killed it.
+            InitEvent::Exited(pid, _) if pid != daemon_pid => {}
             // The container exits with 0 after `daemon stop`, even if that had to kill the daemon.
             InitEvent::Exited(_, exit)
-                if exit.code.is_none() && !is_ending && hooks.was_stopped(daemon) =>
+                if exit.code.is_none() && !is_shutting_down && hooks.was_stopped(daemon_pid) =>
             {
                 return Ok(Exit { code: Some(0), signal: None });
             }
-            InitEvent::Exited(_, exit) if exit.code.is_none() && (!is_ending || halt.is_some()) => {
+            InitEvent::Exited(_, exit)
+                if exit.code.is_none() && (!is_shutting_down || halt_pid.is_some()) =>
+            {
                 hooks.report_crash(exit);
                 std::thread::sleep(RESTART_DELAY);
-                (daemon, has_crashed) = (start()?, true);
+                (daemon_pid, has_crashed) = (start()?, true);
             }
-            // A command may have started a daemon first. That daemon is an orphan, and so a child
-            // of PID 1 too.
+            // The restarted daemon exits with 1 if a command started another daemon first. That
+            // daemon is an orphan, and so a child of PID 1 too, which is followed from now on.
             InitEvent::Exited(_, exit) if has_crashed && exit.code == Some(1) => {
                 match hooks.running_pid() {
-                    Some(other) => daemon = other,
+                    Some(other) => daemon_pid = other,
                     None => return Ok(exit),
                 }
             }
@@ -126,7 +130,7 @@ impl Init {
 
     /// Signals a child. Its PID cannot be reused until [`Self::wait`] has reaped it.
     fn forward(&self, child: u32, signal: Signal) {
-        let _ = process::kill(child, 1, signal);
+        let _ = process::kill(child, signal);
     }
 
     /// Sleeps until a signal arrives or a child exits.

@@ -24,10 +24,10 @@ impl Notifier {
     /// How often to call [`Self::ping_watchdog`], if the manager expects pings from this process.
     pub fn watchdog_interval(&self) -> Option<Duration> {
         self.0.as_ref()?;
-        let is_ours =
+        let is_for_this_process =
             env::var("WATCHDOG_PID").map_or(true, |pid| pid.parse() == Ok(std::process::id()));
         let timeout = Duration::from_micros(env::var("WATCHDOG_USEC").ok()?.parse().ok()?);
-        (is_ours && !timeout.is_zero()).then(|| timeout / PINGS_PER_TIMEOUT)
+        (is_for_this_process && !timeout.is_zero()).then(|| timeout / PINGS_PER_TIMEOUT)
     }
 
     pub fn ready(&self) {

@@ -36,10 +36,11 @@ impl OpenFiles {
 /// Whether this user could start `count` more processes at once. The test uses threads, which count
 /// against the same limits on Linux.
 pub fn can_start_processes(count: usize) -> bool {
-    let gate = RwLock::new(());
+    let exit_lock = RwLock::new(());
     thread::scope(|scope| {
-        let _closed = gate.write();
-        (0..count).all(|_| thread::Builder::new().spawn_scoped(scope, || drop(gate.read())).is_ok())
+        let _keeps_threads_alive = exit_lock.write();
+        (0..count)
+            .all(|_| thread::Builder::new().spawn_scoped(scope, || drop(exit_lock.read())).is_ok())
     })
 }
 

@@ -24,7 +24,7 @@ use upkeep_os::lock::{self, Lock};
 use upkeep_os::process::{self, Exit, Identity, Process, TreeMemory};
 use upkeep_os::signal::Signal;
 use upkeep_os::socket::{LocalListener, LocalStream};
-use upkeep_os::unix::gated::{ChildFds, GateOutcome};
+use upkeep_os::unix::paused::{ChildFds, ResumeOutcome};
 use upkeep_os::{daemon, port, socket};
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -177,21 +177,21 @@ fn a_launch_survives_json_and_hides_from_debug() {
 }
 
 #[test]
-fn a_gated_program_runs_only_if_its_gate_is_opened() {
+fn a_paused_child_runs_its_program_only_if_it_is_resumed() {
     let launch = Launch::new(["echo", "ran"], "/");
-    for (opens, is_killed, expected) in
+    for (resumes, is_killed, expected) in
         [(true, false, "ran\n"), (false, false, ""), (true, true, "")]
     {
         let (mut reader, writer) = std::io::pipe().unwrap();
         let stdio = [writer.as_fd(); 3];
         let handles =
-            ChildFds { stdio, backups: &[], listener: None, stamp: None, dies_with_parent: false };
-        let gated = launch.spawn_gated(handles).unwrap();
+            ChildFds { stdio, backups: &[], listener: None, marker: None, dies_with_parent: false };
+        let child = launch.spawn_paused(handles).unwrap();
         if is_killed {
-            open(gated.identity()).signal(Signal::KILL).unwrap();
+            open(child.identity()).signal(Signal::KILL).unwrap();
         }
-        let launched = opens.then(move || gated.open().unwrap());
-        assert_eq!(launched == Some(GateOutcome::Interrupted), is_killed);
+        let launched = resumes.then(move || child.resume().unwrap());
+        assert_eq!(launched == Some(ResumeOutcome::Interrupted), is_killed);
         drop(writer);
         let mut output = String::new();
         reader.read_to_string(&mut output).unwrap();

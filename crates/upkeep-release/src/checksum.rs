@@ -16,7 +16,7 @@ pub struct Checksum {
 
 impl Checksum {
     pub fn given(text: &str) -> Result<Self> {
-        let hash = hash(text.trim().trim_start_matches("sha256:"));
+        let hash = parse_hash(text.trim().trim_start_matches("sha256:"));
         let hash = hash.ok_or_else(|| Reason::Checksum.because("a SHA-256 is 64 hex digits"))?;
         Ok(Self { any_of: vec![hash], origin: "--sha256".into() })
     }
@@ -25,13 +25,13 @@ impl Checksum {
     /// entry, its file name is ignored, because downloads often get renamed.
     pub fn listed(list: &str, name: &str) -> Result<Self> {
         let origin = format!("{name}.sha256");
-        let mut lines: Vec<_> = list.lines().filter_map(line).collect();
-        let lack = if lines.is_empty() { "in plain text" } else { "for that file" };
+        let mut lines: Vec<_> = list.lines().filter_map(parse_line).collect();
+        let qualifier = if lines.is_empty() { "in plain text" } else { "for that file" };
         if lines.len() > 1 {
             lines.retain(|(_, path)| path.rsplit(['/', '\\']).next() == Some(name));
         }
         if lines.is_empty() {
-            let detail = format!("{origin} holds no SHA-256 {lack}; fix it, or pass --sha256");
+            let detail = format!("{origin} holds no SHA-256 {qualifier}; fix it, or pass --sha256");
             return Err(Reason::Checksum.because(detail));
         }
         Ok(Self { any_of: lines.into_iter().map(|(hash, _)| hash).collect(), origin })
@@ -51,16 +51,16 @@ impl Checksum {
 }
 
 /// Parses `HASH`, `HASH  path`, `HASH *path` or BSD's `SHA256 (path) = HASH` into hash and path.
-fn line(line: &str) -> Option<(String, &str)> {
+fn parse_line(line: &str) -> Option<(String, &str)> {
     let line = line.trim().trim_start_matches('\\');
     if line.starts_with("SHA") {
         let (path, rest) = line.split_once('(')?.1.rsplit_once(')')?;
-        return Some((hash(rest.trim_start_matches([' ', '=']))?, path));
+        return Some((parse_hash(rest.trim_start_matches([' ', '=']))?, path));
     }
     let (first, path) = line.split_once([' ', '\t']).unwrap_or((line, ""));
-    Some((hash(first.trim_start_matches("sha256:"))?, path.trim_start_matches([' ', '*'])))
+    Some((parse_hash(first.trim_start_matches("sha256:"))?, path.trim_start_matches([' ', '*'])))
 }
 
-fn hash(text: &str) -> Option<String> {
+fn parse_hash(text: &str) -> Option<String> {
     hex::decode(text).ok().filter(|bytes| bytes.len() == 32).map(hex::encode)
 }

@@ -25,7 +25,8 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
 
 pub fn to_file(url: &Url, path: &Path, context: &mut Context<'_>) -> Result<File> {
     let file = File::create_new(path).context("create", path)?;
-    let mut download = Download { url, path, file, done: 0, furthest: 0, validator: None };
+    let mut download =
+        Download { url, path, file, done: 0, most_bytes_received: 0, validator: None };
     with_retries(url, context, |context| download.attempt(context))?;
     Ok(download.file)
 }
@@ -88,7 +89,7 @@ fn with_retries<T>(
     context: &mut Context<'_>,
     mut attempt: impl FnMut(&mut Context<'_>) -> AttemptResult<T>,
 ) -> Result<T> {
-    let (mut attempts_made, mut in_a_row) = (0, 0);
+    let (mut attempts_made, mut failures_in_a_row) = (0, 0);
     loop {
         let (reason, cause, made_progress, wait) = match attempt(context) {
             Ok(done) => return Ok(done),
@@ -98,13 +99,13 @@ fn with_retries<T>(
             }
         };
         attempts_made += 1;
-        in_a_row = if made_progress { 1 } else { in_a_row + 1 };
-        if in_a_row >= context.limits.attempts {
+        failures_in_a_row = if made_progress { 1 } else { failures_in_a_row + 1 };
+        if failures_in_a_row >= context.limits.attempts {
             let detail = format!("cannot download {url} in {attempts_made} attempts: {cause}");
             return Err(reason.because(detail));
         }
         (context.progress)(Progress::Retrying { attempt: attempts_made + 1, cause });
-        thread::sleep(wait.max(context.limits.backoff.delay(in_a_row - 1)));
+        thread::sleep(wait.max(context.limits.backoff.delay(failures_in_a_row - 1)));
     }
 }
 
@@ -168,7 +169,7 @@ struct Download<'a> {
     file: File,
     done: u64,
     /// The most bytes that any attempt has reached. Passing this mark counts as progress.
-    furthest: u64,
+    most_bytes_received: u64,
     /// The `ETag` or `Last-Modified` of the bytes so far. Sending it in `If-Range` prevents joining
     /// parts of two versions of the file.
     validator: Option<HeaderValue>,
@@ -179,9 +180,9 @@ impl Download<'_> {
         let (body, total) = self.request_rest(context)?;
         let mut result = self.receive(body, total, context);
         if let Err(AttemptError::Transient { made_progress, .. }) = &mut result {
-            *made_progress = self.done > self.furthest;
+            *made_progress = self.done > self.most_bytes_received;
         }
-        self.furthest = self.furthest.max(self.done);
+        self.most_bytes_received = self.most_bytes_received.max(self.done);
         result
     }
 
@@ -201,6 +202,7 @@ impl Download<'_> {
             if total.is_some() && validator(response.headers()) == self.validator {
                 return Ok((response.into_body(), total));
             }
+            // The server did not continue the same file at the right place, so start again.
             self.validator = None;
             return self.request_rest(context);
         }

@@ -5,8 +5,10 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use upkeep_os::fs::Access;
+
 use crate::error::{IoContext, ReasonExt, quote_path};
-use crate::tree::{entry_error, relative_name, set_mode};
+use crate::tree::{entry_error, relative_name, set_access};
 use crate::unpack::SourceKind;
 use crate::{Reason, Result, tree, venv};
 
@@ -18,20 +20,23 @@ const MAX_SYMLINK_HOPS: u32 = 40;
 pub fn find_root(tree: PathBuf, kind: SourceKind, programs: &[PathBuf]) -> Result<PathBuf> {
     // A venv's link to a Python that is missing counts too, so that the error can name that.
     let is_there = |path: PathBuf| path.is_file() || path.is_symlink() && !path.exists();
-    let found = |root: &Path| programs.iter().filter(|name| is_there(root.join(name))).count();
+    let program_count =
+        |root: &Path| programs.iter().filter(|name| is_there(root.join(name))).count();
     let root = match (only_folder(&tree)?, kind) {
         // A folder that the user named is most likely the root, so it wins a tie.
-        (Some(inner), SourceKind::Folder) if found(&inner) <= found(&tree) => tree,
-        (Some(inner), _) if found(&inner) >= found(&tree) => inner,
+        (Some(inner), SourceKind::Folder) if program_count(&inner) <= program_count(&tree) => tree,
+        (Some(inner), _) if program_count(&inner) >= program_count(&tree) => inner,
         _ => tree,
     };
     // An archive made from a `mktemp -d` folder has mode 700, which would lock out a service that
     // runs as another user.
-    set_mode(&root, 0o755)?;
+    set_access(&root, Access::PUBLIC_DIR)?;
     if kind == SourceKind::WithoutModes {
         let inside =
             programs.iter().filter_map(|program| Some(root.join(relative_name(program).ok()?)));
-        inside.filter(|path| path.is_file()).try_for_each(|program| set_mode(&program, 0o755))?;
+        inside
+            .filter(|path| path.is_file())
+            .try_for_each(|program| set_access(&program, Access::EXECUTABLE))?;
     }
     Ok(root)
 }
@@ -68,7 +73,7 @@ fn only_folder(tree: &Path) -> Result<Option<PathBuf>> {
 
 /// Resolves `link` step by step as the kernel would, and fails if any step goes above `root`.
 fn check_link(root: &Path, link: &Path) -> Result<()> {
-    let leads = |place: &str| {
+    let leads_to = |place: &str| {
         let target = quote_path(&fs::read_link(root.join(link)).unwrap_or_default());
         entry_error(link, &format!("is a link to {target}, which leads {place}"))
     };
@@ -79,20 +84,21 @@ fn check_link(root: &Path, link: &Path) -> Result<()> {
             None | Some(Component::CurDir) => {}
             Some(Component::ParentDir) if resolved.pop() => {}
             Some(Component::Normal(name)) => match fs::read_link(root.join(&resolved).join(name)) {
-                Ok(_) if hops == MAX_SYMLINK_HOPS => return Err(leads("into a loop")),
+                Ok(_) if hops == MAX_SYMLINK_HOPS => return Err(leads_to("into a loop")),
                 Ok(target) => {
                     hops += 1;
                     remaining.extend(target.iter().rev().map(Into::into));
                 }
                 // The path cannot be inspected, and might be a link.
                 Err(error) if error.kind() == std::io::ErrorKind::InvalidFilename => {
-                    return Err(leads("to a path that is too long"));
+                    return Err(leads_to("to a path that is too long"));
                 }
                 // A missing component may be created later, so treat it as a folder.
                 Err(_) => resolved.push(name),
             },
+            // An absolute target, or `..` above the root. A venv links to its Python in that way.
             Some(_) if venv::enclosing(root, link).is_some() => return Ok(()),
-            Some(_) => return Err(leads("outside the release")),
+            Some(_) => return Err(leads_to("outside the release")),
         }
     }
     Ok(())

@@ -6,9 +6,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use upkeep_os::disk;
+use upkeep_os::fs::Access;
 
 use crate::error::{IoContext, ReasonExt, quote_path};
-use crate::tree::{set_mode, walk};
+use crate::tree::{set_access, walk};
 use crate::{Reason, Result, StageRequest};
 
 /// A private, empty folder that is removed when this is dropped.
@@ -28,7 +29,7 @@ impl ScratchDir {
         remove(&path).context("empty", &path)?;
         make_folders(&path)?;
         let scratch = Self(path);
-        set_mode(&scratch.0, 0o700)?;
+        set_access(&scratch.0, Access::PRIVATE_DIR)?;
         Ok(scratch)
     }
 
@@ -70,7 +71,7 @@ pub fn make_folders(path: &Path) -> Result<()> {
     make_folders(parent)?;
     // Not `create_dir`: a concurrent upgrade of another release may create the folder first.
     fs::create_dir_all(path).context("create", path)?;
-    set_mode(path, 0o755)?;
+    set_access(path, Access::PUBLIC_DIR)?;
     sync(parent)
 }
 
@@ -83,7 +84,9 @@ fn remove(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         // A version that has run may have made folders read-only, as Go's module cache does.
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            let _ = walk(path, |path, kind| Ok(kind.is_dir() && set_mode(path, 0o700).is_ok()));
+            let _ = walk(path, |path, kind| {
+                Ok(kind.is_dir() && set_access(path, Access::PRIVATE_DIR).is_ok())
+            });
             fs::remove_dir_all(path)
         }
         result => result,

@@ -21,6 +21,9 @@ use crate::{Reason, Result, UpgradeError};
 
 /// Drops the setuid, setgid and sticky bits, and write access for everyone but the owner.
 const MODE_MASK: u32 = 0o755;
+const OWNER_ALL: u32 = 0o700;
+const OWNER_READ: u32 = 0o400;
+const ANY_EXECUTE: u32 = 0o111;
 const MAX_DEPTH: usize = 128;
 /// The longest name or link target, in bytes.
 pub const MAX_PATH_LEN: usize = 4096;
@@ -76,7 +79,7 @@ impl Tree {
             fs::create_dir(&path).context("unpack", &name)?;
         }
         // The owner must be able to fill the folder now, and to delete it later.
-        set_mode(&path, mode & MODE_MASK | 0o700)
+        set_access(&path, Access::from_archive_bits(mode & MODE_MASK | OWNER_ALL))
     }
 
     pub fn file(&mut self, name: &Path, meta: FileMetadata, content: &mut dyn Read) -> Result<()> {
@@ -97,8 +100,9 @@ impl Tree {
             // Caches such as Python's depend on this time. Failing to set it is harmless.
             let _ = file.set_modified(modified);
         }
-        set_mode(&self.root.join(&name), meta.mode & MODE_MASK | 0o400)?;
-        let (sha256, is_executable) = (hasher.finalize().into(), meta.mode & 0o111 != 0);
+        let access = Access::from_archive_bits(meta.mode & MODE_MASK | OWNER_READ);
+        set_access(&self.root.join(&name), access)?;
+        let (sha256, is_executable) = (hasher.finalize().into(), meta.mode & ANY_EXECUTE != 0);
         self.written.insert(name, Entry::File { sha256, is_executable });
         Ok(())
     }
@@ -114,9 +118,10 @@ impl Tree {
     }
 
     pub fn hard_link(&mut self, name: &Path, target: &Path) -> Result<()> {
-        let stray = || entry_error(name, "is a hard link to something that is not in the archive");
-        let target = relative_name(target).map_err(|_| stray())?;
-        let entry = self.written.get(&target).ok_or_else(stray)?.clone();
+        let missing_target =
+            || entry_error(name, "is a hard link to something that is not in the archive");
+        let target = relative_name(target).map_err(|_| missing_target())?;
+        let entry = self.written.get(&target).ok_or_else(missing_target)?.clone();
         if let Entry::Link(target) = &entry {
             return self.symlink(name, target);
         }
@@ -159,7 +164,7 @@ impl Tree {
         for folder in missing.into_iter().rev() {
             self.count()?;
             fs::create_dir(self.root.join(folder)).context("unpack", &name)?;
-            set_mode(&self.root.join(folder), MODE_MASK)?;
+            set_access(&self.root.join(folder), Access::PUBLIC_DIR)?;
         }
         Ok(name)
     }
@@ -191,9 +196,9 @@ pub fn relative_name(name: &Path) -> Result<PathBuf> {
     Ok(parts.iter().collect())
 }
 
-/// Sets a mode regardless of the umask, because a service may run as another user.
-pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
-    Access::from_archive_bits(mode).set(path).context("set the mode of", path)
+/// Sets access rights regardless of the umask, because a service may run as another user.
+pub fn set_access(path: &Path, access: Access) -> Result<()> {
+    access.set(path).context("set the mode of", path)
 }
 
 pub fn entry_error(name: &Path, why: &str) -> UpgradeError {

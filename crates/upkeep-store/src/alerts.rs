@@ -63,32 +63,32 @@ pub struct NextEvent {
 /// is read, to count the lost events.
 pub fn find_next(run: &RunDir, range: &PendingRange) -> Result<NextEvent, FileError> {
     let mut reader = Reader::at(run, range.from);
-    let mut has_hole = false;
+    let mut has_gap = false;
     loop {
-        match reader.and_then(|reader| scan(reader, range, has_hole)) {
+        match reader.and_then(|reader| scan(reader, range, has_gap)) {
             Ok(found) => return Ok(found),
             Err(ReadError::Unreadable(error)) => return Err(error),
             // Events carry sequence numbers, so searching from the start delivers none twice.
-            Err(_) => (reader, has_hole) = (Reader::from_start(run), true),
+            Err(_) => (reader, has_gap) = (Reader::from_start(run), true),
         }
     }
 }
 
-fn scan(mut reader: Reader, range: &PendingRange, has_hole: bool) -> Result<NextEvent, ReadError> {
-    let (mut found, mut kept) = (NextEvent { from: reader.offset(), ..NextEvent::default() }, 0);
-    let is_damaged = |reader: &Reader| has_hole || reader.corrupt_lines() > 0;
+fn scan(mut reader: Reader, range: &PendingRange, has_gap: bool) -> Result<NextEvent, ReadError> {
+    let (mut found, mut intact) = (NextEvent { from: reader.offset(), ..NextEvent::default() }, 0);
+    let is_damaged = |reader: &Reader| has_gap || reader.corrupt_lines() > 0;
     while (found.next.is_none() || is_damaged(&reader))
         && let Some(event) = reader.next()?.filter(|event| !range.ends_before(event))
     {
         if range.covers(&event) {
-            kept += 1;
+            intact += 1;
             found.next.get_or_insert((event, reader.offset()));
         } else if found.next.is_none() {
             found.from = reader.offset();
         }
     }
     if is_damaged(&reader) {
-        found.lost = range.count.saturating_sub(kept);
+        found.lost = range.count.saturating_sub(intact);
     }
     Ok(found)
 }

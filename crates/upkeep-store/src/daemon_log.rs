@@ -46,6 +46,7 @@ impl Reader {
         let size = fs::metadata(&newer).map_or(0, |metadata| metadata.len());
         let (mut lines, from) = match self.offset {
             Some(offset) if offset <= size => (Vec::new(), offset),
+            // This is the first read, or the log has been copied and truncated since the last.
             offset => (read(&older, offset.unwrap_or(0)).context("read", &older)?.0, 0),
         };
         let (more, end) = read(&newer, from).context("read", &newer)?;

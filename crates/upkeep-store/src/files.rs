@@ -79,10 +79,10 @@ pub(crate) fn read_more(
     offset: u64,
     len: usize,
 ) -> io::Result<usize> {
-    let held = buffer.len();
-    buffer.resize(held + len, 0);
-    let count = read_at(file, &mut buffer[held..], offset);
-    buffer.truncate(held + count.as_ref().map_or(0, |count| *count));
+    let old_len = buffer.len();
+    buffer.resize(old_len + len, 0);
+    let count = read_at(file, &mut buffer[old_len..], offset);
+    buffer.truncate(old_len + count.as_ref().map_or(0, |count| *count));
     count
 }
 

@@ -42,7 +42,7 @@ pub struct Home {
 impl Home {
     /// `UPKEEP_HOME`, else `$XDG_STATE_HOME/upkeep`, else `~/.local/state/upkeep`.
     pub fn from_env() -> Result<Self, HomeError> {
-        let path = choose(|name| std::env::var_os(name), std::env::home_dir);
+        let path = default_path(|name| std::env::var_os(name), std::env::home_dir);
         let path = path.ok_or(HomeError::Unknown)?;
         Ok(Self { path: std::path::absolute(&path).context("locate", &path)? })
     }
@@ -55,6 +55,7 @@ impl Home {
 
     /// The inverse of [`RunDir::instance`].
     pub fn of_instance_folder(dir: &Path) -> Option<(Self, RunId, InstanceId)> {
+        // The folder is `HOME/runs/RUN/nodes/INSTANCE`.
         let name = |up| dir.ancestors().nth(up)?.file_name()?.to_str();
         let (instance, run) = (name(0)?.parse().ok()?, name(2)?.parse().ok()?);
         let home = Self::at(dir.ancestors().nth(4)?);
@@ -143,7 +144,7 @@ fn folders_in<T: FromStr + Ord>(dir: &Path) -> Result<Vec<T>, FileError> {
 }
 
 /// An empty variable counts as unset, and so does a relative `XDG_STATE_HOME`, as XDG requires.
-fn choose(
+fn default_path(
     var: impl Fn(&str) -> Option<OsString>,
     user_home: impl FnOnce() -> Option<PathBuf>,
 ) -> Option<PathBuf> {
@@ -206,7 +207,7 @@ mod tests {
 
     fn chosen(vars: &[(&str, &str)]) -> PathBuf {
         let var = |name: &str| vars.iter().find(|var| var.0 == name).map(|var| var.1.into());
-        choose(var, || Some("/me".into())).unwrap()
+        default_path(var, || Some("/me".into())).unwrap()
     }
 
     #[test]

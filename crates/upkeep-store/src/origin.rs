@@ -41,6 +41,7 @@ pub fn of(home: &Home) -> Origin {
         return Origin::Unknown;
     };
     let is_same_folder = here == Some(record.folder);
+    // The recorded path leads to this folder.
     if here == FileIdentity::of(&record.path) {
         if is_same_folder { Origin::ThisFolder } else { Origin::Restored }
     } else if read(&Home::at(&record.path)).is_some_and(|there| there.id == record.id) {

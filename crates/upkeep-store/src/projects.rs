@@ -32,25 +32,29 @@ pub fn find(home: &Home, key: &str) -> Result<Option<RunId>, FileError> {
     if let Some(record) = read(&index_path(home, key))?.filter(|record| record.key == key) {
         let run = home.run(&record.run);
         // The run may have been pruned, and its name given to another project.
-        let ours = match read(&run.project())? {
+        let is_same_project = match read(&run.project())? {
             Some(owner) => owner.key == key,
             None => run.path().is_dir(),
         };
-        if ours {
+        if is_same_project {
             return Ok(Some(record.run));
         }
     }
-    let is_ours = |run: &RunId| {
+    let has_matching_record = |run: &RunId| {
         read(&home.run(run).project())
             .is_ok_and(|owner| owner.is_some_and(|record| record.key == key))
     };
     let runs = runs(home)?;
-    let is_journalled = |run: &&RunId| {
+    let has_matching_journal = |run: &&RunId| {
         let run = home.run(run);
         !run.project().exists()
             && project_in_journal(&run).is_some_and(|project| project.key == key)
     };
-    Ok(runs.iter().find(|run| is_ours(run)).or_else(|| runs.iter().find(is_journalled)).cloned())
+    Ok(runs
+        .iter()
+        .find(|run| has_matching_record(run))
+        .or_else(|| runs.iter().find(has_matching_journal))
+        .cloned())
 }
 
 pub fn is_standing(run: &RunDir) -> bool {

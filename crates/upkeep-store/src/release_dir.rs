@@ -59,8 +59,8 @@ impl ReleaseDir<'_> {
             let folder = self.0.join(target.parent()?).canonicalize().ok();
             (folder == ReleaseInfo::versions_dir(self.0).canonicalize().ok()).then_some(version)
         });
-        let stranger = || io::Error::other("it is not a link to a folder in `versions`");
-        named.ok_or_else(stranger).map(Some).context("use", &link)
+        let not_a_version_link = || io::Error::other("it is not a link to a folder in `versions`");
+        named.ok_or_else(not_a_version_link).map(Some).context("use", &link)
     }
 
     /// Like [`Self::set_current`], but first prepares a rollback that works on a full disk.
@@ -68,9 +68,9 @@ impl ReleaseDir<'_> {
         if let Some(old) =
             self.current()?.filter(|old| old != version && !self.is_previous(version))
         {
-            let spare = self.0.join(PREVIOUS_LINK);
-            let make = |()| symlink(ReleaseInfo::version_dir(Path::new(""), &old), &spare);
-            files::remove(&spare).and_then(make).context("create", &spare)?;
+            let previous_link = self.0.join(PREVIOUS_LINK);
+            let make = |()| symlink(ReleaseInfo::version_dir(Path::new(""), &old), &previous_link);
+            files::remove(&previous_link).and_then(make).context("create", &previous_link)?;
         }
         self.set_current(Some(version))
     }
@@ -87,9 +87,9 @@ impl ReleaseDir<'_> {
             if self.is_previous(version) {
                 return fs::rename(self.0.join(PREVIOUS_LINK), &link);
             }
-            let draft = atomic::temp_path(&link);
-            symlink(ReleaseInfo::version_dir(Path::new(""), version), &draft)?;
-            fs::rename(&draft, &link).inspect_err(|_| drop(fs::remove_file(&draft)))
+            let temp_link = atomic::temp_path(&link);
+            symlink(ReleaseInfo::version_dir(Path::new(""), version), &temp_link)?;
+            fs::rename(&temp_link, &link).inspect_err(|_| drop(fs::remove_file(&temp_link)))
         };
         if self.current()?.as_ref() != version {
             version.map_or_else(|| files::remove(&link), repoint).context("repoint", &link)?;
@@ -108,27 +108,27 @@ impl ReleaseDir<'_> {
         BTreeSet::from_iter(dated).into_iter().map(|(_, version)| version).collect()
     }
 
-    /// Deletes old versions. The `spared` always stay. Others stay until `keep` remain in all:
+    /// Deletes old versions. Keeps all of `always_kept`, and then others up to a total of `keep`:
     /// first the `preferred`, then the newest. The caller must hold the lock.
     pub fn prune(
         self,
-        spared: &[Version],
+        always_kept: &[Version],
         preferred: &[Version],
         keep: u32,
     ) -> Result<(), FileError> {
         let (mut others, trash) = (self.versions(), self.0.join(TRASH));
         let all = others.len();
-        others.retain(|version| !spared.contains(version));
+        others.retain(|version| !always_kept.contains(version));
         others.sort_by_key(|version| {
             preferred.iter().position(|good| good == version).unwrap_or(usize::MAX)
         });
-        let room = (keep as usize).saturating_sub(all - others.len());
+        let free_slots = (keep as usize).saturating_sub(all - others.len());
 
         atomic::remove_temp_files(self.0);
         files::remove(&self.0.join(PREVIOUS_LINK))
             .context("remove", &self.0.join(PREVIOUS_LINK))?;
         [&trash, &self.staging()].into_iter().try_for_each(|dir| remove_tree(dir))?;
-        for version in others.iter().skip(room) {
+        for version in others.iter().skip(free_slots) {
             // Renamed first, so that `versions` never holds a half-deleted version.
             let folder = ReleaseInfo::version_dir(self.0, version);
             fs::rename(&folder, &trash).context("remove", &folder)?;
@@ -180,7 +180,7 @@ fn overwrite(path: &Path, mut text: Vec<u8>) -> io::Result<()> {
 /// Deletes a tree, even if an archive gave it folders without write permission.
 fn remove_tree(dir: &Path) -> Result<(), FileError> {
     let remove = || files::if_present(fs::remove_dir_all(dir)).map(drop);
-    let open_up = || {
+    let make_writable = || {
         let mut pending = vec![dir.to_owned()];
         while let Some(dir) = pending.pop() {
             let _ = Access::PRIVATE_DIR.set(&dir);
@@ -189,5 +189,5 @@ fn remove_tree(dir: &Path) -> Result<(), FileError> {
             pending.extend(folders.map(|folder| folder.path()));
         }
     };
-    remove().inspect_err(|_| open_up()).or_else(|_| remove()).context("remove", dir)
+    remove().inspect_err(|_| make_writable()).or_else(|_| remove()).context("remove", dir)
 }

@@ -163,7 +163,7 @@ impl<'a> Round<'a> {
         let mut children = NewChildren::of(self.recovered.one(&Role::Template)?.pid());
         self.kill(vec![old])?;
         let identity =
-            watch_for(|| children.next(|row| row.role != Role::Errand), "a keeper")?.identity;
+            watch_for(|| children.next(|row| row.role != Role::JobRunner), "a keeper")?.identity;
         self.kill_into(Work::Replacement, Some(Row { role: self.keeper(), identity }), || {
             procfs::descriptors(identity.pid()).count() < descriptors
         })

@@ -16,7 +16,7 @@ use crate::support::{guard, procfs};
 pub enum Role {
     Daemon,
     Template,
-    Errand,
+    JobRunner,
     Watchdog,
     Keeper(String),
     Service(String),
@@ -41,7 +41,8 @@ impl Role {
     fn of(process: &Snapshot) -> Option<Self> {
         match process.name.as_str() {
             "upkeep-template" => Some(Self::Template),
-            "upkeep-errand" => Some(Self::Errand),
+            // Version 0.1.0 calls a job runner `upkeep-errand`.
+            "upkeep-job" | "upkeep-errand" => Some(Self::JobRunner),
             "upkeep-watchdog" => Some(Self::Watchdog),
             "upkeep-keeper" => {
                 let lock =

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use upkeep_core::CommandLine;
 use upkeep_os::fs::MetadataExt;
-use upkeep_os::launch::{DEFAULT_PATH, LaunchError, LaunchStep};
+use upkeep_os::launch::{DEFAULT_PATH, LaunchError, LaunchStep, SHELL};
 
 use super::LaunchContext;
 use crate::label;
@@ -32,7 +32,7 @@ impl LaunchContext {
                     if exists { word.to_string() } else { label::first_word(word.as_str()) };
                 self.explain_program(error, &program, &shown)
             }
-            None => self.explain_program(error, "/bin/sh".as_ref(), "/bin/sh"),
+            None => self.explain_program(error, SHELL.as_ref(), SHELL),
         }
     }
 

@@ -98,7 +98,7 @@ impl LaunchContext {
             return self.launch(&CommandLine::Shell(script));
         }
         if is_v2 && kind == Kind::Task && script::has_several_lines(script) {
-            let argv = ["/bin/sh", "-e", "-c", script].map(Into::into);
+            let argv = [upkeep_os::launch::SHELL, "-e", "-c", script].map(Into::into);
             return check_size(self.launch_argv(argv.into()));
         }
         self.launch(&self.spec.run)

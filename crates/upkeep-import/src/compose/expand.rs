@@ -63,12 +63,13 @@ pub(super) struct Vars(pub HashMap<String, Text>);
 impl Vars {
     /// Expands `{{.NAME}}` and `{{"text"}}`, and rejects the rest of Go's template language.
     pub fn render(&self, item: &Item, cx: &Context) -> Option<Text> {
-        let find = |atoms: &[Atom], c| {
+        // Finds `{{` or `}}`.
+        let find_doubled = |atoms: &[Atom], c| {
             atoms.windows(2).position(|pair| pair.iter().all(|atom| atom.char() == Some(c)))
         };
         let (Text(atoms), mut text) = (item.text(cx)?, Text::default());
         let mut rest = atoms.as_slice();
-        while let Some(open) = find(rest, '{') {
+        while let Some(open) = find_doubled(rest, '{') {
             text.0.extend_from_slice(&rest[..open]);
             rest = &rest[open + 2..];
             let start = rest.iter().take_while(|atom| atom.is_space()).count();
@@ -77,14 +78,14 @@ impl Vars {
             let string = rest[start..].strip_prefix(std::slice::from_ref(&quote));
             let string = string.and_then(|inner| inner.iter().position(|atom| *atom == quote));
             let skipped = string.map_or(0, |length| start + length + 2);
-            let close = find(&rest[skipped..], '}').map(|index| index + skipped);
+            let close = find_doubled(&rest[skipped..], '}').map(|index| index + skipped);
             let value = close.and_then(|close| self.action(&Text(rest[..close].into()).literal()?));
             let (Some(close), Some(value)) = (close, value) else {
                 let help = "upkeep fills in {{.NAME}} for a name in `vars`, and {{\"text\"}}; write \
                             out the result of any other";
                 return cx.reject(&item.at, "has a `{{…}}` that upkeep cannot fill in", help);
             };
-            cx.charge(value.0.len(), &item.at)?;
+            cx.count_against_size_limit(value.0.len(), &item.at)?;
             text.push(value);
             rest = &rest[close + 2..];
         }

@@ -11,12 +11,12 @@ use crate::tree::{Data, Item, flag, yaml};
 const MAX_CHAIN: usize = 16;
 
 pub(super) fn merged(root: Item, file: &Path, cx: &Context) -> Result<Item, Error> {
-    let mut root = extended(root, file, 1, cx)?;
+    let mut root = resolve_extends(root, file, 1, cx)?;
     if file.file_stem().is_some_and(|stem| stem == "process-compose") {
         let mut overrides =
             ["override.yml", "override.yaml"].map(|suffix| file.with_extension(suffix)).into_iter();
         if let Some(file) = overrides.find(|file| file.exists()) {
-            merge(&mut root, extended(read(&file, cx)?, &file, 1, cx)?);
+            merge(&mut root, resolve_extends(read(&file, cx)?, &file, 1, cx)?);
         }
     }
     Ok(root)
@@ -24,15 +24,16 @@ pub(super) fn merged(root: Item, file: &Path, cx: &Context) -> Result<Item, Erro
 
 fn read(file: &Path, cx: &Context) -> Result<Item, Error> {
     let (text, start) = (upkeep_config::read_text(file, MAX_FILE)?, Location::start_of(file));
-    if cx.charge(text.len(), &start).is_none() {
+    if cx.count_against_size_limit(text.len(), &start).is_none() {
         return Err(start.error("this file makes the config too large", "split the project"));
     }
     yaml::parse(&text, &start, cx)
 }
 
-fn extended(mut root: Item, file: &Path, chain: usize, cx: &Context) -> Result<Item, Error> {
-    let is_off = root.get("disable_env_expansion").and_then(|item| flag(&item.string(cx)?));
-    if is_off != Some(true) {
+fn resolve_extends(mut root: Item, file: &Path, depth: usize, cx: &Context) -> Result<Item, Error> {
+    let is_expansion_disabled =
+        root.get("disable_env_expansion").and_then(|item| flag(&item.string(cx)?));
+    if is_expansion_disabled != Some(true) {
         expand::variables(&mut root, cx);
     }
     let Data::Map(fields) = &mut root.data else { return Ok(root) };
@@ -43,16 +44,17 @@ fn extended(mut root: Item, file: &Path, chain: usize, cx: &Context) -> Result<I
         let help = "copy those processes into this file, each with its `working_dir`";
         return Err(at.error(message, help));
     }
-    if chain == MAX_CHAIN {
+    if depth == MAX_CHAIN {
         let message = format!("`extends` leads through more than {MAX_CHAIN} files");
         return Err(at.error(message, "look for a file that extends itself"));
     }
     let file = file.with_file_name(name);
-    let mut base = extended(read(&file, cx)?, &file, chain + 1, cx)?;
+    let mut base = resolve_extends(read(&file, cx)?, &file, depth + 1, cx)?;
     merge(&mut base, root);
     Ok(base)
 }
 
+/// Maps are merged by key, and `environment` lists are joined. Any other value is replaced.
 fn merge(base: &mut Item, over: Item) {
     match (&mut base.data, over.data) {
         (_, Data::Null) => {}

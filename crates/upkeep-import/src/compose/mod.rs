@@ -70,6 +70,7 @@ pub(crate) fn import(root: Item, file: &Path, cx: &mut Context) -> Result<Draft,
 
     let processes: Vec<_> =
         processes.0.into_iter().map(|(name, item)| Process::new(name, item, cx)).collect();
+    // A process that another waits to end becomes a task.
     let enabled = processes.iter().filter(|process| process.disabled.is_none());
     let awaited = enabled.flat_map(|process| &process.dependencies).filter(|need| need.awaits_end);
     let tasks: HashSet<_> = awaited.map(|need| &need.name).collect();
@@ -78,19 +79,19 @@ pub(crate) fn import(root: Item, file: &Path, cx: &mut Context) -> Result<Draft,
     // Read all processes before adding any, because `needs` must list the names of all replicas.
     let (mut nodes, mut names) = (Vec::new(), HashMap::new());
     for process in &processes {
-        let mut own = process.nodes(is_task(process), &shared, cx).unwrap_or_default();
-        own.iter_mut().for_each(|(name, _)| *name = draft.reserve_name(name, &process.at, cx));
-        let node_names = Vec::from_iter(own.iter().map(|(name, _)| name.clone()));
+        let mut replicas = process.nodes(is_task(process), &shared, cx).unwrap_or_default();
+        replicas.iter_mut().for_each(|(name, _)| *name = draft.reserve_name(name, &process.at, cx));
+        let node_names = Vec::from_iter(replicas.iter().map(|(name, _)| name.clone()));
         names.insert(&process.name, (process, node_names));
-        nodes.push((process, own, cx.take_warnings()));
+        nodes.push((process, replicas, cx.take_warnings()));
     }
-    for (process, own, notes) in nodes {
+    for (process, replicas, notes) in nodes {
         cx.restore_warnings(notes);
         let needs = process.needs(&names, cx);
         let kind = if is_task(process) { "task" } else { "service" };
         let size = needs.iter().map(String::len).sum();
-        for (name, mut table) in own {
-            if !needs.is_empty() && cx.charge(size, &process.at).is_some() {
+        for (name, mut table) in replicas {
+            if !needs.is_empty() && cx.count_against_size_limit(size, &process.at).is_some() {
                 table.set("needs", Value::names(&needs), &process.dependencies[0].at);
             }
             draft.add(kind, &name, table, &process.at, cx);
@@ -155,9 +156,10 @@ impl Process {
     fn new(name: String, item: Item, cx: &Context) -> Self {
         let at = item.at.clone();
         let mut fields = item.fields(cx);
-        let (old, new) =
+        let (disabled, is_disabled) =
             (fields.read("disabled", cx, Item::flag), fields.read("is_disabled", cx, Item::flag));
-        let disabled = new.or(old).filter(|(is_disabled, _)| *is_disabled).map(|(_, at)| at);
+        let disabled =
+            is_disabled.or(disabled).filter(|(is_disabled, _)| *is_disabled).map(|(_, at)| at);
         let disabled = disabled.or(fields.take_if_flag("is_foreground", true, cx).inspect(|at| {
             cx.warn(at, "is ignored: `upkeep start` starts it, in the background");
         }));
@@ -175,11 +177,12 @@ impl Process {
         if count > MAX_REPLICAS {
             return cx.reject(&at, format!("is above {MAX_REPLICAS}"), "run fewer replicas");
         }
-        cx.charge(shared.vars.0.iter().map(|(name, value)| name.len() + value.0.len()).sum(), &at)?;
+        let vars_size = shared.vars.0.iter().map(|(name, value)| name.len() + value.0.len()).sum();
+        cx.count_against_size_limit(vars_size, &at)?;
         let mut vars = with_vars(shared.vars.clone(), &mut fields, cx);
         let mut nodes = Vec::new();
         for number in 0..count.max(1) {
-            cx.charge(fields.size(), &at)?;
+            cx.count_against_size_limit(fields.size(), &at)?;
             vars.0.insert(REPLICA.into(), number.to_string().into());
             let mut table =
                 process::read(fields.clone(), is_task, &self.at, &shared.shell, &vars, cx)?;

@@ -19,9 +19,9 @@ struct Probe {
     /// What to check, as the keys of `ready` or `health`.
     check: Vec<(&'static str, Value)>,
     headers: Vec<(String, Text)>,
-    delay: u64,
-    period: u64,
-    timeout: u64,
+    delay_secs: u64,
+    period_secs: u64,
+    timeout_secs: u64,
     failures: u64,
     at: Location,
 }
@@ -43,15 +43,16 @@ pub(super) fn read(
     table.copy("ready.output", fields.read("ready_log_line", cx, Item::string), pattern);
     if let Some(ready) = &ready {
         ready.write("ready", table);
-        let start_timeout = ready.period.saturating_mul(ready.failures).saturating_add(ready.delay);
+        let start_timeout =
+            ready.period_secs.saturating_mul(ready.failures).saturating_add(ready.delay_secs);
         if start_timeout > START_TIMEOUT {
             table.set("start_timeout", Value::seconds(start_timeout), &ready.at);
         }
     }
     live.iter().for_each(|live| live.write("health", table));
-    if let Some(Probe { period, timeout, failures, at, .. }) = live.or(ready) {
-        table.set("health.every", Value::seconds(period), &at);
-        table.set("health.timeout", Value::seconds(timeout), &at);
+    if let Some(Probe { period_secs, timeout_secs, failures, at, .. }) = live.or(ready) {
+        table.set("health.every", Value::seconds(period_secs), &at);
+        table.set("health.timeout", Value::seconds(timeout_secs), &at);
         table.set("health.misses", Value::Number(failures), &at);
         if restarts {
             table.set("health.on_silent", "restart", &at);
@@ -74,10 +75,10 @@ impl Probe {
         let mut headers = Vec::new();
         let check = if let Some(command) = exec.take("command") {
             let own = exec.read("working_dir", cx, render).map(|found| cx.relative_path(found.0));
-            let enter = own.filter(|own| Some(own) != dir).map(|own| {
+            let cd_command = own.filter(|own| Some(own) != dir).map(|own| {
                 format!("cd {} || exit; ", own.joined_to(&path_to_config_folder(dir, cx)).quoted())
             });
-            let script = Text::from(enter.unwrap_or_default()).concat(render(&command, cx)?);
+            let script = Text::from(cd_command.unwrap_or_default()).concat(render(&command, cx)?);
             vec![("exec", in_shell(script))]
         } else if !http.0.is_empty() {
             let mut part = |key| {
@@ -96,19 +97,21 @@ impl Probe {
         } else {
             return cx.reject(&at, "has no check", "give it `exec.command` or `http_get`");
         };
-        let delay =
+        let delay_secs =
             fields.read("initial_delay_seconds", cx, Item::number).filter(|found| found.0 > 0);
-        if let Some((_, at)) = &delay {
+        if let Some((_, at)) = &delay_secs {
             cx.warn(at, "is ignored: readiness is checked at once, and health once it is ready");
         }
         let mut number = |key, default| {
             let number = fields.read(key, cx, Item::number).map(|(number, _)| number);
             number.filter(|number| *number > 0).unwrap_or(default)
         };
-        let (period, timeout) = (number("period_seconds", 10), number("timeout_seconds", 1));
-        let (failures, delay) = (number("failure_threshold", 3), delay.map_or(0, |found| found.0));
+        let (period_secs, timeout_secs) =
+            (number("period_seconds", 10), number("timeout_seconds", 1));
+        let (failures, delay_secs) =
+            (number("failure_threshold", 3), delay_secs.map_or(0, |found| found.0));
         [exec, http, fields].into_iter().for_each(|rest| rest.finish(IGNORED, cx));
-        Some(Self { check, headers, delay, period, timeout, failures, at })
+        Some(Self { check, headers, delay_secs, period_secs, timeout_secs, failures, at })
     }
 
     fn write(&self, parent: &str, table: &mut Table) {

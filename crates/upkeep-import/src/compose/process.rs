@@ -109,14 +109,15 @@ fn availability(
         _ => item.type_error("a policy", "write always, on_failure, exit_on_failure or no", cx),
     };
     let (restart, at) = fields.read("restart", cx, policy).unwrap_or((Restart::No, at.clone()));
-    let most = fields.read("max_restarts", cx, Item::number::<u64>).filter(|(most, _)| *most > 0);
+    let max_restarts =
+        fields.read("max_restarts", cx, Item::number::<u64>).filter(|(count, _)| *count > 0);
     let backoff = fields.read("backoff_seconds", cx, Item::number::<u64>);
     let restarts = matches!(restart, Restart::Always | Restart::OnFailure);
     match (is_task, restart) {
         (false, Restart::Always) => table.set("restart", "always", &at),
         (false, Restart::OnFailure) => table.set("restart", "on-failure", &at),
         (false, _) => table.set("restart", "never", &at),
-        (true, _) if restarts && most.is_none() => {
+        (true, _) if restarts && max_restarts.is_none() => {
             cx.warn(&at, "is ignored: a task is tried again only with `max_restarts`");
         }
         (true, _) => {}
@@ -125,7 +126,7 @@ fn availability(
         let (seconds, backoff_at) = backoff.unwrap_or((1, at.clone()));
         table.set("backoff.min", Value::seconds(seconds.max(1)), &backoff_at);
         table.set("backoff.max", Value::seconds(seconds.max(1)), &backoff_at);
-        table.copy(if is_task { "retries" } else { "max_restarts" }, most, Value::Number);
+        table.copy(if is_task { "retries" } else { "max_restarts" }, max_restarts, Value::Number);
     }
     if restart == Restart::ExitOnFailure {
         table.set("critical", Value::Flag(true), &at);

@@ -76,7 +76,7 @@ pub(super) fn read(mut app: Fields, at: &Location, draft: &mut Draft, cx: &Conte
 }
 
 fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Context) -> Option<u32> {
-    let asked =
+    let requested =
         app.read("instances", cx, |item, cx| match item.string(cx)?.to_lowercase().as_str() {
             "max" => Some(0),
             _ => item.number::<i32>(cx),
@@ -86,11 +86,13 @@ fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Contex
         "fork" | "fork_mode" => Some(false),
         _ => item.type_error("a mode", "write fork or cluster", cx),
     });
+    // `forced`, `mode` and `implied` each say whether the app is in cluster mode, and where that is
+    // set.
     let forced = app.take_if_flag("execute_command", true, cx).map(|at| (false, at));
     // Without `exec_mode`, setting `instances` puts a Node.js app in cluster mode.
-    let implied = asked.clone().map(|(count, at)| (command.can_cluster && count >= -1, at));
+    let implied = requested.clone().map(|(count, at)| (command.can_cluster && count >= -1, at));
     if let Some((true, at)) = forced.or(mode).or(implied) {
-        if asked.as_ref().is_some_and(|(count, _)| *count != 1) {
+        if requested.as_ref().is_some_and(|(count, _)| *count != 1) {
             let help = "write `instances: 1`; or `exec_mode: \"fork\"`, with `increment_var: \"PORT\"` \
                         and a proxy in front if the app listens";
             let message =
@@ -99,10 +101,11 @@ fn instances(app: &mut Fields, command: &Command, table: &mut Table, cx: &Contex
         }
         cx.warn(&at, "asks for a cluster of one, which runs as a plain process");
     }
-    let Some((asked, at)) = asked else { return Some(1) };
-    let count = u32::try_from(asked).ok().filter(|count| *count > 0).unwrap_or_else(|| {
+    let Some((requested, at)) = requested else { return Some(1) };
+    // pm2 takes 0 to mean one instance for each core, and -N to mean N fewer.
+    let count = u32::try_from(requested).ok().filter(|count| *count > 0).unwrap_or_else(|| {
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let count = u32::try_from(cores).unwrap_or(1).saturating_add_signed(asked).max(1);
+        let count = u32::try_from(cores).unwrap_or(1).saturating_add_signed(requested).max(1);
         cx.warn(&at, format!("becomes {count}, counted from this machine's cores"));
         count
     });
@@ -177,9 +180,9 @@ fn restart_settings(app: &mut Fields, at: &Location, table: &mut Table, cx: &Con
     let steady = delay("restart_delay").map(|(millis, at)| (millis, millis, at));
     let growing =
         delay("exp_backoff_restart_delay").map(|(ms, at)| (ms, ms.max(MAX_BACKOFF_MS), at));
-    if let Some((least, most, at)) = growing.or(steady) {
-        table.set("backoff.min", Value::millis(least), &at);
-        table.set("backoff.max", Value::millis(most), &at);
+    if let Some((min_ms, max_ms, at)) = growing.or(steady) {
+        table.set("backoff.min", Value::millis(min_ms), &at);
+        table.set("backoff.max", Value::millis(max_ms), &at);
     }
     let (grace, grace_at) =
         app.read("kill_timeout", cx, Item::number).unwrap_or((KILL_TIMEOUT_MS, at.clone()));

@@ -37,11 +37,12 @@ impl Command {
             return cx.reject(app_at, "has an app with no `script`", help);
         };
         let (script, at) = (script.text(cx)?, script.at);
-        let shown = script.expand(&cx.environment).unwrap_or_default();
-        if shown == "serve" {
+        let expanded = script.expand(&cx.environment).unwrap_or_default();
+        if expanded == "serve" {
             return reject_static_server(&at, cx);
         }
-        let name = Path::new(&shown).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let name =
+            Path::new(&expanded).file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let (args, options) = (app.take("args"), app.take("node_args"));
         let named = app.read("exec_interpreter", cx, Item::text);
         if let Some((_, at)) = named.as_ref().filter(|(name, _)| name.template().contains("node@"))
@@ -59,8 +60,8 @@ impl Command {
             let words = vec!["bash".into(), "-c".into(), script];
             return Some(Self { words, name, can_cluster: false, is_python: false, at });
         }
-        let local = cx.folder.join(dir.expand(&cx.environment).unwrap_or_default()).join(&shown);
-        let on_path = (!local.exists() && !script.contains('/')).then(|| cx.which(&shown));
+        let local = cx.folder.join(dir.expand(&cx.environment).unwrap_or_default()).join(&expanded);
+        let on_path = (!local.exists() && !script.contains('/')).then(|| cx.which(&expanded));
         let interpreter = match named {
             Some((named, at)) => {
                 cx.require_variables(&named, &at);
@@ -116,9 +117,9 @@ fn interpreter(
     file.take(SNIFF_BYTES).read_to_end(&mut head).ok()?;
     let first_line = String::from_utf8_lossy(head.split(|byte| *byte == b'\n').next()?);
     // pm2 runs every text file with node. A program with a `#!` line, such as npm, runs directly.
-    let says_how =
+    let has_usable_shebang =
         first_line.starts_with("#!") && (on_path.is_some() || !first_line.contains("node"));
-    (!says_how && !head.contains(&0)).then_some("node")
+    (!has_usable_shebang && !head.contains(&0)).then_some("node")
 }
 
 fn arguments(item: Option<Item>, cx: &Context) -> Vec<Text> {
@@ -142,6 +143,7 @@ fn arguments(item: Option<Item>, cx: &Context) -> Vec<Text> {
 /// Splits `args` as pm2 does. Quotes group a word only at its start or right after its first `=`,
 /// and those after `=` are kept.
 fn split(Text(atoms): &Text) -> Vec<Text> {
+    // The length of the quoted string at the start of `atoms`, including its quotes.
     let quoted = |atoms: &[Atom]| {
         let (first, rest) = atoms.split_first().filter(|(first, _)| first.is_quote())?;
         Some(rest.iter().position(|atom| atom == first)? + 2)

@@ -28,7 +28,7 @@ struct Evaluations<'a> {
     marked: Option<&'a Json>,
     unset: Option<&'a Json>,
     /// The real `env` of the app that the value belongs to.
-    own: Option<&'a Json>,
+    app_env: Option<&'a Json>,
 }
 
 struct Builder<'a> {
@@ -62,13 +62,13 @@ pub(super) fn evaluate(
     }
     real.read.retain(|name| is_variable_name(name) && !own.contains_key(name));
 
-    let again = |value: fn(&str) -> Json| {
+    let evaluate_with = |value: fn(&str) -> Json| {
         let replaced = real.read.iter().map(|name| (name.clone(), value(name))).collect();
         nodejs::run(file, &replaced, start, cx).ok().map(|result| result.config)
     };
     let (marked, unset) = match real.read.is_empty() {
         true => (Some(real.config.clone()), None),
-        false => (again(|name| marker(name).into()), again(|_| Json::Null)),
+        false => (evaluate_with(|name| marker(name).into()), evaluate_with(|_| Json::Null)),
     };
     if marked.is_none() {
         let names = real.read.join(", ");
@@ -76,15 +76,15 @@ pub(super) fn evaluate(
     }
     from_file.into_iter().for_each(|(name, value)| cx.environment.set(name, value));
     let marked = marked.as_ref().or(Some(&real.config));
-    let values = Evaluations { real: &real.config, marked, unset: unset.as_ref(), own: None };
+    let values = Evaluations { real: &real.config, marked, unset: unset.as_ref(), app_env: None };
     Ok((Builder::new(source, cx).item(values, start.clone(), 0).0, shared))
 }
 
 impl<'a> Evaluations<'a> {
     fn inner(self, real: &'a Json, index: impl serde_json::value::Index + Copy) -> Self {
         let get = |outcome: Option<&'a Json>| outcome?.get(index);
-        let own = self.own.or(self.real.get("env"));
-        Self { real, marked: get(self.marked), unset: get(self.unset), own }
+        let app_env = self.app_env.or(self.real.get("env"));
+        Self { real, marked: get(self.marked), unset: get(self.unset), app_env }
     }
 }
 
@@ -152,7 +152,7 @@ impl<'a> Builder<'a> {
     }
 
     fn text(&self, values: Evaluations<'_>, at: &Location) -> Text {
-        let Evaluations { real, marked, unset, own } = values;
+        let Evaluations { real, marked, unset, app_env } = values;
         let show = |value: &Json| value.as_str().map_or_else(|| value.to_string(), String::from);
         let (real, marked, unset) =
             (show(real), marked.map(show), unset.filter(|unset| !unset.is_null()).map(show));
@@ -161,12 +161,12 @@ impl<'a> Builder<'a> {
         }
         let text = marked.and_then(|marked| references(&marked, &real, unset.as_deref(), self.cx));
         // The file read the caller's variable, but a template would get the app's own.
-        let is_hidden = |variable: &Variable| {
-            let own = own.filter(|_| *at.setting != variable.name);
+        let is_shadowed = |variable: &Variable| {
+            let own = app_env.filter(|_| *at.setting != variable.name);
             let own = own.and_then(|env| env.get(&variable.name));
             own.is_some_and(|own| Some(show(own)) != variable.value(&self.cx.environment))
         };
-        let text = text.filter(|text| !text.variables().any(is_hidden));
+        let text = text.filter(|text| !text.variables().any(is_shadowed));
         let text = text.filter(|text| text.expand(&self.cx.environment).as_ref() == Ok(&real));
         text.unwrap_or_else(|| {
             self.cx.warn(at, "is computed from variables, and keeps its current value");

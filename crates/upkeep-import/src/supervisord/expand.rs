@@ -24,7 +24,7 @@ impl Names {
 
     pub fn expand(&self, setting: &Setting, cx: &Context) -> Option<Item> {
         let (at, mut rest, mut text) = (&setting.at, setting.value.trim(), Text::default());
-        cx.charge(rest.len(), at)?;
+        cx.count_against_size_limit(rest.len(), at)?;
         while let Some((before, after)) = rest.split_once('%') {
             text.push(before);
             if let Some(after) = after.strip_prefix('%') {
@@ -44,7 +44,7 @@ impl Names {
                 };
                 value = padded.into();
             }
-            cx.charge(value.0.len(), at)?;
+            cx.count_against_size_limit(value.0.len(), at)?;
             text.push(value);
             rest = after;
         }

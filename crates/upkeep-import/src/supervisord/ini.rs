@@ -26,23 +26,23 @@ impl Ini {
     pub fn read(&mut self, text: &str, start: &Location, here: &str) -> Result<(), Error> {
         let mut section: Option<usize> = None;
         // The index and indentation of the last setting, which a further indented line continues.
-        let mut open: Option<(usize, usize)> = None;
-        for (number, whole) in (1..).zip(text.lines()) {
-            let line = without_comment(whole).trim();
+        let mut last_setting: Option<(usize, usize)> = None;
+        for (number, raw_line) in (1..).zip(text.lines()) {
+            let line = without_comment(raw_line).trim();
             if line.is_empty() {
                 continue;
             }
             self.1.add(&start.at(number, ""))?;
-            let indent = whole.chars().take_while(|c| c.is_whitespace()).count();
+            let indent = raw_line.chars().take_while(|c| c.is_whitespace()).count();
             let error = |message, help| start.at(number, "").error(message, help);
-            let continued = open.filter(|(_, open_indent)| indent > *open_indent);
+            let continued = last_setting.filter(|(_, last_indent)| indent > *last_indent);
             let header = line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']'));
             if let Some((section, (setting, _))) = section.zip(continued) {
                 self.0[section].settings[setting].value.extend(["\n", line]);
             } else if let Some((name, _)) = header {
                 let at = start.at(number, &format!("[{name}]"));
                 let entry = self.0.entry(name.into());
-                (section, open) = (Some(entry.index()), None);
+                (section, last_setting) = (Some(entry.index()), None);
                 entry.or_insert(Section { at, settings: IndexMap::new() });
             } else {
                 let (key, value) = line.split_once(['=', ':']).ok_or_else(|| {
@@ -55,7 +55,7 @@ impl Ini {
                 let key = key.trim().to_lowercase();
                 let at = start.at(number, &key);
                 let setting = Setting { at, value: value.trim().into(), here: here.into() };
-                open = Some((self.0[section].settings.insert_full(key, setting).0, indent));
+                last_setting = Some((self.0[section].settings.insert_full(key, setting).0, indent));
             }
         }
         Ok(())

@@ -96,7 +96,7 @@ fn include(ini: &mut Ini, cx: &Context) -> Result<(), Error> {
         }
         for path in paths {
             let text = upkeep_config::read_text(&path, MAX_FILE)?;
-            if cx.charge(text.len(), &at).is_none() {
+            if cx.count_against_size_limit(text.len(), &at).is_none() {
                 return Ok(());
             }
             let here = path.parent().unwrap_or(&path).to_string_lossy();
@@ -111,7 +111,7 @@ fn apply_defaults(ini: &mut Ini, cx: &Context) -> Option<()> {
     for (_, section) in ini.0.iter_mut().filter(|(name, _)| name.starts_with("program:")) {
         for (key, setting) in &defaults.settings {
             let size = key.len() + setting.value.len() + setting.here.len() + VALUE_OVERHEAD;
-            cx.charge(size, &setting.at)?;
+            cx.count_against_size_limit(size, &setting.at)?;
             section.settings.entry(key.clone()).or_insert_with(|| setting.clone());
         }
     }

@@ -31,7 +31,7 @@ pub(super) fn import(
     cx: &Context,
 ) -> Option<()> {
     let at = &section.at;
-    cx.charge(shared.names.size(), at)?;
+    cx.count_against_size_limit(shared.names.size(), at)?;
     let mut names = shared.names.clone();
     names.define("program_name", program);
     names.define("group_name", group);
@@ -51,7 +51,7 @@ pub(super) fn import(
 
     let mut processes = Vec::new();
     for number in (u64::from(first)..).take(count as usize) {
-        cx.charge(names.size(), at)?;
+        cx.count_against_size_limit(names.size(), at)?;
         names.define("process_num", number.to_string());
         let (name, table) = process(section, names.clone(), shared, cx)?;
         processes.push((name.unwrap_or_else(|| program.into()), table));
@@ -172,9 +172,9 @@ fn log_settings(fields: &mut Fields, table: &mut Table, cx: &Context) {
         sizes.extend(fields.read(&format!("{stream}_logfile_maxbytes"), cx, size));
         backups.extend(fields.read(&format!("{stream}_logfile_backups"), cx, Item::number::<u64>));
     }
-    let (sizes, unfit): (Vec<_>, Vec<_>) =
+    let (sizes, out_of_range): (Vec<_>, Vec<_>) =
         sizes.into_iter().partition(|size| LOG_SIZES.contains(&size.0));
-    for (_, at) in unfit {
+    for (_, at) in out_of_range {
         cx.warn(&at, "is ignored: upkeep always rotates its logs");
     }
     table.copy("log.max_size", sizes.into_iter().max(), Value::size);

@@ -50,14 +50,14 @@ fn split(text: &Text, at: &Location, cx: &Context) -> Option<Vec<Vec<Part>>> {
             (_, Atom::Variable(variable)) => {
                 check_value(variable, quote, at, cx);
                 match quote {
-                    Some(_) => fixed(&mut word, [atom.clone()]),
+                    Some(_) => push_fixed(&mut word, [atom.clone()]),
                     None => word.push(Part::Unquoted(Text(vec![atom.clone()]))),
                 }
             }
             (None, _) if atom.is_space() => words.push(mem::take(&mut word)),
             (None, Atom::Char(c @ ('"' | '\''))) => {
                 quote = Some(*c);
-                fixed(&mut word, []);
+                push_fixed(&mut word, []);
             }
             (Some(open), Atom::Char(c)) if open == *c => quote = None,
             (None | Some('"'), Atom::Char('\\')) => {
@@ -65,11 +65,11 @@ fn split(text: &Text, at: &Location, cx: &Context) -> Option<Vec<Vec<Part>>> {
                     return cx.reject(at, "ends in a backslash", "indent the next line instead");
                 };
                 if quote.is_some() && !matches!(next.char(), Some('"' | '\\')) {
-                    fixed(&mut word, [atom.clone()]);
+                    push_fixed(&mut word, [atom.clone()]);
                 }
-                fixed(&mut word, [next.clone()]);
+                push_fixed(&mut word, [next.clone()]);
             }
-            _ => fixed(&mut word, [atom.clone()]),
+            _ => push_fixed(&mut word, [atom.clone()]),
         }
     }
     if quote.is_some() {
@@ -82,7 +82,7 @@ fn split(text: &Text, at: &Location, cx: &Context) -> Option<Vec<Vec<Part>>> {
     Some(words)
 }
 
-fn fixed(word: &mut Vec<Part>, atoms: impl IntoIterator<Item = Atom>) {
+fn push_fixed(word: &mut Vec<Part>, atoms: impl IntoIterator<Item = Atom>) {
     match word.last_mut() {
         Some(Part::Fixed(text)) => text.0.extend(atoms),
         _ => word.push(Part::Fixed(Text(atoms.into_iter().collect()))),

@@ -50,7 +50,7 @@ impl Reader<'_> {
         };
         let at = self.start.at(span.start.line(), setting);
         self.cx.values.add(&at)?;
-        let outer = std::mem::replace(&mut self.deepest, depth);
+        let outer_deepest = std::mem::replace(&mut self.deepest, depth);
         let too_deep = || at.error(format!("this nests more than {MAX_DEPTH} deep"), "flatten it");
         let is_alias = matches!(event, Event::Alias(_));
         let is_string = matches!(event, Event::Scalar(_, style, ..) if style != ScalarStyle::Plain);
@@ -70,18 +70,22 @@ impl Reader<'_> {
                 _ => return Err(too_deep()),
             },
             _ => {
-                self.deepest = outer;
+                self.deepest = outer_deepest;
                 return Ok(None);
             }
         };
         let item = Item { at, data, is_string };
-        if (is_alias || anchor != 0) && self.cx.charge(item.size(), &item.at).is_none() {
+        // The parser gives anchor 0 to a value that has none. Anchored values and aliases are
+        // copied.
+        if (is_alias || anchor != 0)
+            && self.cx.count_against_size_limit(item.size(), &item.at).is_none()
+        {
             return Err(item.at.error("its aliases make this file too large", "use fewer aliases"));
         }
         if anchor != 0 {
             self.anchors.insert(anchor, (item.data.clone(), self.deepest - depth));
         }
-        self.deepest = self.deepest.max(outer);
+        self.deepest = self.deepest.max(outer_deepest);
         Ok(Some(item))
     }
 

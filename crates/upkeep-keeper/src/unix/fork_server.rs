@@ -30,6 +30,10 @@ const MAX_ARGS_SIZE: usize = 64 << 10;
 const KEEPER: u32 = 1;
 const JOB_RUNNER: u32 = 2;
 
+// A reply is one of these, or else the OS's error number.
+const FORKED: i32 = 0;
+const REFUSED: i32 = -1;
+
 /// The daemon's handle to its fork server. Dropping it kills the server, but none of its children.
 ///
 /// After any error, drop it and start another.
@@ -74,7 +78,8 @@ impl ForkServer {
         self.fork(KEEPER, &serde_json::to_vec(&request)?, backups)
     }
 
-    /// Forks a job runner, and returns the stream on which that waits for its [`Job`](crate::Job).
+    /// Forks a job runner, and returns the stream on which the runner waits for its
+    /// [`Job`](crate::Job).
     pub fn fork_job_runner(&mut self) -> io::Result<LocalStream> {
         self.fork(JOB_RUNNER, &[], &[])
     }
@@ -92,8 +97,8 @@ impl ForkServer {
         let handles = [&[theirs.as_handle()], backups].concat();
         let header = [kind, VERSION, body.len() as u32].map(u32::to_le_bytes);
         match self.exchange(&[header.as_flattened(), body].concat(), &handles) {
-            Ok(0) => Ok(ours),
-            Ok(-1) => {
+            Ok(FORKED) => Ok(ours),
+            Ok(REFUSED) => {
                 Err(io::Error::other("the keeper template refused; it may be from another release"))
             }
             Ok(code) => Err(io::Error::from_raw_os_error(code)),
@@ -153,12 +158,11 @@ fn serve() -> io::Result<()> {
         socket.read_exact(&mut body)?;
         let started = match (kind, version) {
             (KEEPER, VERSION) => fork::spawn(c"upkeep-keeper", &body, handles, keeper::main),
-            (JOB_RUNNER, VERSION) => {
-                fork::spawn(c"upkeep-errand", &body, handles, job_runner::main)
-            }
+            (JOB_RUNNER, VERSION) => fork::spawn(c"upkeep-job", &body, handles, job_runner::main),
             _ => Err(io::ErrorKind::Unsupported.into()),
         };
-        let reply = started.map_or_else(|error| error.raw_os_error().unwrap_or(-1), |()| 0);
+        let reply =
+            started.map_or_else(|error| error.raw_os_error().unwrap_or(REFUSED), |()| FORKED);
         socket.write_all(&reply.to_le_bytes())?;
     }
 }

@@ -11,7 +11,7 @@ use upkeep_os::pipe;
 use upkeep_os::poll::{self, Interest};
 use upkeep_os::process::Exit;
 use upkeep_os::unix::fifo;
-use upkeep_os::unix::gated::{ChildFds, GateOutcome};
+use upkeep_os::unix::paused::{ChildFds, ResumeOutcome};
 use upkeep_os::unix::reaper::{Children, Reaper};
 
 use crate::protocol::{Job, JobOutcome, MAX_MESSAGE, MAX_OUTPUT};
@@ -35,7 +35,7 @@ pub(crate) fn main(_: &[u8], mut handles: Vec<OwnedFd>) {
         runner.kill_tree();
     }
     runner.drain();
-    let output = String::from_utf8_lossy(&runner.tail).into();
+    let output = String::from_utf8_lossy(&runner.output_tail).into();
     // If the daemon is gone, nobody needs the outcome.
     let _ = daemon.send(&JobOutcome::Finished { exit, output });
     drop(daemon);
@@ -53,13 +53,13 @@ enum Wake {
 
 struct JobRunner<'a> {
     reaper: Reaper,
-    main: u32,
+    main_pid: u32,
     tree: ProcessTree,
     exit: Option<Exit>,
     /// The command's stdin, and the bytes still to be written to it.
     input: Option<(PipeWriter, &'a [u8])>,
     output: Option<PipeReader>,
-    tail: Vec<u8>,
+    output_tail: Vec<u8>,
 }
 
 impl<'a> JobRunner<'a> {
@@ -77,22 +77,30 @@ impl<'a> JobRunner<'a> {
             pipes().map_err(|error| LaunchError::new(LaunchStep::Stdio, error))?;
         let stdio = [stdin.as_fd(), stdout.as_fd(), stdout.as_fd()];
         let handles =
-            ChildFds { stdio, backups: &[], listener: None, stamp: None, dies_with_parent: true };
-        let gated = job.launch.spawn_gated(handles)?;
-        let main = gated.identity().pid();
+            ChildFds { stdio, backups: &[], listener: None, marker: None, dies_with_parent: true };
+        let child = job.launch.spawn_paused(handles)?;
+        let main_pid = child.identity().pid();
         // No process carries this mark, so a scan goes by session and ancestry.
-        let tree = ProcessTree::of_child(gated.identity(), &gated.identity().to_string());
-        if gated.open()? == GateOutcome::Interrupted {
+        let tree = ProcessTree::of_child(child.identity(), &child.identity().to_string());
+        if child.resume()? == ResumeOutcome::Interrupted {
             return Err(LaunchError::new(LaunchStep::Spawn, io::ErrorKind::Interrupted));
         }
         let input = Some((input, job.stdin.as_slice()));
-        Ok(Self { reaper, main, tree, exit: None, input, output: Some(output), tail: Vec::new() })
+        Ok(Self {
+            reaper,
+            main_pid,
+            tree,
+            exit: None,
+            input,
+            output: Some(output),
+            output_tail: Vec::new(),
+        })
     }
 
     /// Feeds and drains the command until it exits. Returns `None` if the daemon disconnects first.
     fn run(&mut self, daemon: &Connection) -> io::Result<Option<Exit>> {
         loop {
-            let has_more = matches!(self.reap(), Children::Exited(..));
+            let has_more_to_reap = matches!(self.reap(), Children::Exited(..));
             if self.exit.is_some() {
                 return Ok(self.exit);
             }
@@ -102,7 +110,9 @@ impl<'a> JobRunner<'a> {
                 self.input.as_ref().map(|(input, _)| (Wake::Input, Interest::write(input))),
                 self.output.as_ref().map(|output| (Wake::Output, Interest::read(output))),
             ];
-            for wake in poll::wait(interests.into_iter().flatten(), has_more.then(Instant::now))? {
+            for wake in
+                poll::wait(interests.into_iter().flatten(), has_more_to_reap.then(Instant::now))?
+            {
                 match wake {
                     Wake::Daemon => return Ok(None),
                     Wake::Child => {}
@@ -114,8 +124,9 @@ impl<'a> JobRunner<'a> {
     }
 
     fn reap(&mut self) -> Children {
-        self.reaper
-            .reap_exited(|pid, exit| self.exit = self.exit.or((pid == self.main).then_some(exit)))
+        self.reaper.reap_exited(|pid, exit| {
+            self.exit = self.exit.or((pid == self.main_pid).then_some(exit))
+        })
     }
 
     fn write_input(&mut self) {
@@ -132,8 +143,8 @@ impl<'a> JobRunner<'a> {
         let mut buffer = [0; READ_SIZE];
         match self.output.as_mut().map(|output| output.read(&mut buffer)) {
             Some(Ok(length @ 1..)) => {
-                self.tail.extend_from_slice(&buffer[..length]);
-                self.tail.drain(..self.tail.len().saturating_sub(MAX_OUTPUT));
+                self.output_tail.extend_from_slice(&buffer[..length]);
+                self.output_tail.drain(..self.output_tail.len().saturating_sub(MAX_OUTPUT));
                 return length;
             }
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}

@@ -22,7 +22,8 @@ pub(crate) enum ProcessTree {
 }
 
 impl ProcessTree {
-    /// The tree of a child that still waits at its gate.
+    /// The tree of a child that is still paused before `exec`. `mark` is its value of
+    /// [`MARK_VARIABLE`].
     pub fn of_child(child: Identity, mark: &str) -> Self {
         if ADOPTS_ORPHANS {
             Self::Descendants
@@ -117,6 +118,7 @@ impl TreeScanner {
         let live = candidates.into_iter().filter(|process| process.alive);
         let (mut members, mut others): (Vec<_>, Vec<_>) =
             live.partition(|process| self.recognises(process));
+        // The descendants of a member are members too.
         let mut next = 0;
         while let Some(parent) = members.get(next).map(|member| member.pid) {
             members.extend(others.extract_if(.., |process| process.parent == parent));

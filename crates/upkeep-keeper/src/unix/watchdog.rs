@@ -121,6 +121,7 @@ impl DaemonMonitor {
             return Some(CHECK_INTERVAL);
         }
         let has_successor =
+            // A new daemon has started, and has not connected to this keeper yet.
             self.contact == DaemonContact::Lost && daemon_lock::is_held(&home).unwrap_or(false);
         if !has_successor {
             let start = |lock| fork::spawn_sibling(c"upkeep-watchdog", vec![lock], exec);

@@ -9,7 +9,7 @@ use crate::stopping::{DETACH, ask};
 crate::tests![
     what_a_service_says_as_it_exits_is_heard,
     mainpid_moves_supervision_to_a_member_of_the_tree,
-    mainpid_cannot_name_a_stranger,
+    mainpid_cannot_name_an_unrelated_process,
     a_new_keeper_hears_the_service_with_or_without_a_spare,
     the_backups_are_sent_before_the_process_is_reported,
 ];
@@ -43,10 +43,10 @@ fn mainpid_moves_supervision_to_a_member_of_the_tree() {
     assert_eq!(instance.ended(), killed_by(Signal::TERM));
 }
 
-fn mainpid_cannot_name_a_stranger() {
-    let mut stranger = Instance::running("read x");
+fn mainpid_cannot_name_an_unrelated_process() {
+    let mut unrelated = Instance::running("read x");
     let mut instance = Instance::new();
-    let pid = stranger.main().pid();
+    let pid = unrelated.main().pid();
     let first = instance.start(1, &format!("$TOOL notify MAINPID={pid} READY=1; read x")).identity;
     assert_eq!(instance.until(|current| current.notified.ready).identity, first);
 }

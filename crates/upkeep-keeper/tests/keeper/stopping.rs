@@ -124,9 +124,9 @@ fn a_request_for_another_incarnation_is_ignored() {
 
 fn spared_processes_are_logged_but_belong_to_no_later_tree() {
     let script =
-        "mkfifo go; (read x < go; (sleep 600 & echo $! > orphan); echo late) & echo $! > spared";
+        "mkfifo go; (read x < go; (sleep 600 & echo $! > orphan); echo late) & echo $! > released";
     let mut instance = Instance::running(script);
-    let spared = process_in(&instance.file("spared"));
+    let released = process_in(&instance.file("released"));
     instance.lingering();
     instance.send(&Request::Release { incarnation: 1 });
     assert_eq!(instance.ended(), code(0));
@@ -135,7 +135,7 @@ fn spared_processes_are_logged_but_belong_to_no_later_tree() {
     std::fs::write(instance.file("go"), "\n").unwrap();
     let orphan = process_in(&instance.file("orphan"));
     instance.await_line("late");
-    await_end(spared);
+    await_end(released);
     instance.send(&kill_tree(2));
     instance.ended();
     assert!(orphan.is_alive());

@@ -88,13 +88,13 @@ fn a_taken_over_tree_is_found_by_each_of_its_signs() {
 }
 
 fn a_pid_that_is_now_anothers_is_not_adopted() {
-    let mut stranger = Instance::running("read x");
+    let mut unrelated = Instance::running("read x");
     let mut instance = Instance::running("read x");
     let main = instance.main();
     instance.kill_keeper();
     kill(main);
-    // The stranger's PID, with the start time of an earlier process.
-    let token = stranger.main().to_string();
+    // The unrelated process's PID, with the start time of an earlier process.
+    let token = unrelated.main().to_string();
     let earlier = token.split(':').take(4).chain(["1"]).collect::<Vec<_>>().join(":");
     let path = instance.dir.join(record::FILE);
     fs::write(&path, fs::read_to_string(&path).unwrap().replace(&main.to_string(), &earlier))
@@ -102,8 +102,8 @@ fn a_pid_that_is_now_anothers_is_not_adopted() {
     instance.connect();
     instance.send(&kill_tree(1));
     assert_eq!(instance.ended(), Exit::UNKNOWN);
-    stranger.send_newline();
-    assert_eq!(stranger.ended(), code(0));
+    unrelated.send_newline();
+    assert_eq!(unrelated.ended(), code(0));
 }
 
 fn a_corrupt_record_gives_way_to_the_hint() {

@@ -20,20 +20,21 @@ pub enum WriteError {
 
 /// Returns only on an error, even once the link has no more messages.
 pub async fn write_messages(link: &ChildLink, stdin: &AsyncPipeWriter) -> WriteError {
-    // When the child was last sent a message while idle, and how many bytes it has been sent since.
-    let mut unconfirmed: Option<(Instant, usize)> = None;
-    let has_read = |sent| pipe::unread_bytes(stdin) < sent;
+    // An idle child should read at once. This holds when it was sent a message while idle, and how
+    // many bytes it has been sent since, until it is seen to have read some.
+    let mut unread_since: Option<(Instant, usize)> = None;
+    let has_read_some = |sent| pipe::unread_bytes(stdin) < sent;
     loop {
-        let outbound = match unconfirmed {
+        let outbound = match unread_since {
             None => link.next().await,
             Some((since, sent)) => match time::timeout_at(since + STALL_TIMEOUT, link.next()).await
             {
                 Ok(outbound) => outbound,
-                Err(_) if !has_read(sent) && !link.is_client_behind() => {
+                Err(_) if !has_read_some(sent) && !link.is_client_behind() => {
                     return WriteError::Stalled;
                 }
                 Err(_) => {
-                    unconfirmed = None;
+                    unread_since = None;
                     continue;
                 }
             },
@@ -41,10 +42,10 @@ pub async fn write_messages(link: &ChildLink, stdin: &AsyncPipeWriter) -> WriteE
         let Some(outbound) = outbound else { return future::pending().await };
         let line = outbound.message.into_line();
         // A cancelled call makes a stalled child look idle again, and must not reset its timeout.
-        if outbound.is_idle && unconfirmed.is_none_or(|(_, sent)| has_read(sent)) {
-            unconfirmed = Some((Instant::now(), 0));
+        if outbound.is_idle && unread_since.is_none_or(|(_, sent)| has_read_some(sent)) {
+            unread_since = Some((Instant::now(), 0));
         }
-        unconfirmed = unconfirmed.map(|(since, sent)| (since, sent + line.len()));
+        unread_since = unread_since.map(|(since, sent)| (since, sent + line.len()));
         if let Err(error) = write(link, stdin, line.as_bytes()).await {
             return error;
         }

@@ -65,6 +65,8 @@ impl Endpoint {
         }
     }
 
+    /// Decides from the headers and the body whether the request is stateless, starts a session, or
+    /// belongs to a session.
     async fn post(&self, path: ServerPath, headers: &HeaderMap, body: Body) -> Answer {
         let accepts = headers::check_post(headers)?;
         let payload = Payload::parse(read_body(body).await?)?;

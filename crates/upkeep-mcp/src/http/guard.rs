@@ -1,5 +1,5 @@
 //! The checks that decide who may make an HTTP request, for the gateway and the hub. Each check
-//! returns a [`Denial`] if the request must be refused.
+//! returns [`AccessDenied`] if the request must be refused.
 
 use std::net::IpAddr;
 
@@ -11,19 +11,19 @@ use subtle::ConstantTimeEq;
 
 use super::response::Rejection;
 
-pub struct Denial(StatusCode, &'static str);
+pub struct AccessDenied(StatusCode, &'static str);
 
-pub const UNAUTHORIZED: Denial = Denial(
+pub const UNAUTHORIZED: AccessDenied = AccessDenied(
     StatusCode::UNAUTHORIZED,
     "the request needs `Authorization: Bearer TOKEN`, with the right token",
 );
 
-pub const READ_ONLY: Denial = Denial(
+pub const READ_ONLY: AccessDenied = AccessDenied(
     StatusCode::FORBIDDEN,
     "this token is read-only: it can use no MCP server, and no method but GET",
 );
 
-impl Denial {
+impl AccessDenied {
     pub fn into_json_rpc(self) -> Response {
         self.into_response_with(|status, reason| Rejection::new(status, reason).into_response())
     }
@@ -44,26 +44,28 @@ impl Denial {
 
 /// Refuses what a web page of another site may have sent. Such a page can make its own name resolve
 /// to loopback (DNS rebinding), so a listener that `is_local` accepts only a loopback `Host`.
-pub fn check_origin(headers: &HeaderMap, is_local: bool) -> Option<Denial> {
+pub fn check_origin(headers: &HeaderMap, is_local: bool) -> Option<AccessDenied> {
     let authority =
         |text: &str| text.parse::<Authority>().ok().filter(|host| !host.as_str().contains('@'));
     let Some(host) = single_header(headers, HOST.as_str()).and_then(authority) else {
-        return Some(Denial(StatusCode::BAD_REQUEST, "the request needs one valid `Host`"));
+        return Some(AccessDenied(StatusCode::BAD_REQUEST, "the request needs one valid `Host`"));
     };
     if is_local && !is_loopback(&host) {
         let reason = "`Host` must be `localhost` or a loopback address";
-        return Some(Denial(StatusCode::FORBIDDEN, reason));
+        return Some(AccessDenied(StatusCode::FORBIDDEN, reason));
     }
     let origin = single_header(headers, ORIGIN.as_str())
         .and_then(|url| url.strip_prefix("http://").or(url.strip_prefix("https://")));
-    let is_ours = origin.and_then(authority).is_some_and(|origin| {
+    let is_same_origin = origin.and_then(authority).is_some_and(|origin| {
         origin == host || is_loopback(&origin) && is_loopback(&host) && origin.port() == host.port()
     });
-    (headers.contains_key(ORIGIN) && !is_ours)
-        .then_some(Denial(StatusCode::FORBIDDEN, "requests from this `Origin` are not accepted"))
+    (headers.contains_key(ORIGIN) && !is_same_origin).then_some(AccessDenied(
+        StatusCode::FORBIDDEN,
+        "requests from this `Origin` are not accepted",
+    ))
 }
 
-pub fn check_bearer(headers: &HeaderMap, token: &str) -> Option<Denial> {
+pub fn check_bearer(headers: &HeaderMap, token: &str) -> Option<AccessDenied> {
     let is_right = |given: &str| bool::from(given.as_bytes().ct_eq(token.as_bytes()));
     (!bearer_token(headers).is_some_and(is_right)).then_some(UNAUTHORIZED)
 }

@@ -48,8 +48,8 @@ impl ResponseRouter {
     /// The stream that awaits the response to a call. With `needs_events`, it must accept events.
     pub fn stream_of(&self, id: &Id, needs_events: bool) -> Option<Rc<ResponseStream>> {
         let posts = self.posts.borrow();
-        let able = posts.iter().filter(|(_, accepts_events)| *accepts_events || !needs_events);
-        able.filter_map(|(stream, _)| stream.upgrade()).find(|stream| stream.awaits(id))
+        let suitable = posts.iter().filter(|(_, accepts_events)| *accepts_events || !needs_events);
+        suitable.filter_map(|(stream, _)| stream.upgrade()).find(|stream| stream.awaits(id))
     }
 
     pub fn streams(&self) -> Vec<Rc<ResponseStream>> {

@@ -68,7 +68,7 @@ impl ResponseStream {
         }
         let may_be_json = accepts.json && kind != RequestKind::Batch;
         match time::timeout(KEEP_ALIVE, self.messages.pop()).await.ok().flatten() {
-            Some(first) if first.is_response() && may_be_json => single(first, kind),
+            Some(first) if first.is_response() && may_be_json => json_response(first, kind),
             first => self.events(guard, first),
         }
     }
@@ -90,7 +90,9 @@ impl ResponseStream {
             match kind {
                 _ if !message.is_response() => {}
                 RequestKind::Batch => responses.push(message),
-                RequestKind::Stateless | RequestKind::Stateful => return single(message, kind),
+                RequestKind::Stateless | RequestKind::Stateful => {
+                    return json_response(message, kind);
+                }
             }
         }
         match responses.to_json() {
@@ -101,7 +103,7 @@ impl ResponseStream {
 }
 
 /// In the stateless revision some JSON-RPC errors show in the HTTP status too.
-fn single(message: Message, kind: RequestKind) -> Response {
+fn json_response(message: Message, kind: RequestKind) -> Response {
     let status = match message.error_code().filter(|_| kind == RequestKind::Stateless) {
         Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => {
@@ -115,9 +117,9 @@ fn single(message: Message, kind: RequestKind) -> Response {
 impl ClientSink for ResponseStream {
     fn deliver(&self, message: Message, _: Option<&Id>) {
         self.observer.get().inspect(|observe| observe(&message));
-        let (answered, bytes) = (message.response_id().cloned(), message.text().len());
+        let (answered_id, bytes) = (message.response_id().cloned(), message.text().len());
         self.messages.push(message, bytes);
-        answered.inspect(|id| self.stop_awaiting(id));
+        answered_id.inspect(|id| self.stop_awaiting(id));
     }
 
     fn backlog(&self) -> &Rc<Backlog> {

@@ -21,6 +21,7 @@ pub fn too_long_reason() -> String {
 #[derive(Debug, Default)]
 pub struct LineSplitter {
     partial: Vec<u8>,
+    /// Set while the rest of a line that is too long is being skipped.
     overflow: Option<IdScanner>,
 }
 
@@ -94,6 +95,7 @@ struct IdScanner {
     depth: usize,
     in_string: bool,
     is_escaped: bool,
+    /// The key of the current top-level member, and the text since the last `:` or `,`.
     key: Vec<u8>,
     token: Vec<u8>,
 }
@@ -124,7 +126,10 @@ impl IdScanner {
                 b'[' => self.depth += 1,
                 b'}' | b']' => self.depth -= 1,
                 b'"' => self.in_string = true,
-                b':' if was_outermost => return self.key = mem::take(&mut self.token),
+                b':' if was_outermost => {
+                    self.key = mem::take(&mut self.token);
+                    return;
+                }
                 b',' => return,
                 _ => {}
             }

@@ -119,7 +119,7 @@ impl Message {
             Ok(_) => invalid(None, "it is not an object"),
             Err(cause) => not_json(cause),
         })?;
-        // The relay and its peer might each believe a different one of the two.
+        // The relay and its peer might each use a different value of a repeated member.
         if has_duplicate {
             return Err(invalid(None, "a member is given twice"));
         }

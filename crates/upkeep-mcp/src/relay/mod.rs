@@ -47,7 +47,7 @@ struct History {
     fallback: Option<Revision>,
     /// How many children in a row have exited unexpectedly with no call answered.
     failures: u32,
-    not_before: Option<Instant>,
+    next_spawn_at: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -122,17 +122,17 @@ impl Relay {
             waiting.discard(|sender, request| sender == client && request.id() == Some(&id));
             return router.cancel(peers, now, client, &id, message);
         }
-        let open =
+        let open_count =
             waiting.queue.len() + peers.calls.open().len() + router.subscriptions.open_listens();
         if let Some(id) = message.id() {
             if let Some(error) = message.stateless_error() {
                 return peers.respond(client, error);
-            } else if open >= MAX_OPEN {
+            } else if open_count >= MAX_OPEN {
                 let reason = format!("{} has {MAX_OPEN} calls open already", peers.config.name);
                 return peers.reject(client, id, code::INTERNAL, &reason);
             }
             peers.calls.last_use = now;
-        } else if open >= MAX_OPEN || !peers.child.is_running() && waiting.queue.is_empty() {
+        } else if open_count >= MAX_OPEN || !peers.child.is_running() && waiting.queue.is_empty() {
             // A notification is no reason to start a child.
             return;
         }
@@ -219,7 +219,7 @@ impl Relay {
         self.router.fail_calls(&mut self.peers, now, exit);
         if !exit.was_requested {
             let doublings = self.history.failures.checked_sub(1);
-            self.history.not_before = doublings.map(|doublings| now + BACKOFF.delay(doublings));
+            self.history.next_spawn_at = doublings.map(|doublings| now + BACKOFF.delay(doublings));
             self.history.failures += 1;
         }
     }
@@ -234,7 +234,7 @@ impl Relay {
         let paused = self.peers.calls.paused.values().map(|paused| paused.expires);
         match &self.peers.child {
             ChildState::Absent => {
-                self.history.not_before.filter(|_| !self.waiting.queue.is_empty())
+                self.history.next_spawn_at.filter(|_| !self.waiting.queue.is_empty())
             }
             ChildState::Handshaking(handshake) => handshake.deadline(),
             ChildState::Exiting => None,
@@ -268,7 +268,7 @@ impl Relay {
         if matches!(self.peers.child, ChildState::Absent) {
             if self.waiting.requests().next().is_none() {
                 self.waiting.queue.clear();
-            } else if self.history.not_before.is_none_or(|time| time <= now) {
+            } else if self.history.next_spawn_at.is_none_or(|time| time <= now) {
                 self.spawn();
             }
         }
@@ -291,6 +291,7 @@ impl Relay {
         }
     }
 
+    /// Whether `request` cannot be sent to this child, given the handshake that the child has had.
     fn needs_another_child(&self, request: &Message) -> bool {
         let (is_initialize, is_shared) =
             (request.has_method(spec::INITIALIZE), self.peers.is_shared());
@@ -349,10 +350,13 @@ impl Relay {
         let has_initialize = waiting.promote_initialize();
         let Some((client, first)) = waiting.requests().next() else { return };
         let try_stateless = fallback.unwrap_or(peers.config.first_revision) == Revision::Stateless;
+        // Choose the handshake. Two cases need none from the relay: an unshared stateful client
+        // sends its own `initialize`, and the relay behind a proxy accepts stateless requests.
         let request = match (peers.config.role, first.revision(), history.initialize.clone()) {
             (Role::Dedicated | Role::Proxy, _, Some(initialize)) if !has_initialize => initialize,
             (Role::Dedicated | Role::Proxy, Revision::Stateful, _) => {
-                return peers.child = ChildState::Uninitialized;
+                peers.child = ChildState::Uninitialized;
+                return;
             }
             (Role::Proxy, Revision::Stateless, _) => {
                 return self.set_ready(ChildState::Stateless { has_responded: false });
@@ -410,7 +414,8 @@ impl Relay {
         let method = handshake.request.method().unwrap_or_default();
         let exit = ChildExit::new(format!("it refused `{method}`: {error}"));
         self.stop_child(&exit.reason);
-        // This is no rejection: the relay behind the proxy is saying why its own child failed.
+        // This error is not about the revision: the relay behind the proxy is saying why its own
+        // child failed.
         if self.peers.config.role == Role::Proxy && response.error_code() == Some(code::INTERNAL) {
             for (client, message) in mem::take(&mut self.waiting.queue) {
                 message.id().inspect(|id| self.peers.respond(client, response.clone().with_id(id)));

@@ -27,13 +27,15 @@ pub(super) fn send_progress(peers: &mut Peers, notification: Message) {
 /// Sends a notification to a stateless call, if every call that could have caused it is one client's.
 pub(super) fn send_to_caller(peers: &mut Peers, notification: &Message) {
     let is_log = notification.has_method(spec::LOG_MESSAGE);
-    let is_stateless = matches!(peers.child, ChildState::Stateless { .. });
-    // Only a stateless child logs nothing about the calls that did not ask for a log.
+    let is_child_stateless = matches!(peers.child, ChildState::Stateless { .. });
+    // A stateless child logs only about calls that set a log level. A stateful child may log about
+    // any call.
     let calls = peers.calls.open().values();
-    let mut candidates = calls.filter(|call| !(is_stateless && is_log) || call.level.is_some());
+    let mut candidates =
+        calls.filter(|call| !(is_child_stateless && is_log) || call.level.is_some());
     let Some(call) = candidates.clone().max_by_key(|call| call.sequence) else { return };
     let is_wanted =
-        is_stateless || is_log && call.level.is_some() && call.level <= level(notification);
+        is_child_stateless || is_log && call.level.is_some() && call.level <= level(notification);
     if call.revision == Revision::Stateless
         && is_wanted
         && candidates.all(|other| other.client == call.client)
@@ -42,8 +44,9 @@ pub(super) fn send_to_caller(peers: &mut Peers, notification: &Message) {
     }
 }
 
-/// Sends a notification to each stateful client that has not filtered it out. One about a task or an
-/// elicitation is private, so a shared child's goes only to `only_user`.
+/// Sends a notification to each stateful client that has not filtered it out. A notification about
+/// a task or an elicitation is private, so from a shared child it goes only to `only_user`, the one
+/// client that has used the child.
 pub(super) fn send_to_sessions(
     peers: &mut Peers,
     notification: &Message,
@@ -53,6 +56,7 @@ pub(super) fn send_to_sessions(
     let private = ["notifications/tasks/", "notifications/elicitation/"];
     let is_public = !private.iter().any(|prefix| method.starts_with(prefix));
     let recipients = peers.clients.iter().filter(|(id, client)| match method {
+        // This client has not sent `initialize`.
         _ if client.capabilities.is_none() => matches!(peers.child, ChildState::Uninitialized),
         _ if !peers.is_shared() => true,
         spec::RESOURCE_UPDATED => is_update_of(&client.uris, notification),

@@ -128,8 +128,8 @@ impl Peers {
     /// A child id that no client's message has. A shared child gets no other ids.
     pub fn unique_id(&mut self) -> Id {
         // A child that has outlived an earlier relay may still answer that relay's numbers.
-        let numbers_are_free = self.is_shared() && !self.config.is_resumed;
-        if numbers_are_free {
+        let can_use_numbers = self.is_shared() && !self.config.is_resumed;
+        if can_use_numbers {
             Id::number(self.next_number())
         } else {
             Id::string(&self.unique_name())

@@ -57,9 +57,10 @@ impl Router {
         }
     }
 
-    /// Delivers the child's response. One that no client waits for is dropped.
+    /// Delivers the child's response. A response that no client waits for is dropped.
     pub fn on_response(&mut self, peers: &mut Peers, now: Instant, id: &Id, mut response: Message) {
         let Some(mut call) = peers.calls.remove(now, id) else {
+            // The response is for a call that waits for input, or for a `subscriptions/listen`.
             let paused = peers.calls.paused.values_mut().find(|paused| paused.child_id == *id);
             return match paused.filter(|_| self.subscriptions.find(id).is_none()) {
                 Some(paused) => paused.response = Some(response),

@@ -66,8 +66,10 @@ impl ServerRequests {
     pub fn on_request(&mut self, peers: &mut Peers, now: Instant, id: Id, request: Message) {
         let method = request.method().unwrap_or_default().to_owned();
         let user = self.only_user(peers).and_then(|id| Some((id, peers.clients.get(&id)?)));
+        // The capabilities from the client's `initialize`. A stateless client has none.
         let declared = user.and_then(|(_, client)| client.capabilities.as_deref());
         let is_direct = !peers.is_shared() && (declared.is_some() || !peers.child.has_responded());
+        // Each arm either deals with the request and returns, or says why it cannot be forwarded.
         let reason = match user.map(|(id, client)| (id, client.kind)) {
             _ if !peers.child.is_running() => return,
             _ if self.open.len() + peers.calls.paused.len() >= MAX_OPEN => {
@@ -83,7 +85,9 @@ impl ServerRequests {
             }
             Some(_) if declared.is_some() => "the client has not declared that capability",
             Some((client, ClientKind::Session)) => {
-                let None = bridge::request_input(peers, now, client, &request) else { return };
+                if bridge::request_input(peers, now, client, &request).is_some() {
+                    return;
+                }
                 "the client can only be asked during a call that declares that capability"
             }
             _ => "this server is shared, and the request does not say which client it is for",
@@ -95,9 +99,9 @@ impl ServerRequests {
     fn forward(&mut self, peers: &mut Peers, client: ClientId, id: Id, request: Message) {
         // Each child reuses the same ids, and a late response to one child must not reach the next.
         let can_keep = self.spawn_count == 1 && !peers.config.is_resumed && id.is_portable();
-        let shown_id = if can_keep { id.clone() } else { Id::string(&peers.unique_name()) };
-        peers.send_with_latest_call(client, request.with_id(&shown_id));
-        self.open.insert(shown_id, (client, id));
+        let client_side_id = if can_keep { id.clone() } else { Id::string(&peers.unique_name()) };
+        peers.send_with_latest_call(client, request.with_id(&client_side_id));
+        self.open.insert(client_side_id, (client, id));
     }
 
     /// Passes a client's response to the child, if that client was sent the request.
@@ -114,15 +118,15 @@ impl ServerRequests {
     /// Forwards the child's cancellation of its request `id`.
     pub fn cancel(&mut self, peers: &mut Peers, id: &Id, notification: Message) {
         let cancelled = self.open.extract_if(.., |_, (_, child_id)| child_id == id).next();
-        if let Some((shown_id, (client, _))) = cancelled {
-            let notification = notification.with(&["params", "requestId"], shown_id.as_str());
+        if let Some((client_side_id, (client, _))) = cancelled {
+            let notification = notification.with(&["params", "requestId"], client_side_id.as_str());
             peers.send_with_latest_call(client, notification);
         }
     }
 
     pub fn cancel_all(&mut self, peers: &mut Peers, reason: &str) {
-        for (shown_id, (client, _)) in mem::take(&mut self.open) {
-            peers.send_with_latest_call(client, Message::cancellation(&shown_id, reason));
+        for (client_side_id, (client, _)) in mem::take(&mut self.open) {
+            peers.send_with_latest_call(client, Message::cancellation(&client_side_id, reason));
         }
     }
 

@@ -217,7 +217,8 @@ impl Subscriptions {
         peers.respond(client, response.with_id(&id));
     }
 
-    /// Keeps the listens for the next child. One that was never acknowledged fails like any call.
+    /// Keeps the listens for the next child. A listen that was never acknowledged fails like any
+    /// call.
     pub fn detach(&mut self, peers: &mut Peers, exit: &ChildExit) {
         for listen in self.listens.extract_if(.., |listen| !listen.is_acknowledged) {
             peers.fail(listen.client, &listen.id, exit);

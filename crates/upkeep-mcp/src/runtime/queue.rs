@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 pub(crate) const HIGH_WATER: usize = 8 << 20;
 
 /// The bytes that are counted for each item, besides its text.
-const OVERHEAD: usize = 256;
+const ITEM_OVERHEAD_BYTES: usize = 256;
 
 /// The total size of the items in one or more queues.
 #[derive(Debug, Default)]
@@ -66,8 +66,8 @@ impl<T> Queue<T> {
 
     pub fn push(&self, item: T, bytes: usize) {
         if !self.is_closed.get() {
-            self.backlog.bytes.set(self.backlog.bytes() + bytes + OVERHEAD);
-            self.items.borrow_mut().push_back((item, bytes + OVERHEAD));
+            self.backlog.bytes.set(self.backlog.bytes() + bytes + ITEM_OVERHEAD_BYTES);
+            self.items.borrow_mut().push_back((item, bytes + ITEM_OVERHEAD_BYTES));
             self.wake();
         }
     }

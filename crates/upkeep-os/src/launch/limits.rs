@@ -57,8 +57,8 @@ pub struct InheritedLimits {
 }
 
 impl InheritedLimits {
-    /// Reads those of this process. Call it before starting threads, because the umask can be read
-    /// only by changing it.
+    /// Reads this process's umask and limits. Call it before starting threads, because the umask
+    /// can be read only by changing it.
     pub fn current() -> Self {
         let mask = umask(Mode::RWXG | Mode::RWXO);
         umask(mask);

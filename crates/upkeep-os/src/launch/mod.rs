@@ -20,6 +20,9 @@ use crate::account::Account;
 /// Where a program is looked for when its environment has no `PATH`.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// The shell that runs scripts.
+pub const SHELL: &str = "/bin/sh";
+
 /// Everything that is needed to start a program. It may hold secrets, so `Debug` shows no field.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch {

@@ -17,7 +17,7 @@ use crate::sys;
 const LISTEN_PID: &[u8] = b"LISTEN_PID=";
 
 pub(crate) struct PreparedLaunch<'a> {
-    candidates: Vec<CString>,
+    program_paths: Vec<CString>,
     argv: CStringArray,
     env: CStringArray,
     dir: CString,
@@ -82,7 +82,7 @@ impl<'a> PreparedLaunch<'a> {
         let env = launch.env.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
         let env = CStringArray::new(env.map(|pair| pair.join(&b'=')));
         Ok(Self {
-            candidates: candidates(program, launch),
+            program_paths: program_paths(program, launch),
             argv: argv.ok_or_else(|| refused("an argument holds a NUL byte"))?,
             env: env.ok_or_else(|| refused("a variable holds a NUL byte"))?,
             dir: CString::new(launch.dir.as_os_str().as_bytes())
@@ -130,13 +130,13 @@ impl<'a> PreparedLaunch<'a> {
     /// run.
     pub fn execute(&self) -> StepError {
         let mut reason = Errno::NOENT;
-        for path in &self.candidates {
+        for path in &self.program_paths {
             // SAFETY: both arrays end in null, and point to C strings that `self` owns.
             unsafe { libc::execve(path.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
             match errno::last() {
                 Errno::NOENT | Errno::NOTDIR => {}
                 // An unreadable folder in PATH does not mean that the program exists there.
-                Errno::ACCESS if self.candidates.len() > 1 && stat(path).is_err() => {}
+                Errno::ACCESS if self.program_paths.len() > 1 && stat(path).is_err() => {}
                 Errno::ACCESS => reason = Errno::ACCESS,
                 other => return StepError::at(StepError::EXEC)(other),
             }
@@ -145,7 +145,8 @@ impl<'a> PreparedLaunch<'a> {
     }
 }
 
-fn candidates(program: &OsStr, launch: &Launch) -> Vec<CString> {
+/// The paths at which the program may be, in the order to try them.
+fn program_paths(program: &OsStr, launch: &Launch) -> Vec<CString> {
     let program = program.as_bytes();
     if program.contains(&b'/') {
         return CString::new(program).into_iter().collect();
@@ -171,11 +172,11 @@ fn resolve_limits(launch: &Launch) -> Result<Vec<(Resource, Rlimit)>, LaunchErro
 
 fn switch_to(account: &Account) -> Result<(), Errno> {
     let own = (geteuid().as_raw(), getegid().as_raw());
-    let is_us = own == (account.uid, account.gid);
+    let is_current_user = own == (account.uid, account.gid);
     // SAFETY: the pointer and the length are those of one slice.
     match check(unsafe { libc::setgroups(account.groups.len() as _, account.groups.as_ptr()) }) {
         // Keeping the same user needs no privilege. The supplementary groups then stay as they are.
-        Err(Errno::PERM) if is_us => return Ok(()),
+        Err(Errno::PERM) if is_current_user => return Ok(()),
         result => result?,
     };
     // SAFETY: neither call takes a pointer.

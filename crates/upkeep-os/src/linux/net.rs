@@ -29,7 +29,7 @@ pub(crate) const WILDCARD_SHARES_PORT: bool = false;
 const LISTEN: &str = "0A";
 /// The states of a connection that the service has not closed: established, and closed by the
 /// client.
-const OPEN: [&str; 2] = ["01", "08"];
+const OPEN_STATES: [&str; 2] = ["01", "08"];
 const TCP_TABLES: [&str; 2] = ["/proc/net/tcp", "/proc/net/tcp6"];
 
 pub(crate) fn stream_socket(family: AddressFamily) -> Result<OwnedFd, Errno> {
@@ -57,19 +57,20 @@ fn peer(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
     Ok(peer)
 }
 
-/// Calls `act` with a short alias of `path` under `/proc/self/fd`. It goes through the file if that
-/// exists, and otherwise through its folder.
+/// Calls `action` with a short alias of `path` under `/proc/self/fd`. It goes through the file if
+/// that exists, and otherwise through its folder.
 pub(crate) fn with_short_path(
     path: &Path,
     action: impl FnOnce(&Path) -> io::Result<()>,
 ) -> io::Result<()> {
     let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-    let through = |handle: &OwnedFd| PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
+    let proc_path =
+        |handle: &OwnedFd| PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
     match (open(path), path.parent(), path.file_name()) {
-        (Ok(file), ..) => action(&through(&file)),
+        (Ok(file), ..) => action(&proc_path(&file)),
         (Err(Errno::NOENT), Some(folder), Some(name)) => {
             let folder = open(folder)?;
-            action(&through(&folder).join(name))
+            action(&proc_path(&folder).join(name))
         }
         (Err(error), ..) => Err(error.into()),
     }
@@ -165,7 +166,7 @@ pub(crate) fn has_connections(address: SocketAddrAny) -> bool {
         return table_rows(&TCP_TABLES).any(|row| {
             let mut columns = row.split_ascii_whitespace();
             columns.nth(1).is_some_and(|local| local.ends_with(&port))
-                && columns.nth(1).is_some_and(|state| OPEN.contains(&state))
+                && columns.nth(1).is_some_and(|state| OPEN_STATES.contains(&state))
         });
     }
     let Ok(address) = SocketAddrUnix::try_from(address) else { return false };
@@ -181,6 +182,7 @@ fn table_rows(tables: &[&str]) -> impl Iterator<Item = String> {
         .map(|row| String::from_utf8_lossy(&row).into_owned())
 }
 
+/// The address, port and inode in a row of `/proc/net/tcp`, if the row is for a listening socket.
 fn parse_listener(row: &str) -> Option<(IpAddr, u16, u64)> {
     let mut columns = row.split_ascii_whitespace();
     let (ip, port) = columns.nth(1)?.split_once(':')?;

@@ -86,6 +86,7 @@ fn read_stat<T>(pid: u32, read: impl FnOnce(Stat<'_>) -> Option<T>) -> io::Resul
     }
 }
 
+/// Falls back to system calls for a process that `/proc` hides.
 pub(crate) fn snapshot(pid: u32) -> io::Result<Snapshot> {
     listed_snapshot(pid).or_else(|error| {
         let hidden = hidden::snapshot(pid).ok_or(error)?;
@@ -151,8 +152,8 @@ pub fn usages() -> impl Iterator<Item = ProcessUsage> {
 
 /// Not every kernel is built with the `children` files.
 pub(crate) fn can_list_children() -> bool {
-    static CAN: OnceLock<bool> = OnceLock::new();
-    *CAN.get_or_init(|| Path::new("/proc/thread-self/children").exists())
+    static CAN_LIST: OnceLock<bool> = OnceLock::new();
+    *CAN_LIST.get_or_init(|| Path::new("/proc/thread-self/children").exists())
 }
 
 /// Each thread lists only the children that it started itself.
@@ -192,7 +193,7 @@ pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
 /// `None` without permission to inspect the process, as for another user's process or a setuid
 /// program.
 pub(crate) fn proportional_bytes(pid: u32) -> Option<u64> {
-    if borrows_parent_memory(pid) {
+    if shares_parent_memory(pid) {
         return Some(0);
     }
     let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
@@ -202,7 +203,7 @@ pub(crate) fn proportional_bytes(pid: u32) -> Option<u64> {
 
 /// Whether the process is between `vfork` and `exec`, when all of its parent's memory is listed as
 /// its own.
-fn borrows_parent_memory(pid: u32) -> bool {
+fn shares_parent_memory(pid: u32) -> bool {
     /// From `<linux/kcmp.h>`.
     const KCMP_VM: libc::c_long = 1;
     snapshot(pid).is_ok_and(|process| {
@@ -247,6 +248,7 @@ pub(crate) fn environment(pid: u32) -> Vec<u8> {
     fs::read(format!("/proc/{pid}/environ")).unwrap_or_default()
 }
 
+/// The path of the program, and whether the file at that path is still the one that is running.
 pub(crate) fn program(pid: u32) -> Option<(PathBuf, bool)> {
     let path = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
     let former = path.to_str().and_then(|text| text.strip_suffix(" (deleted)")).map(PathBuf::from);

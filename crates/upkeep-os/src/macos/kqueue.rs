@@ -29,7 +29,7 @@ impl Queue {
     }
 
     /// Makes the queue readable permanently.
-    fn latch(&self) -> Result<(), Errno> {
+    fn keep_readable(&self) -> Result<(), Errno> {
         let (flags, user_flags) = (UserFlags::empty(), UserDefinedFlags::new(0));
         self.add(EventFilter::User { ident: 0, flags, user_flags })?;
         self.add(EventFilter::User { ident: 0, flags: UserFlags::TRIGGER, user_flags })
@@ -70,7 +70,9 @@ impl ProcessHandle {
         let wait_status = match wait_status {
             // A process that has begun to exit cannot be watched.
             Err(Errno::SRCH) => match table::row(number) {
-                Ok(row) if row.is_ending => queue.latch().map(|()| row.wait_status.into())?,
+                Ok(row) if row.is_ending => {
+                    queue.keep_readable().map(|()| row.wait_status.into())?
+                }
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => return Ok(None),
             },
@@ -100,9 +102,9 @@ impl ProcessHandle {
     pub fn wait_status(&self, _pid: u32) -> Option<i32> {
         self.has_ended().ok().filter(|has_ended| *has_ended)?;
         *self.wait_status.get_or_init(|| {
-            // Taking the exit event would leave the queue unreadable, so latch first. The exit
-            // event stays ahead of the latch.
-            self.queue.latch().ok()?;
+            // Taking the exit event would leave the queue unreadable, so another event is queued
+            // first. The exit event stays ahead of it.
+            self.queue.keep_readable().ok()?;
             let end = self.queue.take()?;
             // The bits above the status hold the high bits of the argument of `exit`.
             matches!(end.filter(), EventFilter::Proc { .. }).then(|| i32::from(end.data() as u16))

@@ -65,16 +65,17 @@ pub(crate) fn peer_pid(socket: BorrowedFd<'_>) -> io::Result<u32> {
     Ok(pid.unsigned_abs())
 }
 
-/// Calls `act` with just the file's name, while this thread's working folder is the file's folder.
+/// Calls `action` with just the file's name, while this thread's working folder is the file's
+/// folder.
 pub(crate) fn with_short_path(
     path: &Path,
-    act: impl FnOnce(&Path) -> io::Result<()>,
+    action: impl FnOnce(&Path) -> io::Result<()>,
 ) -> io::Result<()> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::NAMETOOLONG)?;
     let folder = File::open(folder)?;
     // SAFETY: it takes no pointer.
     check(unsafe { pthread_fchdir_np(folder.as_raw_fd()) })?;
-    let result = act(Path::new(name));
+    let result = action(Path::new(name));
     // SAFETY: as above.
     unsafe { pthread_fchdir_np(-1) };
     result

@@ -30,13 +30,13 @@ const MAX_ATTEMPTS: usize = 8;
 
 pub(crate) fn pid_scope() -> io::Result<PidScope> {
     // The boot time would not work as an id, because it changes when the clock is set.
-    let id = setting::<64>(c"kern.bootsessionuuid")
+    let id = sysctl_by_name::<64>(c"kern.bootsessionuuid")
         .map_err(|error| io::Error::other(format!("cannot read the boot session id: {error}")))?;
     PidScope::new(&String::from_utf8_lossy(decode::until_nul(&id)), 0)
 }
 
 /// Reads a `sysctl` value, padded with zeroes.
-pub(super) fn setting<const N: usize>(name: &CStr) -> Result<[u8; N], Errno> {
+pub(super) fn sysctl_by_name<const N: usize>(name: &CStr) -> Result<[u8; N], Errno> {
     let (mut value, mut size) = ([0; N], N);
     // SAFETY: `name` is a C string, and `value` has room for `size` bytes.
     check(unsafe {
@@ -67,7 +67,7 @@ pub(super) fn row(pid: u32) -> io::Result<Row> {
 }
 
 pub(crate) fn snapshot(pid: u32) -> io::Result<Snapshot> {
-    row(pid).map(complete)
+    row(pid).map(to_snapshot)
 }
 
 pub(crate) fn snapshots() -> impl Iterator<Item = Snapshot> {
@@ -75,10 +75,10 @@ pub(crate) fn snapshots() -> impl Iterator<Item = Snapshot> {
     let mut sizes = (0..MAX_ATTEMPTS).map(|attempt| (1024 << attempt) * decode::PROCESS_SIZE);
     let table = sizes.find_map(|size| sysctl(&mut query, vec![0; size]).ok()).unwrap_or_default();
     let rows: Vec<_> = table.chunks(decode::PROCESS_SIZE).filter_map(decode::process).collect();
-    rows.into_iter().filter(|row| row.pid != 0).map(complete)
+    rows.into_iter().filter(|row| row.pid != 0).map(to_snapshot)
 }
 
-fn complete(row: Row) -> Snapshot {
+fn to_snapshot(row: Row) -> Snapshot {
     // SAFETY: `getsid` takes no pointer.
     let session = check(unsafe { libc::getsid(row.pid.cast_signed()) });
     Snapshot {
@@ -175,7 +175,7 @@ fn resource_usage(pid: u32) -> libc::rusage_info_v2 {
 pub fn usages() -> impl Iterator<Item = ProcessUsage> {
     // The times count ticks, which are nanoseconds only on Intel.
     let per_second =
-        setting(c"hw.tbfrequency").map_or(1e9, |bytes| u64::from_le_bytes(bytes) as f64);
+        sysctl_by_name(c"hw.tbfrequency").map_or(1e9, |bytes| u64::from_le_bytes(bytes) as f64);
     let time = move |ticks: u64| Duration::try_from_secs_f64(ticks as f64 / per_second);
     snapshots().map(move |Snapshot { pid, parent, .. }| {
         let used = resource_usage(pid);
@@ -194,7 +194,7 @@ pub fn usages() -> impl Iterator<Item = ProcessUsage> {
 pub(crate) fn environment(pid: u32) -> Vec<u8> {
     let read = || {
         // With a smaller buffer, the kernel truncates the reply silently.
-        let room = u32::from_le_bytes(setting(c"kern.argmax").ok()?) as usize;
+        let room = u32::from_le_bytes(sysctl_by_name(c"kern.argmax").ok()?) as usize;
         let mut query = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.try_into().ok()?];
         decode::environment(&sysctl(&mut query, vec![0; room]).ok()?).map(<[u8]>::to_vec)
     };
@@ -214,7 +214,8 @@ pub(crate) fn program(pid: u32) -> Option<(PathBuf, bool)> {
 pub(crate) use stdio_paths as open_paths;
 
 pub(crate) fn stdio_paths(pid: u32) -> Vec<PathBuf> {
-    let files = (0..3).filter_map(|fd| describe::<FILE_SIZE>(pid, fd, PROC_PIDFDVNODEPATHINFO));
+    let files =
+        (0..3).filter_map(|fd| descriptor_info::<FILE_SIZE>(pid, fd, PROC_PIDFDVNODEPATHINFO));
     files.map(|file| OsStr::from_bytes(decode::until_nul(&file[PATH..])).into()).collect()
 }
 
@@ -232,13 +233,13 @@ pub(super) fn sockets(pid: u32) -> impl Iterator<Item = [u8; decode::SOCKET_SIZE
     descriptors(pid)
         .into_iter()
         .filter(|open| open.proc_fdtype.cast_signed() == libc::PROX_FDTYPE_SOCKET)
-        .filter_map(move |open| describe(pid, open.proc_fd, PROC_PIDFDSOCKETINFO))
+        .filter_map(move |open| descriptor_info(pid, open.proc_fd, PROC_PIDFDSOCKETINFO))
 }
 
 // SAFETY: `proc_fdinfo` is plain integers.
 pub(super) const NO_DESCRIPTOR: libc::proc_fdinfo = unsafe { std::mem::zeroed() };
 
-fn describe<const N: usize>(pid: u32, descriptor: c_int, flavor: c_int) -> Option<[u8; N]> {
+fn descriptor_info<const N: usize>(pid: u32, descriptor: c_int, flavor: c_int) -> Option<[u8; N]> {
     let (mut record, size) = ([0; N], N as c_int);
     // SAFETY: the buffer has room for `size` bytes.
     let written = unsafe {

@@ -51,11 +51,12 @@ impl From<ExitStatus> for Exit {
 /// A token that changes when every process has been killed: at a reboot, or when the container
 /// restarts.
 pub fn epoch() -> String {
-    // A restarted container keeps the boot id and may get the same namespace number again.
-    static INIT: OnceLock<u64> = OnceLock::new();
+    // A restarted container keeps the boot id and may get the same namespace number again, so the
+    // token includes the start time of PID 1.
+    static INIT_STARTED: OnceLock<u64> = OnceLock::new();
     let started = || Snapshot::of(1).map(|init| init.started).filter(|time| *time != UNKNOWN_START);
-    let look = || started().map(|time| INIT.get_or_init(|| time));
-    let init = INIT.get().or_else(look).unwrap_or(&0);
+    let read_and_cache = || started().map(|time| INIT_STARTED.get_or_init(|| time));
+    let init = INIT_STARTED.get().or_else(read_and_cache).unwrap_or(&0);
     let scope = PidScope::current().unwrap_or_default();
     format!("{:032x}:{}:{init}", scope.boot, scope.namespace)
 }

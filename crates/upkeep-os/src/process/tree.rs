@@ -57,17 +57,17 @@ impl Snapshot {
             (Ok(None), _) | (_, None) => Ok(()),
             (Ok(Some(handle)), Some(_)) => handle.signal(signal),
             // Some sandboxes deny process handles. The PID was verified a moment ago.
-            (Err(_), Some(_)) => kill(self.pid, 1, signal),
+            (Err(_), Some(_)) => kill(self.pid, signal),
         }
     }
 
     /// Signals the process's group, unless that is the caller's own group. Does nothing once the
     /// process has been reaped, because the group id may then have been reused.
     pub fn signal_group(&self, signal: Signal) -> io::Result<()> {
-        let ours = rustix::process::getpgrp().as_raw_pid().unsigned_abs();
+        let own_group = rustix::process::getpgrp().as_raw_pid().unsigned_abs();
         Self::of(self.pid)
-            .filter(|now| now.is_same_process(self) && now.group != ours)
-            .map_or(Ok(()), |now| kill(now.group, -1, signal))
+            .filter(|now| now.is_same_process(self) && now.group != own_group)
+            .map_or(Ok(()), |now| send(now.group, -1, signal))
     }
 
     /// The value that a variable had when the process started, if its environment is readable.
@@ -106,8 +106,12 @@ impl Snapshot {
     }
 }
 
+pub(crate) fn kill(pid: u32, signal: Signal) -> io::Result<()> {
+    send(pid, 1, signal)
+}
+
 /// Signals the process `id` if `sign` is 1, or the process group `id` if `sign` is -1.
-pub(crate) fn kill(id: u32, sign: i32, signal: Signal) -> io::Result<()> {
+fn send(id: u32, sign: i32, signal: Signal) -> io::Result<()> {
     // `kill` takes 0 to mean the caller's group, and -1 to mean every process.
     let id = i32::try_from(id).ok().filter(|id| *id > 1).ok_or(io::ErrorKind::InvalidInput)?;
     // SAFETY: `kill` takes no pointers.
@@ -153,10 +157,11 @@ fn walk(root: u32, mut children: impl FnMut(u32) -> Vec<u32>) -> Vec<u32> {
 
 /// A process and its descendants, including the orphans that its keeper has adopted.
 pub fn tree_pids(pid: u32, keeper: u32) -> Vec<u32> {
-    // If the process is not below the keeper, the keeper took it over from another, or the keeper's
-    // PID is stale.
-    let kept = Some(descendants(keeper)).filter(|tree| tree.contains(&pid));
-    let others = kept.unwrap_or_else(|| descendants(pid)).into_iter().filter(|other| *other != pid);
+    // If the process is not below the keeper, the keeper took it over from an earlier keeper, or
+    // the keeper's PID is stale.
+    let below_keeper = Some(descendants(keeper)).filter(|tree| tree.contains(&pid));
+    let others =
+        below_keeper.unwrap_or_else(|| descendants(pid)).into_iter().filter(|other| *other != pid);
     std::iter::once(pid).chain(others).collect()
 }
 

@@ -39,6 +39,8 @@ impl Snapshot {
     pub fn wrapped(&self, signal: Signal) -> Option<WrappedProgram> {
         let (mut program, mut wrappers, mut stages) = (self.clone(), Vec::new(), Vec::new());
         while program.is_wrapper() && !program.handles(signal) {
+            // The next program is a foreground command that handles the signal, or else the first
+            // stage of the pipeline.
             let foreground =
                 program.children().filter(|process| !process.is_background_of(&program));
             let (reacting, mut others): (Vec<_>, Vec<_>) =
@@ -70,17 +72,18 @@ impl Snapshot {
         }
         let (background, foreground): (Vec<_>, Vec<_>) =
             self.children().partition(|process| process.is_background_of(self));
-        let reach = |commands: &[Self]| {
+        let targets_of = |commands: &[Self]| {
             Vec::from_iter(commands.iter().flat_map(|process| process.signal_targets(signal)))
         };
 
-        let mut handlers = reach(&foreground);
+        let mut handlers = targets_of(&foreground);
         let others = Vec::from_iter(handlers.extract_if(.., |process| !process.handles(signal)));
         if handlers.is_empty() && self.handles(signal) {
             handlers.push(self.clone());
         } else if foreground.is_empty() {
-            handlers
-                .extend(reach(&background).into_iter().filter(|process| process.handles(signal)));
+            handlers.extend(
+                targets_of(&background).into_iter().filter(|process| process.handles(signal)),
+            );
         }
         // CONT has to reach all that STOP did.
         if handlers.is_empty() || signal == Signal::CONT {

@@ -3,8 +3,8 @@
 
 pub mod fifo;
 pub mod fork;
-pub mod gated;
 pub mod notify_socket;
+pub mod paused;
 pub mod pty;
 pub mod reaper;
 pub mod socket_activity;

@@ -20,28 +20,33 @@ pub(super) struct Queue {
     pub(super) fd: OwnedFd,
     /// The folder itself and the files in it, by inode.
     folders: HashMap<PathBuf, HashMap<u64, OwnedFd>>,
-    owners: HashMap<RawFd, PathBuf>,
+    folder_by_fd: HashMap<RawFd, PathBuf>,
     /// The most files to hold open: half of the limit, so that the caller can still read what
     /// changed.
-    budget: u64,
+    max_open_files: u64,
 }
 
 impl Queue {
     pub(super) fn new() -> Result<Self> {
-        let budget = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2;
-        Ok(Self { fd: kqueue()?, folders: HashMap::new(), owners: HashMap::new(), budget })
+        let max_open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2;
+        Ok(Self {
+            fd: kqueue()?,
+            folders: HashMap::new(),
+            folder_by_fd: HashMap::new(),
+            max_open_files,
+        })
     }
 
     pub(super) fn add(&mut self, dir: &Path) -> Result<()> {
         let mut old = self.folders.remove(dir).unwrap_or_default();
         for fd in old.values() {
-            self.owners.remove(&fd.as_raw_fd());
+            self.folder_by_fd.remove(&fd.as_raw_fd());
         }
         let mut held = HashMap::new();
         let mut hold = |inode: u64, path: &Path| -> Result<()> {
             let fd = match old.remove(&inode) {
                 Some(fd) => fd,
-                None if (self.owners.len() + held.len()) as u64 >= self.budget => {
+                None if (self.folder_by_fd.len() + held.len()) as u64 >= self.max_open_files => {
                     return Err(Errno::MFILE);
                 }
                 None => self.register(path)?,
@@ -61,22 +66,22 @@ impl Queue {
                 }
             }
         }
-        self.owners.extend(held.values().map(|fd| (fd.as_raw_fd(), dir.to_owned())));
+        self.folder_by_fd.extend(held.values().map(|fd| (fd.as_raw_fd(), dir.to_owned())));
         self.folders.insert(dir.to_owned(), held);
         Ok(())
     }
 
     pub(super) fn remove(&mut self, dir: &Path) {
         for fd in self.folders.remove(dir).unwrap_or_default().values() {
-            self.owners.remove(&fd.as_raw_fd());
+            self.folder_by_fd.remove(&fd.as_raw_fd());
         }
     }
 
     /// Lists the changed folders again to watch their new files. Returns the folders that can no
     /// longer be watched.
-    pub(super) fn take_in_new_files(&mut self, changed: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
-        let given_up = |dir: &&PathBuf| !matches!(self.add(dir), Ok(()) | Err(Errno::NOENT));
-        changed.iter().filter(given_up).cloned().collect()
+    pub(super) fn watch_new_files(&mut self, changed: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
+        let cannot_watch = |dir: &&PathBuf| !matches!(self.add(dir), Ok(()) | Err(Errno::NOENT));
+        changed.iter().filter(cannot_watch).cloned().collect()
     }
 
     fn register(&self, path: &Path) -> Result<OwnedFd> {
@@ -102,7 +107,7 @@ impl Queue {
         }
         for event in &events {
             if let EventFilter::Vnode { vnode, .. } = event.filter() {
-                changed.extend(self.owners.get(&vnode).cloned());
+                changed.extend(self.folder_by_fd.get(&vnode).cloned());
             }
         }
         Ok(())

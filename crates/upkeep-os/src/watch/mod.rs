@@ -2,7 +2,7 @@
 //!
 //! The kernel's queue is read on the caller's thread, and only during a wait. So a wait reports
 //! every change that was made before it began, and a busy writer costs nothing between waits. The
-//! `notify` crate reads on a thread of its own, and offers neither.
+//! `notify` crate reads on a thread of its own, so it guarantees neither.
 
 #[cfg(target_os = "linux")]
 mod inotify;
@@ -26,12 +26,12 @@ use crate::poll::{self, Interest};
 /// How often a folder that the OS would not watch is reported as changed.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Why [`Watcher::wait`] returned. Both are empty when the time ran out.
+/// Why [`Watcher::wait`] returned. Both fields are empty when the time ran out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Woken {
     /// The folders that may have changed, with the paths that they were added by.
     pub changed: BTreeSet<PathBuf>,
-    /// The indices in `also` of the handles that are readable or closed.
+    /// The indices in `extra_handles` of the handles that are readable or closed.
     pub ready: Vec<usize>,
 }
 
@@ -42,6 +42,7 @@ pub struct Woken {
 #[derive(Debug)]
 pub struct Watcher {
     queue: Option<Queue>,
+    /// The folders that the OS would not watch.
     polled: BTreeSet<PathBuf>,
 }
 
@@ -83,26 +84,27 @@ impl Watcher {
         self.polled.remove(dir);
     }
 
-    /// Sleeps until a folder changes, a handle in `also` is readable or closed, or `timeout`
-    /// passes.
+    /// Sleeps until a folder changes, a handle in `extra_handles` is readable or closed, or
+    /// `timeout` passes.
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedHandle<'_>],
+        extra_handles: &[BorrowedHandle<'_>],
     ) -> io::Result<Woken> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
-            let tick = (!self.polled.is_empty()).then(|| Instant::now() + POLL_INTERVAL);
-            let handles = also.iter().map(Interest::read).enumerate();
-            let queue = self.queue.iter().map(|queue| (also.len(), Interest::read(&queue.fd)));
+            let next_poll = (!self.polled.is_empty()).then(|| Instant::now() + POLL_INTERVAL);
+            let handles = extra_handles.iter().map(Interest::read).enumerate();
+            let queue =
+                self.queue.iter().map(|queue| (extra_handles.len(), Interest::read(&queue.fd)));
             let mut ready =
-                poll::wait(handles.chain(queue), deadline.into_iter().chain(tick).min())?;
-            ready.retain(|index| *index < also.len());
+                poll::wait(handles.chain(queue), deadline.into_iter().chain(next_poll).min())?;
+            ready.retain(|index| *index < extra_handles.len());
             let mut changed = BTreeSet::new();
             if let Some(queue) = &mut self.queue {
                 queue.drain(&mut changed)?;
                 #[cfg(target_os = "macos")]
-                self.polled.extend(queue.take_in_new_files(&changed));
+                self.polled.extend(queue.watch_new_files(&changed));
             }
             changed.extend(self.polled.iter().cloned());
             let elapsed = deadline.is_some_and(|end| Instant::now() >= end);

@@ -8,7 +8,7 @@ use std::path::Path;
 use upkeep_os::disk;
 use upkeep_os::fs::{MetadataExt, copy_owner_and_access, private_file, symlink};
 
-use super::{is_shared_link, parent, refusal};
+use super::{cannot_share, is_shared_link, parent};
 use crate::Result;
 use crate::compare::is_same;
 use crate::error::{IoContext, quote_path};
@@ -85,6 +85,7 @@ impl Merge<'_> {
     }
 
     /// Visits each entry of `from` with its place in `to`. `visit` returns whether to descend.
+    /// Its arguments are `own`, the path in `from`; `original`, that path's metadata; and `shared`.
     fn each_entry(
         self,
         mut visit: impl FnMut(&Path, &Metadata, &Path) -> Result<bool>,
@@ -108,7 +109,7 @@ impl Merge<'_> {
             sync(own)?;
         }
         match fs::hard_link(own, shared) {
-            // A running version has just created the one, or deleted the other.
+            // A running version has just created `shared`, or deleted `own`.
             Err(error) if matches!(error.kind(), AlreadyExists | NotFound) => Ok(()),
             Err(error) if self.is_in_use => self.cannot_move(&error),
             Err(_) if original.is_file() => copy_file(own, original, shared).context("copy", own),
@@ -126,7 +127,7 @@ impl Merge<'_> {
             "the files in {from} cannot be moved to {to} while they may be in use: {error}; \
              stop the services, move the files, and try again"
         );
-        Err(refusal(self.path, &why))
+        Err(cannot_share(self.path, &why))
     }
 }
 

@@ -13,12 +13,12 @@ use std::path::{Path, PathBuf};
 use std::{io, iter};
 
 use upkeep_core::upgrade::ReleaseInfo;
-use upkeep_os::fs::{FileIdentity, exchange, symlink};
+use upkeep_os::fs::{Access, FileIdentity, exchange, symlink};
 
 use self::merge::Merge;
 use crate::error::{IoContext, ReasonExt, quote_path};
 use crate::scratch::{make_folders, sync};
-use crate::tree::{relative_name, set_mode};
+use crate::tree::{relative_name, set_access};
 use crate::{Reason, Result, UpgradeError};
 
 const SHARED: &str = "shared";
@@ -49,7 +49,7 @@ impl Shared {
             if let Some(path) = paths.iter().find(|path| program.starts_with(path)) {
                 let program = quote_path(&program);
                 let why = format!("it holds the program {program}, which each version must bring");
-                return Err(refusal(path, &why));
+                return Err(cannot_share(path, &why));
             }
         }
         let release = into.ancestors().nth(2).unwrap_or(into).to_owned();
@@ -133,7 +133,7 @@ impl Shared {
             };
             let name = quote_path(&name);
             let why = format!("{name} is {what} in {place}, and only real folders can be shared");
-            return Err(refusal(path, &why));
+            return Err(cannot_share(path, &why));
         }
         Ok(Found::Folder)
     }
@@ -141,7 +141,7 @@ impl Shared {
     fn link(&self, version: &Path, path: &Path, is_current: bool) -> Result<()> {
         if FileIdentity::of(version.join("../..")) != FileIdentity::of(&self.release) {
             let why = format!("{} is reached through a link", quote_path(version));
-            return Err(refusal(path, &why));
+            return Err(cannot_share(path, &why));
         }
         match self.inspect(version, path, &quote_path(version))? {
             Found::Link(_) => self.make_shared(version, path),
@@ -172,7 +172,8 @@ impl Shared {
         sync(parent(&own)).map(|()| true)
     }
 
-    /// The current version keeps seeing its own files. Any other gives way to the shared ones.
+    /// Merges a version's folder into the shared folder. If two files have the same name, the
+    /// current version's file wins over the shared file, which wins over any other version's.
     fn merge(&self, version: &Path, path: &Path, is_current: bool) -> Result<()> {
         let (own, shared) = (version.join(path), self.folder(path));
         self.make_shared(version, path)?;
@@ -180,7 +181,7 @@ impl Shared {
         if is_current {
             let displaced = self.conflicts_folder(SHARED.as_ref(), path)?;
             let added = merge.displace_into(&displaced).and_then(|()| merge.add());
-            added.and(self.tidy(Merge { from: &displaced, ..merge }))?;
+            added.and(self.clean_up_conflicts(Merge { from: &displaced, ..merge }))?;
         } else {
             merge.add()?;
         }
@@ -191,14 +192,14 @@ impl Shared {
         // The version may have written more files since the first pass.
         let rest = Merge { from: &old, is_in_use: false, ..merge };
         rest.add()?;
-        self.tidy(rest)
+        self.clean_up_conflicts(rest)
     }
 
     /// An unused path under `conflicts`, whose parent exists. `origin` says whose files it is for.
     fn conflicts_folder(&self, origin: &Path, path: &Path) -> Result<PathBuf> {
         let conflicts = self.release.join(CONFLICTS);
         make_folders(&conflicts)?;
-        set_mode(&conflicts, 0o700)?;
+        set_access(&conflicts, Access::PRIVATE_DIR)?;
         let (mut folder, mut number) = (conflicts.join(origin).join(path), 1);
         while folder.symlink_metadata().is_ok() {
             number += 1;
@@ -208,7 +209,7 @@ impl Shared {
     }
 
     /// Leaves under `conflicts` only what the shared folder does not have.
-    fn tidy(&self, merge: Merge<'_>) -> Result<()> {
+    fn clean_up_conflicts(&self, merge: Merge<'_>) -> Result<()> {
         if merge.from.is_dir() {
             merge.remove_duplicates()?;
         }
@@ -229,7 +230,10 @@ impl Shared {
                 continue;
             }
             if shared.symlink_metadata().is_ok() {
-                return Err(refusal(path, &format!("{} is not a folder", quote_path(&shared))));
+                return Err(cannot_share(
+                    path,
+                    &format!("{} is not a folder", quote_path(&shared)),
+                ));
             }
             match own.symlink_metadata() {
                 Ok(original) if original.is_dir() => merge::make_folder(&shared, &original)?,
@@ -276,6 +280,6 @@ fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-fn refusal(path: &Path, why: &str) -> UpgradeError {
+fn cannot_share(path: &Path, why: &str) -> UpgradeError {
     Reason::Archive.because(format!("cannot share {}: {why}", quote_path(path)))
 }

@@ -61,6 +61,8 @@ pub fn unpack(source: Source, request: &StageRequest, tree: &mut Tree) -> Result
         let wanted = "give a .tar.gz, .tar.zst or .zip, a folder, or a single program";
         return Err(Reason::Archive.because(format!("the source `{name}` is {what}; {wanted}")));
     }
+    // The source is a single program. It takes the path of the release's only program, or else
+    // keeps its own name.
     let own_name = Path::new(name.strip_suffix(suffix).unwrap_or(&name)).file_name();
     let path = match (&request.programs[..], own_name) {
         ([first, rest @ ..], _) if rest.iter().all(|other| other == first) => first,

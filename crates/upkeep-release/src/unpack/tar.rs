@@ -23,17 +23,17 @@ pub fn has_magic(head: &[u8]) -> bool {
     let header = Header::from_byte_slice(head);
     let mut summed = header.clone();
     summed.set_cksum();
-    let is_summed = header.cksum().is_ok_and(|sum| summed.cksum().ok() == Some(sum));
-    is_summed || head[257..].starts_with(b"ustar") || head.iter().all(|byte| *byte == 0)
+    let has_valid_checksum = header.cksum().is_ok_and(|sum| summed.cksum().ok() == Some(sum));
+    has_valid_checksum || head[257..].starts_with(b"ustar") || head.iter().all(|byte| *byte == 0)
 }
 
 pub fn unpack(stream: &mut dyn Read, tree: &mut Tree) -> Result<()> {
-    let allowance = Cell::new(MAX_HEADERS_LEN);
+    let bytes_left = Cell::new(MAX_HEADERS_LEN);
     let mut archive =
-        Archive::new(LimitedReader { stream, allowance: &allowance, has_ended: false });
+        Archive::new(LimitedReader { stream, bytes_left: &bytes_left, has_ended: false });
     for entry in archive.entries().map_err(damaged)? {
-        write(entry.map_err(damaged)?, &allowance, tree)?;
-        allowance.set(MAX_HEADERS_LEN);
+        write(entry.map_err(damaged)?, &bytes_left, tree)?;
+        bytes_left.set(MAX_HEADERS_LEN);
     }
     let mut rest = archive.into_inner();
     // The `tar` crate accepts a stream that is truncated between two entries.
@@ -41,11 +41,11 @@ pub fn unpack(stream: &mut dyn Read, tree: &mut Tree) -> Result<()> {
         return Err(damaged("it stops before its end marker"));
     }
     // Read to the end, because the decompressor verifies its checksum there.
-    allowance.set(MAX_PADDING_LEN);
+    bytes_left.set(MAX_PADDING_LEN);
     io::copy(&mut rest, &mut io::sink()).map(drop).map_err(damaged)
 }
 
-fn write(mut entry: Entry<'_, impl Read>, allowance: &Cell<u64>, tree: &mut Tree) -> Result<()> {
+fn write(mut entry: Entry<'_, impl Read>, bytes_left: &Cell<u64>, tree: &mut Tree) -> Result<()> {
     let kind = entry.header().entry_type();
     // `git archive` records its commit in a global header.
     if kind.is_pax_global_extensions() {
@@ -65,7 +65,7 @@ fn write(mut entry: Entry<'_, impl Read>, allowance: &Cell<u64>, tree: &mut Tree
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
             let mtime = entry.header().mtime().ok().map(Duration::from_secs);
             let modified = mtime.and_then(|mtime| UNIX_EPOCH.checked_add(mtime));
-            allowance.set(u64::MAX);
+            bytes_left.set(u64::MAX);
             tree.file(&name, FileMetadata { mode, size: Some(entry.size()), modified }, &mut entry)
         }
         EntryType::Symlink => tree.symlink(&name, &target),
@@ -74,11 +74,11 @@ fn write(mut entry: Entry<'_, impl Read>, allowance: &Cell<u64>, tree: &mut Tree
     }
 }
 
-/// A reader that fails after `allowance` bytes, and records whether the stream has ended. It bounds
-/// what the `tar` crate reads into memory.
+/// A reader that fails after `bytes_left` bytes, and records whether the stream has ended. It
+/// bounds what the `tar` crate reads into memory.
 struct LimitedReader<'a> {
     stream: &'a mut dyn Read,
-    allowance: &'a Cell<u64>,
+    bytes_left: &'a Cell<u64>,
     has_ended: bool,
 }
 
@@ -86,8 +86,8 @@ impl Read for LimitedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.stream.read(buffer)?;
         self.has_ended |= count == 0 && !buffer.is_empty();
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a header or padding is huge"))?);
+        let left = self.bytes_left.get().checked_sub(count as u64);
+        self.bytes_left.set(left.ok_or_else(|| io::Error::other("a header or padding is huge"))?);
         Ok(count)
     }
 }

@@ -148,18 +148,19 @@ impl<'a> Venv<'a> {
     /// Changes the paths from which an editable install imports. `separator` surrounds each one.
     fn relocate_imports(&self, path: &Path, separator: char) -> Result<()> {
         let Some(text) = read_text(path) else { return Ok(()) };
-        // setuptools and hatch name their files so. Other files may add a system folder on purpose.
+        // setuptools and hatch start the names of their files with `_`. Other files may add a
+        // system folder on purpose.
         let is_editable =
             path.file_name().is_some_and(|name| name.to_string_lossy().starts_with('_'));
         // The root folder is left out, because every path is in it.
         let build = self.build_folder().filter(|folder| folder.parent().is_some());
-        let is_missing = |path: &Path| match is_editable {
+        let must_be_in_release = |path: &Path| match is_editable {
             true => path.is_absolute(),
             false => build.is_some_and(|folder| path.starts_with(folder)),
         };
         let relocate = |piece: &str| match self.path_in_version(piece.as_ref()) {
             Some(own) => Ok(own.display().to_string()),
-            None if is_missing(piece.as_ref()) => Err(Reason::CannotLoad.because(format!(
+            None if must_be_in_release(piece.as_ref()) => Err(Reason::CannotLoad.because(format!(
                 "the venv {} imports from {}, outside the release; \
                      install that package without `--editable`",
                 quote_path(self.name),

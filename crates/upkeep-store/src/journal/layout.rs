@@ -13,7 +13,8 @@ pub const KEEP_SEGMENTS: usize = 8;
 /// Disk space that is preallocated past the end, so that a stop can be recorded on a full disk.
 pub const RESERVE: u64 = 1024 * 1024;
 
-/// The width of a gap in the offsets: far more than could ever be waiting for a sync.
+/// How many offsets the writer skips when events may have been lost, so that it reuses none: far
+/// more bytes than could ever be waiting for a sync.
 pub(super) const GAP: u64 = 10_000_000_000;
 
 pub(super) const SEGMENTS: NumberedFiles = NumberedFiles { prefix: "", suffix: ".jsonl" };

@@ -15,23 +15,23 @@ use crate::{FileError, IoContext, RunDir};
 ///
 /// A run with no journal has the default state.
 pub fn load(run: &RunDir) -> Result<(RunState, u64), FileError> {
-    fold(run).map(|folded| (folded.state, folded.end))
+    replay(run).map(|replayed| (replayed.state, replayed.end))
 }
 
-pub(super) struct Folded {
+pub(super) struct Replayed {
     pub(super) state: RunState,
     pub(super) end: u64,
     /// The snapshot that the events were applied to.
     pub(super) base: SnapshotInfo,
 }
 
-pub(super) fn fold(run: &RunDir) -> Result<Folded, FileError> {
+pub(super) fn replay(run: &RunDir) -> Result<Replayed, FileError> {
     let (dir, mut has_retried) = (run.journal(), false);
     loop {
         let oldest = segment_starts(&dir)?.first().copied().unwrap_or(0);
         let (mut state, base) = snapshot::best(&dir, oldest).unwrap_or_default();
-        match fold_from(run, &mut state, base.offset.max(oldest)) {
-            Ok(end) => return Ok(Folded { state, end, base }),
+        match replay_from(run, &mut state, base.offset.max(oldest)) {
+            Ok(end) => return Ok(Replayed { state, end, base }),
             // The run was pruned after its segments were listed.
             Err(ReadError::Unreadable(error)) if error.is_missing() && !has_retried => {
                 has_retried = true
@@ -43,7 +43,7 @@ pub(super) fn fold(run: &RunDir) -> Result<Folded, FileError> {
     }
 }
 
-fn fold_from(run: &RunDir, state: &mut RunState, offset: u64) -> Result<u64, ReadError> {
+fn replay_from(run: &RunDir, state: &mut RunState, offset: u64) -> Result<u64, ReadError> {
     let mut reader = match Reader::at(run, offset) {
         Ok(reader) => reader,
         // The journal is damaged, and ends before the snapshot does.
@@ -63,7 +63,10 @@ pub fn end(run: &RunDir) -> Result<u64, FileError> {
     let dir = run.journal();
     let Some(start) = segment_starts(&dir)?.pop() else { return Ok(0) };
     let path = SEGMENTS.path(&dir, start);
-    match File::open(&path).and_then(|file| segment::whole_lines(&file)).context("read", &path) {
+    match File::open(&path)
+        .and_then(|file| segment::complete_lines_len(&file))
+        .context("read", &path)
+    {
         Err(error) if error.is_missing() && !dir.exists() => Ok(0),
         len => Ok(start + len?),
     }
@@ -86,6 +89,7 @@ pub fn check(run: &RunDir) -> Result<CheckReport, ReadError> {
     while reader.next()?.is_some() {
         events += 1;
     }
+    // The writer skips exactly `GAP` offsets after a possible loss, and they hold no events.
     let state_lost = covered < oldest && covered + GAP != oldest;
     Ok(CheckReport { events, corrupt_lines: reader.corrupt_lines(), state_lost })
 }

@@ -51,10 +51,11 @@ pub struct Reader {
     buffer: Vec<u8>,
     /// How many bytes of `buffer` have been consumed.
     used: usize,
-    corrupt: u64,
+    corrupt_lines: u64,
 }
 
 impl Reader {
+    /// Starts at `offset`, which must be at the start or the end of an event.
     pub fn at(run: &RunDir, offset: u64) -> Result<Self, ReadError> {
         let mut reader = Self::near(run, offset)?;
         let Some(segment) = &reader.segment else {
@@ -63,6 +64,7 @@ impl Reader {
         let end = segment.end()?;
         if offset > end {
             match segment_starts(&reader.dir)?.into_iter().find(|&start| start > offset) {
+                // The writer left a gap exactly here, so nothing is missing.
                 Some(next) if next - offset == GAP => {}
                 Some(next) => return Err(ReadError::Lost { offset, next }),
                 None => return Err(ReadError::PastEnd { offset, end }),
@@ -92,7 +94,7 @@ impl Reader {
     /// Like [`Self::at`], but `offset` may be inside an event.
     pub(super) fn near(run: &RunDir, offset: u64) -> Result<Self, ReadError> {
         let (dir, buffer) = (run.journal(), Vec::new());
-        let mut reader = Self { dir, segment: None, offset, buffer, used: 0, corrupt: 0 };
+        let mut reader = Self { dir, segment: None, offset, buffer, used: 0, corrupt_lines: 0 };
         match segment_starts(&reader.dir)?.into_iter().rfind(|&start| start <= offset) {
             Some(start) => reader.open_segment(start)?,
             None => reader.next_segment()?,
@@ -106,7 +108,7 @@ impl Reader {
     }
 
     pub fn corrupt_lines(&self) -> u64 {
-        self.corrupt
+        self.corrupt_lines
     }
 
     /// The next event, or `None` if there is none yet. A later call may return more.
@@ -132,7 +134,7 @@ impl Reader {
                     return Err(ReadError::Lost { offset, next });
                 }
                 // A partial line in a closed segment will never be completed.
-                self.corrupt += u64::from(offset < end);
+                self.corrupt_lines += u64::from(offset < end);
                 self.offset = end;
             }
             self.next_segment()?;
@@ -177,14 +179,14 @@ impl Reader {
     fn next_in_segment(&mut self) -> Result<Option<Event>, FileError> {
         let mut reread_at = None;
         loop {
-            let held = &self.buffer[self.used..];
-            let Some(newline) = memchr::memchr(b'\n', held) else {
+            let unread = &self.buffer[self.used..];
+            let Some(newline) = memchr::memchr(b'\n', unread) else {
                 if self.refill()? {
                     continue;
                 }
                 return Ok(None);
             };
-            let event = serde_json::from_slice(&held[..newline]).ok();
+            let event = serde_json::from_slice(&unread[..newline]).ok();
             if event.is_none() && reread_at.replace(self.offset) != Some(self.offset) {
                 // A read that races with the truncation of a partial line can mix old and new
                 // bytes.
@@ -195,7 +197,7 @@ impl Reader {
             self.offset += newline as u64 + 1;
             match event {
                 Some(event) => return Ok(Some(event)),
-                None => self.corrupt += 1,
+                None => self.corrupt_lines += 1,
             }
         }
     }
@@ -221,8 +223,9 @@ impl Reader {
             let count = segment.read(&mut self.buffer, from, len)?;
             match memchr::memchr(b'\n', &self.buffer) {
                 Some(_) if from == self.offset => return Ok(true),
+                // This is the end of a line that is longer than `MAX_LINE`, which is skipped.
                 Some(newline) => {
-                    self.corrupt += 1;
+                    self.corrupt_lines += 1;
                     self.offset = from + newline as u64 + 1;
                     (from, len) = (self.offset, CHUNK);
                 }

@@ -31,7 +31,7 @@ impl Segment {
     pub(super) fn open(dir: &Path, start: u64) -> Result<Self, FileError> {
         let path = SEGMENTS.path(dir, start);
         let file = files::options().create(true).open(&path).context("open", &path)?;
-        let len = whole_lines(&file).context("read", &path)?;
+        let len = complete_lines_len(&file).context("read", &path)?;
         // When full, some filesystems refuse to allocate even space that the file already has.
         let reserved = file.metadata().context("inspect", &path)?.allocated_bytes();
         let mut segment = Self { path, file, start, len, reserved };
@@ -46,7 +46,7 @@ impl Segment {
         let (temp, path) = (dir.join(TEMP_NAME), SEGMENTS.path(dir, self.end()));
         let result = files::create(&temp).context("create", &path).and_then(|file| {
             let mut next = Self { path, file, start: self.end(), len: 0, reserved: 0 };
-            next.top_up()?;
+            next.refill_reserve()?;
             fs::rename(&temp, &next.path).context("create", &next.path)?;
             Ok(next)
         });
@@ -83,7 +83,7 @@ impl Segment {
     /// Writes the contents of the open file back to its path.
     pub(super) fn write_again(&mut self) -> Result<(), FileError> {
         // A backup that was unpacked over the file may have shortened it.
-        let length = whole_lines(&self.file).context("read", &self.path)?.min(self.len);
+        let length = complete_lines_len(&self.file).context("read", &self.path)?.min(self.len);
         let mut bytes = Vec::new();
         files::read_more(&self.file, &mut bytes, 0, length as usize).context("read", &self.path)?;
         crate::atomic::write(&self.path, &bytes)
@@ -104,8 +104,8 @@ impl Segment {
         Ok(())
     }
 
-    /// Refills the [`RESERVE`] past the end.
-    pub(super) fn top_up(&mut self) -> Result<(), FileError> {
+    /// Preallocates [`RESERVE`] bytes past the end.
+    pub(super) fn refill_reserve(&mut self) -> Result<(), FileError> {
         if self.len + RESERVE <= self.reserved {
             return Ok(());
         }
@@ -131,6 +131,6 @@ impl Segment {
 }
 
 /// The length of a file up to its last newline.
-pub(super) fn whole_lines(file: &File) -> io::Result<u64> {
+pub(super) fn complete_lines_len(file: &File) -> io::Result<u64> {
     Ok(files::last_newline(file, 0..file.metadata()?.len())?.map_or(0, |newline| newline + 1))
 }

@@ -16,9 +16,10 @@ use crate::{FileError, IoContext, atomic, files};
 /// What a writer's jobs have completed. They share it, so they can run in any order or be dropped.
 #[derive(Debug)]
 pub(super) struct SyncProgress {
+    /// Every event before this offset is durable.
     pub(super) synced: u64,
     /// The offset of the newest snapshot.
-    pub(super) saved: u64,
+    pub(super) snapshot_offset: u64,
     /// Unsynced lines before this offset must be written again. After a failed sync, Linux may drop
     /// their pages or mark them clean, and the next sync then succeeds without them.
     pub(super) rewrite_until: u64,
@@ -31,7 +32,7 @@ pub struct SyncJob {
     pub(super) dir: PathBuf,
     pub(super) end: u64,
     pub(super) snapshot: Option<Result<Vec<u8>, FileError>>,
-    pub(super) keep: usize,
+    pub(super) keep_segments: usize,
     pub(super) unsynced: Vec<Lines>,
     pub(super) offsets: Arc<SharedOffsets>,
     pub(super) progress: Arc<Mutex<SyncProgress>>,
@@ -61,8 +62,8 @@ impl SyncJob {
             progress.synced = self.end;
         }
         let compaction = match snapshot {
-            Some(snapshot) if progress.saved <= self.end => {
-                progress.saved = self.end;
+            Some(snapshot) if progress.snapshot_offset <= self.end => {
+                progress.snapshot_offset = self.end;
                 snapshot.and_then(|snapshot| self.save_and_trim(&snapshot))
             }
             _ => Ok(()),
@@ -96,7 +97,7 @@ impl SyncJob {
         let starts = segment_starts(&self.dir)?;
         // The writer may have rotated meanwhile. The segment in which the snapshot ends must stay.
         let covered = starts.partition_point(|&start| start <= self.end).saturating_sub(1);
-        let old = &starts[..starts.len().saturating_sub(self.keep).min(covered)];
+        let old = &starts[..starts.len().saturating_sub(self.keep_segments).min(covered)];
         if !old.is_empty() {
             atomic::write(&snapshot::checkpoint_path(&self.dir), snapshot)?;
         }

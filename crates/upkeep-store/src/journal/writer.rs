@@ -16,9 +16,9 @@ use super::unsynced::{Lines, Unsynced};
 use crate::{FileError, IoContext, RunDir, atomic, files, json};
 
 /// Fewer bytes than this since the last snapshot replay too quickly to need another.
-const MIN_TAIL: u64 = 64 * 1024;
+const SNAPSHOT_AFTER_BYTES: u64 = 64 * 1024;
 /// The same limit for a quiet run, whose readers would replay those bytes again and again.
-const MIN_QUIET_TAIL: u64 = 16 * 1024;
+const QUIET_SNAPSHOT_AFTER_BYTES: u64 = 16 * 1024;
 const EPOCH_VERSION: u32 = 1;
 
 /// The content of `epoch.json`: the epoch in which the journal was last opened.
@@ -77,7 +77,7 @@ impl Writer {
         atomic::remove_temp_files(&dir);
         let starts = segment_starts(&dir)?;
         let segment = Segment::open(&dir, starts.last().copied().unwrap_or(0))?;
-        let load::Folded { state, base, .. } = load::fold(run)?;
+        let load::Replayed { state, base, .. } = load::replay(run)?;
 
         let synced = base.offset.min(segment.end());
         // The previous writer's last sync may have failed, and the OS would not report that again.
@@ -92,11 +92,16 @@ impl Writer {
             snapshot: base,
             is_snapshot_due: starts.len() > KEEP_SEGMENTS,
             unsynced,
-            progress: Arc::new(Mutex::new(SyncProgress { synced, saved: 0, rewrite_until })),
+            progress: Arc::new(Mutex::new(SyncProgress {
+                synced,
+                snapshot_offset: 0,
+                rewrite_until,
+            })),
         };
         let epoch_path = writer.dir.join("epoch.json");
         let same_epoch =
             json::read(&epoch_path, EPOCH_VERSION).is_ok_and(|last: Epoch| last.epoch == epoch);
+        // Readers may have seen events that a power cut has since undone.
         if base.offset > writer.end() || !(same_epoch || starts.is_empty()) {
             writer.skip_past(base.offset.max(writer.end()))?;
         } else if starts.is_empty() {
@@ -134,20 +139,21 @@ impl Writer {
         self.unsynced.begin_append(offset + lines.len() as u64);
         if let Err(error) = self.segment.write(&lines) {
             let written = self.segment.excess_bytes().unwrap_or(u64::MAX);
-            let seen = memchr::memchr(b'\n', &lines).is_some_and(|at| written > at as u64);
-            self.tail = if seen { Tail::Visible } else { Tail::Torn };
+            let has_whole_line =
+                memchr::memchr(b'\n', &lines).is_some_and(|at| written > at as u64);
+            self.tail = if has_whole_line { Tail::Visible } else { Tail::Torn };
             // If the repair fails too, the next append retries it.
             let _ = self.repair_tail();
             return Err(error.into());
         }
         self.unsynced.push(Lines { segment, offset, bytes: lines.into() });
         // On a full disk, appends use up the reserve.
-        let _ = self.segment.top_up();
+        let _ = self.segment.refill_reserve();
         Ok(())
     }
 
     pub fn ensure_reserve(&mut self) -> Result<(), FileError> {
-        self.segment.top_up()
+        self.segment.refill_reserve()
     }
 
     /// Frees the reserve of an inactive run. The next append allocates it again.
@@ -161,15 +167,16 @@ impl Writer {
 
     /// Whether a job should run for a snapshot or a trim, even if nothing waits for a sync.
     pub fn is_sync_due(&self) -> bool {
-        self.is_snapshot_due || self.tail_size() > MIN_TAIL.max(self.snapshot.size)
+        self.is_snapshot_due
+            || self.bytes_since_snapshot() > SNAPSHOT_AFTER_BYTES.max(self.snapshot.size)
     }
 
     /// Whether enough has been appended to justify a snapshot once the run is quiet.
     pub fn has_long_tail(&self) -> bool {
-        self.tail_size() > MIN_QUIET_TAIL.max(self.snapshot.size / 4)
+        self.bytes_since_snapshot() > QUIET_SNAPSHOT_AFTER_BYTES.max(self.snapshot.size / 4)
     }
 
-    fn tail_size(&self) -> u64 {
+    fn bytes_since_snapshot(&self) -> u64 {
         self.end().saturating_sub(self.snapshot.offset)
     }
 
@@ -183,10 +190,10 @@ impl Writer {
         self.job(state.filter(|_| self.is_sync_due()), KEEP_SEGMENTS)
     }
 
-    /// A job that deletes all but the newest `keep` segments. At least one segment stays.
-    pub fn trim_to(&mut self, keep: usize) -> Result<SyncJob, FileError> {
+    /// A job that deletes all but the newest `keep_segments` segments. At least one segment stays.
+    pub fn trim_to(&mut self, keep_segments: usize) -> Result<SyncJob, FileError> {
         let (state, _) = load::load(&self.run)?;
-        Ok(self.job(Some(&state), keep.min(KEEP_SEGMENTS)))
+        Ok(self.job(Some(&state), keep_segments.min(KEEP_SEGMENTS)))
     }
 
     pub fn trim_before(&mut self, offset: u64) -> Result<SyncJob, FileError> {
@@ -231,7 +238,7 @@ impl Writer {
         self.segment_size = size.max(1);
     }
 
-    fn job(&mut self, state: Option<&RunState>, keep: usize) -> SyncJob {
+    fn job(&mut self, state: Option<&RunState>, keep_segments: usize) -> SyncJob {
         let end = self.end();
         let snapshot = state.map(|state| snapshot::encode(&self.dir, state, end));
         if let Some(encoded) = &snapshot {
@@ -244,7 +251,7 @@ impl Writer {
             dir: self.dir.clone(),
             end,
             snapshot,
-            keep,
+            keep_segments,
             unsynced: self.unsynced.to_vec(),
             offsets: Arc::clone(&self.unsynced.offsets),
             progress: Arc::clone(&self.progress),
@@ -276,7 +283,7 @@ impl Writer {
         }
         self.tail = Tail::Clean;
         // Truncating freed the reserve.
-        let _ = self.segment.top_up();
+        let _ = self.segment.refill_reserve();
         Ok(())
     }
 }

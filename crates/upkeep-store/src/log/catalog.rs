@@ -66,14 +66,14 @@ impl Catalog {
         let mut bytes = Vec::with_capacity(file.metadata().ok()?.len().min(MAX_SIZE) as usize);
         file.take(MAX_SIZE).read_to_end(&mut bytes).ok()?;
         let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes));
-        let [outs, errs, starts @ ..] = words.strip_prefix(&header(dir).ok()?)? else {
+        let [out_count, err_count, starts @ ..] = words.strip_prefix(&header(dir).ok()?)? else {
             return None;
         };
-        let (out, err) = starts.split_at_checked(usize::try_from(*outs).ok()?)?;
-        let is_sound = |starts: &[u64]| {
+        let (out, err) = starts.split_at_checked(usize::try_from(*out_count).ok()?)?;
+        let is_valid = |starts: &[u64]| {
             starts.is_sorted_by(|a, b| a < b) && starts.last() <= Some(&NumberedFiles::MAX)
         };
-        (err.len() as u64 == *errs && is_sound(out) && is_sound(err))
+        (err.len() as u64 == *err_count && is_valid(out) && is_valid(err))
             .then(|| Self([out.to_vec(), err.to_vec()]))
     }
 }

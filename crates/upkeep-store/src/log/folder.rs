@@ -12,10 +12,10 @@ use crate::files::{self, NumberedFiles};
 
 /// The current end of the log in `dir`. A missing or unreadable log ends at 0.
 pub fn end(dir: &Path) -> Position {
-    ends(dir).unwrap_or_default()
+    try_end(dir).unwrap_or_default()
 }
 
-pub(super) fn ends(dir: &Path) -> io::Result<Position> {
+pub(super) fn try_end(dir: &Path) -> io::Result<Position> {
     let (mut catalog, mut end) = (Catalog::of(dir)?, Position::default());
     for stream in Stream::BOTH {
         while let Some(&start) = catalog.starts(stream).last() {
@@ -85,13 +85,17 @@ pub(super) fn repair(dir: &Path, stream: Stream) -> io::Result<Option<u64>> {
 }
 
 /// The times of the first and the last write to a file.
-pub(super) struct Written {
+pub(super) struct WriteTimes {
     pub(super) first: Micros,
     pub(super) last: Micros,
 }
 
 /// `None` if the file is empty or missing. Without an index, its modification time is used.
-pub(super) fn written(dir: &Path, stream: Stream, start: u64) -> io::Result<Option<Written>> {
+pub(super) fn write_times(
+    dir: &Path,
+    stream: Stream,
+    start: u64,
+) -> io::Result<Option<WriteTimes>> {
     let metadata = files::if_present(fs::metadata(stream.data_files().path(dir, start)))?;
     let Some(metadata) = metadata.filter(|metadata| metadata.len() > 0) else { return Ok(None) };
     if let Some(file) = files::if_present(File::open(stream.index_files().path(dir, start)))?
@@ -99,10 +103,10 @@ pub(super) fn written(dir: &Path, stream: Stream, start: u64) -> io::Result<Opti
         && let Some(first) = index::read(&file, 0)?
         && let Some((_, last)) = index::find_last(&file, count, |entry| entry.kind == Kind::Data)?
     {
-        return Ok(Some(Written { first: first.time, last: last.time }));
+        return Ok(Some(WriteTimes { first: first.time, last: last.time }));
     }
     let modified = index::micros(metadata.modified()?);
-    Ok(Some(Written { first: modified, last: modified }))
+    Ok(Some(WriteTimes { first: modified, last: modified }))
 }
 
 /// Deletes the closed files of `stream` that have nothing newer than `cutoff`. Returns when the
@@ -115,7 +119,7 @@ pub(super) fn delete_closed(
     let catalog = Catalog::of(dir)?;
     let [closed @ .., _newest] = catalog.starts(stream) else { return Ok(None) };
     for &start in closed {
-        if let Some(kept) = written(dir, stream, start)?.filter(|times| times.last > cutoff) {
+        if let Some(kept) = write_times(dir, stream, start)?.filter(|times| times.last > cutoff) {
             return Ok(Some(kept.last));
         }
         delete_file(dir, stream, start)?;

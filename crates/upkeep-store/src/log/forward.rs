@@ -68,45 +68,47 @@ impl<'a> ForwardLines<'a> {
 
     /// Opens the file that holds `offset`, or skips to the oldest remaining file.
     fn open_file(&mut self) -> io::Result<bool> {
-        let mut earlier = None;
+        let mut previous_starts = None;
         loop {
             // The catalog may be wrong, so the second attempt lists the folder.
-            let look = if earlier.is_none() { Catalog::of } else { Catalog::listed };
-            let starts = look(self.dir)?.starts(self.stream).to_vec();
+            let read_catalog =
+                if previous_starts.is_none() { Catalog::of } else { Catalog::listed };
+            let starts = read_catalog(self.dir)?.starts(self.stream).to_vec();
             let Some(&oldest) = starts.first() else { return Ok(false) };
             let is_same_oldest =
-                earlier.as_ref().is_some_and(|earlier: &Vec<u64>| earlier[0] == oldest);
+                previous_starts.as_ref().is_some_and(|starts: &Vec<u64>| starts[0] == oldest);
+            // Two listings agree that the bytes at `offset` have been deleted, so skip them.
             if oldest > self.offset && is_same_oldest {
                 self.offset = oldest.min(self.limit);
             }
             let held = starts.partition_point(|&start| start <= self.offset);
-            if let Some(place) = held.checked_sub(1)
-                && let Some(mut file) = SegmentReader::open(self.dir, self.stream, &starts, place)?
+            if let Some(index) = held.checked_sub(1)
+                && let Some(mut file) = SegmentReader::open(self.dir, self.stream, &starts, index)?
             {
                 self.slot = file.slot_at(self.offset)?;
                 (self.file, self.used) = (Some(file), 0);
                 self.buffer.clear();
                 return Ok(true);
             }
-            if earlier.as_ref() == Some(&starts) {
+            if previous_starts.as_ref() == Some(&starts) {
                 return Ok(false);
             }
-            earlier = Some(starts);
+            previous_starts = Some(starts);
         }
     }
 
     fn next_in_file(&mut self) -> io::Result<Option<Line>> {
-        let (len, whole) = self.fill_line()?;
+        let (len, is_complete) = self.fill_line()?;
         let Some(file) = self.file.as_mut().filter(|_| len > 0) else { return Ok(None) };
-        let (start, most) = (self.offset, self.offset + len as u64);
-        let broken = file.walk_forward(&mut self.slot, start, most)?;
+        let (start, max_end) = (self.offset, self.offset + len as u64);
+        let break_offset = file.walk_forward(&mut self.slot, start, max_end)?;
         // Even in a closed file, the rest of a line may lie past the limit.
         let is_open_ended = file.next.is_none() || self.limit < file.end;
-        let may_grow = !whole && broken.is_none() && is_open_ended;
+        let may_grow = !is_complete && break_offset.is_none() && is_open_ended;
         if may_grow && self.unfinished == Unfinished::Hold {
             return Ok(None);
         }
-        let end = broken.unwrap_or(most);
+        let end = break_offset.unwrap_or(max_end);
         let written = &self.buffer[self.used..][..(end - start) as usize];
         let bytes = written.strip_suffix(b"\n").unwrap_or(written).to_vec();
         let terminated = bytes.len() < written.len();

@@ -32,6 +32,8 @@ pub(super) enum Kind {
     Break = 2,
 }
 
+/// Stored as a little-endian `u128`: from the lowest bit, 64 bits of time, [`OFFSET_BITS`] of
+/// offset, and the kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Entry {
     pub(super) time: Micros,
@@ -43,18 +45,18 @@ impl Entry {
     /// `None` for an unknown kind, as in the zeros that a power cut can leave.
     pub(super) fn decode(bytes: [u8; SLOT as usize]) -> Option<Self> {
         let bits = u128::from_le_bytes(bytes);
-        let place = (bits >> 64) as u64;
-        let kind = match place >> OFFSET_BITS {
+        let kind_and_offset = (bits >> 64) as u64;
+        let kind = match kind_and_offset >> OFFSET_BITS {
             1 => Kind::Data,
             2 => Kind::Break,
             _ => return None,
         };
-        Some(Self { time: bits as u64, offset: place & ((1 << OFFSET_BITS) - 1), kind })
+        Some(Self { time: bits as u64, offset: kind_and_offset & ((1 << OFFSET_BITS) - 1), kind })
     }
 
     fn encode(self) -> [u8; SLOT as usize] {
-        let place = (self.kind as u64) << OFFSET_BITS | self.offset;
-        (u128::from(place) << 64 | u128::from(self.time)).to_le_bytes()
+        let kind_and_offset = (self.kind as u64) << OFFSET_BITS | self.offset;
+        (u128::from(kind_and_offset) << 64 | u128::from(self.time)).to_le_bytes()
     }
 }
 

@@ -26,4 +26,4 @@ pub use reader::{Batch, Reader, Start, tail};
 pub use regex::Error as PatternError;
 pub use search::{Pattern, Search, SearchStep};
 pub use stream::{Line, MAX_LINE, Position, Stream, Unfinished};
-pub use writer::{Pumped, Retention, Writer};
+pub use writer::{PumpOutcome, Retention, Writer};

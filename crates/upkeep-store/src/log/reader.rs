@@ -47,8 +47,8 @@ impl Reader {
 
     /// Like [`Self::open`], but the reader stops at the log's current end.
     pub fn open_bounded(dir: &Path, start: Start) -> Result<Self, FileError> {
-        let open = |end| Ok(Self::at(dir, locate(dir, start, end)?).up_to(end));
-        folder::ends(dir).and_then(open).context("read the log in", dir)
+        let open = |end| Ok(Self::at(dir, locate(dir, start, end)?).read_until(end));
+        folder::try_end(dir).and_then(open).context("read the log in", dir)
     }
 
     fn at(dir: &Path, position: Position) -> Self {
@@ -56,7 +56,7 @@ impl Reader {
     }
 
     /// Reads nothing past `limit`, so that reading ends even while a writer stays ahead.
-    pub fn up_to(self, limit: Position) -> Self {
+    pub fn read_until(self, limit: Position) -> Self {
         Self { limit, ..self }
     }
 
@@ -92,31 +92,35 @@ impl Reader {
     ) -> io::Result<(Batch, Position)> {
         // The streams are opened one after the other. The order across them is certain only for
         // lines that existed before either was opened.
-        let horizon = folder::ends(&self.dir)?;
+        let initial_end = folder::try_end(&self.dir)?;
         let (mut batch, mut position, mut size) = (Batch::default(), self.position, 0);
-        if position == horizon {
+        if position == initial_end {
             return Ok((batch, position));
         }
         let mut streams = Stream::BOTH.map(|stream| {
             let range = (position.of(stream), self.limit.of(stream));
             ForwardLines::new(&self.dir, stream, range, unfinished[stream as usize])
         });
-        let mut heads = [streams[0].next()?, streams[1].next()?];
+        let mut next_lines = [streams[0].next()?, streams[1].next()?];
         while batch.lines.len() < max_lines && size < MAX_BATCH {
-            let waiting = heads.iter_mut().filter(|head| head.is_some());
-            let oldest = waiting.min_by_key(|head| head.as_ref().map(|line| line.time));
-            let was_there = |line: &mut Line| match unfinished[line.stream as usize] {
-                Unfinished::Hold => line.end <= horizon.of(line.stream),
-                Unfinished::Yield => line.start() < horizon.of(line.stream),
+            let waiting = next_lines.iter_mut().filter(|next| next.is_some());
+            let oldest = waiting.min_by_key(|next| next.as_ref().map(|line| line.time));
+            let existed_at_start = |line: &mut Line| match unfinished[line.stream as usize] {
+                Unfinished::Hold => line.end <= initial_end.of(line.stream),
+                Unfinished::Yield => line.start() < initial_end.of(line.stream),
             };
-            let Some(line) = oldest.and_then(|head| head.take_if(was_there)) else { break };
+            let Some(line) = oldest.and_then(|next| next.take_if(existed_at_start)) else {
+                break;
+            };
             batch.missed += line.start() - position.of(line.stream);
             position.set(line.stream, line.end);
             size += line.end - line.start();
-            heads[line.stream as usize] = streams[line.stream as usize].next()?;
+            next_lines[line.stream as usize] = streams[line.stream as usize].next()?;
             batch.lines.push(line);
         }
-        for stream in Stream::BOTH.into_iter().filter(|&stream| heads[stream as usize].is_none()) {
+        for stream in
+            Stream::BOTH.into_iter().filter(|&stream| next_lines[stream as usize].is_none())
+        {
             let reached = streams[stream as usize].offset();
             batch.missed += reached - position.of(stream);
             position.set(stream, reached);
@@ -132,7 +136,7 @@ impl Reader {
 pub fn tail(dir: &Path, from: Position, to: Option<Position>, count: usize) -> Vec<Line> {
     let to = to.unwrap_or_else(|| folder::end(dir));
     let start = seek::last_lines(dir, from, to, count).unwrap_or(to);
-    let mut reader = Reader::at(dir, start).up_to(to);
+    let mut reader = Reader::at(dir, start).read_until(to);
     let mut lines = Vec::new();
     while let Ok(batch) = reader.read(count - lines.len(), Unfinished::Yield)
         && !batch.lines.is_empty()
@@ -144,19 +148,19 @@ pub fn tail(dir: &Path, from: Position, to: Option<Position>, count: usize) -> V
 
 fn locate(dir: &Path, start: Start, end: Position) -> io::Result<Position> {
     match start {
-        Start::At(position) => each(|stream| Ok(position.of(stream).min(end.of(stream)))),
+        Start::At(position) => position_from(|stream| Ok(position.of(stream).min(end.of(stream)))),
         Start::Beginning => {
             let catalog = Catalog::of(dir)?;
-            each(|stream| Ok(catalog.starts(stream).first().copied().unwrap_or(0)))
+            position_from(|stream| Ok(catalog.starts(stream).first().copied().unwrap_or(0)))
         }
         Start::Last(count) => seek::last_lines(dir, Position::default(), end, count),
         Start::Since(time) => {
             let time = index::micros(time);
-            each(|stream| seek::since(dir, stream, time, end.of(stream)))
+            position_from(|stream| seek::since(dir, stream, time, end.of(stream)))
         }
     }
 }
 
-fn each(offset: impl Fn(Stream) -> io::Result<u64>) -> io::Result<Position> {
+fn position_from(offset: impl Fn(Stream) -> io::Result<u64>) -> io::Result<Position> {
     Ok(Position { out: offset(Stream::Out)?, err: offset(Stream::Err)? })
 }

@@ -10,6 +10,7 @@ use super::{MAX_LINE, Position, Stream};
 
 const CHUNK: u64 = 16 * 1024;
 
+/// Where the last `count` lines between `from` and `to` start, counting both streams together.
 pub(super) fn last_lines(
     dir: &Path,
     from: Position,
@@ -20,14 +21,15 @@ pub(super) fn last_lines(
     let mut streams = Stream::BOTH.map(|stream| {
         BackwardLines::new(dir, stream, catalog.starts(stream), from.of(stream), to.of(stream))
     });
-    let mut lasts = [streams[0].previous()?, streams[1].previous()?];
+    let mut previous_lines = [streams[0].previous()?, streams[1].previous()?];
     let mut position = to;
     for _ in 0..count {
-        let lines =
-            Stream::BOTH.into_iter().filter_map(|stream| Some((stream, lasts[stream as usize]?)));
+        let lines = Stream::BOTH
+            .into_iter()
+            .filter_map(|stream| Some((stream, previous_lines[stream as usize]?)));
         let Some((stream, line)) = lines.max_by_key(|(_, line)| line.time) else { break };
         position.set(stream, line.start);
-        lasts[stream as usize] = streams[stream as usize].previous()?;
+        previous_lines[stream as usize] = streams[stream as usize].previous()?;
     }
     Ok(position)
 }

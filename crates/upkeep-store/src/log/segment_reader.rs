@@ -13,6 +13,7 @@ const PAGE: u64 = 128;
 
 #[derive(Debug)]
 pub(super) struct SegmentReader {
+    /// The offset in the stream at which this file starts, and at which the next file does.
     pub(super) start: u64,
     pub(super) next: Option<u64>,
     /// Where this file ended when it was opened.
@@ -28,14 +29,14 @@ pub(super) struct SegmentReader {
 }
 
 impl SegmentReader {
-    /// Opens the file that starts at `starts[place]`. `None` if it has been deleted.
+    /// Opens the file that starts at `starts[position]`. `None` if it has been deleted.
     pub(super) fn open(
         dir: &Path,
         stream: Stream,
         starts: &[u64],
-        place: usize,
+        position: usize,
     ) -> io::Result<Option<Self>> {
-        let (start, next) = (starts[place], starts.get(place + 1).copied());
+        let (start, next) = (starts[position], starts.get(position + 1).copied());
         // Pruning deletes the data file first, so opening in this order never finds data without
         // its index.
         let index = files::if_present(File::open(stream.index_files().path(dir, start)))?;

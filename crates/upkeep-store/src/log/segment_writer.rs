@@ -98,11 +98,11 @@ impl SegmentWriter {
         })?;
         let entries = last.map_or(0, |(slot, _)| slot + 1);
         index.set_len(index::byte_of(entries))?;
-        let broken = last.is_some_and(|(_, entry)| entry.offset == end);
+        let ends_with_break = last.is_some_and(|(_, entry)| entry.offset == end);
         Ok(Self {
             end,
             entries,
-            has_open_line: end > start && !broken,
+            has_open_line: end > start && !ends_with_break,
             ..Self::empty(data, index, path, start)?
         })
     }
@@ -123,10 +123,10 @@ impl SegmentWriter {
     pub(super) fn repair_hole(&mut self, dir: &Path, stream: Stream, from: u64) -> io::Result<()> {
         let place = self.nonzero_at.unwrap_or(from - self.start);
         let mut byte = [0];
-        let is_whole = files::read_at(&self.data, &mut byte, place)? == 1;
+        let has_byte = files::read_at(&self.data, &mut byte, place)? == 1;
         if byte != [0] {
             self.nonzero_at = Some(place);
-        } else if is_whole && self.nonzero_at.take().is_some() {
+        } else if has_byte && self.nonzero_at.take().is_some() {
             let next = Self::create_with(dir, stream, from, |next| self.copy_tail_to(next))?;
             std::mem::replace(self, next).data.set_len(0)?;
         }
@@ -153,7 +153,7 @@ impl SegmentWriter {
     }
 
     /// Records that the next bytes are written at `time`.
-    pub(super) fn stamp(&mut self, time: Micros) -> io::Result<()> {
+    pub(super) fn record_time(&mut self, time: Micros) -> io::Result<()> {
         self.write_entry(time, Kind::Data)
     }
 
@@ -214,8 +214,8 @@ impl SegmentWriter {
         let last = index::find_last(&self.index, self.entries, |entry| {
             entry.kind == Kind::Break || entry.offset <= after
         })?;
-        let broken = last.map(|(_, entry)| entry.offset).filter(|&offset| offset > after);
-        Ok(broken.or(newline.map(|offset| offset + 1)))
+        let break_offset = last.map(|(_, entry)| entry.offset).filter(|&offset| offset > after);
+        Ok(break_offset.or(newline.map(|offset| offset + 1)))
     }
 
     fn copy_tail_to(&self, next: &mut Self) -> io::Result<()> {
@@ -223,7 +223,7 @@ impl SegmentWriter {
             return Ok(());
         }
         let last = index::find_last(&self.index, self.entries, |entry| entry.offset < self.end)?;
-        next.stamp(last.map_or(0, |(_, entry)| entry.time))?;
+        next.record_time(last.map_or(0, |(_, entry)| entry.time))?;
         let mut buffer = [0; CHUNK];
         while next.end < self.end {
             let chunk = &mut buffer[..(self.end - next.end).min(CHUNK as u64) as usize];

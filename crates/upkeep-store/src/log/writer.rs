@@ -35,7 +35,7 @@ pub struct Retention {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pumped {
+pub enum PumpOutcome {
     /// This many bytes were taken from the pipe, and logged or counted as dropped.
     Moved(usize),
     Empty,
@@ -49,7 +49,7 @@ pub struct Writer {
     retention: Retention,
     segments: [Option<SegmentWriter>; 2],
     /// The end of the log as found on disk. Valid for each stream until its segment is opened.
-    found: OnceCell<Position>,
+    end_on_disk: OnceCell<Position>,
     /// The log has reached at least this position, even if files were deleted. No offset is reused.
     floor: Position,
     /// A line has ended, but the break could not be written to the index yet.
@@ -68,7 +68,7 @@ impl Writer {
             dir: dir.to_owned(),
             retention,
             segments: [None, None],
-            found: OnceCell::new(),
+            end_on_disk: OnceCell::new(),
             floor: Position::default(),
             pending_break: [false; 2],
             last_time: None,
@@ -104,11 +104,11 @@ impl Writer {
         stream: Stream,
         pipe: BorrowedHandle<'_>,
         mut copy: Option<&mut Vec<u8>>,
-    ) -> io::Result<Pumped> {
+    ) -> io::Result<PumpOutcome> {
         let len = match disk::pending(pipe)? {
             Pending::Bytes(len) => len.min(MAX_MOVE),
-            Pending::Empty => return Ok(Pumped::Empty),
-            Pending::Closed => return Ok(Pumped::Closed),
+            Pending::Empty => return Ok(PumpOutcome::Empty),
+            Pending::Closed => return Ok(PumpOutcome::Closed),
         };
         let (mut lost, is_copying) = (Vec::new(), copy.is_some());
         let mut on_lost = |bytes: &[u8]| lost.extend(bytes.iter().take_while(|_| is_copying));
@@ -134,8 +134,8 @@ impl Writer {
             self.end_line(stream);
         }
         Ok(match moved.written + moved.lost {
-            0 => Pumped::Empty,
-            count => Pumped::Moved(count),
+            0 => PumpOutcome::Empty,
+            count => PumpOutcome::Moved(count),
         })
     }
 
@@ -150,7 +150,7 @@ impl Writer {
     pub fn position(&self) -> Position {
         let [out, err] = Stream::BOTH.map(|stream| match &self.segments[stream as usize] {
             Some(segment) => segment.end(),
-            None => self.found().unwrap_or_default().of(stream).max(self.floor.of(stream)),
+            None => self.end_on_disk().unwrap_or_default().of(stream).max(self.floor.of(stream)),
         });
         Position { out, err }
     }
@@ -180,7 +180,7 @@ impl Writer {
     /// first write in the file that is then the newest.
     fn close_if_old(&mut self, stream: Stream, cutoff: Micros) -> io::Result<Option<Micros>> {
         let newest = |dir: &Path| match Catalog::of(dir)?.starts(stream).last() {
-            Some(&start) => folder::written(dir, stream, start),
+            Some(&start) => folder::write_times(dir, stream, start),
             None => Ok(None),
         };
         let Some(written) = newest(&self.dir)? else { return Ok(None) };
@@ -221,24 +221,27 @@ impl Writer {
             self.pending_break[stream as usize] = false;
         }
         let room = make_room(segment, &self.dir, stream, self.retention)?;
-        let recent = self.last_stream == Some(stream) && now < last.saturating_add(COALESCE_WINDOW);
-        if !(recent && segment.can_extend_entry()) {
+        let is_same_burst =
+            self.last_stream == Some(stream) && now < last.saturating_add(COALESCE_WINDOW);
+        if !(is_same_burst && segment.can_extend_entry()) {
             // No two entries share a time, so the order across the streams is unambiguous.
             let time = now.max(last.saturating_add(1));
-            segment.stamp(time)?;
+            segment.record_time(time)?;
             (self.last_time, self.last_stream) = (Some(time), Some(stream));
         }
         segment.copy_from_pipe(pipe, len.min(usize::try_from(room).unwrap_or(usize::MAX)), on_lost)
     }
 
-    fn found(&self) -> Option<Position> {
-        let look = || folder::ends(&self.dir).ok().map(|end| self.found.get_or_init(|| end));
-        self.found.get().or_else(look).copied()
+    fn end_on_disk(&self) -> Option<Position> {
+        let read_and_cache =
+            || folder::try_end(&self.dir).ok().map(|end| self.end_on_disk.get_or_init(|| end));
+        self.end_on_disk.get().or_else(read_and_cache).copied()
     }
 
     fn end_line(&mut self, stream: Stream) {
         let is_unopened = self.segments[stream as usize].is_none();
-        if is_unopened && self.found().is_some() && self.position().of(stream) == 0 {
+        // A stream that has never been written to has no line to end.
+        if is_unopened && self.end_on_disk().is_some() && self.position().of(stream) == 0 {
             return;
         }
         let time = self.last_time();
@@ -264,7 +267,7 @@ impl Writer {
             Some(segment) if segment.end() >= end => segment,
             None if end == 0 => return Ok(()),
             // A writer must not recreate a run or a home that has been deleted.
-            _ if self.dir.ancestors().nth(2).is_some_and(|nodes| !nodes.exists()) => {
+            _ if self.is_run_deleted() => {
                 return Err(io::ErrorKind::NotFound.into());
             }
             _ => SegmentWriter::create(&self.dir, stream, end)?,
@@ -273,7 +276,13 @@ impl Writer {
         folder::prune_and_catalog(&self.dir, self.retention.keep)
     }
 
-    /// Closes the lost files of both streams: a deleted file holds its disk space while it is open.
+    /// The log's folder is `RUN/nodes/INSTANCE/log`.
+    fn is_run_deleted(&self) -> bool {
+        self.dir.ancestors().nth(2).is_some_and(|nodes| !nodes.exists())
+    }
+
+    /// Closes the deleted or truncated files of both streams: a deleted file holds its disk space
+    /// while it is open.
     fn close_lost(&mut self) {
         for stream in Stream::BOTH {
             if let Some(lost) = self.segments[stream as usize].take_if(|segment| segment.is_lost())

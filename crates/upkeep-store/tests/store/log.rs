@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use upkeep_store::log::Stream::{Err, Out};
 use upkeep_store::log::{
-    self, MAX_LINE, Position, Pumped, Reader, Retention, Start, Stream, Unfinished,
+    self, MAX_LINE, Position, PumpOutcome, Reader, Retention, Start, Stream, Unfinished,
 };
 
 use crate::support::{Log, ROOMY, drain, files, for_seeds, raw, text};
@@ -17,13 +17,13 @@ use crate::support::{Log, ROOMY, drain, files, for_seeds, raw, text};
 fn an_empty_pipe_is_told_from_a_closed_one_and_neither_makes_a_file() {
     let (_temp, mut log) = Log::new(ROOMY);
     let (reader, writer) = io::pipe().unwrap();
-    assert_eq!(log.writer.pump(Out, reader.as_fd(), None).unwrap(), Pumped::Empty);
+    assert_eq!(log.writer.pump(Out, reader.as_fd(), None).unwrap(), PumpOutcome::Empty);
     drop(writer);
     // A process that another test is starting may hold the pipe for a moment.
     upkeep_os::watch::Watcher::new()
         .wait(Some(Duration::from_secs(30)), &[reader.as_fd()])
         .unwrap();
-    assert_eq!(log.writer.pump(Out, reader.as_fd(), None).unwrap(), Pumped::Closed);
+    assert_eq!(log.writer.pump(Out, reader.as_fd(), None).unwrap(), PumpOutcome::Closed);
     log.writer.end_lines();
     assert!(!log.dir.exists());
     assert_eq!(log.lines(Start::Last(5)), []);
@@ -34,7 +34,7 @@ fn what_cannot_be_spliced_is_copied() {
     let (_temp, mut log) = Log::new(ROOMY);
     let (mut writer, reader) = UnixStream::pair().unwrap();
     writer.write_all(&[b'x'; 5000]).unwrap();
-    assert_eq!(log.writer.pump(Out, reader.as_fd(), None).unwrap(), Pumped::Moved(5000));
+    assert_eq!(log.writer.pump(Out, reader.as_fd(), None).unwrap(), PumpOutcome::Moved(5000));
     assert_eq!(log.cat(Out), [b'x'; 5000]);
 }
 
@@ -78,7 +78,7 @@ fn a_line_that_a_limit_cuts_is_held_back_even_once_its_file_is_closed() {
     let mut reader = Reader::open_bounded(&log.dir, Start::Beginning).unwrap();
     log.write(Out, format!("o\n{}", "more\n".repeat(100)));
     assert_eq!(text(&drain(&mut reader, Unfinished::Hold)), ["one"]);
-    let mut reader = reader.up_to(log.writer.position());
+    let mut reader = reader.read_until(log.writer.position());
     assert_eq!(text(&drain(&mut reader, Unfinished::Hold))[..2], ["two", "more"]);
 }
 

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use upkeep_store::log::Stream::Out;
-use upkeep_store::log::{self, Pumped, Retention, Start};
+use upkeep_store::log::{self, PumpOutcome, Retention, Start};
 
 use crate::support::{Log, ROOMY, child_dir, rerun};
 
@@ -16,7 +16,7 @@ fn killing_the_writer_at_any_moment_loses_no_byte() {
     let retention = Retention { max_size: 5000, keep: u32::MAX, ..ROOMY };
     if let Some(dir) = child_dir() {
         let mut writer = log::Writer::open(&dir, retention);
-        while writer.pump(Out, io::stdin().as_fd(), None).unwrap() != Pumped::Closed {}
+        while writer.pump(Out, io::stdin().as_fd(), None).unwrap() != PumpOutcome::Closed {}
         return;
     }
     let (_temp, log) = Log::new(retention);

@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 
 use tempfile::TempDir;
 use upkeep_core::{Event, EventData, RunState};
-use upkeep_store::log::{self, Line, Pumped, Retention, Start, Stream, Unfinished};
+use upkeep_store::log::{self, Line, PumpOutcome, Retention, Start, Stream, Unfinished};
 use upkeep_store::{Home, RunDir, journal};
 
 pub const ROOMY: Retention = Retention { max_size: 10 << 20, keep: 5, max_age: None };
@@ -100,7 +100,9 @@ impl Log {
         // No pipe holds less than a page, so this never blocks.
         for page in bytes.as_ref().chunks(4096) {
             self.pipe.1.write_all(page).unwrap();
-            while self.writer.pump(stream, self.pipe.0.as_fd(), None).unwrap() != Pumped::Empty {}
+            while self.writer.pump(stream, self.pipe.0.as_fd(), None).unwrap() != PumpOutcome::Empty
+            {
+            }
         }
     }
 

@@ -40,6 +40,7 @@ pub struct DeviceDriver {
     timer: Timer,
     /// Notified after each input to the device.
     updated: Notify,
+    /// Keeps the gateway from stopping as idle.
     _busy: BusyGuard,
 }
 
@@ -167,9 +168,9 @@ impl DeviceDriver {
         let replaces = self.exiting.borrow_mut().remove(&server);
         // A child that starts too late is dropped, which stops it.
         let launching = blocking(move || launch(&client, &server, source, replaces));
-        let late = |_| format!("it was not started within {}s", SPAWN_TIMEOUT.as_secs());
+        let timed_out = |_| format!("it was not started within {}s", SPAWN_TIMEOUT.as_secs());
         let Launched { run, child, secrets } =
-            match time::timeout(SPAWN_TIMEOUT, launching).await.map_err(late).flatten() {
+            match time::timeout(SPAWN_TIMEOUT, launching).await.map_err(timed_out).flatten() {
                 Ok(launched) => launched,
                 Err(reason) => return self.handle(Input::Spawned(id.clone(), Err(reason))),
             };

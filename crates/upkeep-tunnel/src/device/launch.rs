@@ -49,13 +49,13 @@ pub fn launch(
     };
     // The state machine masks the values that came from the hub.
     let is_from_hub = environment.is_some();
-    let collect =
+    let read_secrets =
         || if is_from_hub { Some(Secrets::default()) } else { secrets_of(client, &server.run) };
-    let before = collect();
+    let before = read_secrets();
     let spawned =
         hosting::spawn_child(client, &server, InstanceSlot::Dedicated { replaces }, environment);
     // A value may have been rotated during the spawn, and the child may have either.
-    let secrets = before.zip(collect()).map(|(mut all, after)| {
+    let secrets = before.zip(read_secrets()).map(|(mut all, after)| {
         all.extend(after);
         all
     });

@@ -182,7 +182,8 @@ fn client(table: &Value<'_>, devices: &BTreeMap<String, Servers>) -> Grants {
     };
     let grant = |value: &Value<'_>| {
         let text = value.text()?;
-        let (device, server) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
+        let (device, server) =
+            text.split_once('/').map_or((text, None), |(device, server)| (device, Some(server)));
         let has_server = |servers: &Servers| server.is_none_or(|name| servers.contains_key(name));
         if !devices.get(device).is_some_and(has_server) {
             let table = text.replacen('/', ".server.", 1);

@@ -39,7 +39,7 @@ struct Connection {
     registry: Rc<Registry>,
     caller: watch::Sender<Caller>,
     /// The clones of this `Rc` count the connections, for `max_connections`.
-    _slot: Rc<()>,
+    _counted: Rc<()>,
 }
 
 /// A request's connection. axum requires `Send`, but nothing leaves the runtime's only thread.
@@ -56,13 +56,14 @@ pub async fn accept(socket: TcpListener, registry: &Rc<Registry>) {
         .route(frame::PATH, any(device))
         .route("/mcp/{device}/{server}", any(client))
         .fallback(client);
-    let slots = Rc::new(());
+    let connection_counter = Rc::new(());
     loop {
         match socket.accept().await {
-            Ok(_) if Rc::strong_count(&slots) > registry.config().max_connections => {}
+            Ok(_) if Rc::strong_count(&connection_counter) > registry.config().max_connections => {}
             Ok((stream, _)) => {
                 let (registry, caller) = (registry.clone(), watch::Sender::new(Caller::Unknown));
-                let connection = Rc::new(Connection { registry, caller, _slot: slots.clone() });
+                let connection =
+                    Rc::new(Connection { registry, caller, _counted: connection_counter.clone() });
                 task::spawn_local(connection.run(stream, router.clone()));
             }
             Err(_) => time::sleep(ACCEPT_RETRY_DELAY).await,
@@ -120,8 +121,8 @@ impl Connection {
         request: Request,
     ) -> Answer {
         let (headers, is_local) = (request.headers(), self.registry.config().is_local);
-        if let Some(denial) = guard::check_origin(headers, is_local) {
-            return Ok(denial.into_json_rpc());
+        if let Some(denied) = guard::check_origin(headers, is_local) {
+            return Ok(denied.into_json_rpc());
         }
         // This comes before the token, since a device with a wrong URL would take 401 for a revocation.
         let Ok(Path([device, server])) = path else {

@@ -112,7 +112,8 @@ impl Registry {
         self.revoke_removed()
     }
 
-    /// Otherwise the token of a removed device or client would be valid for the next with its name.
+    /// Revokes the tokens of devices and clients that have left the config, so that a later entry
+    /// with the same name does not inherit one.
     fn revoke_removed(&self) -> Result<(), Error> {
         let (config, dir) = (self.config(), StateDir::beside(&self.file));
         let revoke = |TokenHashes { devices, clients }: &mut TokenHashes| {
@@ -128,7 +129,8 @@ impl Registry {
         Ok(())
     }
 
-    /// Also applies the current config, even if the tokens cannot be read.
+    /// Reads the tokens, and applies them with the current config. If they cannot be read, the
+    /// config is applied with the old tokens.
     pub fn read_tokens(&self) -> Result<(), Error> {
         let read = StateDir::beside(&self.file).tokens().map(|new| drop(self.tokens.replace(new)));
         self.update_devices();

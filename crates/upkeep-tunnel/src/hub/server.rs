@@ -177,8 +177,8 @@ impl RemoteServer {
             return;
         };
         let is_running = matches!(*self.phase.borrow(), Phase::Running(_));
-        let off = is_running.then(|| ServerEntry { enabled: false, ..entry.clone() });
-        for entry in off.into_iter().chain([entry]) {
+        let disabled = is_running.then(|| ServerEntry { enabled: false, ..entry.clone() });
+        for entry in disabled.into_iter().chain([entry]) {
             let update = Update { updated: vec![entry], ..Update::default() };
             sender.send(&Frame::DesiredStateUpdate(update));
         }
@@ -200,9 +200,10 @@ impl RemoteServer {
         loop {
             let sender = self.usable_sender().map_err(ChildExit::requested)?;
             let needs_respawn = match &*self.phase.borrow() {
+                // The relay starts with a handshake, which a used process may reject.
                 Phase::Running(History::InUse) => true,
-                Phase::Running(History::Inherited(Some(past)))
-                    if past.method == spec::DISCOVER && first.has_method(spec::INITIALIZE) =>
+                Phase::Running(History::Inherited(Some(earlier)))
+                    if earlier.method == spec::DISCOVER && first.has_method(spec::INITIALIZE) =>
                 {
                     true
                 }

@@ -61,7 +61,7 @@ impl DaemonConnection {
     }
 
     /// Reads what has arrived, and returns whether the connection is still open.
-    pub fn fill(&mut self) -> bool {
+    pub fn read_available(&mut self) -> bool {
         self.connection.read_available().err().is_none_or(|error| error.would_block())
     }
 

@@ -1,7 +1,8 @@
-//! The keeper's event loop. Each turn sleeps until something happens, acts, records, and reports.
+//! The keeper's event loop. Each iteration sleeps until something happens, acts, records, and
+//! reports.
 //!
-//! Handlers change the record only in memory. Each turn then saves the record if it differs from
-//! the file, and sends it if it differs from the last report, so no change can go unreported.
+//! Handlers change the record only in memory. Each iteration then saves the record if it differs
+//! from the file, and sends it if it differs from the last report, so no change can go unreported.
 //!
 //! The loop connects parts that each own their state: the [`InstanceFolder`], the [`RecordFile`],
 //! the [`Output`], the [`DaemonConnection`] and, while a process runs, a [`LiveIncarnation`].
@@ -58,7 +59,7 @@ struct Keeper {
     live: Option<LiveIncarnation>,
     held_socket: Option<HeldSocket>,
     reaper: Reaper,
-    /// More children had exited than one turn reaps.
+    /// More children had exited than one iteration reaps.
     has_more_to_reap: bool,
     /// When to delete the named pipes that are no longer used.
     sweep_at: Option<Instant>,
@@ -79,7 +80,7 @@ enum Wake {
 
 enum ExitReason {
     Retired,
-    /// Nothing is left to do, or a new keeper would do it better.
+    /// Nothing is left to do, or this keeper cannot continue and a new keeper should take over.
     NotNeeded,
 }
 
@@ -115,9 +116,9 @@ impl Keeper {
         let notify = notify.pop().map(NotifySocket::from_backup);
         record.data = takeover::load_record(&dir, hint, notify.as_ref());
         let mark = record.data.recovery.as_ref().map(|recovery| recovery.mark.as_str());
-        let reached = record.incarnation().map(|last| last.log_end.unwrap_or(last.log_start));
+        let log_end = record.incarnation().map(|last| last.log_end.unwrap_or(last.log_start));
         let output =
-            Output::open(&dir, record.data.log, reached.unwrap_or_default(), mark, terminal.pop())
+            Output::open(&dir, record.data.log, log_end.unwrap_or_default(), mark, terminal.pop())
                 .map_err(in_folder)?;
 
         let mut keeper = Self {
@@ -160,7 +161,7 @@ impl Keeper {
                 self.sweep_at.get_or_insert_with(|| Instant::now() + SWEEP_DELAY);
             }
             let Ok(wakes) = self.wait() else { return ExitReason::NotNeeded };
-            if let ControlFlow::Break(reason) = self.turn(wakes) {
+            if let ControlFlow::Break(reason) = self.handle_wakes(wakes) {
                 return reason;
             }
         }
@@ -198,7 +199,7 @@ impl Keeper {
         poll::wait(pipes.chain(others), deadlines.into_iter().flatten().min())
     }
 
-    fn turn(&mut self, wakes: Vec<Wake>) -> ControlFlow<ExitReason> {
+    fn handle_wakes(&mut self, wakes: Vec<Wake>) -> ControlFlow<ExitReason> {
         for wake in wakes {
             match (wake, &mut self.live) {
                 (Wake::Pipe(index), _) => _ = self.output.pump(index),
@@ -267,7 +268,7 @@ impl Keeper {
     fn end_incarnation(&mut self, exit: Exit) {
         (self.live, self.record.data.recovery) = (None, None);
         self.output.end_incarnation();
-        self.record.enter(Phase::Ended { exit }, &mut self.output);
+        self.record.set_phase(Phase::Ended { exit }, &mut self.output);
         self.record.set_awaits_pidfile(false);
     }
 
@@ -287,7 +288,7 @@ impl Keeper {
     }
 
     fn read_requests(&mut self) -> ControlFlow<ExitReason> {
-        self.daemon.take_if(|daemon| !daemon.fill());
+        self.daemon.take_if(|daemon| !daemon.read_available());
         while let Some(request) = self.daemon.as_mut().and_then(DaemonConnection::next_request) {
             self.handle(request)?;
         }
@@ -365,7 +366,8 @@ impl Keeper {
         let Some(exit) = self.record.lingering_exit() else { return ControlFlow::Continue(()) };
         self.end_incarnation(exit);
         self.record.save();
-        // As their parent, the keeper could not tell their orphans from the next incarnation's.
+        // If the keeper stayed the parent of the released processes, it could not tell their
+        // orphans from those of the next incarnation.
         if self.reaper.peek() != Children::None && fork::disown_children().is_err() {
             return ControlFlow::Break(ExitReason::NotNeeded);
         }

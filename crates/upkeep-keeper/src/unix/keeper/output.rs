@@ -16,7 +16,7 @@ use upkeep_os::pipe;
 use upkeep_os::shortage::is_shortage;
 use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_os::unix::{fifo, pty};
-use upkeep_store::log::{Position, Pumped, Retention, Stream, Writer};
+use upkeep_store::log::{Position, PumpOutcome, Retention, Stream, Writer};
 
 use super::ready_line::ReadyLineMatcher;
 use crate::names::LOG;
@@ -50,7 +50,7 @@ pub(super) struct Output {
     writer: Writer,
     pipes: Vec<Pipe>,
     /// The mark of the live incarnation.
-    current: Option<String>,
+    live_mark: Option<String>,
     /// The pipes that are no longer used and are still in the folder, oldest first.
     unused: Vec<PathBuf>,
     dropped_reported: u64,
@@ -82,19 +82,19 @@ pub(super) fn list_pipes(dir: &Path) -> io::Result<Vec<(String, String)>> {
 
 impl Output {
     /// Reopens every pipe that an earlier keeper left, and resumes reading its `terminal`. The log
-    /// is known to have `reached` that position.
+    /// continues at `known_end` or later, even if its files were deleted.
     pub fn open(
         dir: &Path,
         retention: Retention,
-        reached: Position,
-        current: Option<&str>,
+        known_end: Position,
+        live_mark: Option<&str>,
         terminal: Option<OwnedFd>,
     ) -> io::Result<Self> {
         let mut output = Self {
             dir: dir.to_owned(),
-            writer: Writer::open(&dir.join(LOG), retention).not_before(reached),
+            writer: Writer::open(&dir.join(LOG), retention).not_before(known_end),
             pipes: Vec::new(),
-            current: current.map(str::to_owned),
+            live_mark: live_mark.map(str::to_owned),
             unused: Vec::new(),
             dropped_reported: 0,
             next_drop_report: Instant::now(),
@@ -104,14 +104,14 @@ impl Output {
         for (mark, extension) in list_pipes(dir)? {
             match STREAMS.into_iter().find(|(_, known)| *known == extension) {
                 // A new reader sees end of file only after a writer has opened and closed the pipe.
-                Some((stream, _)) => drop(output.add(&mark, stream)?),
-                None if Some(mark.as_str()) == current => {}
-                None => output.discard(&mark, &extension),
+                Some((stream, _)) => drop(output.start_reading(&mark, stream)?),
+                None if Some(mark.as_str()) == live_mark => {}
+                None => output.mark_unused(&mark, &extension),
             }
         }
         output
             .pipes
-            .extend(current.zip(terminal).map(|(mark, master)| Pipe::of_terminal(mark, master)));
+            .extend(live_mark.zip(terminal).map(|(mark, master)| Pipe::of_terminal(mark, master)));
         output.drain();
         Ok(output)
     }
@@ -123,7 +123,7 @@ impl Output {
         stdin: Stdin,
         account: Option<&Account>,
     ) -> io::Result<[OwnedFd; 3]> {
-        self.current = Some(mark.to_owned());
+        self.live_mark = Some(mark.to_owned());
         let input = match stdin {
             Stdin::Terminal => {
                 let (master, slave) = pty::open()?;
@@ -141,7 +141,7 @@ impl Output {
         };
         let [out, err] = STREAMS.map(|(stream, extension)| {
             self.make_pipe(&self.path(mark, extension))?;
-            let writer = self.add(mark, stream)?;
+            let writer = self.start_reading(mark, stream)?;
             fifo::resize(&writer, INITIAL_CAPACITY);
             fifo::chown(&writer, account).map(|()| writer)
         });
@@ -159,8 +159,8 @@ impl Output {
         if unused.any(|old| fs::rename(old, path).is_ok()) { Ok(()) } else { Err(error) }
     }
 
-    /// Starts reading a pipe, and returns a writer to it.
-    fn add(&mut self, mark: &str, stream: Stream) -> io::Result<OwnedFd> {
+    /// Returns a writer to the pipe.
+    fn start_reading(&mut self, mark: &str, stream: Stream) -> io::Result<OwnedFd> {
         let path = self.path(mark, extension(stream));
         let (reader, writer) = (pipe::open_reader(&path)?, fifo::open_writer(&path)?);
         self.pipes.push(Pipe::new(mark, stream, reader));
@@ -193,9 +193,9 @@ impl Output {
 
     /// Whether a line has matched since the last call.
     pub fn take_ready_line(&mut self) -> bool {
-        let is_over = self.current.is_none();
+        let has_ended = self.live_mark.is_none();
         self.matcher
-            .take_if(|matcher| matcher.is_found() || is_over)
+            .take_if(|matcher| matcher.is_found() || has_ended)
             .is_some_and(|matcher| matcher.is_found())
     }
 
@@ -232,7 +232,7 @@ impl Output {
     /// Moves some bytes from one pipe to the log, and returns how many.
     pub fn pump(&mut self, index: usize) -> usize {
         let Some(pipe) = self.pipes.get_mut(index) else { return 0 };
-        let is_current = self.current.as_ref() == Some(&pipe.mark);
+        let is_current = self.live_mark.as_ref() == Some(&pipe.mark);
         pipe.pump(&mut self.writer, self.matcher.as_deref_mut().filter(|_| is_current))
     }
 
@@ -254,8 +254,8 @@ impl Output {
 
     /// Logs the last of the live incarnation's output. Pipes that still have writers are kept.
     pub fn end_incarnation(&mut self) {
-        if let Some(mark) = self.current.take() {
-            self.discard(&mark, STDIN);
+        if let Some(mark) = self.live_mark.take() {
+            self.mark_unused(&mark, STDIN);
         }
         self.drain();
         self.writer.end_lines();
@@ -270,7 +270,7 @@ impl Output {
             !self.is_current(pipe) && is_done(pipe, index, self.pipes.len())
         }) {
             let pipe = self.pipes.remove(index);
-            self.discard(&pipe.mark, extension(pipe.stream));
+            self.mark_unused(&pipe.mark, extension(pipe.stream));
         }
     }
 
@@ -301,20 +301,20 @@ impl Output {
     }
 
     fn is_current(&self, pipe: &Pipe) -> bool {
-        self.current.as_ref() == Some(&pipe.mark)
+        self.live_mark.as_ref() == Some(&pipe.mark)
     }
 
     fn path(&self, mark: &str, extension: &str) -> PathBuf {
         self.dir.join(format!("{mark}.{extension}"))
     }
 
-    fn discard(&mut self, mark: &str, extension: &str) {
+    fn mark_unused(&mut self, mark: &str, extension: &str) {
         self.unused.push(self.path(mark, extension));
     }
 
     /// Between incarnations, one set of unused pipes is kept for [`Self::make_pipe`].
     fn unused_to_keep(&self) -> usize {
-        if self.current.is_some() { 0 } else { PIPES_PER_INCARNATION }
+        if self.live_mark.is_some() { 0 } else { PIPES_PER_INCARNATION }
     }
 
     pub fn needs_sweep(&self) -> bool {
@@ -350,12 +350,12 @@ impl Pipe {
 
     fn pump(&mut self, writer: &mut Writer, matcher: Option<&mut ReadyLineMatcher>) -> usize {
         let mut copy = matcher.as_ref().map(|_| Vec::new());
-        let pumped = writer.pump(self.stream, self.reader.as_fd(), copy.as_mut());
+        let outcome = writer.pump(self.stream, self.reader.as_fd(), copy.as_mut());
         if let Some((matcher, copy)) = matcher.zip(copy).filter(|(_, copy)| !copy.is_empty()) {
             matcher.feed(self.stream, &copy, pipe::unread_bytes(&self.reader) > 0);
         }
-        self.has_writers = matches!(pumped, Ok(Pumped::Moved(_) | Pumped::Empty));
-        let Ok(Pumped::Moved(bytes)) = pumped else { return 0 };
+        self.has_writers = matches!(outcome, Ok(PumpOutcome::Moved(_) | PumpOutcome::Empty));
+        let Ok(PumpOutcome::Moved(bytes)) = outcome else { return 0 };
         // Writes may leave a pipe's pages half empty, so a half-full pipe may already block its
         // writer.
         if bytes >= self.capacity / 2 && self.capacity < MAX_CAPACITY {

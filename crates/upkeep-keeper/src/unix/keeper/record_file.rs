@@ -7,11 +7,11 @@ use std::path::Path;
 
 use upkeep_os::fs::{FileExt, private_file};
 use upkeep_os::process::Exit;
-use upkeep_os::unix::gated::GateStamp;
+use upkeep_os::unix::paused::ExecMarker;
 
 use super::output::Output;
 use crate::protocol::{Incarnation, Phase};
-use crate::record::{BLOCK_SIZE, FILE, GATE_PREFIX, Record, StopRequest};
+use crate::record::{BLOCK_SIZE, FILE, PAUSED_PREFIX, Record, StopRequest};
 
 pub(super) struct RecordFile {
     pub data: Record,
@@ -42,14 +42,15 @@ impl RecordFile {
         Ok(())
     }
 
-    /// A failed write is retried on the next turn. Until then, reports are still accurate.
+    /// A failed write is retried in the next iteration of the keeper's loop. Until then, reports
+    /// are still accurate.
     pub fn save(&mut self) {
         let _ = self.try_save();
     }
 
-    /// Lets a gated child process change [`Record::at_gate`] in the file.
-    pub fn gate_stamp<'a>(&'a self, lock: BorrowedFd<'a>) -> GateStamp<'a> {
-        GateStamp { file: self.file.as_fd(), offset: GATE_PREFIX.len() as u64, lock }
+    /// Lets a child that is paused before `exec` clear [`Record::paused`] in the file.
+    pub fn exec_marker<'a>(&'a self, lock: BorrowedFd<'a>) -> ExecMarker<'a> {
+        ExecMarker { file: self.file.as_fd(), offset: PAUSED_PREFIX.len() as u64, lock }
     }
 
     pub fn incarnation(&self) -> Option<&Incarnation> {
@@ -90,7 +91,7 @@ impl RecordFile {
     }
 
     /// Moves the incarnation to a later phase, and notes where its log ends now.
-    pub fn enter(&mut self, phase: Phase, output: &mut Output) {
+    pub fn set_phase(&mut self, phase: Phase, output: &mut Output) {
         self.count_dropped(output);
         if let Some(incarnation) = self.incarnation_mut() {
             incarnation.phase = phase;

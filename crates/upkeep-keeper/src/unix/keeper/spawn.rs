@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use upkeep_os::account::Account;
 use upkeep_os::launch::{LaunchError, LaunchStep};
-use upkeep_os::unix::gated::{ChildFds, GateOutcome};
 use upkeep_os::unix::notify_socket::NotifySocket;
+use upkeep_os::unix::paused::{ChildFds, ResumeOutcome};
 use upkeep_os::unix::{fifo, reaper};
 use upkeep_os::{pipe, random};
 
@@ -41,13 +41,13 @@ impl Spawner<'_> {
     pub fn spawn(mut self, mut spawn: Spawn) -> Option<LiveIncarnation> {
         self.record.data.log = spawn.log;
         self.output.set_retention(spawn.log);
-        let fresh = Incarnation {
+        let initial = Incarnation {
             ready_line: spawn.ready_pattern.as_deref().map(ReadyLine::searching),
             ..Incarnation::running(spawn.incarnation, None, self.output.position())
         };
         self.output.set_ready_pattern(spawn.ready_pattern.take());
         let pidfile = spawn.pidfile.take().map(PidfileReader::before_launch);
-        match self.launch(&mut spawn, &fresh) {
+        match self.launch(&mut spawn, &initial) {
             Ok((tree, notify)) => {
                 self.record.set_awaits_pidfile(pidfile.is_some());
                 let processes = Processes { main: MainProcess::Child, tree };
@@ -57,9 +57,10 @@ impl Spawner<'_> {
             }
             Err(error) => {
                 self.output.end_incarnation();
-                let (phase, log_end) = (Phase::Unlaunchable { error }, Some(fresh.log_start));
+                let (phase, log_end) = (Phase::Unlaunchable { error }, Some(initial.log_start));
                 self.record.data.clear();
-                self.record.data.state.incarnation = Some(Incarnation { phase, log_end, ..fresh });
+                self.record.data.state.incarnation =
+                    Some(Incarnation { phase, log_end, ..initial });
                 None
             }
         }
@@ -68,7 +69,7 @@ impl Spawner<'_> {
     fn launch(
         &mut self,
         spawn: &mut Spawn,
-        fresh: &Incarnation,
+        initial: &Incarnation,
     ) -> Result<(ProcessTree, Option<NotifySocket>), LaunchError> {
         let failed = |error| LaunchError::new(LaunchStep::Stdio, error);
         let mark = format!("{}-{}", spawn.incarnation, random::token().map_err(failed)?);
@@ -88,7 +89,7 @@ impl Spawner<'_> {
         }
         if let Some(daemon) = &mut self.daemon {
             // Sent before the process can write. If the socket is full, they follow the state.
-            let _ = daemon.send_backups(fresh.number, &self.output.backups(notify.as_ref()));
+            let _ = daemon.send_backups(initial.number, &self.output.backups(notify.as_ref()));
         }
         // A process that held its own terminal's master would outlive both the keeper and the
         // daemon, and then hang on a terminal that nobody reads.
@@ -97,26 +98,27 @@ impl Spawner<'_> {
         let backups: Vec<_> = backups.map(|(_, reader)| reader).collect();
 
         for _ in 0..MAX_ATTEMPTS {
-            let child = launch.spawn_gated(ChildFds {
+            let child = launch.spawn_paused(ChildFds {
                 stdio: stdio.each_ref().map(AsFd::as_fd),
                 backups: &backups,
                 listener: self.listener,
-                stamp: Some(self.record.gate_stamp(self.lock)),
+                marker: Some(self.record.exec_marker(self.lock)),
                 dies_with_parent: false,
             })?;
             let leader = child.identity();
             let (tree, best_effort) =
                 (ProcessTree::of_child(leader, &mark), !reaper::ADOPTS_ORPHANS);
-            let incarnation = Incarnation { identity: Some(leader), best_effort, ..fresh.clone() };
+            let incarnation =
+                Incarnation { identity: Some(leader), best_effort, ..initial.clone() };
             let (mark, notify_address) = (mark.clone(), notify_address.clone());
             let data = &mut self.record.data;
-            data.at_gate = 1;
+            data.paused = 1;
             data.state = KeeperState { incarnation: Some(incarnation), record_lost: false };
             data.recovery =
                 Some(RecoveryInfo { mark, leader, uid, notify_address, stop_request: None });
             self.record.try_save().map_err(|error| LaunchError::new(LaunchStep::Record, error))?;
-            if child.open()? == GateOutcome::Running {
-                self.record.data.at_gate = 0;
+            if child.resume()? == ResumeOutcome::Running {
+                self.record.data.paused = 0;
                 return Ok((tree, notify));
             }
         }

@@ -29,6 +29,7 @@ pub struct HubCommand {
 /// The error is sent to the hub. It quotes nothing from the entry, which may hold secrets.
 pub fn choose(settings: &Settings, entry: &ServerEntry) -> Result<LaunchSource, String> {
     let offer = settings.login.offers.iter().find(|(name, _)| name.as_str() == entry.server_id);
+    // `trust` is set by `--trust-hub`, and holds the environment that the hub's commands inherit.
     match (&settings.login.trust, offer) {
         (Some(inherited), _) if !entry.command.is_empty() => {
             command(entry, settings.values.get(&entry.server_id), inherited).map(LaunchSource::Hub)
@@ -76,15 +77,15 @@ fn substitute(mut text: &str, values: &BTreeMap<String, String>, room: usize) ->
     let mut filled = String::new();
     while let Some(first) = text.chars().next() {
         let mut keys = values.iter().filter(|(key, _)| !key.is_empty());
-        let (taken, given) = match keys.rfind(|(key, _)| text.starts_with(*key)) {
+        let (consumed_len, replacement) = match keys.rfind(|(key, _)| text.starts_with(*key)) {
             Some((key, value)) => (key.len(), value.as_str()),
             None => (first.len_utf8(), &text[..first.len_utf8()]),
         };
-        if filled.len() + given.len() > room {
+        if filled.len() + replacement.len() > room {
             return None;
         }
-        filled.push_str(given);
-        text = &text[taken..];
+        filled.push_str(replacement);
+        text = &text[consumed_len..];
     }
     Some(filled)
 }

@@ -29,15 +29,15 @@ pub struct LinkState {
     /// How many links have ended since the hub last sent a hello.
     failures: u32,
     error: Option<String>,
-    last_seen: Now,
-    random: fastrand::Rng,
+    last_input: Now,
+    jitter: fastrand::Rng,
 }
 
 impl LinkState {
     pub fn new(seed: u64, now: Now) -> Self {
         let phase = Phase::Waiting { until: now.monotonic };
-        let random = fastrand::Rng::with_seed(seed);
-        Self { phase, id: LinkId::default(), failures: 0, error: None, last_seen: now, random }
+        let jitter = fastrand::Rng::with_seed(seed);
+        Self { phase, id: LinkId::default(), failures: 0, error: None, last_input: now, jitter }
     }
 
     pub fn is_revoked(&self) -> bool {
@@ -64,7 +64,7 @@ impl LinkState {
             }
             Phase::Revoked | Phase::Outdated => return None,
         };
-        Some(deadline.min(self.last_seen.monotonic + SUSPEND_CHECK))
+        Some(deadline.min(self.last_input.monotonic + SUSPEND_CHECK))
     }
 
     pub fn tick(&mut self, now: Instant, context: &mut Context) {
@@ -89,7 +89,7 @@ impl LinkState {
 
     /// Reconnects at once after a suspend, during which the hub will have dropped the link.
     pub fn check_for_suspend(&mut self, now: Now, context: &mut Context) {
-        let before = std::mem::replace(&mut self.last_seen, now);
+        let before = std::mem::replace(&mut self.last_input, now);
         let wall_elapsed = now.wall.duration_since(before.wall).unwrap_or_default();
         if wall_elapsed <= now.monotonic.duration_since(before.monotonic) + SUSPEND_CHECK {
             return;
@@ -112,7 +112,8 @@ impl LinkState {
         is_awaited
     }
 
-    /// Resets the timeout after the hello. Returns `false` if `id` is not the open link.
+    /// Resets the silence timeout, once the hub has sent its hello. Returns `false` if `id` is not
+    /// the open link.
     pub fn on_frame(&mut self, now: Instant, id: LinkId) -> bool {
         match &mut self.phase {
             Phase::Open { last_frame, has_hello, .. } if id == self.id => {
@@ -158,7 +159,7 @@ impl LinkState {
     pub fn retry(&mut self, now: Instant, why: &str, context: &mut Context) {
         let delay = BACKOFF.delay(self.failures);
         self.failures = self.failures.saturating_add(1);
-        let until = now + delay.mul_f64(1.0 + self.random.f64() / 4.0);
+        let until = now + delay.mul_f64(1.0 + self.jitter.f64() / 4.0);
         self.end(Phase::Waiting { until }, why, context);
     }
 

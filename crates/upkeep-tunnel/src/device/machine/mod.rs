@@ -151,6 +151,7 @@ impl Device {
         }
     }
 
+    /// Queues the hub's entry for a server, unless that would exceed [`MAX_SERVERS`].
     fn want(&mut self, entry: ServerEntry) {
         let id = entry.server_id.clone();
         let wanted = self.servers.values().filter(|server| server.is_wanted);

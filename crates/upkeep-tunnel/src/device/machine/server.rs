@@ -72,20 +72,21 @@ struct Process {
     queue: VecDeque<String>,
     queued_bytes: usize,
     /// When the write that is in progress began.
-    writing: Option<Instant>,
+    writing_since: Option<Instant>,
 }
 
 impl Process {
+    /// When the child counts as stalled.
     fn deadline(&self) -> Option<Instant> {
         let is_full = self.queue.len() >= FULL_QUEUE || self.queued_bytes > MAX_MESSAGE;
-        Some(self.writing.filter(|_| is_full)? + STALL_TIMEOUT)
+        Some(self.writing_since.filter(|_| is_full)? + STALL_TIMEOUT)
     }
 
-    fn feed(&mut self, now: Instant, context: &mut Context) {
-        if self.writing.is_none()
+    fn write_next(&mut self, now: Instant, context: &mut Context) {
+        if self.writing_since.is_none()
             && let Some(text) = self.queue.pop_front()
         {
-            (self.writing, self.queued_bytes) = (Some(now), self.queued_bytes - text.len());
+            (self.writing_since, self.queued_bytes) = (Some(now), self.queued_bytes - text.len());
             self.observer.on_hub_message(&text);
             context.effects.push(Effect::Write(self.id.clone(), text));
         }
@@ -179,7 +180,7 @@ impl ServerSlot {
         loop {
             match &mut self.child {
                 ChildState::Starting { .. } | ChildState::Stopping(_) => return,
-                ChildState::Running(process) => process.feed(now, context),
+                ChildState::Running(process) => process.write_next(now, context),
                 ChildState::Absent(_) => {}
             }
             if let Some(operation) = self.operations.pop_front() {
@@ -275,8 +276,9 @@ impl ServerSlot {
         match outcome {
             Ok(Spawned { pid, secrets: more }) => {
                 secrets.extend(more);
-                let (observer, queue, queued_bytes, writing) = Default::default();
-                let process = Process { id, pid, secrets, observer, queue, queued_bytes, writing };
+                let (observer, queue, queued_bytes, writing_since) = Default::default();
+                let process =
+                    Process { id, pid, secrets, observer, queue, queued_bytes, writing_since };
                 self.child = ChildState::Running(process);
                 let server_id = self.id.clone();
                 context.send(Frame::ServerSpawnResult { server_id, ok: true, error: None });
@@ -287,7 +289,7 @@ impl ServerSlot {
 
     pub fn written(&mut self) {
         if let ChildState::Running(process) = &mut self.child {
-            process.writing = None;
+            process.writing_since = None;
         }
     }
 

@@ -137,7 +137,7 @@ impl World {
             Effect::Spawn(id, source) => {
                 assert!(
                     self.children.keys().all(|child| child.server != id.server),
-                    "{seed}: twins"
+                    "{seed}: two children of one server"
                 );
                 assert!(self.is_trusted || matches!(source, LaunchSource::Offered(..)), "{seed}");
                 self.children.insert(id.clone(), source);
@@ -151,7 +151,7 @@ impl World {
             }
             Effect::Kill(id) => self.end(id),
             Effect::SaveSettings => {
-                assert!(self.is_trusted, "{seed}: a stranger's values were stored")
+                assert!(self.is_trusted, "{seed}: an untrusted hub's values were stored")
             }
             Effect::Write(..) | Effect::Log(_) | Effect::Revoked(_) => {}
         }
@@ -184,7 +184,7 @@ impl World {
                 self.offline_reports += u32::from(is_offline);
             }
             (Frame::Ping, Some(_)) => self.send_to_device(Frame::Pong),
-            (frame, _) => panic!("{seed}: out of turn: {}", frame.to_json()),
+            (frame, _) => panic!("{seed}: out of order: {}", frame.to_json()),
         }
     }
 

@@ -126,7 +126,7 @@ impl LiveIncarnation {
         self.stopper.on_main_exit();
         self.timer = self.stopper.is_killing().then(PollTimer::start);
         output.drain();
-        record.enter(Phase::Lingering { exit }, output);
+        record.set_phase(Phase::Lingering { exit }, output);
         record.save();
     }
 

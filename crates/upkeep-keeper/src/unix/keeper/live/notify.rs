@@ -9,7 +9,7 @@ use crate::unix::keeper::record_file::RecordFile;
 /// The longest datagram, as in systemd.
 const MAX_DATAGRAM: usize = 4096;
 
-/// The most datagrams that are read in one turn, so that a flood cannot stall the loop. It is more
+/// The most datagrams that are read in one call, so that a flood cannot stall the loop. It is more
 /// than a socket can queue, so no datagram that was sent before an exit is missed.
 const MAX_BATCH: usize = 1024;
 

@@ -40,6 +40,7 @@ impl Stopper {
         if record.stop_request().is_some() {
             return;
         }
+        // `unwrap_main` may change the main process, so `leader` is the process from before that.
         let leader = main_snapshot(record);
         let unwrapped =
             leader.as_ref().and_then(|main| unwrap_main(main, signal, processes, record));
@@ -77,7 +78,8 @@ impl Stopper {
         }
     }
 
-    /// After the main process has exited, sends the stop signal to those that have not had it.
+    /// After the main process has exited, sends the stop signal to the remaining processes that
+    /// have not had it.
     pub fn signal_the_rest(&self, processes: &mut Processes, record: &mut RecordFile) {
         let Some(stop) = record.stop_request().cloned() else { return };
         if !stop.is_rest_pending && stop.deferred.is_empty() {

@@ -1,7 +1,7 @@
 //! Launching in two steps, so that no program runs before its process has been recorded.
 //!
-//! The forked child blocks on a pipe, the *gate*. The parent records the child's identity and then
-//! opens the gate, and only then does the child call `exec`.
+//! The forked child pauses by reading from a pipe. The parent records the child's identity and then
+//! writes to that pipe, and only then does the child call `exec`.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -29,7 +29,7 @@ const EXEC_TIMEOUT: Duration = Duration::from_secs(2);
 /// The exit code of a child that never ran its program, as in a shell.
 const EXIT_NOT_RUN: i32 = 127;
 
-/// The only file descriptors that a gated child starts with.
+/// The only file descriptors that a paused child starts with.
 #[derive(Debug, Clone, Copy)]
 pub struct ChildFds<'a> {
     /// Stdin, stdout and stderr. None may be descriptor 0, 1 or 2 of the parent. A terminal as
@@ -40,37 +40,39 @@ pub struct ChildFds<'a> {
     pub backups: &'a [BorrowedFd<'a>],
     /// A listening socket, passed as systemd would pass it.
     pub listener: Option<BorrowedFd<'a>>,
-    pub stamp: Option<GateStamp<'a>>,
+    pub marker: Option<ExecMarker<'a>>,
     /// Whether the child is killed when the parent dies, if the OS supports that.
     pub dies_with_parent: bool,
 }
 
 /// One digit in a file, which the child changes from `1` to `0` just before `exec` to prove that it
-/// passed the gate. The `1` is restored if `exec` fails.
+/// was resumed. The `1` is restored if `exec` fails.
 ///
 /// The child holds `lock` until it has called `exec` or died. So the next holder of the lock can
-/// tell for certain whether the program may have run, even if the parent was killed at the gate.
+/// tell for certain whether the program may have run, even if the parent was killed while resuming
+/// the child.
 #[derive(Debug, Clone, Copy)]
-pub struct GateStamp<'a> {
+pub struct ExecMarker<'a> {
     pub file: BorrowedFd<'a>,
     pub offset: u64,
     /// The lock that guards the file.
     pub lock: BorrowedFd<'a>,
 }
 
-/// A child that waits at the gate. If this is dropped or the parent dies, the child exits without
-/// running the program.
+/// A child that is paused before `exec`. If this is dropped or the parent dies, the child exits
+/// without running the program.
 #[derive(Debug)]
-pub struct GatedChild<'a> {
+pub struct PausedChild<'a> {
     launch: &'a Launch,
     identity: Identity,
-    gate: PipeWriter,
-    outcome: PipeReader,
+    resume_pipe: PipeWriter,
+    /// Delivers a [`StepError`], or closes when the child calls `exec` or dies.
+    error_reader: PipeReader,
     child: KillOnDrop,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum GateOutcome {
+pub enum ResumeOutcome {
     /// The child is running the program, and the caller must reap it.
     Running,
     /// Someone killed the child first. Nothing ran, so the launch can be tried again.
@@ -78,48 +80,50 @@ pub enum GateOutcome {
 }
 
 impl Launch {
-    /// Forks a child in a new session, and holds it at the gate.
-    pub fn spawn_gated(&self, handles: ChildFds<'_>) -> Result<GatedChild<'_>, LaunchError> {
+    /// Forks a child in a new session, and pauses it before `exec`.
+    pub fn spawn_paused(&self, handles: ChildFds<'_>) -> Result<PausedChild<'_>, LaunchError> {
         let mut prepared = PreparedLaunch::new(self)?;
         if handles.listener.is_some() {
             prepared.add_listen_variables();
         }
         let failed = |error: io::Error| LaunchError::new(LaunchStep::Spawn, error);
         let backups = self.duplicate_high(handles.backups).map_err(failed)?;
-        let (waiting, gate) = io::pipe().map_err(failed)?;
-        let (outcome, report) = io::pipe().map_err(failed)?;
+        let (resume_reader, resume_pipe) = io::pipe().map_err(failed)?;
+        let (error_reader, error_writer) = io::pipe().map_err(failed)?;
 
         // Move the descriptors that the child still needs above `LISTEN_FD`, which it will
         // overwrite.
         let lift = |fd: BorrowedFd<'_>| {
             fcntl_dupfd_cloexec(fd, LISTEN_FD + 1).map_err(|errno| failed(errno.into()))
         };
-        let (waiting, report) = (lift(waiting.as_fd())?, lift(report.as_fd())?);
-        let lift_stamp =
-            |stamp: GateStamp<'_>| Ok((lift(stamp.file)?, stamp.offset, lift(stamp.lock)?));
-        let lifted = handles.stamp.map(lift_stamp).transpose()?;
-        let stamp = lifted.as_ref().map(|(file, offset, lock)| GateStamp {
+        let (resume_reader, error_writer) =
+            (lift(resume_reader.as_fd())?, lift(error_writer.as_fd())?);
+        let lift_marker =
+            |marker: ExecMarker<'_>| Ok((lift(marker.file)?, marker.offset, lift(marker.lock)?));
+        let lifted = handles.marker.map(lift_marker).transpose()?;
+        let marker = lifted.as_ref().map(|(file, offset, lock)| ExecMarker {
             file: file.as_fd(),
             offset: *offset,
             lock: lock.as_fd(),
         });
-        let handles = ChildFds { stamp, ..handles };
+        let handles = ChildFds { marker, ..handles };
 
-        let mut kept: Vec<RawFd> = vec![waiting.as_raw_fd(), report.as_raw_fd()];
+        let mut kept: Vec<RawFd> = vec![resume_reader.as_raw_fd(), error_writer.as_raw_fd()];
         kept.extend(handles.listener.map(|_| LISTEN_FD));
         kept.extend(backups.iter().map(AsRawFd::as_raw_fd));
-        kept.extend(handles.stamp.iter().flat_map(|s| [s.file.as_raw_fd(), s.lock.as_raw_fd()]));
+        kept.extend(lifted.iter().flat_map(|(file, _, lock)| [file.as_raw_fd(), lock.as_raw_fd()]));
         kept.sort_unstable();
 
         // SAFETY: the child makes only async-signal-safe calls, and ends in `exec` or `_exit`.
         let pid = check(unsafe { libc::fork() }).map_err(|errno| failed(errno.into()))?;
         let Some(child) = Pid::from_raw(pid).map(KillOnDrop) else {
+            // `fork` returned 0, so this is the child.
             prepared.fill_listen_pid();
             let child = ForkedChild { prepared, handles, backups: &backups, kept: &kept };
-            child.run(waiting.as_fd(), report.as_fd())
+            child.run(resume_reader.as_fd(), error_writer.as_fd())
         };
         let identity = Identity::of(pid.unsigned_abs()).map_err(failed)?;
-        Ok(GatedChild { launch: self, identity, gate, outcome, child })
+        Ok(PausedChild { launch: self, identity, resume_pipe, error_reader, child })
     }
 
     /// Duplicates in the parent, where the OS picks free numbers, so that no other descriptor is
@@ -136,30 +140,30 @@ impl Launch {
     }
 }
 
-impl GatedChild<'_> {
+impl PausedChild<'_> {
     /// The identity that the program will have.
     pub fn identity(&self) -> Identity {
         self.identity
     }
 
-    /// Opens the gate, and waits until `exec` has succeeded or failed. The caller must ignore
+    /// Resumes the child, and waits until `exec` has succeeded or failed. The caller must ignore
     /// `SIGPIPE`, as Rust programs do.
-    pub fn open(mut self) -> Result<GateOutcome, LaunchError> {
-        // This fails if the child is dead, and the `outcome` pipe then says why.
-        let _ = self.gate.write_all(&[1]);
-        if poll::wait_for(Interest::read(&self.outcome), EXEC_TIMEOUT).unwrap_or(false) {
+    pub fn resume(mut self) -> Result<ResumeOutcome, LaunchError> {
+        // This fails if the child is dead, and the `error_reader` pipe then says why.
+        let _ = self.resume_pipe.write_all(&[1]);
+        if poll::wait_for(Interest::read(&self.error_reader), EXEC_TIMEOUT).unwrap_or(false) {
             // This process may have been woken on the program's CPU core. Let the program go first.
             std::thread::yield_now();
             let mut failure = [0; 8];
-            if self.outcome.read_exact(&mut failure).is_ok() {
+            if self.error_reader.read_exact(&mut failure).is_ok() {
                 return Err(StepError::from_bytes(failure).into_launch_error(self.launch));
             }
             if Snapshot::of(self.identity.pid()).is_some_and(|child| !child.has_execed) {
-                return Ok(GateOutcome::Interrupted);
+                return Ok(ResumeOutcome::Interrupted);
             }
         }
         std::mem::forget(self.child);
-        Ok(GateOutcome::Running)
+        Ok(ResumeOutcome::Running)
     }
 }
 
@@ -183,27 +187,27 @@ struct ForkedChild<'a> {
 }
 
 impl ForkedChild<'_> {
-    fn run(&self, gate: BorrowedFd<'_>, report: BorrowedFd<'_>) -> ! {
-        if let Err(failure) = self.wait_and_exec(gate) {
-            let _ = rustix::io::write(report, &failure.to_bytes());
+    fn run(&self, resume_pipe: BorrowedFd<'_>, error_writer: BorrowedFd<'_>) -> ! {
+        if let Err(failure) = self.wait_and_exec(resume_pipe) {
+            let _ = rustix::io::write(error_writer, &failure.to_bytes());
         }
         // SAFETY: `_exit` runs none of the parent's handlers or destructors.
         unsafe { libc::_exit(EXIT_NOT_RUN) }
     }
 
-    /// Returns `Ok` if the parent closed the gate without opening it.
-    fn wait_and_exec(&self, gate: BorrowedFd<'_>) -> Result<(), StepError> {
+    /// Returns `Ok` if the parent closed `resume_pipe` without writing to it.
+    fn wait_and_exec(&self, resume_pipe: BorrowedFd<'_>) -> Result<(), StepError> {
         // Renamed, so that killing upkeep's processes by name does not hit this one.
         sys::set_name(c"(starting)");
         rustix::process::setsid().map_err(StepError::at(StepError::SPAWN))?;
         self.set_up_fds().map_err(StepError::at(StepError::STDIO))?;
-        if retry_on_intr(|| rustix::io::read(gate, &mut [0])) != Ok(1) {
+        if retry_on_intr(|| rustix::io::read(resume_pipe, &mut [0])) != Ok(1) {
             return Ok(());
         }
-        // Stamped before the limits are set, since `fsize` could forbid the write.
-        self.stamp(b'0').map_err(StepError::at(StepError::RECORD))?;
+        // Written before the limits are set, since `fsize` could forbid the write.
+        self.write_marker(b'0').map_err(StepError::at(StepError::RECORD))?;
         let failure = self.prepared.apply().err().unwrap_or_else(|| self.execute());
-        let _ = self.stamp(b'1');
+        let _ = self.write_marker(b'1');
         Err(failure)
     }
 
@@ -214,6 +218,7 @@ impl ForkedChild<'_> {
         }
         reset_signals();
         let failure = self.prepared.execute();
+        // `exec` failed. Reporting that must not kill this process.
         crate::unix::fork::ignore(&[libc::SIGPIPE, libc::SIGXFSZ]);
         failure
     }
@@ -234,8 +239,8 @@ impl ForkedChild<'_> {
         self.backups.iter().try_for_each(|backup| fcntl_setfd(backup, FdFlags::empty()))
     }
 
-    fn stamp(&self, digit: u8) -> Result<(), Errno> {
-        let Some(stamp) = &self.handles.stamp else { return Ok(()) };
-        rustix::io::pwrite(stamp.file, &[digit], stamp.offset).map(drop)
+    fn write_marker(&self, digit: u8) -> Result<(), Errno> {
+        let Some(marker) = &self.handles.marker else { return Ok(()) };
+        rustix::io::pwrite(marker.file, &[digit], marker.offset).map(drop)
     }
 }

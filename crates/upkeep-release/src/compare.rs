@@ -11,19 +11,20 @@ use crate::tree::walk;
 
 const CHUNK_LEN: usize = 1 << 16;
 
-/// Whether `installed` has everything under `fetched`, unchanged, apart from the `ignored` paths.
-/// It may have more.
-pub fn is_intact(installed: &Path, fetched: &Path, ignored: &[PathBuf]) -> Result<bool> {
-    let mut is_intact = installed.is_dir();
+/// The relative paths under `fetched` that `installed` lacks or has otherwise, apart from the
+/// `ignored` paths. The contents of such a folder are not listed.
+pub fn differences(installed: &Path, fetched: &Path, ignored: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut differing = Vec::new();
     walk(fetched, |path, _| {
         let name = path.strip_prefix(fetched).unwrap_or(path);
         if ignored.iter().any(|ignored| ignored == name) {
             return Ok(false);
         }
-        is_intact = is_intact && is_same(path, &installed.join(name));
+        let is_intact = is_same(path, &installed.join(name));
+        differing.extend((!is_intact).then(|| name.to_owned()));
         Ok(is_intact)
     })?;
-    Ok(is_intact)
+    Ok(differing)
 }
 
 /// Whether both are folders, links to the same target, or files with the same bytes and executable

@@ -60,14 +60,13 @@ pub struct StageRequest {
     pub public_key: Option<String>,
     /// The programs that must exist and be loadable, relative to the release's root.
     pub programs: Vec<PathBuf>,
-    /// The destination folder. An existing folder is replaced.
+    /// The destination folder. If it exists and differs, it is repaired if `content` is set, and
+    /// otherwise replaced.
     pub into: PathBuf,
     /// A work folder on the same file system as `into`. It is emptied first and removed at the end.
     pub scratch: PathBuf,
     /// The content hash that the source must have.
     pub content: Option<String>,
-    /// Whether to leave `into` as it is if it still has every fetched file, unchanged.
-    pub keeps_intact: bool,
     /// The paths that become links to the release's shared folders. If there are any, `into` must
     /// be in a release's `versions` folder.
     pub shared: Vec<PathBuf>,
@@ -142,11 +141,19 @@ fn stage_with(request: &StageRequest, context: &mut Context<'_>) -> Result<Fetch
     venv::relocate(&root, &into)?;
     request.programs.iter().try_for_each(|program| program::check(&root, &into, program))?;
 
-    let is_kept = request.keeps_intact && compare::is_intact(&into, &root, shared.paths())?;
+    let damage =
+        into.is_dir().then(|| compare::differences(&into, &root, shared.paths())).transpose()?;
     shared.link_installed()?;
-    if !is_kept {
+    let is_replaced = damage.as_ref().is_none_or(|paths| !paths.is_empty());
+    if is_replaced {
         shared.link_fetched(&root)?;
-        scratch::commit(&root, &into, &scratch)?;
+        // Known content is repaired path by path, which keeps what `before_swap` has built there.
+        match damage.filter(|_| request.content.is_some()) {
+            Some(paths) => paths.iter().try_for_each(|path| {
+                scratch::commit(&root.join(path), &into.join(path), &scratch)
+            })?,
+            None => scratch::commit(&root, &into, &scratch)?,
+        }
     }
-    Ok(Fetched { content: Some(content), is_replaced: !is_kept })
+    Ok(Fetched { content: Some(content), is_replaced })
 }

@@ -45,16 +45,24 @@ impl Drop for ScratchDir {
     }
 }
 
-/// Syncs everything under `root` to disk, and only then renames `root` to `into`.
+/// Syncs a file, a link, or a folder with its contents to disk, and only then renames it to `into`.
 pub fn commit(root: &Path, into: &Path, scratch: &ScratchDir) -> Result<()> {
+    let sync_entry = |path: &Path, kind: fs::FileType| {
+        if kind.is_symlink() { Ok(true) } else { sync(path).map(|()| true) }
+    };
+    let kind = root.symlink_metadata().context("read", root)?.file_type();
     // Syncing in a separate pass lets the disk write files in batches, so most syncs are free.
-    walk(root, |path, kind| if kind.is_symlink() { Ok(true) } else { sync(path).map(|()| true) })?;
-    sync(root)?;
+    if kind.is_dir() {
+        walk(root, sync_entry)?;
+    }
+    sync_entry(root, kind)?;
 
     let into = std::path::absolute(into).context("find", into)?;
     let parent = into.parent().unwrap_or(&into);
     make_folders(parent)?;
-    let replaced = scratch.join("replaced");
+    let trash = scratch.join("trash");
+    remove(&trash).and_then(|()| fs::create_dir(&trash)).context("create", &trash)?;
+    let replaced = trash.join("replaced");
     if into.symlink_metadata().is_ok() {
         fs::rename(&into, &replaced).context("replace", &into)?;
     }

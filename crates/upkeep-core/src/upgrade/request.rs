@@ -54,9 +54,6 @@ pub struct FetchRequest {
     /// The content hash that this version is known to have. Other content is refused.
     #[serde(default)]
     pub content: Option<String>,
-    /// Whether to leave `into` as it is if it still has every fetched file, unchanged.
-    #[serde(default)]
-    pub keeps_intact: bool,
     /// The paths, relative to `into`, that become links to folders that outlive the version.
     #[serde(default)]
     pub shared: Vec<PathBuf>,
@@ -67,7 +64,7 @@ pub struct FetchRequest {
 pub struct Fetched {
     /// The hash of the source's paths, contents and executable bits. `None` if there was no source.
     pub content: Option<String>,
-    /// Whether the version's folder was written.
+    /// Whether any of the version's files were written, because they were missing or differed.
     pub is_replaced: bool,
 }
 

@@ -98,8 +98,6 @@ fn specs(
         into: ReleaseInfo::version_dir(&release.dir, target),
         scratch: ReleaseInfo::staging_dir(&release.dir),
         content: known.hash_of(target).cloned(),
-        // What broke a version may be a file that was added to it.
-        keeps_intact: known.unresolved_failure.is_none(),
         shared: release.shared.clone(),
     };
     let json =

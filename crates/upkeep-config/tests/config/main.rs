@@ -1,6 +1,7 @@
 //! Tests of the config reader's public API, on real files.
 
 #![cfg(test)]
+#![recursion_limit = "256"]
 #![allow(
     clippy::disallowed_types,
     clippy::disallowed_methods,

@@ -75,6 +75,12 @@ impl<'a> Context<'a> {
         self.recorder.state().is_superseded(self.id)
     }
 
+    /// Whether the replica's old process is still running, and takes over again if this one fails.
+    pub fn has_standby(&self) -> bool {
+        let old = self.recorder.state().instance(&self.id.counterpart());
+        old.is_some_and(|old| old.standby.is_some() && old.has_started())
+    }
+
     pub fn is_run_closing(&self) -> bool {
         self.recorder.state().closing().is_some()
     }

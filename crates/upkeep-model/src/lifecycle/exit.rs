@@ -126,7 +126,8 @@ fn decide_restart(
     failure: Option<&StartFailure>,
     ready_for: Duration,
 ) -> Option<RestartDecision> {
-    let instance = cx.instance().filter(|_| !cx.is_managed_by_upgrade())?.clone();
+    let instance =
+        cx.instance().filter(|_| !cx.is_managed_by_upgrade() && !cx.has_standby())?.clone();
     let policy = cx.policy.clone();
     let decision = restart::decide(&policy, &instance, outcome, ready_for, cx.jitter())?;
     let is_shortage = failure.is_some_and(StartFailure::is_resource_shortage);

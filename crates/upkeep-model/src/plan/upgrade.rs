@@ -64,9 +64,12 @@ pub(super) fn plan(
         services.retain(|service| service.autostart);
     }
     // Old code may reject a newer database, so neither a rollback nor the repair of a version that
-    // a failed upgrade has left current runs a migration.
+    // a failed upgrade has left current runs a migration. A repair keeps what the tasks have built.
+    let is_on_disk =
+        context.releases.get(name).is_some_and(|folder| folder.versions.contains(&target));
     let is_repair = release.unresolved_failure.is_some()
         && release.has_proved(&target)
+        && (release.is_packaged || release.hash_of(&target).is_some() && is_on_disk)
         && release.current.as_ref() == Some(&target);
     let unless =
         |is_skipped: bool, tasks: &[NodeName]| if is_skipped { Vec::new() } else { tasks.to_vec() };

@@ -18,6 +18,9 @@ pub(super) fn describe_step(
     let is_running =
         |id: &InstanceId| cx.instance(id).is_some_and(|instance| instance.current.is_some());
     let running = || nodes.iter().filter(|id| is_running(id) && !cx.starts_first(id));
+    let moved = &cx.upgrade.moved;
+    let has_kept_running =
+        cx.is_rolling_back() && !moved.is_empty() && moved.iter().all(is_running);
     match step {
         UpgradeStep::Fetching if cx.record.method == Method::Rollback => {
             format!("checking the files of {version}")
@@ -31,6 +34,9 @@ pub(super) fn describe_step(
         UpgradeStep::Draining => format!("stopping {}", list(running())),
         UpgradeStep::Linking => format!("making {version} current"),
         UpgradeStep::Undoing => format!("restoring {version}"),
+        UpgradeStep::Starting if nodes.is_empty() && has_kept_running => {
+            format!("{version} has kept running, and has the traffic again")
+        }
         UpgradeStep::Starting if nodes.is_empty() => {
             format!("starting {} in {version}", list(&cx.upgrade.moved))
         }

@@ -92,9 +92,8 @@ fn other_content_under_a_known_hash_is_refused_and_touches_nothing() {
 }
 
 #[test]
-fn an_intact_version_is_kept_only_if_that_is_asked_for_and_the_source_is_good() {
+fn an_intact_version_is_kept_if_the_source_is_good_and_a_repair_keeps_its_extra_files() {
     let mut env = TestEnv::new();
-    env.request.keeps_intact = true;
     env.request.content = Some(hash_of(&mut env, "app.tar", site("").tar()));
     assert!(env.fetched.is_replaced);
     Archive::new().file("lib/__pycache__/a.pyc", "").write_folder(&env.request.into);
@@ -108,7 +107,14 @@ fn an_intact_version_is_kept_only_if_that_is_asked_for_and_the_source_is_good() 
     env.request.sha256 = Some(upkeep_testkit::sha256(b""));
     assert_fails(env.stage(env.root.join("app.zip")), Reason::Checksum, "--sha256 says");
 
-    (env.request.sha256, env.request.keeps_intact) = (None, false);
+    env.request.sha256 = None;
+    shell(&env.request.into, "rm lib/a api");
+    env.stage(env.root.join("app.zip")).unwrap();
+    assert!(env.fetched.is_replaced && env.staged("lib/__pycache__").exists());
+
+    // Content that is not known to be the same replaces the whole folder.
+    env.request.content = None;
+    shell(&env.request.into, "rm lib/a");
     env.stage(env.root.join("app.zip")).unwrap();
     assert!(env.fetched.is_replaced && !env.staged("lib/__pycache__").exists());
 }
@@ -116,7 +122,6 @@ fn an_intact_version_is_kept_only_if_that_is_asked_for_and_the_source_is_good() 
 #[test]
 fn each_kind_of_damage_is_repaired() {
     let mut env = TestEnv::new();
-    env.request.keeps_intact = true;
     env.request.content = Some(hash_of(&mut env, "app.tar", site("").tar()));
     for damage in [
         "printf next >lib/a",

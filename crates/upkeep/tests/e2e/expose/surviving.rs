@@ -16,13 +16,13 @@ fn proxy(sandbox: &Sandbox) -> u32 {
 
 #[test]
 fn with_the_daemon_killed_in_each_step_a_rollout_finishes_and_fails_no_request() {
-    let keys = "replicas = 2\nstop.grace = '50s'\n\
-        rollout.before_stop = 'exec fixture hold=before exit=0'\n\
+    let hooks = "rollout.before_stop = 'exec fixture hold=before exit=0'\n\
         rollout.after_ready = 'exec fixture hold=after exit=0'";
-    for order in ORDERS {
-        let (sandbox, site) = exposed(&format!("{order}\n{keys}"));
+    let cases =
+        [(hooks, &["before", "starting", "after"][..]), ("order = 'start-first'", &["starting"])];
+    for (keys, steps) in cases {
+        let (sandbox, site) = exposed(&format!("replicas = 2\nstop.grace = '50s'\n{keys}"));
         let (old, load) = ([sandbox.pid("web#1"), sandbox.pid("web#2")], Load::start(&site));
-        let steps = ["before", "starting", "after"];
         steps.iter().for_each(|step| sandbox.touch(step));
         let restarting = sandbox.spawn("restart web");
         for step in steps {

@@ -76,8 +76,8 @@ pub(crate) struct Target {
     is_updated: bool,
     /// Whether the command was to replace the replica's process.
     is_restarted: bool,
-    /// Whether a rollout has got the replica's new process ready.
-    is_replaced: bool,
+    /// The instance whose new process a rollout has got ready, if any.
+    replaced: Option<InstanceId>,
     since: Instant,
 }
 
@@ -95,7 +95,7 @@ impl Target {
             is_updated: planned.updated.iter().any(|update| update.node == *id.node()),
             is_restarted: (planned.changes.iter())
                 .any(|change| change.node == name && change.action == ChangeAction::Restart),
-            is_replaced: false,
+            replaced: None,
             before: before
                 .unwrap_or_else(|| upkeep_core::initial_status(name, Kind::Service, None)),
             since: Instant::now(),
@@ -115,9 +115,11 @@ impl Target {
             let error = (self.goal == Goal::Up).then(|| format!("{id} was removed"));
             return Some(self.report(state, error));
         };
-        self.is_replaced |= instance.replacement == Some(ReplacementStep::AfterReady);
+        if instance.replacement == Some(ReplacementStep::AfterReady) {
+            self.replaced = Some(id.clone());
+        }
         if let Some(cause) = instance.rollout_error.as_ref().filter(|_| self.is_restarted) {
-            let error = rollout::halt_error(state, id, cause, self.is_replaced);
+            let error = rollout::halt_error(state, id, cause, self.replaced.as_ref() == Some(id));
             return Some(self.report(state, Some(error)));
         }
         let has_standby = rollout::has_standby(state, id);

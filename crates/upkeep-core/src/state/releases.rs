@@ -197,6 +197,11 @@ impl UpgradeState {
         }
     }
 
+    /// The task that `cancel` stops. A rollback goes on, so it loses only an `undo` that may hang.
+    pub fn task_to_cancel(&self) -> Option<InstanceId> {
+        self.step_task().filter(|_| self.cause.is_none() || self.step == UpgradeStep::Undoing)
+    }
+
     fn task_named(&self, name: &NodeName) -> Option<UpgradeTask> {
         self.plan.tasks.iter().find(|(_, task)| task.name == *name).map(|(task, _)| *task)
     }

@@ -43,7 +43,7 @@ impl RunState {
     pub(super) fn begin_step(&mut self, start: StepStart) {
         let StepStart { release: name, step, nodes, current, record, content, cause, final_record } =
             start;
-        self.stop_step_task(&name);
+        self.stop_task(&name, UpgradeState::step_task);
         let Some(release) = self.releases.get_mut(&name) else { return };
         let Some(mut upgrade) = release.upgrade.take() else { return };
         let target = &upgrade.plan.target;
@@ -152,15 +152,14 @@ impl RunState {
     }
 
     pub(super) fn cancel_upgrade(&mut self, name: &NodeName) {
-        self.stop_step_task(name);
+        self.stop_task(name, UpgradeState::task_to_cancel);
         let upgrade = self.releases.get_mut(name).and_then(|release| release.upgrade.as_mut());
         upgrade.into_iter().for_each(|upgrade| upgrade.is_cancelled = true);
     }
 
-    /// Stops the task of the upgrade's current step, unless it has ended.
-    fn stop_step_task(&mut self, name: &NodeName) {
-        let task =
-            self.releases.get(name).and_then(|release| release.upgrade.as_ref()?.step_task());
+    /// Stops a task of the release's upgrade, unless it has ended.
+    fn stop_task(&mut self, name: &NodeName, which: fn(&UpgradeState) -> Option<InstanceId>) {
+        let task = self.releases.get(name).and_then(|release| which(release.upgrade.as_ref()?));
         if let Some(id) = task.filter(|id| self.instance(id).is_some_and(Instance::is_in_progress))
         {
             self.update_instance(&id, Instance::mark_unwanted);

@@ -126,7 +126,7 @@ impl Run {
         let upgrades = Vec::from_iter(
             self.state()
                 .upgrades()
-                .map(|upgrade| (upgrade.plan.release.clone(), upgrade.step_task())),
+                .map(|upgrade| (upgrade.plan.release.clone(), upgrade.task_to_cancel())),
         );
         if upgrades.is_empty() {
             return Err(CommandError::NotATaskRun);

@@ -5,11 +5,11 @@ use upkeep_core::upgrade::{
 };
 use upkeep_core::{
     Assignment, ChangeSet, CommandLine, Definition, FileId, Order, Plan, ReleaseState, StartMode,
-    StoredSpecs,
+    State, StoredSpecs,
 };
 use upkeep_model::plan::Request;
 
-use crate::bench::{Bench, CRASH, SUCCESS, exposed_web, id, secs, task};
+use crate::bench::{Bench, CRASH, SUCCESS, exposed_web, id, secs, service, task};
 use crate::support;
 
 /// A project whose release `app` has the service `web`, and the task `migrate` in `before_swap`.
@@ -18,8 +18,7 @@ struct Shop {
     /// The numbers that stand for the commands in the config, and for a secret in `.env`.
     command: u64,
     secret: u32,
-    keep: u32,
-    web: Definition,
+    services: Vec<Definition>,
 }
 
 fn version(text: &str) -> Version {
@@ -29,8 +28,8 @@ fn version(text: &str) -> Version {
 impl Shop {
     /// Each of `versions` is deployed with its own number as the command.
     fn with(versions: &[u64]) -> Self {
-        let web = exposed_web(Order::StartFirst, 1);
-        let mut shop = Self { bench: Bench::new(), command: 0, secret: 0, keep: 3, web };
+        let services = vec![exposed_web(Order::StartFirst, 1)];
+        let mut shop = Self { bench: Bench::new(), command: 0, secret: 0, services };
         versions.iter().for_each(|number| shop.deploy(*number));
         shop.bench.events.clear();
         shop
@@ -46,7 +45,7 @@ impl Shop {
             name: id("app").node().clone(),
             dir: "/app".into(),
             settle: secs(3.0),
-            keep: self.keep,
+            keep: 3,
             before_swap: vec![id("migrate").node().clone()],
             verify: Vec::new(),
             shared: Vec::new(),
@@ -55,11 +54,11 @@ impl Shop {
             install: None,
             undo: None,
         };
-        let nodes = [self.web.clone(), task("migrate", &[])].map(|node| {
+        let nodes = self.services.iter().cloned().chain([task("migrate", &[])]).map(|node| {
             let (spec, release) = (FileId(self.command), Some(release.name.clone()));
             support::node(&Definition { spec, release, ..node })
         });
-        let config = support::config(&self.bench.project, nodes.into());
+        let config = support::config(&self.bench.project, nodes.collect());
         Plan { env: self.env_file(), releases: vec![release], ..config }
     }
 
@@ -203,6 +202,19 @@ fn up_and_restart_keep_restored_settings_until_the_config_changes() {
 }
 
 #[test]
+fn a_rollback_brings_back_the_services_of_its_version_and_up_leaves_them() {
+    let mut shop = Shop::with(&[]);
+    shop.services.push(service("legacy", &[]));
+    shop.deploy(1);
+    shop.services[1] = service("mailer", &[]);
+    shop.deploy(2);
+    shop.rollback(None).unwrap();
+    assert_eq!(shop.start(StartMode::Up, &[]).changes, []);
+    assert_eq!(shop.bench.state("legacy"), State::Running);
+    assert_eq!(shop.bench.run.state().instance(&id("mailer")), None);
+}
+
+#[test]
 fn an_upgrade_applies_the_config_that_a_rollback_set_aside() {
     let mut shop = Shop::with(&[1, 2]);
     shop.rollback(None).unwrap();
@@ -283,7 +295,7 @@ fn errors_do_not_fail_a_rollback() {
 
 #[test]
 fn an_upgrade_that_overtakes_a_restart_still_moves_one_replica_at_a_time() {
-    let mut shop = Shop { web: exposed_web(Order::StopFirst, 3), ..Shop::with(&[]) };
+    let mut shop = Shop { services: vec![exposed_web(Order::StopFirst, 3)], ..Shop::with(&[]) };
     shop.deploy(1);
     let restart = support::start(StartMode::Restart, vec![id("web")], None);
     shop.submit(Request::Start(&restart)).unwrap();

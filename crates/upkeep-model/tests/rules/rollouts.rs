@@ -1,9 +1,10 @@
 //! How `up` and `restart` replace replicas, and what a failure leaves running.
 
-use upkeep_core::{Definition, FileId, Order, RunState, StartMode};
+use upkeep_core::{Assignment, Definition, FileId, Order, Plan, RunState, StartMode, StartRequest};
 use upkeep_model::{Hook, Input, Run};
 
 use crate::bench::{Bench, CRASH, exposed_web, id, secs, service, task, web};
+use crate::support;
 
 fn changed(node: &Definition) -> Definition {
     Definition { spec: FileId(node.spec.0 + 1), ..node.clone() }
@@ -36,6 +37,26 @@ fn only_replicas_on_fixed_ports_with_no_address_of_upkeeps_pause_by_default() {
         bench.wait(60.0);
         assert_eq!(bench.times("node-stopping"), [began, began + secs(pause)], "{nodes:?}");
     }
+}
+
+#[test]
+fn a_replica_that_a_bad_variable_did_not_reach_restarts_with_the_old_value() {
+    let nodes = vec![support::node(&exposed_web(Order::StopFirst, 2))];
+    let mut bench = Bench::new();
+    for token in ["good", "bad"] {
+        let env = vec![Assignment::new("KEY", "${TOKEN}".parse().expect("a template"))];
+        let config = Plan { env, ..support::config(&bench.project, nodes.clone()) };
+        let environment = [("TOKEN", token)].into_iter().collect();
+        bench.wait(1.0);
+        let up = support::start(StartMode::Up, Vec::new(), Some(config));
+        bench.submit(&StartRequest { environment, ..up });
+    }
+    bench.end("web#1", CRASH);
+    bench.end("web#2", CRASH);
+    bench.wait(5.0);
+    let file = bench.run.state().current(&id("web#2")).expect("it runs").environment;
+    let token = bench.context.files.environment(file).and_then(|stored| stored.get("TOKEN"));
+    assert_eq!(token, Some("good".as_ref()));
 }
 
 #[test]

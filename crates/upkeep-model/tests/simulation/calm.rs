@@ -22,8 +22,12 @@ impl World {
             self.converge();
         }
 
-        let starting = self.up().starting;
-        self.converge();
+        let mut starting = Vec::new();
+        // A rollout halts at each external process that it cannot stop, which is then ended by hand.
+        for _ in 0..=self.processes.iter().filter(|it| it.is_external && it.is_alive()).count() {
+            starting.extend(self.up().starting);
+            self.converge();
+        }
         self.check_up(&starting);
         // Tasks follow the variables of the services that have been ready, which the first `up` may
         // have changed.
@@ -87,6 +91,9 @@ impl World {
         assert_eq!((status == State::Running, instance.current.is_some()), (runs, runs), "{id}");
         assert_eq!(instance.is_ready(), runs, "{id}: runs, and is not counted on");
         assert!(!instance.is_stuck(), "{id}: still counts as stuck");
+        assert_eq!((instance.standby, instance.removed), (None, false), "{id}: is left over");
+        assert!(instance.replacement.is_none() || state.halted, "{id}: its rollout never ends");
+        assert!(!runs || !instance.owes_after_ready, "{id}: its after_ready never ran");
         if runs || !instance.wanted || state.halted {
             assert!(!runs || instance.wanted && !state.halted, "{id}: runs unwanted");
         } else if instance.is_start_pending() {
@@ -100,11 +107,12 @@ impl World {
 
     fn check_up(&self, starting: &[InstanceId]) {
         for id in starting {
-            let status = self.status(id);
+            let status = self.status(&self.journal.state.active_id(id));
             assert!(matches!(status, Some(State::Running | State::Done)), "{id} is {status:?}");
         }
         for node in self.config.nodes.iter().filter(|node| node.definition.kind == Kind::Service) {
             for id in node.definition.instances().filter(|_| node.autostart) {
+                let id = self.journal.state.active_id(&id);
                 let process = &self.processes[self.current(&id).expect("`up` started it")];
                 let stored = &self.context.files.specs[&process.definition.spec].nodes[id.node()];
                 let is_as_declared = stored.run == crate::support::node(&node.definition).spec.run;
@@ -115,7 +123,7 @@ impl World {
             self.config
                 .nodes
                 .iter()
-                .any(|node| node.definition.instances().any(|other| other == *id))
+                .any(|node| node.definition.instances().any(|other| other == id.primary()))
         };
         for process in
             self.processes.iter().filter(|process| process.has_tree() && !process.is_external)

@@ -1,13 +1,14 @@
 //! The simulated user, who keeps editing the config and giving commands.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use upkeep_core::{
     Assignment, Backoff, Definition, EnvironmentUpdate, FileId, Health, HealthSource, InstanceId,
-    Kind, Leftovers, Node, NodeName, OnSilent, Plan, Policy, Project, Readiness, Restart,
-    StartMode, StopPolicy, StopTarget,
+    Kind, Leftovers, Node, NodeName, OnSilent, Order, Plan, Policy, Project, Readiness, Restart,
+    RolloutPolicy, StartMode, StopPolicy, StopTarget,
 };
 use upkeep_model::plan::Request;
 use upkeep_model::{Run, Targets};
@@ -41,6 +42,7 @@ pub struct Proposed {
 /// What the user's acknowledged commands have promised.
 #[derive(Default)]
 pub struct Expectations {
+    /// By primary name.
     pub stopped: BTreeSet<InstanceId>,
     pub halted: bool,
     /// The tasks that have run since anyone last asked for anything.
@@ -101,6 +103,11 @@ fn policy(rng: &mut Rng, control: bool) -> Policy {
         },
         leftovers: pick(rng, &[Leftovers::Kill, Leftovers::Kill, Leftovers::Keep]),
         critical: rng.u32(0..16) == 0,
+        rollout: RolloutPolicy {
+            pause: pick(rng, &[None, None, Some(Duration::ZERO), Some(Duration::from_secs(2))]),
+            before_stop: rng.u8(..4) == 0,
+            after_ready: rng.u8(..4) == 0,
+        },
         ..Policy::default()
     }
 }
@@ -111,6 +118,9 @@ fn node(rng: &mut Rng, text: &str) -> Proposed {
     let mut policy = policy(rng, control);
     if is_task {
         policy = Policy { stop: policy.stop, leftovers: policy.leftovers, ..Policy::default() };
+    } else if !control && rng.u8(..3) > 0 {
+        policy.expose = Some(Arc::default());
+        policy.order = pick(rng, &[Order::StopFirst, Order::StartFirst, Order::StartFirst]);
     }
     let definition = Definition {
         order: 0,
@@ -127,7 +137,7 @@ fn node(rng: &mut Rng, text: &str) -> Proposed {
         peer_urls: Default::default(),
         has_fixed_port: false,
         endpoint: None,
-        replicas: if is_task { 1 } else { pick(rng, &[1, 1, 1, 2]) },
+        replicas: if is_task { 1 } else { pick(rng, &[1, 1, 1, 2, 3]) },
         ad_hoc: false,
         policy,
         spec: FileId(rng.u64(..1_000_000)),
@@ -160,6 +170,8 @@ impl Config {
                 "tune",
                 "edit-env",
                 "export",
+                "new-command",
+                "reorder",
             ],
         );
         let at = rng.usize(..self.nodes.len());
@@ -172,8 +184,12 @@ impl Config {
                 *old = Definition { needs: old.needs.clone(), port, ..new };
             }
             "tune" if old.kind == Kind::Service => {
-                old.policy =
-                    Policy { leftovers: old.policy.leftovers, ..policy(rng, old.policy.control) };
+                let Policy { leftovers, expose, order, control, .. } = old.policy.clone();
+                old.policy = Policy { leftovers, expose, order, ..policy(rng, control) };
+            }
+            "new-command" => old.spec = FileId(rng.u64(..1_000_000)),
+            "reorder" if old.policy.expose.is_some() => {
+                old.policy.order = pick(rng, &[Order::StopFirst, Order::StartFirst]);
             }
             "edit-env" => self.declared += 1,
             "export" => self.exported = pick(rng, &[None, Some(1), Some(2)]),
@@ -244,7 +260,7 @@ impl World {
         }
         let names = self.some_names();
         let plan = Some(self.config.plan(&self.config.nodes));
-        match self.rng.u32(0..20) {
+        match self.rng.u32(0..24) {
             0..6 => drop(self.up()),
             6..8 => drop(self.start(StartMode::Up, names, plan)),
             8 | 9 => drop(self.start(StartMode::Start, names, plan)),
@@ -254,13 +270,24 @@ impl World {
             15 | 16 => self.stop(&names),
             17 => self.down(),
             18 => self.halt(),
-            _ => self.resume(),
+            19 => self.resume(),
+            _ => self.deploy(),
         }
+    }
+
+    /// Gives every service a new command, and lets the rollouts go on for a while.
+    fn deploy(&mut self) {
+        for Proposed { definition, .. } in &mut self.config.nodes {
+            definition.spec.0 += u64::from(definition.kind == Kind::Service);
+        }
+        self.up();
+        let pause = self.delay(0..=5_000);
+        self.run_until(self.time + pause);
     }
 
     fn some_names(&mut self) -> Vec<InstanceId> {
         let declared = self.config.nodes.iter().map(|node| node.definition.name.clone().into());
-        let known = self.journal.state.instances().map(|(id, _)| id.clone());
+        let known = self.journal.state.instances().map(|(id, _)| id.primary());
         let all: Vec<InstanceId> = declared.chain(known).collect();
         (0..self.rng.u32(1..=2)).map(|_| self.pick(&all)).collect()
     }
@@ -273,8 +300,9 @@ impl World {
         self.cover("ad-hoc");
         let text = self.pick(&AD_HOC);
         let mut proposed = node(&mut self.rng, text);
-        let Definition { kind, replicas, ad_hoc, .. } = &mut proposed.definition;
+        let Definition { kind, replicas, ad_hoc, policy, .. } = &mut proposed.definition;
         (*kind, *replicas, *ad_hoc) = (Kind::Service, 1, true);
+        (policy.expose, policy.order, policy.rollout) = Default::default();
         let plan = self.config.plan(&[proposed]);
         self.start(StartMode::AdHoc, vec![name(text).into()], Some(plan));
     }
@@ -291,7 +319,7 @@ impl World {
             self.cover("refusal");
             return Targets::default();
         };
-        self.expected.stopped.retain(|id| !targets.starting.contains(id));
+        self.expected.stopped.retain(|id| targets.starting.iter().all(|new| new.primary() != *id));
         self.expected.halted = false;
         self.expected.ask_for_tasks();
         self.acknowledge();
@@ -302,7 +330,7 @@ impl World {
         self.log(format_args!("COMMAND stop {names:?}"));
         let stopping = self.submit(Request::Stop(names)).unwrap_or_default().stopping;
         if self.acknowledge() {
-            self.expected.stopped.extend(stopping);
+            self.expected.stopped.extend(stopping.iter().map(InstanceId::primary));
         }
     }
 
@@ -310,7 +338,9 @@ impl World {
         self.log(format_args!("COMMAND down"));
         self.submit(Request::Down);
         if self.acknowledge() {
-            self.expected.stopped.extend(self.journal.state.instances().map(|(id, _)| id.clone()));
+            self.expected
+                .stopped
+                .extend(self.journal.state.instances().map(|(id, _)| id.primary()));
         }
     }
 
@@ -334,6 +364,7 @@ impl World {
     /// `None` if the command is refused.
     fn submit(&mut self, request: Request<'_>) -> Option<Targets> {
         let (now, before) = (self.now(), self.run().state().clone());
+        self.context.seed = self.rng.u64(..);
         let run = &mut self.daemon.as_mut().expect("it was just woken").run;
         let targets = support::command(run, &mut self.context, now, request).ok();
         let after = run.state().clone();

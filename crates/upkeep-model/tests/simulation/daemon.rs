@@ -147,7 +147,10 @@ impl World {
         if matches!(data, EventData::StopRequested { critical: Some(_), .. }) {
             self.cover("critical-failure");
         }
+        self.audit_rollout(event.node.as_ref(), &data);
         self.journal.state.apply(&event);
+        self.note_outgoing();
+        self.check_routes();
         self.journal.lines.push(line);
         if self.fails(Shortage::Writes) {
             self.cover("failed-write");
@@ -167,6 +170,10 @@ impl World {
         match action {
             Action::Probe { probe, kind, timeout } => self.probe(id, probe, kind, timeout),
             Action::RequestStop(incarnation) => self.request_stop(id, incarnation),
+            Action::Drain { incarnation, .. } => self.drain(id, incarnation),
+            Action::RunHook { incarnation, hook, timeout } => {
+                self.run_hook(id, incarnation, hook, timeout);
+            }
             // A cancelled request may still be answered, and the model must drop the answer.
             Action::CancelPending => {}
             Action::ConnectKeeper => self.request_keeper(id),
@@ -222,6 +229,7 @@ impl World {
         self.timers.clear();
         self.keepers.clear();
         self.processes.clear();
+        self.rollouts = Default::default();
         self.expected.halted = false;
         let length = self.rng.usize(self.journal.synced..=self.journal.written);
         if length < self.journal.lines.len() {

@@ -31,11 +31,14 @@ impl World {
             }
             EventData::StopFailed { .. } => self.audit_stop_failure(id, pid),
             EventData::ServiceGaveUp { restarts } => {
-                let most =
-                    self.journal.state.definition(id).and_then(|node| node.policy.max_restarts);
+                let state = &self.journal.state;
+                let kept = state.instance(id).and_then(|instance| instance.kept.as_ref());
+                let definition = kept.map(|kept| &kept.definition).or(state.definition(id));
+                let most = definition.and_then(|node| node.policy.max_restarts);
                 assert!(most.is_some_and(|most| restarts >= most), "{id}: gave up too soon");
             }
             EventData::OutputDropped { .. } | EventData::NodeAdopted { .. } => {}
+            EventData::ReplacementProgress { .. } | EventData::StandbyReleased {} => {}
             EventData::SurfaceQueued(_)
             | EventData::DecisionPending(_)
             | EventData::DecisionCleared { .. } => {}
@@ -159,13 +162,18 @@ impl World {
         recorded.stuck = false;
     }
 
-    /// A live main process is killed only after its grace period.
-    pub fn check_kill(&mut self, pid: Pid) {
-        let process = &self.processes[pid];
+    /// The least grace period that any daemon has had to give a process that is being stopped.
+    pub fn least_grace(process: &Process) -> Duration {
         let stop = process.definition.policy.stop;
         let is_cut = process.recorded.silent && !process.definition.policy.has_implied_health();
         let grace = if is_cut { stop.silent_grace.min(stop.grace) } else { stop.grace };
-        let grace = grace.min(process.recorded.grace);
+        grace.min(process.recorded.grace)
+    }
+
+    /// A live main process is killed only after its grace period.
+    pub fn check_kill(&mut self, pid: Pid) {
+        let process = &self.processes[pid];
+        let grace = Self::least_grace(process);
         let waited = process.recorded.stopping_since.map(|since| self.time - since);
         if process.is_alive() {
             assert!(waited >= Some(grace), "{}: killed after {waited:?}", process.id);

@@ -3,7 +3,8 @@
 //! Each seed makes up a project and runs it through a storm of commands and faults, and then
 //! through a calm in which everything works. The simulation knows what really happened to each
 //! process. `invariants` and `order` check each event against that, `plans` checks events against
-//! what the commands announced, and `calm` checks the final state.
+//! what the commands announced, `proxy` checks the routes, `rollouts` checks how replicas are
+//! replaced, and `calm` checks the final state.
 //!
 //! `UPKEEP_SEEDS=10000` sets how many seeds are tried, and `UPKEEP_SEED=7` replays one.
 
@@ -17,6 +18,8 @@ mod invariants;
 mod keeper;
 mod order;
 mod plans;
+mod proxy;
+mod rollouts;
 mod services;
 mod shortages;
 mod world;
@@ -45,7 +48,10 @@ const COVERAGE: &str = "
     tune edit-env export plan:start plan:restart plan:stop plan:run task-repeated updated-in-place
     kept-variable occupied service-stable
     failed-write failed-sync failed-spawn failed-probe-launch failed:resources supervision-impaired
-    supervision-restored";
+    supervision-restored
+    rollout-started replacement-progress rollout-halted standby-released new-command reorder
+    routed standby-routed standby-restored drained drain-timed-out kept-settings paused
+    before_stop:ok before_stop:failed after_ready:ok after_ready:failed hook-timed-out";
 
 #[test]
 fn what_the_journal_says_is_true_through_any_storm() {

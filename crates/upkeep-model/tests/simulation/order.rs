@@ -31,7 +31,7 @@ impl World {
             let is_handing_over = |process: &&Process| {
                 let node = &state.nodes[process.id.node()];
                 node.instances[&process.id].removed
-                    || node.definition.port != process.definition.port
+                    || node.definition.port_of(&process.id) != Some(port)
             };
             assert_eq!(
                 holders.filter(is_handing_over).count(),
@@ -77,7 +77,11 @@ impl World {
     pub fn check_launch(&mut self, id: &InstanceId, definition: &Definition, durably: bool) {
         let mut earlier = self.processes.iter().filter(|process| process.id == *id);
         assert!(!earlier.any(Process::has_tree), "{id}: two incarnations at once");
-        assert!(!self.expected.stopped.contains(id), "{id}: spawned after it was stopped");
+        self.check_replica_launch(id, definition);
+        assert!(
+            !self.expected.stopped.contains(&id.primary()),
+            "{id}: spawned after it was stopped"
+        );
         assert!(!self.expected.halted, "{id}: spawned during a halt");
         if definition.kind == Kind::Task {
             assert!(durably, "{id}: a power cut could run it again");

@@ -3,17 +3,20 @@
 use std::collections::BTreeSet;
 
 use upkeep_core::{
-    ChangeAction, ChangeSet, EventData, InstanceId, NextAction, NodeName, RunState, StopReason,
+    ChangeAction, ChangeSet, EventData, Instance, InstanceId, NextAction, NodeName,
+    ReplacementStep, RunState, StopReason,
 };
 use upkeep_model::plan::Request;
 
 use crate::world::World;
 
-/// The starts and stops that plans have listed, and that have not happened yet.
+/// The starts and stops that plans have listed, and that have not happened yet, by primary name.
 #[derive(Default)]
 pub struct Announced {
     starts: BTreeSet<InstanceId>,
     stops: BTreeSet<InstanceId>,
+    /// The incarnations that the other process of their replica has replaced.
+    outgoing: BTreeSet<u64>,
 }
 
 impl World {
@@ -42,6 +45,7 @@ impl World {
                 self.cover("task-repeated");
             }
         }
+        crate::rollouts::check_command(before, after);
         planned.updated.iter().for_each(|_| self.cover("updated-in-place"));
         planned.kept_variables.iter().for_each(|_| self.cover("kept-variable"));
     }
@@ -49,7 +53,14 @@ impl World {
     /// A boot, or the end of a halt, starts the wanted instances without a plan.
     pub fn permit_wanted(&mut self) {
         let wanted = self.journal.state.instances().filter(|(_, instance)| instance.wanted);
-        self.announced.starts.extend(wanted.map(|(id, _)| id.clone()));
+        self.announced.starts.extend(wanted.map(|(id, _)| id.primary()));
+    }
+
+    pub fn note_outgoing(&mut self) {
+        let state = &self.journal.state;
+        let superseded = state.instances().filter(|(id, _)| state.is_superseded(id));
+        let processes = superseded.filter_map(|(_, old)| old.current.as_ref());
+        self.announced.outgoing.extend(processes.map(|current| current.number));
     }
 
     /// Checks an event against the plans, before the event is written.
@@ -59,19 +70,34 @@ impl World {
             (Some(id), EventData::NodeSpawning { .. }) => {
                 let is_by_policy =
                     state.instance(id).is_some_and(|instance| instance.next == NextAction::Retry);
-                let is_announced = self.announced.starts.remove(id);
+                let is_announced = self.announced.starts.contains(&id.primary());
                 assert!(is_announced || is_by_policy, "{id}: spawns, and no plan names it");
-                self.announced.stops.remove(id);
+                // A replica that restarts while it waits for its turn is still to be replaced.
+                if !state.instance(id).is_some_and(Instance::awaits_turn) {
+                    self.announced.starts.remove(&id.primary());
+                    self.announced.stops.remove(&id.primary());
+                }
             }
-            (Some(id), EventData::NodeStopping { reason: StopReason::Requested, .. }) => {
-                let is_announced = self.announced.stops.contains(id) || state.halted;
+            (Some(id), EventData::ReplacementProgress { step: Some(step) }) => {
+                let is_announced = self.announced.starts.contains(&id.primary());
+                let is_after = *step == ReplacementStep::AfterReady;
+                assert!(is_announced || is_after, "{id}: is replaced, and no plan names it");
+                // Its present process may have been spawned since the plan.
+                self.announced.stops.extend((!is_after).then(|| id.primary()));
+            }
+            (Some(id), EventData::NodeStopping { reason: StopReason::Requested, incarnation }) => {
+                let is_outgoing = self.announced.outgoing.contains(incarnation)
+                    && state.instance(id).is_some_and(|instance| instance.removed);
+                let is_announced =
+                    self.announced.stops.contains(&id.primary()) || state.halted || is_outgoing;
                 let is_repeated =
                     state.current(id).is_some_and(|current| current.stopping.is_some());
                 assert!(is_announced || is_repeated, "{id}: is stopped, and no plan names it");
             }
             (None, EventData::StopRequested { nodes, critical, .. }) => {
-                self.announced.starts.retain(|id| !nodes.contains(id));
-                self.announced.stops.extend(nodes.iter().filter(|_| critical.is_some()).cloned());
+                self.announced.starts.retain(|id| nodes.iter().all(|node| node.primary() != *id));
+                let stopped = nodes.iter().filter(|_| critical.is_some());
+                self.announced.stops.extend(stopped.map(InstanceId::primary));
             }
             (None, EventData::MachineRestarted { resume: true } | EventData::HaltLifted {}) => {
                 self.permit_wanted()
@@ -89,7 +115,8 @@ impl World {
 fn check_repeat(request: Request<'_>, task: &InstanceId, after: &RunState) {
     let is_named = matches!(request, Request::Start(start) if start.names.iter().any(|name| name.selects(task)));
     let starts = |name: &NodeName| {
-        after.nodes[name].declared_instances().any(|(_, instance)| instance.is_start_pending())
+        let mut instances = after.nodes[name].declared_instances();
+        instances.any(|(_, instance)| instance.is_start_pending() || instance.awaits_turn())
     };
     let is_needed = after.dependents(task.node()).any(starts);
     assert!(is_named || is_needed, "{task}: runs again unasked");

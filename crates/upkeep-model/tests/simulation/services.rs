@@ -7,13 +7,14 @@ use upkeep_model::{
     ControlStatus, Input, Notification, ProbeId, ProbeKind, ProbeResult, ProcessStage,
 };
 
+use crate::proxy::Routing;
 use crate::shortages::Shortage;
 use crate::world::{Timer, World};
 
 pub type Pid = usize;
 
 const SUCCESS: Exit = Exit { code: Some(0), signal: None };
-const FAILURE: Exit = Exit { code: Some(1), signal: None };
+pub const FAILURE: Exit = Exit { code: Some(1), signal: None };
 const TERMINATED: Exit = Exit { code: None, signal: Some(15) };
 const KILLED: Exit = Exit { code: None, signal: Some(9) };
 const PULSE: Duration = Duration::from_millis(400);
@@ -44,6 +45,7 @@ pub struct Process {
     /// The number of health probes since the last that passed in time.
     pub unanswered: u32,
     pub last_ping: Duration,
+    pub routing: Routing,
     pub recorded: Recorded,
 }
 
@@ -75,6 +77,11 @@ impl Process {
         self.is_alive() || self.lingers
     }
 
+    /// Whether the journal says that the process became ready, and has no stop or end for it.
+    pub fn is_serving(&self) -> bool {
+        self.recorded.ready && self.recorded.stopping_since.is_none() && !self.recorded.ended
+    }
+
     pub fn holds(&self, port: u16) -> bool {
         self.has_tree() && !self.is_external && self.definition.port_of(&self.id) == Some(port)
     }
@@ -98,6 +105,10 @@ impl World {
         self.processes.iter().rposition(|process| process.id == *id)
     }
 
+    pub fn process_of(&self, incarnation: u64) -> Option<Pid> {
+        self.processes.iter().rposition(|process| process.incarnation == Some(incarnation))
+    }
+
     pub fn spawn(&mut self, id: &InstanceId, number: Option<u64>, definition: Definition) -> Pid {
         let (pid, is_external) = (self.processes.len(), number.is_none());
         self.log(format_args!("{id} is pid {pid}, incarnation {number:?}"));
@@ -109,7 +120,9 @@ impl World {
         } else if !is_external {
             self.within(0..=if is_slow { 10_000 } else { 300 }, Timer::Ready(pid));
             self.after(PULSE, Timer::Pulse(pid));
-            if self.has_fault(12) {
+            let is_replacement =
+                self.journal.state.instance(id).is_some_and(|new| new.replacement.is_some());
+            if self.has_fault(if is_replacement { 30 } else { 12 }) {
                 self.within(0..=1_500, Timer::Exit(pid, FAILURE));
             }
         }
@@ -132,6 +145,7 @@ impl World {
             was_slow: is_slow,
             unanswered: 0,
             last_ping: self.time,
+            routing: Routing::Never,
             recorded: Recorded::default(),
         });
         pid
@@ -234,6 +248,7 @@ impl World {
     }
 
     fn ask_to_end(&mut self, pid: Pid) {
+        self.check_drained(pid);
         let (ignores, drains) = (self.has_fault(15), self.has_fault(20));
         let process = &mut self.processes[pid];
         assert!(process.recorded.stopping_since.is_some(), "{}: ended off the record", process.id);
@@ -247,6 +262,7 @@ impl World {
 
     pub fn kill(&mut self, pid: Pid, main_only: bool) {
         self.check_kill(pid);
+        self.check_drained(pid);
         let resists = self.processes[pid].unkillable_until.unwrap_or_default();
         self.after(resists.saturating_sub(self.time), Timer::Killed { pid, main_only });
     }
@@ -340,6 +356,9 @@ impl World {
         {
             let process = &mut self.processes[open.pid];
             (process.has_passed, process.unanswered) = (true, 0);
+        }
+        if let Input::Drained { incarnation } = input {
+            self.finish_drain(incarnation);
         }
         self.send(id, input);
     }

@@ -13,6 +13,7 @@ use crate::commands::{Config, Expectations};
 use crate::daemon::{Crash, Daemon, Journal};
 use crate::keeper::Keeper;
 use crate::plans::Announced;
+use crate::rollouts::RolloutHistory;
 use crate::services::{Pid, Process};
 use crate::shortages::Shortages;
 
@@ -30,6 +31,7 @@ pub struct World {
     pub config: Config,
     pub expected: Expectations,
     pub announced: Announced,
+    pub rollouts: RolloutHistory,
     /// Holds the side files.
     pub context: PlanContext,
     pub daemon: Option<Daemon>,
@@ -47,7 +49,7 @@ pub struct World {
 
 #[derive(Debug)]
 pub enum Timer {
-    /// A probe or a stop request has finished.
+    /// A probe, a drain, a hook or a stop request has finished.
     Reply(InstanceId, Input),
     /// The daemon connects to a keeper, or fails to.
     Connect(InstanceId),
@@ -77,6 +79,7 @@ impl World {
             scheduled: 0,
             expected: Expectations::default(),
             announced: Announced::default(),
+            rollouts: RolloutHistory::default(),
             context: PlanContext::default(),
             daemon: None,
             journal: Journal::default(),

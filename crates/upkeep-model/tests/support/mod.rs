@@ -96,9 +96,12 @@ pub fn running(incarnation: u64) -> ProcessReport {
     }
 }
 
+pub fn setting(variable: &str) -> Option<u64> {
+    env::var(variable).ok().map(|text| text.parse().expect("a number"))
+}
+
 /// The seeds to try: the one in `UPKEEP_SEED`, or else the first `UPKEEP_SEEDS` or `default_count`.
 pub fn seeds(default_count: u64) -> Range<u64> {
-    let setting = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
     match setting("UPKEEP_SEED") {
         Some(seed) => seed..seed + 1,
         None => 0..setting("UPKEEP_SEEDS").unwrap_or(default_count),

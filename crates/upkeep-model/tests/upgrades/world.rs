@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime};
 
-use upkeep_core::upgrade::{Reason, ReleaseFolder, UpgradeError, UpgradeRecord, Version};
-use upkeep_core::{Event, Exit, InstanceId, Project, RunState};
+use upkeep_core::upgrade::{Fetched, Reason, ReleaseFolder, UpgradeError, UpgradeRecord, Version};
+use upkeep_core::{Event, Exit, InstanceId, Project, RunState, Traffic};
 use upkeep_model::plan::{PlanContext, Request};
 use upkeep_model::{
-    Action, Adoption, Effect, Input, Moment, Now, ProbeResult, ProcessReport, ProcessStage,
+    Action, Adoption, Effect, Hook, Input, Moment, Now, ProbeResult, ProcessReport, ProcessStage,
     ReleaseOp, ReleaseOpKind, ReleaseOpOutput, Run,
 };
 
@@ -24,10 +24,11 @@ pub enum Fault {
     StopApi,
     Down,
     HaltAndResume,
+    Cancel,
 }
 
 impl Fault {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Kill,
         Self::PowerCut { boots: true },
         Self::PowerCut { boots: true },
@@ -35,7 +36,17 @@ impl Fault {
         Self::StopApi,
         Self::Down,
         Self::HaltAndResume,
+        Self::Cancel,
     ];
+}
+
+/// When the daemon is killed over and over, so that one play has a kill at each event.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kills {
+    Never,
+    /// The event is lost, and the actions before it have been taken.
+    BeforeEachEvent,
+    AfterEachEvent,
 }
 
 /// The release's folder, or what the package manager has installed.
@@ -78,9 +89,20 @@ pub struct World {
     /// Whether the upgrade under test has begun. Until then no version has a defect.
     pub has_begun: bool,
     faults: Vec<(u32, Fault)>,
+    kills: Kills,
+    /// Whether an event, other than a daemon's first, has been written since the last of `kills`.
+    has_progressed: bool,
     pub past_faults: Vec<Fault>,
     pub launches: BTreeMap<InstanceId, u32>,
+    /// Whether a service has been launched in the old version since the upgrade began.
+    pub has_restarted_old: bool,
+    /// Whether the new version has passed every check that comes before `settle`.
+    pub is_verified: bool,
+    /// The state before the upgrade.
+    pub before: RunState,
     pub effects: u32,
+    /// The number of the effect that follows the start of each step.
+    pub step_starts: Vec<u32>,
     pub covered: BTreeSet<String>,
     pub trace: Vec<String>,
 }
@@ -94,6 +116,7 @@ impl World {
             case,
             disk,
             keepers,
+            before: state.clone(),
             state,
             synced,
             run,
@@ -104,9 +127,14 @@ impl World {
             epoch,
             has_begun,
             faults,
+            kills: Kills::Never,
+            has_progressed: false,
             past_faults,
             launches,
+            has_restarted_old: false,
+            is_verified: false,
             effects,
+            step_starts: Vec::new(),
             covered,
             trace,
         }
@@ -118,37 +146,51 @@ impl World {
         world.wake(false);
         world.carry_out();
         if !world.case.is_first {
+            if world.case.has_history {
+                world.move_to("0");
+            }
             world.move_to("1");
+            world.finish_pending();
         }
         world
     }
 
     /// A copy under a new daemon. Each fault strikes at the effect with its number.
-    pub fn fork(&self, faults: Vec<(u32, Fault)>) -> Self {
+    pub fn fork(&self, faults: Vec<(u32, Fault)>, kills: Kills) -> Self {
         let mut world =
             Self::new(self.case.clone(), self.disk.clone(), self.state.clone(), self.time);
         (world.keepers, world.context) = (self.keepers.clone(), self.context.clone());
         world.wake(false);
-        while world.step() && !world.pending.is_empty() {}
-        Self { faults, effects: 0, has_begun: true, ..world }
+        world.finish_pending();
+        Self { faults, kills, effects: 0, has_begun: true, ..world }
+    }
+
+    /// Does all that can be done without time passing.
+    fn finish_pending(&mut self) {
+        while self.carry_out() || !self.pending.is_empty() && self.step() {}
     }
 
     pub fn upgrade(&mut self) {
         self.move_to("2");
+        (self.faults, self.kills) = (Vec::new(), Kills::Never);
+        self.finish_pending();
         self.audit_rest();
     }
 
     fn move_to(&mut self, target: &str) {
-        let release =
-            |state: &RunState| state.releases.get(&name("app")).cloned().unwrap_or_default();
-        let before = release(&self.state).record;
-        for _ in 0..1000 {
-            let release = release(&self.state);
-            if release.upgrade.is_none() && release.record != before {
+        fn release(state: &RunState) -> (Option<&UpgradeRecord>, bool) {
+            let release = state.releases.values().next();
+            (release.and_then(|app| app.record.as_ref()), state.upgrades().next().is_some())
+        }
+        let before = release(&self.state).0.cloned();
+        for _ in 0..10_000 {
+            let (record, is_upgrading) = release(&self.state);
+            let is_new = record != before.as_ref();
+            if is_new && !is_upgrading {
                 return;
             }
             // The client asks again if the daemon has died before its request was on disk.
-            if release.record == before && self.run.state().upgrades().next().is_none() {
+            if !is_new && self.run.state().upgrades().next().is_none() {
                 self.request(target);
             }
             assert!(self.step(), "it waits for something that is not coming");
@@ -211,6 +253,13 @@ impl World {
         let (has_any, mut commands) = (!effects.is_empty(), Vec::new());
         for effect in effects {
             let due = self.faults.iter().find(|(at, _)| *at == self.effects).map(|due| due.1);
+            let is_event =
+                matches!(&effect, Effect::Record(event) if event.kind != "driver-adopted");
+            let is_kill_due = self.has_progressed
+                && (self.kills == Kills::AfterEachEvent
+                    || self.kills == Kills::BeforeEachEvent && is_event);
+            let due = due.or(is_kill_due.then_some(Fault::Kill));
+            self.has_progressed = !is_kill_due && (self.has_progressed || is_event);
             self.effects += 1;
             match due.inspect(|fault| self.note(*fault)) {
                 Some(Fault::Kill) => {
@@ -229,11 +278,15 @@ impl World {
                 Effect::ReleaseOp(op) => self.pending.push_back(Pending::ReleaseOp(*op)),
             }
         }
+        if has_any {
+            self.audit_routes();
+        }
         let now = self.now();
         for command in commands {
             match command {
                 Fault::StopApi => drop(self.run.stop(now, &[name("api").into()])),
                 Fault::Down => drop(self.run.down(now)),
+                Fault::Cancel => drop(self.run.cancel(now)),
                 _ => drop(self.run.halt(now)),
             }
         }
@@ -247,6 +300,7 @@ impl World {
             let step = serde_json::json!(upgrade.step);
             let step = step.as_str().expect("a word");
             self.covered.insert(step.into());
+            self.covered.extend((fault == Fault::Cancel).then(|| format!("cancel-{step}")));
             self.covered.extend(upgrade.cause.as_ref().map(|_| format!("back-{step}")));
         }
     }
@@ -269,27 +323,40 @@ impl World {
 
     fn append(&mut self, event: Event) {
         let node = event.node.as_ref().map_or(String::new(), ToString::to_string);
-        self.trace.push(format!("{} {} {node} {}", event.seq, event.kind, event.data["detail"]));
+        let detail = ["detail", "step", "reason"].iter().find_map(|key| event.data.get(*key));
+        let detail = detail.map_or(String::new(), ToString::to_string);
+        self.trace.push(format!("{} {} {node} {detail}", event.seq, event.kind));
         self.state.apply(&event);
         self.audit(&event);
+        self.covered.insert(event.kind.clone());
+        self.step_starts.extend(event.kind.starts_with("upgrade-").then_some(self.effects));
         self.synced.1.push(event);
     }
 
     fn perform(&mut self, ReleaseOp { release, step_seq, kind, .. }: ReleaseOp) {
         self.sync();
+        let target = self.state.upgrades().next().map(|upgrade| upgrade.plan.target.clone());
         let answer = match kind {
             ReleaseOpKind::WriteRecord(record) => return self.disk.record = Some(record),
             ReleaseOpKind::Link(version) => {
                 self.disk.current = Some(version);
-                Ok(())
+                Ok(ReleaseOpOutput::Nothing)
             }
-            ReleaseOpKind::ReadFetchResult(..) => Err(UpgradeError::new(Reason::Download, "404")),
-            ReleaseOpKind::ReadTraffic(_) => Ok(()),
+            ReleaseOpKind::ReadFetchResult(..) => match self.defect_of(&target) {
+                Some(Defect::FetchFails) => Err(UpgradeError::new(Reason::Download, "404")),
+                _ => {
+                    let content = target.map(|version| format!("hash of {version}"));
+                    Ok(ReleaseOpOutput::Fetched(Fetched { content, is_replaced: true }))
+                }
+            },
+            ReleaseOpKind::ReadTraffic(_) => {
+                Ok(ReleaseOpOutput::Traffic([(name("api"), self.traffic())].into()))
+            }
             ReleaseOpKind::FindVersion(.., wanted) => match self.defect_of(&Some(wanted)) {
                 Some(Defect::WrongVersion) => {
                     Err(UpgradeError::new(Reason::Unhealthy, "it is another"))
                 }
-                _ => Ok(()),
+                _ => Ok(ReleaseOpOutput::Nothing),
             },
             ReleaseOpKind::Finish { record, retention } => {
                 if let Some(retention) = retention {
@@ -297,11 +364,21 @@ impl World {
                     self.disk.versions.retain(|version| retention.spared.contains(version));
                 }
                 self.disk.record = Some(record);
-                Ok(())
+                Ok(ReleaseOpOutput::Nothing)
             }
         };
         self.audit_disk();
-        self.run.finish_release_op(&release, step_seq, answer.map(|()| ReleaseOpOutput::Nothing));
+        self.run.finish_release_op(&release, step_seq, answer);
+    }
+
+    /// While an upgrade goes back, every process answers 5xx, which must not count against it.
+    fn traffic(&self) -> Traffic {
+        let is_going_back = self.state.upgrades().any(|upgrade| upgrade.cause.is_some());
+        let counts = self.keepers.values().flatten().map(|process| {
+            let fails = is_going_back || process.defect == Some(Defect::Answers5xx);
+            (process.report.incarnation, (100, if fails { 100 } else { 1 }))
+        });
+        Traffic { backends: counts.collect(), ..Traffic::default() }
     }
 
     fn act(&mut self, id: &InstanceId, action: Action) {
@@ -321,6 +398,18 @@ impl World {
             }
             Action::RequestStop(incarnation) => {
                 Input::StopRequestFinished { incarnation, delivered: false }
+            }
+            Action::Drain { incarnation, .. } => Input::Drained { incarnation },
+            Action::RunHook { incarnation, hook, .. } => {
+                let fails = match hook {
+                    Hook::BeforeStop => {
+                        self.has_begun && self.case.new == Some(Defect::BeforeStopFails)
+                    }
+                    Hook::AfterReady => process
+                        .is_some_and(|process| process.defect == Some(Defect::AfterReadyFails)),
+                };
+                let result = if fails { Err("exited with code 1".into()) } else { Ok(()) };
+                Input::HookFinished { incarnation, hook, result }
             }
             Action::SignalStop { .. } | Action::Kill { .. } => {
                 return self.end(id, Exit { code: None, signal: Some(15) });
@@ -363,6 +452,7 @@ impl World {
             assert!(is_there, "{id} is launched in a version that is not there");
         }
         self.audit_launch(id, &version);
+        self.has_restarted_old |= !is_task && version == Some(self::version("1"));
         let defect = self.defect_of(&version);
         let lasts = match defect {
             _ if is_task => Some(Duration::from_millis(300)),
@@ -391,6 +481,7 @@ impl World {
                 true
             }
             "migrate" => defect != Some(Defect::MigrationFails),
+            "smoke" => defect != Some(Defect::VerifyFails),
             other => other == "app.version",
         };
         self.end(id, Exit { code: Some((!works).into()), signal: None });
@@ -408,7 +499,7 @@ impl World {
     }
 }
 
-fn run_id() -> upkeep_core::RunId {
+pub fn run_id() -> upkeep_core::RunId {
     "shop".parse().expect("a valid name")
 }
 

@@ -417,13 +417,18 @@ impl RunState {
         self.task_run.iter_mut().for_each(TaskRun::reset_leases);
         for node in self.nodes.values_mut() {
             let comes_back = self.task_run.is_some() || resume && !node.definition.ad_hoc;
+            // A version that is being swapped in must not start with the settings of the other.
+            let release = node.definition.release.as_ref().and_then(|name| self.releases.get(name));
+            let upgrade = release.and_then(|release| release.upgrade.as_ref());
+            let is_swapping = upgrade.is_some_and(|upgrade| upgrade.is_swapping());
             for instance in node.instances.values_mut() {
                 instance.current = None;
                 instance.restarts = 0;
                 if !comes_back {
                     instance.mark_unwanted();
                 } else if instance.wanted && node.definition.kind == Kind::Service {
-                    let kept = instance.kept.take().filter(|_| !instance.awaits_turn());
+                    let kept =
+                        instance.kept.take().filter(|_| !instance.awaits_turn() && !is_swapping);
                     instance.queue_replacement();
                     instance.defer_until_connection(&node.definition);
                     instance.kept = kept;

@@ -46,7 +46,7 @@ impl World {
         );
         // After a fault, a package's services start with whatever files are installed.
         let is_known = self.is_undisturbed() || !self.case.is_packaged;
-        if is_known && !id.to_string().starts_with("app.") {
+        if is_known && version.is_some() && !id.to_string().starts_with("app.") {
             self.audit_settings(id, version);
         }
         if self.keeps_old_processes() && id.node().as_str() == "api" {

@@ -386,10 +386,10 @@ impl World {
         let input = match action {
             Action::ConnectKeeper => {
                 self.keepers.entry(id.clone()).or_default();
-                // A queued report is older than this answer, and so must not follow it.
-                self.pending.retain(
-                    |pending| !matches!(pending, Pending::Input(of, Input::Report(_)) if of == id),
-                );
+                // A queued report or answer is older than this answer, and so must not follow it.
+                self.pending.retain(|pending| {
+                    !matches!(pending, Pending::Input(of, Input::Report(_) | Input::KeeperConnected(_)) if of == id)
+                });
                 Input::KeeperConnected(process.map(|process| process.report))
             }
             Action::RetireKeeper => return drop(self.keepers.remove(id)),

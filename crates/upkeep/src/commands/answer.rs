@@ -12,13 +12,28 @@ use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render, sco
 pub struct RunArg {
     /// The run's name, from `upkeep runs`
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]
+    id: Option<RunId>,
+}
+
+// The run of a command that has further arguments, which would shift if the run were left out.
+#[derive(Debug, Args)]
+struct LeadingRunArg {
+    /// The run's name, from `upkeep runs`
+    #[arg(id = "which", value_name = "RUN", conflicts_with = "file")]
     id: RunId,
+    /// Takes the place of the global `--run`, to refuse that flag and keep it out of the help.
+    #[arg(id = "run", long = "run", value_name = "RUN", hide = true, value_parser = refuse_run_flag)]
+    _flag: Option<RunId>,
+}
+
+fn refuse_run_flag(_: &str) -> Result<RunId, &'static str> {
+    Err("this command has no `--run`; give the run's name as its first argument")
 }
 
 #[derive(Debug, Args)]
 pub struct AttestArgs {
     #[command(flatten)]
-    which: RunArg,
+    which: LeadingRunArg,
     /// The gate to approve
     gate: NodeName,
     /// Record a note with the approval, such as who agreed
@@ -29,7 +44,7 @@ pub struct AttestArgs {
 #[derive(Debug, Args)]
 pub struct ReplyArgs {
     #[command(flatten)]
-    which: RunArg,
+    which: LeadingRunArg,
     /// The question's id, such as s1
     surface: SurfaceId,
     /// The answer, which `upkeep surface --blocking` prints in the task
@@ -53,23 +68,27 @@ Example:
   echo '{"commands": [{"op": "retry", "id": "test"}]}' | upkeep edit ci"#;
 
 impl RunArg {
-    fn open(&self) -> Result<Run, CliError> {
-        Ok(scope::client()?.run(&self.id)?)
+    fn open(&self, global: &GlobalArgs) -> Result<Run, CliError> {
+        let id = self.id.as_ref().or(global.run.as_ref()).ok_or_else(|| {
+            CliError::refused("no run was named\nhelp: add a name from `upkeep runs`")
+        })?;
+        Ok(scope::client()?.run(id)?)
     }
 
     pub fn next(self, global: &GlobalArgs) -> CommandResult {
-        let surface = self.open()?.next_surface()?;
+        let run = self.open(global)?;
+        let surface = run.next_surface()?;
         // As with `watch`, stdout is always JSON, and the text for people goes to stderr.
         output::json(&json!({"surface": surface}))?;
         if !global.json {
-            let text = surface.map(|surface| render::watch::surface(&self.id, &surface));
+            let text = surface.map(|surface| render::watch::surface(run.id(), &surface));
             output::note(text.unwrap_or_else(|| "no unread messages".into()));
         }
         Ok(ExitStatus::Success)
     }
 
     pub fn edit(self, global: &GlobalArgs) -> CommandResult {
-        let (run, mut batch) = (self.open()?, Vec::new());
+        let (run, mut batch) = (self.open(global)?, Vec::new());
         if io::stdin().is_terminal() {
             output::note("type the commands as JSON, and end with Ctrl-D");
         }
@@ -84,7 +103,7 @@ impl RunArg {
 impl AttestArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let Self { which, gate, note } = self;
-        which.open()?.attest(&gate, note.as_deref())?;
+        scope::client()?.run(&which.id)?.attest(&gate, note.as_deref())?;
         global.succeed(&json!({"run": which.id, "gate": gate}), format!("approved {gate}"))
     }
 }
@@ -92,7 +111,7 @@ impl AttestArgs {
 impl ReplyArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let Self { which, surface, text } = self;
-        which.open()?.reply(surface, &text)?;
+        scope::client()?.run(&which.id)?.reply(surface, &text)?;
         let result = json!({"run": which.id, "surface": surface});
         global.succeed(&result, format!("answered {surface}"))
     }

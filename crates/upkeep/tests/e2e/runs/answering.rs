@@ -33,6 +33,19 @@ fn a_gate_holds_back_only_what_depends_on_it() {
 }
 
 #[test]
+fn the_run_flag_names_the_run_or_is_refused_with_the_way_to_name_it() {
+    let sandbox = running(GATED);
+    assert_eq!(sandbox.ok("next --run ci").json(), json!({"surface": null}));
+    sandbox.run("next").exits(2).says("no run was named");
+    let batch = json!({"commands": [{"op": "cancel", "id": "ship"}]});
+    sandbox.upkeep("edit --run ci").stdin(batch.to_string()).ok();
+    for words in ["attest --run ci approve", "reply --run ci s1 yes"] {
+        sandbox.run(words).exits(2).says("give the run's name as its first argument");
+    }
+    sandbox.ok("cancel --run ci").prints("ci is stopped");
+}
+
+#[test]
 fn on_a_terminal_a_run_shows_progress_and_asks_about_gates_and_surfaces() {
     let sandbox = project(
         "[gate]\nfirst = { prompt = 'Ship it?', needs = 'build' }\nsecond = { prompt = 'Again?', needs = 'ask' }\n\

@@ -100,8 +100,8 @@ fn describe(data: EventData) -> String {
         StopFailed { survivors, .. } => list(&survivors),
         LeftoversEnded { count, processes, .. } => format!("{count}: {}", list(&processes)),
         OutputDropped { bytes } => format!("{bytes} bytes"),
-        ServiceStartFailed { failure, end } => failure.message + &restart(&end),
-        ServiceCrashed(end) | ServiceExited(end) | ServiceStopped(end) => ending(&end),
+        ServiceStartFailed { failure, end } => failure.message + &restart_suffix(&end),
+        ServiceCrashed(end) | ServiceExited(end) | ServiceStopped(end) => describe_exit(&end),
         ServiceGaveUp { restarts } => format!("after {}", count(restarts as usize, "restart")),
         NodeSettled { outcome, message, end } => {
             let word = match outcome {
@@ -110,11 +110,11 @@ fn describe(data: EventData) -> String {
                 Outcome::Skipped => "skipped",
                 _ => "failed",
             };
-            let how = message.or_else(|| (end.incarnation > 0).then(|| ending(&end)));
+            let how = message.or_else(|| (end.incarnation > 0).then(|| describe_exit(&end)));
             how.map_or(word.into(), |how| format!("{word}: {how}"))
         }
-        NodeRetrying { message: Some(message), end } => message + &restart(&end),
-        NodeRetrying { end, .. } => ending(&end),
+        NodeRetrying { message: Some(message), end } => message + &restart_suffix(&end),
+        NodeRetrying { end, .. } => describe_exit(&end),
         RunCreated(config) => list(config.nodes.iter().map(|node| &node.name)),
         EditCommitted { commands } | CommandAccepted { commands } => {
             list(commands.iter().map(edit))
@@ -201,12 +201,13 @@ fn edit(edit: &Edit<upkeep_core::Definition>) -> String {
     about.map_or(edit.op().into(), |name| format!("{} {name}", edit.op()))
 }
 
-fn ending(end: &ExitDetails) -> String {
+fn describe_exit(end: &ExitDetails) -> String {
     let uptime = millis(end.uptime_ms);
-    format!("{} after {uptime}{}", crate::exit(end.exit), restart(end))
+    format!("{} after {uptime}{}", crate::exit(end.exit), restart_suffix(end))
 }
 
-fn restart(end: &ExitDetails) -> String {
+/// For example, `; restarts in 1s`. Empty if no restart is due.
+pub fn restart_suffix(end: &ExitDetails) -> String {
     match end.restart.and_then(|retry| retry.in_ms) {
         Some(0) => "; restarts now".into(),
         Some(wait) => format!("; restarts in {}", millis(wait)),

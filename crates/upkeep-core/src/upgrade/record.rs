@@ -11,6 +11,9 @@ const SCHEMA_VERSION: u32 = 1;
 /// Printed to stdout and the daemon's log for [`Status::RollbackCriticalFailed`].
 pub const ROLLBACK_FAILED_MESSAGE: &str = "CRITICAL: rollback also failed";
 
+/// The detail of a draining step that has no work to do. Commands do not print such a step.
+pub const NOTHING_TO_STOP_MESSAGE: &str = "nothing needs to be stopped";
+
 /// The state or result of a release's latest upgrade or rollback.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]

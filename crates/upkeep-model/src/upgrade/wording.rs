@@ -1,6 +1,8 @@
 //! The text of an upgrade's progress, and the advice on how to recover from a failed upgrade.
 
-use upkeep_core::upgrade::{Method, ReleaseInfo, UpgradeStep, Version, VersionOrigin, shell_word};
+use upkeep_core::upgrade::{
+    Method, NOTHING_TO_STOP_MESSAGE, ReleaseInfo, UpgradeStep, Version, VersionOrigin, shell_word,
+};
 use upkeep_core::{InstanceId, duration};
 
 use super::context::UpgradeContext;
@@ -30,7 +32,7 @@ pub(super) fn describe_step(
         UpgradeStep::BeforeSwap | UpgradeStep::Verifying => {
             format!("running {} in {version}", list(nodes))
         }
-        UpgradeStep::Draining if running().next().is_none() => "nothing needs to be stopped".into(),
+        UpgradeStep::Draining if running().next().is_none() => NOTHING_TO_STOP_MESSAGE.into(),
         UpgradeStep::Draining => format!("stopping {}", list(running())),
         UpgradeStep::Linking => format!("making {version} current"),
         UpgradeStep::Undoing => format!("restoring {version}"),

@@ -3,6 +3,7 @@
 use clap::Args;
 use serde_json::json;
 use upkeep_client::InstanceId;
+use upkeep_os::signal::Signal;
 
 use crate::scope::ProjectScope;
 use crate::{CommandResult, GlobalArgs};
@@ -10,10 +11,16 @@ use crate::{CommandResult, GlobalArgs};
 #[derive(Debug, Args)]
 pub struct SignalArgs {
     /// A signal name such as HUP or SIGUSR1, or a number
-    #[arg(value_name = "SIG")]
-    signal: upkeep_os::signal::Signal,
+    #[arg(value_name = "SIG", value_parser = parse_signal)]
+    signal: Signal,
     /// A service or task, or one replica such as web#2
     name: InstanceId,
+}
+
+fn parse_signal(text: &str) -> Result<Signal, String> {
+    text.parse::<Signal>().map_err(|error| {
+        format!("{error}\nhelp: the signal comes before the name, as in `upkeep signal HUP web`")
+    })
 }
 
 impl SignalArgs {

@@ -20,12 +20,12 @@ Examples:
 
 Exit codes:
   0  settled          every task in the run succeeded
+  2  the command was refused, or its output was closed
   3  nothing-driving  the run failed or was stopped, or the daemon is down or not responding
   4  surface-waiting  a gate or a question is waiting for an answer
-  7  alarm            an alarm was raised, such as for a crash
-  6  node-settled     a task or gate finished
   5  elapsed          the timeout expired
-  2  the command was refused, or its output was closed")]
+  6  node-settled     a task or gate finished
+  7  alarm            an alarm was raised, such as for a crash")]
 pub struct WatchArgs {
     /// The run [default: the current project]
     #[arg(id = "which", value_name = "RUN", conflicts_with_all = ["file", "run"])]

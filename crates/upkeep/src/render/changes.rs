@@ -65,7 +65,7 @@ fn line(change: &Change) -> String {
 fn updates(planned: &ChangeSet) -> impl Iterator<Item = String> {
     planned.updated.iter().map(|update| {
         let (node, why) = (&update.node, reasons(&update.reasons));
-        format!("updating {node} without starting or stopping it: {why}")
+        format!("updating the settings of {node}: {why}")
     })
 }
 

@@ -118,7 +118,7 @@ pub fn note(text: &str) {
     output::note(paint(DIM, format!("{NOTE_PREFIX} {text}")));
 }
 
-/// For example, `web crashed (code 1, after 2s); restarting in 1s`.
+/// For example, `web crashed: code 1 after 2s; restarts in 1s`.
 fn describe_end(ended: &ProcessEnd) -> String {
     let node = &ended.node;
     let Some((outcome, end)) = ended.data.exit_details() else {
@@ -146,28 +146,23 @@ fn describe_end(ended: &ProcessEnd) -> String {
         (_, Outcome::Exited) => "exited",
         _ => "crashed",
     };
-    let mut text = format!("{node} {verb}");
     // The message of a failed start already includes the exit status and the uptime.
-    if end.log.is_some() && !matches!(ended.data, EventData::ServiceStartFailed { .. }) {
-        let uptime = millis(end.uptime_ms);
-        let status = match end.exit {
-            status if status == Default::default() => "status unknown".into(),
-            status => exit(status),
-        };
-        text += &format!(" ({status}, after {uptime})");
-    }
-    if let Some(why) = message.cloned().or_else(|| stop_cause(ended)) {
-        text += &format!(": {}", single_line(&why));
-    }
-    if end.killed {
-        text += "; it had to be killed";
-    }
-    text + &match end.restart.map(|retry| retry.in_ms) {
-        Some(Some(0)) => "; restarting".into(),
-        Some(Some(wait)) => format!("; restarting in {}", millis(wait)),
-        Some(None) => "; giving up after too many restarts".into(),
-        None => String::new(),
-    }
+    let shows_exit =
+        end.log.is_some() && !matches!(ended.data, EventData::ServiceStartFailed { .. });
+    let status = match end.exit {
+        status if status == Default::default() => "status unknown".into(),
+        status => exit(status),
+    };
+    let has_given_up = end.restart.is_some_and(|retry| retry.in_ms.is_none());
+    let details = [
+        shows_exit.then(|| format!("{status} after {}", millis(end.uptime_ms))),
+        message.cloned().or_else(|| stop_cause(ended)).map(|why| single_line(&why)),
+        end.killed.then(|| "it had to be killed".to_owned()),
+        has_given_up.then(|| "giving up after too many restarts".to_owned()),
+    ];
+    let details = upkeep_text::join(details, "; ");
+    let colon = if details.is_empty() { "" } else { ": " };
+    format!("{node} {verb}{colon}{details}{}", upkeep_text::event::restart_suffix(end))
 }
 
 fn stop_cause(ended: &ProcessEnd) -> Option<String> {

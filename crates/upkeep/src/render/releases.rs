@@ -7,7 +7,9 @@ use upkeep_client::{
 };
 use upkeep_client_core::RunExt;
 use upkeep_client_core::release_upgrade::{PendingUpgrade, UpgradeUpdate};
-use upkeep_core::upgrade::{ROLLBACK_FAILED_MESSAGE, UpgradeStep, UpgradeTask};
+use upkeep_core::upgrade::{
+    NOTHING_TO_STOP_MESSAGE, ROLLBACK_FAILED_MESSAGE, UpgradeStep, UpgradeTask,
+};
 use upkeep_release::Progress;
 use upkeep_text::style::{BAD, BOLD, GOOD, HINT, WARN, paint};
 use upkeep_text::{around, list, local_time, quote_lines, single_line, size};
@@ -15,8 +17,9 @@ use upkeep_text::{around, list, local_time, quote_lines, single_line, size};
 use super::progress;
 use crate::{CliError, output};
 
-/// How often to check a download's progress: on a terminal, and without one.
-const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
+/// How often to check a download's progress.
+const TERMINAL_POLL_INTERVAL: Duration = Duration::from_millis(200);
+const NO_TERMINAL_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 const BAR_WIDTH: u64 = 24;
 
@@ -39,7 +42,7 @@ pub fn announce(upgrading: &PendingUpgrade) {
 /// Prints each step to stderr until the upgrade ends, and returns its final record.
 pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeRecord, CliError> {
     let (bar, mut last_printed) = (progress::bar(), String::new());
-    let pause = if bar.is_hidden() { POLL_INTERVALS.1 } else { POLL_INTERVALS.0 };
+    let pause = if bar.is_hidden() { NO_TERMINAL_POLL_INTERVAL } else { TERMINAL_POLL_INTERVAL };
     while upgrading.record.status.exit_code().is_none() {
         let updates = upgrading.poll(pause).map_err(|error| {
             CliError::failed(format!(
@@ -72,7 +75,10 @@ fn line(name: &NodeName, update: UpgradeUpdate) -> Option<String> {
             _,
             None | Some(UpgradeStep::Requested | UpgradeStep::Concluding),
         ) => None,
-        UpgradeUpdate::Stepped(record, _) => Some(step(record.status, &record.detail?)),
+        UpgradeUpdate::Stepped(record, _) => {
+            let detail = record.detail.filter(|detail| detail != NOTHING_TO_STOP_MESSAGE)?;
+            Some(step(record.status, &detail))
+        }
         // The fetch task's log is JSON, and its error is in the record.
         UpgradeUpdate::Failed(id, _) if fetch.as_ref() == Some(id.node()) => None,
         UpgradeUpdate::Failed(id, lines) => {

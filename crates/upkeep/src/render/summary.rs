@@ -1,9 +1,10 @@
 //! The output of `upkeep run`: the list of tasks, progress lines, and the final summary.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use console::Alignment::{Left, Right};
-use upkeep_client::{Event, RunId, State, Summary, TaskReport};
+use upkeep_client::{Event, NodeName, RunId, State, Summary, TaskReport};
 use upkeep_core::{EventData, Lease, Node, Outcome};
 use upkeep_text::style::{self, BAD, BOLD, DIM, GOOD, HINT, WARN, paint};
 use upkeep_text::{around, count, event, join, list, millis, quote_lines, single_line};
@@ -17,8 +18,14 @@ pub fn task_table<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
     table::layout([("NAME", Left), ("KIND", Left), ("NEEDS", Left)], nodes.map(row).collect())
 }
 
-/// `None` if the event is not shown.
-pub fn progress_line(run: &RunId, event: &Event, data: &EventData) -> Option<String> {
+/// `None` if the event is not shown. `ready_services` has the leased services that were last shown
+/// as ready, and is kept up to date.
+pub fn progress_line(
+    run: &RunId,
+    event: &Event,
+    data: &EventData,
+    ready_services: &mut BTreeSet<NodeName>,
+) -> Option<String> {
     let node = event.node.as_ref().map_or(String::new(), |node| paint(BOLD, node));
     let about =
         |style, mark: &str| format!("{} {node} {}", paint(style, mark), event::detail(event));
@@ -41,17 +48,39 @@ pub fn progress_line(run: &RunId, event: &Event, data: &EventData) -> Option<Str
         EventData::DecisionPending(gate) if gate.gate.is_some() => {
             format!("{} {}", paint(WARN, "»"), watch::decision(run, gate))
         }
-        EventData::LoansChanged { loans, .. } => {
-            let ready =
-                loans.iter().filter(|(_, lease)| **lease == Lease::Ready).map(|(name, _)| name);
-            let ready = Some(list(ready)).filter(|names| !names.is_empty())?;
-            format!("{} services ready: {}", paint(GOOD, "✓"), paint(BOLD, ready))
-        }
+        EventData::LoansChanged { loans: leases, .. } => lease_lines(leases, ready_services)?,
         EventData::EditCommitted { .. } | EventData::CommandAccepted { .. } => {
             paint(DIM, format!("edited: {}", event::detail(event)))
         }
         _ => return None,
     })
+}
+
+/// Says which leased services are no longer ready, and which have become ready.
+fn lease_lines(
+    changed: &BTreeMap<NodeName, Lease>,
+    ready_services: &mut BTreeSet<NodeName>,
+) -> Option<String> {
+    let (mut lines, mut newly_ready) = (Vec::new(), Vec::new());
+    for (name, lease) in changed {
+        let was_ready = ready_services.remove(name);
+        let why = match lease {
+            Lease::Ready => {
+                ready_services.insert(name.clone());
+                newly_ready.push(name);
+                continue;
+            }
+            Lease::Pending if was_ready => format!("; see `upkeep logs {name}`"),
+            Lease::Failed(why) if was_ready => format!(": {}", single_line(why)),
+            _ => continue,
+        };
+        lines.push(format!("{} {} is no longer ready{why}", paint(WARN, "↻"), paint(BOLD, name)));
+    }
+    if !newly_ready.is_empty() {
+        let names = paint(BOLD, list(newly_ready));
+        lines.push(format!("{} services ready: {names}", paint(GOOD, "✓")));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 /// Prints each failure with its output to stderr, and the summary table to stdout.

@@ -183,6 +183,7 @@ fn signal_reaches_the_main_process_of_each_replica() {
     assert_eq!(sandbox.wait_for_log("web#1", "got HUP"), "ready\ngot HUP\n");
 
     sandbox.run("signal LOUD web").exits(2).says("not a signal");
+    sandbox.run("signal web HUP").exits(2).says("the signal comes before the name");
     sandbox.ok("stop web");
     sandbox.run("signal HUP web").exits(1).says("no process");
 }

@@ -182,7 +182,7 @@ fn new_probes_and_stop_settings_take_effect_with_no_restart() {
     assert_eq!(sandbox.wait_for_state("web", "silent")["pid"], pid);
 
     sandbox.config(web("stop.signal = 'INT'"));
-    sandbox.ok("up").says("updating web").prints("web is already running");
+    sandbox.ok("up").says("updating the settings of web").prints("web is already running");
     sandbox.ok("down");
     assert!(sandbox.log("web").ends_with("got INT\n") && !is_alive(pid));
 }

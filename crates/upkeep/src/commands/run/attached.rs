@@ -6,7 +6,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
-use upkeep_client::{Event, InstanceId, NodeStatus, Progress, Run};
+use upkeep_client::{Event, InstanceId, NodeName, NodeStatus, Progress, Run};
 use upkeep_client_core::tasks::{
     TaskOutput, TaskRunFollower, TaskRunUpdate, wait_for_leased_services,
 };
@@ -36,13 +36,14 @@ struct RunDisplay {
     bar: ProgressBar,
     started: Instant,
     running: BTreeSet<InstanceId>,
+    ready_services: BTreeSet<NodeName>,
     prompter: Prompter,
     /// The first write error, if any. The run continues despite it.
     written: io::Result<()>,
 }
 
 /// Calls `start` to create a run, and returns once the run has ended and released the services that
-/// it borrowed. Also returns the first error in writing the output.
+/// it leased. Also returns the first error in writing the output.
 pub fn follow(
     start: impl FnOnce() -> Result<Run, CliError>,
     mode: OutputMode,
@@ -50,7 +51,7 @@ pub fn follow(
     // Catch signals before the run exists, so that Ctrl-C can never leave it running.
     let interrupt = Interrupt::catch()?;
     let run = start()?;
-    let lost = |failure: CliError| {
+    let warn_still_running = |failure: CliError| {
         output::warning(&format!(
             "the run continues in the background\nhelp: `upkeep watch {}` waits for it",
             run.id()
@@ -62,8 +63,10 @@ pub fn follow(
         OutputMode::Command => TaskOutput::Bytes,
         OutputMode::Json => TaskOutput::None,
     };
-    let mut follower = TaskRunFollower::open(&run, output).map_err(|error| lost(error.into()))?;
-    let written = follow_until_done(&run, &mut follower, &interrupt, mode).map_err(lost)?;
+    let mut follower =
+        TaskRunFollower::open(&run, output).map_err(|error| warn_still_running(error.into()))?;
+    let written =
+        follow_until_done(&run, &mut follower, &interrupt, mode).map_err(warn_still_running)?;
     wait_for_leased_services(&run, &[interrupt.as_handle()])?;
     Ok((run, written))
 }
@@ -101,7 +104,8 @@ fn follow_until_done(
         let mut handles = vec![interrupt.as_handle()];
         handles.extend(is_asking.then(|| stdin.as_handle()));
         let timeout = if is_drawn { FRAME_INTERVAL } else { Duration::MAX };
-        if follower.sleep(timeout, &handles)?.contains(&1) {
+        let is_stdin_readable = follower.sleep(timeout, &handles)?.contains(&1);
+        if is_stdin_readable {
             display.prompter.read_answer(run, follower.state());
         }
     }
@@ -112,7 +116,8 @@ impl RunDisplay {
         let bar = if mode == OutputMode::Command { ProgressBar::hidden() } else { progress::bar() };
         let printer = LogPrinter::new(LogFormat::Raw, std::iter::empty());
         let (started, running, prompter) = (Instant::now(), BTreeSet::new(), Prompter::new());
-        Self { mode, printer, bar, started, running, prompter, written: Ok(()) }
+        let ready_services = BTreeSet::new();
+        Self { mode, printer, bar, started, running, ready_services, prompter, written: Ok(()) }
     }
 
     /// Prints new output and events for at most one frame. Returns whether it caught up.
@@ -164,7 +169,8 @@ impl RunDisplay {
         let is_message =
             matches!(data, EventData::SurfaceQueued(_) | EventData::DecisionPending(_));
         let is_shown = self.mode != OutputMode::Command || is_message || event.alarm;
-        if let Some(line) = summary::progress_line(run.id(), event, &data).filter(|_| is_shown) {
+        let line = summary::progress_line(run.id(), event, &data, &mut self.ready_services);
+        if let Some(line) = line.filter(|_| is_shown) {
             self.prompter.hide();
             self.write(LogPrinter::flush);
             output::note(line);

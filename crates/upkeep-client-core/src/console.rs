@@ -139,23 +139,24 @@ impl Console {
         true
     }
 
-    /// Sleeps until there may be output, the process exits, `timeout` passes, or one of `also` is
-    /// readable. Returns the indexes in `also` that are readable.
+    /// Sleeps until there may be output, the process exits, `timeout` passes, or one of `extra_handles` is
+    /// readable. Returns the indexes in `extra_handles` that are readable.
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedHandle<'_>],
+        extra_handles: &[BorrowedHandle<'_>],
     ) -> io::Result<Vec<usize>> {
         let own = [Some(self.process.as_handle()), self.daemon.as_ref().map(AsHandle::as_handle)];
-        let handles: Vec<_> = also.iter().copied().chain(own.into_iter().flatten()).collect();
+        let handles: Vec<_> =
+            extra_handles.iter().copied().chain(own.into_iter().flatten()).collect();
         let timeout = timeout.or(self.daemon.is_none().then_some(TIMEOUT));
         let mut ready = self.watcher.wait(timeout, &handles)?.ready;
         // The daemon sends nothing more, so its socket is readable only once it has exited.
-        self.daemon.take_if(|_| ready.contains(&(also.len() + 1)));
+        self.daemon.take_if(|_| ready.contains(&(extra_handles.len() + 1)));
         if self.daemon.is_none() && self.next_connect <= Instant::now() {
             self.notify_daemon();
         }
-        ready.retain(|place| *place < also.len());
+        ready.retain(|place| *place < extra_handles.len());
         Ok(ready)
     }
 

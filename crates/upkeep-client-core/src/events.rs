@@ -10,7 +10,7 @@ use crate::{Error, ErrorExt, Result, Run, RunExt};
 pub struct Events {
     run: RunId,
     reader: Reader,
-    _hold: Option<upkeep_os::lock::Lock>,
+    _prune_lock: Option<upkeep_os::lock::Lock>,
 }
 
 /// Where to start reading events.
@@ -51,7 +51,7 @@ impl Run {
             Some(cursor) => Reader::at(&self.dir, cursor.byte())
                 .map_err(|error| Error::refused(format!("the cursor cannot be used: {error}")))?,
         };
-        Ok(Events { run: self.id().clone(), reader, _hold: self.hold() })
+        Ok(Events { run: self.id().clone(), reader, _prune_lock: self.lock_against_pruning() })
     }
 }
 

@@ -1,4 +1,5 @@
-//! [`Follower`] keeps a run's state current by reading its journal, and sleeps until that grows.
+//! [`Follower`] keeps a run's state current by reading its journal, and can sleep until the
+//! journal grows.
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,24 +16,26 @@ pub(crate) struct Follower {
     pub dir: RunDir,
     pub state: RunState,
     reader: Reader,
+    /// `None` until the first sleep, so that a caller that only reads sets up no file watch.
     watcher: Option<Watcher>,
-    _hold: Option<upkeep_os::lock::Lock>,
+    _prune_lock: Option<upkeep_os::lock::Lock>,
 }
 
 impl Follower {
-    /// Continues from `state`, which is the fold of the journal up to `offset`.
+    /// Continues from `state`, which is the result of the journal's events before byte `offset`.
     pub fn new(dir: RunDir, (state, offset): (RunState, u64)) -> Result<Self> {
-        let _hold = crate::run::hold(&dir);
-        Ok(Self { reader: Reader::at(&dir, offset)?, dir, state, watcher: None, _hold })
+        let _prune_lock = crate::run::lock_against_pruning(&dir);
+        Ok(Self { reader: Reader::at(&dir, offset)?, dir, state, watcher: None, _prune_lock })
     }
 
     /// As [`Self::new`], and then reads on until it reaches `cursor` or the end of the journal.
-    pub fn up_to(dir: &RunDir, from: (RunState, u64), cursor: &Cursor) -> Result<Self> {
-        let mut follower = Self::new(dir.clone(), from)?;
+    pub fn read_until(dir: &RunDir, start: (RunState, u64), cursor: &Cursor) -> Result<Self> {
+        let mut follower = Self::new(dir.clone(), start)?;
         while follower.offset() < cursor.byte() && follower.next()?.is_some() {}
         Ok(follower)
     }
 
+    /// Starts at the current end of the journal.
     pub fn load(dir: &RunDir) -> Result<Self> {
         Self::new(dir.clone(), journal::load(dir)?)
     }
@@ -49,31 +52,35 @@ impl Follower {
         self.watcher.is_some()
     }
 
-    /// Watches the journal, and drops all other watches. Read once more before sleeping.
+    /// Watches the journal, and drops all other watches. The caller must read again before it
+    /// sleeps, because an event written before this call wakes nobody.
     pub fn reset_watcher(&mut self) -> Result<()> {
         self.watcher.insert(Watcher::new()).add(&self.dir.journal()).map_err(watch_error)
     }
 
+    /// Reads one event, and applies it to `state`. `None` at the end of the journal.
     pub fn next(&mut self) -> Result<Option<Event>> {
         Ok(self.reader.next()?.inspect(|event| self.state.apply(event)))
     }
 
-    pub fn also_watch(&mut self, dir: &Path) {
+    /// Makes a change to `path` end a sleep too. Does nothing if the journal is not watched yet, or
+    /// if `path` cannot be watched.
+    pub fn add_watch(&mut self, path: &Path) {
         if let Some(watcher) = &mut self.watcher {
-            let _ = watcher.add(dir);
+            let _ = watcher.add(path);
         }
     }
 
-    /// Sleeps until the journal grows, one of `also` is readable, or `timeout` passes.
+    /// Sleeps until the journal grows, one of `extra_handles` is readable, or `timeout` passes.
     ///
     /// The first call only starts watching, and returns so that the caller reads once more.
     pub fn sleep(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedHandle<'_>],
+        extra_handles: &[BorrowedHandle<'_>],
     ) -> Result<Woken> {
         match &mut self.watcher {
-            Some(watcher) => watcher.wait(timeout, also).map_err(watch_error),
+            Some(watcher) => watcher.wait(timeout, extra_handles).map_err(watch_error),
             None => self.reset_watcher().map(|()| Woken::default()),
         }
     }

@@ -50,7 +50,7 @@ pub trait RunExt {
     /// Reads the specs and environments that `state` refers to.
     fn side_files(&self, state: &RunState) -> SideFileCache;
     /// Keeps the run from being pruned automatically while the lock is held.
-    fn hold(&self) -> Option<Lock>;
+    fn lock_against_pruning(&self) -> Option<Lock>;
     /// Whether a watch, or the `upkeep run` that made the run, is following it.
     fn is_watched(&self) -> bool;
 }
@@ -72,8 +72,8 @@ impl RunExt for Run {
         SideFileDir::of(&self.dir).load(state)
     }
 
-    fn hold(&self) -> Option<Lock> {
-        hold(&self.dir)
+    fn lock_against_pruning(&self) -> Option<Lock> {
+        lock_against_pruning(&self.dir)
     }
 
     fn is_watched(&self) -> bool {
@@ -113,7 +113,7 @@ pub fn standing_run(client: &Client, key: &str) -> Result<Option<Run>> {
     Ok(projects::find(&client.home, key)?.map(|id| Run::new(client, &id)))
 }
 
-/// As [`RunExt::hold`]. The lock is on the folder, so that a reader creates no file.
-pub(crate) fn hold(dir: &RunDir) -> Option<Lock> {
+/// As [`RunExt::lock_against_pruning`]. The lock is on the folder, so that a reader creates no file.
+pub(crate) fn lock_against_pruning(dir: &RunDir) -> Option<Lock> {
     Lock::share_folder(dir.path()).ok()
 }

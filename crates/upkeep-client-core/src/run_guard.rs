@@ -53,18 +53,19 @@ impl RunGuard {
         self.call(&Request::ForceStop { run: self.run.id().clone() });
     }
 
-    /// Sleeps until the journal grows, the daemon exits, one of `also` is readable or `timeout`
-    /// passes, and reads the new events. Returns the indexes in `also` that are readable.
+    /// Sleeps until the journal grows, the daemon exits, one of `extra_handles` is readable or `timeout`
+    /// passes, and reads the new events. Returns the indexes in `extra_handles` that are readable.
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedHandle<'_>],
+        extra_handles: &[BorrowedHandle<'_>],
     ) -> Result<Vec<usize>> {
         let timeout =
             timeout.into_iter().chain(self.connection.is_none().then_some(RETRY_INTERVAL)).min();
-        let all = also.iter().copied().chain(self.connection.as_ref().map(AsHandle::as_handle));
+        let all =
+            extra_handles.iter().copied().chain(self.connection.as_ref().map(AsHandle::as_handle));
         let mut ready = self.follower.sleep(timeout, &all.collect::<Vec<_>>())?.ready;
-        if ready.pop_if(|place| *place == also.len()).is_some() {
+        if ready.pop_if(|place| *place == extra_handles.len()).is_some() {
             self.connection = None;
         }
         self.catch_up().map(|()| ready)

@@ -70,8 +70,8 @@ impl Run {
             if is_current && (reads_output || !is_driven) {
                 // Each folder is watched before it is read, so that no change is missed.
                 for id in open.keys().flat_map(|name| [name.clone(), name.counterpart()]) {
-                    follower.also_watch(&self.dir.instance(&id));
-                    follower.also_watch(&self.dir.log(&id));
+                    follower.add_watch(&self.dir.instance(&id));
+                    follower.add_watch(&self.dir.log(&id));
                 }
             }
             for (id, mut waiter) in std::mem::take(&mut open) {
@@ -99,8 +99,8 @@ impl Run {
                 }
             }
             let processes = processes.iter().map(AsHandle::as_handle);
-            let also = connection.iter().map(AsHandle::as_handle).chain(processes);
-            let woken = follower.sleep(left, &also.collect::<Vec<_>>())?;
+            let extra_handles = connection.iter().map(AsHandle::as_handle).chain(processes);
+            let woken = follower.sleep(left, &extra_handles.collect::<Vec<_>>())?;
             if !woken.ready.is_empty() || !is_driven {
                 (driver, connection) = daemon::probe(&self.client);
             }
@@ -270,10 +270,10 @@ impl Waiter {
             let blockers = state.blockers();
             let is_final =
                 |blocker: &Instance| blocker.current.is_none() && !blocker.is_start_pending();
-            let culprit =
+            let blocker =
                 blockers.get(id.node()).filter(|id| state.instance(id).is_some_and(is_final));
-            Ok(culprit.map(|culprit| {
-                Waited::Impossible(format!("{name} is blocked by {}", culprit.primary()))
+            Ok(blocker.map(|blocker| {
+                Waited::Impossible(format!("{name} is blocked by {}", blocker.primary()))
             }))
         }
     }

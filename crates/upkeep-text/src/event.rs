@@ -7,7 +7,7 @@ use upkeep_core::{
 };
 
 use crate::style::{BAD, BOLD, DIM, paint};
-use crate::{around, count, list, local_time, millis, single_line};
+use crate::{count, list, local_time, millis, single_line, wrap_if_some};
 
 /// The event's time, kind, node and detail.
 pub fn line(event: &Event) -> String {
@@ -38,8 +38,8 @@ fn describe(data: EventData) -> String {
             let parts = parts.iter().filter(|(_, names)| !names.is_empty());
             parts.map(|(verb, names)| format!("{verb} {names}")).collect::<Vec<_>>().join("; ")
         }
-        StopRequested { nodes, critical: Some(culprit), .. } => {
-            format!("{}, because {} failed", replicas(&nodes), culprit.primary())
+        StopRequested { nodes, critical: Some(failed_node), .. } => {
+            format!("{}, because {} failed", replicas(&nodes), failed_node.primary())
         }
         StartRequested { nodes, .. } | StopRequested { nodes, .. } => replicas(&nodes),
         RolloutStarted { nodes } => replicas(&nodes),
@@ -96,7 +96,7 @@ fn describe(data: EventData) -> String {
         }
         FilesChanged { path, count: 1 } => path,
         FilesChanged { path, count } => format!("{path} and {} more", count.saturating_sub(1)),
-        NodeDraining { open_work, .. } => around("", open_work, " open"),
+        NodeDraining { open_work, .. } => wrap_if_some("", open_work, " open"),
         StopFailed { survivors, .. } => list(&survivors),
         LeftoversEnded { count, processes, .. } => format!("{count}: {}", list(&processes)),
         OutputDropped { bytes } => format!("{bytes} bytes"),
@@ -122,12 +122,14 @@ fn describe(data: EventData) -> String {
         EditRejected { reason } => reason.lines().take(1).collect(),
         CompletionRequested { reason } | RunStopped { reason } => reason,
         RunFinished { outcome } => if outcome == Outcome::Done { "done" } else { "failed" }.into(),
-        LoansChanged { loans, .. } => list(loans.iter().map(|(name, lease)| match lease {
-            Lease::NotRequested => format!("{name} is not in use"),
-            Lease::Pending => format!("{name} is starting"),
-            Lease::Ready => format!("{name} is ready"),
-            Lease::Failed(why) => why.clone(),
-        })),
+        LoansChanged { loans: leases, .. } => {
+            list(leases.iter().map(|(name, lease)| match lease {
+                Lease::NotRequested => format!("{name} is not in use"),
+                Lease::Pending => format!("{name} is starting"),
+                Lease::Ready => format!("{name} is ready"),
+                Lease::Failed(why) => why.clone(),
+            }))
+        }
         ServicesLent { to, nodes } => format!("{} to {to}", replicas(&nodes)),
         ServicesKept { nodes }
         | ServersOffered { nodes, .. }

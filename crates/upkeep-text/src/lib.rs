@@ -89,6 +89,6 @@ pub fn join(parts: impl IntoIterator<Item = Option<String>>, separator: &str) ->
 }
 
 /// The value between two texts, or an empty string if there is no value.
-pub fn around(before: &str, value: Option<impl fmt::Display>, after: &str) -> String {
+pub fn wrap_if_some(before: &str, value: Option<impl fmt::Display>, after: &str) -> String {
     value.map_or(String::new(), |value| format!("{before}{value}{after}"))
 }

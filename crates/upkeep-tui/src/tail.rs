@@ -75,7 +75,9 @@ impl Reader {
             self.send(source, LogUpdate::Replace(lines));
             loop {
                 let is_woken = poll::wait_for(Interest::read(&self.wakeup), throttle_delay(began));
-                if is_woken.unwrap_or(true) || logs.wait_or(None, &[self.wakeup.as_handle()])? {
+                if is_woken.unwrap_or(true)
+                    || logs.wait_with_handles(None, &[self.wakeup.as_handle()])?
+                {
                     return Ok(());
                 }
                 began = Instant::now();

@@ -57,7 +57,7 @@ pub struct Changes {
     /// The runs that may have changed, appeared or disappeared.
     pub runs: BTreeSet<RunId>,
     pub driver: bool,
-    /// The indexes in `also` that are readable.
+    /// The indexes in `extra_handles` that are readable.
     pub ready: Vec<usize>,
 }
 
@@ -122,22 +122,23 @@ impl HomeView {
         view
     }
 
-    /// Sleeps until something changes, one of `also` is readable, or `timeout` passes. A daemon
+    /// Sleeps until something changes, one of `extra_handles` is readable, or `timeout` passes. A daemon
     /// that is not responding delays this by a few seconds.
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
-        also: &[BorrowedHandle<'_>],
+        extra_handles: &[BorrowedHandle<'_>],
     ) -> Result<Changes> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
             let wake =
                 deadline.map_or(self.pinger.next_ping(), |end| end.min(self.pinger.next_ping()));
-            let handles: Vec<_> = also.iter().copied().chain(self.pinger.handle()).collect();
+            let handles: Vec<_> =
+                extra_handles.iter().copied().chain(self.pinger.handle()).collect();
             let left = wake.saturating_duration_since(Instant::now());
             let failed = |cause| Error::failed(format!("cannot watch the journals: {cause}"));
             let mut woken = self.watcher.wait(Some(left), &handles).map_err(failed)?;
-            let has_hung_up = woken.ready.pop_if(|place| *place == also.len()).is_some();
+            let has_hung_up = woken.ready.pop_if(|place| *place == extra_handles.len()).is_some();
             let mut changes = Changes { ready: woken.ready, ..Changes::default() };
 
             let has_home_changed = woken.changed.contains(self.client.home());

@@ -69,7 +69,7 @@ pub(crate) struct Target {
     /// The status when the command was accepted, in case the instance is removed as it stops.
     before: NodeStatus,
     /// The instances to stop, each with its incarnation when the command was accepted, if known.
-    /// Any other incarnation has replaced that one.
+    /// An instance that now has a different incarnation has been stopped and started again.
     to_stop: BTreeMap<InstanceId, Option<u64>>,
     pub has_changed: bool,
     /// Whether the command changed the instance's settings, which may have fixed its probe.
@@ -103,7 +103,7 @@ impl Target {
     }
 
     /// Notes that events were missed, so a different incarnation may be older than the command.
-    pub fn lose_track(&mut self) {
+    pub fn note_missed_events(&mut self) {
         for incarnation in self.to_stop.values_mut() {
             self.has_changed |= incarnation.take().is_some();
         }
@@ -175,7 +175,7 @@ impl Target {
         {
             Some(not_up())
         } else if instance.awaits_turn() {
-            // Only a halt gets a replica here before its turn.
+            // A replica that is still queued in a rollout gets here only if the run was halted.
             Some(not_up())
         } else if instance.is_available() || instance.is_done() {
             Some(Ok(()))
@@ -205,19 +205,19 @@ impl Target {
         }
     }
 
-    pub fn blocked(&self, state: &RunState, culprit: &InstanceId) -> NodeReport {
+    pub fn blocked(&self, state: &RunState, blocker: &InstanceId) -> NodeReport {
         let id = &self.before.name;
-        let culprit_state = match state.node_status(culprit, crate::now()) {
+        let blocker_state = match state.node_status(blocker, crate::now()) {
             // A node that has been told to stop still reads as `running` for a while.
-            Some(node) if !node.wanted && state.current(culprit).is_some() => {
+            Some(node) if !node.wanted && state.current(blocker).is_some() => {
                 "asked to stop".into()
             }
             node => node.map_or(State::Stopped, |node| node.state).to_string(),
         };
-        let culprit = culprit.primary();
+        let blocker = blocker.primary();
         let mut report =
-            self.report(state, Some(format!("{id} is blocked by {culprit} ({culprit_state})")));
-        report.status.blocked_by = Some(culprit);
+            self.report(state, Some(format!("{id} is blocked by {blocker} ({blocker_state})")));
+        report.status.blocked_by = Some(blocker);
         report
     }
 
@@ -285,10 +285,10 @@ pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance)
             .stopped_by
             .as_ref()
             .map(InstanceId::primary)
-            .filter(|culprit| *culprit != id)
+            .filter(|failed_node| *failed_node != id)
         {
-            Some(culprit) => format!(
-                "{id} was stopped, because {culprit} failed and the project cannot do without it"
+            Some(failed_node) => format!(
+                "{id} was stopped, because {failed_node} failed and the project cannot do without it"
             ),
             None => format!("{id} was stopped"),
         },

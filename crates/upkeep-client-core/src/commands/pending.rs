@@ -40,7 +40,7 @@ pub struct Pending {
     client: Client,
     connection: Connection,
     follower: Follower,
-    /// By primary name.
+    /// The replicas that have no result yet, by primary name.
     open: BTreeMap<InstanceId, Target>,
     settled: Vec<NodeReport>,
     alarms: Vec<Event>,
@@ -84,8 +84,9 @@ impl Pending {
         // If the run was pruned meanwhile, the command has created a new run with the same name.
         let is_same = old_folder.is_some_and(|old| is_at(&old, dir.path()).unwrap_or(false));
         let before = if is_same { before } else { Default::default() };
-        let exposed = exposed_addresses(&before.0);
-        let follower = follow_up_to(&cursor, &dir, before, &mut connection)?;
+        let (state_before, _) = &before;
+        let exposed = exposed_addresses(state_before);
+        let follower = read_journal_until(&cursor, &dir, before, &mut connection)?;
 
         let mut open = BTreeMap::new();
         for (ids, goal) in [(stopping, Goal::Down), (starting, Goal::Up)] {
@@ -194,7 +195,7 @@ impl Pending {
                 self.follower.state = newer.state;
                 newer.cause
             });
-            self.open.values_mut().for_each(Target::lose_track);
+            self.open.values_mut().for_each(Target::note_missed_events);
         }
         self.settle_all();
         self.settle_blocked();
@@ -266,23 +267,24 @@ impl Pending {
         let state = &self.follower.state;
         let blockers = state.blockers();
         self.open.retain(|id, target| {
-            let waits = target.goal == Goal::Up && state.current(&state.active_id(id)).is_none();
-            let culprit = blockers.get(id.node()).filter(|_| waits);
-            self.settled.extend(culprit.map(|culprit| target.blocked(state, culprit)));
-            culprit.is_none()
+            let is_waiting_to_start =
+                target.goal == Goal::Up && state.current(&state.active_id(id)).is_none();
+            let blocker = blockers.get(id.node()).filter(|_| is_waiting_to_start);
+            self.settled.extend(blocker.map(|blocker| target.blocked(state, blocker)));
+            blocker.is_none()
         });
     }
 
     /// Waits for the proxies that have lost their last route, so that their ports are free.
     fn wait_for_proxies(&mut self) {
-        let left = &self.exposed - &exposed_addresses(&self.follower.state);
+        let unexposed = &self.exposed - &exposed_addresses(&self.follower.state);
         // By the time the daemon answers, it has recorded which proxies are to stop.
-        if left.is_empty() || self.connection.ping(PING_TIMEOUT).is_err() {
+        if unexposed.is_empty() || self.connection.ping(PING_TIMEOUT).is_err() {
             return;
         }
         let Ok(Some(run)) = projects::find(&self.client.home, proxies::PROJECT) else { return };
         let (dir, started) = (self.client.home.run(&run), Instant::now());
-        for id in left.into_iter().map(proxies::instance_id) {
+        for id in unexposed.into_iter().map(proxies::instance_id) {
             let is_unwanted = |(state, _): (RunState, u64)| {
                 state.instance(&id).is_some_and(|proxy| !proxy.wanted)
             };
@@ -326,13 +328,13 @@ pub fn waits_for_rollout(pending: &Pending, name: &InstanceId) -> bool {
 
 /// Folds the journal from `before` up to the command. If the journal has been deleted since the
 /// daemon answered, a ping makes the daemon write it again.
-fn follow_up_to(
+fn read_journal_until(
     cursor: &Cursor,
     dir: &RunDir,
     before: (RunState, u64),
     connection: &mut Connection,
 ) -> Result<Follower> {
-    let follow = |from| Follower::up_to(dir, from, cursor);
+    let follow = |from| Follower::read_until(dir, from, cursor);
     match follow(before) {
         Ok(follower) if follower.offset() >= cursor.byte() => Ok(follower),
         behind if connection.ping(PING_TIMEOUT).is_err() => behind,

@@ -100,7 +100,7 @@ impl Logs {
 
     /// Sleeps until more may have been written, or `timeout` passes. Then iterate again.
     pub fn wait(&mut self, timeout: Option<Duration>) -> Result<()> {
-        self.wait_or(timeout, &[]).map(drop)
+        self.wait_with_handles(timeout, &[]).map(drop)
     }
 
     fn sources(&self) -> impl Iterator<Item = &InstanceLog> {
@@ -122,8 +122,12 @@ impl Logs {
 
 /// The parts of [`Logs`] that only upkeep's own crates may use.
 pub trait LogsExt {
-    /// As [`Logs::wait`], and also wakes if one of `also` is readable. Returns whether one is.
-    fn wait_or(&mut self, timeout: Option<Duration>, also: &[BorrowedHandle<'_>]) -> Result<bool>;
+    /// As [`Logs::wait`], and also wakes if one of `extra_handles` is readable. Returns whether one is.
+    fn wait_with_handles(
+        &mut self,
+        timeout: Option<Duration>,
+        extra_handles: &[BorrowedHandle<'_>],
+    ) -> Result<bool>;
     /// Sets whether a line with no newline yet is held back for a while. By default such lines are
     /// held back from the first wait on.
     fn hold_partial_lines(&mut self, hold: bool);
@@ -134,9 +138,14 @@ pub trait LogsExt {
 }
 
 impl LogsExt for Logs {
-    fn wait_or(&mut self, timeout: Option<Duration>, also: &[BorrowedHandle<'_>]) -> Result<bool> {
+    fn wait_with_handles(
+        &mut self,
+        timeout: Option<Duration>,
+        extra_handles: &[BorrowedHandle<'_>],
+    ) -> Result<bool> {
         let timeout = self.sources().filter_map(InstanceLog::retry_in).chain(timeout).min();
-        let woken = self.watcher.as_mut().map(|watcher| watcher.wait(timeout, also)).transpose();
+        let woken =
+            self.watcher.as_mut().map(|watcher| watcher.wait(timeout, extra_handles)).transpose();
         let woken =
             woken.map_err(|cause| Error::failed(format!("cannot watch the logs: {cause}")))?;
         self.holds_partial_lines.get_or_insert(true);

@@ -40,7 +40,7 @@ pub(super) struct RunLogs {
     /// The logs that may have an entry, and must be peeked at.
     unread: BTreeSet<InstanceId>,
     ends: Option<ProcessEnds>,
-    _hold: Option<upkeep_os::lock::Lock>,
+    _prune_lock: Option<upkeep_os::lock::Lock>,
 }
 
 impl RunLogs {
@@ -66,7 +66,7 @@ impl RunLogs {
             next: BinaryHeap::new(),
             unread,
             ends: None,
-            _hold: crate::run::hold(dir),
+            _prune_lock: crate::run::lock_against_pruning(dir),
         })
     }
 

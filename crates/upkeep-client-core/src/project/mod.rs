@@ -4,7 +4,7 @@
 //! changes when a link such as `current` is repointed, but the project stays the same. So a config
 //! with no active run under its own key is compared with the paths that each run was started by.
 
-mod namesakes;
+mod checkout;
 mod old_links;
 mod paths;
 
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use upkeep_core::{Plan, Project, RunId, RunState};
 use upkeep_store::config_paths::{self, ConfigPaths};
 
-pub use self::namesakes::{Checkout, LocatedStatus, Namesake};
+pub use self::checkout::{Checkout, LocatedStatus, SameNameProject};
 pub use self::paths::shell_dir;
 use crate::{Client, Result, Run, RunExt, standing_run};
 

@@ -107,9 +107,13 @@ impl TaskRunFollower {
         }
     }
 
-    /// Sleeps until there may be updates, and returns the indexes in `also` that are readable.
+    /// Sleeps until there may be updates, and returns the indexes in `extra_handles` that are readable.
     /// Starts another daemon if the daemon has died.
-    pub fn sleep(&mut self, longest: Duration, also: &[BorrowedHandle<'_>]) -> Result<Vec<usize>> {
+    pub fn sleep(
+        &mut self,
+        longest: Duration,
+        extra_handles: &[BorrowedHandle<'_>],
+    ) -> Result<Vec<usize>> {
         let retries = self.sources.values().filter_map(InstanceLog::retry_in);
         let longest = retries.fold(longest.min(PING_INTERVAL), Duration::min);
         let is_fresh = self.stale_watches > MAX_STALE_WATCHES || !self.follower.is_watching();
@@ -117,7 +121,8 @@ impl TaskRunFollower {
             self.stale_watches = 0;
             self.follower.reset_watcher()?;
         }
-        let handles: Vec<_> = also.iter().copied().chain([self.connection.as_handle()]).collect();
+        let handles: Vec<_> =
+            extra_handles.iter().copied().chain([self.connection.as_handle()]).collect();
         let mut woken =
             self.follower.sleep(Some(if is_fresh { Duration::ZERO } else { longest }), &handles)?;
 
@@ -130,7 +135,7 @@ impl TaskRunFollower {
         for id in due.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             self.refresh_log(id, false);
         }
-        let has_hung_up = woken.ready.pop_if(|place| *place == also.len()).is_some();
+        let has_hung_up = woken.ready.pop_if(|place| *place == extra_handles.len()).is_some();
         if has_hung_up || self.last_ping.elapsed() >= PING_INTERVAL {
             match self.connection.ping(PING_TIMEOUT) {
                 Ok(_) => {}
@@ -156,8 +161,8 @@ impl TaskRunFollower {
         if let Some(source) = self.sources.get_mut(&id) {
             if !has_ended {
                 // The log's folder is created with the first output, inside the instance's folder.
-                self.follower.also_watch(&self.follower.dir.instance(&id));
-                self.follower.also_watch(&source.dir);
+                self.follower.add_watch(&self.follower.dir.instance(&id));
+                self.follower.add_watch(&source.dir);
             }
             source.refresh();
             let is_whole = has_ended || self.output == TaskOutput::Bytes;

@@ -124,6 +124,6 @@ pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedHandle<'_>])
         if !is_held || own.state.is_active() || !standing.sleep(None, &handles)?.ready.is_empty() {
             return Ok(());
         }
-        standing.also_watch(&run.dir.journal());
+        standing.add_watch(&run.dir.journal());
     }
 }

@@ -104,7 +104,7 @@ impl Run {
         let events = self.events_since(&options.since)?;
         let unread = || self.events(Some(&events.cursor()));
         options.until.iter().try_for_each(|condition| condition.check(&state, unread))?;
-        let follower = Follower::up_to(&self.dir, (state, offset), &events.cursor())?;
+        let follower = Follower::read_until(&self.dir, (state, offset), &events.cursor())?;
 
         let watch_lock = self.mark_watched();
         // The daemon is pinged first, so that the last events of a daemon that exits are seen.

@@ -81,7 +81,7 @@ fn follow(run: &Run, mut logs: Logs, sink: &EventSink) -> ApiResult<()> {
         }
         ensure_run_exists(run)?;
         sink.sleep(BATCH_DELAY)?;
-        if logs.wait_or(None, &[sink.as_handle()])? {
+        if logs.wait_with_handles(None, &[sink.as_handle()])? {
             return Ok(());
         }
     }

@@ -4,7 +4,7 @@ use clap::Args;
 use serde_json::json;
 use upkeep_admin::doctor::{self, Diagnosis, Finding, RepairResult, Severity};
 use upkeep_text::style::{BAD, GOOD, HINT, WARN, paint};
-use upkeep_text::{around, count, single_line};
+use upkeep_text::{count, single_line, wrap_if_some};
 
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
@@ -69,6 +69,6 @@ fn finding(Finding { check, status, message, help, .. }: &Finding, width: usize)
         Severity::Problem => paint(BAD, "✗"),
     };
     let prefix = format!("\n  {:width$}  {} ", "", paint(HINT, "help:"));
-    let help = around(&prefix, help.as_ref().map(output::verbatim), "");
+    let help = wrap_if_some(&prefix, help.as_ref().map(output::verbatim), "");
     format!("{mark} {check:width$}  {}{help}", single_line(message))
 }

@@ -11,7 +11,7 @@ use upkeep_client::{Kind, NodeName, RunId};
 use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::{Plan, closest_match};
 use upkeep_gateway::GatewayClient;
-use upkeep_text::around;
+use upkeep_text::wrap_if_some;
 
 use crate::help::examples;
 use crate::scope::{self, ProjectScope, Purpose};
@@ -134,7 +134,7 @@ fn unknown_server(name: &NodeName, known: &[NodeName]) -> CliError {
         Some(close) => &format!("did you mean `{close}`?"),
         None => "name its config with `--file`, or run `upkeep mcp connect -- COMMAND…`",
     };
-    let personal = around(" or in ", user_config_file().as_deref().map(Path::display), "");
+    let personal = wrap_if_some(" or in ", user_config_file().as_deref().map(Path::display), "");
     CliError::refused(format!("there is no [mcp.{name}] in this project{personal}\nhelp: {help}"))
 }
 

@@ -4,7 +4,7 @@ use clap::Args;
 use serde_json::json;
 use upkeep_client::{Overview, RunId};
 use upkeep_client_core::tasks::Overviews;
-use upkeep_text::around;
+use upkeep_text::wrap_if_some;
 
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render, scope};
 
@@ -51,7 +51,7 @@ impl AdoptArgs {
         let text = format!(
             "{}the daemon{} is supervising {}",
             if replaced { "replaced a daemon that was not responding; " } else { "" },
-            around(" (pid ", pid, ")"),
+            wrap_if_some(" (pid ", pid, ")"),
             run.map_or("every run".into(), ToString::to_string),
         );
         global.succeed(&json!({"run": run, "pid": pid, "replaced": replaced}), text)

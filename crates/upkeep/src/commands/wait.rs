@@ -49,30 +49,22 @@ fn parse_until(text: &str) -> Result<Until, String> {
 
 impl WaitArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let start = self.cursor.or(self.since.map(LogStart::Since));
-        if start.is_some() && !matches!(self.until, Until::Output(_)) {
+        let requested_start = self.cursor.or(self.since.map(LogStart::Since));
+        if requested_start.is_some() && !matches!(self.until, Until::Output(_)) {
             return Err(CliError::refused(
                 "`--since` and `--cursor` work only with `--for output=REGEX`",
             ));
         }
         let (scope, name) = (ProjectScope::find(global)?, &self.name);
-        let (names, mut from) = (std::slice::from_ref(name), start.clone());
-        let mut run = scope.run.clone();
-        if global.run.is_none() {
-            let latest = LatestRuns::find(&scope.client, &scope.project.key, names)?;
-            let found = latest.locate(name, start.as_ref().unwrap_or(&LogStart::Beginning))?;
-            if let Some((latest, adapted)) = found {
-                (run, from) = (Some(latest), start.and(Some(adapted)));
-            }
-        }
-        let until = match (self.until, from) {
-            (Until::Output(pattern), Some(from)) => Until::OutputFrom(pattern, from),
+        let (run, log_start) = run_and_log_start_for(name, requested_start, &scope, global)?;
+        let until = match (self.until, log_start) {
+            (Until::Output(pattern), Some(start)) => Until::OutputFrom(pattern, start),
             (until, _) => until,
         };
         let is_in_task_run =
             global.run.is_none() && run.as_ref().is_some_and(|run| !run.is_standing());
-        let is_known = is_in_task_run || !scope.split_known(names)?.0.is_empty();
-        let waited = match run.as_ref().filter(|_| is_known) {
+        let is_in_run = is_in_task_run || scope.run_has(name)?;
+        let waited = match run.as_ref().filter(|_| is_in_run) {
             Some(run) => run.wait(name, &until, self.timeout)?,
             None => Waited::Impossible(format!("{name} has not been started")),
         };
@@ -94,6 +86,25 @@ impl WaitArgs {
         }
         Ok(code)
     }
+}
+
+/// The run to wait in, and `requested_start` as it applies to the logs of that run. Without `--run`,
+/// a task is looked for in the run where it last ran.
+fn run_and_log_start_for(
+    name: &InstanceId,
+    requested_start: Option<LogStart>,
+    scope: &ProjectScope,
+    global: &GlobalArgs,
+) -> Result<(Option<Run>, Option<LogStart>), CliError> {
+    if global.run.is_some() {
+        return Ok((scope.run.clone(), requested_start));
+    }
+    let runs = LatestRuns::find(&scope.client, &scope.project.key, std::slice::from_ref(name))?;
+    let located = runs.locate(name, requested_start.as_ref().unwrap_or(&LogStart::Beginning))?;
+    Ok(match located {
+        Some((run, start_in_run)) => (Some(run), requested_start.and(Some(start_in_run))),
+        None => (scope.run.clone(), requested_start),
+    })
 }
 
 /// Why a running service is not ready, as a suffix for the timeout message.

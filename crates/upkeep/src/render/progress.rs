@@ -11,7 +11,7 @@ use upkeep_client_core::commands::{StartProgress, is_retrying, waits_for_rollout
 use upkeep_text::alert::headline;
 use upkeep_text::node::uptime;
 use upkeep_text::style::{self, BOLD, DIM, GOOD, HINT, has_colour, paint};
-use upkeep_text::{around, join, list, millis, quote_lines, single_line};
+use upkeep_text::{join, list, millis, quote_lines, single_line, wrap_if_some};
 
 use crate::{CliError, output};
 
@@ -109,7 +109,7 @@ fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
 }
 
 fn success(node: &NodeReport) -> String {
-    let took = around(" in ", node.took_ms.map(millis), "");
+    let took = wrap_if_some(" in ", node.took_ms.map(millis), "");
     let place = place(node.status.url.as_deref(), node.status.port);
     let pid = node.status.pid.map_or(String::new(), |pid| paint(DIM, format!(" (pid {pid})")));
     match (node.goal, node.status.kind, node.changed) {
@@ -131,7 +131,10 @@ fn success(node: &NodeReport) -> String {
 
 /// Where a service is reached, as a suffix: its URL if it is exposed, or else its port.
 pub fn place(url: Option<&str>, port: Option<u16>) -> String {
-    url.map_or_else(|| around(" on port ", port, ""), |url| format!(" at {}", single_line(url)))
+    url.map_or_else(
+        || wrap_if_some(" on port ", port, ""),
+        |url| format!(" at {}", single_line(url)),
+    )
 }
 
 /// The unfinished instances to list, active ones first, and the number that did not fit.

@@ -12,7 +12,7 @@ use upkeep_core::upgrade::{
 };
 use upkeep_release::Progress;
 use upkeep_text::style::{BAD, BOLD, GOOD, HINT, WARN, paint};
-use upkeep_text::{around, list, local_time, quote_lines, single_line, size};
+use upkeep_text::{list, local_time, quote_lines, single_line, size, wrap_if_some};
 
 use super::progress;
 use crate::{CliError, output};
@@ -116,7 +116,7 @@ fn download_progress(run: &Run, name: &NodeName) -> Option<String> {
 pub fn outcome(name: &str, record: &UpgradeRecord) -> String {
     let pending = format!("`upkeep upgrade {name} --status` shows its progress");
     let detail = single_line(record.detail.as_ref().unwrap_or(&pending));
-    let alarm = around("", critical_warning(record), "\n");
+    let alarm = wrap_if_some("", critical_warning(record), "\n");
     format!("{alarm}{} {}: {detail}", paint(BOLD, name), status(record))
 }
 
@@ -128,8 +128,8 @@ pub fn critical_warning(record: &UpgradeRecord) -> Option<String> {
 
 /// The output of `upgrade --status`.
 pub fn record(name: &str, record: &UpgradeRecord) -> String {
-    let from = around("from ", record.previous_version.as_ref(), " ");
-    let to = around("to ", record.target_version.as_ref(), " ");
+    let from = wrap_if_some("from ", record.previous_version.as_ref(), " ");
+    let to = wrap_if_some("to ", record.target_version.as_ref(), " ");
     format!(
         "{}\n  {from}{to}(method: {})\n  started {}, last step {}",
         outcome(name, record),
@@ -165,7 +165,8 @@ pub fn notes(bad: &[Version], has_restored_settings: bool) -> String {
     let bad = (!bad.is_empty()).then(|| list(bad));
     let restored = has_restored_settings
         .then_some("it keeps the restored settings until the config changes or an upgrade runs");
-    around("\n  bad versions, which `rollback` skips: ", bad, "") + &around("\n  ", restored, "")
+    wrap_if_some("\n  bad versions, which `rollback` skips: ", bad, "")
+        + &wrap_if_some("\n  ", restored, "")
 }
 
 fn status(record: &UpgradeRecord) -> String {
@@ -175,5 +176,5 @@ fn status(record: &UpgradeRecord) -> String {
         Status::RollingBack | Status::RolledBack => WARN,
         _ => BAD,
     };
-    paint(style, format!("{}{}", record.status, around(" (", record.reason, ")")))
+    paint(style, format!("{}{}", record.status, wrap_if_some(" (", record.reason, ")")))
 }

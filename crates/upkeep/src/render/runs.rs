@@ -7,14 +7,14 @@ use console::Alignment::{Left, Right};
 use upkeep_client::{Overview, Timestamp};
 use upkeep_core::duration;
 use upkeep_text::style::{self, paint};
-use upkeep_text::{around, count, join, single_line};
+use upkeep_text::{count, join, single_line, wrap_if_some};
 
 use super::table::{self, or_dash};
 
 pub fn table(runs: &[Overview]) -> String {
     // Folders are shown only if two projects have the same name.
     let mut folders = BTreeMap::new();
-    let has_namesakes =
+    let shows_folders =
         runs.iter().any(|run| *folders.entry(&run.project).or_insert(&run.folder) != &run.folder);
     let columns = [
         ("RUN", Left),
@@ -26,7 +26,7 @@ pub fn table(runs: &[Overview]) -> String {
         ("TOOK", Right),
         ("NOTE", Left),
     ];
-    let rows = runs.iter().map(|run| row(run, has_namesakes));
+    let rows = runs.iter().map(|run| row(run, shows_folders));
     table::layout(columns, rows.collect())
 }
 
@@ -39,7 +39,7 @@ fn row(run: &Overview, with_folder: bool) -> [String; 8] {
         run.is_unwatched().then(|| "unwatched".into()),
     ];
     let folder = run.folder.as_ref().filter(|_| with_folder);
-    let folder = around(" (", folder.map(|path| single_line(&path.to_string_lossy())), ")");
+    let folder = wrap_if_some(" (", folder.map(|path| single_line(&path.to_string_lossy())), ")");
     [
         run.run.to_string(),
         or_dash(run.project.as_ref().map(|name| format!("{name}{folder}"))),

@@ -7,7 +7,7 @@ use upkeep_client::{Driver, NodeStatus, Progress, Status};
 use upkeep_client_core::project::{Checkout, LocatedStatus};
 use upkeep_text::node::{count_states, note, uptime};
 use upkeep_text::style::{self, BAD, BOLD, DIM, WARN, paint};
-use upkeep_text::{alert, around, daemon_warning, single_line, size};
+use upkeep_text::{alert, daemon_warning, single_line, size, wrap_if_some};
 
 use super::table::{self, or_dash};
 use crate::{GlobalArgs, output};
@@ -36,12 +36,12 @@ pub fn table(LocatedStatus { status, checkout }: &LocatedStatus) -> String {
 
 /// The folder to show after a run's name, if another project has the same name.
 pub fn folder_suffix(checkout: &Checkout) -> String {
-    in_folder(checkout.folder.as_deref().filter(|_| !checkout.namesakes.is_empty()))
+    in_folder(checkout.folder.as_deref().filter(|_| !checkout.same_name_projects.is_empty()))
 }
 
 /// Mentions each other running project that has the same name, except with `--json`.
 pub fn note_other_checkouts(checkout: &Checkout, global: &GlobalArgs) {
-    for other in checkout.namesakes.iter().filter(|other| other.up && !global.json) {
+    for other in checkout.same_name_projects.iter().filter(|other| other.up && !global.json) {
         let (run, folder) = (&other.run, in_folder(other.folder.as_deref()));
         output::note(format_args!(
             "another checkout of this project is running: {run}{folder}; select it with `--run {run}`"
@@ -50,7 +50,7 @@ pub fn note_other_checkouts(checkout: &Checkout, global: &GlobalArgs) {
 }
 
 fn in_folder(folder: Option<&Path>) -> String {
-    around(" (in ", folder.map(|path| single_line(&path.to_string_lossy())), ")")
+    wrap_if_some(" (in ", folder.map(|path| single_line(&path.to_string_lossy())), ")")
 }
 
 fn heading(status: &Status, suffix: &str) -> String {
@@ -71,7 +71,7 @@ fn heading(status: &Status, suffix: &str) -> String {
         (_, _, reason) => reason.as_ref().map(|reason| paint(BAD, single_line(reason))),
     };
     let counts = if counts.is_empty() { "no nodes".into() } else { counts.join(", ") };
-    format!("{}{suffix}: {counts}{}", paint(BOLD, &status.run), around(".  ", warning, ""))
+    format!("{}{suffix}: {counts}{}", paint(BOLD, &status.run), wrap_if_some(".  ", warning, ""))
 }
 
 fn row(node: &NodeStatus, has_urls: bool) -> [String; 10] {

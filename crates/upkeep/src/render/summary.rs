@@ -7,7 +7,7 @@ use console::Alignment::{Left, Right};
 use upkeep_client::{Event, NodeName, RunId, State, Summary, TaskReport};
 use upkeep_core::{EventData, Lease, Node, Outcome};
 use upkeep_text::style::{self, BAD, BOLD, DIM, GOOD, HINT, WARN, paint};
-use upkeep_text::{around, count, event, join, list, millis, quote_lines, single_line};
+use upkeep_text::{count, event, join, list, millis, quote_lines, single_line, wrap_if_some};
 
 use super::table::{self, or_dash};
 use super::watch;
@@ -116,7 +116,7 @@ fn failure(node: &TaskReport) -> String {
     let how = node.reason.clone().or(node.exit.map(|exit| format!("it {exit}")));
     let verb =
         if node.state == State::Failed { "failed".into() } else { format!("was {}", node.state) };
-    single_line(&format!("{} {verb}{}", node.name, around(": ", how, "")))
+    single_line(&format!("{} {verb}{}", node.name, wrap_if_some(": ", how, "")))
 }
 
 fn row(node: &TaskReport) -> [String; 4] {

@@ -2,7 +2,7 @@
 
 use upkeep_client::{Decision, Ending, Failed, Frame, Return, RunId, Standstill, Surface, Unread};
 use upkeep_text::style::{BOLD, DIM, paint};
-use upkeep_text::{around, count, event, list, single_line};
+use upkeep_text::{count, event, list, single_line, wrap_if_some};
 
 pub fn line(frame: &Frame) -> String {
     match frame {
@@ -65,7 +65,7 @@ fn explain(end: &Return) -> String {
 
 fn failure(failed: &Failed) -> String {
     let how = failed.reason.clone().or(failed.exit.map(upkeep_text::exit));
-    format!("{} {}{}", failed.node, failed.state, around(" (", how, ")"))
+    format!("{} {}{}", failed.node, failed.state, wrap_if_some(" (", how, ")"))
 }
 
 /// A suffix that counts the unread surfaces, or an empty string if there are none.

@@ -123,10 +123,16 @@ impl ProjectScope {
 
     /// The run, for a command that acts on the process of `name`.
     pub fn run_with(&self, name: &InstanceId) -> Result<&Run, CliError> {
-        if self.split_known(std::slice::from_ref(name))?.0.is_empty() {
+        if !self.run_has(name)? {
             return Err(CliError::failed(format!("{name} has never been started")));
         }
         self.required_run()
+    }
+
+    /// Whether the run has a node with this name. Fails if the config has no such node either.
+    pub fn run_has(&self, name: &InstanceId) -> Result<bool, CliError> {
+        let (in_run, _) = self.split_known(std::slice::from_ref(name))?;
+        Ok(!in_run.is_empty())
     }
 
     /// Splits names into those that the run knows and those that are only in the config, such as a

@@ -12,7 +12,7 @@ use upkeep_client::{Client, DaemonStatus, Driver};
 use upkeep_os::handle::AsHandle;
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::poll::{Interest, wait_for};
-use upkeep_text::around;
+use upkeep_text::wrap_if_some;
 
 use crate::help::examples;
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
@@ -120,9 +120,9 @@ fn halt(client: &Client, on_signal: bool, global: &GlobalArgs) -> CommandResult 
 }
 
 fn print_status(status: &DaemonStatus, client: &Client, global: &GlobalArgs) -> CommandResult {
-    let pid = around(", with pid ", status.pid, "");
+    let pid = wrap_if_some(", with pid ", status.pid, "");
     let version = status.version.as_deref().unwrap_or("of an unknown version");
-    let under = around(" under ", status.manager.as_ref(), "");
+    let under = wrap_if_some(" under ", status.manager.as_ref(), "");
     let (code, state) = match status.driver {
         Driver::Active => (ExitStatus::Success, format!("running{under}: upkeep {version}{pid}")),
         Driver::Silent => (ExitStatus::Failed, format!("not responding{pid}; try `upkeep adopt`")),

@@ -104,9 +104,9 @@ impl Foreground {
             }
             self.stream.wake();
 
-            let mut also = Vec::from_iter(self.signals.iter().map(AsHandle::as_handle));
-            also.extend(has_reader.then(|| self.stream.as_handle()));
-            let ready = self.guard.wait(None, &also)?;
+            let mut extra_handles = Vec::from_iter(self.signals.iter().map(AsHandle::as_handle));
+            extra_handles.extend(has_reader.then(|| self.stream.as_handle()));
+            let ready = self.guard.wait(None, &extra_handles)?;
             has_reader &= !ready.contains(&2);
             if !ready.is_empty() {
                 self.handle_stop_request(ready.contains(&0))?;
@@ -155,10 +155,10 @@ impl Foreground {
         let deadline = Instant::now() + ALERT_TIMEOUT;
         while alerts::any_undelivered(self.run.dir(), self.guard.state()) {
             self.stream.wake();
-            let also = self.signals.each_ref().map(AsHandle::as_handle);
+            let extra_handles = self.signals.each_ref().map(AsHandle::as_handle);
             if Instant::now() >= deadline
                 || self.guard.ensure_daemon().is_err()
-                || !self.guard.wait(Some(ALERT_POLL_INTERVAL), &also)?.is_empty()
+                || !self.guard.wait(Some(ALERT_POLL_INTERVAL), &extra_handles)?.is_empty()
             {
                 break;
             }
@@ -193,14 +193,15 @@ impl Foreground {
                 let text = format!("is not down: {} could not be stopped", replicas(stuck));
                 (ExitStatus::Failed, "stuck", &stuck[..], text)
             }
-            ProjectOutcome::CriticalFailure(culprit, exit) => {
+            ProjectOutcome::CriticalFailure(failed_node, exit) => {
                 let code = if exit.is_success() {
                     ExitStatus::Failed
                 } else {
                     ExitStatus::from_exit(*exit)
                 };
-                let text = format!("is down, because {} failed and is critical", culprit.primary());
-                (code, "critical", std::slice::from_ref(culprit), text)
+                let text =
+                    format!("is down, because {} failed and is critical", failed_node.primary());
+                (code, "critical", std::slice::from_ref(failed_node), text)
             }
         };
         if !is_flushed {

@@ -122,7 +122,7 @@ impl Streamer {
         self.read_events()?;
         let has_events = !self.unprinted.is_empty();
         let timeout = (is_last || has_events).then_some(Duration::ZERO);
-        self.logs.wait_or(timeout, &[self.wakeup.as_handle()])?;
+        self.logs.wait_with_handles(timeout, &[self.wakeup.as_handle()])?;
         if is_last {
             self.logs.hold_partial_lines(false);
         }
@@ -201,8 +201,8 @@ impl Streamer {
 
     fn print_newly_blocked(&mut self) {
         let blockers = self.state.blockers();
-        for (node, culprit) in blockers.iter().filter(|(node, _)| !self.blocked.contains(**node)) {
-            print_note(format_args!("{node} is blocked by {}", culprit.primary()));
+        for (node, blocker) in blockers.iter().filter(|(node, _)| !self.blocked.contains(**node)) {
+            print_note(format_args!("{node} is blocked by {}", blocker.primary()));
         }
         self.blocked = blockers.into_keys().cloned().collect();
     }

@@ -140,7 +140,7 @@ impl LogsArgs {
         loop {
             printer.flush()?;
             printer.warn_of_missed(logs.missed_bytes());
-            if !self.follow || logs.wait_or(None, &stop_handles)? {
+            if !self.follow || logs.wait_with_handles(None, &stop_handles)? {
                 break;
             }
             print_available(&mut logs, &mut grep, &mut printer, usize::MAX)?;
@@ -192,7 +192,8 @@ fn never_started_error(
         let latest = LatestRuns::find(&scope.client, &scope.project.key, &names).ok()?;
         names.retain(|name| !latest.tasks.contains_key(name));
     }
-    let name = scope.split_known(&names).ok()?.1.into_iter().next()?;
+    let (_, never_started) = scope.split_known(&names).ok()?;
+    let name = never_started.first()?;
     Some(CliError::refused(format!(
         "{name} has never been started\nhelp: `upkeep start {name}` starts it"
     )))

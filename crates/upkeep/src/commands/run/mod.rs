@@ -92,8 +92,9 @@ impl RunArgs {
             (false, false) => OutputMode::Graph,
         };
         // Keeps the run from being pruned until its summary has been read.
-        let mut _hold = None;
-        let start = || start().inspect(|run: &upkeep_client::Run| _hold = run.hold());
+        let mut _prune_lock = None;
+        let start =
+            || start().inspect(|run: &upkeep_client::Run| _prune_lock = run.lock_against_pruning());
         let (run, written) = attached::follow(start, mode)?;
         let summary = run.summary()?;
         let shown = match mode {

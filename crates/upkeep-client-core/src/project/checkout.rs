@@ -15,7 +15,8 @@ pub struct Checkout {
     /// The folder of the project's config.
     pub folder: Option<PathBuf>,
     /// The other projects with the same name.
-    pub namesakes: Vec<Namesake>,
+    #[serde(rename = "namesakes")]
+    pub same_name_projects: Vec<SameNameProject>,
 }
 
 /// The status of one run, as `status --json` prints it.
@@ -30,8 +31,8 @@ pub struct LocatedStatus {
 
 impl Checkout {
     pub fn of(client: &Client, project: &Project) -> Self {
-        let namesakes = namesakes(client, project).unwrap_or_default();
-        Self { folder: folder(project).map(Into::into), namesakes }
+        let same_name_projects = same_name_projects(client, project).unwrap_or_default();
+        Self { folder: folder(project).map(Into::into), same_name_projects }
     }
 
     pub fn of_run(run: &Run) -> Self {
@@ -42,7 +43,8 @@ impl Checkout {
 
 /// Another project with the same name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Namesake {
+#[schemars(rename = "Namesake")]
+pub struct SameNameProject {
     /// The project's standing run.
     pub run: RunId,
     /// The folder of the project's config.
@@ -52,22 +54,22 @@ pub struct Namesake {
 }
 
 /// The other projects that have this project's name, or whose run has that name.
-fn namesakes(client: &Client, project: &Project) -> Result<Vec<Namesake>> {
+fn same_name_projects(client: &Client, project: &Project) -> Result<Vec<SameNameProject>> {
     // Only a run with that name, or a numbered form of it, is worth reading.
     let is_similar = |run: &Run| {
         let number = run.id().as_str().rsplit('-').next().and_then(|suffix| suffix.parse().ok());
         *run.id() == project.name
             || number.is_some_and(|number| *run.id() == project.name.numbered(number))
     };
-    let namesake = |run: Run| {
+    let if_same_name = |run: Run| {
         let state = run.state().ok()?;
         let other = state.project.as_ref().filter(|other| other.key != project.key)?;
-        (other.name == project.name || *run.id() == project.name).then(|| Namesake {
+        (other.name == project.name || *run.id() == project.name).then(|| SameNameProject {
             run: run.id().clone(),
             folder: folder(other).map(Into::into),
             up: state.nodes.values().any(|node| node.is_in_use()),
         })
     };
     let runs = client.runs()?.into_iter().filter(|run| is_similar(run) && run.is_standing());
-    Ok(runs.filter_map(namesake).collect())
+    Ok(runs.filter_map(if_same_name).collect())
 }

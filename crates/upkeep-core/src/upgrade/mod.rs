@@ -15,7 +15,9 @@ mod version;
 pub use self::plan::{
     SettingsChange, StepStart, UpgradeError, UpgradePlan, UpgradeStep, UpgradeTask, VersionOrigin,
 };
-pub use self::record::{Method, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeRecord};
+pub use self::record::{
+    Method, NOTHING_TO_STOP_MESSAGE, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeRecord,
+};
 pub use self::release::{ReleaseFolder, ReleaseInfo, ReleaseLocation, ReleaseSpec, ReleaseStatus};
 pub use self::request::{FetchRequest, Fetched, UpgradeRequest, UpgradeTarget};
 pub use self::shell::shell_word;

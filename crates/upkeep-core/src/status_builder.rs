@@ -154,8 +154,7 @@ impl StatusBuilder<'_> {
             ..initial_status(id.primary(), definition.kind, definition.port_of(id))
         };
         // After `down`, an MCP server has no environment and calls to it are rejected.
-        let is_offered =
-            || self.state.nodes.get(id.node()).is_some_and(|node| node.environment.is_some());
+        let is_offered = || self.state.nodes.get(id.node()).is_some_and(|node| !node.is_down());
         match &instance.current {
             Some(current) => self.add_live(&mut node, instance, current),
             None if instance.is_start_pending() => match self.state.inbox.gates.get(id.node()) {

@@ -126,7 +126,7 @@ impl EventLoop {
         }
         let proxy = self.runs.proxies.next_start();
         let proxy = proxy.map(|(address, mode)| Command::StartProxy(address, mode));
-        self.queue.begin(proxy.or_else(|| self.runs.next_borrower().map(Command::Lease)))
+        self.queue.begin(proxy.or_else(|| self.runs.next_run_awaiting_leases().map(Command::Lease)))
     }
 
     pub fn end_command(&mut self) {

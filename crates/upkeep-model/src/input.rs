@@ -23,7 +23,10 @@ pub enum Input {
         incarnation: u64,
         failure: StartFailure,
     },
+    /// Whether the socket of a socket-activated service could be bound. This answers
+    /// [`Action::Listen`](crate::Action::Listen).
     Listening(Result<(), StartFailure>),
+    /// A client is waiting at the socket of a socket-activated service that has no process.
     ConnectionPending,
     Notified {
         incarnation: u64,
@@ -62,7 +65,8 @@ pub struct ProcessReport {
     pub awaits_pidfile: bool,
     /// How many processes outlived the main one.
     pub leftovers: u32,
-    /// Some of the leftovers or, during a slow kill, some of the survivors.
+    /// A sample of the processes that outlived the main one or, while a kill is taking long, of
+    /// the processes that are still alive.
     pub others: Vec<ProcessName>,
     /// Where the incarnation's output ends so far.
     pub log_end: LogOffsets,
@@ -74,7 +78,7 @@ pub enum ProcessStage {
     Running,
     /// The main process has exited, and other processes remain.
     Lingering(Exit),
-    /// No process is left, apart from leftovers that were spared.
+    /// No process is left, apart from any that `leftovers = "keep"` lets run on.
     Ended(Exit),
     SpawnFailed(StartFailure),
 }
@@ -100,6 +104,7 @@ pub enum Notification {
     Stopping,
     /// `EXTEND_TIMEOUT_USEC`
     ExtendTimeout(Duration),
+    /// This many bytes of the process's output could not be written to its log.
     OutputDropped(u64),
     /// Whether the listening socket has a connection, or has had one since the last check.
     SocketUsed(bool),

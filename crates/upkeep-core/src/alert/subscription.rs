@@ -43,8 +43,8 @@ pub struct Subscriptions {
     pub last_id: AlertId,
     pub all: Vec<Subscription>,
     /// The alerts to restore, while a task run's alerts temporarily replace them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub saved: Option<SavedAlerts>,
+    #[serde(rename = "saved", skip_serializing_if = "Option::is_none")]
+    pub to_restore: Option<SavedAlerts>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -82,7 +82,7 @@ impl Subscriptions {
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = FileId> {
-        self.file.into_iter().chain(self.saved.as_ref().and_then(|saved| saved.file))
+        self.file.into_iter().chain(self.to_restore.as_ref().and_then(|saved| saved.file))
     }
 
     /// Replaces the alerts. An alert that keeps its id keeps its counters and incidents.
@@ -93,11 +93,11 @@ impl Subscriptions {
         file: Option<FileId>,
         is_temporary: bool,
     ) {
-        let saved = self.saved.take().unwrap_or_else(|| SavedAlerts {
+        let saved = self.to_restore.take().unwrap_or_else(|| SavedAlerts {
             alerts: self.all.iter().map(Subscription::definition).collect(),
             file: self.file,
         });
-        self.saved = is_temporary.then_some(saved);
+        self.to_restore = is_temporary.then_some(saved);
         let subscribe = |AlertDefinition { id, name, on, policy }| {
             let old = self.get(id);
             let added_at = |kind| old.and_then(|old| old.on.get(kind).copied()).unwrap_or(seq);

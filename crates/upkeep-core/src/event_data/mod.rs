@@ -100,7 +100,7 @@ pub enum EventData {
     AlertsApplied {
         alerts: Vec<crate::alert::AlertDefinition>,
         file: Option<FileId>,
-        /// Whether a task run applied the alerts, so that they last only while it borrows services.
+        /// Whether a task run applied the alerts, so that they last only while it leases services.
         #[serde(default, skip_serializing_if = "is_default")]
         temporary: bool,
     },
@@ -231,23 +231,23 @@ pub enum EventData {
         /// `cancelled` or `completed`.
         reason: String,
     },
-    /// In a task run: the services that it borrows from the standing run changed state or port.
+    /// In a task run: the services that it leases from the standing run changed state or port.
     LoansChanged {
         loans: BTreeMap<NodeName, Lease>,
         ports: BTreeMap<NodeName, u16>,
         #[serde(default, skip_serializing_if = "is_default")]
         urls: BTreeMap<NodeName, String>,
     },
-    /// In the standing run: a task run borrows these instances. An instance that was not already
-    /// wanted runs only while it is borrowed.
+    /// In the standing run: a task run leases these instances. An instance that was not already
+    /// wanted runs only while it is leased.
     ServicesLent {
         to: RunId,
-        /// The borrowed instances, and everything that they need.
+        /// The leased instances, and everything that they need.
         nodes: Vec<InstanceId>,
     },
     /// A command started instances that were running only for a task run, so they now outlive it.
     ServicesKept { nodes: Vec<InstanceId> },
-    /// A task run no longer borrows any instance.
+    /// A task run no longer leases any instance.
     ServicesReturned { by: RunId },
 
     /// Clients may now use these MCP servers.

@@ -10,9 +10,9 @@ impl RunState {
     /// The port of the first replica of each node that has one.
     pub fn ports(&self) -> impl Iterator<Item = (&NodeName, u16)> {
         let own = self.task_run.is_none().then_some(&self.nodes).into_iter().flatten();
-        let lent =
+        let leased =
             self.task_run.iter().flat_map(|run| &run.ports).map(|(name, port)| (name, *port));
-        own.filter_map(|(name, node)| Some((name, node.first_port()?))).chain(lent)
+        own.filter_map(|(name, node)| Some((name, node.first_port()?))).chain(leased)
     }
 
     /// The public URL of each exposed node.

@@ -113,7 +113,7 @@ impl RunState {
                 // A snapshot from upkeep's first release keeps a node's readiness after `down`.
                 for id in &nodes {
                     if let Some(node) = self.nodes.get_mut(id.node())
-                        && node.environment.is_none()
+                        && node.is_down()
                         && !node.is_in_use()
                     {
                         node.forget_success();
@@ -411,8 +411,8 @@ impl RunState {
         if !resume {
             self.keep_all_stopped();
         }
-        for borrower in self.borrowers.keys().cloned().collect::<Vec<_>>() {
-            self.revoke_leases(&borrower);
+        for task_run in self.borrowers.keys().cloned().collect::<Vec<_>>() {
+            self.revoke_leases(&task_run);
         }
         self.task_run.iter_mut().for_each(TaskRun::reset_leases);
         for node in self.nodes.values_mut() {

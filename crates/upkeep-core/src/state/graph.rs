@@ -63,12 +63,12 @@ impl RunState {
                 waiters.entry(need).or_default().push(name);
             }
         }
-        let culprit_in = |name| {
+        let blocker_in = |name| {
             let mut instances = self.nodes.get(name)?.declared_instances();
             instances.find(|(_, instance)| instance.blocks_dependents())
         };
         let mut pending: Vec<(&NodeName, &InstanceId)> =
-            waiters.keys().filter_map(|need| Some((*need, culprit_in(*need)?.0))).collect();
+            waiters.keys().filter_map(|need| Some((*need, blocker_in(*need)?.0))).collect();
         let mut blockers = BTreeMap::new();
         while let Some((need, failed)) = pending.pop() {
             for waiter in waiters.remove(need).unwrap_or_default() {

@@ -12,9 +12,9 @@ impl RunState {
         self.borrowers.entry(to).or_default().extend(nodes);
     }
 
-    /// Ends the leases of `borrower`, and stops wanting the instances that ran only for it.
-    pub(super) fn revoke_leases(&mut self, borrower: &RunId) {
-        for id in self.borrowers.remove(borrower).unwrap_or_default() {
+    /// Ends the leases of `task_run`, and stops wanting the instances that ran only for it.
+    pub(super) fn revoke_leases(&mut self, task_run: &RunId) {
+        for id in self.borrowers.remove(task_run).unwrap_or_default() {
             let is_held =
                 self.borrowers.values().flatten().any(|held| held.primary() == id.primary());
             let id = self.active_id(&id);

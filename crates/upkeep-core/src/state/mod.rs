@@ -72,7 +72,7 @@ pub struct RunState {
     /// `None` for a standing run.
     #[serde(skip_serializing_if = "is_default")]
     pub task_run: Option<TaskRun>,
-    /// The instances that each task run borrows from this run.
+    /// The instances that each task run leases from this run.
     #[serde(skip_serializing_if = "is_default")]
     pub borrowers: BTreeMap<RunId, BTreeSet<InstanceId>>,
     #[serde(skip_serializing_if = "is_default")]
@@ -102,6 +102,12 @@ impl NodeState {
     /// False for a node that has been removed, and only waits for its processes to exit.
     pub fn is_declared(&self) -> bool {
         self.declared_instances().next().is_some()
+    }
+
+    /// Whether no command has started the node since its project was last taken down. A start
+    /// stores the node's environment. `down`, or the end of the node's last lease, drops it.
+    pub fn is_down(&self) -> bool {
+        self.environment.is_none()
     }
 
     /// Whether the node is a task or gate.
@@ -204,7 +210,7 @@ impl RunState {
         }
     }
 
-    /// Whether nothing in the run is wanted, borrowed or in progress.
+    /// Whether nothing in the run is wanted, leased or in progress.
     pub fn is_down(&self) -> bool {
         match &self.task_run {
             Some(run) => run.ended.is_some(),

@@ -1,6 +1,6 @@
 //! Decides whether a whole project has ended, for commands such as `up --foreground`.
 
-use super::{Instance, NextAction, RunState};
+use super::{Instance, NextAction, NodeState, RunState};
 use crate::{Exit, InstanceId, Kind, Outcome};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,15 +22,9 @@ impl RunState {
         if !self.halted && self.upgrades().next().is_some() {
             return None;
         }
-        let is_stopped = self.halted || self.nodes.values().all(|node| node.environment.is_none());
+        let is_stopped = self.halted || self.nodes.values().all(NodeState::is_down);
         if self.instances().any(|(_, instance)| instance.current.is_some()) {
-            let stuck = if is_stopped { self.ids_where(Instance::is_stuck) } else { return None };
-            let is_stopping = |instance: &Instance| {
-                !instance.is_stuck()
-                    && instance.current.as_ref().is_some_and(|current| current.stopping.is_some())
-            };
-            return (!stuck.is_empty() && self.ids_where(is_stopping).is_empty())
-                .then_some(ProjectOutcome::Stuck(stuck));
+            return if is_stopped { self.stuck_outcome() } else { None };
         }
         if let Some(failed) = &self.stopped_by {
             let exit = self.last_exit(failed).map(|last| last.details.exit).unwrap_or_default();
@@ -39,22 +33,44 @@ impl RunState {
         if is_stopped {
             return Some(ProjectOutcome::Stopped);
         }
-        let will_change = |(id, instance): (&InstanceId, &Instance)| {
+        if self.waits_for_user() || self.has_pending_work() {
+            return None;
+        }
+        Some(ProjectOutcome::Ended(self.ids_where(has_failed)))
+    }
+
+    /// Reports the instances that could not be stopped, once no other stop is in progress.
+    fn stuck_outcome(&self) -> Option<ProjectOutcome> {
+        let stuck = self.ids_where(Instance::is_stuck);
+        let is_any_stopping = self.instances().any(|(_, instance)| {
+            !instance.is_stuck()
+                && instance.current.as_ref().is_some_and(|current| current.stopping.is_some())
+        });
+        (!stuck.is_empty() && !is_any_stopping).then_some(ProjectOutcome::Stuck(stuck))
+    }
+
+    /// Whether a gate is waiting, or a service was stopped by name and may be started again.
+    fn waits_for_user(&self) -> bool {
+        let is_stopped_by_name = |node: &NodeState| {
+            node.definition.kind == Kind::Service
+                && !node.is_down()
+                && node.declared_instances().any(|(_, instance)| !instance.wanted)
+        };
+        !self.inbox.gates.is_empty() || self.nodes.values().any(is_stopped_by_name)
+    }
+
+    fn has_pending_work(&self) -> bool {
+        self.instances().any(|(id, instance)| {
+            // The event that says that the restart limit was reached has yet to be recorded.
             instance.next == NextAction::GiveUp
                 || instance.schedule.is_some()
                 || instance.is_start_pending() && self.unmet_needs(id).next().is_none()
-        };
-        let mut services = self.nodes.values().filter(|node| node.definition.kind == Kind::Service);
-        let is_paused = !self.inbox.gates.is_empty()
-            || services.any(|node| {
-                node.environment.is_some()
-                    && node.declared_instances().any(|(_, instance)| !instance.wanted)
-            });
-        let has_failed = |instance: &Instance| {
-            let ended_well = instance.is_done() || instance.outcome() == Some(Outcome::Exited);
-            instance.wanted && (instance.is_start_pending() || !ended_well)
-        };
-        (!is_paused && !self.instances().any(will_change))
-            .then(|| ProjectOutcome::Ended(self.ids_where(has_failed)))
+        })
     }
+}
+
+/// In a project that has ended, a start that is still pending is blocked by a failed need.
+fn has_failed(instance: &Instance) -> bool {
+    let ended_well = instance.is_done() || instance.outcome() == Some(Outcome::Exited);
+    instance.wanted && (instance.is_start_pending() || !ended_well)
 }

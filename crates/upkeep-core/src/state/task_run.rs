@@ -1,4 +1,4 @@
-//! The state of a task run, which executes a graph of tasks once and borrows the services that they
+//! The state of a task run, which executes a graph of tasks once and leases the services that they
 //! need from the project's standing run.
 
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use crate::{Definition, FileId, InheritEnv, NodeName, Outcome, Progress, Project
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskRunConfig {
     pub project: Project,
-    /// The tasks and gates. A need that is not among them is borrowed from the standing run.
+    /// The tasks and gates. A need that is not among them is leased from the standing run.
     pub nodes: Vec<Definition>,
     pub jobs: u32,
     pub environment: FileId,
@@ -73,7 +73,7 @@ pub enum ClosingReason {
     },
 }
 
-/// The state of a node that a task run borrows from the standing run.
+/// The state of a node that a task run leases from the standing run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Lease {
@@ -185,10 +185,10 @@ impl RunState {
     pub(super) fn sync_leases(&mut self, fresh: &Lease) {
         let present = self.nodes.values().filter(|node| node.is_declared());
         let needs = present.flat_map(|node| &node.definition.needs);
-        let borrowed = needs.filter(|need| self.task_instance(need).is_none());
+        let leased = needs.filter(|need| self.task_instance(need).is_none());
         let kept = |name| self.lease(name).filter(|lease| !matches!(lease, Lease::Failed(_)));
         let leases =
-            borrowed.map(|name| (name.clone(), kept(name).unwrap_or(fresh).clone())).collect();
+            leased.map(|name| (name.clone(), kept(name).unwrap_or(fresh).clone())).collect();
         if let Some(run) = &mut self.task_run {
             run.leases = leases;
         }

@@ -131,7 +131,7 @@ impl RunState {
             if restores { &upgrade.former_environments } else { &upgrade.plan.environments };
         for (name, file) in files {
             // A node whose environment `down` has dropped stays without one.
-            if let Some(node) = self.nodes.get_mut(name).filter(|node| node.environment.is_some())
+            if let Some(node) = self.nodes.get_mut(name).filter(|node| !node.is_down())
                 && (restores || upgrade.is_due(node.definition.kind, Some(node)))
             {
                 node.environment = Some(*file);

@@ -240,8 +240,8 @@ impl Runs {
         projects::release(&self.home, run).map(|()| drop(self.drivers.remove(run)))
     }
 
-    pub fn next_borrower(&self) -> Option<RunId> {
-        cross_run::next_borrower(&self.drivers)
+    pub fn next_run_awaiting_leases(&self) -> Option<RunId> {
+        cross_run::next_run_awaiting_leases(&self.drivers)
     }
 
     pub fn is_shutting_down(&self) -> bool {
@@ -296,7 +296,7 @@ fn needs_daemon(dir: &RunDir) -> bool {
         || state.instances().any(|(id, _)| keeper::is_alive(dir, id))
         || state.task_run.is_none() && !running_instances(dir).is_empty()
         || alerts::any_undelivered(dir, &state)
-        || state.alerts.saved.is_some()
+        || state.alerts.to_restore.is_some()
         || state.has_deleted_files()
             && SideFileDir::of(dir).stored().is_ok_and(|files| !files.is_empty())
 }

@@ -83,15 +83,16 @@ impl AlertDispatcher {
     /// The event that puts back the alerts that a task run replaced, once the task run's own alerts
     /// have nothing left to deliver.
     pub(crate) fn restore_alerts_event(&self, state: &RunState) -> Option<EventData> {
-        let SavedAlerts { alerts, file } = state.alerts.saved.as_ref()?;
+        let SavedAlerts { alerts, file } = state.alerts.to_restore.as_ref()?;
         // With no alerts to put back, a service that is still running would be left without any.
-        let is_over = if file.is_some() { state.borrowers.is_empty() } else { state.is_down() };
+        let has_leases = !state.borrowers.is_empty();
+        let is_over = if file.is_some() { !has_leases } else { state.is_down() };
         let event =
             || EventData::AlertsApplied { alerts: alerts.clone(), file: *file, temporary: false };
         (is_over && !self.has_work()).then(event)
     }
 
-    /// Takes the report of a delivery attempt, and returns the events to record about it.
+    /// Takes the report of a delivery attempt, successful or not. Returns the events to record.
     pub fn on_delivered(
         &mut self,
         now: Now,
@@ -100,7 +101,7 @@ impl AlertDispatcher {
         report: DeliveryReport,
     ) -> Vec<EventData> {
         let Some(queue) = self.queues.get_mut(&id) else { return Vec::new() };
-        queue.on_delivered(now, attempt, report, &mut self.jitter)
+        queue.on_attempt_finished(now, attempt, report, &mut self.jitter)
     }
 
     /// Takes the result of a save. A full disk does not delay deliveries.

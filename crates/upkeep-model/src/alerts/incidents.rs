@@ -16,8 +16,8 @@ use crate::Moment;
 use crate::instances::Instances;
 use crate::recorder::StateRecorder;
 
-/// What becomes of an incident if nothing more happens.
-struct Forecast {
+/// How an incident ends if nothing more happens.
+struct ExpectedEnd {
     /// How the incident will be resolved, and how long until then.
     resolution: Option<(Resolution, Duration)>,
     /// Whether the incident is worth a reminder even with no new alarm.
@@ -80,40 +80,44 @@ struct View<'a> {
 impl View<'_> {
     /// The next report, which is a reminder if it has no resolution, and how long until it is due.
     fn next_report(&self, incident: &Incident) -> Option<(Option<Resolution>, Duration)> {
-        let Forecast { resolution, is_ongoing } = self.forecast(incident);
+        let ExpectedEnd { resolution, is_ongoing } = self.expected_end(incident);
         let reminder = (is_ongoing || incident.unreported > 0)
             .then(|| (None, self.time_left(incident.reported, self.repeat)));
         let resolution = resolution.map(|(resolution, wait)| (Some(resolution), wait));
         resolution.into_iter().chain(reminder).min_by_key(|(_, wait)| *wait)
     }
 
-    fn forecast(&self, incident: &Incident) -> Forecast {
+    fn expected_end(&self, incident: &Incident) -> ExpectedEnd {
         let (last_alarm, is_impaired) = (incident.last.ts, self.state.impaired.is_some());
         let quiet_in = self.time_left(last_alarm, self.repeat);
-        let ends =
-            |resolution, wait| Forecast { resolution: Some((resolution, wait)), is_ongoing: false };
-        let mut forecast = match &incident.subject {
+        let ends = |resolution, wait| ExpectedEnd {
+            resolution: Some((resolution, wait)),
+            is_ongoing: false,
+        };
+        let mut expected = match &incident.subject {
             IncidentSubject::Node(name) => match self.state.nodes.get(name) {
-                Some(node) if node.is_in_use() && node.settles() => forecast_task(node, last_alarm),
-                Some(node) if node.is_in_use() => self.forecast_service(node, last_alarm),
+                Some(node) if node.is_in_use() && node.settles() => {
+                    expected_end_for_task(node, last_alarm)
+                }
+                Some(node) if node.is_in_use() => self.expected_end_for_service(node, last_alarm),
                 _ => ends(Resolution::Stopped, Duration::ZERO),
             },
             IncidentSubject::Supervision if is_impaired => {
-                Forecast { resolution: None, is_ongoing: true }
+                ExpectedEnd { resolution: None, is_ongoing: true }
             }
             IncidentSubject::Supervision => ends(Resolution::Recovered, Duration::ZERO),
             IncidentSubject::Kind { .. } => ends(Resolution::Quiet, quiet_in),
         };
         // A node that fails every minute would otherwise send an alarm and a recovery every minute.
-        if let Some((Resolution::Recovered, wait)) = &mut forecast.resolution
+        if let Some((Resolution::Recovered, wait)) = &mut expected.resolution
             && incident.is_flapping
         {
             *wait = quiet_in.max(*wait);
         }
-        forecast
+        expected
     }
 
-    fn forecast_service(&self, node: &NodeState, last_alarm: Timestamp) -> Forecast {
+    fn expected_end_for_service(&self, node: &NodeState, last_alarm: Timestamp) -> ExpectedEnd {
         let in_use = || {
             let all = node.instances.iter();
             all.filter(|(id, service)| service.is_in_use() && !self.state.is_superseded(id))
@@ -122,14 +126,14 @@ impl View<'_> {
             service.is_ready() || service.dormant == Some(DormantState::Listening)
         };
         if !in_use().all(|(_, service)| is_up(service)) {
-            return Forecast { resolution: None, is_ongoing: true };
+            return ExpectedEnd { resolution: None, is_ongoing: true };
         }
         let ready_times = in_use().filter_map(|(_, service)| service.current.as_ref()?.ready_at);
         let wait =
             self.time_left(ready_times.fold(last_alarm, Ord::max), STABLE_AFTER.min(self.repeat));
         // A new daemon must first see for itself that the journal is still right.
         let is_confirmed = in_use().all(|(id, _)| self.instances.is_serving(id));
-        Forecast {
+        ExpectedEnd {
             resolution: is_confirmed.then_some((Resolution::Recovered, wait)),
             is_ongoing: false,
         }
@@ -141,7 +145,7 @@ impl View<'_> {
     }
 }
 
-fn forecast_task(node: &NodeState, last_alarm: Timestamp) -> Forecast {
+fn expected_end_for_task(node: &NodeState, last_alarm: Timestamp) -> ExpectedEnd {
     let in_use = || node.instances.values().filter(|task| task.is_in_use());
     let is_success = |last: &ExitRecord| last.outcome == Outcome::Done && last.at >= last_alarm;
     let has_succeeded = in_use().all(|task| task.last.as_ref().is_some_and(is_success));
@@ -151,5 +155,5 @@ fn forecast_task(node: &NodeState, last_alarm: Timestamp) -> Forecast {
             || task.schedule.as_ref().is_some_and(|schedule| schedule.skipped > 0)
     });
     let resolution = has_succeeded.then_some((Resolution::Recovered, Duration::ZERO));
-    Forecast { resolution, is_ongoing }
+    ExpectedEnd { resolution, is_ongoing }
 }

@@ -170,7 +170,7 @@ impl AlertQueue {
         }
     }
 
-    pub fn on_delivered(
+    pub fn on_attempt_finished(
         &mut self,
         now: Now,
         attempt: AttemptId,

@@ -37,7 +37,7 @@ impl AlertUpdate {
             return None;
         }
         // Lasting alerts must not inherit from a task run's, but from those saved before that run.
-        let saved = known.saved.as_ref().filter(|_| !is_temporary);
+        let saved = known.to_restore.as_ref().filter(|_| !is_temporary);
         if plan.alerts.is_empty() {
             let has_any = known.file.is_some() || saved.is_some();
             return has_any.then_some(Self { stored: None, is_temporary });

@@ -1,11 +1,10 @@
 //! Decisions that concern several runs at once.
 //!
 //! Each run has its own journal, and two journals cannot be written atomically. So runs exchange no
-//! messages. The daemon calls these functions on every turn of its loop, with all the runs that it
-//! has loaded, and applies the results until nothing changes.
+//! messages. The daemon calls these functions in each iteration of its loop, with all the runs that
+//! it has loaded, and applies the results until nothing changes.
 //!
-//! A *lease* keeps a service of a project's standing run (the lender) running for a task run (the
-//! borrower) that needs it.
+//! A *lease* keeps a service of a project's standing run running for a task run that needs it.
 
 mod running_tasks;
 
@@ -31,11 +30,11 @@ pub fn standing_run<'a, R: Borrow<Run>>(
 }
 
 /// A task run that is waiting for leases. It is served before any queued command.
-pub fn next_borrower<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> Option<RunId> {
+pub fn next_run_awaiting_leases<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> Option<RunId> {
     models(runs).find(|(_, run)| !run.leases_to_request().is_empty()).map(|(id, _)| id.clone())
 }
 
-/// The request that starts `names` for a borrower. The caller adds the lender or a config.
+/// The request that starts `names` for a task run. The caller adds the standing run or a config.
 ///
 /// Services that already run are not restarted, as they might be by `up`.
 pub fn lease_request(names: Vec<InstanceId>, environment: Environment) -> StartRequest {
@@ -43,14 +42,14 @@ pub fn lease_request(names: Vec<InstanceId>, environment: Environment) -> StartR
     StartRequest { mode, run: None, plan: None, names, environment, update }
 }
 
-/// The leases to end, as pairs of a lender and a borrower that is no longer running.
+/// The leases to end, as pairs of a standing run and a task run that is no longer running.
 pub fn ended_leases<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> Vec<(RunId, RunId)> {
     let progress = |id: &RunId| runs.get(id)?.borrow().state().progress();
     let mut ended = Vec::new();
-    for (lender, run) in models(runs) {
-        let borrowers = run.state().borrowers.keys();
-        let borrowers = borrowers.filter(|id| progress(id) != Some(Progress::Running));
-        ended.extend(borrowers.map(|borrower| (lender.clone(), borrower.clone())));
+    for (standing, run) in models(runs) {
+        let task_runs = run.state().borrowers.keys();
+        let task_runs = task_runs.filter(|id| progress(id) != Some(Progress::Running));
+        ended.extend(task_runs.map(|task_run| (standing.clone(), task_run.clone())));
     }
     ended
 }

@@ -7,11 +7,11 @@
 mod impairment;
 mod recovery;
 mod slots;
+mod socket_activation;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use upkeep_core::{DormantState, EventData, InstanceId, NextAction, RunState};
+use upkeep_core::{EventData, InstanceId, NextAction};
 
 use self::impairment::Impairment;
 use self::recovery::{RecoveryState, Repair};
@@ -21,10 +21,6 @@ use crate::lifecycle::{Context, Lifecycle};
 use crate::recorder::StateRecorder;
 use crate::work_queue::WorkQueue;
 use crate::{Action, Input, Moment, ProcessReport};
-
-/// A socket-activated process that exits this soon may not have accepted its connection, which
-/// would then start it again in a tight loop.
-const SHORT_UPTIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Instances {
@@ -122,35 +118,11 @@ impl Instances {
             // A report that only confirms the journal records nothing, but may unblock dependents.
             queue.mark_changed(recorder.state(), id, &[]);
         }
-        if !matches!(self.slots.get(id), Some(Slot::Dormant { .. })) {
-            return self.drive(recorder, queue, id, |lifecycle, cx| lifecycle.handle(cx, input));
+        if matches!(self.slots.get(id), Some(Slot::Dormant { .. })) {
+            self.handle_dormant(recorder, queue, id, input);
+        } else {
+            self.drive(recorder, queue, id, |lifecycle, cx| lifecycle.handle(cx, input));
         }
-        let state = recorder.state();
-        let Some(recorded) = state.instance(id).and_then(|instance| instance.dormant) else {
-            return;
-        };
-        let failure = match input {
-            Input::KeeperConnected(_) => return recorder.act(id, listen(state, id)),
-            Input::Listening(Ok(())) => {
-                if recorded == DormantState::Binding {
-                    recorder.record(Some(id), EventData::ServiceListening {});
-                }
-                self.slots.put(id, Slot::Dormant { is_listening: true });
-                return queue.mark_changed(recorder.state(), id, &[]);
-            }
-            Input::ConnectionPending => {
-                recorder.record(Some(id), EventData::ServiceDemanded {});
-                return queue.mark_dirty(id);
-            }
-            Input::Listening(Err(failure)) => {
-                Input::LaunchFailed { incarnation: state.incarnations + 1, failure }
-            }
-            Input::KeeperUnavailable(_) => input,
-            _ => return,
-        };
-        // The socket cannot be held. A new incarnation reports and retries that as a failed start.
-        self.spawn(recorder, id);
-        self.handle(recorder, queue, id, failure);
     }
 
     /// Runs one step of the instance's lifecycle, if it has one, and queues what that affects.
@@ -183,23 +155,6 @@ impl Instances {
         let incarnation = recorder.state().incarnations + 1;
         recorder.record(Some(id), EventData::NodeSpawning { incarnation });
         self.start_lifecycle(recorder, id, false);
-    }
-
-    /// Gets a keeper to hold the socket of a service that waits for a connection.
-    pub fn enter_dormant(
-        &mut self,
-        recorder: &mut StateRecorder,
-        id: &InstanceId,
-        recorded: DormantState,
-    ) {
-        // A command may have asked for a bound socket to be bound again, perhaps at a new address.
-        let is_current = matches!(self.slots.get(id), Some(Slot::Dormant { is_listening })
-            if !is_listening || recorded == DormantState::Listening);
-        if !is_current {
-            self.slots.put(id, Slot::Dormant { is_listening: false });
-            self.with_keeper.insert(id.clone());
-            recorder.act(id, Action::ConnectKeeper);
-        }
     }
 
     /// Ends the wait for a restart timer or a connection. The instance must have no process.
@@ -281,11 +236,4 @@ impl Instances {
             }
         }
     }
-}
-
-/// Has the keeper of a dormant service listen, after a pause if the last process exited at once.
-fn listen(state: &RunState, id: &InstanceId) -> Action {
-    let uptime = state.last_exit(id).map(|last| Duration::from_millis(last.details.uptime_ms));
-    let paused = state.definition(id).filter(|_| uptime.is_some_and(|time| time < SHORT_UPTIME));
-    Action::Listen { pause: paused.map_or(Duration::ZERO, |node| node.policy.backoff.min) }
 }

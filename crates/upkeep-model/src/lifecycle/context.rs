@@ -89,7 +89,7 @@ impl<'a> Context<'a> {
         self.recorder.state().outcome_of(self.id, exit).unwrap_or(Outcome::Failed)
     }
 
-    pub fn spares_leftovers(&self) -> bool {
+    pub fn keeps_leftovers(&self) -> bool {
         self.policy.leftovers == Leftovers::Keep
     }
 

@@ -51,7 +51,7 @@ pub(super) fn record(cx: &mut Context<'_>, info: ExitInfo, history: &History<'_>
     let Some(current) = cx.current().cloned() else { return };
     let (incarnation, has_run) = (cx.incarnation, cx.has_process());
     cx.act(Action::CancelPending);
-    if info.leftovers > 0 && !cx.spares_leftovers() && !current.leftovers_ended {
+    if info.leftovers > 0 && !cx.keeps_leftovers() && !current.leftovers_ended {
         let (count, processes) = (info.leftovers, info.leftover_names.clone());
         cx.record(EventData::LeftoversEnded { incarnation, count, processes });
     }
@@ -145,8 +145,8 @@ fn timed_out(cx: &Context<'_>, details: &ExitDetails, ready_error: Option<&str>)
     };
     let buffering = match details.log {
         Some((from, to)) if from == to && !cx.policy.tty => {
-            ". It printed nothing, so it may be buffering its output; `tty = true` usually \
-             prevents that"
+            ". It printed nothing, though it may be buffering its output; to see such output, set \
+             `tty = true`"
         }
         _ => "",
     };

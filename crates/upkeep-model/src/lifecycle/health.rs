@@ -150,7 +150,9 @@ impl HealthChecks {
         match probe.result {
             ProbeResult::Passed(_) => self.on_pass(cx),
             ProbeResult::NotRun(_) | ProbeResult::PortTaken(_) => {}
-            ProbeResult::Refused(_) if cx.is_adopted() => return Transition::vanished(),
+            ProbeResult::Refused(_) if cx.is_adopted() => {
+                return Transition::exit_with_unknown_status();
+            }
             ProbeResult::Refused(error)
             | ProbeResult::Failed(error)
             | ProbeResult::TimedOut(error) => return self.on_miss(cx, error),

@@ -1,5 +1,5 @@
-//! The phases before a process runs: finding its keeper, and checking that the service is not
-//! running already.
+//! The phases before a process runs: connecting to its keeper, and checking that the service is
+//! not running already.
 
 use std::time::Duration;
 
@@ -19,14 +19,15 @@ const MIN_LAUNCH_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Waiting for the keeper's first report.
 #[derive(Debug)]
-pub(super) struct Locating {
-    /// When a new incarnation fails. An inherited one has no deadline, as it may be running.
+pub(super) struct Connecting {
+    /// When the start fails if the keeper has not reported. `None` for an incarnation that was
+    /// inherited from an earlier daemon, because its process may be running.
     start_deadline: Option<Moment>,
     /// When a stop that is waiting for the report counts as failed.
     stop_deadline: Option<Moment>,
 }
 
-impl Locating {
+impl Connecting {
     pub fn new(cx: &Context<'_>, is_inherited: bool) -> Self {
         Self { start_deadline: (!is_inherited).then(|| deadline(cx)), stop_deadline: None }
     }
@@ -82,7 +83,7 @@ pub(super) fn on_precheck(
         ProbeResult::PortTaken(message) if !cx.should_stop() => {
             Transition::start_failed(StartFailure { reason: "port-taken".into(), message })
         }
-        _ if precheck_kind(cx) == ProbeKind::PortConflict => unless_cancelled(cx),
+        _ if precheck_kind(cx) == ProbeKind::PortConflict => launch_or_end(cx),
         // The adopted service may still run, so it is neither reported gone nor launched again.
         ProbeResult::NotRun(_) if cx.is_adopted() => Transition::None,
         ProbeResult::NotRun(message) if !cx.should_stop() => {
@@ -91,16 +92,16 @@ pub(super) fn on_precheck(
         ProbeResult::Refused(_)
         | ProbeResult::Failed(_)
         | ProbeResult::NotRun(_)
-        | ProbeResult::PortTaken(_) => unless_cancelled(cx),
+        | ProbeResult::PortTaken(_) => launch_or_end(cx),
         ProbeResult::Passed(status) => {
             cx.record(EventData::NodeAdopted { incarnation });
-            Transition::Ready(status.map(|status| status.report))
+            Transition::RecordReady(status.map(|status| status.report))
         }
         // Something holds the socket, so a launch could start a second copy.
         ProbeResult::TimedOut(probe) => {
             cx.record(EventData::NodeAdopted { incarnation });
             cx.record(EventData::ServiceUnresponsive { incarnation, misses: 1, probe });
-            Transition::Serve
+            Transition::BeginMonitoring
         }
     }
 }
@@ -115,14 +116,14 @@ pub(super) fn deadline(cx: &Context<'_>) -> Moment {
     cx.after(cx.policy.start_timeout.max(MIN_LAUNCH_TIMEOUT))
 }
 
-/// Launches the process, unless it is no longer wanted.
-pub(super) fn unless_cancelled(cx: &mut Context<'_>) -> Transition {
+/// Launches the process, or ends the incarnation if it is no longer wanted or was adopted.
+pub(super) fn launch_or_end(cx: &mut Context<'_>) -> Transition {
     if cx.should_stop() {
         record_stop_request(cx);
-        Transition::vanished()
+        Transition::exit_with_unknown_status()
     } else if cx.is_adopted() {
         // An earlier daemon adopted the service, which has exited since.
-        Transition::vanished()
+        Transition::exit_with_unknown_status()
     } else {
         Transition::Launch
     }

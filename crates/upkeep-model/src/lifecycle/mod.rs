@@ -1,8 +1,8 @@
 //! The state machine of one incarnation, from the intent to spawn it until its exit is recorded.
 //!
 //! ```text
-//! Locating ─▶ Precheck ─▶ Launching ─▶ Starting ─▶ Serving ─▶ Stopping ─▶ the exit is recorded
-//!    │           └── its control socket answers ──▶ ┘ (or RunningTask, for a task)
+//! Connecting ─▶ Precheck ─▶ Launching ─▶ Starting ─▶ Serving ─▶ Stopping ─▶ the exit is recorded
+//!    │             └── its control socket answers ──▶ ┘ (or RunningTask, for a task)
 //!    └── the keeper has the process already: resume the phase that the journal implies
 //! ```
 //!
@@ -32,7 +32,7 @@ use upkeep_core::{
 pub(crate) use self::context::Context;
 use self::exit::History;
 use self::health::HealthChecks;
-use self::launch::Locating;
+use self::launch::Connecting;
 use self::phase::Phase;
 use self::poll::FinishedProbe;
 use self::serving::Serving;
@@ -70,7 +70,7 @@ impl Lifecycle {
     pub fn new(cx: &mut Context<'_>, is_inherited: bool) -> Self {
         let ready_at = cx.current().and_then(|current| current.ready_at);
         let mut lifecycle = Self {
-            phase: Phase::Locating(Locating::new(cx, is_inherited)),
+            phase: Phase::Connecting(Connecting::new(cx, is_inherited)),
             ready: ready_at.map(|at| (cx.now.moment, cx.now.wall.since(at))),
             ready_error: None,
             attached_clients: 0,
@@ -91,13 +91,13 @@ impl Lifecycle {
 
     /// Whether only an earlier daemon has seen the process.
     pub fn is_unconfirmed(&self) -> bool {
-        matches!(&self.phase, Phase::Locating(locating) if locating.is_inherited())
+        matches!(&self.phase, Phase::Connecting(connecting) if connecting.is_inherited())
             || self.phase.checks().is_some_and(|checks| checks.is_unconfirmed)
     }
 
     /// Whether no daemon can have launched the process yet.
     pub fn is_new(&self) -> bool {
-        matches!(&self.phase, Phase::Locating(locating) if !locating.is_inherited())
+        matches!(&self.phase, Phase::Connecting(connecting) if !connecting.is_inherited())
     }
 
     pub fn is_serving(&self) -> bool {
@@ -125,7 +125,7 @@ impl Lifecycle {
 
     /// Whether this daemon has had a report from the keeper, and a result of any health probe.
     pub fn has_been_checked(&self) -> bool {
-        !matches!(self.phase, Phase::Locating(_))
+        !matches!(self.phase, Phase::Connecting(_))
             && self.phase.checks().is_none_or(HealthChecks::has_result)
     }
 
@@ -193,7 +193,7 @@ impl Lifecycle {
     /// Begins a graceful stop. The caller has checked that the dependents have stopped.
     pub fn stop(&mut self, cx: &mut Context<'_>) {
         match &mut self.phase {
-            Phase::Locating(locating) => locating.defer_stop(cx),
+            Phase::Connecting(connecting) => connecting.defer_stop(cx),
             Phase::Precheck(_) | Phase::Stopping(_) => {}
             _ => self.apply(cx, Transition::Stop(StopReason::Requested)),
         }
@@ -228,7 +228,7 @@ impl Lifecycle {
             Phase::Serving(_) => {
                 let is_unconfirmed = self.is_unconfirmed();
                 cx.act(Action::CancelPending);
-                self.apply(cx, Transition::Serve);
+                self.apply(cx, Transition::BeginMonitoring);
                 if is_unconfirmed {
                     self.phase.update_checks(|checks| checks.confirm(cx));
                 }
@@ -254,8 +254,8 @@ impl Lifecycle {
                 self.phase = Phase::Launching(launch::deadline(cx));
             }
             Transition::NotReady(error) => self.ready_error = Some(error),
-            Transition::Ready(report) => self.become_ready(cx, report),
-            Transition::Serve => {
+            Transition::RecordReady(report) => self.become_ready(cx, report),
+            Transition::BeginMonitoring => {
                 let stable_at =
                     self.ready.map(|(at, before)| at + STABLE_AFTER.saturating_sub(before));
                 self.phase = Phase::Serving(Serving::new(cx, self.new_checks(cx), stable_at));
@@ -282,7 +282,7 @@ impl Lifecycle {
         let pid = cx.current().and_then(|current| Some(current.process.as_ref()?.pid));
         cx.record(EventData::ServiceStarted { incarnation: cx.incarnation, pid, instance });
         self.ready = Some((cx.now.moment, Duration::ZERO));
-        self.apply(cx, Transition::Serve);
+        self.apply(cx, Transition::BeginMonitoring);
     }
 
     fn new_checks(&self, cx: &Context<'_>) -> Option<HealthChecks> {
@@ -298,7 +298,7 @@ impl Lifecycle {
             let elapsed = if self.is_unconfirmed() { cx.uptime() } else { Duration::ZERO };
             self.phase = Phase::running_task(cx, elapsed);
         } else if !cx.is_in(ServiceCondition::Starting) {
-            self.apply(cx, Transition::Serve);
+            self.apply(cx, Transition::BeginMonitoring);
         } else if cx.is_adopted() {
             self.apply(cx, Transition::Precheck);
         } else {
@@ -349,12 +349,12 @@ impl Lifecycle {
             return Transition::None;
         }
         launch::record_process(cx, &report);
-        let is_first = matches!(self.phase, Phase::Locating(_) | Phase::Launching(_));
+        let is_first = matches!(self.phase, Phase::Connecting(_) | Phase::Launching(_));
         // A service with a ready delay of zero has started if it exits with 0, however soon, unless
         // it has daemonized.
         if let ProcessStage::Lingering(exit) | ProcessStage::Ended(exit) = report.stage
             && exit.is_success()
-            && (report.leftovers == 0 || cx.spares_leftovers())
+            && (report.leftovers == 0 || cx.keeps_leftovers())
             && (cx.kind, cx.policy.ready) == (Kind::Service, Readiness::After(Duration::ZERO))
             && cx.is_in(ServiceCondition::Starting)
             && !cx.is_stopping()

@@ -6,7 +6,7 @@ use upkeep_core::{Readiness, StopReason};
 
 use super::context::Context;
 use super::health::HealthChecks;
-use super::launch::{self, Locating};
+use super::launch::{self, Connecting};
 use super::poll::{FinishedProbe, Poll};
 use super::serving::Serving;
 use super::starting::Starting;
@@ -16,7 +16,7 @@ use crate::{Action, Moment, Notification, ProcessReport, ProcessStage};
 
 #[derive(Debug)]
 pub(super) enum Phase {
-    Locating(Locating),
+    Connecting(Connecting),
     Precheck(Poll),
     /// The keeper must report the new process by this deadline.
     Launching(Moment),
@@ -36,7 +36,7 @@ impl Phase {
 
     pub fn deadline(&self) -> Option<Moment> {
         match self {
-            Self::Locating(locating) => locating.deadline(),
+            Self::Connecting(connecting) => connecting.deadline(),
             Self::Precheck(poll) => Some(poll.deadline()),
             Self::Launching(deadline) => Some(*deadline),
             Self::Starting(starting) => Some(starting.deadline()),
@@ -58,7 +58,7 @@ impl Phase {
 
     pub fn tick(&mut self, cx: &mut Context<'_>) -> Transition {
         match self {
-            Self::Locating(locating) => locating.tick(cx),
+            Self::Connecting(connecting) => connecting.tick(cx),
             // The daemon gave no result at all. Unlike a probe that timed out, that does not show
             // that something holds the socket, so probe again.
             Self::Precheck(_) => Transition::Precheck,
@@ -76,7 +76,7 @@ impl Phase {
             Self::Starting(starting) => starting.on_probe(cx, probe),
             Self::Serving(serving) => serving.on_probe(cx, probe),
             Self::Stopping(stopping) => stopping.on_probe(cx, probe),
-            Self::Locating(_) | Self::Launching(_) | Self::RunningTask(_) => Transition::None,
+            Self::Connecting(_) | Self::Launching(_) | Self::RunningTask(_) => Transition::None,
         }
     }
 
@@ -98,7 +98,7 @@ impl Phase {
                 return starting.set_awaits_pidfile(report.awaits_pidfile);
             }
             (Self::Stopping(stopping), ProcessStage::Running) => stopping.survivors = report.others,
-            (_, ProcessStage::Lingering(_)) if cx.spares_leftovers() => {
+            (_, ProcessStage::Lingering(_)) if cx.keeps_leftovers() => {
                 cx.act(Action::SpareLeftovers(cx.incarnation));
             }
             (Self::Stopping(stopping), ProcessStage::Lingering(_)) => {
@@ -118,11 +118,11 @@ impl Phase {
     /// A keeper has connected that knows nothing of this incarnation.
     pub fn on_process_missing(&self, cx: &mut Context<'_>) -> Transition {
         match self {
-            _ if cx.is_stopping() || cx.has_process() => Transition::vanished(),
-            Self::Locating(_) if cx.policy.control || cx.policy.ready == Readiness::Polled => {
+            _ if cx.is_stopping() || cx.has_process() => Transition::exit_with_unknown_status(),
+            Self::Connecting(_) if cx.policy.control || cx.policy.ready == Readiness::Polled => {
                 Transition::Precheck
             }
-            Self::Locating(_) | Self::Launching(_) => launch::unless_cancelled(cx),
+            Self::Connecting(_) | Self::Launching(_) => launch::launch_or_end(cx),
             _ => Transition::None,
         }
     }

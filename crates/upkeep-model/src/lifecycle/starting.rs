@@ -148,14 +148,14 @@ impl Starting {
     pub fn set_awaits_pidfile(&mut self, awaits_pidfile: bool) -> Transition {
         self.awaits_pidfile = awaits_pidfile;
         match &mut self.wait {
-            Wait::Pidfile(report) if !awaits_pidfile => Transition::Ready(report.take()),
+            Wait::Pidfile(report) if !awaits_pidfile => Transition::RecordReady(report.take()),
             _ => Transition::None,
         }
     }
 
     fn on_ready(&mut self, report: Option<SelfReport>) -> Transition {
         if !self.awaits_pidfile {
-            return Transition::Ready(report);
+            return Transition::RecordReady(report);
         }
         self.wait = Wait::Pidfile(report);
         Transition::NotReady("its `pidfile` names none of its processes".into())

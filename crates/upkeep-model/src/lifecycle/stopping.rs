@@ -121,7 +121,7 @@ impl Stopping {
             _ if cx.is_adopted() => {}
             Step::Grace { method: StopMethod::Signal, .. } => send_signal(cx),
             Step::Killing { .. } | Step::Stuck => {
-                cx.act(Action::Kill { incarnation, main_only: cx.spares_leftovers() });
+                cx.act(Action::Kill { incarnation, main_only: cx.keeps_leftovers() });
             }
             Step::Draining { .. } | Step::Grace { .. } | Step::AwaitingStopCommand { .. } => {}
         }
@@ -232,7 +232,7 @@ fn grace(cx: &Context<'_>) -> Duration {
 }
 
 fn send_signal(cx: &mut Context<'_>) {
-    let main_only = cx.spares_leftovers() || cx.policy.stop.to == StopTarget::Main;
+    let main_only = cx.keeps_leftovers() || cx.policy.stop.to == StopTarget::Main;
     cx.act(Action::SignalStop { incarnation: cx.incarnation, main_only });
 }
 

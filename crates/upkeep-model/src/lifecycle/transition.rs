@@ -12,10 +12,10 @@ pub(super) enum Transition {
     Launch,
     /// Keep starting, and remember why the ready probe failed.
     NotReady(String),
-    /// Record that the service has started, and then `Serve`.
-    Ready(Option<SelfReport>),
-    /// Begin health checks and resource monitoring.
-    Serve,
+    /// Record that the service has started, and then `BeginMonitoring`.
+    RecordReady(Option<SelfReport>),
+    /// Begin health checks and resource monitoring, without recording anything.
+    BeginMonitoring,
     Stop(StopReason),
     /// Record the exit, which ends the lifecycle.
     Exit(ExitInfo),
@@ -26,8 +26,8 @@ impl Transition {
         Self::Exit(ExitInfo::never_ran(failure))
     }
 
-    /// The process is gone, and its exit status is unknown.
-    pub fn vanished() -> Self {
+    /// Ends an incarnation whose process is gone, or was never launched.
+    pub fn exit_with_unknown_status() -> Self {
         Self::Exit(ExitInfo::default())
     }
 }

@@ -113,7 +113,7 @@ fn record_intent(builder: &mut PlanBuilder, planner: &Planner<'_>, intent: &Inte
         intent.starts.keys().chain(&servers).chain(&schedules).map(InstanceId::node).collect();
     let (mut inherited, mut kept) = (BTreeMap::new(), BTreeSet::new());
     for &name in planner.nodes_in_scope().union(&started) {
-        let is_up = planner.state.nodes.get(name).is_some_and(|node| node.environment.is_some());
+        let is_up = planner.state.nodes.get(name).is_some_and(|node| !node.is_down());
         let starts = started.contains(name);
         let is_affected = if is_up { planner.may_change(name) } else { starts };
         if is_affected {

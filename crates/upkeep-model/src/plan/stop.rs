@@ -93,7 +93,7 @@ pub(super) fn down(builder: &mut PlanBuilder, state: &RunState) -> Targets {
 /// instance whose failure is the cause, if any.
 pub(crate) fn down_event(state: &RunState, critical: Option<InstanceId>) -> Option<EventData> {
     let nodes = state.ids_where(|instance| instance.wanted);
-    let is_up = !nodes.is_empty() || state.nodes.values().any(|node| node.environment.is_some());
+    let is_up = !nodes.is_empty() || state.nodes.values().any(|node| !node.is_down());
     is_up.then_some(EventData::StopRequested { nodes, down: true, critical })
 }
 

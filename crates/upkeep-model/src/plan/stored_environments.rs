@@ -56,7 +56,7 @@ impl<'a> StoredEnvironments<'a> {
     ) -> BTreeMap<&'a NodeName, &'a NodeState> {
         let nodes = &self.state.nodes;
         let mut services = Vec::from_iter(nodes.values());
-        services.retain(|node| node.definition.kind == Kind::Service && node.environment.is_some());
+        services.retain(|node| node.definition.kind == Kind::Service && !node.is_down());
         services
             .sort_by_key(|node| Reverse((named.contains(&node.definition.name), Rank::of(node))));
 
@@ -88,7 +88,7 @@ impl<'a> StoredEnvironments<'a> {
     /// wins, and then the value of the best [`Rank`]. "Unset" counts as a value too.
     pub fn project(&self) -> Environment {
         let mut nodes = Vec::from_iter(self.state.nodes.values());
-        nodes.retain(|node| node.environment.is_some() && !node.definition.ad_hoc);
+        nodes.retain(|node| !node.is_down() && !node.definition.ad_hoc);
         nodes.sort_by_key(|node| Rank::of(node));
 
         let best = nodes.last().and_then(|node| self.files.environment(node.environment));

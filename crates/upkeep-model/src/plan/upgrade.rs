@@ -178,9 +178,7 @@ fn schedules_to_turn_on(
         && state.services_of(name).all(|(_, service)| !service.wanted);
     let is_due = |name: &NodeName| match state.nodes.get(name) {
         Some(task) if task.declared_instances().any(|(_, task)| task.schedule.is_some()) => false,
-        Some(task) if task.definition.schedule.is_some() => {
-            is_first || is_down && task.environment.is_none()
-        }
+        Some(task) if task.definition.schedule.is_some() => is_first || is_down && task.is_down(),
         _ => true,
     };
     let scheduled = nodes.iter().filter(|node| node.schedule.is_some());

@@ -108,7 +108,7 @@ fn added_instances(
     for service in new.iter().filter(|node| node.kind == Kind::Service) {
         let known = state.declared_node(&service.name).filter(|node| !node.settles());
         let instances = || known.into_iter().flat_map(|node| node.declared_instances());
-        let was_started = known.is_some_and(|node| node.environment.is_some())
+        let was_started = known.is_some_and(|node| !node.is_down())
             || instances().any(|(_, instance)| instance.is_in_use() || instance.last.is_some());
         let autostarts = plan.nodes.iter().any(|node| node.name == service.name && node.autostart);
         let is_wanted = instances().any(|(_, instance)| instance.wanted);

@@ -1,8 +1,8 @@
 //! A task run's leases on the services of the project's standing run.
 //!
 //! The two runs have separate journals, and the daemon may die between writing one and the other.
-//! So they exchange no messages. The task run compares the two states on every turn, and records
-//! any difference.
+//! So they exchange no messages. The task run compares the two states each time that it advances,
+//! and records any difference.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -127,13 +127,13 @@ impl Leases {
 /// Returns whether there were any changes.
 fn record_changes(
     recorder: &mut StateRecorder,
-    loans: BTreeMap<NodeName, Lease>,
+    leases: BTreeMap<NodeName, Lease>,
     ports: BTreeMap<NodeName, u16>,
     urls: BTreeMap<NodeName, String>,
 ) -> bool {
-    let has_changes = !loans.is_empty() || !ports.is_empty() || !urls.is_empty();
+    let has_changes = !leases.is_empty() || !ports.is_empty() || !urls.is_empty();
     if has_changes {
-        recorder.record(None, EventData::LoansChanged { loans, ports, urls });
+        recorder.record(None, EventData::LoansChanged { loans: leases, ports, urls });
     }
     has_changes
 }
@@ -150,8 +150,8 @@ impl StandingRun<'_> {
             return if is_confirmed { Lease::Ready } else { Lease::Pending };
         }
         let own = instances.find(|(_, instance)| instance.blocks_dependents()).map(|(id, _)| id);
-        let culprit = own.or_else(|| self.state.blockers().get(name).copied());
-        culprit.and_then(|id| self.describe_failure(id, now)).map_or(Lease::Pending, Lease::Failed)
+        let blocker = own.or_else(|| self.state.blockers().get(name).copied());
+        blocker.and_then(|id| self.describe_failure(id, now)).map_or(Lease::Pending, Lease::Failed)
     }
 
     fn describe_failure(&self, id: &InstanceId, now: Timestamp) -> Option<String> {

@@ -11,14 +11,15 @@ use upkeep_core::{Definition, Instance, InstanceId, NodeName, RunState};
 pub(crate) struct ReadyQueue {
     unfinished: BTreeSet<InstanceId>,
     running: BTreeSet<InstanceId>,
-    /// The tasks that wait only for a free job, in the order in which they were added to the run.
+    /// The tasks that only the limit on parallel jobs holds back, in the order in which they were
+    /// added to the run.
     ready: BTreeSet<(u32, InstanceId)>,
     /// For each node, how many of its first needs are known to be done or leased.
     needs_done: BTreeMap<NodeName, usize>,
 }
 
 impl ReadyQueue {
-    /// Updates one instance from the state. It is out of the queue until it is pushed again.
+    /// Updates one instance from the state. The instance is not `ready` until it is pushed again.
     pub fn update(&mut self, state: &RunState, id: &InstanceId) {
         self.unfinished.remove(id);
         self.running.remove(id);
@@ -44,9 +45,10 @@ impl ReadyQueue {
         self.ready.insert((node.order, id.clone()));
     }
 
-    /// Takes the next task, if a job is free. Call [`Self::update`] once it is spawned.
+    /// Takes the next task, unless the run is at its limit on parallel jobs. Call
+    /// [`Self::update`] once the task is spawned.
     pub fn pop(&mut self, state: &RunState) -> Option<InstanceId> {
-        // A task that waits for a reply blocks only its dependents, so it does not use a job.
+        // A task that waits for a reply blocks only its dependents, so the limit omits it.
         let questions = state.inbox.questions.values().filter(|question| question.asker.is_some());
         let askers: BTreeSet<_> = questions.map(|question| &question.surface.node).collect();
         if self.running.len() >= state.task_run.as_ref()?.jobs as usize + askers.len() {

@@ -48,7 +48,7 @@ pub(super) fn turn_on_schedules(recorder: &mut StateRecorder, plan: &UpgradePlan
     for name in &plan.schedules {
         let state = recorder.state();
         // A `down` during the upgrade leaves no node with an environment.
-        let is_up = state.nodes.values().any(|node| node.environment.is_some());
+        let is_up = state.nodes.values().any(|node| !node.is_down());
         let is_off = state.task_instance(name).is_some_and(|task| task.schedule.is_none());
         let task = state.nodes.get(name).map(|node| &node.definition);
         let Some(task) = task.filter(|task| is_up && is_off && task.schedule.is_some()) else {

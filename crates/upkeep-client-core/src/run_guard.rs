@@ -44,8 +44,8 @@ impl RunGuard {
     /// Waits until the daemon has journalled everything that follows from the events so far, and
     /// reads that. Returns whether a daemon answered.
     pub fn sync(&mut self) -> Result<bool> {
-        let is_driven = self.call(&Request::Ping);
-        self.catch_up().map(|()| is_driven)
+        let has_answered = self.call(&Request::Ping);
+        self.catch_up().map(|()| has_answered)
     }
 
     /// Asks the daemon to kill whatever is stopping, without waiting out the grace period.
@@ -53,8 +53,8 @@ impl RunGuard {
         self.call(&Request::ForceStop { run: self.run.id().clone() });
     }
 
-    /// Sleeps until the journal grows, the daemon exits, one of `extra_handles` is readable or `timeout`
-    /// passes, and reads the new events. Returns the indexes in `extra_handles` that are readable.
+    /// Sleeps until the journal grows, the daemon exits, one of `extra_handles` is readable or
+    /// `timeout` passes, and reads the new events. Returns the indexes of the readable handles.
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
@@ -65,12 +65,13 @@ impl RunGuard {
         let all =
             extra_handles.iter().copied().chain(self.connection.as_ref().map(AsHandle::as_handle));
         let mut ready = self.follower.sleep(timeout, &all.collect::<Vec<_>>())?.ready;
-        if ready.pop_if(|place| *place == extra_handles.len()).is_some() {
+        if ready.pop_if(|index| *index == extra_handles.len()).is_some() {
             self.connection = None;
         }
         self.catch_up().map(|()| ready)
     }
 
+    /// Returns whether the daemon answered, and drops the connection if it did not.
     fn call(&mut self, request: &Request) -> bool {
         let answer = self.connection.as_mut().map(|daemon| daemon.call(request, CALL_TIMEOUT));
         self.connection.take_if(|_| matches!(answer, Some(Err(_))));

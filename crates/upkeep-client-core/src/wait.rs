@@ -64,10 +64,11 @@ impl Run {
         loop {
             // Checked after each event, since an exit may be followed at once by a restart.
             let event = follower.next()?;
-            let is_current = event.is_none();
-            let is_driven = !is_current || driver != Some(upkeep_core::Driver::Absent);
+            let is_caught_up = event.is_none();
+            // A missing daemon matters only once the events that it wrote have all been read.
+            let has_daemon = !is_caught_up || driver != Some(upkeep_core::Driver::Absent);
             let reads_output = matches!(until, Until::Output(_) | Until::OutputFrom(..));
-            if is_current && (reads_output || !is_driven) {
+            if is_caught_up && (reads_output || !has_daemon) {
                 // Each folder is watched before it is read, so that no change is missed.
                 for id in open.keys().flat_map(|name| [name.clone(), name.counterpart()]) {
                     follower.add_watch(&self.dir.instance(&id));
@@ -75,33 +76,34 @@ impl Run {
                 }
             }
             for (id, mut waiter) in std::mem::take(&mut open) {
-                match waiter.check(&follower.state, event.as_ref(), &self.dir, is_driven)? {
+                match waiter.check(&follower.state, event.as_ref(), &self.dir, has_daemon)? {
                     None => drop(open.insert(id, waiter)),
                     Some(Waited::Met) => {}
                     Some(other) => return Ok(other),
                 }
             }
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let time_left =
+                deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if open.is_empty() {
                 return Ok(Waited::Met);
-            } else if !is_current {
+            } else if !is_caught_up {
                 continue;
-            } else if left == Some(Duration::ZERO) {
+            } else if time_left == Some(Duration::ZERO) {
                 return Ok(Waited::Elapsed);
             }
 
             let mut processes = Vec::new();
             for Waiter { id, .. } in open.values() {
                 // With no keeper to record the exit, the process itself has to be watched.
-                if !is_driven && !upkeep_keeper::has_keeper(&self.dir.instance(id)) {
+                if !has_daemon && !upkeep_keeper::has_keeper(&self.dir.instance(id)) {
                     let identity = follower.state.current(id).and_then(liveness::identity_of);
                     processes.extend(identity.and_then(|identity| Process::open(&identity).ok()?));
                 }
             }
             let processes = processes.iter().map(AsHandle::as_handle);
             let extra_handles = connection.iter().map(AsHandle::as_handle).chain(processes);
-            let woken = follower.sleep(left, &extra_handles.collect::<Vec<_>>())?;
-            if !woken.ready.is_empty() || !is_driven {
+            let woken = follower.sleep(time_left, &extra_handles.collect::<Vec<_>>())?;
+            if !woken.ready.is_empty() || !has_daemon {
                 (driver, connection) = daemon::probe(&self.client);
             }
         }
@@ -132,8 +134,8 @@ impl Waiter {
     fn new(state: &RunState, run: &Run, id: InstanceId, until: &Until) -> Result<Self> {
         let instance = state.instance(&id).cloned().unwrap_or_default();
         let last = instance.last.as_ref().map(|last| &last.details);
-        let is_fresh = instance.current.is_some() || instance.next == NextAction::Start;
-        let after = last.filter(|_| is_fresh).map_or(0, |end| end.incarnation);
+        let has_newer_process = instance.current.is_some() || instance.next == NextAction::Start;
+        let after = last.filter(|_| has_newer_process).map_or(0, |end| end.incarnation);
         let settles = state.definition(&id).is_some_and(|definition| definition.kind.settles());
         let target = match until {
             Until::Ready => WaitTarget::Ready,
@@ -141,14 +143,18 @@ impl Waiter {
             Until::Success if settles => WaitTarget::Ready,
             Until::Exit => WaitTarget::End { after, must_succeed: false },
             Until::Success => WaitTarget::End { after, must_succeed: true },
-            // The search begins with the process that the rollout leaves.
-            Until::Output(pattern) if is_leaving(state, &instance) => search(run, [], pattern)?,
+            // The old process's output does not count. `check` adds a search for the new process.
+            Until::Output(pattern) if is_being_replaced(state, &instance) => {
+                search(run, [], pattern)?
+            }
             Until::Output(pattern) => {
                 let process =
                     instance.current.as_ref().and_then(|current| current.process.as_ref());
                 let from = match (process, last.and_then(|end| end.log)) {
                     (Some(process), _) => process.log_start.into(),
-                    (None, Some((_, end))) if is_fresh || instance.is_start_pending() => end.into(),
+                    (None, Some((_, end))) if has_newer_process || instance.is_start_pending() => {
+                        end.into()
+                    }
                     (None, Some((start, _))) => start.into(),
                     (None, None) => log::Position::default(),
                 };
@@ -191,7 +197,7 @@ impl Waiter {
         state: &RunState,
         event: Option<&Event>,
         dir: &RunDir,
-        is_driven: bool,
+        has_daemon: bool,
     ) -> Result<Option<Waited>> {
         let last_event = event.filter(|_| state.instance(&self.id).is_none());
         if let Some(waited) = last_event.and_then(|event| self.check_exit(event)) {
@@ -204,10 +210,10 @@ impl Waiter {
         let Some((instance, mut node)) = state.instance(id).zip(node) else {
             return impossible(format!("{name} was removed"));
         };
-        if !is_driven {
+        if !has_daemon {
             liveness::verify_instance(&mut node, id, state, dir);
         }
-        let ended_unrecorded = !is_driven && instance.current.is_some() && node.pid.is_none();
+        let ended_unrecorded = !has_daemon && instance.current.is_some() && node.pid.is_none();
         let is_alive = instance.current.is_some() && !ended_unrecorded;
 
         match &mut self.target {
@@ -216,14 +222,14 @@ impl Waiter {
             }
             WaitTarget::Ready
                 if instance.is_ready()
-                    && !(is_driven && rollout::is_in_progress(state, instance))
+                    && !(has_daemon && rollout::is_in_progress(state, instance))
                     && !instance.is_crash_looping_at(crate::now())
                     && is_alive
                     && !liveness::has_ended(state, id, dir) =>
             {
                 return Ok(Some(Waited::Met));
             }
-            WaitTarget::Ready if !is_driven && (node.kind != Kind::Task || !is_alive) => {
+            WaitTarget::Ready if !has_daemon && (node.kind != Kind::Task || !is_alive) => {
                 return impossible(format!("{name} is {}, and no daemon is running", node.state));
             }
             WaitTarget::Ready if !instance.wanted && is_alive => {
@@ -243,7 +249,7 @@ impl Waiter {
             }
             WaitTarget::Output { pattern, searches } => {
                 let process = state.current(id).and_then(|current| current.process.as_ref());
-                if let Some(process) = process.filter(|_| !is_leaving(state, instance))
+                if let Some(process) = process.filter(|_| !is_being_replaced(state, instance))
                     && !searches.contains_key(id)
                 {
                     let from = process.log_start.into();
@@ -257,9 +263,9 @@ impl Waiter {
             }
         }
 
-        if is_alive || is_driven && rollout::has_standby(state, id) {
+        if is_alive || has_daemon && rollout::has_standby(state, id) {
             Ok(None)
-        } else if !is_driven {
+        } else if !has_daemon {
             impossible(format!("{name} is {}, and no daemon is running", node.state))
         } else if !instance.is_start_pending() || state.halted {
             match instance.last {
@@ -268,10 +274,10 @@ impl Waiter {
             }
         } else {
             let blockers = state.blockers();
-            let is_final =
+            let will_not_start =
                 |blocker: &Instance| blocker.current.is_none() && !blocker.is_start_pending();
             let blocker =
-                blockers.get(id.node()).filter(|id| state.instance(id).is_some_and(is_final));
+                blockers.get(id.node()).filter(|id| state.instance(id).is_some_and(will_not_start));
             Ok(blocker.map(|blocker| {
                 Waited::Impossible(format!("{name} is blocked by {}", blocker.primary()))
             }))
@@ -280,7 +286,7 @@ impl Waiter {
 }
 
 /// Whether a rollout is replacing an instance's process, and has not spawned the new one yet.
-fn is_leaving(state: &RunState, instance: &Instance) -> bool {
+fn is_being_replaced(state: &RunState, instance: &Instance) -> bool {
     let has_no_process = instance.current.as_ref().is_none_or(|current| current.process.is_none());
     instance.awaits_turn()
         || instance.replacement.is_some() && (has_no_process || state.should_stop(instance))

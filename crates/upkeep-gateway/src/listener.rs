@@ -21,7 +21,7 @@ use crate::dispatch::Dispatcher;
 use crate::error::{Error, Result};
 use crate::wire::ListenerInfo;
 
-/// The first address to use. If its port is taken, the OS picks another.
+/// The address if none has ever been given. If its port is taken, the OS picks another.
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7433);
 
 /// Further connections wait to be accepted.
@@ -64,7 +64,7 @@ impl Listener {
         Ok(())
     }
 
-    /// Listens at `address`, or else at the last address. MCP sessions survive unless it changes.
+    /// Listens at `address`, or else at the last address. MCP sessions end only on a move.
     pub async fn open(&self, address: Option<SocketAddr>, no_auth: bool) -> Result<ListenerInfo> {
         let mut running = self.running.lock().await;
         let stored = self.load()?.or_else(|| running.as_ref().map(Running::settings));
@@ -72,10 +72,11 @@ impl Listener {
         if let Some(wanted) = wanted.filter(|wanted| no_auth && !wanted.ip().is_loopback()) {
             return Err(Error::NoAuthOffLoopback(wanted));
         }
-        let (token, read_only) = stored.map(|old| (old.token, old.read_only_token)).unzip();
-        let token = token.map_or_else(|| new_token(""), Ok)?;
+        let (stored_token, stored_read_only_token) =
+            stored.map(|old| (old.token, old.read_only_token)).unzip();
+        let token = stored_token.map_or_else(|| new_token(""), Ok)?;
         let read_only_token =
-            read_only.flatten().map_or_else(|| new_token(READ_ONLY_PREFIX), Ok)?;
+            stored_read_only_token.flatten().map_or_else(|| new_token(READ_ONLY_PREFIX), Ok)?;
         let save = |listen| {
             let (token, read_only_token) = (token.clone(), Some(read_only_token.clone()));
             self.save(Settings { is_on: true, listen, no_auth, token, read_only_token })
@@ -124,6 +125,7 @@ impl Listener {
         let (address, is_bound) = (settings.listen, Rc::new(Cell::new(socket.is_some())));
         let dispatcher =
             Rc::new(Dispatcher::new(settings, self.client.clone(), self.servers.clone()));
+        // While `busy` is held, the gateway does not exit for being idle.
         let (busy, shared, bound) = (self.activity.busy(), dispatcher.clone(), is_bound.clone());
         let task = task::spawn_local(async move {
             let socket = match socket {

@@ -16,6 +16,7 @@ pub struct UsageHistory(BTreeMap<RunId, BTreeMap<InstanceId, Series>>);
 
 impl UsageHistory {
     pub fn add(&mut self, sample: Sample) {
+        // Every series gets a gap first. Below, a measurement replaces the gap if there is one.
         for series in self.0.values_mut().flat_map(BTreeMap::values_mut) {
             series.push_back(None);
             series.drain(..series.len().saturating_sub(MAX_SAMPLES));
@@ -42,6 +43,7 @@ impl UsageHistory {
         *self.series(run, node)?.back()?
     }
 
+    /// The latest CPU percentage and memory in bytes, summed over all instances.
     pub fn total(&self) -> (f32, u64) {
         let latest =
             self.0.values().flat_map(BTreeMap::values).filter_map(|series| *series.back()?);

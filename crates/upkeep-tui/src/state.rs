@@ -11,7 +11,7 @@ use crate::log::{LogPane, LogSource, LogUpdate, Target};
 use crate::text;
 
 /// The maximum number of finished task runs that are listed.
-const MAX_ENDED: usize = 3;
+const MAX_ENDED_RUNS: usize = 3;
 
 /// A table row: a run's heading if `node` is `None`, or else one of its instances.
 #[derive(Debug, Clone, Copy)]
@@ -57,7 +57,7 @@ pub struct App {
     pub area: Rect,
     filter: String,
     /// Whether a finished run lists all of its nodes, and not only those that failed.
-    is_unfolded: bool,
+    lists_all_nodes: bool,
     /// For each row, the index of a run in `view` and of a node in that run.
     rows: Vec<(usize, Option<usize>)>,
     cursor: usize,
@@ -67,8 +67,8 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(is_unfolded: bool) -> Self {
-        Self { is_unfolded, ..Self::default() }
+    pub fn new(lists_all_nodes: bool) -> Self {
+        Self { lists_all_nodes, ..Self::default() }
     }
 
     pub fn update(&mut self, view: HomeSnapshot, sample: Option<Sample>) {
@@ -117,8 +117,8 @@ impl App {
     }
 
     /// Selects the row at this index, or the last row if the index is too large.
-    pub fn select(&mut self, place: usize) {
-        self.cursor = place.min(self.rows.len().saturating_sub(1));
+    pub fn select(&mut self, index: usize) {
+        self.cursor = index.min(self.rows.len().saturating_sub(1));
         let target = self.selected().map(|row| row.target());
         if target != self.selected {
             (self.selected, self.generation) = (target, self.generation + 1);
@@ -150,30 +150,32 @@ impl App {
         self.filter = filter;
         self.rebuild_rows();
         if !self.filter.is_empty() {
+            // Row 0 is a run's heading.
             self.select(1);
         }
     }
 
     fn rebuild_rows(&mut self) {
         self.rows.clear();
-        let mut ended = 0;
-        for (place, run) in self.view.runs.iter().enumerate() {
-            let is_folded = run.has_ended() && !self.is_unfolded && self.filter.is_empty();
-            ended += usize::from(is_folded);
+        let mut ended_runs = 0;
+        for (index, run) in self.view.runs.iter().enumerate() {
+            let lists_only_failures =
+                run.has_ended() && !self.lists_all_nodes && self.filter.is_empty();
+            ended_runs += usize::from(lists_only_failures);
             let is_listed = |(_, node): &(usize, &NodeStatus)| match self.filter.as_str() {
-                "" => !is_folded || node.state == NodeState::Failed,
+                "" => !lists_only_failures || node.state == NodeState::Failed,
                 part => !text::find(&format!("{}/{}", run.status.run, node.name), part).is_empty(),
             };
             let mut nodes = run.status.nodes.iter().enumerate().filter(is_listed).peekable();
-            if ended <= MAX_ENDED && (self.filter.is_empty() || nodes.peek().is_some()) {
-                self.rows.push((place, None));
-                self.rows.extend(nodes.map(|(node, _)| (place, Some(node))));
+            if ended_runs <= MAX_ENDED_RUNS && (self.filter.is_empty() || nodes.peek().is_some()) {
+                self.rows.push((index, None));
+                self.rows.extend(nodes.map(|(node, _)| (index, Some(node))));
             }
         }
-        let kept = self.selected.as_ref().and_then(|Target { run, node }| {
+        let selected_row = self.selected.as_ref().and_then(|Target { run, node }| {
             self.row_index(run, node.as_ref()).or_else(|| self.row_index(run, None))
         });
-        self.select(kept.unwrap_or(self.cursor));
+        self.select(selected_row.unwrap_or(self.cursor));
     }
 
     fn row_index(&self, run: &RunId, node: Option<&InstanceId>) -> Option<usize> {

@@ -66,12 +66,12 @@ impl Reader {
     fn follow(&self, source: &LogSource) -> Result<(), Error> {
         let (run, names) = (self.client.run(&source.target.run)?, source.target.node.as_slice());
         let start = LogStart::Last((MAX_LINES / source.instances.max(1)).max(1));
-        let keep = |line: Result<_, Error>| line.map(|line| Arc::new(StyledLine::from(line)));
+        let to_styled = |line: Result<_, Error>| line.map(|line| Arc::new(StyledLine::from(line)));
         loop {
             let mut began = Instant::now();
             let mut logs = run.logs(names, &start)?;
             logs.hold_partial_lines(true);
-            let lines = logs.by_ref().map(keep).collect::<Result<_, _>>()?;
+            let lines = logs.by_ref().map(to_styled).collect::<Result<_, _>>()?;
             self.send(source, LogUpdate::Replace(lines));
             loop {
                 let is_woken = poll::wait_for(Interest::read(&self.wakeup), throttle_delay(began));
@@ -81,7 +81,7 @@ impl Reader {
                     return Ok(());
                 }
                 began = Instant::now();
-                let lines = logs.by_ref().take(MAX_LINES).map(keep);
+                let lines = logs.by_ref().take(MAX_LINES).map(to_styled);
                 let lines: Vec<_> = lines.collect::<Result<_, _>>()?;
                 // After a flood or a gap, reload the last lines instead of reading through it all.
                 if lines.len() == MAX_LINES || logs.missed_bytes() > 0 {

@@ -65,12 +65,12 @@ pub(super) fn collect(run: &RunView, state: &RunState) -> Vec<Attention> {
                 let instance = state.instance(&state.active_id(&node.name))?;
                 let took_project_down =
                     state.stopped_by.as_ref().is_some_and(|id| id.primary() == node.name);
-                let is_left =
+                let will_not_restart =
                     node.state != State::Stopped && node.wanted && !instance.is_start_pending();
                 // A node that has given up has raised a question, which says more.
                 let has_asked =
                     status.waiting.iter().any(|decision| decision.node.primary() == node.name);
-                if has_asked || !(is_left || took_project_down) {
+                if has_asked || !(will_not_restart || took_project_down) {
                     return None;
                 }
                 let last = instance.last.as_ref().filter(|_| instance.current.is_none());

@@ -26,7 +26,7 @@ use self::pinger::DaemonPinger;
 pub use self::shown_run::RunView;
 use self::shown_run::ShownRun;
 
-const MAX_ENDED: usize = 20;
+const MAX_ENDED_RUNS: usize = 20;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct HomeSnapshot {
@@ -56,6 +56,7 @@ impl HomeSnapshot {
 pub struct Changes {
     /// The runs that may have changed, appeared or disappeared.
     pub runs: BTreeSet<RunId>,
+    /// Whether the daemon's state has changed.
     pub driver: bool,
     /// The indexes in `extra_handles` that are readable.
     pub ready: Vec<usize>,
@@ -73,8 +74,8 @@ pub struct HomeView {
     client: Client,
     watcher: Watcher,
     pinger: DaemonPinger,
-    entries: BTreeMap<RunId, ShownRun>,
-    /// The finished task runs beyond the latest [`MAX_ENDED`].
+    shown_runs: BTreeMap<RunId, ShownRun>,
+    /// The finished task runs beyond the latest [`MAX_ENDED_RUNS`].
     hidden: BTreeMap<RunId, HiddenRun>,
     list_error: Option<String>,
     /// False until the folder of the runs exists.
@@ -88,14 +89,14 @@ impl HomeView {
             client: client.clone(),
             watcher: Watcher::new(),
             pinger: DaemonPinger::new(client),
-            entries: BTreeMap::new(),
+            shown_runs: BTreeMap::new(),
             hidden: BTreeMap::new(),
             list_error: None,
             is_watching_runs: false,
         };
         let mut changes = Changes::default();
         view.list_runs(&mut changes);
-        view.choose_shown(&mut changes);
+        view.update_hidden_runs(&mut changes);
         view.fetch_unrecorded(&mut changes);
         view
     }
@@ -103,14 +104,14 @@ impl HomeView {
     /// The home's state, as of the last [`Self::wait`].
     pub fn snapshot(&self) -> HomeSnapshot {
         let (at, driver) = (now(), self.pinger.driver);
-        let (mut shown, mut ended): (Vec<&ShownRun>, Vec<&ShownRun>) = (self.entries.values())
+        let (mut shown, mut ended): (Vec<&ShownRun>, Vec<&ShownRun>) = (self.shown_runs.values())
             .filter(|entry| entry.state().project.is_some())
             .partition(|entry| entry.ended().is_none());
         shown.sort_by_key(|entry| entry.state().task_run.as_ref().map(|run| run.began));
         ended.sort_by_key(|entry| Reverse(entry.ended()));
-        shown.extend(ended.into_iter().take(MAX_ENDED));
+        shown.extend(ended.into_iter().take(MAX_ENDED_RUNS));
 
-        let errors = self.entries.values().filter_map(|run| run.read_error.as_ref());
+        let errors = self.shown_runs.values().filter_map(|run| run.read_error.as_ref());
         let unreadable = self.list_error.iter().chain(errors).cloned().collect();
         let mut view = HomeSnapshot { at, driver, unreadable, ..HomeSnapshot::default() };
         for entry in shown {
@@ -122,8 +123,8 @@ impl HomeView {
         view
     }
 
-    /// Sleeps until something changes, one of `extra_handles` is readable, or `timeout` passes. A daemon
-    /// that is not responding delays this by a few seconds.
+    /// Sleeps until something changes, one of `extra_handles` is readable, or `timeout` passes. A
+    /// daemon that is not responding delays this by a few seconds.
     pub fn wait(
         &mut self,
         timeout: Option<Duration>,
@@ -138,7 +139,7 @@ impl HomeView {
             let left = wake.saturating_duration_since(Instant::now());
             let failed = |cause| Error::failed(format!("cannot watch the journals: {cause}"));
             let mut woken = self.watcher.wait(Some(left), &handles).map_err(failed)?;
-            let has_hung_up = woken.ready.pop_if(|place| *place == extra_handles.len()).is_some();
+            let has_hung_up = woken.ready.pop_if(|index| *index == extra_handles.len()).is_some();
             let mut changes = Changes { ready: woken.ready, ..Changes::default() };
 
             let has_home_changed = woken.changed.contains(self.client.home());
@@ -148,17 +149,17 @@ impl HomeView {
             if is_due || has_hung_up || may_have_started {
                 self.check_daemon(&mut changes);
             }
-            let has_new_entries = woken.changed.contains(&self.client.home_dir().runs_dir());
-            if has_new_entries || !self.is_watching_runs && (is_due || has_home_changed) {
+            let has_run_list_changed = woken.changed.contains(&self.client.home_dir().runs_dir());
+            if has_run_list_changed || !self.is_watching_runs && (is_due || has_home_changed) {
                 self.list_runs(&mut changes);
             }
-            for (id, entry) in &mut self.entries {
+            for (id, entry) in &mut self.shown_runs {
                 if entry.refresh(&woken.changed, &mut self.watcher) {
                     changes.runs.insert(id.clone());
                 }
             }
-            if has_new_entries || !changes.runs.is_empty() {
-                self.choose_shown(&mut changes);
+            if has_run_list_changed || !changes.runs.is_empty() {
+                self.update_hidden_runs(&mut changes);
             }
             if changes != Changes::default() || deadline.is_some_and(|end| end <= Instant::now()) {
                 return Ok(changes);
@@ -171,15 +172,16 @@ impl HomeView {
         self.fetch_unrecorded(changes);
         if self.pinger.driver != Some(Driver::Active) {
             // With no daemon, no event will report a process that exits.
-            let running = self.entries.iter().filter(|(_, entry)| entry.has_process());
+            let running = self.shown_runs.iter().filter(|(_, entry)| entry.has_process());
             changes.runs.extend(running.map(|(id, _)| id.clone()));
         }
     }
 
+    /// Asks the daemon for the state of each run whose journal it cannot write, as on a full disk.
     fn fetch_unrecorded(&mut self, changes: &mut Changes) {
-        for (id, entry) in &mut self.entries {
-            let newer = entry.state().is_active() || entry.unrecorded.is_some();
-            let newer = newer.then(|| self.pinger.unrecorded(id)).flatten();
+        for (id, entry) in &mut self.shown_runs {
+            let may_be_behind = entry.state().is_active() || entry.unrecorded.is_some();
+            let newer = may_be_behind.then(|| self.pinger.unrecorded(id)).flatten();
             if entry.unrecorded.is_some() || newer.is_some() {
                 changes.runs.insert(id.clone());
             }
@@ -193,12 +195,12 @@ impl HomeView {
         self.is_watching_runs = self.watcher.add(&self.client.home_dir().runs_dir()).is_ok();
         let runs = self.client.runs();
         self.list_error = runs.as_ref().err().map(Error::to_string);
-        let mut gone = std::mem::take(&mut self.entries);
+        let mut unlisted = std::mem::take(&mut self.shown_runs);
         let mut was_hidden = std::mem::take(&mut self.hidden);
         for run in runs.unwrap_or_default() {
             let (id, dir) = (run.id().clone(), run.dir());
-            if let Some(entry) = gone.remove(&id) {
-                self.entries.insert(id, entry);
+            if let Some(entry) = unlisted.remove(&id) {
+                self.shown_runs.insert(id, entry);
                 continue;
             }
             let hidden = was_hidden.remove(&id).filter(|hidden| hidden.is_current(dir));
@@ -207,25 +209,26 @@ impl HomeView {
                 None => self.show(id, changes),
             }
         }
-        for (id, entry) in gone {
+        for (id, entry) in unlisted {
             entry.close(&mut self.watcher);
             changes.runs.insert(id);
         }
     }
 
-    fn choose_shown(&mut self, changes: &mut Changes) {
-        let shown = self.entries.iter().filter_map(|(id, entry)| Some((entry.ended()?, id)));
+    /// Shows the latest [`MAX_ENDED_RUNS`] finished task runs, and hides the rest.
+    fn update_hidden_runs(&mut self, changes: &mut Changes) {
+        let shown = self.shown_runs.iter().filter_map(|(id, entry)| Some((entry.ended()?, id)));
         let mut ended =
             Vec::from_iter(shown.chain(self.hidden.iter().map(|(id, run)| (run.ended, id))));
         ended.sort_unstable_by_key(|(time, id)| (Reverse(*time), *id));
-        let is_shown = |id: &RunId| self.entries.contains_key(id);
+        let is_shown = |id: &RunId| self.shown_runs.contains_key(id);
         let misplaced =
-            (0..).zip(ended).filter(|(rank, (_, id))| is_shown(id) != (*rank < MAX_ENDED));
+            (0..).zip(ended).filter(|(rank, (_, id))| is_shown(id) != (*rank < MAX_ENDED_RUNS));
         for id in Vec::from_iter(misplaced.map(|(_, (_, id))| id.clone())) {
             if self.hidden.remove(&id).is_some() {
                 self.show(id, changes);
             } else if let Some(hidden) = HiddenRun::read(&self.client.home_dir().run(&id))
-                && let Some(entry) = self.entries.remove(&id)
+                && let Some(entry) = self.shown_runs.remove(&id)
             {
                 entry.close(&mut self.watcher);
                 self.hidden.insert(id, hidden);
@@ -235,7 +238,7 @@ impl HomeView {
 
     fn show(&mut self, id: RunId, changes: &mut Changes) {
         let entry = ShownRun::open(self.client.home_dir().run(&id), &mut self.watcher);
-        self.entries.insert(id.clone(), entry);
+        self.shown_runs.insert(id.clone(), entry);
         changes.runs.insert(id);
     }
 }

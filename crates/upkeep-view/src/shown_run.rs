@@ -56,12 +56,12 @@ impl ShownRun {
     /// Reads new events if the run's folders are among `changed`. Returns whether the run changed.
     pub fn refresh(&mut self, changed: &BTreeSet<PathBuf>, watcher: &mut Watcher) -> bool {
         // The run may have been pruned, and its name reused by another run.
-        let mut is_lost = changed.contains(self.dir.path());
+        let mut must_reload = changed.contains(self.dir.path());
         let before = self.offset;
-        if !is_lost && changed.contains(&self.dir.journal()) {
-            is_lost = self.read_error.is_some() || self.catch_up().is_err();
+        if !must_reload && changed.contains(&self.dir.journal()) {
+            must_reload = self.read_error.is_some() || self.catch_up().is_err();
         }
-        if !is_lost {
+        if !must_reload {
             return self.offset != before;
         }
         let old = std::mem::replace(self, Self::open(self.dir.clone(), watcher));

@@ -12,7 +12,7 @@ use upkeep_os::process::{self, ProcessUsage, TreeMemory};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Usage {
-    /// The share of one core since the previous sample, if that had the same incarnation.
+    /// The share of one core since the previous sample, if the process was running then too.
     pub cpu_percent: Option<f32>,
     /// The CPU time so far, including the earlier incarnations under the same keeper.
     pub cpu_seconds: f64,
@@ -45,9 +45,10 @@ impl Sampler {
             let main = node.pid?;
             let tree = table.tree(main, node.keeper_pid)?;
             // The keeper has reaped the tree's orphans. Without their time, the sum would fall.
-            let ended = table.keeper_of(main, node.keeper_pid).map(|keeper| keeper.reaped_cpu);
+            let orphans_cpu =
+                table.keeper_of(main, node.keeper_pid).map(|keeper| keeper.reaped_cpu);
             let own = tree.iter().map(|process| process.cpu + process.reaped_cpu);
-            let cpu: Duration = own.chain(ended).sum();
+            let cpu: Duration = own.chain(orphans_cpu).sum();
             self.last.insert(main, (now, cpu));
             let rate = |&(then, earlier): &(Instant, Duration)| {
                 // The sum can still fall, as when a parent ignores the exits of its children.

@@ -1,4 +1,4 @@
-//! Where in its log each process ended, and why, so that `upkeep logs` can mark those places.
+//! Where in its log each process ended, and why, so that `upkeep logs` can mark each end.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -37,7 +37,7 @@ impl ProcessEnd {
 #[derive(Default)]
 struct History {
     ends: VecDeque<ProcessEnd>,
-    /// Where the output of the first process in those events starts.
+    /// Where the output of the first process that was seen starts.
     first_start: Option<Position>,
     /// Where the current process's output starts, or where the last process's output ends.
     position: Position,
@@ -61,7 +61,7 @@ impl ProcessEnds {
             let mut ends = Self { reader, names: names.to_vec(), instances: BTreeMap::new() };
             ends.catch_up().map(|_| ends)
         };
-        // A journal can have eight segments, and the newest is nearly always enough.
+        // If the journal has several segments, try the newest alone, which is nearly always enough.
         if let [_, .., (newest, _)] = journal::segments(dir)?[..]
             && let Ok(reader) = Reader::at(dir, newest)
         {
@@ -73,6 +73,7 @@ impl ProcessEnds {
         read(Reader::from_start(dir)?)
     }
 
+    /// Whether the events that were read include every end of `id` after `start` in its log.
     fn has_all_after(&self, state: &RunState, id: &InstanceId, start: Position) -> bool {
         let first_start = self.instances.get(id).and_then(|history| history.first_start);
         let process = state.current(id).and_then(|current| current.process.as_ref());

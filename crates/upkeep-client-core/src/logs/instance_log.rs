@@ -37,9 +37,10 @@ impl InstanceLog {
         let reader = Reader::open_bounded(&self.dir, Start::At(position));
         let reader = reader.unwrap_or_else(|_| self.reader.clone());
         for (stream, timer) in Stream::BOTH.into_iter().zip(&mut self.timers) {
-            let [from, old, new] =
+            let [read_offset, old_end, new_end] =
                 [position, self.reader.limit(), reader.limit()].map(|position| position.of(stream));
-            timer.update(now, Some(from).filter(|from| *from < old), new.saturating_sub(old));
+            let held_line = (read_offset < old_end).then_some(read_offset);
+            timer.update(now, held_line, new_end.saturating_sub(old_end));
         }
         self.reader = reader;
     }
@@ -99,12 +100,12 @@ const FLUSH_SIZE: u64 = 4096;
 struct PartialLineTimer {
     /// The offset of the line that is being held back, and since when.
     held: Option<(u64, Instant)>,
-    until: Option<Instant>,
+    deadline: Option<Instant>,
 }
 
 impl PartialLineTimer {
     fn new(now: Instant) -> Self {
-        Self { held: None, until: Some(now + QUIET_TIMEOUT) }
+        Self { held: None, deadline: Some(now + QUIET_TIMEOUT) }
     }
 
     /// Notes that the stream has `grown` by some bytes, and which line is still `held` back.
@@ -113,19 +114,19 @@ impl PartialLineTimer {
         if grown > 0 {
             let since = self.held.map_or(now, |(_, since)| since);
             let pause = if grown < FLUSH_SIZE { QUIET_TIMEOUT } else { MAX_WAIT };
-            self.until = Some((now + pause).min(since + MAX_WAIT));
+            self.deadline = Some((now + pause).min(since + MAX_WAIT));
         }
-        self.until.take_if(|until| *until <= now);
+        self.deadline.take_if(|deadline| *deadline <= now);
     }
 
     fn has_expired(self) -> bool {
-        self.until.is_none()
+        self.deadline.is_none()
     }
 
     /// How soon to check again. After expiry this is not zero, so an unread line causes no busy
     /// loop.
     fn remaining(self, now: Instant) -> Duration {
-        self.until.map_or(QUIET_TIMEOUT, |until| until.saturating_duration_since(now))
+        self.deadline.map_or(QUIET_TIMEOUT, |deadline| deadline.saturating_duration_since(now))
     }
 }
 

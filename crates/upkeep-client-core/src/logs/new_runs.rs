@@ -14,7 +14,7 @@ use crate::{Client, Result};
 
 pub(super) struct NewRuns {
     client: Client,
-    key: String,
+    project_key: String,
     seen: BTreeSet<RunId>,
     /// The runs whose journal does not name a project yet.
     incomplete: Vec<RunDir>,
@@ -22,7 +22,7 @@ pub(super) struct NewRuns {
 
 impl NewRuns {
     pub fn new(client: &Client, key: &str, seen: BTreeSet<RunId>) -> Self {
-        Self { client: client.clone(), key: key.into(), seen, incomplete: Vec::new() }
+        Self { client: client.clone(), project_key: key.into(), seen, incomplete: Vec::new() }
     }
 
     /// Opens, from its beginning, each new run of the project that may have one of the nodes.
@@ -46,19 +46,20 @@ impl NewRuns {
         for id in &listed - &self.seen {
             let dir = home.run(&id);
             let state = || journal::load(&dir).ok().filter(|(state, _)| state.project.is_some());
-            let watched = || {
+            let watch_and_reload = || {
                 let _ = watcher.add(dir.path());
                 let _ = watcher.add(&dir.journal());
                 state()
             };
-            let Some((state, _)) = state().or_else(watched) else {
+            let Some((state, _)) = state().or_else(watch_and_reload) else {
                 self.incomplete.push(dir);
                 continue;
             };
             self.seen.insert(id);
             let ids = select(&state, &BTreeSet::new(), names);
-            let is_ours = state.project.as_ref().is_some_and(|project| project.key == self.key);
-            if is_ours && (state.task_run.is_none() || !ids.is_empty()) {
+            let is_in_project =
+                state.project.as_ref().is_some_and(|project| project.key == self.project_key);
+            if is_in_project && (state.task_run.is_none() || !ids.is_empty()) {
                 let starts = ids.into_iter().map(|id| (id, Start::Beginning)).collect();
                 opened.push(RunLogs::open(&dir, starts, &BTreeSet::new())?);
             }

@@ -110,9 +110,8 @@ impl RunLogs {
         has_changed: &dyn Fn(&Path) -> bool,
     ) -> Result<()> {
         // Each folder is watched before it is read, so that no change is missed.
-        let has_new_entries =
-            has_changed(self.dir.path()) || has_changed(&self.dir.instances_dir());
-        if has_new_entries {
+        let has_new_files = has_changed(self.dir.path()) || has_changed(&self.dir.instances_dir());
+        if has_new_files {
             let _ = watcher.add(self.dir.path());
             let _ = watcher.add(&self.dir.instances_dir());
             for id in &instances_on_disk(&self.dir) - &self.ignored {
@@ -124,7 +123,7 @@ impl RunLogs {
         }
         for (id, source) in &mut self.sources {
             let folder = self.dir.instance(id);
-            if has_new_entries
+            if has_new_files
                 || has_changed(&folder)
                 || has_changed(&source.dir)
                 || source.retry_in().is_some()
@@ -138,7 +137,7 @@ impl RunLogs {
         // An exit is recorded before the next process starts. The journal is read after the logs,
         // so the exit is known before any line of that next process is returned.
         if let Some(ends) = &mut self.ends {
-            if has_new_entries {
+            if has_new_files {
                 let _ = watcher.add(&self.dir.journal());
             }
             match ends.catch_up() {

@@ -1,7 +1,7 @@
 //! Waiting until a run ends or needs a person, as `upkeep watch` does.
 //!
-//! A watch reads the journal, and sleeps on the daemon's socket until there is more to read. That
-//! one wait also detects a daemon that has died or hangs.
+//! A watch reads the journal, and sleeps on the daemon's socket until there is more to read. The
+//! same wait also detects a daemon that has died or hangs.
 
 mod condition;
 mod frame;
@@ -21,7 +21,7 @@ use crate::daemon::{self, ConnectError, Connection};
 use crate::follower::Follower;
 use crate::{Client, Error, ErrorExt, Events, Result, Run, Since};
 
-/// The kinds of event that a watch shows, besides alarms. No existing kind is ever added.
+/// The kinds of event that a watch shows, besides alarms. Only a newly introduced kind may be added.
 pub const WATCHED_KINDS: &[&str] = &[
     "service-started",
     "service-recovered",
@@ -41,7 +41,7 @@ pub const WATCHED_KINDS: &[&str] = &[
 /// The longest sleep, after which the daemon must answer to show that it is alive.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 
-/// How late that answer may be.
+/// How late the daemon's answer may be.
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a watch waits for, and shows. The defaults are those of `upkeep watch`.
@@ -84,8 +84,11 @@ pub struct Watch {
     connection: Option<Connection>,
     deadline: Option<Instant>,
     last_frame: Instant,
+    /// The first alarm that ends the wait.
     alarm: Option<Event>,
+    /// The first finished node that ends the wait.
     settled: Option<InstanceId>,
+    /// Whether the project is down, as of the past events read so far.
     was_down: bool,
     has_returned: bool,
     _watch_lock: Option<Lock>,

@@ -5,7 +5,7 @@ use upkeep_core::{Driver, Instance, InstanceId, NodeStatus, Progress, RunState, 
 use super::frame::{Failed, Standstill};
 
 pub(super) fn of(state: &RunState, driver: Option<Driver>) -> Option<Standstill> {
-    let own = match state.progress() {
+    let from_state = match state.progress() {
         Some(Progress::Failed) => Some(Standstill::Failed),
         Some(Progress::Stopped) => Some(Standstill::Stopped),
         Some(Progress::Done) if state.nodes.is_empty() => Some(Standstill::Stopped),
@@ -14,7 +14,7 @@ pub(super) fn of(state: &RunState, driver: Option<Driver>) -> Option<Standstill>
         None if !can_progress(state) => Some(Standstill::Failed),
         _ => None,
     };
-    own.or(match driver {
+    from_state.or(match driver {
         Some(Driver::Absent) => Some(Standstill::DaemonAbsent),
         Some(Driver::Silent) => Some(Standstill::DaemonSilent),
         _ => None,
@@ -23,11 +23,11 @@ pub(super) fn of(state: &RunState, driver: Option<Driver>) -> Option<Standstill>
 
 /// The nodes that failed, without the nodes that are skipped or blocked because of them.
 pub(super) fn failed(state: &RunState) -> Vec<Failed> {
-    let counts = |id: &InstanceId, instance: &Instance| {
+    let is_relevant = |id: &InstanceId, instance: &Instance| {
         instance.wanted || state.task_run.is_some() || state.stopped_by.as_ref() == Some(id)
     };
     let failure = |(id, instance): (&InstanceId, &Instance)| {
-        let node = state.node_status(id, crate::now()).filter(|_| counts(id, instance))?;
+        let node = state.node_status(id, crate::now()).filter(|_| is_relevant(id, instance))?;
         // The instance that took the project down reads as stopped, like the rest.
         let state = if node.state == State::Stopped { State::Failed } else { node.state };
         let is_failed = matches!(state, State::Failed | State::Crashed | State::Cancelled);

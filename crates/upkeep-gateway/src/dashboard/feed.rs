@@ -26,12 +26,13 @@ use crate::api::route::{Reply, Route};
 use crate::api::sse::EventSink;
 use crate::service;
 
-/// The bounds of the time between usage samples. Within them, sampling takes a tenth of the time.
+/// The bounds of the time between usage samples. Within the bounds, the interval is ten times as
+/// long as a sample takes.
 const MIN_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The shortest time between two refreshes.
-const MIN_REFRESH: Duration = Duration::from_millis(100);
+const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 
 const MAX_EVENTS: usize = 5000;
 const MAX_ATTENTION: usize = 100;
@@ -98,9 +99,9 @@ impl Feed<'_> {
             if self.next_sample <= Instant::now() {
                 self.send_usage(&view, run)?;
             }
-            self.sink.sleep(began.elapsed().clamp(MIN_REFRESH, MIN_SAMPLE_INTERVAL))?;
-            let left = self.next_sample.saturating_duration_since(Instant::now());
-            if !home.wait(Some(left), &[self.sink.as_handle()])?.ready.is_empty() {
+            self.sink.sleep(began.elapsed().clamp(MIN_REFRESH_INTERVAL, MIN_SAMPLE_INTERVAL))?;
+            let until_sample = self.next_sample.saturating_duration_since(Instant::now());
+            if !home.wait(Some(until_sample), &[self.sink.as_handle()])?.ready.is_empty() {
                 return Ok(());
             }
         }

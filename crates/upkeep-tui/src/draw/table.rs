@@ -39,15 +39,16 @@ impl Columns {
     const PID_AND_PORT_WIDTH: u16 = 15;
 
     fn of(area: Rect, longest_name: usize, has_notes: bool) -> Self {
-        let spare = area.width.saturating_sub(Self::FIXED_WIDTH);
-        let name = (longest_name.clamp(10, 40) as u16 + 3).min((spare / 2).max(11));
-        let spare = spare.saturating_sub(name);
-        let has_ids = spare >= Self::PID_AND_PORT_WIDTH + 22;
-        let spare = spare - if has_ids { Self::PID_AND_PORT_WIDTH } else { 0 };
+        let free_width = area.width.saturating_sub(Self::FIXED_WIDTH);
+        let name = (longest_name.clamp(10, 40) as u16 + 3).min((free_width / 2).max(11));
+        let free_width = free_width.saturating_sub(name);
+        let has_pid_and_port = free_width >= Self::PID_AND_PORT_WIDTH + 22;
+        let free_width = free_width - if has_pid_and_port { Self::PID_AND_PORT_WIDTH } else { 0 };
         // Limit the sparklines' width when there are notes, which use the space better.
-        let enough = if has_notes { (spare / 4).max(12) } else { u16::MAX };
-        let line = (spare / 2).saturating_sub(1).min(enough);
-        let line = if line < 4 { 0 } else { line.min(history::MAX_SAMPLES as u16) };
+        let max_sparkline = if has_notes { (free_width / 4).max(12) } else { u16::MAX };
+        let sparkline_width = (free_width / 2).saturating_sub(1).min(max_sparkline);
+        let sparkline_width =
+            if sparkline_width < 4 { 0 } else { sparkline_width.min(history::MAX_SAMPLES as u16) };
 
         let mut x = area.x + 1;
         let mut take = |width: u16| {
@@ -58,14 +59,14 @@ impl Columns {
         Self {
             name: take(name),
             state: take(11),
-            pid: take(if has_ids { 7 } else { 0 }),
-            port: take(if has_ids { 6 } else { 0 }),
+            pid: take(if has_pid_and_port { 7 } else { 0 }),
+            port: take(if has_pid_and_port { 6 } else { 0 }),
             uptime: take(7),
             restarts: take(8),
             cpu: take(6),
-            cpu_line: take(line),
+            cpu_line: take(sparkline_width),
             memory: take(9),
-            memory_line: take(line),
+            memory_line: take(sparkline_width),
             note: take(if has_notes { area.width } else { 0 }),
         }
     }
@@ -93,12 +94,12 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
         return fit(format!(" {why}"), panes.rows, buffer);
     }
     let first = state.cursor().saturating_sub(height / 2).min(count.saturating_sub(height));
-    for ((place, row), area) in state.rows().enumerate().skip(first).zip(panes.rows.rows()) {
+    for ((index, row), area) in state.rows().enumerate().skip(first).zip(panes.rows.rows()) {
         match row.node {
             Some(node) => instance_row(&columns, area, buffer, state, row.run, node),
             None => run_row(&columns, area, buffer, state, row.run),
         }
-        if place == state.cursor() {
+        if index == state.cursor() {
             let width = columns.name.right() - area.x;
             let width = if row.node.is_some() { width } else { width.max(run_width(row.run)) };
             buffer.set_string(area.x, area.y, "›", Style::new());
@@ -107,8 +108,8 @@ pub fn draw(panes: &Panes, buffer: &mut Buffer, state: &App) {
     }
     if count > height {
         let thumb = state.cursor() * (height - 1) / (count - 1);
-        for (place, row) in panes.rows.rows().enumerate() {
-            let (mark, style) = if place == thumb { ("┃", ACCENT) } else { ("│", DIM) };
+        for (index, row) in panes.rows.rows().enumerate() {
+            let (mark, style) = if index == thumb { ("┃", ACCENT) } else { ("│", DIM) };
             buffer.set_string(row.right() - 1, row.y, mark, Style::reset().patch(style));
         }
     }

@@ -38,15 +38,15 @@ impl StatusArgs {
             }
         };
         // An invalid config must not hide what is running.
-        let read = scope.run.as_ref().filter(|run| run.is_standing()).map(|_| scope.plan());
-        if matches!(read, Some(Err(_))) && status.nodes.iter().any(|node| node.wanted) {
+        let loaded_plan = scope.run.as_ref().filter(|run| run.is_standing()).map(|_| scope.plan());
+        if matches!(loaded_plan, Some(Err(_))) && status.nodes.iter().any(|node| node.wanted) {
             output::warning(
                 "the config cannot be read, so differences from it are not shown\n\
                  help: `upkeep check` says why",
             );
         }
-        let plan = read.and_then(|read| read.ok()?);
-        let unlisted = self.unlisted_names(&status);
+        let plan = loaded_plan.and_then(|loaded| loaded.ok()?);
+        let unlisted = self.names_without_rows(&status);
         if scope.run.is_none() {
             status.nodes.extend(never_started(&scope.required_plan()?, |_| true));
         } else if !unlisted.is_empty() {
@@ -60,7 +60,8 @@ impl StatusArgs {
             self.merge_latest_task_runs(&scope, &mut status)?;
         }
         if !self.names.is_empty() {
-            scope.split_known(&self.unlisted_names(&status))?;
+            // Called only for its error about a name that does not exist.
+            scope.split_known(&self.names_without_rows(&status))?;
             status.nodes.retain(|node| self.names.iter().any(|name| name.selects(&node.name)));
         }
         let shown = LocatedStatus { status, checkout: scope.checkout() };
@@ -69,32 +70,33 @@ impl StatusArgs {
         Ok(ExitStatus::Success)
     }
 
-    fn unlisted_names(&self, status: &Status) -> Vec<InstanceId> {
+    fn names_without_rows(&self, status: &Status) -> Vec<InstanceId> {
         let is_listed = |name: &InstanceId| status.nodes.iter().any(|row| name.selects(&row.name));
         self.names.iter().filter(|name| !is_listed(name)).cloned().collect()
     }
 
     /// Replaces a task's row with its state in a later task run, if the user named the task or the
-    /// project never ran it. Other tasks keep their rows, because dependent services wait on those.
+    /// project never ran it. Other tasks keep the standing run's rows, which show what its services
+    /// are waiting for.
     fn merge_latest_task_runs(
         &self,
         scope: &ProjectScope,
         status: &mut Status,
     ) -> Result<(), CliError> {
-        let is_named = !self.names.is_empty();
-        let is_untouched = |node: &NodeStatus| node.state == State::Pending && !node.wanted;
-        if !is_named && !status.nodes.iter().any(is_untouched) {
+        let has_names = !self.names.is_empty();
+        let was_never_started = |node: &NodeStatus| node.state == State::Pending && !node.wanted;
+        if !has_names && !status.nodes.iter().any(was_never_started) {
             return Ok(());
         }
         let latest = LatestRuns::find(&scope.client, &scope.project.key, &self.names)?;
         for task in latest.task_statuses(status.driver)? {
             match status.nodes.iter_mut().find(|node| node.name == task.name) {
-                Some(node) if is_named || is_untouched(node) => {
-                    let own = std::mem::replace(node, task);
+                Some(node) if has_names || was_never_started(node) => {
+                    let standing_row = std::mem::replace(node, task);
                     (node.next_run, node.timezone, node.last_run) =
-                        (own.next_run, own.timezone, own.last_run);
+                        (standing_row.next_run, standing_row.timezone, standing_row.last_run);
                 }
-                None if is_named => status.nodes.push(task),
+                None if has_names => status.nodes.push(task),
                 _ => {}
             }
         }

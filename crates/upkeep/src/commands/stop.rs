@@ -70,6 +70,7 @@ impl DownArgs {
             false => Vec::new(),
         };
         if scope.file.is_none() && task_runs.is_empty() {
+            // With no config and no run, there is no project to stop, and this says so.
             scope.required_run()?;
         }
         if self.dry_run {
@@ -100,6 +101,7 @@ impl DownArgs {
         let mut runs = Vec::new();
         let mut all = current_runs(&scope::client()?)?;
         upkeep_model::down::sort(&mut all, Run::is_standing);
+        // The proxies go last, so that they serve each project until it has stopped.
         all.sort_by_cached_key(upkeep_client_core::commands::is_proxy_run);
         if self.dry_run {
             return preview_all(&all, global);
@@ -154,9 +156,11 @@ fn down(
     global: &GlobalArgs,
 ) -> Result<Value, CliError> {
     let state = run.map(Run::state).transpose()?.unwrap_or_default();
-    let is_up = state.nodes.values().any(|node| node.is_in_use() || node.environment.is_some())
-        || run.is_some_and(has_unknown_process);
-    let mut report = match run.filter(|_| is_up) {
+    // A stopped node keeps its stored environment until `down`, so it still leaves work to do.
+    let needs_down =
+        state.nodes.values().any(|node| node.is_in_use() || node.environment.is_some())
+            || run.is_some_and(has_unknown_process);
+    let mut report = match run.filter(|_| needs_down) {
         Some(run) => json!(progress::follow(run.down()?, global.json)?),
         None => empty_report(name, true),
     };

@@ -51,15 +51,15 @@ pub fn find_project(
     purpose: Purpose,
     client: &Client,
 ) -> Result<(Project, Option<Run>, Option<PathBuf>), CliError> {
-    let (file, linked) = match named {
+    let (file, linked_path) = match named {
         Some(path) => named_config(path, purpose, client).map(|file| (Some(file.clone()), file))?,
         None => nearest_config(purpose, client)?,
     };
     let project = match &file {
         Some(file) => upkeep_config::identify(file)?,
-        None => upkeep_config::folder_project(&linked.with_file_name(""))?,
+        None => upkeep_config::folder_project(&linked_path.with_file_name(""))?,
     };
-    let (project, run) = project::find(client, project, &linked)?;
+    let (project, run) = project::find(client, project, &linked_path)?;
     if let Some(file) = file.as_ref().filter(|file| run.is_none() && !file.exists()) {
         let help = "`--file` takes a config, or the folder of an upkeep.toml";
         return Err(CliError::refused(format!(
@@ -74,6 +74,7 @@ pub fn find_project(
 fn named_config(path: &Path, purpose: Purpose, client: &Client) -> Result<PathBuf, CliError> {
     let mut file = path.to_owned();
     if let Some(current) = env::current_dir().ok().filter(|_| path.is_relative()) {
+        // If a link in the shell's path now leads elsewhere, `path` is relative to its new target.
         let shell = project::shell_dir(client, &current);
         if upkeep_config::resolve(&shell).is_ok_and(|real| real != current) {
             file = shell.join(path);
@@ -97,18 +98,22 @@ fn nearest_config(
     let shell = project::shell_dir(client, &current_dir()?);
     let real = shell.canonicalize().or_else(|_| current_dir())?;
     let file = match upkeep_config::find(&real) {
-        None if purpose != Purpose::Serve => find(&real, purpose, client)?,
+        None if purpose != Purpose::Serve => find_other_tools_config(&real, purpose, client)?,
         own => own.inspect(|own| warn_if_old_config_is_up(own, client)),
     };
     let path = file.clone().unwrap_or_else(|| real.join(upkeep_config::FILE_NAME));
     let holds_config =
         |dir: &&Path| dir.canonicalize().is_ok_and(|dir| path.parent() == Some(&dir));
-    let linked = shell.ancestors().find(holds_config).zip(path.file_name());
-    Ok((file, linked.map_or_else(|| path.clone(), |(dir, name)| dir.join(name))))
+    let linked_path = shell.ancestors().find(holds_config).zip(path.file_name());
+    Ok((file, linked_path.map_or_else(|| path.clone(), |(dir, name)| dir.join(name))))
 }
 
 /// Finds another tool's config in `start`, or in the nearest folder above it that has one.
-fn find(start: &Path, purpose: Purpose, client: &Client) -> Result<Option<PathBuf>, CliError> {
+fn find_other_tools_config(
+    start: &Path,
+    purpose: Purpose,
+    client: &Client,
+) -> Result<Option<PathBuf>, CliError> {
     if let Some(dir) = start.ancestors().find(|dir| !existing_files(dir, &USUAL_NAMES).is_empty()) {
         return select(start, existing_files(dir, &USUAL_NAMES), purpose, client);
     }
@@ -166,9 +171,15 @@ fn select(
     if !matches!(purpose, Purpose::Up | Purpose::Check) {
         candidates.push((activity_of_folder(start, client)?, None));
     }
-    let enough = if purpose == Purpose::Inspect { Activity::Stopped } else { Activity::Running };
-    let most = candidates.iter().map(|(activity, _)| *activity).max().unwrap_or(enough).max(enough);
-    candidates.retain(|(activity, _)| *activity == most);
+    let min_activity =
+        if purpose == Purpose::Inspect { Activity::Stopped } else { Activity::Running };
+    let highest = candidates
+        .iter()
+        .map(|(activity, _)| *activity)
+        .max()
+        .unwrap_or(min_activity)
+        .max(min_activity);
+    candidates.retain(|(activity, _)| *activity == highest);
     match candidates.as_slice() {
         [(_, only)] => Ok(only.clone()),
         _ if purpose == Purpose::AdHoc && files.len() > 1 => Ok(None),

@@ -41,9 +41,9 @@ pub fn run(names: Vec<InstanceId>, options: PlanArgs, global: &GlobalArgs) -> Co
     upkeep_os::daemon::set_name(c"upkeep");
     let scope = options.scope(Purpose::Up, global)?;
     let plan = scope.required_plan()?;
-    let others =
+    let term_signals =
         [Signal::TERM].into_iter().chain(Some(Signal::HUP).filter(|hup| !hup.is_ignored()));
-    let signals = [Interrupt::on([Signal::INT])?, Interrupt::on(others)?];
+    let signals = [Interrupt::on([Signal::INT])?, Interrupt::on(term_signals)?];
     let before = scope.run.as_ref().map(|run| journal::load(run.dir())).transpose();
     let start = StartPoint { time: SystemTime::now(), journal: before.map_err(CliError::failed)? };
     let request = start_request(&scope, StartMode::Up, Some(plan), names)?;
@@ -76,7 +76,7 @@ struct Foreground {
     scope: ProjectScope,
     run: Run,
     guard: RunGuard,
-    /// INT, and then TERM or HUP. Only a second INT kills what is stopping.
+    /// One for INT, and one for TERM and HUP. Only a second INT kills what is stopping.
     signals: [Interrupt; 2],
     stream: OutputThread,
     state: ForegroundState,
@@ -84,7 +84,7 @@ struct Foreground {
 
 impl Foreground {
     fn wait_for_outcome(&mut self) -> Result<ProjectOutcome, CliError> {
-        let (mut has_reader, mut has_warned) = (true, false);
+        let (mut is_printing, mut has_warned) = (true, false);
         loop {
             match self.guard.ensure_daemon() {
                 Err(error) if !has_warned => {
@@ -93,6 +93,8 @@ impl Foreground {
                 }
                 result => has_warned = result.is_err(),
             }
+            // The outcome is checked again after a sync, because the daemon may be about to restart
+            // a node.
             if self.guard.state().project_outcome().is_some()
                 && self.guard.sync()?
                 && let Some(outcome) = self.guard.state().project_outcome()
@@ -105,11 +107,13 @@ impl Foreground {
             self.stream.wake();
 
             let mut extra_handles = Vec::from_iter(self.signals.iter().map(AsHandle::as_handle));
-            extra_handles.extend(has_reader.then(|| self.stream.as_handle()));
+            extra_handles.extend(is_printing.then(|| self.stream.as_handle()));
             let ready = self.guard.wait(None, &extra_handles)?;
-            has_reader &= !ready.contains(&2);
+            let (is_int, has_output_ended) = (ready.contains(&0), ready.contains(&2));
+            is_printing &= !has_output_ended;
+            // A closed stdout stops the project, as a signal does.
             if !ready.is_empty() {
-                self.handle_stop_request(ready.contains(&0))?;
+                self.handle_stop_request(is_int)?;
             }
         }
     }
@@ -169,13 +173,15 @@ impl Foreground {
     fn finish(self, outcome: &ProjectOutcome, global: &GlobalArgs) -> CommandResult {
         let Self { run, guard, signals, stream, state, .. } = self;
         stream.finish();
-        let done = || (true, Interest::read(&stream));
+        let output_done = || (true, Interest::read(&stream));
         let signalled = signals.each_ref().map(|signal| (false, Interest::read(signal)));
+        // If the project ended by itself, a slow reader gets all of the output, until a signal.
         if state == ForegroundState::Running {
-            let _ = poll::wait(signalled.into_iter().chain([done()]), None);
+            let _ = poll::wait(signalled.into_iter().chain([output_done()]), None);
         }
         let deadline = Instant::now() + FLUSH_TIMEOUT;
-        let is_flushed = poll::wait([done()], Some(deadline)).is_ok_and(|ready| !ready.is_empty());
+        let is_flushed =
+            poll::wait([output_done()], Some(deadline)).is_ok_and(|ready| !ready.is_empty());
 
         let (code, reason, nodes, text) = match outcome {
             ProjectOutcome::Stopped => (ExitStatus::Success, "stopped", &[][..], "is down".into()),

@@ -101,6 +101,7 @@ impl Streamer {
     fn run(mut self) {
         let mut has_warned = false;
         loop {
+            // Draining the socket succeeds only at its end, which `OutputThread::finish` causes.
             let is_last = io::copy(&mut self.wakeup, &mut io::sink()).is_ok();
             match self.step(is_last) {
                 Err(CliError::BrokenPipe) => return,

@@ -22,7 +22,7 @@ use crate::{CliError, CommandResult, ExitStatus, GlobalArgs};
 const DEFAULT_LINES: usize = 100;
 
 /// The memory limit for finding the last N matches, in bytes.
-const MAX_BUFFERED: usize = 64 << 20;
+const MAX_BUFFERED_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Args)]
 pub struct LogsArgs {
@@ -105,9 +105,9 @@ impl LogsArgs {
         };
         // upkeep's own notes are left out with --raw, where stderr is the process's, and with
         // --json or --grep, which ask only for lines.
-        let is_for_people = !global.json && !self.raw && self.grep.is_none();
-        let mut logs = self.open(&scope, global, &start, is_for_people)?;
-        if is_for_people {
+        let shows_notes = !global.json && !self.raw && self.grep.is_none();
+        let mut logs = self.open(&scope, global, &start, shows_notes)?;
+        if shows_notes {
             logs.include_ends()?;
         }
         logs.hold_partial_lines(self.follow && (!self.raw || self.grep.is_some()));
@@ -155,7 +155,7 @@ impl LogsArgs {
         scope: &ProjectScope,
         global: &GlobalArgs,
         start: &LogStart,
-        is_for_people: bool,
+        shows_notes: bool,
     ) -> Result<Logs, CliError> {
         let explain = |error: upkeep_client::Error| {
             never_started_error(scope, global, &self.names).unwrap_or(error.into())
@@ -163,7 +163,7 @@ impl LogsArgs {
         if global.run.is_none() {
             let latest = LatestRuns::find(&scope.client, &scope.project.key, &self.names)?;
             if let Some(logs) = latest.logs(&self.names, start).map_err(explain)? {
-                if is_for_people && self.cursor.is_none() {
+                if shows_notes && self.cursor.is_none() {
                     note_task_runs(&latest.tasks);
                 }
                 return Ok(logs);
@@ -199,15 +199,15 @@ fn never_started_error(
     )))
 }
 
-/// Prints the available lines, stopping after `most`.
+/// Prints the available lines, stopping after `max_lines`.
 fn print_available(
     logs: &mut Logs,
     grep: &mut Grep,
     printer: &mut LogPrinter,
-    most: usize,
+    max_lines: usize,
 ) -> Result<(), CliError> {
     let mut shown = 0;
-    while shown < most
+    while shown < max_lines
         && let Some(entry) = logs.next_entry()?
     {
         match entry {
@@ -225,7 +225,7 @@ fn print_available(
 
 /// The last `count` matching lines of each instance, with the process exits among them, in order.
 fn last_entries(logs: &mut Logs, grep: &mut Grep, count: usize) -> Result<Vec<LogEntry>, CliError> {
-    let (mut held, mut size) = (BTreeMap::<InstanceId, VecDeque<_>>::new(), 0);
+    let (mut kept_lines, mut size) = (BTreeMap::<InstanceId, VecDeque<_>>::new(), 0);
     let mut ends = BTreeMap::<InstanceId, VecDeque<_>>::new();
     let size_of = |line: &LogLine| line.bytes.len() + size_of::<LogLine>();
     for index in 0_usize.. {
@@ -239,26 +239,28 @@ fn last_entries(logs: &mut Logs, grep: &mut Grep, count: usize) -> Result<Vec<Lo
         };
         for line in grep.filter(line) {
             size += size_of(&line);
-            let lines = held.entry(line.node.clone()).or_default();
+            let lines = kept_lines.entry(line.node.clone()).or_default();
             lines.push_back((index, line));
             if lines.len() > count
                 && let Some((_, dropped)) = lines.pop_front()
             {
                 size -= size_of(&dropped);
+                // Also drop the exits that came before the oldest line that is kept.
                 let first = lines.front().map_or(index, |(index, _)| *index);
                 ends.entry(dropped.node).and_modify(|ends| {
                     drop(ends.drain(..ends.partition_point(|(at, _)| *at < first)))
                 });
             }
         }
-        if size > MAX_BUFFERED {
-            let limit = MAX_BUFFERED >> 20;
+        if size > MAX_BUFFERED_BYTES {
+            let limit = MAX_BUFFERED_BYTES >> 20;
             return Err(CliError::refused(format!(
                 "the requested lines need more than {limit} MiB of memory\nhelp: use `-n all`"
             )));
         }
     }
-    let lines = held.into_values().flatten().map(|(index, line)| (index, LogEntry::Line(line)));
+    let lines =
+        kept_lines.into_values().flatten().map(|(index, line)| (index, LogEntry::Line(line)));
     let mut entries: Vec<_> = lines.chain(ends.into_values().flatten()).collect();
     entries.sort_by_key(|(index, _)| *index);
     Ok(entries.into_iter().map(|(_, entry)| entry).collect())

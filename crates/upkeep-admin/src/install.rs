@@ -116,10 +116,19 @@ fn write_and_start(
 fn supervised_pids(client: &Client) -> Vec<u32> {
     let runs = client.runs().unwrap_or_default();
     let nodes = runs.iter().filter_map(|run| run.status().ok()).flat_map(|status| status.nodes);
-    let roots = nodes.flat_map(|node| [node.keeper_pid, node.pid]).flatten();
+    let listed = nodes.flat_map(|node| [node.keeper_pid, node.pid]).flatten();
+    let states = runs.iter().filter_map(|run| run.state().ok());
+    let roots = listed.chain(states.flat_map(|state| superseded_pids(&state)));
     let all = roots.flat_map(|pid| [pid].into_iter().chain(process::descendants(pid)));
     let mut seen = std::collections::BTreeSet::new();
     all.filter(|pid| seen.insert(*pid) && privilege::may_signal(*pid)).collect()
+}
+
+/// The keepers and processes that a start-first replacement has left running beside the new ones.
+fn superseded_pids(state: &upkeep_core::RunState) -> Vec<u32> {
+    let superseded = state.instances().filter(|(id, _)| state.is_superseded(id));
+    let processes = superseded.filter_map(|(id, _)| state.current(id)?.process.as_ref());
+    processes.flat_map(|process| [process.keeper_pid, process.pid]).collect()
 }
 
 fn remove(client: &Client, installed: &Installation, owner: &HomeOwner) -> Result<()> {

@@ -32,8 +32,7 @@ pub(crate) enum Message {
     Hangup,
     /// A client that prevented the idle exit has disconnected.
     ClientLeft,
-    /// The control socket of this incarnation of a proxy has been deleted.
-    ProxySocketLost(SocketAddr, u64),
+    ProxyFault(SocketAddr, upkeep_model::proxies::Fault),
     /// Asks to prune these. The reply says whether all of them were removed.
     Expired(Vec<Expired>, oneshot::Sender<bool>),
 }

@@ -67,5 +67,5 @@ pub use input::{ControlStatus, Input, Notification, ProbeResult, ProcessReport, 
 pub use plan::Targets;
 pub use run::Run;
 pub use scheduler::{RunningCopy, TimeZones};
-pub use task_run::TaskSelection;
+pub use task_run::{TaskSelection, admission};
 pub use time::{Moment, Now};

@@ -1,4 +1,7 @@
-//! Decides which files the daemon watches, and what incomplete reports of keepers mean.
+//! Decides which files the daemon watches, which listeners belong to a run, and what incomplete
+//! reports of keepers mean.
+
+use std::collections::BTreeSet;
 
 use upkeep_core::{Definition, Exit, InstanceId, Kind, NodeState, RunState};
 
@@ -12,6 +15,22 @@ pub fn watched_nodes(state: &RunState) -> impl Iterator<Item = &Definition> {
             && node.declared_instances().any(|(_, instance)| instance.wanted)
     };
     state.nodes.values().filter(is_watched).map(|node| &node.definition)
+}
+
+/// Whether `port` is that of an instance with a process. Whatever listens there then belongs to the
+/// run, even if it is outside the instance's process tree, as with Docker.
+pub fn is_own_port(state: &RunState, port: u16) -> bool {
+    state.instances().any(|(id, _)| {
+        state.current(id).is_some_and(|current| current.process.is_some())
+            && state.definition(id).and_then(|node| node.port_of(id)) == Some(port)
+    })
+}
+
+/// The run's main processes and their keepers. A listener that is one of these, or a descendant,
+/// belongs to the run.
+pub fn own_pids(state: &RunState) -> BTreeSet<u32> {
+    let processes = state.instances().filter_map(|(id, _)| state.current(id)?.process.as_ref());
+    processes.flat_map(|process| [process.pid, process.keeper_pid]).collect()
 }
 
 /// What to assume of an instance whose keeper has lost its record. A task may already have run, so

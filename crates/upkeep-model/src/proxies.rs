@@ -6,15 +6,22 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::Duration;
 
 use upkeep_core::{
-    Backoff, CommandLine, Environment, EnvironmentUpdate, Instance, InstanceId, Kind, Node,
-    NodeName, Outcome, Plan, Policy, Port, Project, Readiness, Restart, Route, RunId, RunState,
-    Spec, StartMode, StartRequest, Template, Timestamp, proxy_name, proxy_socket_name,
+    Backoff, CommandLine, Environment, EnvironmentUpdate, EventData, Instance, InstanceId, Kind,
+    Node, NodeName, Outcome, Plan, Policy, Port, Project, Readiness, Restart, Route, RunId,
+    RunState, Spec, StartMode, StartRequest, Template, Timestamp, proxy_name, proxy_socket_name,
 };
+
+use crate::recorder::StateRecorder;
 
 /// The key of the proxies' project. The keys of users' projects start with `id:` or `file:`.
 pub const PROJECT: &str = "upkeep:proxy";
+
+/// A proxy that takes longer than this to accept its routes is hung. Nothing polls a proxy, so a
+/// hang is noticed only when the daemon has a request for it.
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The routes of all runs, by the address that serves them.
 pub type Routes = BTreeMap<SocketAddr, Vec<Route>>;
@@ -53,6 +60,46 @@ impl Status {
             (last.at, last.message.clone().unwrap_or_else(|| "its proxy did not start".into()))
         });
         Self { process: started.map(|current| current.number), is_ready: proxy.is_ready(), failure }
+    }
+}
+
+/// A problem of one proxy process that only a new process can solve.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fault {
+    pub incarnation: u64,
+    pub kind: FaultKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FaultKind {
+    /// Its control socket has been deleted. It still serves, so it may finish its requests.
+    SocketDeleted,
+    /// It has not answered within [`ANSWER_TIMEOUT`].
+    Hung,
+}
+
+impl Fault {
+    /// Whether the faulty process is still the proxy, and has not been asked to stop yet.
+    pub fn needs_restart(self, status: &Status) -> bool {
+        status.is_ready && status.process == Some(self.incarnation)
+    }
+
+    /// Whether the faulty process is being stopped, and would only use up its grace period.
+    pub(crate) fn needs_kill(self, state: &RunState, id: &InstanceId) -> bool {
+        let current = state.current(id).filter(|current| current.number == self.incarnation);
+        self.kind == FaultKind::Hung && current.is_some_and(|current| current.stopping.is_some())
+    }
+}
+
+/// Removes from the run each proxy that has stopped, and whose address no route uses.
+pub(crate) fn remove_unused(recorder: &mut StateRecorder, routes: &Routes) {
+    let state = recorder.state();
+    let mut unused = state.ids_where(|proxy| !proxy.is_in_use() && !proxy.is_in_progress());
+    unused.retain(|id| !routes.keys().any(|address| instance_id(*address) == *id));
+    let removed = Vec::from_iter(unused.iter().map(|id| id.node().clone()));
+    if let Some(project) = state.project.clone().filter(|_| !removed.is_empty()) {
+        let (nodes, in_place) = Default::default();
+        recorder.record(None, EventData::PlanApplied { project, nodes, removed, in_place });
     }
 }
 

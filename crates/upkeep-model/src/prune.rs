@@ -92,6 +92,15 @@ pub fn decide<'a>(
     set
 }
 
+/// Splits runs that are [left empty](is_left_empty) into those that expire now, and those that must
+/// wait. They hold nothing to keep, so no policy applies to them.
+pub fn decide_empty<'a>(
+    runs: impl IntoIterator<Item = &'a RunId>,
+    mut is_in_use: impl FnMut(&RunId) -> bool,
+) -> (Vec<&'a RunId>, Vec<&'a RunId>) {
+    runs.into_iter().partition(|run| !is_in_use(run))
+}
+
 /// Removes from the run's state those of `ids` that are stopped ad-hoc services.
 pub(crate) fn record(recorder: &mut StateRecorder, ids: &[InstanceId]) {
     let state = recorder.state();

@@ -42,8 +42,9 @@ fn missing_daemon(context: &CheckContext<'_>) -> Vec<Finding> {
         let id = run.id();
         if is_installed || !is_from_earlier_boot(run, state) {
             unsupervised.push(id);
-        } else {
-            // A daemon that was started on demand now would forget which services were wanted.
+        } else if !upkeep_model::proxies::is_their_run(state) {
+            // The proxies need no advice, because they come back with the services behind them.
+            // No repair is offered: a daemon started on demand would forget what was wanted.
             let message = format!("{id} was up when the machine restarted, and has not come back");
             let help =
                 format!("run `upkeep up --run {id}`; `upkeep daemon install` does that at boot");
@@ -53,7 +54,7 @@ fn missing_daemon(context: &CheckContext<'_>) -> Vec<Finding> {
     let undelivered =
         context.runs.iter().filter(|(run, state)| alerts::any_undelivered(run.dir(), state));
     let undelivered: Vec<_> = undelivered.map(|(run, _)| run.id()).collect();
-    let is_safe = context.has_no_daemon() && findings.is_empty();
+    let can_start_daemon = context.has_no_daemon() && findings.is_empty();
     for (runs, effect, remedy) in [
         (unsupervised, "watches or restarts", "takes over the running processes"),
         (undelivered, "delivers the alerts of", "sends them"),
@@ -63,7 +64,11 @@ fn missing_daemon(context: &CheckContext<'_>) -> Vec<Finding> {
         }
         let message = format!("not running, so nothing {effect} {}", summarize(&runs));
         let finding = Finding::problem(message, format!("`upkeep daemon start` {remedy}"));
-        findings.push(if is_safe { finding.with_repair(Repair::StartDaemon) } else { finding });
+        findings.push(if can_start_daemon {
+            finding.with_repair(Repair::StartDaemon)
+        } else {
+            finding
+        });
     }
     findings
 }

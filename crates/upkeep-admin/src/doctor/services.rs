@@ -13,13 +13,14 @@ pub(super) fn check(context: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (run, state) in context.runs.iter().filter(|(_, state)| !state.halted) {
         let (run, blockers) = (run.id(), state.blockers());
-        let mut problems = state.instances().filter_map(|(id, instance)| {
-            let culprit = blockers.get(id.node()).copied();
-            Some((id, describe_problem(state, id, instance, culprit)?))
+        let current = state.instances().filter(|(id, _)| !state.is_superseded(id));
+        let mut problems = current.filter_map(|(id, instance)| {
+            let blocked_by = blockers.get(id.node()).copied();
+            Some((id.primary(), describe_problem(state, id, instance, blocked_by)?))
         });
-        for (id, (text, culprit)) in problems.by_ref().take(MAX_FINDINGS) {
-            let (logs, restart) =
-                (format!("upkeep logs {culprit}"), format!("upkeep restart {id}"));
+        for (id, (text, failed)) in problems.by_ref().take(MAX_FINDINGS) {
+            let logs = format!("upkeep logs {}", failed.primary());
+            let restart = format!("upkeep restart {id}");
             let help = format!("see why with `{logs} --run {run}`, then `{restart} --run {run}`");
             findings.push(Finding::problem(format!("{run}/{id} {text}"), help));
         }
@@ -65,12 +66,13 @@ fn describe_problem<'a>(
         }
         State::Failed => format!("failed, and is being retried{last_end}"),
         _ => {
-            // A service that blocks this service has its own finding, or was stopped on purpose.
-            let culprit = blocked_by?;
-            let task = state.node_status(culprit, now())?;
+            // Only a blocking task is reported here. A blocking service has its own finding, or was
+            // stopped on purpose.
+            let blocker = blocked_by?;
+            let task = state.node_status(blocker, now())?;
             let is_failed_task = task.kind == Kind::Task && task.state == State::Failed;
             return is_failed_task
-                .then(|| (format!("cannot start, because {culprit} failed"), culprit));
+                .then(|| (format!("cannot start, because {blocker} failed"), blocker));
         }
     };
     Some((text, id))

@@ -286,7 +286,8 @@ impl Pending {
         let (dir, started) = (self.client.home.run(&run), Instant::now());
         for id in unexposed.into_iter().map(proxies::instance_id) {
             let is_unwanted = |(state, _): (RunState, u64)| {
-                state.instance(&id).is_some_and(|proxy| !proxy.wanted)
+                // A proxy leaves the state as soon as it has ended, just before its keeper exits.
+                state.instance(&id).is_none_or(|proxy| !proxy.wanted)
             };
             while upkeep_keeper::has_keeper(&dir.instance(&id))
                 && journal::load(&dir).is_ok_and(is_unwanted)

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde::Serialize;
 use upkeep_core::error_text;
 
@@ -99,21 +99,21 @@ impl Problem {
     }
 
     fn render(&self, renderer: &Renderer) -> String {
-        let mut group = Group::with_title(Level::ERROR.primary_title(&self.message));
-        if let (Some(file), Some(line)) = (&self.file, self.line) {
-            let file = error_text::sanitize_line(file);
-            let origin = Origin::path(file.clone()).line(line);
-            group = match &self.excerpt {
-                Some(Excerpt { text, underline }) => group.element(
-                    Snippet::source(text)
-                        .path(file)
-                        .line_start(line)
-                        .annotation(AnnotationKind::Primary.span(underline.clone())),
-                ),
-                None => group.element(self.column.into_iter().fold(origin, Origin::char_column)),
-            };
-        }
+        let title = Group::with_title(Level::ERROR.primary_title(&self.message));
         let help = self.help.iter().map(|help| Group::with_title(Level::HELP.primary_title(help)));
-        renderer.render(&[group].into_iter().chain(help).collect::<Vec<_>>())
+        let (Some(file), Some(line)) = (&self.file, self.line) else {
+            return renderer.render(&Vec::from_iter([title].into_iter().chain(help)));
+        };
+        let file = error_text::sanitize_line(file);
+        let Some(Excerpt { text, underline }) = &self.excerpt else {
+            // The renderer would put an empty, misaligned margin under a position with no excerpt.
+            let column = self.column.map(|column| format!(":{column}")).unwrap_or_default();
+            let mut lines = vec![renderer.render(&[title]), format!(" --> {file}:{line}{column}")];
+            lines.extend(help.map(|help| renderer.render(&[help])));
+            return lines.join("\n");
+        };
+        let underline = AnnotationKind::Primary.span(underline.clone());
+        let snippet = Snippet::source(text).path(file).line_start(line).annotation(underline);
+        renderer.render(&Vec::from_iter([title.element(snippet)].into_iter().chain(help)))
     }
 }

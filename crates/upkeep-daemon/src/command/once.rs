@@ -4,11 +4,11 @@
 //! looks for that token in the journal.
 
 use upkeep_core::{
-    Edit, Environment, Kind, MAX_JOBS, Node, OnceCommand, ReopenRequest, RunId, RunRequest,
-    StartRequest, StoredSpecs,
+    Edit, Environment, Kind, Node, OnceCommand, ReopenRequest, RunId, RunRequest, StartRequest,
+    StoredSpecs,
 };
 use upkeep_model::plan::{self, PlanContext};
-use upkeep_model::{CommandError, Now, Run, Targets, TaskSelection, cross_run};
+use upkeep_model::{CommandError, Now, Run, Targets, TaskSelection, admission, cross_run};
 use upkeep_os::port;
 use upkeep_store::projects;
 
@@ -42,10 +42,10 @@ pub(super) async fn execute(
             let forwarded = driver.model.forward_answer(&command);
             let targets = driver.model.with_token(token, |model| apply(model, now, command))?;
             if let Some((answer, project)) = forwarded.zip(driver.state().project.clone())
-                && let Some(lender) = daemon.runs.standing_run(&project.key)
+                && let Some(standing) = daemon.runs.standing_run(&project.key)
             {
-                // The lender refuses only a question that has just been answered there too.
-                let _ = apply(&mut daemon.runs.load(now, &lender)?.model, now, answer);
+                // This fails only if the question has just been answered in that run too.
+                let _ = apply(&mut daemon.runs.load(now, &standing)?.model, now, answer);
             }
             Ok(targets)
         }
@@ -69,24 +69,17 @@ fn apply(model: &mut Run, now: Now, command: OnceCommand) -> Result<Targets, Com
     Ok(Targets::default())
 }
 
-/// Creates a task run. Its leases come first, because only this request has the config. If the run
-/// is not created after all, they end like those of any finished run.
+/// Creates a task run. Its leased services are started first, because only this request has their
+/// config. If the run is not created after all, its leases end like those of a finished run.
 async fn create(
     daemon: &mut EventLoop,
     run: &RunId,
     token: String,
     request: RunRequest,
 ) -> Result<Targets, RequestError> {
-    let RunRequest { plan, names, jobs, environment, .. } = &request;
-    if !(1..=MAX_JOBS).contains(jobs) {
-        let message = format!("the number of jobs must be from 1 to {MAX_JOBS}");
-        return Err(RequestError::Refused(message));
-    }
-    if *run == plan.project.name || projects::is_in_use(&daemon.runs.home().run(run))? {
-        return Err(RequestError::Refused(format!(
-            "a run named `{run}` already exists\nhelp: choose another id, or leave it out"
-        )));
-    }
+    let is_id_in_use = projects::is_in_use(&daemon.runs.home().run(run))?;
+    admission::check_new_run(run, &request, is_id_in_use)?;
+    let RunRequest { plan, names, environment, .. } = &request;
     let TaskSelection { nodes, leases } = TaskSelection::of(plan, names)?;
     storage::store_prune_policy(daemon, plan).await?;
     if !leases.is_empty() {
@@ -130,12 +123,10 @@ async fn edit(
 
     let driver = daemon.runs.load(now, run)?;
     driver.check_room()?;
-    let has_ended =
-        || RequestError::Refused("the run has just ended\nhelp: send the edit again".into());
-    let new_files = match reopening {
-        _ if batch.is_err() || !driver.state().has_deleted_files() => None,
+    let must_reopen = batch.is_ok() && admission::must_reopen(driver.state(), reopening.is_some())?;
+    let new_files = match reopening.filter(|_| must_reopen) {
         Some((specs, environment)) => Some(driver.files.put_task_run(specs, environment)?),
-        None => return Err(has_ended()),
+        None => None,
     };
     let spec_file = driver.state().task_run.as_ref().map(|task_run| task_run.spec_file);
     let spec_file = new_files.map(|(specs, _)| specs).or(spec_file);
@@ -144,8 +135,9 @@ async fn edit(
         Err(parse_error) => Err(parse_error),
     };
     let (now, driver) = storage::sync_side_files(daemon, run).await?;
-    if batch.is_ok() && new_files.is_none() && driver.state().has_deleted_files() {
-        return Err(has_ended());
+    if batch.is_ok() {
+        // Checked again, because the run may have finished during the sync.
+        admission::must_reopen(driver.state(), new_files.is_some())?;
     }
     Ok(driver.model.with_token(token, |model| model.edit(now, batch, new_files, &services)))
 }

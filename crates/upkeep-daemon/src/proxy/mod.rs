@@ -41,6 +41,7 @@ struct Proxy {
     delivered: u64,
     /// Whether nothing listened on the control socket at the last attempt.
     is_unreachable: bool,
+    /// The services whose certificates the proxy could not load, each with the reason.
     bad_certificates: Vec<(RunId, NodeName, String)>,
 }
 
@@ -77,7 +78,7 @@ impl Proxies {
         since: Timestamp,
     ) -> Result<(), ExposeError> {
         // The routes are sent even if they are unchanged, since a certificate may have been repaired.
-        self.update(address, |proxy| proxy.generation += 1);
+        self.resend_routes(address);
         let generation = self.generation(address);
         let outcome = self.wait_for_proxy(address, |proxy| match &proxy.status {
             Status { failure: Some((at, cause)), .. }
@@ -86,7 +87,8 @@ impl Proxies {
                 Some(Err(ExposeError::NoProxy(cause.clone())))
             }
             Status { is_ready: true, .. } if proxy.delivered >= generation => {
-                let bad = proxy.bad_certificates.iter().find(|bad| (&bad.0, &bad.1) == (run, node));
+                let mut all = proxy.bad_certificates.iter();
+                let bad = all.find(|(bad_run, bad_node, _)| bad_run == run && bad_node == node);
                 Some(bad.map_or(Ok(()), |(.., cause)| Err(ExposeError::Certificate(cause.clone()))))
             }
             _ => None,
@@ -94,8 +96,8 @@ impl Proxies {
         outcome.await.unwrap_or(Ok(()))
     }
 
-    /// Waits until the proxy has the present routes, and the process has no request in flight. A
-    /// proxy that is dead or cannot be reached has none.
+    /// Waits until the proxy has the present routes, and the process has no request in flight. With
+    /// `streams`, its streams must have ended too. A dead or unreachable proxy is not waited for.
     pub async fn drain(&self, address: SocketAddr, run: RunId, incarnation: u64, streams: bool) {
         let generation = self.generation(address);
         let has_routes = self.wait_for_proxy(address, |proxy| {
@@ -128,9 +130,17 @@ impl Proxies {
         address: SocketAddr,
         run: &RunId,
     ) -> Option<BTreeMap<NodeName, Traffic>> {
-        self.table.borrow().proxies.get(&address)?.status.process?;
-        let reply = timeout(TRAFFIC_TIMEOUT, control::call(&self.home, address, &Request::Traffic));
-        let Ok(Ok(Reply::Traffic(all))) = reply.await else { return None };
+        let has_process = self.table.borrow().proxies.get(&address)?.status.process.is_some();
+        if !has_process {
+            return None;
+        }
+        let call = control::call(&self.home, address, &Request::Traffic);
+        let Ok(reply) = timeout(TRAFFIC_TIMEOUT, call).await else {
+            // Sending the routes has a longer timeout, which tells a hung proxy from a busy one.
+            self.resend_routes(address);
+            return None;
+        };
+        let Ok(Reply::Traffic(all)) = reply else { return None };
         let of_run = all.into_iter().filter(|(other, ..)| other == run);
         Some(of_run.map(|(_, node, traffic)| (node, traffic)).collect())
     }
@@ -153,6 +163,10 @@ impl Proxies {
             }
         }
         totals
+    }
+
+    fn resend_routes(&self, address: SocketAddr) {
+        self.update(address, |proxy| proxy.generation += 1);
     }
 
     fn generation(&self, address: SocketAddr) -> u64 {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use upkeep_core::{RunState, StartMode, Timestamp};
-use upkeep_model::proxies::{self, Routes, Status};
+use upkeep_model::proxies::{self, Fault, Routes, Status};
 use upkeep_model::{Moment, Now};
 use upkeep_store::Home;
 
@@ -30,8 +30,8 @@ struct Address {
     _delivery: AbortOnDrop,
     /// When and why the last command to start the proxy failed.
     start_error: Option<(Timestamp, String)>,
-    /// The incarnation whose control socket has been deleted. Only a new process binds another.
-    without_socket: Option<u64>,
+    /// The last fault that was reported. Its process may have been replaced since.
+    fault: Option<Fault>,
 }
 
 impl ProxySupervisor {
@@ -66,13 +66,18 @@ impl ProxySupervisor {
         }
     }
 
-    pub fn on_socket_lost(&mut self, address: SocketAddr, process: u64) {
+    pub fn on_fault(&mut self, address: SocketAddr, fault: Fault) {
         if let Some(known) = self.addresses.get_mut(&address) {
-            known.without_socket = Some(process);
+            known.fault = Some(fault);
         }
     }
 
-    /// `state` is that of the proxies' run.
+    pub fn faults(&self) -> impl Iterator<Item = (SocketAddr, Fault)> {
+        self.addresses.iter().filter_map(|(address, known)| Some((*address, known.fault?)))
+    }
+
+    /// Publishes the routes and statuses, and chooses the next start. `state` is that of the
+    /// proxies' run.
     pub fn update(&mut self, now: Now, state: &RunState, mut routes: Routes) {
         self.paused_until.take_if(|until| *until <= now.moment);
         self.next_start = proxies::next_to_start(state, &routes).map(|at| (at, StartMode::Up));
@@ -87,21 +92,23 @@ impl ProxySupervisor {
                 let routes = routes.remove(&address).unwrap_or_default();
                 let mut status = Status::of(state, address);
                 status.failure = known.start_error.clone().or(status.failure);
-                if status.is_ready && status.process == known.without_socket {
+                if known.fault.is_some_and(|fault| fault.needs_restart(&status)) {
                     self.next_start.get_or_insert((address, StartMode::Restart));
                 }
                 let proxy = table.proxies.entry(address).or_default();
-                let must_send = proxy.routes != routes || proxy.status.process != status.process;
+                let is_same_process = proxy.status.process == status.process;
+                let must_send = proxy.routes != routes || !is_same_process;
                 has_changed |= must_send || proxy.status != status;
                 proxy.generation += u64::from(must_send);
-                proxy.is_unreachable &= proxy.status.process == status.process;
+                proxy.is_unreachable &= is_same_process;
                 (proxy.routes, proxy.status) = (routes, status);
             }
             has_changed
         });
     }
 
-    /// A stopping proxy is still told that its routes are gone, so that no request waits in it.
+    /// Keeps a delivery task for each address that has a route or a process. A stopping proxy must
+    /// still learn that its routes are gone, so that no request waits in it.
     fn track_addresses(&mut self, state: &RunState, routes: &Routes) {
         let is_unused = |address: &SocketAddr, _: &mut Address| {
             !routes.contains_key(address)
@@ -114,7 +121,7 @@ impl ProxySupervisor {
             self.addresses.entry(address).or_insert_with(|| {
                 let delivery = delivery::run(self.proxies.clone(), address, self.sender.clone());
                 let _delivery = AbortOnDrop::spawn(delivery);
-                Address { _delivery, start_error: None, without_socket: None }
+                Address { _delivery, start_error: None, fault: None }
             });
         }
     }

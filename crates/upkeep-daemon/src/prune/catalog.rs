@@ -15,6 +15,7 @@ use crate::message::Expired;
 /// Caches each run's candidates. A journal is read again only after the daemon has changed it.
 #[derive(Default)]
 pub(super) struct Catalog {
+    /// Whether every run of the home has been read once.
     is_complete: bool,
     /// Only the runs that have a candidate, or have nothing left in them.
     runs: BTreeMap<RunId, Entry>,
@@ -29,6 +30,7 @@ struct Entry {
 #[derive(Default)]
 pub(super) struct Selection {
     pub expired: Vec<Expired>,
+    /// How long until the next candidate expires.
     pub next: Option<Duration>,
     /// Whether something else has expired, but is still in use.
     pub must_retry: bool,
@@ -59,24 +61,26 @@ impl Catalog {
             selection.next = selection.next.into_iter().chain(decision.next).min();
             selection.expired.extend(decision.expired.into_iter().map(|due| self.expired(due)));
 
-            for (run, entry) in entries.into_iter().filter(|(_, entry)| entry.candidates.is_empty())
-            {
-                let (run, journal_end) = (run.clone(), entry.journal_end);
-                match is_in_use(&home.run(&run), None) {
-                    true => selection.must_retry = true,
-                    false => selection.expired.push(Expired::Run { run, journal_end }),
-                }
-            }
+            let empty = entries.iter().filter(|(_, entry)| entry.candidates.is_empty());
+            let (expired, in_use) = prune::decide_empty(empty.map(|(run, _)| *run), |run| {
+                is_in_use(&home.run(run), None)
+            });
+            selection.must_retry |= !in_use.is_empty();
+            selection.expired.extend(expired.into_iter().map(|run| self.expired_run(run)));
         }
         selection
     }
 
     fn expired(&self, Candidate { run, service, ended, .. }: &Candidate) -> Expired {
-        let journal_end = self.runs.get(run).map_or(0, |entry| entry.journal_end);
         match service.clone() {
             Some(name) => Expired::Service { run: run.clone(), name, stopped_at: *ended },
-            None => Expired::Run { run: run.clone(), journal_end },
+            None => self.expired_run(run),
         }
+    }
+
+    fn expired_run(&self, run: &RunId) -> Expired {
+        let journal_end = self.runs.get(run).map_or(0, |entry| entry.journal_end);
+        Expired::Run { run: run.clone(), journal_end }
     }
 
     fn refresh(&mut self, home: &Home, changed: &BTreeSet<RunId>) {
@@ -94,7 +98,9 @@ impl Catalog {
 fn read(dir: &RunDir) -> Option<Entry> {
     let (state, journal_end) = journal::load(dir).ok()?;
     let candidates = prune::candidates(dir.id(), &state);
-    (!candidates.is_empty() || prune::is_left_empty(&state)).then_some(())?;
+    if candidates.is_empty() && !prune::is_left_empty(&state) {
+        return None;
+    }
     Some(Entry { project_key: state.project?.key, journal_end, candidates })
 }
 
@@ -115,7 +121,7 @@ pub(crate) fn has_client(dir: &RunDir) -> bool {
 }
 
 /// Deletes the folders that the event loop has moved to the trash.
-pub(super) fn delete_released(home: &Home, expired: &[Expired]) {
+pub(super) fn empty_trash(home: &Home, expired: &[Expired]) {
     let parents = BTreeSet::from_iter(expired.iter().map(|expired| match expired {
         Expired::Run { .. } => home.runs_dir(),
         Expired::Service { run, .. } => home.run(run).instances_dir(),

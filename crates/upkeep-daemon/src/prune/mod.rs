@@ -134,7 +134,7 @@ async fn pass(
     }
     if !selection.expired.is_empty() {
         let home = home.clone();
-        blocking::run(move || catalog::delete_released(&home, &selection.expired)).await;
+        blocking::run(move || catalog::empty_trash(&home, &selection.expired)).await;
     }
     Some((selection.next, must_retry))
 }

@@ -167,14 +167,14 @@ impl Runs {
         self.advance_proxies(now);
     }
 
-    /// Stops the proxies that no route needs, and publishes the routes for the others.
+    /// Stops and forgets the proxies that no route needs, and publishes the routes for the others.
     fn advance_proxies(&mut self, now: Now) {
         let mut routes = proxies::Routes::new();
         for route in self.iter().flat_map(RunDriver::routes) {
             routes.entry(route.endpoint.listen).or_default().push(route.clone());
         }
-        let is_theirs = |driver: &&mut RunDriver| proxies::is_their_run(driver.state());
-        let Some(driver) = self.drivers.values_mut().find(is_theirs) else {
+        let has_proxies = |driver: &&mut RunDriver| proxies::is_their_run(driver.state());
+        let Some(driver) = self.drivers.values_mut().find(has_proxies) else {
             return self.proxies.update(now, &RunState::default(), routes);
         };
         let unneeded = proxies::to_stop(driver.state(), &routes);
@@ -182,6 +182,13 @@ impl Runs {
             if let Err(error) = driver.model.stop(now, &unneeded) {
                 tracing::error!("cannot stop a proxy: {error}");
             }
+            driver.advance(now);
+        }
+        for (address, fault) in self.proxies.faults() {
+            driver.model.kill_proxy_if_hung(now, address, fault);
+        }
+        driver.model.remove_unused_proxies(now, &routes);
+        if driver.model.has_effects() {
             driver.advance(now);
         }
         self.proxies.update(now, driver.state(), routes);

@@ -2,6 +2,7 @@
 //!
 //! A task run has no services. It leases those that it needs from the project's standing run.
 
+pub mod admission;
 mod completion;
 mod edit;
 mod forwarded_prompts;

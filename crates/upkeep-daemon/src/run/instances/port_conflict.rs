@@ -7,8 +7,8 @@ use std::iter;
 use std::rc::Rc;
 use std::time::Duration;
 
-use upkeep_core::{InstanceId, RunState, StartFailure};
-use upkeep_model::ProbeResult;
+use upkeep_core::{RunState, StartFailure};
+use upkeep_model::{ProbeResult, observe};
 use upkeep_os::port::{self, Owner};
 use upkeep_os::process::Snapshot;
 
@@ -38,15 +38,11 @@ pub(super) fn probe(
     timeout: Duration,
 ) -> Result<impl Future<Output = ProbeResult> + use<>, ProbeResult> {
     let no_conflict = || ProbeResult::Refused("no other program listens there".into());
-    let process = |id| Some((id, state.current(id)?.process.as_ref()?));
-    let processes = || state.instances().filter_map(|(id, _)| process(id));
-    // A declared port is the run's even if the listener is outside the node's tree, as with Docker.
-    let declared = |id: &InstanceId| state.definition(id)?.port_of(id);
-    let is_own = |port| processes().any(|(id, _)| declared(id) == Some(port)) || is_held(port);
+    let is_own = |port| observe::is_own_port(state, port) || is_held(port);
     let port = ready.as_ref().and_then(|ready| ready.loopback_port());
     let port = port.filter(|&port| !port::is_free(port) && !is_own(port));
     let (ready, port) = ready.zip(port).ok_or_else(no_conflict)?;
-    let own = processes().flat_map(|(_, process)| [process.pid, process.keeper_pid]).collect();
+    let own = observe::own_pids(state);
     Ok(async move {
         let Some(owner) = blocking::run(move || other_listener(port, &own)).await else {
             return no_conflict();

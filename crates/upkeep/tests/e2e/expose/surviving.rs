@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use upkeep_testkit::{Load, is_alive, kill, wait_until};
+use upkeep_testkit::{Load, is_alive, kill, signal, wait_until};
 
 use super::*;
 use crate::UPKEEP;
@@ -100,4 +100,22 @@ fn a_connection_waits_while_the_proxy_is_dead() {
     let mut waiting = site.start("/");
     sandbox.ok("daemon start");
     assert_eq!(waiting.page()["pid"], web);
+}
+
+#[test]
+fn a_hung_proxy_is_replaced_when_its_routes_change() {
+    let (sandbox, site) = exposed("");
+    let hung = proxy(&sandbox);
+    signal(hung, "STOP");
+    sandbox.ok("restart web");
+    assert!(!is_alive(hung));
+    assert_eq!(answerer(&site), sandbox.pid("web"));
+}
+
+#[test]
+fn a_proxy_that_is_no_longer_needed_leaves_its_run() {
+    let (sandbox, _site) = exposed("");
+    sandbox.ok("down");
+    let is_empty = || sandbox.json("status --run upkeep-proxy")["nodes"] == serde_json::json!([]);
+    wait_until("the proxy to be forgotten", is_empty);
 }

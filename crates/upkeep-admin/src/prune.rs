@@ -39,7 +39,7 @@ pub struct PruneReport {
 
 #[derive(Debug, Serialize)]
 pub struct Prunable {
-    /// `None` for the remains of a run that has already been removed.
+    /// `None` for the trash of a run that has already been removed.
     pub run: Option<RunId>,
     #[serde(flatten)]
     pub what: PrunableKind,
@@ -52,7 +52,7 @@ pub struct Prunable {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum PrunableKind {
-    /// A project that is down, and has no config.
+    /// A project that is down and has no config, or the proxies' run once no proxy is left.
     Run,
     TaskRun,
     /// The folder and logs of an instance that was removed, or was ad hoc and has been stopped.
@@ -66,7 +66,8 @@ pub enum PrunableKind {
     /// Stored specs and environments that no node refers to.
     SideFiles,
     /// Files that an interrupted prune had not deleted yet.
-    Remains,
+    #[serde(rename = "remains")]
+    Trash,
 }
 
 impl Prunable {
@@ -92,9 +93,9 @@ fn inode(path: &Path) -> Option<FileIdentity> {
 /// remove.
 pub fn prune(client: &Client, runs: &[Run], options: PruneOptions) -> PruneReport {
     let mut pruned = PruneReport::default();
-    pruned.delete_remains(None, &client.home_dir().runs_dir(), options);
+    pruned.empty_trash(None, &client.home_dir().runs_dir(), options);
     for run in runs {
-        pruned.delete_remains(Some(run), &run.dir().instances_dir(), options);
+        pruned.empty_trash(Some(run), &run.dir().instances_dir(), options);
         match find_prunable(run, options.older_than) {
             Ok(unused) if options.dry_run => pruned.removed.extend(unused),
             Ok(unused) => pruned.errors.extend(remove(run, unused, &mut pruned.removed).err()),
@@ -105,11 +106,11 @@ pub fn prune(client: &Client, runs: &[Run], options: PruneOptions) -> PruneRepor
 }
 
 impl PruneReport {
-    fn delete_remains(&mut self, run: Option<&Run>, parent: &Path, options: PruneOptions) {
+    fn empty_trash(&mut self, run: Option<&Run>, parent: &Path, options: PruneOptions) {
         for dir in discard::trash_in(parent) {
-            let remains = Prunable::new(run, PrunableKind::Remains, vec![dir.clone()]);
+            let trash = Prunable::new(run, PrunableKind::Trash, vec![dir.clone()]);
             match if options.dry_run { Ok(()) } else { discard::delete(&dir) } {
-                Ok(()) => self.removed.push(remains),
+                Ok(()) => self.removed.push(trash),
                 Err(error) => self.errors.push(error.into()),
             }
         }
@@ -151,6 +152,7 @@ fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable
     }
     let (segments, age) =
         (journal::segments(run.dir())?, older_than.unwrap_or(DEFAULT_JOURNAL_AGE));
+    // The newest segment is still being written.
     let closed = &segments[..segments.len().saturating_sub(1)];
     let paths = closed.iter().map(|(_, path)| path.clone());
     let old: Vec<_> = paths.take_while(|path| is_older(path, age)).collect();
@@ -195,7 +197,7 @@ fn request_for(run: &Run, unused: &[Prunable]) -> Request {
             PrunableKind::Run | PrunableKind::TaskRun => return Request::DeleteRun { run },
             PrunableKind::Node { node } => instances.push(node.clone()),
             PrunableKind::Journal { before } => journal_before = Some(*before),
-            PrunableKind::SideFiles | PrunableKind::Remains => {}
+            PrunableKind::SideFiles | PrunableKind::Trash => {}
         }
     }
     Request::Prune { run, instances, journal_before }

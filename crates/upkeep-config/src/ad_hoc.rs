@@ -94,6 +94,7 @@ fn argv(command: Vec<String>, has_port: bool) -> Result<CommandLine, Error> {
         let help = "put it after `--`, as in `-- npm start`";
         return Err(Error::new("the command is empty", help));
     }
+    // Words are literal, except that `${PORT}` is expanded if the service has a port.
     let template = |word: String| {
         let literal = Template::literal(&word).to_string();
         let text = if has_port { literal.replace("$${PORT}", "${PORT}") } else { literal };

@@ -17,10 +17,10 @@ use crate::node;
 
 const MAX_ALERTS: usize = 32;
 const MAX_GLOB: usize = 128;
-const TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const SLACK_REPEAT: Duration = Duration::from_secs(30 * 60);
-const HEARTBEAT_EVERY: Duration = Duration::from_secs(60);
+const DEFAULT_HEARTBEAT_EVERY: Duration = Duration::from_secs(60);
 
 /// The minimum for `repeat` and `heartbeat_every`. Each message costs a process and a request.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ const FOR_EVENTS: [&Key; 5] = [
 ];
 
 /// The headers that delimit the request body. Only upkeep can set them correctly.
-const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
+const FRAMING_HEADERS: [&str; 2] = ["content-length", "transfer-encoding"];
 
 pub(crate) fn read_all(
     top: &Table<'_>,
@@ -77,7 +77,7 @@ fn read(
         is_named: name.is_some(),
         name: name.or_else(|| format!("alert-{number}").parse().ok())?,
         on: on.iter().filter_map(kinds).flatten().map(String::from).collect(),
-        timeout: table.read(keys::ALERT_TIMEOUT, timeout).unwrap_or(TIMEOUT),
+        timeout: table.read(keys::ALERT_TIMEOUT, timeout).unwrap_or(DEFAULT_TIMEOUT),
         repeat: repeat.unwrap_or(is_slack.then_some(SLACK_REPEAT)),
         omits_output: table.parse(keys::ALERT_OUTPUT) == Some(false),
         heartbeat,
@@ -145,13 +145,15 @@ fn heartbeat(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<Hear
         every.error_at_key("`heartbeat_every` requires `heartbeat`", help);
         return None;
     };
-    let every = table.read(keys::ALERT_HEARTBEAT_EVERY, interval).unwrap_or(HEARTBEAT_EVERY);
-    let url = variables.alert_scope().checked_template(url, |url| check_url("heartbeat", url))?;
+    let every =
+        table.read(keys::ALERT_HEARTBEAT_EVERY, interval).unwrap_or(DEFAULT_HEARTBEAT_EVERY);
+    let url =
+        variables.scope_without_node().checked_template(url, |url| check_url("heartbeat", url))?;
     Some(HeartbeatSpec { url, every })
 }
 
 fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTarget> {
-    let mut scope = variables.alert_scope();
+    let mut scope = variables.scope_without_node();
     scope.add_builtin("PWD");
     ALERT_VARIABLES.into_iter().for_each(|name| scope.add_builtin(name));
     match (table.get(keys::ALERT_RUN), table.get(keys::ALERT_WEBHOOK)) {
@@ -164,7 +166,7 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
             let format = table.parse(keys::ALERT_FORMAT).unwrap_or(WebhookFormat::Json);
             let headers = table.read(keys::ALERT_HEADERS, |value| {
                 let headers = node::headers(value, &scope)?;
-                match headers.keys().find(|name| FRAMING.contains(&&*name.to_lowercase())) {
+                match headers.keys().find(|name| FRAMING_HEADERS.contains(&&*name.to_lowercase())) {
                     Some(name) => value.reject(format!("upkeep sets {name}"), "remove it"),
                     None => Some(headers),
                 }

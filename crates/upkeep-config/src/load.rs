@@ -54,7 +54,7 @@ fn read(root: &Value<'_>, project: Project, dir: &Path, inherited: &Environment)
     node::check_accounts(&outlines);
 
     let mut variables = ProjectVariables::new(inherited, dir, &outlines, root.diagnostics);
-    let env = variables.declare_shared(&top, &outlines);
+    let env = variables.read_shared_env(&top, &outlines);
     let inherit = top.read(keys::INHERIT_ENV, env::read_inherit_env).unwrap_or(InheritEnv::Default);
     let read_node = |(outline, needs)| node::read(outline, needs, &inherit, &variables, dir);
     let mut nodes: Vec<_> = outlines.iter().zip(needs).filter_map(read_node).collect();

@@ -80,6 +80,8 @@ impl<'a> NodeOutline<'a> {
         // An invalid port still counts as a port. Otherwise each use would be reported too.
         let port = table.get(keys::PORT).map(|value| read_port(value).unwrap_or(Port::Auto));
         let replicas = table.parse(keys::REPLICAS).unwrap_or(1);
+        // Without `port`, a node has the port of its `listen`, or an automatic one if it is
+        // exposed.
         let port = port.or_else(|| table.read(keys::LISTEN, listen_port).filter(|_| replicas == 1));
         let is_exposed =
             table.get(keys::EXPOSE).is_some_and(|value| value.raw.as_bool() != Some(false));
@@ -129,24 +131,25 @@ fn listen_port(value: &Value<'_>) -> Option<Port> {
     Address::parse(text, Path::new(""))?.port().map(Port::Fixed)
 }
 
-/// Sets each node's release: the release that it names, or whose `before_swap` or `verify` lists it.
+/// Sets each node's release: the release that it names, or whose `before_swap` or `verify` lists
+/// it.
 fn assign_releases(top: &Table<'_>, nodes: &mut [NodeOutline<'_>]) {
     let releases = top.get(keys::RELEASES).and_then(|value| value.raw.as_table());
     let names =
         || releases.into_iter().flat_map(|all| all.keys().map(|key| key.get_ref().as_ref()));
     for node in nodes {
         let Some(value) = node.table.get(keys::RELEASE) else {
-            let lists = |tasks: &toml::de::DeValue<'_>| match tasks.as_array() {
+            let lists_node = |tasks: &toml::de::DeValue<'_>| match tasks.as_array() {
                 Some(tasks) => tasks.iter().any(|task| task.get_ref().as_str() == Some(node.key())),
                 None => tasks.as_str() == Some(node.key()),
             };
             let mut all = releases.into_iter().flatten().filter(|_| node.kind == Kind::Task);
-            let parent = all.find(|(_, table)| {
+            let listing_release = all.find(|(_, table)| {
                 let names = [keys::RELEASE_BEFORE_SWAP.name, keys::RELEASE_VERIFY.name];
                 let mut task_lists = names.into_iter().filter_map(|name| table.get_ref().get(name));
-                task_lists.any(|tasks| lists(tasks.get_ref()))
+                task_lists.any(|tasks| lists_node(tasks.get_ref()))
             });
-            node.release = parent.and_then(|(name, _)| name.get_ref().parse().ok());
+            node.release = listing_release.and_then(|(name, _)| name.get_ref().parse().ok());
             continue;
         };
         node.release = value.non_empty_text().and_then(|name| {

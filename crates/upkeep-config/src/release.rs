@@ -17,9 +17,10 @@ const MAX_RELEASES: usize = 1000;
 const MAX_SHARED: usize = 100;
 /// The longest path in `shared`, in bytes.
 const MAX_SHARED_PATH: usize = 255;
-const KEEP: u32 = 3;
-const SETTLE: Duration = Duration::from_secs(10);
+const DEFAULT_KEEP: u32 = 3;
+const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
 
+/// The direct needs of each node.
 type Needs = HashMap<NodeName, Vec<NodeName>>;
 
 /// Reads the releases, and sets the location of each node that runs in a release.
@@ -64,9 +65,10 @@ fn read(
     variables: &ProjectVariables<'_>,
     base: &Path,
 ) -> Option<ReleaseSpec> {
+    // Both are read before either is required, so that the problems of both are reported.
     let (name, table) = (name(entry, outlines), Table::new(entry, Section::Release)?);
     let name = name?;
-    let mut scope = variables.alert_scope();
+    let mut scope = variables.scope_without_node();
     scope.add_builtin("UPKEEP_VERSION");
     let command = |key| table.read(key, |value| node::command(value, &scope));
 
@@ -93,8 +95,8 @@ fn read(
         table.read(keys::RELEASE_DIR, dir).map_or_else(|| format!("releases/{name}"), String::from);
     Some(ReleaseSpec {
         dir: base.join(dir).components().collect(),
-        settle: table.parse(keys::RELEASE_SETTLE).unwrap_or(SETTLE),
-        keep: table.parse(keys::RELEASE_KEEP).unwrap_or(KEEP),
+        settle: table.parse(keys::RELEASE_SETTLE).unwrap_or(DEFAULT_SETTLE),
+        keep: table.parse(keys::RELEASE_KEEP).unwrap_or(DEFAULT_KEEP),
         before_swap,
         verify,
         shared: table.get(keys::RELEASE_SHARED).map(shared).unwrap_or_default(),
@@ -112,13 +114,13 @@ fn name(entry: &Value<'_>, outlines: &[NodeOutline<'_>]) -> Option<NodeName> {
         entry.error_at_key(error.to_string(), format!("try `{}`", RunId::sanitized(entry.key)));
     });
     let name = name.ok()?;
-    for chore in UpgradeTask::ALL {
-        let Some(taken) = chore.name(&name) else {
+    for task in UpgradeTask::ALL {
+        let Some(task_name) = task.name(&name) else {
             entry.error_at_key("a release's name may be at most 120 bytes long", "shorten it");
             return None;
         };
-        for node in outlines.iter().filter(|node| node.name == taken) {
-            let message = format!("an upgrade of `{name}` runs its own task called `{taken}`");
+        for node in outlines.iter().filter(|node| node.name == task_name) {
+            let message = format!("an upgrade of `{name}` runs its own task called `{task_name}`");
             node.table.value.error_at_key(message, "rename this node");
         }
     }

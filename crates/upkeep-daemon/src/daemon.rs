@@ -101,7 +101,7 @@ async fn run_until_idle(event_loop: &mut EventLoop) {
                 command::execute(event_loop, command).await;
                 event_loop.end_command();
             }
-            None => event_loop.turn().await,
+            None => event_loop.wait_and_advance().await,
         }
     }
     tracing::info!("exiting, since there is nothing to do");

@@ -10,7 +10,7 @@ use upkeep_os::shortage::OpenFiles;
 pub(crate) const FREE_AFTER_PROBE: u64 = 8;
 pub(crate) const FREE_AFTER_CONNECTION: u64 = 16;
 
-/// The same for backup handles.
+/// How many must stay free for backup handles to be kept, unless half the limit is more.
 const FREE_AFTER_BACKUPS: u64 = 64;
 
 /// Whether to keep backup handles of a service's pipes. They only help if its keeper is killed.
@@ -19,9 +19,9 @@ pub(crate) fn has_room_for_backups() -> bool {
     headroom > FREE_AFTER_BACKUPS.max(limit / 2)
 }
 
-/// Fails unless `left` descriptors would stay free after one more is opened.
-pub(crate) fn check_room(left: u64) -> io::Result<()> {
+/// Fails unless `must_stay_free` descriptors would stay free after one more is opened.
+pub(crate) fn check_room(must_stay_free: u64) -> io::Result<()> {
     let OpenFiles { limit, headroom } = OpenFiles::current();
     let message = || format!("the daemon is at its limit of {limit} open files (`ulimit -Hn`)");
-    if headroom > left { Ok(()) } else { Err(io::Error::other(message())) }
+    if headroom > must_stay_free { Ok(()) } else { Err(io::Error::other(message())) }
 }

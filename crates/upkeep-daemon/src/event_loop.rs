@@ -1,7 +1,8 @@
-//! The event loop: waits for messages and deadlines, passes them to the runs, and advances the runs.
+//! The event loop: waits for messages and deadlines, passes them to the runs, and advances the
+//! runs.
 //!
 //! Requests that only read are answered here. Others are queued as commands, which the `command`
-//! module executes between turns of the loop.
+//! module executes between iterations of the loop.
 
 use std::io;
 use std::pin::pin;
@@ -39,8 +40,8 @@ pub(crate) struct EventLoop {
     idle_since: Option<Moment>,
     crash_files: CrashFiles,
     folder: HomeFolder,
-    /// While the home is deleted, the daemon starts and probes nothing. It stays only so that a
-    /// command can find it and have the home restored.
+    /// While the home is deleted, the daemon starts and probes nothing. It keeps running only so
+    /// that a client can ask it to restore the home.
     is_home_missing: bool,
     next_file_check: Moment,
 }
@@ -85,7 +86,7 @@ impl EventLoop {
 
     /// Sleeps until there is a message or a deadline, and handles all that is due by then. It is
     /// cancel safe.
-    pub async fn turn(&mut self) {
+    pub async fn wait_and_advance(&mut self) {
         let (deadline, mut batch) = (self.deadline(), Vec::new());
         let receive = self.inbox.recv_many(&mut batch, CHANNEL_CAPACITY);
         match deadline.map(|at| self.clock.instant(at)) {
@@ -134,7 +135,7 @@ impl EventLoop {
         self.advance(now);
     }
 
-    /// Runs a command's blocking work on another thread, while the loop keeps turning. Any run may
+    /// Runs a command's blocking work on another thread, while the loop keeps running. Any run may
     /// have changed by the time this returns.
     pub async fn run_blocking<T: Send + 'static>(
         &mut self,
@@ -147,7 +148,7 @@ impl EventLoop {
             tokio::select! {
                 biased;
                 result = &mut work => return result,
-                () = self.turn() => {}
+                () = self.wait_and_advance() => {}
             }
         }
     }
@@ -170,7 +171,7 @@ impl EventLoop {
 
     pub async fn send_pending_replies(&mut self) {
         while self.runs.iter().any(RunDriver::has_pending_replies) {
-            self.turn().await;
+            self.wait_and_advance().await;
         }
         // Lets the clients' tasks write those replies.
         tokio::task::yield_now().await;
@@ -239,7 +240,7 @@ impl EventLoop {
 
     /// Detects a deleted home, and restores single deleted files, before `batch` is handled.
     fn check_home(&mut self, now: Now, batch: &mut Vec<Message>) {
-        self.is_home_missing = self.folder.check_deleted();
+        self.is_home_missing = self.folder.is_deleted_or_exit();
         let is_ping = |message: &Message| matches!(message, Message::Request(Request::Ping, ..));
         if self.is_home_missing {
             // A client whose command is dropped reconnects, which has the home restored.
@@ -258,7 +259,7 @@ impl EventLoop {
 
     /// A client that finds no socket sends SIGHUP, to have the home restored.
     fn on_hangup(&mut self, now: Now) {
-        let was_deleted = self.folder.check_deleted();
+        let was_deleted = self.folder.is_deleted_or_exit();
         if let Err(error) = self.restore_own_files() {
             return tracing::error!("cannot restore the home: {error}");
         }

@@ -2,13 +2,14 @@
 //! decisions themselves are all in `upkeep-model`.
 //!
 //! Everything runs on one thread. Small async tasks wait on sockets, keepers and probes, and send
-//! what they learn to the `event_loop` as a `message`. The loop passes each message to the driver of
-//! its run. The driver gives it to the model, appends the resulting events to the journal, and then
-//! acts. Blocking work, such as a disk sync or a fork, goes to other threads through `blocking`.
+//! what they learn to the `event_loop` as a `message`. The loop passes each message to the driver
+//! of its run. The driver gives it to the model, appends the resulting events to the journal, and
+//! then acts. Blocking work, such as a disk sync or a fork, goes to other threads through
+//! `blocking`.
 //!
 //! Each module uses only those that are listed after it:
 //!
-//! - `daemon` starts up, alternates between commands and turns of the loop, and shuts down.
+//! - `daemon` starts up, alternates between commands and the event loop, and shuts down.
 //! - `command` executes clients' commands, one at a time.
 //! - `event_loop` waits for messages and deadlines.
 //! - `run` has the driver of each run, and the parts of that driver.

@@ -24,7 +24,18 @@ pub(crate) const CHANNEL_CAPACITY: usize = 1024;
 pub(crate) type ReplySender = oneshot::Sender<Reply>;
 
 /// Resolves once the journal is synced: to `None`, or to the reason why it could not be.
-pub(crate) type SyncReceiver = oneshot::Receiver<Option<String>>;
+pub(crate) type SyncReceiver = oneshot::Receiver<Option<JournalFailure>>;
+
+/// Why a journal cannot be written or synced. It is text, because every waiter gets a copy.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct JournalFailure(String);
+
+impl JournalFailure {
+    pub fn new(cause: impl std::fmt::Display) -> Self {
+        Self(cause.to_string())
+    }
+}
 
 pub(crate) enum Message {
     Request(Request, Option<Requester>, ReplySender),
@@ -51,7 +62,8 @@ pub(crate) enum RunMessage {
     Synced(Result<Synced, FileError>),
     /// No proxy is about to release the port that the launch needs.
     PortReleased(PendingLaunch),
-    /// The same for the socket of a dormant service, with the pause of its `Action::Listen`.
+    /// No proxy is about to release the port on which a dormant service must listen. The duration
+    /// is the pause of its `Action::Listen`.
     ListenPortReleased(InstanceId, Duration),
     /// Fails if another program has the port that the launch needs, or its proxy cannot serve it.
     PortChecked(PendingLaunch, Result<(), StartFailure>),

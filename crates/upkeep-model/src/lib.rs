@@ -21,8 +21,8 @@
 //!
 //! The other modules are functions of the state. [`plan`] works out what `up`, `stop` and `upgrade`
 //! will do, `command` has the simpler commands, and `inbox` has gates and surfaces. [`alerts`],
-//! [`cross_run`], [`mcp_spawn`], [`observe`], [`proxies`], [`prune`] and [`routes`] are called by the
-//! daemon directly, and [`down`], [`start_environment`] and [`watchdog`] by clients.
+//! [`cross_run`], [`mcp_spawn`], [`observe`], [`proxies`], [`prune`] and [`routes`] are called by
+//! the daemon directly, and [`down`], [`start_environment`] and [`watchdog`] by clients.
 //!
 //! The crate is internal and has no stable API.
 

@@ -97,8 +97,8 @@ impl Certificate {
     fn load_if_changed(&mut self) -> Result<(), String> {
         let TlsFiles { cert, key } = &self.files;
         // Reading a pipe or a device could stop the proxy for good.
-        if let Some(odd) = [cert, key].iter().find(|path| path.exists() && !path.is_file()) {
-            return Err(format!("{} is not a regular file", odd.display()));
+        if let Some(path) = [cert, key].iter().find(|path| path.exists() && !path.is_file()) {
+            return Err(format!("{} is not a regular file", path.display()));
         }
         let content = fs::read(cert).unwrap_or_default();
         if self.loaded.as_ref().is_some_and(|(_, loaded)| *loaded == content) {

@@ -9,43 +9,43 @@ use tokio::time::{self, Instant};
 
 use crate::client::Stream;
 use crate::proxy::Proxy;
-use crate::routing::Ticket;
+use crate::routing::OpenRequest;
 
 pub async fn forward(mut client: Box<dyn Stream>, proxy: &Proxy) -> io::Result<()> {
     let Some(service) = proxy.table.borrow().find("", "/") else { return Ok(()) };
-    let mut ticket = Ticket::new(service);
+    let mut open = OpenRequest::new(service);
     let mut read_ahead = Vec::new();
-    let (lease, mut backend, connecting_since) = loop {
-        let lease = tokio::select! {
+    let (assignment, mut backend, connecting_since) = loop {
+        let assignment = tokio::select! {
             biased;
-            lease = ticket.lease(&proxy.limits) => lease,
-            () = hang_up(&mut client, &mut read_ahead) => return Ok(()),
+            assignment = open.assign(&proxy.limits) => assignment,
+            () = wait_for_hangup(&mut client, &mut read_ahead) => return Ok(()),
         };
-        let Ok(lease) = lease else {
-            ticket.service().count_unserved();
+        let Ok(assignment) = assignment else {
+            open.service().count_unserved();
             return Ok(());
         };
         let now = Instant::now();
-        match lease.backend().connect(&proxy.clients).await {
-            Some(backend) => break (lease, backend, now),
-            None => ticket.avoid(&lease),
+        match assignment.backend().connect(&proxy.clients).await {
+            Some(backend) => break (assignment, backend, now),
+            None => open.avoid(&assignment),
         }
     };
-    ticket.count_answer(&lease, connecting_since, false);
+    open.count_answer(&assignment, connecting_since, false);
     let stopped = async {
         proxy.stopping().await;
-        time::sleep(ticket.service().grace()).await;
+        time::sleep(open.service().grace()).await;
     };
     tokio::select! {
         outcome = splice(&mut client, &read_ahead, &mut backend, &[]) => outcome,
-        () = lease.backend().grace_over() => Ok(()),
+        () = assignment.backend().grace_over() => Ok(()),
         () = stopped => Ok(()),
     }
 }
 
 /// Completes if the client closes without having sent anything. One that has sent something may
 /// have closed only its own direction, and still want an answer.
-async fn hang_up(client: &mut Box<dyn Stream>, read_ahead: &mut Vec<u8>) {
+async fn wait_for_hangup(client: &mut Box<dyn Stream>, read_ahead: &mut Vec<u8>) {
     if !read_ahead.is_empty() || matches!(client.read_buf(read_ahead).await, Ok(1..)) {
         pending().await
     }

@@ -43,6 +43,7 @@ impl<'a> CheckContext<'a> {
         Self { client, daemon, is_locked, runs, unreadable }
     }
 
+    /// Whether the daemon is active, silent or absent. `None` if that cannot be told.
     pub fn driver(&self) -> Option<Driver> {
         self.daemon.as_ref().ok().map(|daemon| daemon.driver)
     }

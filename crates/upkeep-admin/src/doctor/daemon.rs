@@ -132,20 +132,20 @@ pub(super) fn state_file(context: &CheckContext<'_>) -> Vec<Finding> {
 pub(super) fn versions(context: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
     let daemon = context.daemon.as_ref().ok().and_then(|daemon| daemon.version.as_deref());
-    if let Some(theirs) = daemon.filter(|theirs| *theirs != VERSION) {
-        let message = format!("the daemon is upkeep {theirs}, and this command is {VERSION}");
+    if let Some(version) = daemon.filter(|version| *version != VERSION) {
+        let message = format!("the daemon is upkeep {version}, and this command is {VERSION}");
         findings.push(Finding::warning(message, RESTART_HELP));
     }
     let mut keepers = BTreeMap::<String, Vec<String>>::new();
     for (run, _, id) in context.instances() {
         let release = upkeep_keeper::release_of(&run.dir().instance(&id));
-        if let Some(theirs) = release.filter(|theirs| theirs != VERSION) {
-            keepers.entry(theirs).or_default().push(format!("{}/{id}", run.id()));
+        if let Some(version) = release.filter(|version| version != VERSION) {
+            keepers.entry(version).or_default().push(format!("{}/{id}", run.id()));
         }
     }
-    findings.extend(keepers.iter().map(|(theirs, kept)| {
+    findings.extend(keepers.iter().map(|(version, kept)| {
         let kept = summarize(kept);
-        let message = format!("the keepers of {kept} are upkeep {theirs}, not {VERSION}");
+        let message = format!("the keepers of {kept} are upkeep {version}, not {VERSION}");
         Finding::warning(message, "this is harmless; stop and start a node to update its keeper")
     }));
     findings

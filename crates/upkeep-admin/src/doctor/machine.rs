@@ -71,6 +71,7 @@ fn foreign_files(home: &Path) -> Option<Finding> {
     (!foreign.is_empty()).then(|| Finding::problem(message, "take them back with `sudo chown -R`"))
 }
 
+/// The home, or its nearest ancestor that exists.
 fn nearest_folder<'a>(context: &CheckContext<'a>) -> &'a Path {
     let home = context.client.home_dir().path();
     home.ancestors().find(|folder| folder.exists()).unwrap_or(home)

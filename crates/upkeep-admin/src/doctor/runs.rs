@@ -18,15 +18,15 @@ const ACCESS_HELP: &str = "check that file's owner and mode, and the disk";
 pub(super) fn records(context: &CheckContext<'_>) -> Vec<Finding> {
     let (mut stale, mut corrupt, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
     // A responsive daemon is about to record any exit itself.
-    let is_driven = context.driver() == Some(Driver::Active);
+    let has_active_daemon = context.driver() == Some(Driver::Active);
     for (run, state, id) in context.instances() {
-        let kind = match upkeep_keeper::read_record(&run.dir().instance(&id)) {
+        let list = match upkeep_keeper::read_record(&run.dir().instance(&id)) {
             Err(_) if !state.is_prunable(&id) => &mut corrupt,
             Ok(record) if is_unknown_process(run, state, &id, &record) => &mut unknown,
-            _ if !is_driven && has_ended(state, &id, run.dir()) => &mut stale,
+            _ if !has_active_daemon && has_ended(state, &id, run.dir()) => &mut stale,
             _ => continue,
         };
-        kind.push(format!("{}/{id}", run.id()));
+        list.push(format!("{}/{id}", run.id()));
     }
     let stale = (!stale.is_empty()).then(|| {
         Finding::warning(

@@ -28,7 +28,7 @@ pub(super) fn fetch(
         folder if folder.is_dir() => find_binary(folder).ok_or_else(missing)?.display().to_string(),
         _ => plan.source.clone(),
     };
-    let order = StageRequest {
+    let request = StageRequest {
         source,
         sha256: plan.sha256.clone(),
         public_key: plan.public_key.clone(),
@@ -48,9 +48,10 @@ pub(super) fn fetch(
         }
         _ => {}
     };
-    stage(&order, &mut report)?;
+    stage(&request, &mut report)?;
 
-    let found = find_binary(&order.into).or_else(|| only_file(&order.into)).ok_or_else(missing)?;
+    let found =
+        find_binary(&request.into).or_else(|| only_file(&request.into)).ok_or_else(missing)?;
     (found.canonicalize().and_then(|real| fs::rename(real, binary)))
         .and_then(|()| Access::EXECUTABLE.set(binary))
         .map_err(|cause| {

@@ -93,7 +93,7 @@ impl<'a> HealthCheck<'a> {
         Ok(())
     }
 
-    /// As [`Self::run`], then again without the service manager: an unmanaged daemon beats none.
+    /// As [`Self::run`], but after a failure it tries once more without the service manager.
     pub fn run_with_fallback(&mut self, version: Option<&Version>) -> Result<(), String> {
         self.run(version).or_else(|why| match self.manager.take() {
             Some(manager) => {
@@ -109,8 +109,9 @@ impl<'a> HealthCheck<'a> {
         // Without the lock, any other command could start a daemon from its own binary.
         let _start_lock = install::lock_daemon_start(client).map_err(|error| one_line(&error))?;
         terminate(client, self.manager.as_ref()).map_err(|error| one_line(&error))?;
-        if let Some(Ok(Some(stray))) = self.plan.launched.as_ref().map(Process::open) {
-            let _ = stray.signal(Signal::KILL).and_then(|()| stray.wait_timeout(TIMEOUT));
+        // A daemon that an earlier attempt launched may be alive without ever having listened.
+        if let Some(Ok(Some(launched))) = self.plan.launched.as_ref().map(Process::open) {
+            let _ = launched.signal(Signal::KILL).and_then(|()| launched.wait_timeout(TIMEOUT));
         }
 
         let log_start = home.daemon_log().metadata().map_or(0, |log| log.len());
@@ -163,7 +164,8 @@ pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, Upgrade
     })
 }
 
-/// Runs a command, and returns its output on one line. An error reads on from the command's name.
+/// Runs a command, and returns its output on one line. An error completes the sentence "The
+/// command …".
 fn capture_output(command: &mut Command) -> Result<String, String> {
     let mut run = || -> io::Result<_> {
         let (output, theirs) = LocalStream::pair()?;

@@ -20,7 +20,7 @@ use super::fetch::fetch;
 use super::health_check::{self, HealthCheck};
 
 /// How long to leave a starting daemon alone, since it may have just spawned this worker.
-const HEAD_START: Duration = Duration::from_millis(500);
+const RESUME_DELAY: Duration = Duration::from_millis(500);
 
 /// Runs the upgrade in the plan file to its end. This process's stdin is the upgrade lock.
 pub fn run_worker(client: &Client) -> Result<()> {
@@ -103,7 +103,7 @@ impl Worker<'_> {
     }
 
     fn resume(&mut self) -> Conclusion {
-        thread::sleep(HEAD_START);
+        thread::sleep(RESUME_DELAY);
         match (self.record.status, self.paths.is_swapped()) {
             (Status::InProgress, false) => self.fail(UpgradeError::new(
                 Reason::Interrupted,

@@ -10,6 +10,7 @@ const MAX_TOKENS: usize = 3_000_000;
 const MAX_TABLES: usize = 300_000;
 
 pub fn check_toml_size(text: &str) -> Result<(), String> {
+    // Each token and table takes at least a byte, so a short text is within both limits.
     if text.len() <= MAX_TABLES {
         return Ok(());
     }

@@ -45,7 +45,8 @@ pub(crate) struct ProjectVariables<'a> {
     inherited_size: usize,
     /// The project's variables, expanded once for each [`NodeShape`].
     shared: BTreeMap<NodeShape, Layer>,
-    for_alerts: Layer,
+    /// The project's variables, as alerts and a release's own commands see them.
+    without_node: Layer,
     /// The bytes left of [`MAX_PLAN_BYTES`]. `None` once the limit was exceeded and reported.
     budget: Cell<Option<usize>>,
 }
@@ -65,7 +66,7 @@ struct Layer {
     /// Only in a shared layer: the `exec` size of its variables, and of the inherited variables
     /// that they override.
     size: usize,
-    hidden_size: usize,
+    overridden_size: usize,
 }
 
 /// The variables that one node or alert can use.
@@ -96,7 +97,7 @@ impl<'a> ProjectVariables<'a> {
         let addresses = AddressVariables::new(nodes);
         let inherited_size = inherited.iter().map(|(name, value)| variable_size(name, value)).sum();
         let budget = Cell::new(Some(MAX_PLAN_BYTES));
-        let (shared, for_alerts) = Default::default();
+        let (shared, without_node) = Default::default();
         Self {
             inherited,
             diagnostics,
@@ -105,12 +106,13 @@ impl<'a> ProjectVariables<'a> {
             addresses,
             inherited_size,
             shared,
-            for_alerts,
+            without_node,
             budget,
         }
     }
 
-    pub fn declare_shared(
+    /// Reads the project's `env_file` and `env`, and expands them for each shape of node.
+    pub fn read_shared_env(
         &mut self,
         top: &Table<'_>,
         nodes: &[NodeOutline<'_>],
@@ -130,7 +132,7 @@ impl<'a> ProjectVariables<'a> {
             }
         }
         if top.get(keys::ALERT).or(top.get(keys::RELEASES)).is_some() {
-            let mut scope = self.alert_scope();
+            let mut scope = self.scope_without_node();
             // The project's variables may use a node's built-ins, which are empty for an alert.
             NODE_VARIABLES.into_iter().for_each(|name| scope.add_builtin(name));
             scope.assign(&declared, is_partial);
@@ -138,20 +140,20 @@ impl<'a> ProjectVariables<'a> {
             let is_declared =
                 |name: &str| declared.iter().any(|entry| entry.assignment.name == name);
             layer.values.retain(|name, _| !NODE_VARIABLES.contains(&&**name) || is_declared(name));
-            self.for_alerts = layer;
+            self.without_node = layer;
         }
         declared.into_iter().map(|entry| entry.assignment).collect()
     }
 
     /// The scope of an alert, or of a release's own commands.
-    pub fn alert_scope(&self) -> Scope<'_> {
+    pub fn scope_without_node(&self) -> Scope<'_> {
         let (keeps_running, shape, own, launch) = Default::default();
         Scope {
             variables: self,
             node: "alert",
             keeps_running,
             shape,
-            shared: Some(&self.for_alerts),
+            shared: Some(&self.without_node),
             own,
             launch,
         }
@@ -165,13 +167,13 @@ impl<'a> ProjectVariables<'a> {
             keeps_running,
             shape,
             shared: self.shared.get(&shape),
-            ..self.alert_scope()
+            ..self.scope_without_node()
         }
     }
 
     /// Counts bytes that are about to be copied or expanded, so that a small file cannot exhaust
     /// memory. Returns false once the budget is used up.
-    pub fn charge(&self, bytes: usize, span: &Span) -> bool {
+    pub fn count_against_size_limit(&self, bytes: usize, span: &Span) -> bool {
         let Some(budget) = self.budget.get() else { return false };
         self.budget.set(budget.checked_sub(bytes + OVERHEAD));
         if self.budget.get().is_none() {
@@ -188,7 +190,9 @@ impl<'a> ProjectVariables<'a> {
                 entry.name_span.range.len() + entry.value_span.range.len() + OVERHEAD
             };
             let entries = self.budget.get().and_then(|_| self.files.read(&item, self.inherited));
-            let fits = |all: &[Declaration]| self.charge(all.iter().map(size).sum(), &item.span());
+            let fits = |all: &[Declaration]| {
+                self.count_against_size_limit(all.iter().map(size).sum(), &item.span())
+            };
             match entries.filter(|entries| fits(entries)) {
                 Some(entries) => declared.extend_from_slice(&entries),
                 None => is_partial = true,
@@ -205,7 +209,8 @@ impl<'a> ProjectVariables<'a> {
 }
 
 impl Scope<'_> {
-    pub fn declare(&mut self, node: &Table<'_>) -> Vec<Assignment> {
+    /// Reads the node's `env_file` and `env`, and makes their variables known to later templates.
+    pub fn read_env(&mut self, node: &Table<'_>) -> Vec<Assignment> {
         let (declared, is_partial) = self.variables.read(node);
         // PORT is allowed in an env file, which other tools may share.
         let sets_port = |entry: &&Declaration| {
@@ -286,13 +291,13 @@ impl Scope<'_> {
         size += shared.map_or(0, |shared| shared.size);
         if launch.has_inherited {
             size += variables.inherited_size;
-            size -= shared.map_or(0, |shared| shared.hidden_size);
+            size -= shared.map_or(0, |shared| shared.overridden_size);
         }
         for (name, value) in &own.values {
             let below = shared.and_then(|shared| shared.values.get(name));
-            let hidden =
+            let overridden =
                 below.map_or_else(|| inherited_size(name), |below| variable_size(name, below));
-            size = (size + variable_size(name, value)).saturating_sub(hidden);
+            size = (size + variable_size(name, value)).saturating_sub(overridden);
         }
         size
     }
@@ -301,7 +306,8 @@ impl Scope<'_> {
         let (mut layer, inherited) = (self.own, self.variables.inherited);
         for (name, value) in &layer.values {
             layer.size += variable_size(name, value);
-            layer.hidden_size += inherited.get(name).map_or(0, |value| variable_size(name, value));
+            layer.overridden_size +=
+                inherited.get(name).map_or(0, |value| variable_size(name, value));
         }
         layer
     }
@@ -344,6 +350,8 @@ impl Scope<'_> {
     fn expand(&self, template: &Template, span: &Span) -> Option<OsString> {
         self.variables.budget.get()?;
         self.check_mentioned_ports(template.as_str(), span);
+        // Expansion stops at the first unset variable. Each is reported and then treated as empty,
+        // so that the next attempt finds the next.
         let mut unset = Vec::<String>::new();
         while unset.len() < MAX_UNSET {
             let reported =
@@ -351,7 +359,7 @@ impl Scope<'_> {
             match template.expand(|name| self.get(name).or_else(|| reported(name))) {
                 Ok(text) => {
                     let growth = text.len().saturating_sub(template.as_str().len());
-                    let fits = growth == 0 || self.variables.charge(growth, span);
+                    let fits = growth == 0 || self.variables.count_against_size_limit(growth, span);
                     return (fits && unset.is_empty()).then_some(text);
                 }
                 Err(ExpandError::Unset(name)) => {

@@ -87,8 +87,8 @@ pub(crate) fn advise(section: Section, name: &str) -> Option<String> {
     if let Some((_, ours, _)) = aliases.find(|(.., theirs)| theirs.contains(&&*plain)) {
         return Some(format!("upkeep calls this `{ours}`"));
     }
-    let home = Section::ALL.into_iter().find(|home| keys::is_in(*home, name))?;
-    Some(match (home, section) {
+    let owner = Section::ALL.into_iter().find(|owner| keys::is_in(*owner, name))?;
+    Some(match (owner, section) {
         (Top, _) => format!("`{name}` goes above the first [table] of the file"),
         (Gate, _) => format!("`{name}` goes under [gate.NAME]"),
         (_, Gate) => "a gate has only `prompt` and `needs`".into(),
@@ -99,7 +99,7 @@ pub(crate) fn advise(section: Section, name: &str) -> Option<String> {
         (Service | Task, _) => {
             format!("`{name}` goes directly under [service.NAME] or [task.NAME]")
         }
-        _ => format!("this exists only as `{}{name}`", home.prefix()),
+        _ => format!("this exists only as `{}{name}`", owner.prefix()),
     })
 }
 

@@ -9,8 +9,8 @@ use crate::keys;
 
 const IDLE_STOP: Duration = Duration::from_secs(10 * 60);
 
-/// An MCP server counts as ready as soon as it runs, and is never restarted automatically. Its
-/// client decides both.
+/// An MCP server counts as ready as soon as it runs, and is never restarted automatically. Only its
+/// client can tell that it works, or that it is needed again.
 pub(crate) fn policy(rest: Policy) -> Policy {
     let ready = Readiness::After(Duration::ZERO);
     Policy { ready, restart: Restart::Never, idle_stop: Some(IDLE_STOP), ..rest }

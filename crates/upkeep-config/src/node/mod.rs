@@ -42,12 +42,15 @@ pub(crate) fn read(
         let gate = outline.to_node(Policy::default(), Spec::new(CommandLine::Argv(Vec::new())));
         return Some(Node { needs, prompt: table.read(keys::PROMPT, prompt), ..gate });
     }
+    // A template can use only the variables that are in the scope when it is read. So each built-in
+    // is added just before the first key that gets it at launch.
     let mut scope = variables.scope(outline);
     if outline.release.is_some() {
         scope.add_builtin("UPKEEP_VERSION");
     }
-    let env = scope.declare(table);
+    let env = scope.read_env(table);
     let dir = table.read(keys::DIR, |value| command::path(value, &scope));
+    // `PWD` is the value of `dir`, so neither `dir` nor `env` can use it.
     scope.add_builtin("PWD");
 
     if table.get(keys::RUN).is_none() && !table.had_unknown_key {
@@ -60,8 +63,11 @@ pub(crate) fn read(
         (Some(own), _) => own,
         (None, InheritEnv::Default | InheritEnv::All) => inherit.clone(),
         (None, InheritEnv::Only(names)) => {
+            // Every node gets its own copy of the project's list.
             let size = names.iter().map(String::len).sum();
-            variables.charge(size, &table.value.key_span()).then(|| inherit.clone())?
+            variables
+                .count_against_size_limit(size, &table.value.key_span())
+                .then(|| inherit.clone())?
         }
     };
     scope.set_process(outline.kind, &spec);
@@ -70,6 +76,7 @@ pub(crate) fn read(
     }
     let mut policy = Policy::default();
     supervision::read(outline, &scope, &mut policy, &mut spec);
+    // For the commands that act on a running process: `stop.run` and those of `rollout`.
     scope.add_builtin("UPKEEP_PID");
     lifecycle::read(table, &scope, &mut policy, &mut spec);
     if outline.kind == Kind::Mcp {

@@ -13,6 +13,7 @@ pub(super) fn read(value: &Value<'_>) -> Option<Vec<String>> {
         let message = format!("`restart_on_change` has more than the limit of {MAX_GLOBS} globs");
         return value.reject(message, "list their folder instead");
     }
+    // Collected in two steps, so that an invalid glob does not hide the problems of later ones.
     let globs: Vec<Option<String>> = items.iter().map(glob).collect();
     let globs: Vec<String> = globs.into_iter().collect::<Option<_>>()?;
     if !globs.is_empty() && globs.iter().all(|glob| glob.starts_with('!')) {

@@ -48,6 +48,7 @@ impl Diagnostics {
         }
     }
 
+    /// Returns whether the file is text, and reports it if not.
     pub fn check_encoding(&self, source: &Rc<SourceFile>) -> bool {
         let Some((span, message)) = source.find_non_text() else { return true };
         self.add(span, message, "save the file as UTF-8 text");
@@ -67,6 +68,7 @@ impl Diagnostics {
         closest_match(typed, counted).map(|name| format!("did you mean `{name}`?"))
     }
 
+    /// Fails with the problems found so far, if any. `secrets` says what their excerpts must omit.
     pub fn finish<'a>(&self, secrets: impl FnOnce() -> Secrets<'a>) -> Result<(), Error> {
         let found = self.found.take();
         if found.is_empty() {

@@ -1,6 +1,6 @@
 //! Decides how much of a config line an error may quote without revealing a secret.
 //!
-//! The values of variables, headers and webhooks are secret, and a `key` may be. So may the value of
+//! The values of variables, headers, webhooks and `tls.key` count as secret. So does the value of
 //! an unknown key, which may be a misspelt `env` or a misplaced variable.
 
 use std::ops::Range;
@@ -70,11 +70,11 @@ fn collect(value: &toml::Spanned<DeValue<'_>>, secret: bool, secrets: &mut Vec<R
 /// node counts as secret, and so does a line that does not start with a table header or a known
 /// key.
 fn guess(text: &str, line: &Range<usize>) -> Option<usize> {
-    let upto = &text[..line.end];
-    let header = NAMED.iter().filter_map(|kind| upto.rfind(&format!("\n[{kind}."))).max();
+    let through_line = &text[..line.end];
+    let header = NAMED.iter().filter_map(|kind| through_line.rfind(&format!("\n[{kind}."))).max();
     let mut offset = header.unwrap_or(0);
     let mut after_word = None;
-    for piece in upto[offset..].split_inclusive(|c: char| !is_word(c)) {
+    for piece in through_line[offset..].split_inclusive(|c: char| !is_word(c)) {
         offset += piece.len();
         let word = piece.trim_end_matches(|c: char| !is_word(c)).to_ascii_lowercase();
         let starts_secret =

@@ -1,7 +1,7 @@
 //! Sends one event or heartbeat to an alert, through a short-lived sender process.
 //!
-//! That process reads the service's output, runs the user's command and contacts other hosts, so the
-//! daemon does none of that. Everything that may be secret reaches the process on its stdin.
+//! That process reads the service's output, runs the user's command and contacts other hosts, so
+//! the daemon does none of that. Everything that may be secret reaches the process on its stdin.
 
 use upkeep_core::alert::{AlertId, PendingRange, SendError, SendRequest, StoredAlerts};
 use upkeep_core::{Environment, Event, EventData, FileId, InstanceId, LogOffsets, RunState};
@@ -35,8 +35,8 @@ impl AlertSender {
         Self { id, dir: dir.clone(), spawner: spawner.clone(), alerts_file, builtin }
     }
 
-    /// Sends the oldest event of `range`, once the journal is `synced`. Otherwise the alert's
-    /// progress could be ahead of the disk, and after a power cut it would skip new events.
+    /// Sends the oldest event of `range`. It first waits for the journal to be `synced`, so that
+    /// the alert's saved progress is never ahead of the journal, even after a power cut.
     pub async fn deliver(self, range: PendingRange, synced: SyncReceiver) -> DeliveryReport {
         let (sync_failure, offset) = (synced.await.ok().flatten(), range.from);
         let failed = |reason: String| {

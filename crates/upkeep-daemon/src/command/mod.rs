@@ -1,6 +1,6 @@
 //! Executes commands: the requests that change a run.
 //!
-//! Commands run one at a time. While a command waits for the disk, the event loop keeps turning, so
+//! Commands run one at a time. While a command waits for the disk, the event loop keeps running, so
 //! a run's state may change across any `await` here. The reply is sent once the command's events
 //! are synced, which does not delay the next command.
 
@@ -27,10 +27,12 @@ enum Response {
     Deferred(RunId, Wait),
 }
 
+/// What a deferred reply waits for.
 enum Wait {
     JournalSync(Targets),
     /// A new process of an MCP server, which inherits the environment in this side file.
     Spawn(Box<SpawnChildRequest>, Option<FileId>),
+    /// The exit of the incarnation with this number.
     Exit(InstanceId, u64),
 }
 
@@ -44,7 +46,7 @@ pub(crate) async fn execute(daemon: &mut EventLoop, command: Command) {
             respond(&mut daemon.runs, now, response, reply);
         }
         Command::Prune(batch, reply) => drop(reply.send(prune::remove_expired(daemon, batch))),
-        Command::Lease(borrower) => start::grant_leases(daemon, &borrower).await,
+        Command::Lease(task_run) => start::grant_leases(daemon, &task_run).await,
         Command::StartProxy(address, mode) => proxy::start(daemon, address, mode).await,
     }
 }
@@ -77,7 +79,7 @@ async fn dispatch(daemon: &mut EventLoop, request: Request) -> Result<Response, 
         {
             return Err(proxy::refuse_stop(&run));
         }
-        // The proxies are never halted. Each stops once the services behind it have.
+        // The proxies' run is never halted. Each proxy stops once its services have stopped.
         Request::Halt { run } if daemon.runs.is_proxy_run(&run) => {
             let has_routes = daemon.runs.proxies.has_routes();
             let model = &mut daemon.runs.load_existing(now, &run)?.model;
@@ -106,7 +108,8 @@ async fn dispatch(daemon: &mut EventLoop, request: Request) -> Result<Response, 
             prune::prune(daemon, now, &run, instances, journal_before).await?;
             (Targets::default(), run)
         }
-        // A run that is still in use is acknowledged as usual, so its last sync is over by the reply.
+        // A run in use is not deleted. The reply waits for its journal's sync, which may be all
+        // that keeps it in use, so the client's next attempt can succeed.
         Request::DeleteRun { run } if daemon.runs.is_in_use(&run) => (Targets::default(), run),
         Request::DeleteRun { run } => {
             prune::delete_run(&mut daemon.runs, &run)?;

@@ -1,7 +1,7 @@
 //! Removes runs and instances that `upkeep prune` or the automatic pruner has selected.
 //!
 //! Each is checked again here, where no start can come between the check and the removal. Folders
-//! are only moved to the trash, which whoever asked then empties.
+//! are only moved to the trash. The client or the pruner that asked then empties the trash.
 
 use upkeep_core::{InstanceId, NodeName, RunId, Timestamp};
 use upkeep_model::Now;

@@ -17,6 +17,7 @@ pub(super) fn send(
     let signal: Signal = signal.parse()?;
     let mut signalled = Vec::new();
     for id in model.state().resolve(std::slice::from_ref(name))? {
+        // `web` means the replica's active instance. An outgoing one must be named, as in `web@b`.
         let is_meant = name.is_alternate() || !model.state().is_superseded(&id);
         let Some(main) = main_process(model, &id).filter(|_| is_meant) else { continue };
         let sent = main.signal_targets(signal).iter().try_for_each(|target| target.signal(signal));

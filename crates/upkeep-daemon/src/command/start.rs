@@ -12,10 +12,11 @@ use crate::error::RequestError;
 use crate::event_loop::EventLoop;
 use crate::run::Draft;
 
+/// With `task_run`, the nodes are leased: they run only as long as that task run needs them.
 pub(super) async fn start(
     daemon: &mut EventLoop,
     start: &StartRequest,
-    borrower: Option<&RunId>,
+    task_run: Option<&RunId>,
 ) -> Result<(Targets, RunId), RequestError> {
     let known = start.run.clone().map(|run| daemon.runs.check_exists(&run).map(|()| run));
     let run = match (known, &start.plan) {
@@ -27,7 +28,7 @@ pub(super) async fn start(
         (None, None) => return Err(RequestError::Refused("the request names no project".into())),
     };
     let request =
-        borrower.map_or(Request::Start(start), |borrower| Request::Lease(start, borrower));
+        task_run.map_or(Request::Start(start), |task_run| Request::Lease(start, task_run));
     let draft = plan(daemon, &run, request).await?;
     let now = daemon.now();
     Ok((draft.apply(now, &mut daemon.runs.load(now, &run)?.model), run))
@@ -53,34 +54,35 @@ pub(super) async fn upgrade(
 }
 
 /// Starts the services that a task run is waiting for, and gives that run the result.
-pub(super) async fn grant_leases(daemon: &mut EventLoop, borrower: &RunId) {
-    let result = start_leased(daemon, borrower).await.map_err(
+pub(super) async fn grant_leases(daemon: &mut EventLoop, task_run: &RunId) {
+    let result = start_leased(daemon, task_run).await.map_err(
         |(RequestError::Refused(message) | RequestError::Failed(message))| {
             CommandError::Other(message)
         },
     );
     let now = daemon.now();
-    if let Some(driver) = daemon.runs.get_mut(borrower) {
+    if let Some(driver) = daemon.runs.get_mut(task_run) {
         driver.model.record_lease_result(now, result);
     }
 }
 
-async fn start_leased(daemon: &mut EventLoop, borrower: &RunId) -> Result<(), RequestError> {
+async fn start_leased(daemon: &mut EventLoop, task_run: &RunId) -> Result<(), RequestError> {
     let now = daemon.now();
-    let driver = daemon.runs.load(now, borrower)?;
+    let driver = daemon.runs.load(now, task_run)?;
     let state = driver.state();
     let key = state.project.as_ref().map(|project| project.key.clone()).unwrap_or_default();
-    let file = state.task_run.as_ref().map(|task_run| task_run.environment);
+    let file = state.task_run.as_ref().map(|run| run.environment);
     let environment = file.map(|file| driver.files.environment(file)).transpose()?;
     let environment = environment.as_deref().cloned().unwrap_or_default();
     let request = cross_run::lease_request(driver.model.leases_to_request(), environment);
-    let Some(lender) = projects::find(daemon.runs.home(), &key)? else {
+    let Some(standing) = projects::find(daemon.runs.home(), &key)? else {
         return Err(RequestError::Refused("its project has no standing run".into()));
     };
-    start(daemon, &StartRequest { run: Some(lender), ..request }, Some(borrower)).await.map(drop)
+    start(daemon, &StartRequest { run: Some(standing), ..request }, Some(task_run)).await.map(drop)
 }
 
-/// Plans a command and syncs its side files. The draft must be applied before the next `await`.
+/// Plans a command and syncs its side files, and repeats that if the run changes too much during
+/// the sync. The draft must be applied before the next `await`.
 async fn plan(
     daemon: &mut EventLoop,
     run: &RunId,

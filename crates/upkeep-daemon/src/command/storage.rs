@@ -1,4 +1,4 @@
-//! The steps of a command that wait for the disk, while the event loop keeps turning.
+//! The steps of a command that wait for the disk, while the event loop keeps running.
 
 use upkeep_core::{Plan, RunId};
 use upkeep_model::Now;

@@ -70,6 +70,7 @@ impl PathFilter {
             if prefix.starts_with(&self.base) {
                 return Some(self.base.clone());
             }
+            // A glob with no wildcard is watched from its parent, to notice its replacement.
             let folders = prefix.ancestors().skip(usize::from(*depth == Some(0)));
             folders.into_iter().find(|folder| folder.is_dir()).map(PathBuf::from)
         };

@@ -66,15 +66,15 @@ fn watch(
 ) -> io::Result<()> {
     snapshot.newest().map(WatchEvent::Changed).into_iter().for_each(on_event);
     // The times of the first and the latest change that have not been reported yet.
-    let mut edit: Option<(Instant, Instant)> = None;
+    let mut unreported: Option<(Instant, Instant)> = None;
     loop {
         snapshot.take_failure().map(WatchEvent::Failed).into_iter().for_each(on_event);
-        let due = edit.map(|(first, last)| (first + MAX_DEBOUNCE).min(last + DEBOUNCE));
+        let due = unreported.map(|(first, last)| (first + MAX_DEBOUNCE).min(last + DEBOUNCE));
         let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
         let Some(changed) = wait(&mut snapshot, timeout, stop)? else { return Ok(()) };
         let has_changes = rescan(&mut snapshot, &changed);
         let now = Instant::now();
-        edit = match edit {
+        unreported = match unreported {
             Some((first, _)) if has_changes && now < first + MAX_DEBOUNCE => Some((first, now)),
             None if has_changes => Some((now, now)),
             Some(_) if due <= Some(now) => {

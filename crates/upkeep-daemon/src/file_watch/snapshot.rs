@@ -28,6 +28,7 @@ pub(super) struct TreeSnapshot {
     filter: PathFilter,
     pub watcher: Watcher,
     folders: BTreeMap<PathBuf, Folder>,
+    /// The number of files and subfolders in all `folders`.
     entries: usize,
     /// Folders that could not be listed for lack of file descriptors or memory.
     unlisted: BTreeSet<PathBuf>,
@@ -47,6 +48,7 @@ pub(super) struct TreeSnapshot {
 #[derive(Default)]
 struct Folder {
     inherited: IgnoreRules,
+    /// This folder's own `.gitignore`.
     own: Option<(FileStamp, Rc<Gitignore>)>,
     files: BTreeMap<PathBuf, FileStamp>,
     /// With each folder's identity, because a recreated folder needs a new watch.
@@ -76,6 +78,7 @@ impl TreeSnapshot {
         snapshot
     }
 
+    /// Whether the project's folder exists.
     pub fn has_base(&self) -> bool {
         self.filter.base.is_dir()
     }
@@ -94,8 +97,9 @@ impl TreeSnapshot {
         let (now, files) =
             (SystemTime::now(), self.folders.values().flat_map(|folder| &folder.files));
         let times = files.filter_map(|(path, stamp)| Some((stamp.modified?, path)));
-        let made = |link: &Path| fs::symlink_metadata(link).ok()?.modified().ok();
-        let times = times.chain(self.links.keys().filter_map(|link| Some((made(link)?, link))));
+        let link_time = |link: &Path| fs::symlink_metadata(link).ok()?.modified().ok();
+        let times =
+            times.chain(self.links.keys().filter_map(|link| Some((link_time(link)?, link))));
         let (at, path) = times.filter(|(at, _)| *at <= now).max()?;
         Some(self.change(path, 1, at))
     }
@@ -104,9 +108,11 @@ impl TreeSnapshot {
     pub fn rescan(&mut self, folders: &BTreeSet<PathBuf>) -> bool {
         let before = self.last_changed_at.take();
         self.rescan_links();
-        let linking = self.folders.iter().filter(|(_, folder)| !folder.linked.is_disjoint(folders));
-        let linking: BTreeSet<PathBuf> = linking.map(|(path, _)| path.clone()).collect();
-        for path in folders.union(&linking) {
+        let with_links_there =
+            self.folders.iter().filter(|(_, folder)| !folder.linked.is_disjoint(folders));
+        let with_links_there: BTreeSet<PathBuf> =
+            with_links_there.map(|(path, _)| path.clone()).collect();
+        for path in folders.union(&with_links_there) {
             if let Some(folder) = self.folders.get(path) {
                 self.scan(path, folder.inherited.clone(), true);
             }
@@ -247,15 +253,15 @@ impl TreeSnapshot {
             }
         }
         // A folder that was seen to be deleted can come back with the same inode.
-        let is_fresh =
+        let needs_scan =
             |subfolder: &&PathBuf| !is_kept(subfolder) || !self.folders.contains_key(*subfolder);
-        let fresh: Vec<PathBuf> = new.subfolders.keys().filter(is_fresh).cloned().collect();
+        let to_scan: Vec<PathBuf> = new.subfolders.keys().filter(needs_scan).cloned().collect();
         let rules = new.rules();
         self.entries += new.files.len() + new.subfolders.len();
         if !is_gone {
             self.folders.insert(path.into(), new);
         }
-        for folder in fresh {
+        for folder in to_scan {
             // Ignore rules do not apply inside a folder that is watched in spite of them.
             let rules =
                 if is_ignored(&rules, &folder, true) { IgnoreRules::new() } else { rules.clone() };
@@ -296,8 +302,9 @@ impl TreeSnapshot {
             if !is_folder && entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
                 let links = symlinks::symlinks_in(&path).into_iter().map(|(link, _)| link);
                 for step in links.chain(fs::canonicalize(&path)) {
-                    let holder = step.parent().filter(|parent| self.watcher.add(parent).is_ok());
-                    folder.linked.extend(holder.map(Into::into));
+                    let watched_folder =
+                        step.parent().filter(|parent| self.watcher.add(parent).is_ok());
+                    folder.linked.extend(watched_folder.map(Into::into));
                 }
             }
             let Ok(metadata) = fs::metadata(&path) else { continue };

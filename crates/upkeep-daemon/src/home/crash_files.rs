@@ -54,7 +54,10 @@ impl CrashFiles {
             home: options.home.clone(),
             previous_crash: previous_crash(&options.home, &running.epoch),
             running,
-            restart: options.manager.is_none().then(|| restart(options, identity, inherited)),
+            restart: options
+                .manager
+                .is_none()
+                .then(|| restart_record(options, identity, inherited)),
             is_shutting_down: false,
             has_write_failed: false,
             retry_at: None,
@@ -130,7 +133,11 @@ impl CrashFiles {
     }
 }
 
-fn restart(options: &Options, identity: Identity, inherited: InheritedLimits) -> RestartRecord {
+fn restart_record(
+    options: &Options,
+    identity: Identity,
+    inherited: InheritedLimits,
+) -> RestartRecord {
     let path = Snapshot::of(identity.pid()).and_then(|process| process.program());
     let variable = |name: &&str| Some((name.to_string(), env::var(name).ok()?));
     RestartRecord {

@@ -17,8 +17,9 @@ pub(crate) struct HomeFolder {
     home: Home,
     folder: File,
     state: Option<DaemonState>,
-    /// Replacements for the two locks of the daemon, if their files were deleted.
-    locks: [Option<Lock>; 2],
+    /// Taken again if `daemon.lock`, or the whole folder, was deleted. They are only held.
+    file_lock: Option<Lock>,
+    folder_lock: Option<Lock>,
 }
 
 impl HomeFolder {
@@ -27,17 +28,17 @@ impl HomeFolder {
         let state = daemon_state::read(home).ok().flatten();
         let state = state.filter(|state| state.pid == std::process::id());
         let folder = File::open(home.path())?;
-        Ok(Self { home: home.clone(), folder, state, locks: [None, None] })
+        Ok(Self { home: home.clone(), folder, state, file_lock: None, folder_lock: None })
     }
 
     /// Whether the home has been deleted. If it was moved, or another daemon has a new home at its
     /// path, this exits the process without the usual cleanup: those files are not this daemon's.
-    pub fn check_deleted(&self) -> bool {
+    pub fn is_deleted_or_exit(&self) -> bool {
         if is_still_at(&self.folder, self.home.path()) {
             return false;
         }
         if let Some(moved) = current_path(&self.folder).map(Home::at) {
-            // Left as after `daemon stop`, so that the next command there starts a daemon.
+            // Cleans up as `daemon stop` would, so that the next command there starts a daemon.
             let _ = recovery::remove_restart(&moved).and(recovery::remove_running(&moved));
             let _ = std::fs::remove_file(moved.socket());
         } else if !daemon_lock::is_held(&self.home).unwrap_or(false) {
@@ -60,13 +61,13 @@ impl HomeFolder {
         home.create().map_err(io::Error::other)?;
         let is_new = !is_still_at(&self.folder, home.path());
         match spare_inodes::retry_if_full(home, || Lock::try_acquire(home.lock()))? {
-            Some(lock) => self.locks[0] = Some(lock),
+            Some(lock) => self.file_lock = Some(lock),
             None if is_new => return Err(io::Error::other("another daemon has locked the home")),
             None => {}
         }
         if is_new {
             self.folder = File::open(home.path())?;
-            self.locks[1] = Lock::share_folder(home.path()).ok();
+            self.folder_lock = Lock::share_folder(home.path()).ok();
         }
         // The daemon works without these two files, so their errors must not prevent binding the
         // socket.

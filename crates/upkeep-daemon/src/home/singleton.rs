@@ -59,12 +59,13 @@ impl DaemonGuard {
         }
         let mut lock = acquire(home);
         let is_taken = matches!(lock, Err(Error::AlreadyRunning { .. }));
-        if is_taken && *boots && *restarts == 0 && stop_substitute(home) == Some(true) {
+        let is_daemon_run = *boots && *restarts == 0;
+        if is_taken && is_daemon_run && stop_restarted_daemon(home) == Some(true) {
             lock = acquire(home);
         }
         let lock = lock?;
-        // `daemon stop` removes the file and then checks the lock, so one process always sees the
-        // other.
+        // Checked again under the lock. `daemon stop` cancels the restart and then checks the lock,
+        // so either it finds this daemon, or this daemon sees the cancellation.
         if is_cancelled() {
             return Ok(None);
         }
@@ -72,8 +73,7 @@ impl DaemonGuard {
         earlier.restore_keepers();
         earlier.kill_unreachable_keepers();
         let identity = Identity::current().map_err(Error::os("learn this process's identity"))?;
-        // Written before `daemon stop` can find this process, so that its removal of them comes
-        // later.
+        // `daemon stop` deletes these files, so they must exist before it can find this process.
         let mut crash_files = CrashFiles::create(options, identity, inherited);
         let state = DaemonState {
             v: daemon_state::VERSION,
@@ -113,12 +113,12 @@ impl DaemonGuard {
 
 /// Stops a daemon that the watchdog started in place of a crashed `daemon run`, and returns whether
 /// it exited. Otherwise a supervisor that restarts `daemon run` would find the lock taken forever.
-fn stop_substitute(home: &Home) -> Option<bool> {
+fn stop_restarted_daemon(home: &Home) -> Option<bool> {
     let record = recovery::read_restart(home);
-    let substitute = record.filter(|record| record.boots && record.restarts > 0)?;
+    let restarted = record.filter(|record| record.boots && record.restarts > 0)?;
     // The file may have been copied from another home.
-    listener_pid(home).filter(|pid| *pid == substitute.identity.pid())?;
-    let process = Process::open(&substitute.identity).ok()??;
+    listener_pid(home).filter(|pid| *pid == restarted.identity.pid())?;
+    let process = Process::open(&restarted.identity).ok()??;
     process.signal(Signal::TERM).and(process.wait_timeout(HANDOVER_TIMEOUT)).ok()
 }
 

@@ -44,11 +44,13 @@ pub(crate) enum KeeperEvent {
         missing: Vec<Capability>,
         pid: u32,
         state: KeeperState,
+        /// The socket that the keeper holds for the service.
         holds: Option<ListenSocket>,
     },
     State(KeeperState),
     /// The log has grown.
     Output,
+    /// Whether the service's socket has been used unconnected_since the last query.
     Activity(bool),
     Disconnected,
     Unavailable(String),
@@ -78,7 +80,7 @@ enum Handshake {
 impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
     pub async fn run(self) {
         let mut backups = BackupHandles::new();
-        let (mut delay, mut since) = (RETRY.min, Instant::now());
+        let (mut delay, mut unconnected_since) = (RETRY.min, Instant::now());
         while let Some(hint) = self.hint.upgrade().map(|hint| hint.get()) {
             // Boxed, so that an established connection does not carry the size of this future.
             match Box::pin(self.handshake(&backups, hint)).await {
@@ -88,13 +90,13 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
                         return;
                     }
                     self.report(KeeperEvent::Disconnected).await;
-                    since = Instant::now();
+                    unconnected_since = Instant::now();
                     // A connection that keeps breaking is retried more and more slowly.
                     if connected.elapsed() > RETRY.max {
                         delay = RETRY.min;
                     }
                 }
-                Handshake::Retry(_) if since.elapsed() < HELLO_TIMEOUT => {}
+                Handshake::Retry(_) if unconnected_since.elapsed() < HELLO_TIMEOUT => {}
                 Handshake::Retry(error) => self.report_unavailable(error).await,
                 Handshake::Failed(reason) => self.report_unavailable(reason).await,
             }
@@ -147,7 +149,7 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
                 Report::Hello { version, pid, state, holds, capabilities } => {
                     let missing = Capability::missing(version, capabilities.as_deref());
                     expects_ack = !missing.contains(&Capability::Ack);
-                    let holds = socket(&mut connection, holds);
+                    let holds = take_socket(&mut connection, holds);
                     self.report(KeeperEvent::Hello { missing, pid, state, holds }).await;
                     acknowledge(&mut connection, expects_ack).await;
                 }
@@ -206,6 +208,6 @@ async fn acknowledge(connection: &mut AsyncConnection, expects_ack: bool) {
     }
 }
 
-fn socket(connection: &mut AsyncConnection, address: Option<String>) -> Option<ListenSocket> {
+fn take_socket(connection: &mut AsyncConnection, address: Option<String>) -> Option<ListenSocket> {
     Some(ListenSocket { address: address?, handle: Arc::new(connection.take_handles(1).pop()?) })
 }

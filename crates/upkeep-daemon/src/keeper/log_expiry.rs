@@ -35,15 +35,15 @@ pub(crate) async fn run(home: Home) {
     let mut tracked: Option<BTreeSet<PathBuf>> = None;
     loop {
         let (home, dirs) = (home.clone(), tracked.take());
-        let (mut left, delay) =
+        let (mut unexpired, delay) =
             blocking::run(move || expire(dirs.unwrap_or_else(|| all_instances(&home)))).await;
-        if left.is_empty() {
+        if unexpired.is_empty() {
             WAKE.notified().await;
         } else {
             let _ = tokio::time::timeout(delay, WAKE.notified()).await;
         }
-        left.append(&mut CHANGED.lock().unwrap_or_else(PoisonError::into_inner));
-        tracked = Some(left);
+        unexpired.append(&mut CHANGED.lock().unwrap_or_else(PoisonError::into_inner));
+        tracked = Some(unexpired);
         tokio::time::sleep(MIN_DELAY).await;
     }
 }

@@ -81,7 +81,7 @@ impl LaunchContext {
             layers.inherited.set("LOGNAME", &account.name);
             layers.switches_user = !account.is_current();
         }
-        layers.spec.location = layers.spec.location.map(resolve).transpose()?;
+        layers.spec.location = layers.spec.location.map(pin_version).transpose()?;
         Ok(Self { env: layers.resolve()?, spec: layers.spec, account })
     }
 
@@ -91,6 +91,7 @@ impl LaunchContext {
 
     pub(crate) fn launch_main(&self, kind: Kind) -> Result<Launch, ContextError> {
         let CommandLine::Shell(script) = &self.spec.run else { return self.launch(&self.spec.run) };
+        // A spec that an earlier release stored keeps being launched as that release did.
         let is_v2 = self.spec.defaults >= DefaultsVersion::V2;
         // With `exec`, the program itself gets the signals and sockets, and `status` shows its PID.
         let listens = self.spec.listen.is_some();
@@ -162,7 +163,7 @@ pub(crate) fn exit(exit: upkeep_os::process::Exit) -> Exit {
 }
 
 /// Resolves the `current` symlink, so that a later swap does not affect a running process.
-fn resolve(location: ReleaseLocation) -> Result<ReleaseLocation, ContextError> {
+fn pin_version(location: ReleaseLocation) -> Result<ReleaseLocation, ContextError> {
     let ReleaseLocation { version: None, root: Some(link) } = &location else {
         return Ok(location);
     };

@@ -47,8 +47,8 @@ pub(super) async fn run(
     }
 }
 
-/// Whether a command may have failed only because it could not fork. Its exit code does not show
-/// that.
+/// Whether the user is so near the limit on processes that a command may have failed to fork. No
+/// exit code tells such a failure from others.
 pub(super) fn lacks_processes() -> bool {
     !shortage::can_start_processes(SCRIPT_PROCESSES)
 }

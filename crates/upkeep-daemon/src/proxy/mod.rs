@@ -1,9 +1,9 @@
 //! The daemon's side of the proxies in front of exposed services.
 //!
 //! After the runs have advanced, the `supervisor` writes their routes and the status of each proxy
-//! to a shared table. A `delivery` task for each address sends the routes on. The tasks of instances
-//! wait on that table through [`Proxies`]. All of these run on the loop's thread, so a task never
-//! sees a table that is older than the action that started the task.
+//! to a shared table. A `delivery` task for each address sends the routes on. The tasks of
+//! instances wait on that table through [`Proxies`]. All of these run on the loop's thread, so a
+//! task never sees a table that is older than the action that started the task.
 
 mod control;
 mod delivery;
@@ -77,7 +77,8 @@ impl Proxies {
         (run, node): (&RunId, &NodeName),
         since: Timestamp,
     ) -> Result<(), ExposeError> {
-        // The routes are sent even if they are unchanged, since a certificate may have been repaired.
+        // The routes are sent even if they are unchanged, since a certificate may have been
+        // repaired.
         self.resend_routes(address);
         let generation = self.generation(address);
         let outcome = self.wait_for_proxy(address, |proxy| match &proxy.status {

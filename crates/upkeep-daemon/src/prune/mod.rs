@@ -1,7 +1,7 @@
 //! Automatically prunes finished task runs and stopped ad-hoc services.
 //!
 //! Journals are read and files are deleted on another thread. The event loop only renames each
-//! folder, because only there can no command come between the last check and the removal. A pass
+//! folder, so that no command can come between the last check and the removal. A pass
 //! follows the daemon's start, the end of a run, and the next expiry. Nothing polls.
 
 mod catalog;
@@ -23,7 +23,7 @@ use crate::message::Message;
 use crate::server::keepalive::ClientCount;
 use crate::task::AbortOnDrop;
 
-/// How many folders the event loop renames in one turn.
+/// How many folders the event loop renames without a pause.
 const BATCH_SIZE: usize = 16;
 
 /// The delays before checking again on something that has expired but is in use. No event reports
@@ -98,7 +98,7 @@ async fn run(
     let (mut catalog, mut retry) = (Catalog::default(), RETRY.min);
     loop {
         // Prevents the daemon's idle exit during a pass, but not between passes.
-        let busy = clients.enter();
+        let busy = clients.add();
         // The delay lets one pass serve a burst of runs, and lets their last events reach the
         // journal.
         tokio::time::sleep(QUIET_PERIOD).await;
@@ -121,10 +121,11 @@ async fn pass(
     changed: BTreeSet<RunId>,
     sender: &mpsc::Sender<Message>,
 ) -> Option<(Option<Duration>, bool)> {
-    let (mut moved, owned_home) = (std::mem::take(catalog), home.clone());
-    let selection;
-    (selection, *catalog) =
-        blocking::run(move || (moved.select(&owned_home, &changed), moved)).await;
+    // The catalog moves to the other thread, and comes back with the selection.
+    let (mut owned_catalog, owned_home) = (std::mem::take(catalog), home.clone());
+    let select = move || (owned_catalog.select(&owned_home, &changed), owned_catalog);
+    let (selection, updated) = blocking::run(select).await;
+    *catalog = updated;
 
     let mut must_retry = selection.must_retry;
     for batch in selection.expired.chunks(BATCH_SIZE) {

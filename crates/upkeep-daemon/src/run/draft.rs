@@ -1,8 +1,8 @@
 //! A planned command that is waiting for its side files to be synced.
 //!
 //! Side files must be durable before the events that refer to them, and the run keeps changing
-//! meanwhile. So a command is drafted, its files are synced, and the draft is then confirmed against
-//! the run's new state and applied.
+//! meanwhile. So a command is drafted, its files are synced, and the draft is then confirmed
+//! against the run's new state and applied.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -51,6 +51,7 @@ impl Draft {
         let (dir, files) = (side_files.run_dir().clone(), side_files.load_all(state).clone());
         let config = applied_config(request).map(|(config, ..)| config);
         if config.is_some_and(|config| config.alerts.is_empty()) {
+            // The side file of any earlier alerts is about to become unused.
             side_files.request_sweep();
         }
         let read_alerts = |file| SideFileDir::of(&dir).get(file).ok();

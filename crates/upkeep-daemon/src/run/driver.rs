@@ -65,7 +65,7 @@ impl RunDriver {
         let alerts = Alerts::new(handles.clone(), &state);
         let mut model = Run::new(dir.id().clone(), state, fastrand::u64(..));
 
-        // A journal that was lost or restored from a backup may not know all that runs.
+        // A journal that was lost or restored from a backup may lack some running instances.
         if model.state().task_run.is_none() {
             let running = running_instances(dir);
             if !running.is_empty() {
@@ -132,7 +132,8 @@ impl RunDriver {
         self.journal.has_waiters() || self.alerts.dispatcher().is_saving()
     }
 
-    /// Whether the run's folder must stay. A sync in progress could write to a new run of that name.
+    /// Whether the run's folder must stay. A sync in progress could write to a new run of that
+    /// name.
     pub fn is_in_use(&self) -> bool {
         self.has_work()
             || self.instances.has_any_keeper()
@@ -147,7 +148,7 @@ impl RunDriver {
 
     /// The run's true state, if the journal cannot be written and so is out of date.
     pub fn unrecorded(&self) -> Option<Unrecorded> {
-        Some(Unrecorded { cause: self.journal.failure()?.into(), state: self.state().clone() })
+        Some(Unrecorded { cause: self.journal.failure()?.to_string(), state: self.state().clone() })
     }
 
     pub fn receive(&mut self, now: Now, message: RunMessage) {
@@ -187,7 +188,7 @@ impl RunDriver {
     }
 
     pub fn advance(&mut self, now: Now) {
-        // What follows from a command is not attributed to that command's requester.
+        // Only a command's own events name its requester, and not the events that follow from them.
         self.model.set_requester(None);
         self.journal.tick(now);
         self.time_zones.refresh(now, &mut self.model);
@@ -241,7 +242,7 @@ impl RunDriver {
         self.file_watchers.on_events(&events);
         self.journal.reopen_if_removed();
         self.journal.append(now, events);
-        // `top` and the dashboard do not follow the journal of a finished run.
+        // `top` and the dashboard do not follow a finished run, so they must be told if it reopens.
         if may_reopen
             && let Err(error) = projects::announce_edit(&self.handles.home, &self.handles.dir)
         {
@@ -372,10 +373,11 @@ impl std::borrow::Borrow<Run> for RunDriver {
     }
 }
 
-/// A leased service has the environment of the task run's caller. That side file is unused once the
-/// lease and the process have ended, although the rest of the project may stay up for much longer.
+/// Whether `event` may be the end of a lease, or of a leased service's process. The service had the
+/// environment of the task run's caller, whose side file should not stay until the project is down.
 fn may_free_environment(state: &RunState, event: &Event) -> bool {
     let node = event.node.as_ref().and_then(|id| state.nodes.get(id.node()));
-    let is_released = node.is_some_and(|node| node.environment.is_none() && !node.is_in_use());
-    state.task_run.is_none() && (is_released || event.kind == "services-returned")
+    let needs_no_environment =
+        node.is_some_and(|node| node.environment.is_none() && !node.is_in_use());
+    state.task_run.is_none() && (needs_no_environment || event.kind == "services-returned")
 }

@@ -16,7 +16,9 @@ use upkeep_store::journal::{SyncJob, Synced, Writer};
 
 use crate::blocking;
 use crate::clock::QUIET_PERIOD;
-use crate::message::{PendingLaunch, ReplySender, RunMessage, RunSender, SyncReceiver};
+use crate::message::{
+    JournalFailure, PendingLaunch, ReplySender, RunMessage, RunSender, SyncReceiver,
+};
 
 /// How many events are kept in memory while appends fail. Beyond that, the oldest are dropped.
 const MAX_BACKLOG: usize = 50_000;
@@ -26,18 +28,19 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 enum Waiter {
     Reply(Accepted, ReplySender),
     Launch(PendingLaunch),
-    Task(oneshot::Sender<Option<String>>),
+    Task(oneshot::Sender<Option<JournalFailure>>),
 }
 
 /// A launch that has waited for a sync, with the reason if that sync failed.
-pub(super) type ReleasedLaunch = (PendingLaunch, Option<String>);
+pub(super) type ReleasedLaunch = (PendingLaunch, Option<JournalFailure>);
 
 impl Waiter {
     /// Ends the wait. A launch is returned, for the caller to continue.
-    fn release(self, failure: Option<String>) -> Option<ReleasedLaunch> {
+    fn release(self, failure: Option<JournalFailure>) -> Option<ReleasedLaunch> {
         match self {
             Self::Reply(accepted, reply) => {
-                let _ = reply.send(Reply::Accepted(Accepted { unrecorded: failure, ..accepted }));
+                let unrecorded = failure.map(|failure| failure.to_string());
+                let _ = reply.send(Reply::Accepted(Accepted { unrecorded, ..accepted }));
             }
             Self::Task(sender) => drop(sender.send(failure)),
             Self::Launch(launch) => return Some((launch, failure)),
@@ -46,9 +49,10 @@ impl Waiter {
     }
 }
 
+/// The events that could not be appended.
 struct Backlog {
     events: Vec<Event>,
-    cause: String,
+    cause: JournalFailure,
     retry_at: Moment,
 }
 
@@ -56,6 +60,7 @@ pub(super) struct JournalWriter {
     writer: Writer,
     sender: RunSender,
     backlog: Option<Backlog>,
+    /// Each with the offset up to which the journal must be synced to release it.
     waiters: VecDeque<(u64, Waiter)>,
     /// Every event before this offset is synced.
     durable: Option<u64>,
@@ -63,7 +68,7 @@ pub(super) struct JournalWriter {
     /// Whether to sync even if nothing is waiting.
     wants_sync: bool,
     sync_retry_at: Option<Moment>,
-    sync_failure: Option<String>,
+    sync_failure: Option<JournalFailure>,
     /// When to take a snapshot, unless more events come first.
     snapshot_at: Option<Moment>,
 }
@@ -105,24 +110,24 @@ impl JournalWriter {
         self.backlog.is_none() && self.durable == Some(self.end())
     }
 
-    pub fn failure(&self) -> Option<&str> {
-        self.backlog.as_ref().map(|backlog| backlog.cause.as_str()).or(self.sync_failure.as_deref())
+    pub fn failure(&self) -> Option<&JournalFailure> {
+        self.backlog.as_ref().map(|backlog| &backlog.cause).or(self.sync_failure.as_ref())
     }
 
     /// Fails unless the journal works and its disk reserve is whole. The reserve is kept for stops.
-    pub fn check_room(&mut self) -> Result<(), String> {
+    pub fn check_room(&mut self) -> Result<(), JournalFailure> {
         self.flush_backlog();
         match &self.backlog {
             Some(backlog) => Err(backlog.cause.clone()),
-            None => self.writer.ensure_reserve().map_err(|error| error.to_string()),
+            None => self.writer.ensure_reserve().map_err(JournalFailure::new),
         }
     }
 
     /// Never fails: if the disk does, the events go to the backlog and are written later.
     pub fn append(&mut self, now: Now, mut new: Vec<Event>) {
         let was_failing = self.backlog.is_some();
-        // Keepers do not know what was requested, so the snapshot is the only second copy of that.
-        // It also covers the events that a long backlog has dropped.
+        // The snapshot is the only backup of what users have asked for, since keepers do not record
+        // requests. After a failure, it also makes up for events that the backlog has dropped.
         if was_failing || new.iter().any(changes_wanted_state) {
             self.writer.request_snapshot();
         }
@@ -136,7 +141,7 @@ impl JournalWriter {
             }
             events.drain(..events.len().saturating_sub(MAX_BACKLOG));
             let retry_at = now.moment + RETRY_DELAY;
-            self.backlog = Some(Backlog { events, cause: error.to_string(), retry_at });
+            self.backlog = Some(Backlog { events, cause: JournalFailure::new(&error), retry_at });
         }
         self.snapshot_at = self.writer.has_long_tail().then(|| now.moment + QUIET_PERIOD);
     }
@@ -148,6 +153,7 @@ impl JournalWriter {
         }
     }
 
+    /// Retries the backlog and requests a snapshot, if their deadlines have passed.
     pub fn tick(&mut self, now: Now) {
         if self.backlog.as_ref().is_some_and(|backlog| backlog.retry_at <= now.moment) {
             self.append(now, Vec::new());
@@ -234,6 +240,7 @@ impl JournalWriter {
         }
     }
 
+    /// Releases the waiters that the sync covers, or all of them after a failure.
     pub fn on_synced(
         &mut self,
         now: Now,
@@ -248,10 +255,10 @@ impl JournalWriter {
                 synced.compaction.unwrap_or_else(|error| tracing::warn!("{error}"));
             }
             Err(error) => {
-                if self.sync_failure.replace(error.to_string()).is_none() {
+                if self.sync_failure.replace(JournalFailure::new(&error)).is_none() {
                     tracing::error!("{error}; retrying every second");
                 }
-                failure = Some(error.to_string());
+                failure = Some(JournalFailure::new(&error));
                 self.sync_retry_at = Some(now.moment + RETRY_DELAY);
                 self.writer.request_snapshot();
             }

@@ -158,7 +158,8 @@ impl Runs {
             }
             task_runs.into_iter().for_each(|run| self.advance_task_run(now, run));
             let have_tasks_changed = self.running_tasks.borrow_mut().take_changed();
-            // A task run that is being created has its leases before it is running.
+            // A command that creates a task run takes its leases first. They must not be ended for
+            // lack of a run before that command is over.
             let have_leases_ended = !is_in_command && self.end_leases(now);
             if !have_leases_ended && !have_tasks_changed {
                 break;
@@ -198,32 +199,35 @@ impl Runs {
         self.get(run).is_some_and(|driver| proxies::is_their_run(driver.state()))
     }
 
+    /// Whether `run` is the proxies' run, and some service is still exposed.
     pub fn has_needed_proxies(&self, run: &RunId) -> bool {
         self.is_proxy_run(run) && self.proxies.has_routes()
     }
 
     fn advance_task_run(&mut self, now: Now, run: RunId) {
-        // Taken out of the map, so that its lender can be borrowed at the same time.
+        // Taken out of the map, so that it can be changed while its project's standing run is read.
         let Some(mut driver) = self.drivers.remove(&run) else { return };
         let project = driver.state().project.as_ref();
-        let lender =
+        let standing =
             project.and_then(|project| cross_run::standing_run(&self.drivers, &project.key));
-        driver.model.sync_leases(now, lender.map(|(_, model)| model));
+        driver.model.sync_leases(now, standing.map(|(_, model)| model));
         driver.advance(now);
         self.drivers.insert(run, driver);
     }
 
+    /// Ends the leases of finished task runs, and returns whether there were any.
     fn end_leases(&mut self, now: Now) -> bool {
         let ended = cross_run::ended_leases(&self.drivers);
-        for (lender, borrower) in &ended {
-            if let Some(driver) = self.drivers.get_mut(lender) {
-                driver.model.end_leases(now, borrower);
+        for (standing, task_run) in &ended {
+            if let Some(driver) = self.drivers.get_mut(standing) {
+                driver.model.end_leases(now, task_run);
             }
         }
         !ended.is_empty()
     }
 
-    /// Unloads the finished task runs, of which there may be thousands. An edit loads its run again.
+    /// Unloads the finished task runs, of which there may be thousands. An edit loads its run
+    /// again.
     pub fn unload_finished(&mut self) -> Vec<RunId> {
         let is_finished = |_: &RunId, driver: &mut RunDriver| {
             let task_run = driver.state().task_run.as_ref();
@@ -256,6 +260,7 @@ impl Runs {
         cross_run::is_shutting_down(&self.drivers, has_work)
     }
 
+    /// The ports and endpoints that a plan for `run` must stay clear of.
     pub fn addresses_except(&self, run: &RunId) -> OtherAddresses {
         let (mut ports, mut endpoints) = (BTreeSet::new(), Vec::new());
         let is_other =

@@ -29,7 +29,7 @@ pub(crate) struct SideFiles {
     needs_sweep: bool,
     /// The files that the current command has written and not yet synced.
     unsynced: Vec<FileId>,
-    /// Whether the current command has written files. A sweep would take those for unused.
+    /// Whether the current command has written files. A sweep must not delete them yet.
     is_in_command: bool,
 }
 

@@ -119,8 +119,8 @@ pub(super) struct BatchSummary {
 }
 
 impl BatchSummary {
-    /// No event of a standing run is routine: any may leave the run idle, and no event announces
-    /// that.
+    /// No event of a standing run is routine. A client may be waiting for the run to be idle, and
+    /// any event can make it so.
     pub fn of(events: &[Event], is_task_run: bool) -> Self {
         let own = || events.iter().filter(|event| event.is_own());
         let is_routine =

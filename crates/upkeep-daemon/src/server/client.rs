@@ -24,7 +24,7 @@ pub(super) async fn serve(
     clients: ClientCount,
 ) -> io::Result<()> {
     let mut client = Client { connection: AsyncConnection::new(stream, MAX_REQUEST_BYTES), sender };
-    let mut guard = None;
+    let mut keepalive = None;
     loop {
         let parsed = match client.connection.receive_line().await {
             Err(upkeep_ipc::Error::TooLong { limit }) => {
@@ -36,13 +36,13 @@ pub(super) async fn serve(
         };
         let (request, by) = match parsed {
             Ok(parsed) => parsed,
-            Err(message) => {
-                client.reply(Reply::Refused { message }).await?;
+            Err(error) => {
+                client.reply(Reply::Refused { message: error.to_string() }).await?;
                 continue;
             }
         };
         if matches!(request, Request::Hold | Request::Attach { .. }) {
-            guard.get_or_insert_with(|| clients.enter());
+            keepalive.get_or_insert_with(|| clients.add());
         }
         let child_run = match &request {
             Request::Attach { run, instance, incarnation, .. } => {
@@ -70,6 +70,7 @@ struct Client {
 }
 
 impl Client {
+    /// Queues a request for the event loop. Awaiting the result a second time gives the reply.
     async fn forward(&self, request: Request, by: Option<Requester>) -> oneshot::Receiver<Reply> {
         let (reply, replied) = oneshot::channel();
         let _ = self.sender.send(Message::Request(request, by, reply)).await;
@@ -115,16 +116,22 @@ impl Client {
     }
 }
 
-/// The error is for the client's user. It never quotes the request, which holds an environment.
-fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), String> {
+/// It never quotes the request, which may hold the secrets of an environment.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the daemon is upkeep {}, and does not understand this request from {sender}\n\
+     help: `upkeep daemon stop` lets this version start its own daemon; services keep running",
+    env!("CARGO_PKG_VERSION")
+)]
+struct NotUnderstood {
+    sender: String,
+}
+
+fn parse(line: &[u8]) -> Result<(Request, Option<Requester>), NotUnderstood> {
     if let Ok(Envelope { v: PROTOCOL_VERSION, body, by, .. }) = upkeep_ipc::decode(line) {
         return Ok((body, by));
     }
-    let client = upkeep_ipc::decode::<Envelope<IgnoredAny>>(line)
+    let sender = upkeep_ipc::decode::<Envelope<IgnoredAny>>(line)
         .map_or("an unknown client".into(), |envelope| format!("upkeep {}", envelope.version));
-    Err(format!(
-        "the daemon is upkeep {}, and does not understand this request from {client}\n\
-         help: `upkeep daemon stop` lets this version start its own daemon; services keep running",
-        env!("CARGO_PKG_VERSION")
-    ))
+    Err(NotUnderstood { sender })
 }

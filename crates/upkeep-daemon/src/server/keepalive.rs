@@ -25,7 +25,8 @@ impl ClientCount {
         self.count.get() > 0
     }
 
-    pub fn enter(&self) -> ClientGuard {
+    /// Counts one more client, until the guard is dropped.
+    pub fn add(&self) -> ClientGuard {
         self.count.update(|count| count + 1);
         ClientGuard(self.clone())
     }

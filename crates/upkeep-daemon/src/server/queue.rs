@@ -44,11 +44,11 @@ impl CommandQueue {
         self.waiting.push_back(command);
     }
 
-    /// Takes the next command. One of the daemon's `own` goes first, even while the queue is paused.
-    pub fn begin(&mut self, own: Option<Command>) -> Option<Command> {
-        let command = match own {
+    /// Takes the next command. An `internal` command goes first, even while the queue is paused.
+    pub fn begin(&mut self, internal: Option<Command>) -> Option<Command> {
+        let command = match internal {
             None if self.paused_until.is_none() => self.waiting.pop_front(),
-            own => own,
+            internal => internal,
         };
         self.is_busy = command.is_some();
         command

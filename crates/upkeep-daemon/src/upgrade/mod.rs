@@ -46,6 +46,7 @@ impl ReleaseWorkers {
             let message = format!("another project or daemon is upgrading {}", dir.display());
             return Err(RequestError::Refused(message));
         };
+        // Refuses the upgrade now if the `current` symlink cannot be read.
         ReleaseDir(dir).current()?;
         self.workers.insert(release.clone(), Worker::spawn(&self.handles, Some(lock)));
         Ok(())
@@ -58,7 +59,8 @@ impl ReleaseWorkers {
         let _ = worker.ops.send((op, synced));
     }
 
-    /// A worker outlives its upgrade and that lock, because it may still have the result to write.
+    /// Unlocks the folders whose upgrades are over. Their workers stay, to write any pending
+    /// result.
     pub fn unlock_finished(&mut self, state: &RunState) {
         self.workers.retain(|name, worker| {
             let release = state.releases.get(name);

@@ -11,7 +11,7 @@ use tokio::time::{self, Instant};
 
 use crate::limits::Limits;
 
-/// A client that was active this lately may have a request on its way, which closing would fail.
+/// A client that was active this recently may have a request on its way, which closing would fail.
 const MIN_IDLE: Duration = Duration::from_secs(1);
 
 /// How long a connection that has been asked to close may stay open with nothing in flight.
@@ -22,9 +22,11 @@ pub struct Activity {
     first_head: Duration,
     idle: Duration,
     phase: Cell<Phase>,
+    /// How many [`Busy`] guards exist.
     busy: Cell<u32>,
     idle_since: Cell<Instant>,
-    /// Whether no timer is running that would wake the task once the connection is idle.
+    /// Whether the last [`Busy`] must wake the task, because its timer has fired or is set too
+    /// late.
     must_wake: Cell<bool>,
     task: RefCell<Waker>,
 }
@@ -118,6 +120,7 @@ impl Activity {
         self.idle_since.get() + timeout
     }
 
+    /// Moves to `phase` if that is a later one, and returns whether it was.
     fn advance(&self, phase: Phase) -> bool {
         self.phase.replace(self.phase.get().max(phase)) < phase
     }

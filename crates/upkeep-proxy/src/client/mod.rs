@@ -63,9 +63,9 @@ pub fn spawn(stream: TcpStream, address: IpAddr, proxy: &Rc<Proxy>) {
             opened = Box::pin(open(stream, &peer)) => opened.ok(),
             () = peer.activity.close_due() => None,
         };
-        let mut ended = None;
+        let mut to_linger_on = None;
         match opened {
-            Some(Opened::Http1(stream)) => ended = serve_http1(stream, &peer).await,
+            Some(Opened::Http1(stream)) => to_linger_on = serve_http1(stream, &peer).await,
             Some(Opened::Http2(stream)) => Box::pin(serve_http2(stream, &peer)).await,
             Some(Opened::Tcp(stream)) => {
                 let _busy = peer.activity.busy();
@@ -74,7 +74,7 @@ pub fn spawn(stream: TcpStream, address: IpAddr, proxy: &Rc<Proxy>) {
             None => {}
         }
         peer.proxy.clients.remove(&peer.activity);
-        if let Some(stream) = ended {
+        if let Some(stream) = to_linger_on {
             Box::pin(linger(stream)).await;
         }
     });

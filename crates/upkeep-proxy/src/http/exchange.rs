@@ -12,14 +12,14 @@ use tokio::{task, time};
 
 use crate::client::{Busy, Stream};
 use crate::proxy::Proxy;
-use crate::routing::{Lease, Ticket};
+use crate::routing::{Assignment, OpenRequest};
 use crate::tcp;
 use crate::upstream::Connection;
 
 /// While this exists, the request counts for its backend, its service and its client.
 pub struct Exchange {
-    pub lease: Lease,
-    pub _ticket: Ticket,
+    pub assignment: Assignment,
+    pub _request: OpenRequest,
     pub _busy: Busy,
 }
 
@@ -41,8 +41,8 @@ pub struct Upgrade {
 impl Exchange {
     /// Counts the request as a stream, and returns a future that completes when that must end.
     pub fn start_stream(&mut self, proxy: &Rc<Proxy>) -> Pin<Box<dyn Future<Output = ()>>> {
-        self.lease.become_stream();
-        let (backend, proxy) = (self.lease.backend().clone(), proxy.clone());
+        self.assignment.become_stream();
+        let (backend, proxy) = (self.assignment.backend().clone(), proxy.clone());
         Box::pin(async move {
             tokio::select! {
                 () = backend.grace_over() => {}
@@ -54,7 +54,8 @@ impl Exchange {
 
 impl Driver {
     /// For a response that began before the request's body was sent. The upload must go on even if
-    /// the client reads nothing until it has sent it all. After the response, it has `extra_time`.
+    /// the client reads nothing until it has sent it all. Once the response is over, the upload
+    /// may continue for `extra_time`.
     pub fn spawn(
         mut connection: Box<Connection>,
         exchange: Exchange,
@@ -88,7 +89,7 @@ impl Drop for Driver {
         if let Self::Reader { connection, exchange } = self
             && let Some(connection) = connection.take()
         {
-            exchange.lease.backend().reuse(connection);
+            exchange.assignment.backend().reuse(connection);
         }
     }
 }

@@ -13,14 +13,14 @@ use super::refusal::Refusal;
 use super::{Peer, RequestBody, ResponseBody, headers, target};
 use crate::client::Busy;
 use crate::proxy::Proxy;
-use crate::routing::{Lease, Ticket};
+use crate::routing::{Assignment, OpenRequest};
 use crate::upstream::{Connection, SendError};
 
 /// A request as a backend will get it.
 struct Routed {
     /// Boxed, because it is moved often, and the future that holds it is part of each connection.
     request: Box<Request<RequestBody>>,
-    ticket: Ticket,
+    open: OpenRequest,
     wants_upgrade: bool,
 }
 
@@ -57,7 +57,7 @@ fn route(request: Request<Incoming>, peer: &Peer) -> Result<Routed, Refusal> {
 
     let wants_upgrade =
         headers::clean_request(&mut head.headers, head.version == Version::HTTP_11)?;
-    peer.origin.describe(&mut head.headers, &host, port);
+    peer.origin.set_forwarded(&mut head.headers, &host, port);
     if head.version == Version::HTTP_2 {
         headers::join_cookies(&mut head.headers);
     }
@@ -67,62 +67,62 @@ fn route(request: Request<Incoming>, peer: &Peer) -> Result<Routed, Refusal> {
     }
     head.version = Version::HTTP_11;
     let request = Box::new(Request::from_parts(head, body));
-    Ok(Routed { request, ticket: Ticket::new(service), wants_upgrade })
+    Ok(Routed { request, open: OpenRequest::new(service), wants_upgrade })
 }
 
 /// Tries backends until one answers. A request that has reached a process is sent again only if
 /// that is safe, and only once, because it may be what made the process crash.
 async fn relay(routed: Routed, peer: &Peer, busy: Busy) -> Result<Response<ResponseBody>, Refusal> {
-    let Routed { mut request, mut ticket, wants_upgrade } = routed;
+    let Routed { mut request, mut open, wants_upgrade } = routed;
     let (proxy, upload) = (&peer.proxy, request.body().watch());
     let mut is_repeat = false;
-    let (response, connection, lease, sent_at) = loop {
-        let lease = match ticket.lease(&proxy.limits).await {
-            Ok(lease) => lease,
+    let (response, connection, assignment, sent_at) = loop {
+        let assignment = match open.assign(&proxy.limits).await {
+            Ok(assignment) => assignment,
             Err(_) if is_repeat => return Err(Refusal::NoAnswer),
             Err(why) => {
-                ticket.service().count_unserved();
+                open.service().count_unserved();
                 return Err(Refusal::Unavailable(why));
             }
         };
         let sent_at = Instant::now();
-        let pooled = lease.backend().pool.take(sent_at);
+        let pooled = assignment.backend().pool.take(sent_at);
         let is_new = pooled.is_none();
-        let connection = if is_new { Box::pin(connect(&lease, proxy)).await } else { pooled };
+        let connection = if is_new { Box::pin(connect(&assignment, proxy)).await } else { pooled };
         let Some(mut connection) = connection else {
-            ticket.avoid(&lease);
+            open.avoid(&assignment);
             continue;
         };
         request = match connection.send(*request).await {
             Ok(response)
                 if wants_upgrade || response.status() != StatusCode::SWITCHING_PROTOCOLS =>
             {
-                break (response, connection, lease, sent_at);
+                break (response, connection, assignment, sent_at);
             }
             Ok(_) | Err(SendError::BadAnswer) => {
-                ticket.count_no_answer(&lease);
+                open.count_no_answer(&assignment);
                 return Err(Refusal::BadAnswer);
             }
             Err(SendError::Client) => return Err(Refusal::BadBody),
             Err(SendError::Unsent(request)) => {
                 if is_new {
-                    ticket.avoid(&lease);
+                    open.avoid(&assignment);
                 }
                 request
             }
             Err(SendError::NoAnswer(copy)) => {
-                ticket.count_no_answer(&lease);
-                ticket.avoid(&lease);
+                open.count_no_answer(&assignment);
+                open.avoid(&assignment);
                 // If the process has died, its other connections are about to close too.
-                lease.backend().pool.clear();
+                assignment.backend().pool.clear();
                 let copy = copy.filter(|_| !is_repeat).ok_or(Refusal::NoAnswer)?;
                 is_repeat = true;
                 copy
             }
         };
     };
-    ticket.count_answer(&lease, sent_at, response.status().is_server_error());
-    let exchange = Exchange { lease, _ticket: ticket, _busy: busy };
+    open.count_answer(&assignment, sent_at, response.status().is_server_error());
+    let exchange = Exchange { assignment, _request: open, _busy: busy };
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         return Box::pin(switch_protocols(response, connection, exchange, peer)).await;
     }
@@ -130,8 +130,8 @@ async fn relay(routed: Routed, peer: &Peer, busy: Busy) -> Result<Response<Respo
     Ok(pass_on(response, connection, exchange, is_uploading, proxy))
 }
 
-async fn connect(lease: &Lease, proxy: &Proxy) -> Option<Box<Connection>> {
-    Connection::new(lease.backend().connect(&proxy.clients).await?).await
+async fn connect(assignment: &Assignment, proxy: &Proxy) -> Option<Box<Connection>> {
+    Connection::new(assignment.backend().connect(&proxy.clients).await?).await
 }
 
 fn pass_on(

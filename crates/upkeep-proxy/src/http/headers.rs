@@ -38,21 +38,22 @@ impl Origin {
     }
 
     /// Sets the `X-Forwarded-*` headers. `port` is the one in `host`, and may be empty.
-    pub fn describe(&self, headers: &mut HeaderMap, host: &HeaderValue, port: &str) {
-        let mut has_reports = headers.keys().any(describes_origin);
-        if has_reports && !self.is_trusted {
-            let claims = headers.keys().filter(|name| describes_origin(name));
-            for name in claims.cloned().collect::<Vec<_>>() {
+    pub fn set_forwarded(&self, headers: &mut HeaderMap, host: &HeaderValue, port: &str) {
+        let mut has_forwarded = headers.keys().any(describes_origin);
+        if has_forwarded && !self.is_trusted {
+            let untrusted = headers.keys().filter(|name| describes_origin(name));
+            for name in untrusted.cloned().collect::<Vec<_>>() {
                 headers.remove(name);
             }
-            has_reports = false;
+            has_forwarded = false;
         }
-        let has = |headers: &HeaderMap, name| has_reports && headers.contains_key(name);
-        // A proxy in front that names the host or the scheme was reached at a port of its own.
+        let has = |headers: &HeaderMap, name| has_forwarded && headers.contains_key(name);
+        // If a proxy in front has named the host or the scheme, this proxy's port would not match
+        // them.
         let has_port = [&X_FORWARDED_PORT, &X_FORWARDED_HOST, &X_FORWARDED_PROTO]
             .into_iter()
             .any(|name| has(headers, name));
-        let earlier = has_reports.then(|| headers.get_all(&X_FORWARDED_FOR));
+        let earlier = has_forwarded.then(|| headers.get_all(&X_FORWARDED_FOR));
         let chain = earlier.and_then(|it| join(it.iter().chain([&self.address]), b", "));
         headers.insert(&X_FORWARDED_FOR, chain.unwrap_or_else(|| self.address.clone()));
         if !has(headers, &X_FORWARDED_PROTO) {
@@ -68,11 +69,11 @@ impl Origin {
     }
 }
 
-/// CGI and WSGI servers read `_` in a name as `-`.
+/// Whether a header says who the client is. `_` counts as `-`, as it does in CGI and WSGI servers.
 fn describes_origin(name: &HeaderName) -> bool {
-    let is_claim = |name: &str| name == "x-real-ip" || name.starts_with("x-forwarded-");
+    let is_forwarded = |name: &str| name == "x-real-ip" || name.starts_with("x-forwarded-");
     let text = name.as_str();
-    name == FORWARDED || (text.starts_with('x') && is_claim(&text.replace('_', "-")))
+    name == FORWARDED || (text.starts_with('x') && is_forwarded(&text.replace('_', "-")))
 }
 
 /// Removes what applied only to the client's connection. Returns whether the request asks for an

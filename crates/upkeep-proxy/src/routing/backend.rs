@@ -18,18 +18,19 @@ pub struct Backend {
     left: Cell<Option<(Instant, Duration)>>,
     requests: Cell<u32>,
     streams: Cell<u32>,
+    /// How many answers it has given, and how many of them were errors.
     answers: Cell<(u64, u64)>,
     refused_at: Cell<Option<Instant>>,
     dialer: Dialer,
     pub pool: Rc<Pool>,
     /// Notified when it leaves the route or returns.
-    moved: Notify,
-    /// The table's, on which the daemon's requests wait.
+    joined_or_left: Notify,
+    /// Shared by the whole table. It wakes the control requests that wait for a drain or a request.
     changed: Rc<Notify>,
 }
 
 /// A request that has picked a backend. The backend is not drained until this is dropped.
-pub struct Lease {
+pub struct Assignment {
     backend: Rc<Backend>,
     is_stream: bool,
 }
@@ -45,14 +46,14 @@ impl Backend {
             answers: Cell::default(),
             refused_at: Cell::default(),
             pool: Rc::default(),
-            moved: Notify::new(),
+            joined_or_left: Notify::new(),
             changed,
         }
     }
 
     pub(super) fn join(&self) {
         if self.left.take().is_some() {
-            self.moved.notify_waiters();
+            self.joined_or_left.notify_waiters();
         }
     }
 
@@ -60,19 +61,20 @@ impl Backend {
         if self.left.get().is_none() {
             self.left.set(Some((Instant::now(), grace)));
             self.pool.clear();
-            self.moved.notify_waiters();
+            self.joined_or_left.notify_waiters();
         }
     }
 
     /// Completes once the backend has been out of the route for its grace period.
     pub async fn grace_over(&self) {
         loop {
-            let moved = self.moved.notified();
+            let joined_or_left = self.joined_or_left.notified();
             let Some((left_at, grace)) = self.left.get() else {
-                moved.await;
+                joined_or_left.await;
                 continue;
             };
-            if time::timeout(grace.saturating_sub(left_at.elapsed()), moved).await.is_err() {
+            if time::timeout(grace.saturating_sub(left_at.elapsed()), joined_or_left).await.is_err()
+            {
                 return;
             }
         }
@@ -126,7 +128,7 @@ impl Backend {
     }
 }
 
-impl Lease {
+impl Assignment {
     pub(super) fn new(backend: Rc<Backend>) -> Self {
         backend.requests.update(|count| count + 1);
         Self { backend, is_stream: false }
@@ -148,7 +150,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Assignment {
     fn drop(&mut self) {
         self.backend.release(self.count());
     }

@@ -18,7 +18,7 @@ const SLOT: Duration = Duration::from_secs(1);
 const LATENCY_BOUNDS_MS: [u64; 13] =
     [1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000];
 
-/// The counters of the versions that were most lately in the route, the latest last.
+/// The counters of the versions that were most recently in the route, the latest last.
 #[derive(Default)]
 pub struct Versions(Vec<Counters>);
 
@@ -79,7 +79,9 @@ impl Counters {
             self.recent.retain(|(start, _)| now - *start < RECENT);
             self.recent.push_back((now, Tally::default()));
         }
-        for tally in self.recent.back_mut().map(|(_, it)| it).into_iter().chain([&mut self.total]) {
+        for tally in
+            self.recent.back_mut().map(|(_, tally)| tally).into_iter().chain([&mut self.total])
+        {
             tally.requests += 1;
             tally.errors += u64::from(is_error);
         }
@@ -103,7 +105,8 @@ impl Counters {
             version: self.version.clone(),
             requests: self.total.requests,
             errors: self.total.errors,
-            recent: recent.fold((0, 0), |sum, it| (sum.0 + it.requests, sum.1 + it.errors)),
+            recent: recent
+                .fold((0, 0), |sum, tally| (sum.0 + tally.requests, sum.1 + tally.errors)),
             latency: bounds.into_iter().zip(cumulative).collect(),
             latency_sum_seconds: self.latency_sum.as_secs_f64(),
         }
@@ -156,7 +159,7 @@ mod tests {
             versions.keep(&version(number));
             versions.keep(&version("good"));
         }
-        let kept: Vec<_> = versions.traffic().into_iter().map(|it| it.version).collect();
+        let kept: Vec<_> = versions.traffic().into_iter().map(|traffic| traffic.version).collect();
         assert_eq!((kept.len(), &kept[0]), (MAX_VERSIONS, &version(1)));
         assert!(kept.contains(&version("good")));
     }

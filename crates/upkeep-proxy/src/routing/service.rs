@@ -25,12 +25,14 @@ pub struct Service {
     wait: Cell<Option<Duration>>,
     grace: Cell<Duration>,
     versions: RefCell<Versions>,
+    /// Counts of requests: all so far, those that got no backend, those that have not ended, and
+    /// those that are waiting for a backend.
     arrived: Cell<u64>,
     unserved: Cell<u64>,
     open: Cell<u64>,
     waiting: Cell<usize>,
     route_changed: Notify,
-    /// The table's, on which the daemon's requests wait.
+    /// Shared by the whole table. It wakes the control requests that wait for a drain or a request.
     changed: Rc<Notify>,
 }
 
@@ -67,6 +69,8 @@ impl Service {
     }
 
     fn set_backends(&self, wanted: &[upkeep_core::Backend]) {
+        // Every backend counts as departed at first. Those that are still wanted are then moved
+        // back.
         let mut known = self.departed.borrow_mut();
         known.extend(self.backends.take());
         for process in wanted {
@@ -88,13 +92,15 @@ impl Service {
         self.route_changed.notify_waiters();
     }
 
-    /// The backend with the fewest requests in flight. Those that tie take turns.
+    /// The backend with the fewest requests in flight. Ties are broken round-robin.
     pub(super) fn pick(&self, avoided: &[Rc<Backend>]) -> Option<Rc<Backend>> {
         let backends = self.backends.borrow();
         let start = self.next.get().min(backends.len());
-        let in_turn = (start..backends.len()).chain(0..start).map(|at| (at, &backends[at]));
-        let (index, backend) = in_turn
-            .filter(|(_, it)| !it.is_refusing() && !avoided.iter().any(|one| Rc::ptr_eq(one, it)))
+        let round_robin = (start..backends.len()).chain(0..start).map(|at| (at, &backends[at]));
+        let (index, backend) = round_robin
+            .filter(|(_, backend)| {
+                !backend.is_refusing() && !avoided.iter().any(|other| Rc::ptr_eq(other, backend))
+            })
             .min_by_key(|(_, backend)| backend.requests())?;
         self.next.set(index + 1);
         Some(backend.clone())
@@ -164,7 +170,10 @@ impl Service {
     pub(super) fn traffic(&self) -> Traffic {
         let backends = self.backends.borrow();
         Traffic {
-            backends: backends.iter().map(|it| (it.process.incarnation, it.answers())).collect(),
+            backends: backends
+                .iter()
+                .map(|backend| (backend.process.incarnation, backend.answers()))
+                .collect(),
             versions: self.versions.borrow().traffic(),
             unserved: self.unserved.get(),
             open: self.open.get(),

@@ -35,10 +35,10 @@ impl Table {
         let key = |route: &Route| (route.run.clone(), route.node.clone());
         let routed: BTreeSet<_> = routes.iter().map(key).collect();
         self.services.retain(|key, service| {
-            routed.contains(key) || {
+            if !routed.contains(key) {
                 service.remove_route();
-                service.has_open()
             }
+            routed.contains(key) || service.has_open()
         });
         self.rules.clear();
         for route in routes {
@@ -72,8 +72,11 @@ impl Table {
     }
 
     pub fn traffic(&self) -> Vec<(RunId, NodeName, Traffic)> {
-        let services = self.services.iter().filter(|(_, it)| it.has_route() || it.has_open());
-        services.map(|((run, node), it)| (run.clone(), node.clone(), it.traffic())).collect()
+        let services =
+            self.services.iter().filter(|(_, service)| service.has_route() || service.has_open());
+        services
+            .map(|((run, node), service)| (run.clone(), node.clone(), service.traffic()))
+            .collect()
     }
 }
 

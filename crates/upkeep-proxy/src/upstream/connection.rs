@@ -2,7 +2,8 @@
 //!
 //! hyper expects a connection to have a task of its own, and talks to it over channels. That would
 //! cost each request several trips through the scheduler. Here the request polls the connection
-//! itself, with a waker that notes what the channels signal and wakes the task only if it is asleep.
+//! itself, with a waker that notes what the channels signal and wakes the task only if it is
+//! asleep.
 
 use std::error::Error;
 use std::future::poll_fn;
@@ -24,17 +25,17 @@ use super::socket::{Progress, Socket};
 use crate::http::RequestBody;
 use crate::limits::MAX_HEAD;
 
-/// How many times in a row a connection is polled before other tasks get a turn.
+/// How many times in a row a connection is polled before other tasks may run.
 const MAX_POLLS: usize = 4;
 
 pub struct Connection {
     sender: SendRequest<RequestBody>,
     /// `None` once it no longer speaks HTTP.
     driver: Option<http1::Connection<TokioIo<Socket>, RequestBody>>,
-    /// What is left then.
-    remains: Option<http1::Parts<TokioIo<Socket>>>,
+    /// The socket and its unread bytes, once `driver` is gone.
+    parts: Option<http1::Parts<TokioIo<Socket>>>,
     progress: Rc<Progress>,
-    wakes: Arc<Wakes>,
+    wake_state: Arc<WakeState>,
     waker: Waker,
 }
 
@@ -52,13 +53,13 @@ pub enum SendError {
 
 /// Used on one thread. Its fields are atomic only because a [`Waker`] must be `Sync`.
 #[derive(Default)]
-struct Wakes {
+struct WakeState {
     is_woken: AtomicBool,
     is_task_asleep: AtomicBool,
     task: AtomicWaker,
 }
 
-impl Wake for Wakes {
+impl Wake for WakeState {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -79,14 +80,21 @@ impl Connection {
         let mut builder = http1::Builder::new();
         builder.max_header_size(MAX_HEAD).max_buf_size(MAX_HEAD);
         let (sender, driver) = builder.handshake(socket).await.ok()?;
-        let wakes = Arc::new(Wakes { is_woken: true.into(), ..Wakes::default() });
-        let waker = wakes.clone().into();
-        Some(Box::new(Self { sender, driver: Some(driver), remains: None, progress, wakes, waker }))
+        let wake_state = Arc::new(WakeState { is_woken: true.into(), ..WakeState::default() });
+        let waker = wake_state.clone().into();
+        Some(Box::new(Self {
+            sender,
+            driver: Some(driver),
+            parts: None,
+            progress,
+            wake_state,
+            waker,
+        }))
     }
 
     /// Whether the last exchange is complete, and the connection can take another.
     pub fn is_reusable(&mut self) -> bool {
-        self.wakes.is_task_asleep.store(false, Relaxed);
+        self.wake_state.is_task_asleep.store(false, Relaxed);
         if !self.sender.is_ready() {
             self.poll_driver();
         }
@@ -137,7 +145,7 @@ impl Connection {
     /// After a response of 101, the socket and the bytes that followed the response.
     pub async fn into_upgraded(mut self: Box<Self>) -> Option<(TcpStream, Bytes)> {
         self.finish().await;
-        self.remains.map(|parts| (parts.io.into_inner().stream, parts.read_buf))
+        self.parts.map(|parts| (parts.io.into_inner().stream, parts.read_buf))
     }
 
     /// Polls the connection and `output` in turn, for as long as one of them wakes the other.
@@ -146,16 +154,16 @@ impl Connection {
         task: &mut Context<'_>,
         mut output: impl FnMut(&mut SendRequest<RequestBody>, &mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
-        self.wakes.is_task_asleep.store(false, Relaxed);
+        self.wake_state.is_task_asleep.store(false, Relaxed);
         for _ in 0..MAX_POLLS {
             self.poll_driver();
             let poll = output(&mut self.sender, &mut Context::from_waker(&self.waker));
             if poll.is_ready() {
                 return poll;
             }
-            if !self.wakes.is_woken.load(Relaxed) {
-                self.wakes.task.register(task.waker());
-                self.wakes.is_task_asleep.store(true, Relaxed);
+            if !self.wake_state.is_woken.load(Relaxed) {
+                self.wake_state.task.register(task.waker());
+                self.wake_state.is_task_asleep.store(true, Relaxed);
                 return Poll::Pending;
             }
         }
@@ -164,19 +172,19 @@ impl Connection {
     }
 
     fn poll_driver(&mut self) {
-        if !self.wakes.is_woken.load(Relaxed) {
+        if !self.wake_state.is_woken.load(Relaxed) {
             return;
         }
-        self.wakes.is_woken.store(false, Relaxed);
+        self.wake_state.is_woken.store(false, Relaxed);
         let Some(driver) = &mut self.driver else { return };
         // An error reaches the request through its response or that response's body.
         if driver.poll_without_shutdown(&mut Context::from_waker(&self.waker)).is_ready() {
-            self.remains = self.driver.take().map(http1::Connection::into_parts);
+            self.parts = self.driver.take().map(http1::Connection::into_parts);
         }
     }
 }
 
-/// hyper blames the user for a failure of the body that it was given, and names that as the cause.
+/// hyper reports a failure of the request's body as a "user" error that has a source.
 fn is_body_failure(error: &hyper::Error) -> bool {
     error.is_user() && error.source().is_some()
 }

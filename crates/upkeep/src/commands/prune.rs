@@ -68,6 +68,6 @@ fn describe(Prunable { run, what, .. }: &Prunable) -> String {
         PrunableKind::Node { node } => format!("the node {run}/{node} and its logs"),
         PrunableKind::Journal { .. } => format!("old events of {run}"),
         PrunableKind::SideFiles => format!("unused stored settings of {run}"),
-        PrunableKind::Remains => "the leftovers of an interrupted prune".into(),
+        PrunableKind::Trash => "the leftovers of an interrupted prune".into(),
     }
 }

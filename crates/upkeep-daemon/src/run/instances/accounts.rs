@@ -71,6 +71,7 @@ impl Accounts {
         let entry = self.entries.entry(name).or_default();
         entry.lookup = if result.is_some() { Lookup::Idle } else { Lookup::Slow };
         match (result, &entry.last_result) {
+            // A slow or failed lookup does not replace a good result.
             (None, _) | (Some(Err(AccountError::Lookup(_))), Some(Ok(_))) => {}
             (Some(result), _) => entry.last_result = Some(result.map_err(Arc::new)),
         }

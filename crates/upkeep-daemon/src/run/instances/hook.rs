@@ -25,7 +25,7 @@ pub(super) async fn run(
         Hook::BeforeStop => &context.spec.before_stop,
         Hook::AfterReady => &context.spec.after_ready,
     };
-    // A process that was started before the hook was added to the config has none.
+    // The spec lacks the command if the process started before the config had this hook.
     let Some(command) = command else { return Ok(()) };
     context.env.set("UPKEEP_REPLICA", id.replica().unwrap_or(1).to_string());
     if let Some(pid) = pid {

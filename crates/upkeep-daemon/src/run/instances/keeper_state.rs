@@ -35,7 +35,8 @@ pub(super) fn process_report(
             })
         }
     };
-    // A keeper that takes a process over cannot apply a setting that the last keeper never recorded.
+    // The journal's list of ignored settings stays valid even if a newer keeper has taken the
+    // process over, because settings are applied only at the launch.
     let known = state.current(id).and_then(|current| current.process.as_ref());
     let known = known.filter(|process| process.incarnation == last.number);
     let pending_settings =
@@ -75,8 +76,8 @@ pub(super) fn pending_settings(missing: &[Capability], spec: &Spec) -> Vec<Strin
     missing.iter().filter_map(ignored_key).map(String::from).collect()
 }
 
-/// The notifications of an incarnation. Those that count each time are sent only if they have
-/// changed since `before`.
+/// The notifications of an incarnation. Readiness is repeated in every call. Pings, extensions and
+/// the start of a stop are included only if they are new since `before`.
 pub(super) fn notifications(
     state: &RunState,
     id: &InstanceId,

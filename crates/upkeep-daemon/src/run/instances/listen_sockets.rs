@@ -45,7 +45,8 @@ impl ListenSockets {
         Ok(())
     }
 
-    /// Takes over the socket that a newly connected keeper holds, or gives that keeper the daemon's.
+    /// Takes over the socket that a newly connected keeper holds, or gives that keeper the
+    /// daemon's.
     pub fn on_hello(
         &mut self,
         state: &RunState,
@@ -57,7 +58,7 @@ impl ListenSockets {
         self.pass_to_keeper(state, id, keepers);
     }
 
-    /// Unless a replica shares it, the address is free on return, even before the keeper has heard.
+    /// Gives up the instance's socket. Unless a replica shares it, its address is free at once.
     pub fn release(&mut self, id: &InstanceId, keepers: &Keepers) {
         if let Some(socket) = self.0.remove(id) {
             if self.of_replicas(id, &socket.address).is_none() {

@@ -244,8 +244,8 @@ impl Instances {
 
         // A process's notifications come after the report of its start, and before that of its end.
         let notifications = self.keepers.take_notifications(state, id);
-        let (first, last) = if is_alive { (report, None) } else { (None, report) };
-        first.into_iter().chain(notifications).chain(last).for_each(|input| cx.input(id, input));
+        let (before, after) = if is_alive { (report, None) } else { (None, report) };
+        before.into_iter().chain(notifications).chain(after).for_each(|input| cx.input(id, input));
         self.keepers.set_hint(id, cx.recovery_hint(id));
     }
 
@@ -263,8 +263,8 @@ impl Instances {
         tokio::task::spawn_local(self.send_once_released(port, RunMessage::PortReleased(launch)));
     }
 
-    /// The port that the instance needs for itself, if a proxy has it. That proxy may be about to
-    /// stop, as when `expose` has been changed to `port`.
+    /// The instance's own port, if a proxy is listening on it. The proxy may be about to stop, as
+    /// when `expose` has been changed to `port`.
     fn port_held_by_proxy(&mut self, cx: &mut Context, id: &InstanceId) -> Option<u16> {
         let port = match self.wanted_socket(cx, id).ok()? {
             Some((address, _)) => address.port(),
@@ -437,7 +437,8 @@ impl Instances {
         });
     }
 
-    /// The task is not one of `self.tasks`, because nothing may cancel it.
+    /// A hook runs to its end even if its instance stops, so it is not one of the cancellable
+    /// `tasks`.
     fn run_hook(
         &mut self,
         cx: &mut Context,
@@ -474,7 +475,8 @@ impl Instances {
         };
         let spawner = self.handles.spawner.clone();
         if kind == ProbeKind::PortConflict {
-            // The launch finds out whether that proxy keeps the port.
+            // A proxy on the port is no conflict yet. It may be stopping, and the launch waits for
+            // that.
             let proxy_port = self.port_held_by_proxy(cx, id);
             let is_held = |port| self.sockets.holds_port(port) || proxy_port == Some(port);
             let check = port_conflict::probe(prepared.ok(), cx.state(), &is_held, spawner, timeout);
@@ -501,7 +503,8 @@ impl Instances {
         });
     }
 
-    /// Searches the log for `ready.output`, unless the keeper is already searching for that pattern.
+    /// Searches the log for `ready.output`, unless the keeper is already searching for that
+    /// pattern.
     fn watch_output(
         &mut self,
         cx: &mut Context,
@@ -514,18 +517,18 @@ impl Instances {
         else {
             return Ok(());
         };
-        let in_keeper = connection.incarnation().and_then(|last| last.ready_line);
-        if in_keeper == Some(ReadyLine::searching(&pattern)) {
+        let keeper_search = connection.incarnation().and_then(|last| last.ready_line);
+        if keeper_search == Some(ReadyLine::searching(&pattern)) {
             return Ok(());
         }
         let (log, from) = (self.handles.dir.log(id), process.log_start.into());
         let watch = OutputWatch {
-            query: Query { pattern, log, from, assumes_ready_if_missed: in_keeper.is_none() },
+            query: Query { pattern, log, from, assumes_ready_if_missed: keeper_search.is_none() },
             keeper: connection.requests.clone(),
             output_grew: self.tasks.subscribe_to_output(id),
         };
         self.tasks.spawn(id, TaskKind::OutputWatch, async move {
-            if !in_keeper.is_some_and(|line| line.is_found) {
+            if !keeper_search.is_some_and(|line| line.is_found) {
                 watch.matched().await.inspect_err(|error| tracing::error!("{error}")).ok()?;
             }
             Some(Input::Notified { incarnation, notification: Notification::OutputMatched })

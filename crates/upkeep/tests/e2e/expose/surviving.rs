@@ -1,5 +1,5 @@
-//! Requests while upkeep's own processes are killed or replaced. `upgrades::surviving` has the kills
-//! during an upgrade.
+//! Requests while upkeep's own processes are killed or replaced. `upgrades::surviving` has the
+//! kills during an upgrade.
 
 use std::fs;
 

@@ -4,12 +4,12 @@ use std::rc::Rc;
 
 use tokio::time::Instant;
 
-use super::backend::{Backend, Lease};
+use super::backend::{Assignment, Backend};
 use super::service::Service;
 use crate::limits::{Limits, RETRY_DELAY};
 
 /// A request or a TCP connection, from its arrival to its end.
-pub struct Ticket {
+pub struct OpenRequest {
     service: Rc<Service>,
     /// The backends that have failed this request since it last waited.
     avoided: Vec<Rc<Backend>>,
@@ -24,7 +24,7 @@ pub enum Unavailable {
     TooManyWaiting,
 }
 
-impl Ticket {
+impl OpenRequest {
     pub fn new(service: Rc<Service>) -> Self {
         service.count_arrival();
         Self { service, avoided: Vec::new(), waiting_since: None }
@@ -35,11 +35,11 @@ impl Ticket {
     }
 
     /// Chooses a backend, and waits for one if it must. All of a request's waits share one limit.
-    pub async fn lease(&mut self, limits: &Limits) -> Result<Lease, Unavailable> {
+    pub async fn assign(&mut self, limits: &Limits) -> Result<Assignment, Unavailable> {
         match self.service.pick(&self.avoided) {
-            Some(backend) => Ok(Lease::new(backend)),
+            Some(backend) => Ok(Assignment::new(backend)),
             // Boxed, so that the state of a wait takes no room in each idle connection.
-            None => Box::pin(self.wait_for_backend(limits)).await.map(Lease::new),
+            None => Box::pin(self.wait_for_backend(limits)).await.map(Assignment::new),
         }
     }
 
@@ -64,20 +64,20 @@ impl Ticket {
     }
 
     /// Passes this backend over until all the others have been tried.
-    pub fn avoid(&mut self, lease: &Lease) {
-        self.avoided.push(lease.backend().clone());
+    pub fn avoid(&mut self, assignment: &Assignment) {
+        self.avoided.push(assignment.backend().clone());
     }
 
-    pub fn count_answer(&self, lease: &Lease, sent_at: Instant, is_error: bool) {
-        self.service.count_outcome(lease.backend(), Some(sent_at), is_error);
+    pub fn count_answer(&self, assignment: &Assignment, sent_at: Instant, is_error: bool) {
+        self.service.count_outcome(assignment.backend(), Some(sent_at), is_error);
     }
 
-    pub fn count_no_answer(&self, lease: &Lease) {
-        self.service.count_outcome(lease.backend(), None, true);
+    pub fn count_no_answer(&self, assignment: &Assignment) {
+        self.service.count_outcome(assignment.backend(), None, true);
     }
 }
 
-impl Drop for Ticket {
+impl Drop for OpenRequest {
     fn drop(&mut self) {
         self.service.count_end();
     }

@@ -27,7 +27,7 @@ pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 pub type Routes = BTreeMap<SocketAddr, Vec<Route>>;
 
 /// Whether this is the run of the proxies.
-pub fn is_their_run(state: &RunState) -> bool {
+pub fn is_proxy_run(state: &RunState) -> bool {
     state.project.as_ref().is_some_and(|project| project.key == PROJECT)
 }
 

@@ -42,7 +42,7 @@ fn missing_daemon(context: &CheckContext<'_>) -> Vec<Finding> {
         let id = run.id();
         if is_installed || !is_from_earlier_boot(run, state) {
             unsupervised.push(id);
-        } else if !upkeep_model::proxies::is_their_run(state) {
+        } else if !upkeep_model::proxies::is_proxy_run(state) {
             // The proxies need no advice, because they come back with the services behind them.
             // No repair is offered: a daemon started on demand would forget what was wanted.
             let message = format!("{id} was up when the machine restarted, and has not come back");

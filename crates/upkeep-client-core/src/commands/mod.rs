@@ -116,7 +116,7 @@ pub fn halt(run: &Run) -> Result<Pending> {
 
 /// Whether this is the run of the proxies, which must be stopped after every other run.
 pub fn is_proxy_run(run: &Run) -> bool {
-    run.is_standing() && run.state().is_ok_and(|state| upkeep_model::proxies::is_their_run(&state))
+    run.is_standing() && run.state().is_ok_and(|state| upkeep_model::proxies::is_proxy_run(&state))
 }
 
 /// The task runs to cancel before the project with this key goes down. Unreadable runs are skipped.

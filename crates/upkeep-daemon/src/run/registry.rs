@@ -174,7 +174,7 @@ impl Runs {
         for route in self.iter().flat_map(RunDriver::routes) {
             routes.entry(route.endpoint.listen).or_default().push(route.clone());
         }
-        let has_proxies = |driver: &&mut RunDriver| proxies::is_their_run(driver.state());
+        let has_proxies = |driver: &&mut RunDriver| proxies::is_proxy_run(driver.state());
         let Some(driver) = self.drivers.values_mut().find(has_proxies) else {
             return self.proxies.update(now, &RunState::default(), routes);
         };
@@ -196,7 +196,7 @@ impl Runs {
     }
 
     pub fn is_proxy_run(&self, run: &RunId) -> bool {
-        self.get(run).is_some_and(|driver| proxies::is_their_run(driver.state()))
+        self.get(run).is_some_and(|driver| proxies::is_proxy_run(driver.state()))
     }
 
     /// Whether `run` is the proxies' run, and some service is still exposed.
@@ -256,7 +256,7 @@ impl Runs {
     }
 
     pub fn is_shutting_down(&self) -> bool {
-        let has_work = |run: &RunDriver| run.has_work() && !proxies::is_their_run(run.state());
+        let has_work = |run: &RunDriver| run.has_work() && !proxies::is_proxy_run(run.state());
         cross_run::is_shutting_down(&self.drivers, has_work)
     }
 
@@ -264,7 +264,7 @@ impl Runs {
     pub fn addresses_except(&self, run: &RunId) -> OtherAddresses {
         let (mut ports, mut endpoints) = (BTreeSet::new(), Vec::new());
         let is_other =
-            |driver: &&RunDriver| driver.id() != run && !proxies::is_their_run(driver.state());
+            |driver: &&RunDriver| driver.id() != run && !proxies::is_proxy_run(driver.state());
         for driver in self.iter().filter(is_other) {
             for definition in driver.state().nodes.values().map(|node| &node.definition) {
                 // The shared port of a stopped service stays available for sharing.

@@ -271,7 +271,7 @@ impl Instances {
             None => cx.state().definition(id)?.port_of(id),
         };
         port.filter(|port| {
-            !proxies::is_their_run(cx.state()) && self.handles.proxies.holds_port(*port)
+            !proxies::is_proxy_run(cx.state()) && self.handles.proxies.holds_port(*port)
         })
     }
 

@@ -22,13 +22,13 @@ pub fn of_run(run: &RunId, state: &RunState) -> Vec<Route> {
             groups.entry(endpoint).or_insert((definition, Vec::new())).1.push(id);
         }
         for (endpoint, (Definition { policy, .. }, ids)) in groups {
-            let is_coming = ids.iter().any(|id| is_coming(state, id));
+            let should_wait = ids.iter().any(|id| expects_process(state, id));
             routes.push(Route {
                 run: run.clone(),
                 node: name.clone(),
                 endpoint: endpoint.clone(),
                 backends: backends(state, &ids),
-                wait: if is_coming {
+                wait: if should_wait {
                     policy.stop.grace + policy.start_timeout
                 } else {
                     Duration::ZERO
@@ -69,24 +69,16 @@ fn exposed_instances<'a>(
 /// The processes that are ready and answering or, if none answers, those that are ready.
 fn backends(state: &RunState, ids: &[&InstanceId]) -> Vec<Backend> {
     let mut ids = Vec::from_iter(ids.iter().copied().filter(|id| takes_requests(state, id)));
-    // Until an upgrade moves the traffic, a replica that has no old process gets none either.
-    let is_standby = |id: &&InstanceId| state.is_superseded(id);
-    let is_unproved = |id: &&InstanceId| {
-        state.is_managed_by_upgrade(id)
-            && state.upgrade_of(id.node()).is_some_and(|upgrade| upgrade.cause.is_none())
-    };
-    if ids.iter().any(|id| is_standby(id) && is_unproved(id)) {
-        ids.retain(is_standby);
+    // Until an upgrade moves the traffic, only old processes get requests. So a replica that the
+    // upgrade has added gets none.
+    if ids.iter().any(|id| state.is_superseded(id) && is_being_upgraded(state, id)) {
+        ids.retain(|id| state.is_superseded(id));
     }
     // A replica that waits for its dependents to stop first serves them only if no other can.
-    let stays = |id: &&InstanceId| state.instance(id).is_some_and(|it| it.wanted) || is_standby(id);
-    if ids.iter().any(stays) {
-        ids.retain(stays);
-    }
-    let answers = |id: &&InstanceId| !state.instance(id).is_some_and(Instance::is_silent);
-    if ids.iter().any(answers) {
-        ids.retain(answers);
-    }
+    prefer(&mut ids, |id| {
+        state.instance(id).is_some_and(|instance| instance.wanted) || state.is_superseded(id)
+    });
+    prefer(&mut ids, |id| !state.instance(id).is_some_and(Instance::is_silent));
     let backend = |id: &InstanceId| {
         let current = state.current(id)?;
         let version = current.location.as_ref().and_then(|location| location.version.clone());
@@ -97,6 +89,19 @@ fn backends(state: &RunState, ids: &[&InstanceId]) -> Vec<Backend> {
         })
     };
     ids.into_iter().filter_map(backend).collect()
+}
+
+/// Keeps only the preferred instances, unless that would leave none.
+fn prefer(ids: &mut Vec<&InstanceId>, is_preferred: impl Fn(&InstanceId) -> bool) {
+    if ids.iter().any(|id| is_preferred(id)) {
+        ids.retain(|id| is_preferred(id));
+    }
+}
+
+/// Whether an upgrade is moving the instance to a new version, and not back.
+fn is_being_upgraded(state: &RunState, id: &InstanceId) -> bool {
+    state.is_managed_by_upgrade(id)
+        && state.upgrade_of(id.node()).is_some_and(|upgrade| !upgrade.is_rolling_back())
 }
 
 /// Of the two processes of one replica, only one takes requests.
@@ -116,7 +121,7 @@ fn takes_requests(state: &RunState, id: &InstanceId) -> bool {
 }
 
 /// Whether the instance has a process or will soon have one, so that a request should wait for it.
-fn is_coming(state: &RunState, id: &InstanceId) -> bool {
+fn expects_process(state: &RunState, id: &InstanceId) -> bool {
     let Some(instance) = state.instance(id).filter(|instance| instance.wanted && !state.halted)
     else {
         return false;

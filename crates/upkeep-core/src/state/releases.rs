@@ -51,6 +51,7 @@ pub struct ReleaseState {
 pub struct UpgradeState {
     #[serde(rename = "mission")]
     pub plan: UpgradePlan,
+    /// The version that was current when the upgrade began.
     pub previous: Option<Version>,
     /// Whether there is anything to roll back to. A packaged release's version may be unknown.
     #[serde(rename = "has_forerunner")]
@@ -58,11 +59,13 @@ pub struct UpgradeState {
     pub step: UpgradeStep,
     /// The sequence number of the event that began `step`.
     pub since: u64,
+    /// The instances that `step` stops, starts or runs.
     pub nodes: Vec<InstanceId>,
     /// The replicas, by primary name, moved so far to the version that the upgrade is heading for.
     pub moved: BTreeSet<InstanceId>,
-    /// The instances that were moved before the upgrade last changed direction.
-    pub touched: BTreeSet<InstanceId>,
+    /// The replicas that had been moved to the target when the rollback began.
+    #[serde(rename = "touched")]
+    pub moved_before_rollback: BTreeSet<InstanceId>,
     /// The environments that `plan.environments` replaces, to restore if the upgrade fails.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub former_environments: BTreeMap<NodeName, FileId>,
@@ -142,11 +145,12 @@ impl ReleaseState {
         self.proved.push((version, origin));
     }
 
-    /// A rollback leaves the order of the versions alone, so that the next one goes further back.
+    /// A rollback leaves the order of the versions alone, so that the next rollback goes
+    /// further back.
     pub(super) fn mark_rolled_back(&mut self, from: Option<Version>, to: Version) {
         let position = |wanted: &Version| self.proved.iter().position(|(known, _)| known == wanted);
-        let later = from.filter(|from| position(from) > position(&to));
-        self.bad.extend(later);
+        let newer_version = from.filter(|from| position(from) > position(&to));
+        self.bad.extend(newer_version);
         self.bad.remove(&to);
         if !self.has_proved(&to) {
             self.proved.push((to, None));
@@ -169,13 +173,20 @@ impl ReleaseState {
 }
 
 impl UpgradeState {
+    /// Whether the target has failed, and the upgrade is returning to the previous version.
+    pub fn is_rolling_back(&self) -> bool {
+        self.cause.is_some()
+    }
+
     /// Whether the upgrade is in control of stopping and starting the release's services.
     pub fn is_swapping(&self) -> bool {
         self.has_moved_any() && self.step != UpgradeStep::Concluding
     }
 
     pub fn has_moved_any(&self) -> bool {
-        !self.moved.is_empty() || !self.touched.is_empty() || self.last_old_incarnation.is_some()
+        !self.moved.is_empty()
+            || !self.moved_before_rollback.is_empty()
+            || self.last_old_incarnation.is_some()
     }
 
     /// Whether an instance that the upgrade has begun to move still has its old process, because
@@ -199,7 +210,7 @@ impl UpgradeState {
 
     /// The task that `cancel` stops. A rollback goes on, so it loses only an `undo` that may hang.
     pub fn task_to_cancel(&self) -> Option<InstanceId> {
-        self.step_task().filter(|_| self.cause.is_none() || self.step == UpgradeStep::Undoing)
+        self.step_task().filter(|_| !self.is_rolling_back() || self.step == UpgradeStep::Undoing)
     }
 
     fn task_named(&self, name: &NodeName) -> Option<UpgradeTask> {
@@ -252,25 +263,28 @@ impl RunState {
     pub(super) fn release_location(&self, node: &NodeName) -> Option<ReleaseLocation> {
         for release in self.releases.values() {
             let Some(upgrade) = &release.upgrade else { continue };
-            let outside = |version: Option<&Version>| ReleaseLocation {
+            let outside_release_dir = |version: Option<&Version>| ReleaseLocation {
                 version: version.cloned(),
                 root: None,
             };
             match upgrade.task_named(node) {
                 Some(UpgradeTask::Fetch | UpgradeTask::Install) => {
-                    return Some(outside(Some(&upgrade.plan.target)));
+                    return Some(outside_release_dir(Some(&upgrade.plan.target)));
                 }
-                Some(UpgradeTask::Undo) => return Some(outside(upgrade.previous.as_ref())),
+                Some(UpgradeTask::Undo) => {
+                    return Some(outside_release_dir(upgrade.previous.as_ref()));
+                }
                 Some(UpgradeTask::Version) => return release.location_of(release.current.as_ref()),
                 None => {}
             }
         }
         let definition = &self.nodes.get(node)?.definition;
         let release = self.releases.get(definition.release.as_ref()?)?;
-        let is_early = |upgrade: &&UpgradeState| {
+        let runs_before_swap = |upgrade: &&UpgradeState| {
             upgrade.step == UpgradeStep::BeforeSwap && definition.kind == Kind::Task
         };
-        let target = release.upgrade.as_ref().filter(is_early).map(|upgrade| &upgrade.plan.target);
+        let target =
+            release.upgrade.as_ref().filter(runs_before_swap).map(|upgrade| &upgrade.plan.target);
         release.location_of(target.or(release.current.as_ref()))
     }
 

@@ -89,10 +89,11 @@ impl NodeState {
 
     /// Requests an instance's new process, beside the old process if that is possible.
     fn begin_replacement(&mut self, id: &InstanceId) {
-        let is_free = !self.instances.contains_key(&id.counterpart());
-        let is_beside = is_free && self.instances.get(id).is_some_and(|old| self.starts_first(old));
+        let has_no_counterpart = !self.instances.contains_key(&id.counterpart());
+        let starts_beside_old =
+            has_no_counterpart && self.instances.get(id).is_some_and(|old| self.starts_first(old));
         let Some(old) = self.instances.get_mut(id) else { return };
-        if is_beside {
+        if starts_beside_old {
             let (is_leased, kept) = (old.is_leased, old.kept.take());
             old.remove();
             (old.standby, old.kept) = (Some(Standby::Serving), kept);
@@ -104,7 +105,7 @@ impl NodeState {
             };
             self.instances.insert(id.counterpart(), new);
         }
-        let id = if is_beside { id.counterpart() } else { id.clone() };
+        let id = if starts_beside_old { id.counterpart() } else { id.clone() };
         self.instances.entry(id).and_modify(|instance| {
             instance.queue_replacement();
             instance.replacement = Some(ReplacementStep::Starting);
@@ -131,11 +132,14 @@ impl RunState {
     pub fn active_id(&self, id: &InstanceId) -> InstanceId {
         let is_declared =
             |id: &InstanceId| self.instance(id).is_some_and(|instance| !instance.removed);
-        let (other, is_alone) = (id.counterpart(), self.instance(id).is_none());
+        let other = id.counterpart();
+        if is_declared(id) || self.instance(&other).is_none() {
+            return id.clone();
+        }
         // If both instances have been removed, the primary one stands for the replica.
-        let gives_way = (is_alone || id.is_alternate()) && self.instance(&other).is_some();
-        let is_other = !is_declared(id) && (is_declared(&other) || gives_way);
-        if is_other { other } else { id.clone() }
+        let is_other_active =
+            is_declared(&other) || self.instance(id).is_none() || id.is_alternate();
+        if is_other_active { other } else { id.clone() }
     }
 
     /// Whether `id` is the old or abandoned process of a replica that has another instance.
@@ -178,7 +182,7 @@ impl RunState {
     }
 
     /// Ends a rollout early. Replicas that were not reached keep running, and a new process whose
-    /// replacement has not finished gives way to its standby.
+    /// replacement has not finished is stopped in favour of its standby.
     pub(super) fn halt_rollout(&mut self, name: &NodeName, reason: &str) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         let members =

@@ -12,11 +12,11 @@ impl UpgradeState {
     /// Whether the nodes must have their old settings.
     fn restores_settings(&self) -> bool {
         let status = self.final_record.as_ref().map(|record| record.status);
-        self.cause.is_some() || status == Some(Status::Failed)
+        self.is_rolling_back() || status == Some(Status::Failed)
     }
 
-    /// Whether the current step gives a node its new settings.
-    fn is_due(&self, kind: Kind, node: Option<&NodeState>) -> bool {
+    /// Whether the current step switches `node`, whose new kind is `kind`. A new node is `None`.
+    fn gives_new_settings(&self, kind: Kind, node: Option<&NodeState>) -> bool {
         match self.step {
             UpgradeStep::BeforeSwap => {
                 node.is_none_or(|node| kind.settles() && node.settles() || !node.is_in_use())
@@ -39,18 +39,11 @@ impl RunState {
         if upgrade.restores_settings() {
             return self.restore_definitions(upgrade);
         }
-        let settings = &upgrade.plan.settings;
         if upgrade.step == UpgradeStep::Draining {
-            let dropped = self.instances().filter(|(id, instance)| {
-                let is_active = instance.schedule.is_some() || !self.nodes[id.node()].settles();
-                instance.wanted && is_active && !settings.keeps(id)
-            });
-            let dropped = Vec::from_iter(dropped.map(|(id, _)| id.clone()));
-            dropped.iter().for_each(|id| self.update_instance(id, Instance::mark_unwanted));
-            upgrade.stopped.extend(dropped);
+            self.stop_dropped_instances(upgrade);
         }
-        for new in &settings.new {
-            if upgrade.is_due(new.kind, self.nodes.get(&new.name)) {
+        for new in &upgrade.plan.settings.new {
+            if upgrade.gives_new_settings(new.kind, self.nodes.get(&new.name)) {
                 let is_scheduled =
                     self.task_instance(&new.name).is_some_and(|task| task.schedule.is_some());
                 if is_scheduled && new.schedule.is_none() {
@@ -61,7 +54,19 @@ impl RunState {
         }
     }
 
-    /// Going back must not start a service that the user has stopped, even as other replicas.
+    /// Stops the services and schedules that the new settings lack.
+    fn stop_dropped_instances(&mut self, upgrade: &mut UpgradeState) {
+        let settings = &upgrade.plan.settings;
+        let dropped = self.instances().filter(|(id, instance)| {
+            let is_active = instance.schedule.is_some() || !self.nodes[id.node()].settles();
+            instance.wanted && is_active && !settings.keeps(id)
+        });
+        let dropped = Vec::from_iter(dropped.map(|(id, _)| id.clone()));
+        dropped.iter().for_each(|id| self.update_instance(id, Instance::mark_unwanted));
+        upgrade.stopped.extend(dropped);
+    }
+
+    /// A rollback must not start a service that the user has stopped, even as other replicas.
     pub(super) fn keep_stopped(&mut self, ids: &[InstanceId]) {
         let is_off = |name: &NodeName| {
             let mut instances = self.nodes.get(name).into_iter().flat_map(|node| &node.instances);
@@ -73,7 +78,7 @@ impl RunState {
         }
     }
 
-    /// After `down`, going back starts nothing.
+    /// After `down`, a rollback starts nothing.
     pub(super) fn keep_all_stopped(&mut self) {
         let upgrades = self.releases.values_mut().flat_map(|release| &mut release.upgrade);
         upgrades.for_each(|upgrade| upgrade.stopped.clear());
@@ -85,7 +90,7 @@ impl RunState {
             return;
         }
         settings.old.iter().for_each(|old| self.define_without_restart(old));
-        let has_moved = |id: &&InstanceId| upgrade.touched.contains(id);
+        let has_moved = |id: &&InstanceId| upgrade.moved_before_rollback.contains(id);
         for id in settings.added.iter().filter(has_moved) {
             self.update_instance(&self.active_id(id), Instance::mark_unwanted);
         }
@@ -94,7 +99,9 @@ impl RunState {
         let new = new.filter(|new| new.kind != Kind::Task || new.schedule.is_some());
         self.remove(&Vec::from_iter(new.map(|new| new.name.clone())));
 
-        upgrade.nodes.retain(|id| !(settings.added.contains(id) && upgrade.touched.contains(id)));
+        upgrade.nodes.retain(|id| {
+            !(settings.added.contains(id) && upgrade.moved_before_rollback.contains(id))
+        });
         for id in std::mem::take(&mut upgrade.stopped) {
             match self.nodes.get(id.node()).is_some_and(NodeState::settles) {
                 true => self.update_instance(&id, Instance::arm_schedule),
@@ -132,7 +139,7 @@ impl RunState {
         for (name, file) in files {
             // A node whose environment `down` has dropped stays without one.
             if let Some(node) = self.nodes.get_mut(name).filter(|node| !node.is_down())
-                && (restores || upgrade.is_due(node.definition.kind, Some(node)))
+                && (restores || upgrade.gives_new_settings(node.definition.kind, Some(node)))
             {
                 node.environment = Some(*file);
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Instance, RunState, Standby, UnresolvedFailure, UpgradeState};
+use super::{Instance, ReleaseState, RunState, Standby, UnresolvedFailure, UpgradeState};
 use crate::upgrade::{Method, Reason, Status, StepStart, UpgradePlan, UpgradeRecord, UpgradeStep};
 use crate::{InstanceId, NodeName, SurfaceId};
 
@@ -10,8 +10,9 @@ impl RunState {
     pub(super) fn begin_upgrade(&mut self, plan: UpgradePlan, record: UpgradeRecord) {
         let has_run =
             self.services_of(&plan.release).any(|(_, instance)| instance.current.is_some());
-        let former = |name: &NodeName| Some((name.clone(), self.nodes.get(name)?.environment?));
-        let former_environments = plan.environments.keys().filter_map(former).collect();
+        let environment_of =
+            |name: &NodeName| Some((name.clone(), self.nodes.get(name)?.environment?));
+        let former_environments = plan.environments.keys().filter_map(environment_of).collect();
         let Some(release) = self.releases.get_mut(&plan.release) else { return };
         // A reused source, such as `latest.tar.gz`, no longer holds the version that it did.
         let source = plan.origin.as_ref().map(|origin| &origin.source);
@@ -29,7 +30,7 @@ impl RunState {
             since: self.seq,
             nodes: Vec::new(),
             moved: BTreeSet::new(),
-            touched: BTreeSet::new(),
+            moved_before_rollback: BTreeSet::new(),
             former_environments,
             stopped: Vec::new(),
             last_old_incarnation: None,
@@ -41,41 +42,26 @@ impl RunState {
     }
 
     pub(super) fn begin_step(&mut self, start: StepStart) {
-        let StepStart { release: name, step, nodes, current, record, content, cause, final_record } =
-            start;
+        let name = start.release.clone();
         self.stop_task(&name, UpgradeState::step_task);
         let Some(release) = self.releases.get_mut(&name) else { return };
         let Some(mut upgrade) = release.upgrade.take() else { return };
-        let target = &upgrade.plan.target;
-        let is_same_content = content.is_some() && release.hash_of(target) == content.as_ref();
-        if let Some(content) = content.clone().filter(|_| release.has_proved(target)) {
-            release.set_hash(target, content);
-        }
-        match (upgrade.step, step) {
-            // The source was never read, so it is not this version's origin.
-            (UpgradeStep::Requested, UpgradeStep::Concluding) => upgrade.plan.origin = None,
-            (UpgradeStep::Fetching, UpgradeStep::Concluding) => {}
-            // Fetching replaced the files that had proved healthy, perhaps with other files.
-            (UpgradeStep::Fetching, _) if record.method == Method::Source && !is_same_content => {
-                release
-                    .proved
-                    .retain(|(version, _)| version != target || current.as_ref() == Some(version));
-            }
-            _ => {}
-        }
-        let turns_back = upgrade.cause.is_none() && cause.is_some();
+        update_known_versions(release, &mut upgrade, &start);
+        let StepStart { step, nodes, current, record, content, cause, final_record, .. } = start;
+        let begins_rollback = !upgrade.is_rolling_back() && cause.is_some();
         (release.current, release.record) = (current, Some(record));
         (upgrade.step, upgrade.since, upgrade.final_record) = (step, self.seq, final_record);
         upgrade.cause = upgrade.cause.or(cause);
         upgrade.content = upgrade.content.or(content);
         if step == UpgradeStep::Draining {
-            upgrade.touched.append(&mut upgrade.moved);
+            upgrade.moved_before_rollback.append(&mut upgrade.moved);
         }
         upgrade.nodes = nodes;
-        if step == UpgradeStep::Draining && upgrade.cause.is_none() && !upgrade.nodes.is_empty() {
+        if step == UpgradeStep::Draining && !upgrade.is_rolling_back() && !upgrade.nodes.is_empty()
+        {
             upgrade.last_old_incarnation = Some(self.incarnations);
             self.end_earlier_rollouts(&name);
-        } else if turns_back {
+        } else if begins_rollback {
             self.withdraw_from_rollouts(&mut upgrade);
         }
         self.switch_definitions(&mut upgrade);
@@ -84,7 +70,7 @@ impl RunState {
         }
         let to_start = self.request_step(&upgrade);
         self.switch_environments(&upgrade);
-        to_start.iter().for_each(|id| self.replace_for_upgrade(id, turns_back));
+        to_start.iter().for_each(|id| self.replace_for_upgrade(id, begins_rollback));
         self.drop_matching_kept_settings(&name);
         if step == UpgradeStep::Settling {
             self.move_traffic(&name);
@@ -112,10 +98,10 @@ impl RunState {
     }
 
     /// Gives an instance a new process or, at the start of a rollback, its old process again.
-    fn replace_for_upgrade(&mut self, id: &InstanceId, turns_back: bool) {
+    fn replace_for_upgrade(&mut self, id: &InstanceId, begins_rollback: bool) {
         let old = self.definition(id).cloned();
         let Some(node) = self.nodes.get_mut(id.node()) else { return };
-        if turns_back && node.restore_standby(id) {
+        if begins_rollback && node.restore_standby(id) {
             return;
         }
         node.instances.entry(id.clone()).and_modify(Instance::queue_replacement);
@@ -130,12 +116,12 @@ impl RunState {
         instances.filter(|old| old.awaits_turn()).for_each(|old| old.replacement = None);
     }
 
-    /// A rollback need not touch the replicas whose turn to be upgraded had not come.
+    /// A rollback need not touch the replicas that were still queued for the upgrade.
     fn withdraw_from_rollouts(&mut self, upgrade: &mut UpgradeState) {
-        for primary in upgrade.touched.clone() {
+        for primary in upgrade.moved_before_rollback.clone() {
             let id = self.active_id(&primary);
             if self.instance(&id).is_some_and(|instance| upgrade.has_not_reached(instance)) {
-                upgrade.touched.remove(&primary);
+                upgrade.moved_before_rollback.remove(&primary);
             }
             self.update_instance(&id, |instance| {
                 (instance.replacement, instance.rollout_error) = (None, None);
@@ -175,37 +161,65 @@ impl RunState {
         let Some(release) = self.releases.get_mut(name) else { return };
         release.record = Some(record.clone());
         let Some(upgrade) = release.upgrade.take() else { return };
-        let (is_rollback, has_gone_back) =
-            (record.method == Method::Rollback, upgrade.cause.is_some());
         let mut gone = upgrade.gone_nodes();
-        let UpgradeState { plan, previous, content, .. } = upgrade;
-        if let Some(left) = previous.clone().filter(|_| !plan.settings.old.is_empty()) {
-            release.settings.insert(left, plan.settings.old);
-        }
-        if record.status == Status::Success {
-            content.into_iter().for_each(|content| release.set_hash(&plan.target, content));
-            release.unapplied_config = plan.settings.unapplied_config.filter(|_| is_rollback);
-            match is_rollback {
-                true => release.mark_rolled_back(previous, plan.target),
-                false => release.mark_proved(plan.target, plan.origin),
-            }
-        } else if has_gone_back && !is_rollback {
-            release.unapplied_config = plan.settings.unapplied_config;
-            let has_failed = record.reason != Some(Reason::Interrupted);
-            release.bad.extend(
-                Some(plan.target).filter(|target| has_failed && previous.as_ref() != Some(target)),
-            );
-        }
-        let is_success = record.status == Status::Success;
-        release.forget_versions(if is_success { plan.keep.max(2) as usize } else { usize::MAX });
+        gone.extend(upgrade.plan.tasks.values().map(|task| task.name.clone()));
+        let settle = upgrade.plan.settle;
+        record_outcome(release, upgrade, &record);
         release.unresolved_failure = match record.status {
             Status::Success | Status::RolledBack => None,
             status if status.needs_a_person() => {
-                Some(UnresolvedFailure { record, surface, settle: plan.settle })
+                Some(UnresolvedFailure { record, surface, settle })
             }
             _ => release.unresolved_failure.take(),
         };
-        gone.extend(plan.tasks.into_values().map(|task| task.name));
         self.remove(&gone);
     }
+}
+
+/// Updates what is known of the target's files, as the upgrade leaves its step for `next`.
+fn update_known_versions(release: &mut ReleaseState, upgrade: &mut UpgradeState, next: &StepStart) {
+    let StepStart { step, current, record, content, .. } = next;
+    let target = &upgrade.plan.target;
+    let is_same_content = content.is_some() && release.hash_of(target) == content.as_ref();
+    if let Some(content) = content.clone().filter(|_| release.has_proved(target)) {
+        release.set_hash(target, content);
+    }
+    match (upgrade.step, *step) {
+        // The source was never read, so it is not this version's origin.
+        (UpgradeStep::Requested, UpgradeStep::Concluding) => upgrade.plan.origin = None,
+        (UpgradeStep::Fetching, UpgradeStep::Concluding) => {}
+        // Fetching replaced the files that had proved healthy, perhaps with other files.
+        (UpgradeStep::Fetching, _) if record.method == Method::Source && !is_same_content => {
+            release
+                .proved
+                .retain(|(version, _)| version != target || current.as_ref() == Some(version));
+        }
+        _ => {}
+    }
+}
+
+/// Records which versions proved healthy or bad, and the settings that go with them.
+fn record_outcome(release: &mut ReleaseState, upgrade: UpgradeState, record: &UpgradeRecord) {
+    let (is_rollback_command, has_rolled_back) =
+        (record.method == Method::Rollback, upgrade.is_rolling_back());
+    let UpgradeState { plan, previous, content, .. } = upgrade;
+    if let Some(version) = previous.clone().filter(|_| !plan.settings.old.is_empty()) {
+        release.settings.insert(version, plan.settings.old);
+    }
+    if record.status == Status::Success {
+        content.into_iter().for_each(|content| release.set_hash(&plan.target, content));
+        release.unapplied_config = plan.settings.unapplied_config.filter(|_| is_rollback_command);
+        match is_rollback_command {
+            true => release.mark_rolled_back(previous, plan.target),
+            false => release.mark_proved(plan.target, plan.origin),
+        }
+    } else if has_rolled_back && !is_rollback_command {
+        release.unapplied_config = plan.settings.unapplied_config;
+        let has_failed = record.reason != Some(Reason::Interrupted);
+        release.bad.extend(
+            Some(plan.target).filter(|target| has_failed && previous.as_ref() != Some(target)),
+        );
+    }
+    let is_success = record.status == Status::Success;
+    release.forget_versions(if is_success { plan.keep.max(2) as usize } else { usize::MAX });
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use upkeep_core::{Definition, InstanceId, NodeName, RunState, StartMode, UnknownNode};
 
-use super::definitions::{Definitions, is_live};
+use super::definitions::Definitions;
+use super::selection::is_live;
 use crate::{CommandError, Result};
 
 pub(super) fn check_start(

@@ -1,16 +1,17 @@
-//! Chooses the nodes whose settings a command takes from the config, and builds the `plan-applied`
-//! event that records them.
+//! The settings that a command takes from the config, and the `plan-applied` event that records
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Definition, Endpoint, EventData, FileId, InstanceId, Kind, Node, NodeName, NodeState, Plan,
-    RunState, SideFileCache, Spec, StartMode, StoredSpecs, port_variable, url_variable,
+    Definition, EventData, FileId, InstanceId, NodeName, NodeState, Plan, RunState, SideFileCache,
+    StartMode, StoredSpecs,
 };
 
 use super::context::PlanContext;
-use super::diff::{Comparison, Diff};
-use super::{endpoints, ports, restored};
+use super::proposed_node::{ProposedNode, propose_nodes};
+use super::restored;
+use super::selection::{Selection, Selector, is_live};
 use crate::Result;
 use crate::config_graph::ConfigGraph;
 
@@ -30,17 +31,6 @@ pub(super) struct Definitions<'a> {
     is_whole_config: bool,
 }
 
-/// One node as the config has it.
-pub(super) struct ProposedNode<'a> {
-    pub node: &'a Node,
-    /// Its `spec` file is filled in when the event is built.
-    pub definition: Definition,
-    /// How the config differs from the stored node. Empty for a new node.
-    pub diff: Diff,
-    /// False for a running node that the command must not restart. It gets only its new needs.
-    pub is_applied: bool,
-}
-
 impl<'a> Definitions<'a> {
     /// Every node that is reached from `names` gets its new needs, even if it keeps running as it
     /// was. Those needs are reached too, so a mix of old and new definitions cannot form a cycle.
@@ -52,32 +42,12 @@ impl<'a> Definitions<'a> {
         context: &'a PlanContext,
     ) -> Result<Self> {
         let graph = ConfigGraph::new(plan);
-        let (mut applied, mut left_running) = select(&graph, state, mode, names);
         let mut restored = restored::releases(state, plan, &context.files);
         restored.retain(|_, _| mode != StartMode::AdHoc);
-        let mut withheld = BTreeSet::new();
-        for (release, known) in &state.releases {
-            let members = || members(state, plan, release);
-            let is_named = || names.iter().any(|id| members().any(|name| name == id.node()));
-            let is_deployed = known.current.is_some()
-                || state.services_of(release).any(|(_, service)| service.is_in_use());
-            // An upgrade applies the config to its release itself, and only once it swaps.
-            let is_upgrade = mode == StartMode::Offer && is_deployed && is_named();
-            if is_upgrade || restored.get(release) == Some(&true) {
-                withheld.extend(members());
-            } else if known.upgrade.is_some() {
-                let (stay, rest): (Vec<_>, Vec<_>) = members().partition(|name| {
-                    state.declared_node(name).is_some() && graph.nodes.contains_key(name)
-                });
-                left_running.extend(stay.into_iter().filter(|name| applied.remove(name)));
-                withheld.extend(rest);
-            }
-        }
-        applied.retain(|name| !withheld.contains(name));
-        left_running.retain(|name| !withheld.contains(name));
+        let selection = Selector { state, plan, graph: &graph, mode, names }.select(&restored);
         let is_whole_config = names.is_empty() && mode != StartMode::Offer;
-        let proposed = Self::propose(state, plan, graph, mode, (applied, left_running), context)?;
-        Ok(Self { withheld, restored, is_whole_config, ..proposed })
+        let proposed = Self::from_selection(state, plan, graph, mode, selection, context)?;
+        Ok(Self { restored, is_whole_config, ..proposed })
     }
 
     /// All the nodes that the config has for a release, whether they are running or not.
@@ -88,67 +58,30 @@ impl<'a> Definitions<'a> {
         context: &'a PlanContext,
     ) -> Result<Self> {
         let nodes = plan.nodes.iter().filter(|node| node.release.as_ref() == Some(release));
-        let selection = (nodes.map(|node| &node.name).collect(), BTreeSet::new());
-        Self::propose(state, plan, ConfigGraph::new(plan), StartMode::Up, selection, context)
+        let selection =
+            Selection { applied: nodes.map(|node| &node.name).collect(), ..Selection::default() };
+        Self::from_selection(state, plan, ConfigGraph::new(plan), StartMode::Up, selection, context)
     }
 
-    fn propose(
+    fn from_selection(
         state: &'a RunState,
         plan: &'a Plan,
         graph: ConfigGraph<'a>,
         mode: StartMode,
-        (applied, left_running): Selection<'a>,
+        selection: Selection<'a>,
         context: &'a PlanContext,
     ) -> Result<Self> {
-        let assigned = ports::assign(&plan.nodes, state, context)?;
-        let endpoints = endpoints::assign(&plan.nodes, &assigned, state, context)?;
-        let stored = |name: &NodeName| state.nodes.get(name).map(|node| &node.definition);
-        let port_of = |peer: &NodeName| match applied.contains(peer) {
-            true => assigned.get(peer).copied(),
-            false => stored(peer)?.port,
-        };
-        let url_of = |peer: &NodeName| match applied.contains(peer) {
-            true => endpoints.get(peer).map(Endpoint::url),
-            false => stored(peer)?.url(),
-        };
-
-        let port_variables = assigned.keys().map(|name| (port_variable(name), name));
-        let url_variables = endpoints.keys().map(|name| (url_variable(name), name));
-        let variables = BTreeMap::from_iter(port_variables.chain(url_variables));
-        let project_values = plan.env.iter().map(|assignment| assignment.value.as_str());
-        let mentioned_by_all = mentions(project_values, &variables);
-        let comparison = Comparison::new(state, &context.files, plan);
-        let propose = |name: &&'a NodeName| {
-            let node = graph.nodes[name];
-            let mentioned = mentions(node.spec.texts(), &variables);
-            let peers = node.needs.iter().chain(mentioned).chain(mentioned_by_all.iter().copied());
-            let peers = peers.filter(|peer| peer != name);
-            let definition = Definition {
-                port: assigned.get(*name).copied(),
-                endpoint: endpoints.get(*name).cloned().map(Box::new),
-                peers: peers
-                    .clone()
-                    .filter_map(|peer| Some((peer.clone(), port_of(peer)?)))
-                    .collect(),
-                peer_urls: peers.filter_map(|peer| Some((peer.clone(), url_of(peer)?))).collect(),
-                ad_hoc: mode == StartMode::AdHoc,
-                prunable: mode == StartMode::AdHoc
-                    && node.kind == Kind::Service
-                    && has_only_prunable_logs(state, name, context),
-                ..Definition::from_node(node, FileId::default())
-            };
-            let is_applied = applied.contains(name);
-            let diff = state.declared_node(name).map_or_else(Diff::default, |old| {
-                // A node that is left running gets its new needs, so they are never out of date.
-                let needs =
-                    if is_applied { &definition.needs } else { &old.definition.needs }.clone();
-                comparison.diff(old, &Definition { needs, ..definition.clone() }, &node.spec)
-            });
-            (*name, ProposedNode { node, definition, diff, is_applied })
-        };
-        let nodes = applied.iter().chain(&left_running).map(propose).collect();
-        let (files, (withheld, restored, is_whole_config)) = (&context.files, Default::default());
-        Ok(Self { plan, nodes, withheld, restored, graph, state, files, mode, is_whole_config })
+        Ok(Self {
+            plan,
+            nodes: propose_nodes(state, plan, &graph, mode, &selection, context)?,
+            withheld: selection.withheld,
+            restored: BTreeMap::new(),
+            graph,
+            state,
+            files: &context.files,
+            mode,
+            is_whole_config: false,
+        })
     }
 
     /// The scheduled tasks, with their direct and indirect needs.
@@ -225,96 +158,4 @@ impl<'a> Definitions<'a> {
         };
         self.state.nodes.iter().filter(is_removed).map(|(name, _)| name)
     }
-}
-
-impl ProposedNode<'_> {
-    /// The spec to store. A node that is in use, and that is neither edited nor started, keeps the
-    /// defaults of the upkeep version that started it.
-    fn spec(&self, stored: Option<(&NodeState, &Spec)>, starts: bool) -> Spec {
-        let mut spec = self.node.spec.clone();
-        let keeps_running = !starts && self.diff.restart.is_empty() && self.node.kind != Kind::Mcp;
-        if let Some((_, stored)) = stored.filter(|(node, _)| keeps_running && node.is_in_use()) {
-            (spec.defaults, spec.inherit_env) = (stored.defaults, stored.inherit_env.clone());
-        }
-        spec
-    }
-
-    /// Whether the new definition can replace the old without starting or stopping anything. A task
-    /// picks up a change the next time that it runs.
-    fn fits_in_place(&self, old: &NodeState) -> bool {
-        let kind = old.definition.kind;
-        self.diff.restart.is_empty() || kind == self.node.kind && (kind.settles() || !is_live(old))
-    }
-}
-
-/// The nodes whose config a command applies, and those that it reaches but leaves running.
-type Selection<'a> = (BTreeSet<&'a NodeName>, BTreeSet<&'a NodeName>);
-
-/// The nodes that the run has in a release, and the new nodes that the config adds to it.
-fn members<'a>(
-    state: &'a RunState,
-    plan: &'a Plan,
-    release: &'a NodeName,
-) -> impl Iterator<Item = &'a NodeName> {
-    let stored = state.nodes.values().map(|node| (&node.definition.name, &node.definition.release));
-    let new = plan.nodes.iter().filter(|node| !state.nodes.contains_key(&node.name));
-    let all = stored.chain(new.map(|node| (&node.name, &node.release)));
-    all.filter(move |(_, of)| of.as_ref() == Some(release)).map(|(name, _)| name)
-}
-
-fn select<'a>(
-    graph: &ConfigGraph<'a>,
-    state: &RunState,
-    mode: StartMode,
-    names: &[InstanceId],
-) -> Selection<'a> {
-    let named: BTreeSet<&NodeName> = names.iter().map(InstanceId::node).collect();
-    let long_lived =
-        graph.nodes.values().filter(|node| !node.kind.settles() || node.schedule.is_some());
-    let standing = graph.with_needs(long_lived.map(|node| &node.name));
-    let reached = graph.with_needs(named.iter().copied());
-
-    let (mut applied, mut left_running) = (BTreeSet::new(), BTreeSet::new());
-    for (name, node) in &graph.nodes {
-        let may_restart = match mode {
-            StartMode::Up => true,
-            StartMode::Restart => named.contains(name),
-            StartMode::Offer => named.contains(name) && node.kind == Kind::Mcp,
-            StartMode::Start | StartMode::AdHoc => false,
-        };
-        match state.declared_node(name) {
-            None if reached.contains(name) || standing.contains(name) => applied.insert(*name),
-            None => false,
-            Some(_) if !names.is_empty() && !reached.contains(name) => false,
-            Some(old) if is_live(old) && !may_restart => left_running.insert(*name),
-            Some(_) => applied.insert(*name),
-        };
-    }
-    // A task that was once started by name may have gained needs that no service has.
-    let needed = graph.with_needs(applied.iter().copied());
-    applied.extend(needed.into_iter().filter(|name| state.declared_node(name).is_none()));
-    (applied, left_running)
-}
-
-/// False if the name's logs also belong to a config's node, or to a service of an older upkeep.
-fn has_only_prunable_logs(state: &RunState, name: &NodeName, context: &PlanContext) -> bool {
-    match state.declared_node(name) {
-        Some(old) => old.definition.prunable,
-        None => state.stopped_services.contains_key(name) || !context.with_logs.contains(name),
-    }
-}
-
-/// Whether a node has a process, or is listening for a connection that would start one.
-pub(super) fn is_live(node: &NodeState) -> bool {
-    node.instances.values().any(|instance| instance.current.is_some() || instance.dormant.is_some())
-}
-
-/// The nodes whose port or URL variable appears in any of the texts.
-fn mentions<'t, 'n>(
-    texts: impl IntoIterator<Item = &'t str>,
-    variables: &BTreeMap<String, &'n NodeName>,
-) -> Vec<&'n NodeName> {
-    let is_separator = |c: char| !c.is_alphanumeric() && c != '_';
-    let words = texts.into_iter().flat_map(|text| text.split(is_separator));
-    words.filter_map(|word| variables.get(word).copied()).collect()
 }

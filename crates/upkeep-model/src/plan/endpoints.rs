@@ -27,18 +27,19 @@ pub(super) fn assign(
         .collect())
 }
 
-/// The port of `expose = true`: the one that is in use, or else the run's last one if it is free.
+/// The port of `expose = true`: the port that any run shares already, or else the port that this run
+/// last used if it is free, or else a random free port.
 fn shared_port(
     nodes: &[Node],
     ports: &BTreeMap<NodeName, u16>,
     state: &RunState,
     context: &PlanContext,
 ) -> Result<u16> {
-    let if_shared = |endpoint: &Endpoint| endpoint.is_shared.then(|| endpoint.listen.port());
+    let port_if_shared = |endpoint: &Endpoint| endpoint.is_shared.then(|| endpoint.listen.port());
     let own = routes::endpoints(state).map(|(_, endpoint)| endpoint);
     let mut in_use = own.chain(context.other_endpoints.iter().map(|(_, _, endpoint)| endpoint));
     let stored = || state.nodes.values().map(|node| &node.definition);
-    let last = stored().find_map(|node| if_shared(node.endpoint.as_ref()?));
+    let last_used = stored().find_map(|node| port_if_shared(node.endpoint.as_ref()?));
 
     let is_assigned = |port: u16| {
         let has_port = |node: &Node| {
@@ -53,8 +54,8 @@ fn shared_port(
     };
     let start = fastrand::Rng::with_seed(!context.seed).u16(AUTO_PORTS);
     let mut candidates =
-        last.into_iter().chain(start..=*AUTO_PORTS.end()).chain(*AUTO_PORTS.start()..start);
-    (in_use.find_map(if_shared))
+        last_used.into_iter().chain(start..=*AUTO_PORTS.end()).chain(*AUTO_PORTS.start()..start);
+    (in_use.find_map(port_if_shared))
         .or_else(|| candidates.find(|port| !is_assigned(*port) && (context.is_port_free)(*port)))
         .ok_or_else(|| CommandError::Other(format!("no port in the range {AUTO_PORTS:?} is free")))
 }

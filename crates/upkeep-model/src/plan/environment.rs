@@ -13,8 +13,8 @@ use upkeep_core::{
     SideFileCache,
 };
 
-use super::definitions::is_live;
 use super::diff;
+use super::selection::is_live;
 use super::stored_environments::StoredEnvironments;
 use super::variables::ProjectLayer;
 

@@ -7,7 +7,8 @@
 //!
 //! `start`, `stop` and `upgrade` each plan their commands with a `builder`. For a start:
 //!
-//! 1. `definitions` chooses the nodes that take their settings from the config.
+//! 1. `selection` chooses the nodes that take their settings from the config, and `definitions`
+//!    collects those settings.
 //! 2. `checks` rejects a command that cannot be carried out.
 //! 3. `planner` finds what differs, with `diff` for settings and `environment` for variables.
 //! 4. `intent` chooses the instances to start and to replace.
@@ -24,8 +25,10 @@ mod environment;
 mod intent;
 mod planner;
 mod ports;
+mod proposed_node;
 mod releases;
 mod restored;
+mod selection;
 mod start;
 mod stop;
 mod stored_environments;

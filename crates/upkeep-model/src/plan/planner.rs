@@ -8,8 +8,10 @@ use upkeep_core::{
 };
 
 use super::context::PlanContext;
-use super::definitions::{Definitions, ProposedNode, is_live};
+use super::definitions::Definitions;
 use super::environment::Environments;
+use super::proposed_node::ProposedNode;
+use super::selection::is_live;
 use crate::Result;
 
 #[derive(Clone, Copy)]

@@ -90,13 +90,15 @@ pub(super) fn config_for(
     state: &RunState,
     files: &SideFileCache,
     config: &Plan,
-    (release, version): (&NodeName, &Version),
+    release: &NodeName,
+    version: &Version,
     env_files: &BTreeMap<String, Vec<Assignment>>,
 ) -> Option<Plan> {
     let stored = state.releases.get(release)?.settings.get(version).cloned();
     let definitions = stored.unwrap_or_else(|| present(state, release));
+    // Each spec file has the project-wide variables. Those of a service are preferred.
     let first = definitions.iter().min_by_key(|node| node.kind != Kind::Service)?;
-    let env = refresh(&files.specs.get(&first.spec)?.env, env_files);
+    let env = reread_env_files(&files.specs.get(&first.spec)?.env, env_files);
 
     let names = BTreeSet::from_iter(definitions.iter().map(|node| &node.name));
     let is_outside =
@@ -104,7 +106,7 @@ pub(super) fn config_for(
     let mut nodes = Vec::from_iter(config.nodes.iter().filter(is_outside).cloned());
     for old in &definitions {
         let mut spec = files.specs.get(&old.spec)?.nodes.get(&old.name)?.clone();
-        spec.env = refresh(&spec.env, env_files);
+        spec.env = reread_env_files(&spec.env, env_files);
         let is_auto = |port: &u16| !old.has_fixed_port && AUTO_PORTS.contains(port);
         nodes.push(Node {
             needs: old.needs.clone(),
@@ -122,7 +124,7 @@ pub(super) fn config_for(
 }
 
 /// Replaces the assignments from each env file with what that file holds now.
-fn refresh(
+fn reread_env_files(
     stored: &[Assignment],
     env_files: &BTreeMap<String, Vec<Assignment>>,
 ) -> Vec<Assignment> {

@@ -15,6 +15,7 @@ use super::builder::{PlanBuilder, Targets};
 use super::context::PlanContext;
 use super::environment::Environments;
 use super::planner::StartArgs;
+use super::upgrade_tasks::TaskInputs;
 use super::{changes, restored, start, upgrade_changes, upgrade_settings, upgrade_tasks};
 use crate::upgrade::is_already_current;
 use crate::{CommandError, Result};
@@ -54,10 +55,10 @@ pub(super) fn plan(
 
     let is_rollback = method == Method::Rollback;
     let restored =
-        is_rollback.then(|| restored::config_for(state, files, config, (name, &target), env_files));
+        is_rollback.then(|| restored::config_for(state, files, config, name, &target, env_files));
     let applied = restored.as_ref().and_then(Option::as_ref).unwrap_or(config);
     let nodes = nodes_of(applied, name);
-    let settings = upgrade_settings::plan(builder, name, config, (applied, is_rollback), context)?;
+    let settings = upgrade_settings::plan(builder, name, config, applied, method, context)?;
     let environments = Environments::new(state, files, Some(applied), environment, *update);
     let mut services = Vec::from_iter(nodes.iter().filter(|node| node.kind == Kind::Service));
     if services.iter().any(|service| service.autostart) {
@@ -65,32 +66,27 @@ pub(super) fn plan(
     }
     // Old code may reject a newer database, so neither a rollback nor the repair of a version that
     // a failed upgrade has left current runs a migration. A repair keeps what the tasks have built.
-    let is_on_disk =
-        context.releases.get(name).is_some_and(|folder| folder.versions.contains(&target));
-    let is_repair = release.unresolved_failure.is_some()
-        && release.has_proved(&target)
-        && (release.is_packaged || release.hash_of(&target).is_some() && is_on_disk)
-        && release.current.as_ref() == Some(&target);
-    let unless =
+    let is_repair = is_repair(name, release, &target, context);
+    let tasks_unless =
         |is_skipped: bool, tasks: &[NodeName]| if is_skipped { Vec::new() } else { tasks.to_vec() };
+    let task_inputs = TaskInputs {
+        release: spec,
+        release_state: release,
+        goal,
+        target: &target,
+        upkeep: &context.program,
+    };
     let mut upgrade = UpgradePlan {
         release: name.clone(),
         origin: origin(goal),
         settle: spec.settle,
         keep: spec.keep,
-        before_swap: unless(is_rollback || is_repair, &spec.before_swap),
-        verify: unless(is_rollback, &spec.verify),
+        before_swap: tasks_unless(is_rollback || is_repair, &spec.before_swap),
+        verify: tasks_unless(is_rollback, &spec.verify),
         settings: settings.change.clone(),
         services: services.iter().map(|service| service.name.clone()).collect(),
         schedules: schedules_to_turn_on(before, name, release, &nodes),
-        tasks: upgrade_tasks::define(
-            builder,
-            applied,
-            goal,
-            (spec, release),
-            &target,
-            &context.program,
-        )?,
+        tasks: upgrade_tasks::define(builder, applied, task_inputs)?,
         target,
         environment: builder.store_environment(&environments.base),
         environments: BTreeMap::new(),
@@ -121,6 +117,21 @@ pub(super) fn plan(
     let record = UpgradeRecord::begin(method, Some(target), current, builder.now);
     builder.record(EventData::UpgradeRequested { plan: Box::new(upgrade), record });
     Ok(Targets { planned, ..Targets::default() })
+}
+
+/// Whether `target` was healthy once, still has its files, and is current after a failed upgrade.
+fn is_repair(
+    name: &NodeName,
+    release: &ReleaseState,
+    target: &Version,
+    context: &PlanContext,
+) -> bool {
+    let is_on_disk =
+        context.releases.get(name).is_some_and(|folder| folder.versions.contains(target));
+    release.unresolved_failure.is_some()
+        && release.has_proved(target)
+        && (release.is_packaged || release.hash_of(target).is_some() && is_on_disk)
+        && release.current.as_ref() == Some(target)
 }
 
 fn nodes_of<'a>(plan: &'a Plan, release: &NodeName) -> Vec<&'a Node> {

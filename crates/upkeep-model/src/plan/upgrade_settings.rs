@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_core::upgrade::SettingsChange;
+use upkeep_core::upgrade::{Method, SettingsChange};
 use upkeep_core::{Definition, EventData, InstanceId, Kind, NodeName, Plan, RunState};
 
 use super::builder::PlanBuilder;
@@ -26,20 +26,21 @@ pub(super) fn plan(
     builder: &mut PlanBuilder,
     release: &NodeName,
     config: &Plan,
-    (applied, is_rollback): (&Plan, bool),
+    applied: &Plan,
+    method: Method,
     context: &PlanContext,
 ) -> Result<NewSettings> {
     let old = restored::present(&builder.state, release);
-    let (new, reasons) = define(builder, applied, release, context)?;
+    let Defined { definitions: new, reasons } = define(builder, applied, release, context)?;
     endpoints::check(new.iter(), context)?;
     let names =
         |nodes: &[Definition]| BTreeSet::from_iter(nodes.iter().map(|node| node.name.clone()));
     let is_different = !reasons.is_empty() || names(&old) != names(&new);
 
-    let unapplied_config = match is_rollback {
+    let unapplied_config = match method == Method::Rollback {
         false => is_different.then(|| new.clone()),
         true if restored::matches(&builder.state, config, release, &new, &builder.files) => None,
-        true => Some(define(builder, config, release, context)?.0),
+        true => Some(define(builder, config, release, context)?.definitions),
     };
     let mut state = builder.state.clone();
     let (project, nodes, in_place) = (config.project.clone(), new.clone(), names(&new));
@@ -60,10 +61,13 @@ pub(super) fn plan(
     })
 }
 
-type Defined = (Vec<Definition>, BTreeMap<NodeName, Vec<String>>);
+struct Defined {
+    definitions: Vec<Definition>,
+    /// How each changed node differs from the stored one, as users see it.
+    reasons: BTreeMap<NodeName, Vec<String>>,
+}
 
-/// Stores the specs of a release's nodes without applying them. Returns the nodes' definitions, and
-/// how they differ from the stored ones.
+/// Stores the specs of a release's nodes without applying them.
 fn define(
     builder: &mut PlanBuilder,
     plan: &Plan,
@@ -87,10 +91,10 @@ fn define(
         changed.iter().find(|node| node.name == *name).or(stored).cloned()
     });
     let differing = config.nodes.iter().filter(|(_, node)| !node.diff.is_empty());
-    Ok((
-        definitions.collect(),
-        differing.map(|(name, node)| ((*name).clone(), node.diff.reasons())).collect(),
-    ))
+    Ok(Defined {
+        definitions: definitions.collect(),
+        reasons: differing.map(|(name, node)| ((*name).clone(), node.diff.reasons())).collect(),
+    })
 }
 
 /// The instances that join a release whose services are running: new replicas of a running service,

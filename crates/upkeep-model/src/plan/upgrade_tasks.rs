@@ -20,22 +20,31 @@ use crate::{CommandError, Result};
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 const VERSION_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Stores the tasks' specs, and returns their definitions. `upkeep` is the path of this program.
+/// What the tasks of one upgrade are made from.
+#[derive(Clone, Copy)]
+pub(super) struct TaskInputs<'a> {
+    pub release: &'a ReleaseSpec,
+    pub release_state: &'a ReleaseState,
+    pub goal: &'a UpgradeTarget,
+    pub target: &'a Version,
+    /// The path of this program.
+    pub upkeep: &'a Path,
+}
+
+/// Stores the tasks' specs, and returns their definitions.
 pub(super) fn define(
     builder: &mut PlanBuilder,
     plan: &Plan,
-    goal: &UpgradeTarget,
-    (release, known): (&ReleaseSpec, &ReleaseState),
-    target: &Version,
-    upkeep: &Path,
+    inputs: TaskInputs<'_>,
 ) -> Result<BTreeMap<UpgradeTask, Definition>> {
+    let release = inputs.release;
     // The project's variables may use the built-in variables of a node, so those need a value.
     let fallback = NODE_VARIABLES.iter().map(|name| (name, "")).collect();
     let (dir, env) = (plan.dir.clone(), plan.env.clone());
     let mut stored = StoredSpecs { dir, env, fallback, ..StoredSpecs::default() };
     let mut definitions = BTreeMap::new();
     let nodes = plan.nodes.iter().filter(|node| node.release.as_ref() == Some(&release.name));
-    for (task, spec) in specs((release, known), goal, target, &Vec::from_iter(nodes), upkeep)? {
+    for (task, spec) in specs(inputs, &Vec::from_iter(nodes))? {
         let Some(name) = task.name(&release.name) else { continue };
         let timeout = match task {
             UpgradeTask::Fetch => None,
@@ -50,13 +59,8 @@ pub(super) fn define(
     Ok(definitions)
 }
 
-fn specs(
-    (release, known): (&ReleaseSpec, &ReleaseState),
-    goal: &UpgradeTarget,
-    target: &Version,
-    nodes: &[&Node],
-    upkeep: &Path,
-) -> Result<BTreeMap<UpgradeTask, Spec>> {
+fn specs(inputs: TaskInputs<'_>, nodes: &[&Node]) -> Result<BTreeMap<UpgradeTask, Spec>> {
+    let TaskInputs { release, release_state, goal, target, upkeep } = inputs;
     let plain = |run: &CommandLine| Spec {
         location: Some(ReleaseLocation::default()),
         ..Spec::new(run.clone())
@@ -97,7 +101,7 @@ fn specs(
         programs: required_programs(release, nodes),
         into: ReleaseInfo::version_dir(&release.dir, target),
         scratch: ReleaseInfo::staging_dir(&release.dir),
-        content: known.hash_of(target).cloned(),
+        content: release_state.hash_of(target).cloned(),
         shared: release.shared.clone(),
     };
     let json =

@@ -4,17 +4,21 @@
 //! Queued ─▶ BeforeStop ─▶ Starting ─▶ AfterReady ─▶ done, and after the pause the next replica
 //! ```
 //!
-//! Each step begins with an event, and `steps` works out the next move from the run's state, so a
+//! Each step begins with an event, and `steps` decides what to do next from the run's state, so a
 //! new daemon continues where the last one died. It runs an interrupted hook again. An upgrade
 //! queues replicas here too, but judges their new processes itself.
 
+mod hooks;
 mod steps;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_core::{EventData, Instance, InstanceId, Kind, NextAction, NodeName, RunState};
+use upkeep_core::{
+    EventData, Instance, InstanceId, Kind, NextAction, NodeName, NodeState, RunState,
+};
 
-use self::steps::{Move, NodeRollout, Progress};
+pub(crate) use self::hooks::HookRun;
+use self::steps::{Decision, NodeRollout, Progress};
 use crate::instances::Instances;
 use crate::recorder::StateRecorder;
 use crate::{Action, Hook, Moment};
@@ -45,40 +49,40 @@ impl Rollouts {
         self.nodes = entries.collect();
     }
 
-    pub fn on_hook_finished(
-        &mut self,
-        id: &InstanceId,
-        run: (u64, Hook),
-        result: Result<(), String>,
-    ) {
+    pub fn on_hook_finished(&mut self, id: &InstanceId, run: HookRun, result: Result<(), String>) {
         if let Some(progress) = self.nodes.get_mut(id.node()) {
-            progress.set_hook_result(id, run, result);
+            progress.hooks.set_result(id, run, result);
         }
     }
 
-    /// Makes one move for each node.
+    /// Carries out one decision for each node.
     pub fn advance(&mut self, recorder: &mut StateRecorder, instances: &Instances) {
         self.deadline = None;
         for (name, progress) in &mut self.nodes {
             let (state, now) = (recorder.state(), recorder.now());
             let Some(node) = state.nodes.get(name).filter(|_| !state.halted) else { continue };
-            let (about, event) = match (NodeRollout { state, instances, node, now })
-                .next_move(progress)
-            {
+            let rollout = NodeRollout { state, instances, node, now };
+            let (about, event) = match rollout.decide(progress) {
                 None => continue,
-                Some(Move::WaitUntil(moment)) => {
+                Some(Decision::WaitUntil(moment)) => {
                     self.deadline = self.deadline.into_iter().chain([moment]).min();
                     continue;
                 }
-                Some(Move::RunHooks(hooks)) => {
-                    for (id, (incarnation, hook), timeout) in hooks {
+                Some(Decision::RunHooks(hooks)) => {
+                    let policy = &node.definition.policy;
+                    let (max_drain, start_timeout) = (policy.stop.max_drain, policy.start_timeout);
+                    for (id, HookRun { incarnation, hook }) in hooks {
+                        let timeout =
+                            if hook == Hook::BeforeStop { max_drain } else { start_timeout };
                         recorder.act(&id, Action::RunHook { incarnation, hook, timeout });
                     }
                     continue;
                 }
-                Some(Move::Step(id, step)) => (Some(id), EventData::ReplacementProgress { step }),
-                Some(Move::Release(id)) => (Some(id), EventData::StandbyReleased {}),
-                Some(Move::Halt(reason)) => {
+                Some(Decision::Step(id, step)) => {
+                    (Some(id), EventData::ReplacementProgress { step })
+                }
+                Some(Decision::StopStandby(id)) => (Some(id), EventData::StandbyReleased {}),
+                Some(Decision::Halt(reason)) => {
                     (None, EventData::RolloutHalted { node: name.clone(), reason })
                 }
             };
@@ -104,23 +108,25 @@ pub(crate) fn start_event(state: &RunState, ids: &[InstanceId]) -> Option<EventD
         by_node.entry(id.node()).or_default().insert(id);
     }
     let mut nodes = Vec::new();
-    for (node, ids) in by_node.iter().filter_map(|(name, ids)| Some((state.nodes.get(*name)?, ids)))
-    {
-        let new = &node.definition;
+    for (name, ids) in &by_node {
+        let Some(node) = state.nodes.get(*name) else { continue };
         let members = Vec::from_iter(node.declared_instances().filter(|(id, instance)| {
             ids.contains(id) && instance.next == NextAction::Start && instance.dormant.is_none()
         }));
-        let can_roll = |(id, _): &(&InstanceId, &Instance)| {
-            state.definition(id).is_some_and(|old| old.can_roll_to(new))
-        };
-        let has_queue = node.instances.values().any(|instance| instance.replacement.is_some());
-        if new.kind == Kind::Service
-            && (members.iter().any(|(_, instance)| instance.has_started()) || has_queue)
-            && (new.replicas > 1 || node.has_rollout_steps() || has_queue)
-            && members.iter().all(can_roll)
-        {
+        if needs_rollout(state, node, &members) {
             nodes.extend(members.into_iter().map(|(id, _)| id.clone()));
         }
     }
     (!nodes.is_empty()).then_some(EventData::RolloutStarted { nodes })
+}
+
+/// Whether `members`, the instances of `node` that are about to start, are replaced one at a time.
+fn needs_rollout(state: &RunState, node: &NodeState, members: &[(&InstanceId, &Instance)]) -> bool {
+    let new = &node.definition;
+    let is_under_way = node.instances.values().any(|instance| instance.replacement.is_some());
+    let is_any_serving = members.iter().any(|(_, instance)| instance.has_started());
+    let has_steps = new.replicas > 1 || node.has_rollout_steps();
+    let can_roll =
+        members.iter().all(|(id, _)| state.definition(id).is_some_and(|old| old.can_roll_to(new)));
+    new.kind == Kind::Service && can_roll && (is_under_way || is_any_serving && has_steps)
 }

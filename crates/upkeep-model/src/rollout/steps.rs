@@ -1,44 +1,29 @@
-//! Works out the next move of one node's rollout from the run's state.
-
-use std::collections::BTreeMap;
-use std::time::Duration;
+//! Decides what one node's rollout does next, from the run's state.
 
 use upkeep_core::{
     Instance, InstanceId, NextAction, NodeState, Outcome, ReplacementStep as Step, RunState,
-    Timestamp,
+    Timestamp, UpgradeState,
 };
 
+use super::hooks::{HookRun, StartedHook, StartedHooks};
 use crate::instances::Instances;
 use crate::{Hook, Moment, Now, upgrade};
-
-/// A hook, and the incarnation that it runs for.
-type HookRun = (u64, Hook);
 
 /// What this daemon knows of a node's rollout that is not in the journal.
 #[derive(Debug, Default)]
 pub(super) struct Progress {
-    /// The hooks that this daemon has started, with the result of each that has finished.
-    hooks: BTreeMap<InstanceId, (HookRun, Option<Result<(), String>>)>,
+    pub hooks: StartedHooks,
     /// The end of the pause after the replacement that finished at the given time.
     pause: Option<(Timestamp, Moment)>,
 }
 
-impl Progress {
-    pub fn set_hook_result(&mut self, id: &InstanceId, run: HookRun, result: Result<(), String>) {
-        if let Some((_, slot)) = self.hooks.get_mut(id).filter(|(started, _)| *started == run) {
-            *slot = Some(result);
-        }
-    }
-}
-
-pub(super) enum Move {
+pub(super) enum Decision {
     WaitUntil(Moment),
-    /// Each with its timeout.
-    RunHooks(Vec<(InstanceId, HookRun, Duration)>),
+    RunHooks(Vec<(InstanceId, HookRun)>),
     /// With no step, the instance's replacement has finished.
     Step(InstanceId, Option<Step>),
     /// Stop an old process that ran beside its replacement.
-    Release(InstanceId),
+    StopStandby(InstanceId),
     Halt(String),
 }
 
@@ -50,55 +35,65 @@ pub(super) struct NodeRollout<'a> {
 }
 
 impl NodeRollout<'_> {
-    pub fn next_move(&self, progress: &mut Progress) -> Option<Move> {
-        let all = || self.node.instances.iter();
-        progress.hooks.retain(|id, (run, _)| self.due_hook(id) == Some(*run));
-        let own = all().find_map(|(id, instance)| self.advance_instance(id, instance, progress));
-        own.or_else(|| self.start_hooks(progress)).or_else(|| self.next_turn(progress))
+    pub fn decide(&self, progress: &mut Progress) -> Option<Decision> {
+        progress.hooks.retain_due(|id| self.due_hook(id));
+        (self.node.instances.iter())
+            .find_map(|(id, instance)| self.advance_instance(id, instance, progress))
+            .or_else(|| self.start_hooks(progress))
+            .or_else(|| self.begin_next_replica(progress))
     }
 
-    /// The move that follows from one instance's own state.
+    /// The decision that follows from one instance's own state.
     fn advance_instance(
         &self,
         id: &InstanceId,
         instance: &Instance,
         progress: &Progress,
-    ) -> Option<Move> {
-        let step = |step| Some(Move::Step(id.clone(), step));
+    ) -> Option<Decision> {
+        let step = |step| Some(Decision::Step(id.clone(), step));
         let is_up = instance.is_available() && self.instances.is_serving(id);
         let is_upgrading = self.state.is_managed_by_upgrade(id);
         if instance.standby.is_some() {
-            let new = self.node.instances.get(&id.counterpart()).filter(|new| new.wanted);
-            // A new process that is to be replaced in turn needs this instance for its successor.
-            let is_needed = new.is_some_and(|new| {
-                (new.replacement.is_some() || is_upgrading) && !new.awaits_turn()
-            });
-            return (!is_needed).then(|| Move::Release(id.clone()));
+            return (!self.is_standby_needed(id)).then(|| Decision::StopStandby(id.clone()));
         }
-        match (instance.replacement, progress.hooks.get(id)) {
-            (_, Some(((_, hook), Some(result)))) => match result {
-                // A rollback goes on whatever the hooks say, because nothing else is left to try.
-                Err(error) if !self.is_rolling_back() => {
-                    Some(Move::Halt(format!("{hook} of {} {error}", id.primary())))
-                }
-                _ => step((*hook == Hook::BeforeStop).then_some(Step::Starting)),
-            },
-            (_, Some((_, None))) => None,
+        if let Some(started) = progress.hooks.get(id) {
+            return self.after_hook(id, started);
+        }
+        match instance.replacement {
             // A replica whose replacement failed has recovered by itself.
-            (None, _) if instance.owes_after_ready && is_up => {
-                step(self.step_after_start(id, instance))
-            }
-            (None, _) => None,
-            (Some(Step::Queued), _) if instance.has_started() => None,
+            None if instance.owes_after_ready && is_up => step(self.step_after_start(id, instance)),
+            None => None,
+            Some(Step::Queued) if instance.has_started() => None,
             // During an upgrade, its old settings must not start in the new version.
-            (Some(Step::Queued), _) if instance.is_in_progress() && !is_upgrading => None,
-            (Some(Step::Queued), _) => step(Some(Step::Starting)),
+            Some(Step::Queued) if instance.is_in_progress() && !is_upgrading => None,
+            Some(Step::Queued) => step(Some(Step::Starting)),
             _ if self.due_hook(id).is_some() => None,
-            (Some(Step::BeforeStop), _) => step(Some(Step::Starting)),
+            Some(Step::BeforeStop) => step(Some(Step::Starting)),
             _ if is_up => step(self.step_after_start(id, instance)),
             _ if is_upgrading => None,
-            _ => self.failure(id, instance).map(Move::Halt),
+            _ => self.failure(id, instance).map(Decision::Halt),
         }
+    }
+
+    fn is_standby_needed(&self, standby: &InstanceId) -> bool {
+        let is_upgrading = self.state.is_managed_by_upgrade(standby);
+        self.node.instances.get(&standby.counterpart()).is_some_and(|new| {
+            // A replica has only two instances. If the new process is itself queued for
+            // replacement, its successor needs the standby's place.
+            new.wanted && (new.replacement.is_some() || is_upgrading) && !new.awaits_turn()
+        })
+    }
+
+    /// Returns `None` while the hook is running.
+    fn after_hook(&self, id: &InstanceId, started: &StartedHook) -> Option<Decision> {
+        let hook = started.run.hook;
+        Some(match started.result.as_ref()? {
+            // A rollback goes on whatever the hooks say, because nothing else is left to try.
+            Err(error) if !self.is_rolling_back() => {
+                Decision::Halt(format!("{hook} of {} {error}", id.primary()))
+            }
+            _ => Decision::Step(id.clone(), (hook == Hook::BeforeStop).then_some(Step::Starting)),
+        })
     }
 
     fn step_after_start(&self, id: &InstanceId, instance: &Instance) -> Option<Step> {
@@ -115,35 +110,31 @@ impl NodeRollout<'_> {
             Step::AfterReady if rollout.after_ready => Hook::AfterReady,
             _ => return None,
         };
-        Some((instance.current.as_ref()?.number, hook))
+        Some(HookRun { incarnation: instance.current.as_ref()?.number, hook })
     }
 
-    fn start_hooks(&self, progress: &mut Progress) -> Option<Move> {
-        let policy = &self.node.definition.policy;
+    fn start_hooks(&self, progress: &mut Progress) -> Option<Decision> {
         let mut hooks = Vec::new();
         for id in self.node.instances.keys() {
-            if let Some(run) = self.due_hook(id).filter(|_| !progress.hooks.contains_key(id)) {
-                progress.hooks.insert(id.clone(), (run, None));
-                let is_stop = run.1 == Hook::BeforeStop;
-                hooks.push((
-                    id.clone(),
-                    run,
-                    if is_stop { policy.stop.max_drain } else { policy.start_timeout },
-                ));
+            if let Some(run) = self.due_hook(id).filter(|_| progress.hooks.get(id).is_none()) {
+                progress.hooks.insert(id.clone(), run);
+                hooks.push((id.clone(), run));
             }
         }
-        (!hooks.is_empty()).then_some(Move::RunHooks(hooks))
+        (!hooks.is_empty()).then_some(Decision::RunHooks(hooks))
     }
 
     /// Begins the replacement of the next queued replica, once the earlier ones are done.
-    fn next_turn(&self, progress: &mut Progress) -> Option<Move> {
+    fn begin_next_replica(&self, progress: &mut Progress) -> Option<Decision> {
         let members = || self.node.declared_instances();
         let queued = members().filter(|(_, instance)| instance.replacement == Some(Step::Queued));
         // A replica that has crashed meanwhile goes first, because that takes no other one down.
         let (id, next) = queued.min_by_key(|(_, instance)| instance.has_started())?;
         let has_hook = self.state.definition(id)?.policy.rollout.before_stop && next.has_started();
-        let turn =
-            Move::Step(id.clone(), Some(if has_hook { Step::BeforeStop } else { Step::Starting }));
+        let begin = Decision::Step(
+            id.clone(),
+            Some(if has_hook { Step::BeforeStop } else { Step::Starting }),
+        );
         let is_upgrading = self.state.is_managed_by_upgrade(id);
         let starts_first = self.node.starts_first(next);
         if starts_first
@@ -152,37 +143,45 @@ impl NodeRollout<'_> {
             // The process before the present one is still draining.
             return None;
         } else if is_upgrading && starts_first {
-            return Some(turn);
+            return Some(begin);
         }
 
         if !is_upgrading {
-            let is_earlier = |other: &Instance| {
-                other.replacement.is_none() && other.wanted && other.replaced_at >= next.queued_at
-            };
-            let earlier = || members().filter(|(_, other)| is_earlier(other));
             // A halt now would leave a replica out of its load balancer, with nothing to put it back.
             if members().any(|(_, other)| other.replacement == Some(Step::BeforeStop)) {
                 return None;
             }
-            let failure = earlier().find_map(|(id, other)| self.failure(id, other));
-            let is_restarting = |other: &Instance| !other.has_started() && !other.is_available();
+            let failure =
+                self.replaced_before(next).find_map(|(id, other)| self.failure(id, other));
             if let Some(reason) = failure.or_else(|| self.blocked_need(id)) {
-                return Some(Move::Halt(reason));
+                return Some(Decision::Halt(reason));
             } else if self.state.unmet_needs(id).next().is_some()
-                || earlier().any(|(_, other)| other.is_in_progress() && is_restarting(other))
+                || self.replaced_before(next).any(|(_, other)| is_restarting(other))
             {
                 return None;
             }
         }
+        let pause_end = self.pause_end(id, progress).filter(|end| *end > self.now.moment);
+        (!self.is_any_being_replaced(id)).then(|| pause_end.map_or(begin, Decision::WaitUntil))
+    }
+
+    /// The wanted replicas whose replacement has finished since `next` was queued.
+    fn replaced_before(&self, next: &Instance) -> impl Iterator<Item = (&InstanceId, &Instance)> {
+        let queued_at = next.queued_at;
+        self.node.declared_instances().filter(move |(_, other)| {
+            other.replacement.is_none() && other.wanted && other.replaced_at >= queued_at
+        })
+    }
+
+    /// Whether the queued replica `id` must wait for the replacement of another.
+    fn is_any_being_replaced(&self, id: &InstanceId) -> bool {
         // While an upgrade swaps the files nothing can start, so waiting for a start would not end.
         let waits_for_starts = !upgrade::is_between_versions(self.state, id);
-        let is_busy = members().any(|(_, other)| match other.replacement {
+        self.node.declared_instances().any(|(_, other)| match other.replacement {
             None | Some(Step::Queued) => false,
             Some(Step::Starting) => waits_for_starts,
             Some(Step::BeforeStop | Step::AfterReady) => true,
-        });
-        let paused = self.pause_end(id, progress).filter(|end| *end > self.now.moment);
-        (!is_busy).then(|| paused.map_or(turn, Move::WaitUntil))
+        })
     }
 
     /// When the pause after the latest replacement of another replica than `id` is over. The wait is
@@ -225,8 +224,10 @@ impl NodeRollout<'_> {
     }
 
     fn is_rolling_back(&self) -> bool {
-        self.state
-            .upgrade_of(&self.node.definition.name)
-            .is_some_and(|upgrade| upgrade.cause.is_some())
+        self.state.upgrade_of(&self.node.definition.name).is_some_and(UpgradeState::is_rolling_back)
     }
+}
+
+fn is_restarting(instance: &Instance) -> bool {
+    instance.is_in_progress() && !instance.has_started() && !instance.is_available()
 }

@@ -16,7 +16,7 @@ use crate::command::adopt;
 use crate::instances::Instances;
 use crate::lifecycle::{Context, Lifecycle};
 use crate::recorder::StateRecorder;
-use crate::rollout::{self, Rollouts};
+use crate::rollout::{self, HookRun, Rollouts};
 use crate::scheduler::{RunningCopies, Scheduler};
 use crate::task_run::{self, ForwardedPrompts, Leases, ReadyQueue};
 use crate::upgrade::Upgrades;
@@ -107,7 +107,7 @@ impl Run {
     pub fn handle(&mut self, now: Now, id: &InstanceId, input: Input) {
         match input {
             Input::HookFinished { incarnation, hook, result } => {
-                self.rollouts.on_hook_finished(id, (incarnation, hook), result);
+                self.rollouts.on_hook_finished(id, HookRun { incarnation, hook }, result);
             }
             input => self.instances.handle(self.recorder.at(now), &mut self.queue, id, input),
         }

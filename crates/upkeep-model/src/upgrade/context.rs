@@ -1,11 +1,12 @@
-//! What one move of an upgrade may read, and which of the release's instances move together.
+//! What an upgrade's decisions may read, and which of the release's instances move together.
 //!
+//! To *move* an instance is to give it a process in the version that the upgrade is heading for.
 //! Instances move in batches, one replica of each service at a time, so that the others keep
 //! serving. Batches name each replica by its primary instance.
 
 use std::collections::BTreeSet;
 
-use upkeep_core::upgrade::{UpgradeRecord, UpgradeTask, Version};
+use upkeep_core::upgrade::{Reason, UpgradeError, UpgradeRecord, UpgradeTask, Version};
 use upkeep_core::{
     Instance, InstanceId, NodeName, Order, ReleaseState, RunId, RunState, UpgradeState,
 };
@@ -31,9 +32,8 @@ impl UpgradeContext<'_> {
         self.upgrade.previous.as_ref() == Some(&self.upgrade.plan.target)
     }
 
-    /// Whether the target has failed, and the upgrade is returning to the previous version.
     pub fn is_rolling_back(&self) -> bool {
-        self.upgrade.cause.is_some()
+        self.upgrade.is_rolling_back()
     }
 
     /// The version that must now prove to be healthy.
@@ -57,6 +57,13 @@ impl UpgradeContext<'_> {
 
     pub fn has_moved(&self, id: &InstanceId) -> bool {
         self.upgrade.moved.contains(&id.primary())
+    }
+
+    /// The failure of a `rollout` command for a replica that the upgrade is moving.
+    pub fn hook_error(&self) -> Option<UpgradeError> {
+        let mut moved = self.upgrade.moved.iter();
+        let error = moved.find_map(|id| self.instance(id)?.rollout_error.as_ref())?;
+        Some(UpgradeError::new(Reason::Task, error))
     }
 
     /// Whether both the old and the new settings start a new process beside the old.
@@ -112,13 +119,13 @@ impl UpgradeContext<'_> {
         };
         self.batch(
             self.services()
-                .filter(|id| self.has_moved(id) && !is_unreached(id) || self.is_wrong_version(id)),
+                .filter(|id| self.has_moved(id) && !is_unreached(id) || self.must_move_back(id)),
         )
     }
 
     /// Empty once every instance has moved.
     pub fn next_batch(&self) -> Vec<InstanceId> {
-        let must_move = |id: &InstanceId| !self.is_rolling_back() || self.is_wrong_version(id);
+        let must_move = |id: &InstanceId| !self.is_rolling_back() || self.must_move_back(id);
         self.batch(self.services().filter(|id| !self.has_moved(id) && must_move(id)))
     }
 
@@ -129,20 +136,21 @@ impl UpgradeContext<'_> {
         let (mut batch, serving): (Vec<_>, Vec<_>) = (must_move.map(InstanceId::primary))
             .partition(|id| self.moves_at_once(id) || !self.is_serving(id));
         let lowest = serving.iter().map(replica).min();
-        let busy = BTreeSet::from_iter(batch.iter().map(|id| id.node().clone()));
+        let nodes_in_batch = BTreeSet::from_iter(batch.iter().map(|id| id.node().clone()));
         batch.extend(
             serving
                 .into_iter()
-                .filter(|id| Some(replica(id)) == lowest && !busy.contains(id.node())),
+                .filter(|id| Some(replica(id)) == lowest && !nodes_in_batch.contains(id.node())),
         );
         batch.sort();
         batch
     }
 
-    /// Whether an instance must restart in order to run the previous version.
-    fn is_wrong_version(&self, id: &InstanceId) -> bool {
+    /// Whether a rollback must restart an instance: it was moved to the target, runs another
+    /// version than the previous one, or is not serving.
+    fn must_move_back(&self, id: &InstanceId) -> bool {
         let location = self.state.current(id).and_then(|current| current.location.as_ref());
-        self.upgrade.touched.contains(&id.primary())
+        self.upgrade.moved_before_rollback.contains(&id.primary())
             || location.is_some_and(|location| location.version != self.upgrade.previous)
             || !self.is_serving(id)
     }

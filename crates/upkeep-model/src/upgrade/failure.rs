@@ -4,7 +4,7 @@
 use upkeep_core::{EventData, InstanceId, Kind, NodeName, ReleaseState, RunState, SurfaceDraft};
 
 use super::health::HealthView;
-use super::steps::StepState;
+use super::step_state::StepState;
 use crate::Moment;
 use crate::inbox::{messages, prompts};
 use crate::instances::Instances;

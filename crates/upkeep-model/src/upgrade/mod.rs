@@ -9,17 +9,22 @@
 //!                                                            Settling ◀─ Verifying…
 //! ```
 //!
-//! Any step may lead to `Concluding`. Each step begins with an event, and `steps` works out the
-//! next move from the run's state, so a new daemon continues where the last one died. This file
-//! carries out the moves. It holds only timers and the answers to file operations.
+//! Any step may lead to `Concluding`. Each step begins with an event, and `steps` decides what to do
+//! next from the run's state, so a new daemon continues where the last one died. This file carries
+//! out the decisions. It holds only timers and the answers to file operations.
 
 mod context;
+mod decision;
 mod failure;
 mod health;
 mod needs;
-mod next_move;
 mod outcome;
+mod preparing;
+mod proving;
+mod step_state;
+mod step_tasks;
 mod steps;
+mod swapping;
 mod traffic;
 mod wording;
 
@@ -29,11 +34,11 @@ use upkeep_core::upgrade::{Status, StepStart, UpgradeError, UpgradeRecord, Upgra
 use upkeep_core::{EventData, InstanceId, NodeName, ReleaseState, RunState, UpgradeState};
 
 use self::context::UpgradeContext;
+use self::decision::Decision;
 use self::health::HealthView;
 pub(crate) use self::health::is_already_current;
 pub(crate) use self::needs::tasks_to_repeat;
-use self::next_move::NextMove;
-use self::steps::StepState;
+use self::step_state::StepState;
 use crate::instances::Instances;
 use crate::recorder::StateRecorder;
 use crate::{Moment, ReleaseOp, ReleaseOpKind, ReleaseOpOutput, restart};
@@ -62,7 +67,7 @@ impl Upgrades {
         }
     }
 
-    /// Makes one move for each release. Returns the instances whose health probe must run now.
+    /// Carries out one decision for each release. Returns the instances whose health probe must run now.
     pub fn advance(
         &mut self,
         recorder: &mut StateRecorder,
@@ -94,13 +99,13 @@ impl Upgrades {
                 let health = HealthView { state, instances };
                 let cx =
                     UpgradeContext { state, health, run_id, now, name, release, upgrade, record };
-                match step.next_move(&cx) {
-                    NextMove::Wait => {}
-                    NextMove::WaitUntil(moment) => self.wake_at(Some(moment)),
-                    NextMove::RunOp(kind) => recorder.queue_release_op(op(kind)),
-                    NextMove::Probe(ids) => to_probe.extend(ids),
-                    NextMove::BeginStep(start) => begin_step(recorder, upgrade, start),
-                    NextMove::Finish(record) => finish(recorder, name, release, record),
+                match steps::decide(&mut step, &cx) {
+                    Decision::Wait => {}
+                    Decision::WaitUntil(moment) => self.wake_at(Some(moment)),
+                    Decision::RunOp(kind) => recorder.queue_release_op(op(kind)),
+                    Decision::Probe(ids) => to_probe.extend(ids),
+                    Decision::BeginStep(start) => begin_step(recorder, upgrade, start),
+                    Decision::Finish(record) => finish(recorder, name, release, record),
                 }
             } else {
                 self.wake_at(failure::watch(recorder, instances, name, release, &mut step));

@@ -4,17 +4,17 @@ use upkeep_core::duration;
 use upkeep_core::upgrade::{Reason, Status, UpgradeError, UpgradeStep, UpgradeTask, Version};
 
 use super::context::UpgradeContext;
-use super::next_move::{NextMove, step_start};
+use super::decision::{Decision, step_start};
 use super::wording::{self, version_name};
 
 /// Rolls back if that is possible and needed, and otherwise ends the upgrade.
-pub(super) fn fail(cx: &UpgradeContext<'_>, error: UpgradeError) -> NextMove {
+pub(super) fn fail(cx: &UpgradeContext<'_>, error: UpgradeError) -> Decision {
     let (step, reason) = (cx.upgrade.step, Some(error.reason));
     let is_interrupted = error.reason == Reason::Interrupted;
     if cx.is_rolling_back() {
         // A reboot is no evidence against the old version, so the rollback starts over.
         return match is_interrupted {
-            true => NextMove::begin_with(cx, UpgradeStep::Draining, cx.first_rollback_batch()),
+            true => Decision::begin_with(cx, UpgradeStep::Draining, cx.first_rollback_batch()),
             false => fail_critical(cx, None, &error.detail),
         };
     }
@@ -31,20 +31,20 @@ pub(super) fn fail(cx: &UpgradeContext<'_>, error: UpgradeError) -> NextMove {
     } else if cx.release.is_packaged && !cx.has_task(UpgradeTask::Undo) {
         require_manual_rollback(cx, reason, &error.detail)
     } else if has_swapped {
-        NextMove::roll_back(cx, UpgradeStep::Draining, cx.first_rollback_batch(), error)
+        Decision::roll_back(cx, UpgradeStep::Draining, cx.first_rollback_batch(), error)
     } else {
-        NextMove::roll_back(cx, UpgradeStep::Undoing, Vec::new(), error)
+        Decision::roll_back(cx, UpgradeStep::Undoing, Vec::new(), error)
     }
 }
 
-pub(super) fn succeed_unchanged(cx: &UpgradeContext<'_>) -> NextMove {
+pub(super) fn succeed_unchanged(cx: &UpgradeContext<'_>) -> Decision {
     let (target, _) = versions(cx);
     let detail = format!("{target} is already current and healthy");
     conclude(cx, Status::Success, None, cx.release.current.as_ref(), detail)
 }
 
 /// The new version, or the old version after a rollback, has stayed healthy.
-pub(super) fn succeed(cx: &UpgradeContext<'_>) -> NextMove {
+pub(super) fn succeed(cx: &UpgradeContext<'_>) -> Decision {
     let (target, old) = versions(cx);
     let evidence = match cx.services().next() {
         Some(_) => format!("stayed healthy for {}", duration::format(cx.upgrade.plan.settle)),
@@ -61,14 +61,14 @@ pub(super) fn succeed(cx: &UpgradeContext<'_>) -> NextMove {
 }
 
 /// The old files are back, and no process ever ran the new ones.
-pub(super) fn fail_after_undo(cx: &UpgradeContext<'_>) -> NextMove {
+pub(super) fn fail_after_undo(cx: &UpgradeContext<'_>) -> Decision {
     let (cause, (_, old)) = (cx.upgrade.cause.as_deref().unwrap_or_default(), versions(cx));
     let detail = format!("{cause}; `undo` has restored {old}");
     conclude(cx, Status::Failed, None, cx.upgrade.previous.as_ref(), detail)
 }
 
 /// The old files are back, but the user has stopped every service that could verify them.
-pub(super) fn fail_unverified(cx: &UpgradeContext<'_>) -> NextMove {
+pub(super) fn fail_unverified(cx: &UpgradeContext<'_>) -> Decision {
     let (cause, (_, old)) = (cx.upgrade.cause.as_deref().unwrap_or_default(), versions(cx));
     let detail = format!("{cause}. Restored {old}, whose services are left stopped");
     conclude(cx, Status::Failed, Some(Reason::Interrupted), cx.upgrade.previous.as_ref(), detail)
@@ -79,7 +79,7 @@ pub(super) fn require_manual_rollback(
     cx: &UpgradeContext<'_>,
     reason: Option<Reason>,
     why: &str,
-) -> NextMove {
+) -> Decision {
     let ((target, _), advice) = (versions(cx), wording::rollback_advice(cx));
     let detail = match &cx.upgrade.cause {
         Some(cause) => format!("{target} failed: {cause}. Then {why}. {advice}"),
@@ -95,7 +95,7 @@ pub(super) fn fail_critical(
     cx: &UpgradeContext<'_>,
     reason: Option<Reason>,
     why: &str,
-) -> NextMove {
+) -> Decision {
     let ((target, old), advice) = (versions(cx), wording::reinstall_advice(cx));
     let history = match &cx.upgrade.cause {
         Some(cause) => format!("{target} failed: {cause}. Then {old} failed too: {why}"),
@@ -112,13 +112,13 @@ fn conclude(
     reason: Option<Reason>,
     current: Option<&Version>,
     detail: String,
-) -> NextMove {
+) -> Decision {
     let mut start = step_start(cx, UpgradeStep::Concluding, Vec::new());
     let mut record = start.record.clone();
     (record.status, record.reason, record.detail) =
         (status, reason.or(record.reason), Some(detail));
     (start.current, start.final_record) = (current.cloned(), Some(record));
-    NextMove::BeginStep(Box::new(start))
+    Decision::BeginStep(Box::new(start))
 }
 
 /// The target and the previous version, as messages name them.

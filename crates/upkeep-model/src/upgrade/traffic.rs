@@ -1,13 +1,14 @@
 //! Judges a new version by the answers that it gives behind `expose`, while it settles.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use upkeep_core::upgrade::{Method, Reason, UpgradeError};
 use upkeep_core::{NodeName, Protocol, Traffic};
 
 use super::context::UpgradeContext;
-use super::next_move::NextMove;
+use super::decision::Decision;
 use super::outcome::fail;
 use crate::{Moment, ReleaseOpKind};
 
@@ -27,16 +28,15 @@ pub(super) struct TrafficCheck {
 }
 
 impl TrafficCheck {
-    /// Returns `None` once the version has passed, or if there is nothing to check.
-    pub fn next_move(
+    /// Returns `None` once the version has passed, or if there is nothing to check. `answer` has
+    /// the counts if they have just arrived, and `end` is the end of the `settle` time.
+    pub fn decide(
         &mut self,
         cx: &UpgradeContext<'_>,
         answer: Option<BTreeMap<NodeName, Traffic>>,
         end: Moment,
-    ) -> Option<NextMove> {
-        let endpoints = cx.services().filter_map(|id| cx.state.definition(id)?.endpoint.as_deref());
-        let endpoints = endpoints.filter(|endpoint| endpoint.protocol == Protocol::Http);
-        let addresses = BTreeSet::from_iter(endpoints.map(|endpoint| endpoint.listen));
+    ) -> Option<Decision> {
+        let addresses = http_addresses(cx);
         // Whatever made the new version fail may make the old version fail too.
         if addresses.is_empty() || cx.is_rolling_back() || cx.record.method == Method::Rollback {
             return None;
@@ -48,39 +48,75 @@ impl TrafficCheck {
             return Some(fail(cx, error));
         }
         match self.asked_at.map(|at| (at, (at + INTERVAL).min(end))) {
-            Some(_) if !self.is_answered => Some(NextMove::Wait),
+            Some(_) if !self.is_answered => Some(Decision::Wait),
             Some((asked_at, _)) if asked_at >= end => None,
-            Some((_, next)) if next > cx.now.moment => Some(NextMove::WaitUntil(next)),
+            Some((_, next)) if next > cx.now.moment => Some(Decision::WaitUntil(next)),
             _ => {
                 *self = Self { asked_at: Some(cx.now.moment), is_answered: false };
-                Some(NextMove::RunOp(ReleaseOpKind::ReadTraffic(Vec::from_iter(addresses))))
+                Some(Decision::RunOp(ReleaseOpKind::ReadTraffic(Vec::from_iter(addresses))))
             }
         }
     }
 }
 
+fn http_addresses(cx: &UpgradeContext<'_>) -> BTreeSet<SocketAddr> {
+    let endpoints = cx.services().filter_map(|id| cx.state.definition(id)?.endpoint.as_deref());
+    let endpoints = endpoints.filter(|endpoint| endpoint.protocol == Protocol::Http);
+    endpoints.map(|endpoint| endpoint.listen).collect()
+}
+
+#[derive(Default)]
+struct Counts {
+    requests: u64,
+    /// The requests that were answered with 5xx.
+    errors: u64,
+}
+
+impl Counts {
+    fn error_percent(&self) -> f64 {
+        100.0 * self.errors as f64 / self.requests.max(1) as f64
+    }
+}
+
+/// Returns an error if the new processes of `node` fail clearly more often than the old version did.
 fn judge(cx: &UpgradeContext<'_>, node: &NodeName, traffic: &Traffic) -> Option<UpgradeError> {
+    let new = new_counts(cx, node, traffic);
+    let old = old_counts(cx, traffic, &new);
+    let (share, old_share) = (new.error_percent(), old.error_percent());
+    if new.errors < MIN_ERRORS || share < old_share + MARGIN {
+        return None;
+    }
+    let before = match old.requests {
+        0 => String::new(),
+        _ => format!(", against {old_share:.0}% before the upgrade"),
+    };
+    let Counts { requests, errors } = new;
+    let detail =
+        format!("{node} answered {errors} of {requests} requests with 5xx ({share:.0}%{before})");
+    Some(UpgradeError::new(Reason::Unhealthy, detail))
+}
+
+fn new_counts(cx: &UpgradeContext<'_>, node: &NodeName, traffic: &Traffic) -> Counts {
     let processes =
         cx.services().filter(|id| id.node() == node).filter_map(|id| cx.state.current(id));
-    let counts = processes.filter_map(|current| traffic.backends.get(&current.number));
-    let (requests, errors) = counts.fold((0, 0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
-
-    let old = traffic.versions.iter().find(|old| old.version == cx.upgrade.previous);
-    let (mut old_requests, mut old_errors) = old.map_or((0, 0), |old| old.recent);
-    if cx.is_reinstall() {
-        (old_requests, old_errors) =
-            (old_requests.saturating_sub(requests), old_errors.saturating_sub(errors));
+    let mut sum = Counts::default();
+    for (requests, errors) in processes.filter_map(|current| traffic.backends.get(&current.number))
+    {
+        sum.requests += requests;
+        sum.errors += errors;
     }
-    let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole.max(1) as f64;
-    let (share, old_share) = (percent(errors, requests), percent(old_errors, old_requests));
-    (errors >= MIN_ERRORS && share >= old_share + MARGIN).then(|| {
-        let before = match old_requests {
-            0 => String::new(),
-            _ => format!(", against {old_share:.0}% before the upgrade"),
-        };
-        let detail = format!(
-            "{node} answered {errors} of {requests} requests with 5xx ({share:.0}%{before})"
-        );
-        UpgradeError::new(Reason::Unhealthy, detail)
-    })
+    sum
+}
+
+fn old_counts(cx: &UpgradeContext<'_>, traffic: &Traffic, new: &Counts) -> Counts {
+    let old = traffic.versions.iter().find(|old| old.version == cx.upgrade.previous);
+    let (requests, errors) = old.map_or((0, 0), |old| old.recent);
+    if !cx.is_reinstall() {
+        return Counts { requests, errors };
+    }
+    // The old and the new processes have the same version, so the proxy counts them together.
+    Counts {
+        requests: requests.saturating_sub(new.requests),
+        errors: errors.saturating_sub(new.errors),
+    }
 }

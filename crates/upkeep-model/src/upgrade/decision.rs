@@ -7,7 +7,7 @@ use super::context::UpgradeContext;
 use super::wording;
 use crate::{Moment, ReleaseOpKind};
 
-pub(super) enum NextMove {
+pub(super) enum Decision {
     Wait,
     WaitUntil(Moment),
     RunOp(ReleaseOpKind),
@@ -17,7 +17,7 @@ pub(super) enum NextMove {
     Finish(UpgradeRecord),
 }
 
-impl NextMove {
+impl Decision {
     pub fn begin(cx: &UpgradeContext<'_>, step: UpgradeStep) -> Self {
         Self::begin_with(cx, step, Vec::new())
     }

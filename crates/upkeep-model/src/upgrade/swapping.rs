@@ -1,0 +1,56 @@
+//! The steps of an upgrade that change which version is current: stopping the old processes, and
+//! then linking the version or, to roll back a packaged release, running `undo`.
+
+use upkeep_core::Instance;
+use upkeep_core::upgrade::{Reason, UpgradeError, UpgradeStep as Step};
+
+use super::context::UpgradeContext;
+use super::decision::Decision;
+use super::health::TaskStatus;
+use super::outcome::{self, fail};
+use super::step_state::StepState;
+use crate::ReleaseOpKind;
+
+/// Waits for the processes that must be gone before the swap. Those that start first stay.
+pub(super) fn draining(cx: &UpgradeContext<'_>) -> Decision {
+    let is_leaving = |instance: &Instance| cx.state.should_stop(instance) || instance.awaits_turn();
+    let ids = || cx.upgrade.nodes.iter().chain(&cx.upgrade.stopped);
+    let running = || ids().filter(|id| cx.instance(id).is_some_and(is_leaving));
+    if let Some(id) = running().find(|id| cx.instance(id).is_some_and(Instance::is_stuck)) {
+        return fail(
+            cx,
+            UpgradeError::new(Reason::Unhealthy, format!("{id} could not be stopped")),
+        );
+    } else if let Some(error) = cx.hook_error() {
+        return fail(cx, error);
+    }
+    match (cx.release.is_packaged, cx.is_rolling_back()) {
+        _ if running().next().is_some() => Decision::Wait,
+        (false, _) => Decision::begin(cx, Step::Linking),
+        (true, true) => Decision::begin(cx, Step::Undoing),
+        (true, false) => Decision::begin(cx, Step::Starting),
+    }
+}
+
+pub(super) fn linking(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
+    match cx.destination() {
+        Some(version) => progress.run_op(cx, ReleaseOpKind::Link(version.clone()), |cx| {
+            Decision::begin(cx, Step::Starting)
+        }),
+        None => Decision::begin(cx, Step::Starting),
+    }
+}
+
+pub(super) fn undoing(cx: &UpgradeContext<'_>) -> Decision {
+    let Some(id) = cx.upgrade.step_task() else { return Decision::begin(cx, Step::Starting) };
+    match cx.health.of_task(&id) {
+        TaskStatus::Running => Decision::Wait,
+        TaskStatus::Done(_) if cx.upgrade.is_swapping() => Decision::begin(cx, Step::Starting),
+        TaskStatus::Done(_) => outcome::fail_after_undo(cx),
+        TaskStatus::Interrupted(_) if cx.is_wanted(&id) => Decision::begin(cx, Step::Undoing),
+        TaskStatus::Interrupted(why) => outcome::require_manual_rollback(cx, None, &why),
+        TaskStatus::Failed(_, why) => {
+            outcome::fail_critical(cx, None, &format!("{id} failed: {why}"))
+        }
+    }
+}

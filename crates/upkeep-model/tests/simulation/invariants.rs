@@ -252,7 +252,8 @@ impl World {
         assert_eq!(outcome, truth, "{id}");
 
         let instance = self.journal.state.instance(id).expect("it has an incarnation");
-        let is_up_to_policy = instance.wanted && instance.next == NextAction::Nothing;
+        let is_up_to_policy =
+            instance.wanted && instance.next == NextAction::Nothing && !self.has_standby(id);
         let restarts = match (policy.restart, outcome) {
             (_, Outcome::Crashed | Outcome::Exited) if !is_up_to_policy => Some(false),
             (Restart::Always, Outcome::Crashed | Outcome::Exited) => Some(true),

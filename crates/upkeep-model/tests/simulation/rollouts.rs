@@ -108,6 +108,12 @@ impl World {
         }
     }
 
+    /// Whether the replica's old process takes over if this one fails, in place of a restart.
+    pub fn has_standby(&self, id: &InstanceId) -> bool {
+        let old = self.journal.state.instance(&id.counterpart());
+        old.is_some_and(|old| old.standby.is_some() && old.has_started())
+    }
+
     /// A keeper is about to fork.
     pub fn check_replica_launch(&mut self, id: &InstanceId, definition: &Definition) {
         let other = self.latest(&id.counterpart()).map(|pid| &self.processes[pid]);

@@ -71,7 +71,8 @@ impl World {
         let (Some(instance), Some(definition)) = (state.instance(id), state.definition(id)) else {
             return;
         };
-        let is_up_to_policy = instance.wanted && instance.next == NextAction::Nothing;
+        let is_up_to_policy =
+            instance.wanted && instance.next == NextAction::Nothing && !self.has_standby(id);
         if failure.is_resource_shortage()
             && instance.has_been_ready()
             && is_up_to_policy

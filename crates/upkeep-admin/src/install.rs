@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::fs;
 
 use upkeep_client_core::daemon::{connect_or_start, terminate, wait_for_managed};
-use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, ErrorExt, Result};
+use upkeep_client_core::{Client, ClientExt, DaemonStatus, Error, ErrorExt, Result, RunExt};
 use upkeep_manager::{InstallProblem, Installation, Scope, Unit};
 use upkeep_os::account::{self, Account};
 use upkeep_os::lock::Lock;

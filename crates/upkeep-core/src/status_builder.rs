@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::upgrade::ReleaseStatus;
 use crate::{
     Cursor, Driver, ExitRecord, Incarnation, Instance, InstanceId, Kind, NextAction, NodeName,
-    NodeStatus, ReleaseState, ReplacementStep, RunState, ServiceCondition, State, Status,
+    NodeStatus, ReleaseState, ReplacementStep, RunState, ServiceCondition, Standby, State, Status,
     StopReason, Timestamp, duration,
 };
 
@@ -106,6 +106,9 @@ impl Instance {
 }
 
 fn rollout_reason(instance: &Instance) -> Option<String> {
+    if instance.standby == Some(Standby::Serving) {
+        return Some("serves until its replacement is ready".into());
+    }
     match instance.replacement {
         Some(ReplacementStep::Queued) => Some("waiting for its turn to be replaced".into()),
         Some(ReplacementStep::BeforeStop) => Some("running before_stop".into()),

@@ -13,31 +13,30 @@ use upkeep_core::{
 /// Requests do not wait for a restart whose backoff is longer than this.
 const LONGEST_AWAITED_BACKOFF_MS: u64 = 2000;
 
-/// One route for each endpoint at which a service has a process or is wanted.
+/// One route for each endpoint at which a service has a process or is wanted. Two services have the
+/// same endpoint while one takes over from the other, as after a rename.
 pub fn of_run(run: &RunId, state: &RunState) -> Vec<Route> {
-    let mut routes = Vec::new();
-    for (name, node) in &state.nodes {
-        let mut groups = BTreeMap::<&Endpoint, (&Definition, Vec<&InstanceId>)>::new();
+    let mut groups = BTreeMap::<&Endpoint, Vec<(&InstanceId, &Definition)>>::new();
+    for node in state.nodes.values() {
         for (id, definition, endpoint) in exposed_instances(state, node) {
-            groups.entry(endpoint).or_insert((definition, Vec::new())).1.push(id);
-        }
-        for (endpoint, (Definition { policy, .. }, ids)) in groups {
-            let should_wait = ids.iter().any(|id| expects_process(state, id));
-            routes.push(Route {
-                run: run.clone(),
-                node: name.clone(),
-                endpoint: endpoint.clone(),
-                backends: backends(state, &ids),
-                wait: if should_wait {
-                    policy.stop.grace + policy.start_timeout
-                } else {
-                    Duration::ZERO
-                },
-                grace: policy.stop.grace,
-            });
+            groups.entry(endpoint).or_default().push((id, definition));
         }
     }
-    routes
+    let route = |(endpoint, members): (&Endpoint, Vec<(&InstanceId, &Definition)>)| {
+        let serving = serving(state, members.iter().map(|(id, _)| *id));
+        let expected = members.iter().find(|(id, _)| expects_process(state, id));
+        let main = members.iter().find(|(id, _)| serving.contains(id)).or(expected);
+        let (id, Definition { policy, .. }) = main.or(members.first())?;
+        Some(Route {
+            run: run.clone(),
+            node: id.node().clone(),
+            endpoint: endpoint.clone(),
+            backends: serving.iter().filter_map(|id| backend(state, id)).collect(),
+            wait: expected.map_or(Duration::ZERO, |_| policy.stop.grace + policy.start_timeout),
+            grace: policy.stop.grace,
+        })
+    };
+    groups.into_iter().filter_map(route).collect()
 }
 
 /// The endpoints that the run's services occupy.
@@ -67,28 +66,26 @@ fn exposed_instances<'a>(
 }
 
 /// The processes that are ready and answering or, if none answers, those that are ready.
-fn backends(state: &RunState, ids: &[&InstanceId]) -> Vec<Backend> {
-    let mut ids = Vec::from_iter(ids.iter().copied().filter(|id| takes_requests(state, id)));
+fn serving<'a>(state: &RunState, ids: impl Iterator<Item = &'a InstanceId>) -> Vec<&'a InstanceId> {
+    let mut ids = Vec::from_iter(ids.filter(|id| takes_requests(state, id)));
+    let is_standby = |id: &InstanceId| state.instance(id).is_some_and(|old| old.standby.is_some());
     // Until an upgrade moves the traffic, only old processes get requests. So a replica that the
     // upgrade has added gets none.
-    if ids.iter().any(|id| state.is_superseded(id) && is_being_upgraded(state, id)) {
-        ids.retain(|id| state.is_superseded(id));
+    if ids.iter().any(|id| is_standby(id) && is_being_upgraded(state, id)) {
+        ids.retain(|id| is_standby(id));
     }
     // A replica that waits for its dependents to stop first serves them only if no other can.
     prefer(&mut ids, |id| {
-        state.instance(id).is_some_and(|instance| instance.wanted) || state.is_superseded(id)
+        state.instance(id).is_some_and(|instance| instance.wanted) || is_standby(id)
     });
     prefer(&mut ids, |id| !state.instance(id).is_some_and(Instance::is_silent));
-    let backend = |id: &InstanceId| {
-        let current = state.current(id)?;
-        let version = current.location.as_ref().and_then(|location| location.version.clone());
-        Some(Backend {
-            incarnation: current.number,
-            port: state.definition(id)?.port_of(id)?,
-            version,
-        })
-    };
-    ids.into_iter().filter_map(backend).collect()
+    ids
+}
+
+fn backend(state: &RunState, id: &InstanceId) -> Option<Backend> {
+    let current = state.current(id)?;
+    let version = current.location.as_ref().and_then(|location| location.version.clone());
+    Some(Backend { incarnation: current.number, port: state.definition(id)?.port_of(id)?, version })
 }
 
 /// Keeps only the preferred instances, unless that would leave none.
@@ -111,7 +108,7 @@ fn takes_requests(state: &RunState, id: &InstanceId) -> bool {
             .instance(id)
             .is_some_and(|old| old.standby == Some(Standby::Serving) && old.has_started())
     };
-    match state.is_superseded(id) {
+    match state.is_superseded(id) || state.instance(id).is_some_and(|old| old.standby.is_some()) {
         true => is_serving_standby(id),
         false => {
             state.instance(id).is_some_and(Instance::has_started)

@@ -44,7 +44,7 @@ fn describe(data: EventData) -> String {
         StartRequested { nodes, .. } | StopRequested { nodes, .. } => replicas(&nodes),
         RolloutStarted { nodes } => replicas(&nodes),
         ReplacementProgress { step } => replacement_step(step).into(),
-        RolloutHalted { node, reason } => format!("{node}: {reason}"),
+        RolloutHalted { node, reason, .. } => format!("{node}: {reason}"),
         StandbyReleased {} => "its old process is no longer needed".into(),
         AlertsApplied { alerts, .. } if alerts.is_empty() => "none".into(),
         AlertsApplied { alerts, .. } => list(alerts.iter().map(|alert| &alert.name)),
@@ -160,6 +160,9 @@ fn describe(data: EventData) -> String {
             format!("{release} {}: {}", record.status, record.detail.unwrap_or_default())
         }
         UpgradeCancelled { release } => release.to_string(),
+        EnvFilesReread { release, .. } => {
+            format!("{release} keeps its restored settings, with new values from its env files")
+        }
         ReleaseConfigChanged { release } => format!("the config applies to {release} again"),
         ReleaseRecovered { release } => format!("{release} is healthy again"),
         SurfaceQueued(surface) => format!("{} {}: {}", surface.id, surface.kind, surface.text),

@@ -59,7 +59,13 @@ pub enum EventData {
     /// A rollout began a step for one instance or, with no `step`, has finished with it.
     ReplacementProgress { step: Option<ReplacementStep> },
     /// A rollout stopped at a failure. The instances that it had not reached keep running.
-    RolloutHalted { node: NodeName, reason: String },
+    RolloutHalted {
+        node: NodeName,
+        reason: String,
+        /// Whether the failure was that of a `rollout` command, which has no alarm of its own.
+        #[serde(default, skip_serializing_if = "is_default")]
+        by_hook: bool,
+    },
     /// An old process that ran beside its replacement is no longer needed.
     StandbyReleased {},
     /// The replica runs as this instance, and not as its other one. The journal had lost that.
@@ -319,6 +325,8 @@ pub enum EventData {
         #[serde(default, skip_serializing_if = "is_default")]
         surface: Option<SurfaceId>,
     },
+    /// A release keeps its restored settings, with the values that its env files hold now.
+    EnvFilesReread { release: NodeName, nodes: Vec<Definition>, unapplied_config: Vec<Definition> },
     /// The config of a release has changed since its settings were restored, and so applies again.
     ReleaseConfigChanged { release: NodeName },
     /// The services of a release that needed attention are healthy again.
@@ -355,6 +363,7 @@ impl EventData {
                 | Self::ServiceOverMemory { .. }
                 | Self::FilesUnwatched { .. }
                 | Self::StopFailed { .. }
+                | Self::RolloutHalted { by_hook: true, .. }
                 | Self::DaemonCrashed { .. }
                 | Self::ScheduleSkipped { count: 1, .. }
                 | Self::SupervisionImpaired { .. }

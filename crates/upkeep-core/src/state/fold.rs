@@ -144,8 +144,14 @@ impl RunState {
                 self.alerts.redefine(self.seq, alerts, file, temporary);
             }
             RolloutStarted { nodes } => self.begin_rollout(&nodes, at),
-            RolloutHalted { node, reason } => self.halt_rollout(&node, &reason),
+            RolloutHalted { node, reason, .. } => self.halt_rollout(&node, &reason),
             UpgradeCancelled { release } => self.cancel_upgrade(&release),
+            EnvFilesReread { release, nodes, unapplied_config } => {
+                nodes.iter().for_each(|node| self.define_without_restart(node));
+                self.releases
+                    .entry(release)
+                    .and_modify(|release| release.unapplied_config = Some(unapplied_config));
+            }
             ReleaseConfigChanged { release } => {
                 self.releases.entry(release).and_modify(|release| release.unapplied_config = None);
             }

@@ -1,7 +1,8 @@
 //! The state of a rollout, which replaces a service's replicas one at a time.
 //!
 //! Each replica goes through the [`ReplacementStep`]s. With `order = "start-first"`, the new
-//! process starts as the replica's other instance, and the old instance becomes a [`Standby`].
+//! process starts as the replica's other instance, and the old instance becomes a [`Standby`]. So does
+//! an instance whose successors have other names, as when `web` becomes `web#1` and `web#2`.
 
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +59,12 @@ impl NodeState {
         instance.has_started()
             && addresses.is_none_or(|(old, new)| old == new || old.port() != new.port())
             && definitions.all(|definition| definition.policy.order == Order::StartFirst)
+    }
+
+    /// Whether the process of a replica that the node no longer has can serve beside the new ones.
+    pub(super) fn can_outlive_replica(&self, instance: &Instance) -> bool {
+        let running = instance.current.as_ref().and_then(|current| current.outdated.as_deref());
+        self.starts_first(instance) && running.is_some_and(|old| old.port != self.definition.port)
     }
 
     /// Makes automatic restarts of an instance use the settings of its present process, if those

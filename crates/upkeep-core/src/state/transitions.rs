@@ -2,7 +2,7 @@
 
 use super::{
     DormantState, Draining, ExitRecord, Incarnation, Instance, NextAction, NodeState,
-    ScheduleState, ServiceCondition,
+    ScheduleState, ServiceCondition, Standby,
 };
 use crate::EventData::{self, *};
 use crate::{
@@ -68,7 +68,14 @@ impl NodeState {
             self.instances.append(&mut former);
         }
         former.retain(|_, surplus| surplus.current.is_some());
-        former.values_mut().for_each(Instance::remove);
+        let is_renumbered = (old.replicas == 1) != (self.definition.replicas == 1);
+        for surplus in former.values_mut() {
+            let role =
+                surplus.standby.or((is_renumbered && surplus.wanted).then_some(Standby::Serving));
+            let role = role.filter(|_| self.can_outlive_replica(surplus));
+            surplus.remove();
+            surplus.standby = role;
+        }
         self.instances.extend(former);
         // Each `start -- COMMAND` is a first start, with the environment of the calling shell.
         if self.definition.ad_hoc {

@@ -4,7 +4,7 @@
 //! the swap. Until then, a service that crashes restarts as it was. An upgrade that fails puts all
 //! of the old settings back.
 
-use super::{Instance, NodeState, RunState, UpgradeState};
+use super::{Instance, NodeState, RunState, Standby, UpgradeState};
 use crate::upgrade::{Status, UpgradeStep};
 use crate::{Definition, InstanceId, Kind, NodeName};
 
@@ -54,7 +54,8 @@ impl RunState {
         }
     }
 
-    /// Stops the services and schedules that the new settings lack.
+    /// Stops the services and schedules that the new settings lack. A start-first service that is
+    /// only renamed or renumbered serves on as a standby.
     fn stop_dropped_instances(&mut self, upgrade: &mut UpgradeState) {
         let settings = &upgrade.plan.settings;
         let dropped = self.instances().filter(|(id, instance)| {
@@ -62,7 +63,15 @@ impl RunState {
             instance.wanted && is_active && !settings.keeps(id)
         });
         let dropped = Vec::from_iter(dropped.map(|(id, _)| id.clone()));
-        dropped.iter().for_each(|id| self.update_instance(id, Instance::mark_unwanted));
+        for id in &dropped {
+            let has_successor = settings.starts_successor_first(id.node());
+            self.update_instance(id, |instance| {
+                instance.mark_unwanted();
+                if has_successor && instance.has_started() {
+                    (instance.removed, instance.standby) = (true, Some(Standby::Serving));
+                }
+            });
+        }
         upgrade.stopped.extend(dropped);
     }
 
@@ -89,11 +98,12 @@ impl RunState {
         if !upgrade.has_previous || settings.new.is_empty() {
             return;
         }
-        settings.old.iter().for_each(|old| self.define_without_restart(old));
         let has_moved = |id: &&InstanceId| upgrade.moved_before_rollback.contains(id);
         for id in settings.added.iter().filter(has_moved) {
             self.update_instance(&self.active_id(id), Instance::mark_unwanted);
         }
+        upgrade.stopped.retain(|id| !self.reinstate(id));
+        settings.old.iter().for_each(|old| self.define_without_restart(old));
         // A new task stays, so that `status` shows how it ended, unless it would run on a schedule.
         let new = only_in(&settings.new, &settings.old);
         let new = new.filter(|new| new.kind != Kind::Task || new.schedule.is_some());
@@ -110,8 +120,18 @@ impl RunState {
         }
     }
 
+    /// Makes a standby whose replica was dropped a replica again. Returns whether `id` was one.
+    fn reinstate(&mut self, id: &InstanceId) -> bool {
+        let instance = self.nodes.get_mut(id.node()).and_then(|node| node.instances.get_mut(id));
+        let Some(old) = instance.filter(|old| old.standby.is_some() && old.has_started()) else {
+            return false;
+        };
+        (old.standby, old.removed, old.wanted) = (None, false, true);
+        true
+    }
+
     /// Changes a node's definition. Its running processes keep their settings until they are moved.
-    fn define_without_restart(&mut self, definition: &Definition) {
+    pub(super) fn define_without_restart(&mut self, definition: &Definition) {
         let node = self.declared_node(&definition.name);
         if node.is_some_and(|node| node.definition == *definition) {
             return;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Reason, UpgradeRecord, Version};
 use crate::duration::millis;
-use crate::{ChangeSet, Definition, FileId, InstanceId, NodeName, is_default};
+use crate::{ChangeSet, Definition, FileId, InstanceId, NodeName, Order, is_default};
 
 /// Everything that an upgrade needs, fixed at its start so that config changes do not affect it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -68,6 +68,16 @@ impl SettingsChange {
             }
             (old, None) => old.is_none(),
         }
+    }
+
+    /// Whether a start-first service of the new settings takes over the endpoint of the start-first
+    /// service `name`, on other ports.
+    pub fn starts_successor_first(&self, name: &NodeName) -> bool {
+        let starts_first = |node: &&Definition| node.policy.order == Order::StartFirst;
+        self.of(name).0.filter(starts_first).is_some_and(|old| {
+            let mut new = self.new.iter().filter(starts_first);
+            new.any(|new| new.endpoint == old.endpoint && new.port != old.port)
+        })
     }
 
     /// A node's old and new definitions.

@@ -44,6 +44,8 @@ impl<'a> Definitions<'a> {
         let graph = ConfigGraph::new(plan);
         let mut restored = restored::releases(state, plan, &context.files);
         restored.retain(|_, _| mode != StartMode::AdHoc);
+        // An upgrade that fails early must leave the restored settings in force.
+        restored.values_mut().for_each(|is_kept| *is_kept |= mode == StartMode::Offer);
         let selection = Selector { state, plan, graph: &graph, mode, names }.select(&restored);
         let is_whole_config = names.is_empty() && mode != StartMode::Offer;
         let proposed = Self::from_selection(state, plan, graph, mode, selection, context)?;

@@ -28,6 +28,7 @@ mod ports;
 mod proposed_node;
 mod releases;
 mod restored;
+mod restored_env;
 mod selection;
 mod start;
 mod stop;

@@ -9,6 +9,7 @@ use upkeep_core::{
 
 use super::context::PlanContext;
 use super::definitions::Definitions;
+use super::diff;
 use super::environment::Environments;
 use super::proposed_node::ProposedNode;
 use super::selection::is_live;
@@ -110,12 +111,11 @@ impl<'a> Planner<'a> {
                 reasons.push(change);
                 differences.with_new_variables.insert(name.clone());
             }
-            if reasons.is_empty()
-                && self.state.nodes[name]
-                    .declared_instances()
-                    .any(|(_, instance)| is_left_behind(instance))
-            {
-                reasons.push("a halted rollout left it with earlier settings".into());
+            if reasons.is_empty() {
+                let behind = self.left_behind(name, |instance| instance.kept.is_some());
+                reasons.extend(
+                    behind.map(|replicas| format!("earlier settings remain in {replicas}")),
+                );
             }
             if !reasons.is_empty() {
                 differences.reasons.insert(name.clone(), reasons);
@@ -123,9 +123,27 @@ impl<'a> Planner<'a> {
         }
         differences
     }
+
+    /// Adds the nodes that match the config, but whose last rollout halted. `up` finishes those.
+    pub fn add_halted_rollouts(&self, differences: &mut Differences) {
+        for name in self.nodes_in_scope().into_iter().filter(|_| self.args.mode == StartMode::Up) {
+            if let Some(replicas) = self.left_behind(name, |_| true) {
+                let reason = format!("the last rollout did not finish with {replicas}");
+                differences.reasons.entry(name.clone()).or_insert(vec![reason]);
+            }
+        }
+    }
+
+    /// Names the node's replicas that are left behind and for which `counts` holds, if there are any.
+    fn left_behind(&self, name: &NodeName, counts: fn(&Instance) -> bool) -> Option<String> {
+        let instances = self.state.nodes.get(name)?.declared_instances();
+        let behind = instances.filter(|(_, instance)| is_left_behind(instance) && counts(instance));
+        let names = Vec::from_iter(behind.map(|(id, _)| id.primary().to_string()));
+        (!names.is_empty()).then(|| diff::list(&names))
+    }
 }
 
-/// Whether a rollout that was to give the instance the node's settings has halted.
+/// Whether `up` must replace the instance, because a rollout halted or has not been started for it.
 pub(super) fn is_left_behind(instance: &Instance) -> bool {
-    instance.kept.is_some() && instance.replacement.is_none()
+    (instance.kept.is_some() || instance.rollout_error.is_some()) && instance.replacement.is_none()
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use upkeep_core::{Node, NodeName, NodeState, Port, RunState};
+use upkeep_core::{Node, NodeName, NodeState, Order, Port, RunState};
 
 use super::context::PlanContext;
 use crate::{CommandError, Result};
@@ -72,6 +72,12 @@ fn former_port(
     let first = old.definition.port.filter(|port| AUTO_PORTS.contains(port))?;
     let is_active =
         old.instances.values().any(|old| old.current.is_some() || old.is_start_pending());
+    // Between one replica and several, every instance gets another name. The old processes then
+    // serve beside the new, which therefore need other ports.
+    let is_renumbered = (old.definition.replicas == 1) != (node.replicas == 1);
+    if is_active && is_renumbered && node.policy.order == Order::StartFirst {
+        return None;
+    }
     let held: BTreeSet<u16> = old.definition.ports().filter(|_| is_active).collect();
     let is_ours = |port: u16| !own.contains(&port) && (held.contains(&port) || is_free(port));
     block(first, node).all(is_ours).then_some(first)

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use upkeep_core::{
-    Definition, Endpoint, FileId, Kind, Node, NodeName, NodeState, Plan, RunState, Spec, StartMode,
-    port_variable, url_variable,
+    Definition, Endpoint, FileId, Kind, Node, NodeName, NodeState, Order, Plan, RunState, Spec,
+    StartMode, port_variable, url_variable,
 };
 
 use super::context::PlanContext;
@@ -59,8 +59,12 @@ pub(super) fn propose_nodes<'a>(
     let endpoints = endpoints::assign(&plan.nodes, &assigned, state, context)?;
     let stored = |name: &NodeName| state.nodes.get(name).map(|node| &node.definition);
     let port_of = |peer: &NodeName| match applied.contains(peer) {
-        true => assigned.get(peer).copied(),
-        false => stored(peer)?.port,
+        // The port of a start-first service alternates, so its peers use its URL.
+        true => assigned
+            .get(peer)
+            .copied()
+            .filter(|_| graph.nodes[peer].policy.order == Order::StopFirst),
+        false => stored(peer).filter(|peer| peer.policy.order == Order::StopFirst)?.port,
     };
     let url_of = |peer: &NodeName| match applied.contains(peer) {
         true => endpoints.get(peer).map(Endpoint::url),

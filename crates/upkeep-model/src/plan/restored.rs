@@ -124,7 +124,7 @@ pub(super) fn config_for(
 }
 
 /// Replaces the assignments from each env file with what that file holds now.
-fn reread_env_files(
+pub(super) fn reread_env_files(
     stored: &[Assignment],
     env_files: &BTreeMap<String, Vec<Assignment>>,
 ) -> Vec<Assignment> {

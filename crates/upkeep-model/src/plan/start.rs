@@ -12,7 +12,7 @@ use super::builder::{PlanBuilder, Targets};
 use super::context::PlanContext;
 use super::intent::Intent;
 use super::planner::{Planner, StartArgs};
-use super::{changes, checks, endpoints, releases};
+use super::{changes, checks, endpoints, releases, restored_env};
 use crate::{Result, rollout};
 
 pub(super) fn plan(
@@ -21,9 +21,19 @@ pub(super) fn plan(
     args: StartArgs<'_>,
     context: &PlanContext,
 ) -> Result<Targets> {
+    let reread = restored_env::apply_edited_env_files(builder, args, context)?;
+    let updated = reread.is_some().then(|| {
+        (builder.state.clone(), PlanContext { files: builder.files.clone(), ..context.clone() })
+    });
+    let (state, context) =
+        updated.as_ref().map_or((state, context), |(state, context)| (state, context));
     let planner = Planner::new(state, args, context)?;
     checks::check_start(state, args.mode, args.names, planner.config.as_ref())?;
-    let differences = planner.differences();
+    let mut differences = planner.differences();
+    planner.add_halted_rollouts(&mut differences);
+    for (name, reasons) in reread.into_iter().flatten() {
+        differences.reasons.entry(name).and_modify(|known| *known = reasons);
+    }
 
     if state.halted {
         builder.record(EventData::HaltLifted {});
@@ -33,8 +43,6 @@ pub(super) fn plan(
     for (release, is_kept) in restored.map(|(release, is_kept)| ((*release).clone(), *is_kept)) {
         match is_kept {
             true => restored_releases.push(release),
-            // An upgrade that fails early must leave the restored settings in force.
-            false if args.mode == StartMode::Offer => {}
             false => builder.record(EventData::ReleaseConfigChanged { release }),
         }
     }
@@ -69,7 +77,8 @@ pub(super) fn plan(
     if let Some(event) = rollout::start_event(&builder.state, &changed) {
         builder.record(event);
     }
-    let mut stopping = builder.state.ids_where(|instance| instance.removed);
+    let mut stopping =
+        builder.state.ids_where(|instance| instance.removed && instance.standby.is_none());
     stopping.retain(|id| !builder.state.is_superseded(id));
     stopping.extend(intent.stopped_servers);
     let mut starting = intent.awaited;

@@ -17,8 +17,8 @@ pub(super) fn stop(
     names: &[InstanceId],
 ) -> Result<Targets> {
     let stopping = state.resolve(names)?;
-    let is_wanted = |id: &&InstanceId| state.instance(id).is_some_and(|instance| instance.wanted);
-    let nodes = Vec::from_iter(stopping.iter().filter(is_wanted).cloned());
+    let must_stop = |id: &&InstanceId| state.instance(id).is_some_and(runs_until_stopped);
+    let nodes = Vec::from_iter(stopping.iter().filter(must_stop).cloned());
     if !nodes.is_empty() {
         builder.record(EventData::StopRequested { nodes, down: false, critical: None });
     }
@@ -92,7 +92,7 @@ pub(super) fn down(builder: &mut PlanBuilder, state: &RunState) -> Targets {
 /// The event that takes a standing run down, unless the run is down already. `critical` is the
 /// instance whose failure is the cause, if any.
 pub(crate) fn down_event(state: &RunState, critical: Option<InstanceId>) -> Option<EventData> {
-    let nodes = state.ids_where(|instance| instance.wanted);
+    let nodes = state.ids_where(runs_until_stopped);
     let is_up = !nodes.is_empty() || state.nodes.values().any(|node| !node.is_down());
     is_up.then_some(EventData::StopRequested { nodes, down: true, critical })
 }
@@ -106,4 +106,8 @@ fn stops(state: &RunState, ids: &[InstanceId], reason: &str) -> ChangeSet {
     let mut planned = ChangeSet::default();
     planned.changes = ids.iter().filter(is_active).map(stop).collect();
     planned
+}
+
+fn runs_until_stopped(instance: &Instance) -> bool {
+    instance.wanted || instance.standby.is_some()
 }

@@ -253,7 +253,11 @@ fn rollback_target(
         None => format!("{name} has no earlier version that is known to work"),
     };
     let others = on_disk.iter().filter(|version| release.current.as_ref() != Some(version));
-    let mark = |version| if release.bad.contains(version) { " (bad)" } else { "" };
+    let mark = |version| match (release.bad.contains(version), release.has_proved(version)) {
+        (true, _) => " (bad)",
+        (false, true) => "",
+        (false, false) => " (never healthy)",
+    };
     let others = Vec::from_iter(others.map(|version| format!("{version}{}", mark(version))));
     Err(CommandError::Other(match others.is_empty() {
         true => format!("{problem}\nhelp: `upkeep upgrade {name}` installs a version"),

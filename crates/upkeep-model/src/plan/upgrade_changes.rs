@@ -30,7 +30,11 @@ pub(super) fn list(
     let running = || before.services_of(release).filter(|(_, service)| service.wanted);
     for (id, _) in running().filter(|(id, _)| !upgrade.settings.keeps(id)) {
         let stays = upgrade.settings.new.iter().any(|node| node.name == *id.node());
-        let reason = if stays { "replicas changed" } else { changes::REMOVED };
+        let reason = match (stays, method) {
+            (true, _) => "replicas changed",
+            (false, Method::Rollback) => "the restored settings do not have it",
+            (false, _) => changes::REMOVED,
+        };
         list.changes.push(Change::new(id.primary(), ChangeAction::Stop, vec![reason.into()]));
     }
     let services = state.services_of(release).filter(|(id, service)| match running().next() {

@@ -61,14 +61,14 @@ pub(super) fn plan(
     })
 }
 
-struct Defined {
-    definitions: Vec<Definition>,
+pub(super) struct Defined {
+    pub definitions: Vec<Definition>,
     /// How each changed node differs from the stored one, as users see it.
-    reasons: BTreeMap<NodeName, Vec<String>>,
+    pub reasons: BTreeMap<NodeName, Vec<String>>,
 }
 
 /// Stores the specs of a release's nodes without applying them.
-fn define(
+pub(super) fn define(
     builder: &mut PlanBuilder,
     plan: &Plan,
     release: &NodeName,

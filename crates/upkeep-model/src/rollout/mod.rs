@@ -62,6 +62,8 @@ impl Rollouts {
             let (state, now) = (recorder.state(), recorder.now());
             let Some(node) = state.nodes.get(name).filter(|_| !state.halted) else { continue };
             let rollout = NodeRollout { state, instances, node, now };
+            let halted =
+                |reason, by_hook| EventData::RolloutHalted { node: name.clone(), reason, by_hook };
             let (about, event) = match rollout.decide(progress) {
                 None => continue,
                 Some(Decision::WaitUntil(moment)) => {
@@ -82,9 +84,8 @@ impl Rollouts {
                     (Some(id), EventData::ReplacementProgress { step })
                 }
                 Some(Decision::StopStandby(id)) => (Some(id), EventData::StandbyReleased {}),
-                Some(Decision::Halt(reason)) => {
-                    (None, EventData::RolloutHalted { node: name.clone(), reason })
-                }
+                Some(Decision::Halt(reason)) => (None, halted(reason, false)),
+                Some(Decision::HookFailed(reason)) => (None, halted(reason, true)),
             };
             recorder.record(about.as_ref(), event);
         }

@@ -25,6 +25,8 @@ pub(super) enum Decision {
     /// Stop an old process that ran beside its replacement.
     StopStandby(InstanceId),
     Halt(String),
+    /// Halt, because `before_stop` or `after_ready` has failed.
+    HookFailed(String),
 }
 
 pub(super) struct NodeRollout<'a> {
@@ -77,11 +79,17 @@ impl NodeRollout<'_> {
 
     fn is_standby_needed(&self, standby: &InstanceId) -> bool {
         let is_upgrading = self.state.is_managed_by_upgrade(standby);
-        self.node.instances.get(&standby.counterpart()).is_some_and(|new| {
-            // A replica has only two instances. If the new process is itself queued for
-            // replacement, its successor needs the standby's place.
-            new.wanted && (new.replacement.is_some() || is_upgrading) && !new.awaits_turn()
-        })
+        let Some(new) = self.node.instances.get(&standby.counterpart()) else {
+            // Its replica is gone from the node, so all the node's replicas are its successors.
+            let is_up = |id, new: &Instance| new.is_available() && self.instances.is_serving(id);
+            let mut successors = self.node.declared_instances().filter(|(_, new)| new.wanted);
+            return is_upgrading && !self.is_rolling_back()
+                || successors.any(|(id, new)| !is_up(id, new));
+        };
+        let is_unproved = new.replacement.is_some() || is_upgrading || is_restarting(new);
+        // A replica has only two instances. If the new process is itself queued for replacement, its
+        // successor needs the standby's place.
+        new.wanted && is_unproved && !new.awaits_turn()
     }
 
     /// Returns `None` while the hook is running.
@@ -90,7 +98,7 @@ impl NodeRollout<'_> {
         Some(match started.result.as_ref()? {
             // A rollback goes on whatever the hooks say, because nothing else is left to try.
             Err(error) if !self.is_rolling_back() => {
-                Decision::Halt(format!("{hook} of {} {error}", id.primary()))
+                Decision::HookFailed(format!("{hook} of {} {error}", id.primary()))
             }
             _ => Decision::Step(id.clone(), (hook == Hook::BeforeStop).then_some(Step::Starting)),
         })

@@ -87,6 +87,10 @@ fn checking(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
 
 /// However short the `settle` window is, it ends with a health probe that passes.
 fn settling(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
+    // The time during which a proxy did not report is no evidence, so the window starts again.
+    if progress.traffic.is_incomplete() {
+        progress.mark_unhealthy();
+    }
     let end = progress.mark_healthy(cx.now.moment) + cx.upgrade.plan.settle;
     let traffic = match progress.answer.take() {
         Some(Ok(ReleaseOpOutput::Traffic(traffic))) => Some(traffic),

@@ -14,6 +14,9 @@ use crate::{Moment, ReleaseOpKind};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
+/// For how long a proxy may fail to report, before the version counts as one that cannot be checked.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// Fewer errors than this say nothing about a version.
 const MIN_ERRORS: u64 = 10;
 
@@ -25,9 +28,16 @@ const MARGIN: f64 = 5.0;
 pub(super) struct TrafficCheck {
     asked_at: Option<Moment>,
     is_answered: bool,
+    /// Since when the answers have lacked an exposed service, because its proxy did not report.
+    incomplete_since: Option<Moment>,
 }
 
 impl TrafficCheck {
+    /// Whether the latest answer lacked a service. Its requests may then not have been served.
+    pub fn is_incomplete(&self) -> bool {
+        self.incomplete_since.is_some()
+    }
+
     /// Returns `None` once the version has passed, or if there is nothing to check. `answer` has
     /// the counts if they have just arrived, and `end` is the end of the `settle` time.
     pub fn decide(
@@ -36,33 +46,46 @@ impl TrafficCheck {
         answer: Option<BTreeMap<NodeName, Traffic>>,
         end: Moment,
     ) -> Option<Decision> {
-        let addresses = http_addresses(cx);
+        let addresses = BTreeSet::from_iter(exposed(cx).map(|(_, address)| address));
         // Whatever made the new version fail may make the old version fail too.
         if addresses.is_empty() || cx.is_rolling_back() || cx.record.method == Method::Rollback {
             return None;
         }
-        self.is_answered |= answer.is_some();
+        if let Some(answer) = &answer {
+            let is_incomplete = exposed(cx).any(|(node, _)| !answer.contains_key(node));
+            self.incomplete_since =
+                self.incomplete_since.or(Some(cx.now.moment)).filter(|_| is_incomplete);
+            self.is_answered = true;
+        }
+        if self.incomplete_since.is_some_and(|since| cx.now.moment.since(since) >= REPORT_TIMEOUT) {
+            let detail =
+                "its answers could not be checked, because upkeep's proxy is not responding";
+            return Some(fail(cx, UpgradeError::new(Reason::Unhealthy, detail)));
+        }
         if let Some(error) =
             answer.iter().flatten().find_map(|(node, traffic)| judge(cx, node, traffic))
         {
             return Some(fail(cx, error));
         }
+        let end = if self.is_incomplete() { cx.now.moment + INTERVAL } else { end };
         match self.asked_at.map(|at| (at, (at + INTERVAL).min(end))) {
             Some(_) if !self.is_answered => Some(Decision::Wait),
             Some((asked_at, _)) if asked_at >= end => None,
             Some((_, next)) if next > cx.now.moment => Some(Decision::WaitUntil(next)),
             _ => {
-                *self = Self { asked_at: Some(cx.now.moment), is_answered: false };
+                (self.asked_at, self.is_answered) = (Some(cx.now.moment), false);
                 Some(Decision::RunOp(ReleaseOpKind::ReadTraffic(Vec::from_iter(addresses))))
             }
         }
     }
 }
 
-fn http_addresses(cx: &UpgradeContext<'_>) -> BTreeSet<SocketAddr> {
-    let endpoints = cx.services().filter_map(|id| cx.state.definition(id)?.endpoint.as_deref());
-    let endpoints = endpoints.filter(|endpoint| endpoint.protocol == Protocol::Http);
-    endpoints.map(|endpoint| endpoint.listen).collect()
+/// The release's services that are exposed over HTTP, each with the address of its proxy.
+fn exposed<'a>(cx: &'a UpgradeContext<'_>) -> impl Iterator<Item = (&'a NodeName, SocketAddr)> {
+    cx.services().filter_map(|id| {
+        let endpoint = cx.state.definition(id)?.endpoint.as_deref()?;
+        (endpoint.protocol == Protocol::Http).then_some((id.node(), endpoint.listen))
+    })
 }
 
 #[derive(Default)]

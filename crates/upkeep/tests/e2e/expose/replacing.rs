@@ -96,6 +96,34 @@ fn under_start_first_a_bad_config_leaves_the_old_process_and_its_settings() {
 }
 
 #[test]
+fn under_start_first_the_old_process_serves_until_replicas_with_other_names_are_ready() {
+    let keys =
+        |replicas, word| format!("{START_FIRST}\nreplicas = {replicas}\nenv.WORD = '{word}'");
+    // After a restart the old process is the replica's other instance.
+    for first_command in ["status", "restart web"] {
+        let (sandbox, site) = exposed(&keys(1, "one"));
+        sandbox.ok(first_command);
+        let (old, load) = (sandbox.pid("web"), Load::start(&site));
+        configure(&sandbox, &site, &keys(2, "bad"));
+        sandbox.run("up").exits(1);
+        assert_eq!(answerer(&site), old);
+
+        for (replicas, word) in [(1, "two"), (3, "three"), (1, "four")] {
+            configure(&sandbox, &site, &keys(replicas, word));
+            sandbox.ok("up");
+            wait_until("the old processes to end", || sandbox.pids_of("fixture").len() == replicas);
+            assert_eq!(site.page()["word"], word);
+        }
+        load.finish().flawless();
+
+        configure(&sandbox, &site, &keys(2, "bad"));
+        sandbox.run("up").exits(1);
+        sandbox.ok("stop web");
+        assert!(sandbox.pids_of("fixture").is_empty());
+    }
+}
+
+#[test]
 fn under_start_first_a_service_keeps_one_name_and_one_log() {
     let (sandbox, site) = exposed(START_FIRST);
     let mut log = format!("pid={}\n", sandbox.pid("web"));

@@ -63,6 +63,25 @@ fn under_start_first_verify_reaches_the_new_version_before_any_request_does() {
 }
 
 #[test]
+fn a_service_that_an_upgrade_renames_or_replicates_serves_until_its_successors_are_proved() {
+    let edits = [("service.web", "service.site"), ("[service.web]", "[service.web]\nreplicas = 2")];
+    for (from, to) in edits {
+        let (sandbox, site) = deployed(START_FIRST, GOOD);
+        let (old, load) = (sandbox.pid("web"), Load::start(&site));
+        sandbox.config(config(&site, START_FIRST, "300ms").replace(from, to));
+        upgrade(&sandbox, "2", EXITS).exits(4);
+        sandbox.touch("reject");
+        upgrade(&sandbox, "3", GOOD).exits(4);
+        assert_eq!((sandbox.pid("web"), answerer(&site)), (old, old));
+
+        sandbox.remove("reject");
+        upgrade(&sandbox, "4", GOOD).exits(0);
+        wait_until("the old process to end", || !is_alive(old));
+        assert_eq!(load.finish().flawless(), ["1", "4"], "{to}");
+    }
+}
+
+#[test]
 fn under_start_first_the_old_process_stays_through_settle_and_going_back_returns_to_it() {
     let (sandbox, site) = deployed(START_FIRST, GOOD);
     let old = sandbox.pid("web");

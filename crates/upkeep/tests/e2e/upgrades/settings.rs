@@ -138,6 +138,20 @@ fn up_and_restart_keep_restored_settings_and_say_so_until_the_config_changes() {
 }
 
 #[test]
+fn a_secret_that_is_rotated_after_a_rollback_brings_no_other_part_of_the_config() {
+    let sandbox = at_version_1("");
+    sandbox.config(config("two", ""));
+    deploy(&sandbox, "2", EXITS).exits(4);
+    for (words, secret) in [("up", "b"), ("restart api", "c")] {
+        sandbox.write(".env", format!("SECRET={secret}"));
+        sandbox.ok(words).says(".env changed (SECRET)");
+        assert_eq!(latest(&sandbox, "api"), format!("1 one {secret}"));
+        let again = sandbox.json("up");
+        assert_eq!((&again["changes"], &again["restored_releases"]), (&json!([]), &json!(["app"])));
+    }
+}
+
+#[test]
 fn the_next_upgrade_applies_the_config_in_place_of_restored_settings() {
     let sandbox = at_version_1("");
     sandbox.config(config("two", ""));

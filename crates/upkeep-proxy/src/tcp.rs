@@ -9,10 +9,12 @@ use tokio::time::{self, Instant};
 
 use crate::client::Stream;
 use crate::proxy::Proxy;
-use crate::routing::OpenRequest;
+use crate::routing::{OpenRequest, Unavailable};
 
 pub async fn forward(mut client: Box<dyn Stream>, proxy: &Proxy) -> io::Result<()> {
-    let Some(service) = proxy.table.borrow().find("", "/") else { return Ok(()) };
+    let mode = proxy.mode();
+    let find_service = || proxy.table.borrow().find("", "/").filter(|_| proxy.mode() == mode);
+    let Some(service) = find_service() else { return Ok(()) };
     let mut open = OpenRequest::new(service);
     let mut read_ahead = Vec::new();
     let (assignment, mut backend, connecting_since) = loop {
@@ -21,9 +23,15 @@ pub async fn forward(mut client: Box<dyn Stream>, proxy: &Proxy) -> io::Result<(
             assignment = open.assign(&proxy.limits) => assignment,
             () = wait_for_hangup(&mut client, &mut read_ahead) => return Ok(()),
         };
-        let Ok(assignment) = assignment else {
-            open.service().count_unserved();
-            return Ok(());
+        let assignment = match assignment {
+            Ok(assignment) => assignment,
+            Err(Unavailable::NotRunning) if find_service().is_some_and(|new| open.move_to(new)) => {
+                continue;
+            }
+            Err(_) => {
+                open.service().count_unserved();
+                return Ok(());
+            }
         };
         let now = Instant::now();
         match assignment.backend().connect(&proxy.clients).await {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hyper::body::{Body, Incoming};
+use hyper::header::HOST;
 use hyper::{Request, Response, StatusCode, Version};
 use tokio::time::Instant;
 
@@ -13,7 +14,7 @@ use super::refusal::Refusal;
 use super::{Peer, RequestBody, ResponseBody, headers, target};
 use crate::client::Busy;
 use crate::proxy::Proxy;
-use crate::routing::{Assignment, OpenRequest};
+use crate::routing::{Assignment, OpenRequest, Service, Unavailable};
 use crate::upstream::{Connection, SendError};
 
 /// A request as a backend will get it.
@@ -41,19 +42,11 @@ pub fn forward(
 
 fn route(request: Request<Incoming>, peer: &Peer) -> Result<Routed, Refusal> {
     let proxy = &peer.proxy;
-    if peer.mode != proxy.mode() {
-        peer.activity.close_soon();
-        return Err(Refusal::ModeChanged);
-    }
+    check_mode(peer)?;
     let (mut head, body) = request.into_parts();
     let host = target::take_host(&mut head, proxy.address)?;
     let (name, port) = target::split_host(&host).ok_or(Refusal::BadHost)?;
-    let table = proxy.table.borrow();
-    // The backend gets the path unchanged, and might resolve it to one outside its prefix.
-    if table.routes_by_path(name) && target::has_parent_segment(head.uri.path()) {
-        return Err(Refusal::ParentSegment);
-    }
-    let service = table.find(name, head.uri.path()).ok_or(Refusal::NoRoute)?;
+    let service = find_service(proxy, name, head.uri.path())?;
 
     let wants_upgrade =
         headers::clean_request(&mut head.headers, head.version == Version::HTTP_11)?;
@@ -70,6 +63,30 @@ fn route(request: Request<Incoming>, peer: &Peer) -> Result<Routed, Refusal> {
     Ok(Routed { request, open: OpenRequest::new(service), wants_upgrade })
 }
 
+fn check_mode(peer: &Peer) -> Result<(), Refusal> {
+    if peer.mode != peer.proxy.mode() {
+        peer.activity.close_soon();
+        return Err(Refusal::ModeChanged);
+    }
+    Ok(())
+}
+
+fn find_service(proxy: &Proxy, host: &str, path: &str) -> Result<Rc<Service>, Refusal> {
+    let table = proxy.table.borrow();
+    // The backend gets the path unchanged, and might resolve it to one outside its prefix.
+    if table.routes_by_path(host) && target::has_parent_segment(path) {
+        return Err(Refusal::ParentSegment);
+    }
+    table.find(host, path).ok_or(Refusal::NoRoute)
+}
+
+/// The service that would get a routed request if it arrived now.
+fn find_service_again(request: &Request<RequestBody>, peer: &Peer) -> Option<Rc<Service>> {
+    check_mode(peer).ok()?;
+    let (host, _) = target::split_host(request.headers().get(HOST)?)?;
+    find_service(&peer.proxy, host, request.uri().path()).ok()
+}
+
 /// Tries backends until one answers. A request that has reached a process is sent again only if
 /// that is safe, and only once, because it may be what made the process crash.
 async fn relay(routed: Routed, peer: &Peer, busy: Busy) -> Result<Response<ResponseBody>, Refusal> {
@@ -79,6 +96,11 @@ async fn relay(routed: Routed, peer: &Peer, busy: Busy) -> Result<Response<Respo
     let (response, connection, assignment, sent_at) = loop {
         let assignment = match open.assign(&proxy.limits).await {
             Ok(assignment) => assignment,
+            Err(Unavailable::NotRunning)
+                if find_service_again(&request, peer).is_some_and(|new| open.move_to(new)) =>
+            {
+                continue;
+            }
             Err(_) if is_repeat => return Err(Refusal::NoAnswer),
             Err(why) => {
                 open.service().count_unserved();

@@ -12,4 +12,5 @@ mod table;
 
 pub use self::backend::Assignment;
 pub use self::open_request::{OpenRequest, Unavailable};
+pub use self::service::Service;
 pub use self::table::Table;

@@ -63,6 +63,17 @@ impl OpenRequest {
         }
     }
 
+    /// Hands the request to the service that now has its route, unless that is the same one. The
+    /// time that it has waited still counts. Returns whether it moved.
+    pub fn move_to(&mut self, service: Rc<Service>) -> bool {
+        if Rc::ptr_eq(&self.service, &service) {
+            return false;
+        }
+        service.count_arrival();
+        std::mem::replace(&mut self.service, service).count_end();
+        true
+    }
+
     /// Passes this backend over until all the others have been tried.
     pub fn avoid(&mut self, assignment: &Assignment) {
         self.avoided.push(assignment.backend().clone());

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use upkeep_core::Route;
+use upkeep_core::{Protocol, Route};
 use upkeep_ipc::proxy::{Reply, Request};
 use upkeep_proxy::Limits;
 
@@ -34,6 +34,28 @@ async fn a_wait_ends_when_its_time_is_up_or_no_process_is_on_its_way_or_the_rout
         proxy.until_open(1).await;
         proxy.set(routes).await;
         assert_unavailable(&mut client).await;
+    }
+}
+
+#[tokio::test(flavor = "local")]
+async fn a_waiting_request_goes_to_the_service_that_takes_over_its_route() {
+    for protocol in [Protocol::Http, Protocol::Tcp] {
+        let (app, proxy) = (App::new(1), Proxy::start(Limits::default()));
+        let routes = |node: &str, apps: &[&App]| {
+            let mut route = route(node, apps);
+            route.endpoint.protocol = protocol;
+            [route]
+        };
+        proxy.set(routes("web", &[])).await;
+        let mut client = proxy.send(POST).await;
+        proxy.until_open(1).await;
+        proxy.set(routes("site", &[])).await;
+        proxy.ask(Request::AwaitRequest { run: run_id(), node: "site".parse().unwrap() }).await;
+        proxy.set(routes("site", &[&app])).await;
+        app.take().await.0.reply("").await;
+        assert_eq!(client.status().await, 200);
+        let traffic = proxy.traffic().await;
+        assert_eq!((traffic.arrived, traffic.unserved), (1, 0));
     }
 }
 

@@ -101,7 +101,9 @@ impl EventLoop {
                 Message::Request(request, by, reply) => self.on_request(now, request, by, reply),
                 Message::Hangup => self.on_hangup(now),
                 Message::ClientLeft => {}
-                Message::ProxyFault(address, fault) => self.runs.proxies.on_fault(address, fault),
+                Message::ProxySocketDeleted(address, incarnation) => {
+self.runs.proxies.on_socket_deleted(address, incarnation);
+}
                 Message::Expired(batch, reply) => self.queue.push(Command::Prune(batch, reply)),
                 Message::Run(run, message) => {
                     if let Some(driver) = self.runs.get_mut(&run) {

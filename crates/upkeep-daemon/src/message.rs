@@ -43,7 +43,8 @@ pub(crate) enum Message {
     Hangup,
     /// A client that prevented the idle exit has disconnected.
     ClientLeft,
-    ProxyFault(SocketAddr, upkeep_model::proxies::Fault),
+    /// The control socket of this incarnation of a proxy has been deleted.
+    ProxySocketDeleted(SocketAddr, u64),
     /// Asks to prune these. The reply says whether all of them were removed.
     Expired(Vec<Expired>, oneshot::Sender<bool>),
 }

@@ -9,9 +9,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use upkeep_core::{
-    Backoff, CommandLine, Environment, EnvironmentUpdate, EventData, Instance, InstanceId, Kind,
-    Node, NodeName, Outcome, Plan, Policy, Port, Project, Readiness, Restart, Route, RunId,
-    RunState, Spec, StartMode, StartRequest, Template, Timestamp, proxy_name, proxy_socket_name,
+    Backoff, CommandLine, Environment, EnvironmentUpdate, EventData, Health, HealthSource, Instance,
+    InstanceId, Kind, Node, NodeName, OnSilent, Outcome, Plan, Policy, Port, Project, Readiness,
+    Restart, Route, RunId, RunState, Spec, StartMode, StartRequest, StopPolicy, Template, Timestamp,
+    proxy_name, proxy_socket_name,
 };
 
 use crate::recorder::StateRecorder;
@@ -19,9 +20,12 @@ use crate::recorder::StateRecorder;
 /// The key of the proxies' project. The keys of users' projects start with `id:` or `file:`.
 pub const PROJECT: &str = "upkeep:proxy";
 
-/// A proxy that takes longer than this to accept its routes is hung. Nothing polls a proxy, so a
-/// hang is noticed only when the daemon has a request for it.
-pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A proxy that sends no heartbeat for this many periods in a row is hung, and is replaced.
+const HEARTBEAT_MISSES: u32 = 2;
+const HEARTBEAT_PERIOD: Duration = Duration::from_secs(6);
+
+/// How long a hung proxy has to exit. Its clients wait all that time.
+const SILENT_GRACE: Duration = Duration::from_millis(500);
 
 /// The routes of all runs, by the address that serves them.
 pub type Routes = BTreeMap<SocketAddr, Vec<Route>>;
@@ -60,34 +64,6 @@ impl Status {
             (last.at, last.message.clone().unwrap_or_else(|| "its proxy did not start".into()))
         });
         Self { process: started.map(|current| current.number), is_ready: proxy.is_ready(), failure }
-    }
-}
-
-/// A problem of one proxy process that only a new process can solve.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Fault {
-    pub incarnation: u64,
-    pub kind: FaultKind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum FaultKind {
-    /// Its control socket has been deleted. It still serves, so it may finish its requests.
-    SocketDeleted,
-    /// It has not answered within [`ANSWER_TIMEOUT`].
-    Hung,
-}
-
-impl Fault {
-    /// Whether the faulty process is still the proxy, and has not been asked to stop yet.
-    pub fn needs_restart(self, status: &Status) -> bool {
-        status.is_ready && status.process == Some(self.incarnation)
-    }
-
-    /// Whether the faulty process is being stopped, and would only use up its grace period.
-    pub(crate) fn needs_kill(self, state: &RunState, id: &InstanceId) -> bool {
-        let current = state.current(id).filter(|current| current.number == self.incarnation);
-        self.kind == FaultKind::Hung && current.is_some_and(|current| current.stopping.is_some())
     }
 }
 
@@ -166,9 +142,18 @@ pub fn start_request(
         vec![Template::literal(&program.to_string_lossy()), Template::literal(argument), control];
     let listen = Some(Template::literal(&address.to_string()));
     let spec = Spec { listen, ..Spec::new(CommandLine::Argv(argv)) };
+    let health = Health {
+        source: HealthSource::Watchdog,
+        every: HEARTBEAT_PERIOD,
+        misses: HEARTBEAT_MISSES,
+        on_silent: OnSilent::Restart,
+        ..Health::default()
+    };
     let policy = Policy {
         ready: Readiness::Notify,
         listens: true,
+        health: Some(health),
+        stop: StopPolicy { silent_grace: SILENT_GRACE, ..StopPolicy::default() },
         restart: Restart::Always,
         backoff: Backoff::millis(20, 2000),
         ..Policy::default()

@@ -79,7 +79,7 @@ impl Proxies {
     ) -> Result<(), ExposeError> {
         // The routes are sent even if they are unchanged, since a certificate may have been
         // repaired.
-        self.resend_routes(address);
+        self.update(address, |proxy| proxy.generation += 1);
         let generation = self.generation(address);
         let outcome = self.wait_for_proxy(address, |proxy| match &proxy.status {
             Status { failure: Some((at, cause)), .. }
@@ -136,12 +136,7 @@ impl Proxies {
             return None;
         }
         let call = control::call(&self.home, address, &Request::Traffic);
-        let Ok(reply) = timeout(TRAFFIC_TIMEOUT, call).await else {
-            // Sending the routes has a longer timeout, which tells a hung proxy from a busy one.
-            self.resend_routes(address);
-            return None;
-        };
-        let Ok(Reply::Traffic(all)) = reply else { return None };
+        let Ok(Ok(Reply::Traffic(all))) = timeout(TRAFFIC_TIMEOUT, call).await else { return None };
         let of_run = all.into_iter().filter(|(other, ..)| other == run);
         Some(of_run.map(|(_, node, traffic)| (node, traffic)).collect())
     }
@@ -164,10 +159,6 @@ impl Proxies {
             }
         }
         totals
-    }
-
-    fn resend_routes(&self, address: SocketAddr) {
-        self.update(address, |proxy| proxy.generation += 1);
     }
 
     fn generation(&self, address: SocketAddr) -> u64 {

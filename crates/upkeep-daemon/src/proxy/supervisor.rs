@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use upkeep_core::{RunState, StartMode, Timestamp};
-use upkeep_model::proxies::{self, Fault, Routes, Status};
+use upkeep_model::proxies::{self, Routes, Status};
 use upkeep_model::{Moment, Now};
 use upkeep_store::Home;
 
@@ -30,8 +30,8 @@ struct Address {
     _delivery: AbortOnDrop,
     /// When and why the last command to start the proxy failed.
     start_error: Option<(Timestamp, String)>,
-    /// The last fault that was reported. Its process may have been replaced since.
-    fault: Option<Fault>,
+    /// The incarnation whose control socket has been deleted. Only a new process binds another.
+    without_socket: Option<u64>,
 }
 
 impl ProxySupervisor {
@@ -66,14 +66,10 @@ impl ProxySupervisor {
         }
     }
 
-    pub fn on_fault(&mut self, address: SocketAddr, fault: Fault) {
+    pub fn on_socket_deleted(&mut self, address: SocketAddr, incarnation: u64) {
         if let Some(known) = self.addresses.get_mut(&address) {
-            known.fault = Some(fault);
+            known.without_socket = Some(incarnation);
         }
-    }
-
-    pub fn faults(&self) -> impl Iterator<Item = (SocketAddr, Fault)> {
-        self.addresses.iter().filter_map(|(address, known)| Some((*address, known.fault?)))
     }
 
     /// Publishes the routes and statuses, and chooses the next start. `state` is that of the
@@ -92,7 +88,7 @@ impl ProxySupervisor {
                 let routes = routes.remove(&address).unwrap_or_default();
                 let mut status = Status::of(state, address);
                 status.failure = known.start_error.clone().or(status.failure);
-                if known.fault.is_some_and(|fault| fault.needs_restart(&status)) {
+                if status.is_ready && status.process == known.without_socket {
                     self.next_start.get_or_insert((address, StartMode::Restart));
                 }
                 let proxy = table.proxies.entry(address).or_default();
@@ -121,7 +117,7 @@ impl ProxySupervisor {
             self.addresses.entry(address).or_insert_with(|| {
                 let delivery = delivery::run(self.proxies.clone(), address, self.sender.clone());
                 let _delivery = AbortOnDrop::spawn(delivery);
-                Address { _delivery, start_error: None, fault: None }
+                Address { _delivery, start_error: None, without_socket: None }
             });
         }
     }

@@ -185,9 +185,6 @@ impl Runs {
             }
             driver.advance(now);
         }
-        for (address, fault) in self.proxies.faults() {
-            driver.model.kill_proxy_if_hung(now, address, fault);
-        }
         driver.model.remove_unused_proxies(now, &routes);
         if driver.model.has_effects() {
             driver.advance(now);

@@ -2,7 +2,6 @@
 //! on. [`Run::advance`] starts and stops the processes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
 
 use serde_json::Value;
 use upkeep_core::upgrade::Version;
@@ -16,7 +15,7 @@ use crate::command::{file_changes, mcp, restore};
 use crate::inbox::messages;
 use crate::lifecycle::Lifecycle;
 use crate::plan::{self, PlanContext, PlannedCommand, Request};
-use crate::proxies::{self, Fault, Routes};
+use crate::proxies::{self, Routes};
 use crate::{CommandError, FileChange, Now, Result, Targets, prune, task_run};
 
 impl Run {
@@ -76,14 +75,6 @@ impl Run {
     /// For the proxies' run: forgets the stopped proxies that no route uses.
     pub fn remove_unused_proxies(&mut self, now: Now, routes: &Routes) {
         self.update(now, |recorder| proxies::remove_unused(recorder, routes));
-    }
-
-    /// For the proxies' run: ends the grace period of a hung proxy that is being stopped.
-    pub fn kill_proxy_if_hung(&mut self, now: Now, address: SocketAddr, fault: Fault) {
-        let id = proxies::instance_id(address);
-        if fault.needs_kill(self.recorder.at(now).state(), &id) {
-            self.drive(&id, Lifecycle::force_stop);
-        }
     }
 
     pub fn files_changed(&mut self, now: Now, node: &NodeName, change: FileChange) {

@@ -44,6 +44,23 @@ impl Exposed {
         })
     }
 
+    /// Waits for the proxy before a launch. The model cancels a launch that is stopped or takes too
+    /// long, and then needs to hear that no process ran.
+    pub async fn wait_to_launch(
+        &self,
+        since: Timestamp,
+        cancelled: impl Future<Output = ()>,
+    ) -> Result<(), StartFailure> {
+        tokio::select! {
+            biased;
+            result = self.wait_until_serving(since) => result,
+            () = cancelled => Err(spawn_request::failure(format!(
+                "the proxy at {} did not answer; see `upkeep status --run upkeep-proxy`",
+                self.address
+            ))),
+        }
+    }
+
     pub async fn wait_for_request(self) {
         self.proxies.wait_for_request(self.address, self.run, self.node).await;
     }

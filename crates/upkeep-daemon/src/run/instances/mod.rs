@@ -301,13 +301,14 @@ impl Instances {
         if held.is_ok() && busy_port.is_none() && exposed.is_none() {
             return self.finish_launch(cx, launch, Ok(()));
         }
+        let cancelled = self.tasks.cancelled(id);
         tokio::task::spawn_local(async move {
             let result = match held {
                 Err(error) => Err(error.explain().await),
                 Ok(()) => port_conflict::find(busy_port).await.map_or(Ok(()), Err),
             };
             let result = match (result, exposed) {
-                (Ok(()), Some(exposed)) => exposed.wait_until_serving(since).await,
+                (Ok(()), Some(exposed)) => exposed.wait_to_launch(since, cancelled).await,
                 (result, _) => result,
             };
             sender.send(RunMessage::PortChecked(launch, result)).await;

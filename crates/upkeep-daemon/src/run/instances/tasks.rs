@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use upkeep_core::InstanceId;
 use upkeep_model::{Input, ProbeKind};
 
@@ -36,6 +36,8 @@ struct Tasks {
     output_grew: Option<Rc<Notify>>,
     /// How many requests the proxy had counted at the last check of the service's use.
     last_arrived: Rc<Cell<Option<u64>>>,
+    /// Never sends. Its receivers learn that it has been dropped.
+    cancellation: watch::Sender<()>,
 }
 
 impl InstanceTasks {
@@ -61,6 +63,14 @@ impl InstanceTasks {
 
     pub fn cancel_all(&mut self, id: &InstanceId) {
         self.instances.remove(id);
+    }
+
+    /// Completes at the next [`Self::cancel_all`], for work that must report that it was cancelled.
+    pub fn cancelled(&mut self, id: &InstanceId) -> impl Future<Output = ()> + use<> {
+        let mut cancellation = self.of(id).cancellation.subscribe();
+        async move {
+            let _ = cancellation.changed().await;
+        }
     }
 
     pub fn cached_probe(&self, id: &InstanceId, kind: ProbeKind) -> Option<Rc<PreparedProbe>> {

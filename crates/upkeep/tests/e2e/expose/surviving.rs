@@ -103,13 +103,34 @@ fn a_connection_waits_while_the_proxy_is_dead() {
 }
 
 #[test]
-fn a_hung_proxy_is_replaced_when_its_routes_change() {
+fn a_restart_outlasts_a_hung_proxy() {
     let (sandbox, site) = exposed("");
     let hung = proxy(&sandbox);
     signal(hung, "STOP");
     sandbox.ok("restart web");
     assert!(!is_alive(hung));
     assert_eq!(answerer(&site), sandbox.pid("web"));
+}
+
+#[test]
+fn a_hung_proxy_is_replaced_with_no_command() {
+    let (sandbox, site) = exposed("");
+    let hung = proxy(&sandbox);
+    signal(hung, "STOP");
+    wait_until("the hung proxy to be killed", || !is_alive(hung));
+    assert_eq!(answerer(&site), sandbox.pid("web"));
+}
+
+#[test]
+fn a_launch_that_waits_for_a_hung_proxy_is_stopped_with_no_alarm() {
+    let (sandbox, _site) = exposed("stop.grace = '100ms'");
+    let old = sandbox.pid("web");
+    signal(proxy(&sandbox), "STOP");
+    let restarting = sandbox.spawn("restart web");
+    wait_until("the next launch", || !is_alive(old) && sandbox.state("web") != "stopping");
+    sandbox.ok("stop web");
+    restarting.finish();
+    assert_eq!(sandbox.alarms(), [""; 0]);
 }
 
 #[test]

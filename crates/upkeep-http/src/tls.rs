@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, ConfigBuilder, Error, ServerConfig, WantsVerifier};
+use rustls::{ClientConfig, ConfigBuilder, Error, InconsistentKeys, ServerConfig, WantsVerifier};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 
 /// Looks up an environment variable. Alerts have their own environment, apart from the process's.
@@ -44,7 +44,23 @@ pub fn load_server(cert: &Path, key: &Path) -> Result<ServerConfig, String> {
     let secret = secret.map_err(|error| describe(key, "private key", error))?;
     server()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
-        .map_err(|cause| format!("cannot use {} with {}: {cause}", cert.display(), key.display()))
+        .map_err(|error| {
+            let cause = match error {
+                Error::InconsistentKeys(InconsistentKeys::KeyMismatch) => {
+                    "the key does not belong to the certificate".into()
+                }
+                other => other.to_string(),
+            };
+            format!("cannot use {} with {}: {cause}", cert.display(), key.display())
+        })
+}
+
+/// Refuses a pipe or a device, because reading one could block for good.
+pub fn check_regular(cert: &Path, key: &Path) -> Result<(), String> {
+    match [cert, key].into_iter().find(|path| path.exists() && !path.is_file()) {
+        Some(path) => Err(format!("{} is not a regular file", path.display())),
+        None => Ok(()),
+    }
 }
 
 /// The certificates in `SSL_CERT_FILE` and `SSL_CERT_DIR`, or the system's if neither is set.

@@ -96,10 +96,7 @@ impl Certificate {
     /// Only the certificate's content is compared, because a key cannot change without it.
     fn load_if_changed(&mut self) -> Result<(), String> {
         let TlsFiles { cert, key } = &self.files;
-        // Reading a pipe or a device could stop the proxy for good.
-        if let Some(path) = [cert, key].iter().find(|path| path.exists() && !path.is_file()) {
-            return Err(format!("{} is not a regular file", path.display()));
-        }
+        upkeep_http::tls::check_regular(cert, key)?;
         let content = fs::read(cert).unwrap_or_default();
         if self.loaded.as_ref().is_some_and(|(_, loaded)| *loaded == content) {
             return Ok(());

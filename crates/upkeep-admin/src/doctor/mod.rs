@@ -3,6 +3,7 @@
 //! A check is a function from a `CheckContext` to its findings, with a row in `CHECKS`. Checks
 //! change nothing. A finding may name a `Repair`, which is applied only with `--fix`.
 
+mod certificates;
 mod context;
 mod daemon;
 mod finding;
@@ -36,6 +37,7 @@ const CHECKS: &[(&str, Check, &str)] = &[
     ("projects", runs::projects, "every project has its config"),
     ("journals", runs::journals, "all readable"),
     ("services", services::check, "none failed, not responding or crash-looping"),
+    ("certificates", certificates::check, "none that cannot be used"),
     ("alerts", runs::alerts, "none failing"),
     ("releases", runs::releases, "no failed upgrade needs attention"),
     ("descriptors", machine::descriptors, "below the limit"),

@@ -5,7 +5,7 @@ use upkeep_client::Kind;
 use upkeep_text::style::{GOOD, paint};
 use upkeep_text::{count, join};
 
-use crate::scope::{ProjectScope, Purpose};
+use crate::scope::{ProjectScope, Purpose, certificates};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 const NOUNS: [(Kind, &str); 4] = [
@@ -17,7 +17,11 @@ const NOUNS: [(Kind, &str); 4] = [
 
 pub fn run(global: &GlobalArgs) -> CommandResult {
     let scope = ProjectScope::find_for(Purpose::Check, global)?;
-    let plan = scope.required_plan().inspect_err(|failure| {
+    let checked = scope.required_plan().and_then(|plan| {
+        certificates::check(&plan)?;
+        Ok(plan)
+    });
+    let plan = checked.inspect_err(|failure| {
         if let CliError::Config(error) = failure {
             let report = json!({"problems": error.problems(), "omitted": error.omitted()});
             let _ = global.print_json(&report);

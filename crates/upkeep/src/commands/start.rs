@@ -116,7 +116,9 @@ pub(super) fn start_request(
     plan: Option<Plan>,
     names: Vec<InstanceId>,
 ) -> Result<StartRequest, CliError> {
-    if plan.is_none() {
+    if let Some(plan) = &plan {
+        scope::certificates::check(plan)?;
+    } else {
         scope.required_run()?;
     }
     if !names.is_empty() {

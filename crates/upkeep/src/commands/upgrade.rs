@@ -87,6 +87,7 @@ impl UpgradeArgs {
         let name = self.release;
         let Some(version) = self.version else { return status(&scope, &name, global) };
         let plan = scope.required_plan()?;
+        crate::scope::certificates::check(&plan)?;
         let source = match (find_release(&plan, &name)?.install.is_some(), self.source) {
             (true, None) => None,
             (false, Some(source)) => Some(resolve_source(source)?),

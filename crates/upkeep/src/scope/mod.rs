@@ -1,5 +1,6 @@
 //! The project that a command applies to: its config file, its run, or both.
 
+pub mod certificates;
 pub mod discovery;
 
 use std::cell::OnceCell;

@@ -183,6 +183,28 @@ fn with_tls_the_proxy_presents_the_certificate() {
 }
 
 #[test]
+fn a_broken_certificate_stops_nothing_and_is_reported() {
+    let sandbox = sandbox();
+    sandbox.write("cert.pem", tls::LOOPBACK);
+    sandbox.write("key.pem", tls::LOOPBACK);
+    let files = "{ cert = 'cert.pem', key = 'key.pem' }";
+    sandbox.config(web(&format!("expose = {{ listen = {}, tls = {files} }}", sandbox.port())));
+    sandbox.ok("up");
+    let pid = sandbox.pid("web");
+    let other_key = include_str!("../../../../upkeep-proxy/tests/proxy/certificates/second.key");
+    for (key, cause) in [("junk", "holds no private key"), (other_key, "does not belong")] {
+        sandbox.write("key.pem", key);
+        for command in ["check", "up", "start web", "restart web"] {
+            sandbox.spawn(command).finish().exits(2).says(cause);
+        }
+        sandbox.spawn("doctor").finish().exits(1).prints(cause);
+    }
+    assert_eq!(sandbox.pid("web"), pid);
+    sandbox.ok("logs web");
+    sandbox.ok("down");
+}
+
+#[test]
 fn with_tcp_the_bytes_pass_unchanged() {
     let sandbox = sandbox();
     let port = sandbox.port();

@@ -1,5 +1,6 @@
 //! Asking the daemon to upgrade a release of the user's services, and following the progress.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use upkeep_core::upgrade::{Method, UpgradePlan, UpgradeRecord, UpgradeRequest, UpgradeStep};
@@ -23,6 +24,8 @@ pub struct PendingUpgrade {
     pub record: UpgradeRecord,
     /// The step of that record. `None` once the upgrade has ended.
     step: Option<UpgradeStep>,
+    /// The instances that have been given a new process during the upgrade.
+    spawned: BTreeSet<InstanceId>,
     reader: Reader,
     guard: RunGuard,
     last_poll: Instant,
@@ -33,6 +36,8 @@ pub enum UpgradeUpdate {
     Stepped(UpgradeRecord, Option<UpgradeStep>),
     /// A task or service has failed, with these last lines.
     Failed(InstanceId, Vec<String>),
+    /// A service's old process has ended while it ran beside the new one.
+    OldProcessEnded(InstanceId),
 }
 
 impl PendingUpgrade {
@@ -56,7 +61,8 @@ impl PendingUpgrade {
             Some((EventData::UpgradeRequested { plan, record }, reader)) => {
                 let (guard, last_poll) = (RunGuard::new(&run)?, Instant::now());
                 let step = Some(UpgradeStep::Requested);
-                Ok(Self { run, plan, record, step, reader, guard, last_poll })
+                let spawned = BTreeSet::new();
+                Ok(Self { run, plan, record, step, spawned, reader, guard, last_poll })
             }
             _ => Err(Error::failed("the daemon accepted the upgrade, but did not record it")),
         }
@@ -74,6 +80,7 @@ impl PendingUpgrade {
                 plan: Box::new(upgrade.plan),
                 record,
                 step: Some(upgrade.step),
+                spawned: BTreeSet::new(),
                 reader: Reader::at(&run.dir, offset)?,
                 guard: RunGuard::new(run)?,
                 last_poll: Instant::now(),
@@ -147,6 +154,10 @@ impl PendingUpgrade {
             EventData::UpgradeProgress(start) => (start.release, start.record, Some(start.step)),
             EventData::UpgradeSucceeded { release, record }
             | EventData::UpgradeFailed { release, record, .. } => (release, record, None),
+            EventData::ServiceSpawned(_) => {
+                self.spawned.extend(event.node.clone());
+                return None;
+            }
             data => {
                 // The instance may have left the state already, so the plan says whose it is.
                 let (id, settings) = (event.node.clone()?, &self.plan.settings);
@@ -158,6 +169,13 @@ impl PendingUpgrade {
                     });
                 let is_failure = event.alarm || event.data["outcome"] == "failed";
                 let (_, end) = data.exit_details().filter(|_| is_ours && is_failure)?;
+                let is_old =
+                    !self.spawned.contains(&id) && self.spawned.contains(&id.counterpart());
+                if is_old
+                    && matches!(data, EventData::ServiceCrashed(_) | EventData::ServiceExited(_))
+                {
+                    return Some(UpgradeUpdate::OldProcessEnded(id.primary()));
+                }
                 let output = outcome::last_lines(&self.run.dir, &id, end);
                 return Some(UpgradeUpdate::Failed(id.primary(), output));
             }

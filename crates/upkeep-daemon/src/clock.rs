@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use upkeep_model::{Moment, Now};
 
 /// Waking later than this after a deadline is a stall, and not just a busy machine.
-const STALL_THRESHOLD: Duration = Duration::from_secs(1);
+pub(crate) const STALL_THRESHOLD: Duration = Duration::from_secs(1);
 
 /// How long after a command or a burst of events the daemon does its deferred housekeeping.
 pub(crate) const QUIET_PERIOD: Duration = Duration::from_millis(500);

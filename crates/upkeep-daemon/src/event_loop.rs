@@ -102,8 +102,8 @@ impl EventLoop {
                 Message::Hangup => self.on_hangup(now),
                 Message::ClientLeft => {}
                 Message::ProxySocketDeleted(address, incarnation) => {
-self.runs.proxies.on_socket_deleted(address, incarnation);
-}
+                    self.runs.proxies.on_socket_deleted(address, incarnation);
+                }
                 Message::Expired(batch, reply) => self.queue.push(Command::Prune(batch, reply)),
                 Message::Run(run, message) => {
                     if let Some(driver) = self.runs.get_mut(&run) {

@@ -9,10 +9,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use upkeep_core::{
-    Backoff, CommandLine, Environment, EnvironmentUpdate, EventData, Health, HealthSource, Instance,
-    InstanceId, Kind, Node, NodeName, OnSilent, Outcome, Plan, Policy, Port, Project, Readiness,
-    Restart, Route, RunId, RunState, Spec, StartMode, StartRequest, StopPolicy, Template, Timestamp,
-    proxy_name, proxy_socket_name,
+    Backoff, CommandLine, Environment, EnvironmentUpdate, EventData, Health, HealthSource,
+    Instance, InstanceId, Kind, Node, NodeName, OnSilent, Outcome, Plan, Policy, Port, Project,
+    Readiness, Restart, Route, RunId, RunState, Spec, StartMode, StartRequest, StopPolicy,
+    Template, Timestamp, proxy_name, proxy_socket_name,
 };
 
 use crate::recorder::StateRecorder;

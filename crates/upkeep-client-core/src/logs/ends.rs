@@ -24,6 +24,8 @@ pub struct ProcessEnd {
     pub stop_reason: Option<StopReason>,
     /// The watched file whose change caused the stop.
     pub changed_file: Option<String>,
+    /// Whether the replica's other process was taking over, as under `start-first`.
+    pub is_outgoing: bool,
     pub(super) output: OutputRange,
 }
 
@@ -42,6 +44,7 @@ struct History {
     /// Where the current process's output starts, or where the last process's output ends.
     position: Position,
     has_process: bool,
+    spawned_at: Option<Timestamp>,
     stop_reason: Option<StopReason>,
     changed_file: Option<String>,
     /// A reboot records no exit. The next spawn shows where the lost process's output ended.
@@ -92,7 +95,10 @@ impl ProcessEnds {
         while let Some(event) = self.reader.next()? {
             match &event.node {
                 Some(id) if is_selected(&self.names, id) => {
-                    self.instances.entry(id.clone()).or_default().apply(id, &event);
+                    let other = self.instances.get(&id.counterpart());
+                    let other_since =
+                        other.filter(|other| other.has_process).and_then(|other| other.spawned_at);
+                    self.instances.entry(id.clone()).or_default().apply(id, &event, other_since);
                     changed.insert(id.clone());
                 }
                 None if ["machine-restarted", "home-copied"].contains(&event.kind.as_str()) => {
@@ -121,7 +127,8 @@ impl ProcessEnds {
 }
 
 impl History {
-    fn apply(&mut self, id: &InstanceId, event: &Event) {
+    /// `other_since` is when the replica's other instance spawned its process, if it has one.
+    fn apply(&mut self, id: &InstanceId, event: &Event, other_since: Option<Timestamp>) {
         match event.parse_data() {
             Some(EventData::ServiceSpawned(spawn) | EventData::NodeStarted(spawn)) => {
                 let start = spawn.log_start.into();
@@ -130,10 +137,11 @@ impl History {
                     *self = Self::default();
                 }
                 if let Some((ts, data)) = self.reboot.take() {
-                    self.push(id, ts, data, (self.position, start));
+                    self.push(id, ts, data, (self.position, start), false);
                 }
                 self.first_start.get_or_insert(start);
                 (self.position, self.has_process) = (start, true);
+                self.spawned_at = Some(event.ts);
                 (self.stop_reason, self.changed_file) = (None, None);
             }
             Some(EventData::NodeStopping { reason, .. }) => self.stop_reason = Some(reason),
@@ -145,14 +153,34 @@ impl History {
             Some(data) => {
                 let Some((_, end)) = data.exit_details() else { return };
                 let output = end.log.map(|(from, to)| (from.into(), to.into()));
-                self.push(id, event.ts, data, output.unwrap_or((self.position, self.position)));
+                let output = output.unwrap_or((self.position, self.position));
+                // The newer process is the outgoing one only if upkeep has given it up.
+                let is_stopped = matches!(data, EventData::ServiceStopped(_));
+                let is_older = self.has_process && self.spawned_at < other_since;
+                let is_outgoing = other_since.is_some() && (is_older || is_stopped);
+                self.push(id, event.ts, data, output, is_outgoing);
             }
         }
     }
 
-    fn push(&mut self, id: &InstanceId, ts: Timestamp, data: EventData, output: OutputRange) {
+    fn push(
+        &mut self,
+        id: &InstanceId,
+        ts: Timestamp,
+        data: EventData,
+        output: OutputRange,
+        is_outgoing: bool,
+    ) {
         let (stop_reason, changed_file) = (self.stop_reason.take(), self.changed_file.take());
-        let end = ProcessEnd { node: id.clone(), ts, data, stop_reason, changed_file, output };
+        let end = ProcessEnd {
+            node: id.clone(),
+            ts,
+            data,
+            stop_reason,
+            changed_file,
+            is_outgoing,
+            output,
+        };
         (self.position, self.has_process) = (output.1, false);
         // Thousands of crashes with no output would bury the lines that were asked for.
         if end.printed_nothing() && self.ends.back().is_some_and(ProcessEnd::printed_nothing) {

@@ -92,7 +92,8 @@ impl Problem {
         Self { file: Some(file.into()), line: Some(line), ..Self::new(message, help) }
     }
 
-    fn new(message: String, help: Option<String>) -> Self {
+    /// A problem with no position in a file.
+    pub fn new(message: String, help: Option<String>) -> Self {
         let (message, help) =
             (error_text::sanitize_line(&message), help.as_deref().map(error_text::sanitize_line));
         Self { file: None, line: None, column: None, message, help, excerpt: None }

@@ -16,7 +16,8 @@ pub use self::plan::{
     SettingsChange, StepStart, UpgradeError, UpgradePlan, UpgradeStep, UpgradeTask, VersionOrigin,
 };
 pub use self::record::{
-    Method, NOTHING_TO_STOP_MESSAGE, ROLLBACK_FAILED_MESSAGE, Reason, Status, UpgradeRecord,
+    Method, NOTHING_TO_START_MESSAGE, NOTHING_TO_STOP_MESSAGE, ROLLBACK_FAILED_MESSAGE, Reason,
+    Status, UpgradeRecord,
 };
 pub use self::release::{ReleaseFolder, ReleaseInfo, ReleaseLocation, ReleaseSpec, ReleaseStatus};
 pub use self::request::{FetchRequest, Fetched, UpgradeRequest, UpgradeTarget};

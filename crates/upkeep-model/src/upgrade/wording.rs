@@ -1,7 +1,8 @@
 //! The text of an upgrade's progress, and the advice on how to recover from a failed upgrade.
 
 use upkeep_core::upgrade::{
-    Method, NOTHING_TO_STOP_MESSAGE, ReleaseInfo, UpgradeStep, Version, VersionOrigin, shell_word,
+    Method, NOTHING_TO_START_MESSAGE, NOTHING_TO_STOP_MESSAGE, ReleaseInfo, UpgradeStep, Version,
+    VersionOrigin, shell_word,
 };
 use upkeep_core::{InstanceId, duration};
 
@@ -38,6 +39,9 @@ pub(super) fn describe_step(
         UpgradeStep::Undoing => format!("restoring {version}"),
         UpgradeStep::Starting if nodes.is_empty() && has_kept_running => {
             format!("{version} has kept running, and has the traffic again")
+        }
+        UpgradeStep::Starting if nodes.is_empty() && moved.is_empty() => {
+            NOTHING_TO_START_MESSAGE.into()
         }
         UpgradeStep::Starting if nodes.is_empty() => {
             format!("starting {} in {version}", list(&cx.upgrade.moved))

@@ -12,9 +12,14 @@ pub fn dry_run(planned: &ChangeSet) -> String {
 
 /// Prints the planned changes to stderr, except plain starts, which the progress lines cover.
 pub fn announce(planned: &ChangeSet) {
-    let changes =
-        planned.changes.iter().filter(|change| change.action != ChangeAction::Start).map(line);
-    changes.chain(updates(planned)).for_each(output::note);
+    let mut planned = planned.clone();
+    planned.changes.retain(|change| change.action != ChangeAction::Start);
+    announce_all(&planned);
+}
+
+/// Prints every planned change to stderr.
+pub fn announce_all(planned: &ChangeSet) {
+    planned.changes.iter().map(line).chain(updates(planned)).for_each(output::note);
     warn_of_unapplied(planned);
 }
 

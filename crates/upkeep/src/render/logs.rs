@@ -120,7 +120,10 @@ pub fn note(text: &str) {
 
 /// For example, `web crashed: code 1 after 2s; restarts in 1s`.
 fn describe_end(ended: &ProcessEnd) -> String {
-    let node = &ended.node;
+    let node = match ended.is_outgoing {
+        true => format!("the outgoing process of {}", ended.node),
+        false => ended.node.to_string(),
+    };
     let Some((outcome, end)) = ended.data.exit_details() else {
         return match ended.data {
             EventData::HomeCopied { .. } => {

@@ -8,7 +8,8 @@ use upkeep_client::{
 use upkeep_client_core::RunExt;
 use upkeep_client_core::release_upgrade::{PendingUpgrade, UpgradeUpdate};
 use upkeep_core::upgrade::{
-    NOTHING_TO_STOP_MESSAGE, ROLLBACK_FAILED_MESSAGE, UpgradeStep, UpgradeTask,
+    NOTHING_TO_START_MESSAGE, NOTHING_TO_STOP_MESSAGE, ROLLBACK_FAILED_MESSAGE, UpgradeStep,
+    UpgradeTask,
 };
 use upkeep_release::Progress;
 use upkeep_text::style::{BAD, BOLD, GOOD, HINT, WARN, paint};
@@ -23,12 +24,12 @@ const NO_TERMINAL_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 const BAR_WIDTH: u64 = 24;
 
-/// Prints what an upgrade will run and restart, and which stopped services it skips.
+/// Prints what an upgrade will run, start and restart, and which stopped services it skips.
 pub fn announce(upgrading: &PendingUpgrade) {
     let mut planned = upgrading.planned().clone();
     // The upgrade's own tasks are printed later, as steps.
     planned.changes.retain(|change| !upgrading.is_own_task(&change.node));
-    super::changes::announce(&planned);
+    super::changes::announce_all(&planned);
     let left_out = upgrading.left_out();
     if !left_out.is_empty() {
         output::warning(&format!(
@@ -76,8 +77,12 @@ fn line(name: &NodeName, update: UpgradeUpdate) -> Option<String> {
             None | Some(UpgradeStep::Requested | UpgradeStep::Concluding),
         ) => None,
         UpgradeUpdate::Stepped(record, _) => {
-            let detail = record.detail.filter(|detail| detail != NOTHING_TO_STOP_MESSAGE)?;
+            let empty_steps = [NOTHING_TO_STOP_MESSAGE, NOTHING_TO_START_MESSAGE];
+            let detail = record.detail.filter(|detail| !empty_steps.contains(&detail.as_str()))?;
             Some(step(record.status, &detail))
+        }
+        UpgradeUpdate::OldProcessEnded(id) => {
+            Some(format!("{} the old process of {} has ended", paint(WARN, "!"), paint(BOLD, id)))
         }
         // The fetch task's log is JSON, and its error is in the record.
         UpgradeUpdate::Failed(id, _) if fetch.as_ref() == Some(id.node()) => None,

@@ -16,8 +16,9 @@ pub fn check(plan: &Plan) -> Result<(), Error> {
 fn problem(node: &Node) -> Option<Problem> {
     let TlsFiles { cert, key } = node.policy.expose.as_ref()?.tls.as_ref()?;
     // The proxy may be allowed to read what this user is not.
-    let is_denied =
-        |path: &PathBuf| File::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    let is_denied = |path: &PathBuf| {
+        File::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    };
     if is_denied(cert) || is_denied(key) {
         return None;
     }

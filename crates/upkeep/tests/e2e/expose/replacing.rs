@@ -126,3 +126,13 @@ fn an_event_stream_is_closed_after_the_grace_and_does_not_block_a_restart() {
         assert_eq!(site.start("/events").event(), Some(sandbox.pid("web").to_string()));
     }
 }
+
+#[test]
+fn the_log_tells_the_end_of_an_outgoing_process_from_a_stop_of_the_service() {
+    let (sandbox, _site) = exposed(START_FIRST);
+    sandbox.ok("restart web");
+    sandbox.wait_for_event("web", "service-stopped");
+    sandbox.ok("logs web").says("the outgoing process of web was stopped").omits("upkeep: web was");
+    sandbox.ok("stop web");
+    sandbox.ok("logs web").says("upkeep: web was stopped");
+}

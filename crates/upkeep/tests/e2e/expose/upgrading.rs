@@ -1,7 +1,7 @@
 //! `upgrade` and `rollback` behind the proxy.
 
 use upkeep_testkit::mcp::Http;
-use upkeep_testkit::{Load, is_alive, wait_until};
+use upkeep_testkit::{Load, is_alive, kill, wait_until};
 
 use super::*;
 use crate::upgrades::{EXITS, ending, publish, upgrade, wait_for_step};
@@ -81,6 +81,20 @@ fn under_start_first_the_old_process_stays_through_settle_and_going_back_returns
     // The old version would have to settle for an hour too.
     sandbox.ok("down");
     upgrading.finish();
+}
+
+#[test]
+fn an_upgrade_tells_what_it_starts_and_that_only_the_old_process_has_ended() {
+    let (sandbox, site) = deployed(START_FIRST, GOOD);
+    let old = sandbox.pid("web");
+    let extra = "[service.extra]\nrelease = 'app'\nrun = 'exec fixture'";
+    sandbox.config(format!("{}\n{extra}", config(&site, START_FIRST, "1h")));
+    let upgrading = sandbox.spawn(&publish(&sandbox, "2", GOOD));
+    upgrading.wait_for_stderr("watching version 2");
+    kill(old);
+    upgrading.wait_for_stderr("the old process of web has ended");
+    sandbox.ok("down");
+    upgrading.finish().says("starting extra: ").omits("web failed").omits("starting nothing");
 }
 
 #[test]

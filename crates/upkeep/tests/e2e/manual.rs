@@ -102,7 +102,9 @@ fn the_endings_of_a_watch_have_the_ranks_and_codes_of_the_docs_and_the_help() {
     let lines =
         help.split("Exit codes:\n").nth(1).unwrap().lines().filter(|it| !it.starts_with("  2"));
     let line = |line: &str| line.split_whitespace().take(2).collect::<Vec<_>>().join(" ");
-    assert_eq!(lines.map(line).collect::<Vec<_>>(), endings);
+    let mut by_code = endings;
+    by_code.sort();
+    assert_eq!(lines.map(line).collect::<Vec<_>>(), by_code);
 
     let codes =
         |page: &str| rows(page, "Exit").iter().map(|row| row[0].to_owned()).collect::<Words>();

@@ -123,7 +123,7 @@ fn after_a_failed_after_ready_the_later_replicas_are_not_stopped() {
     let new = pids(&sandbox);
     assert_ne!(new[0], old[0]);
     assert_eq!(new[1..], old[1..]);
-    sandbox.ok("watch --until alarm").prints("rollout-halted");
+    sandbox.run("watch --until alarm").exits(7).prints("rollout-halted");
 
     sandbox.remove("refuse");
     sandbox.ok("up");

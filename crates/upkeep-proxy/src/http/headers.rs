@@ -194,7 +194,7 @@ mod tests {
         let claim = |name| (HeaderName::from_static(name), HeaderValue::from_static("false"));
         let mut headers: HeaderMap = claims.map(claim).collect();
         let origin = Origin::new("::ffff:192.0.2.7".parse().unwrap(), true);
-        origin.describe(&mut headers, &HeaderValue::from_static("shop.test"), "");
+        origin.set_forwarded(&mut headers, &HeaderValue::from_static("shop.test"), "");
         let mut sent: Vec<_> = headers.iter().map(|(name, it)| format!("{name} {it:?}")).collect();
         sent.sort();
         let expected = [

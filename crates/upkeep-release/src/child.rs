@@ -45,6 +45,7 @@ fn run(fetch: FetchRequest, report: &mut dyn FnMut(Progress)) -> Result<Fetched>
         into: fetch.into,
         scratch: fetch.scratch,
         content: fetch.content,
+        keeps_intact: fetch.keeps_intact,
         shared: fetch.shared,
     };
     crate::stage(&request, report)

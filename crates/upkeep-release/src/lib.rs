@@ -67,6 +67,8 @@ pub struct StageRequest {
     pub scratch: PathBuf,
     /// The content hash that the source must have.
     pub content: Option<String>,
+    /// Whether `into` may hold this source already, although no `content` is known for it.
+    pub keeps_intact: bool,
     /// The paths that become links to the release's shared folders. If there are any, `into` must
     /// be in a release's `versions` folder.
     pub shared: Vec<PathBuf>,
@@ -141,8 +143,9 @@ fn stage_with(request: &StageRequest, context: &mut Context<'_>) -> Result<Fetch
     venv::relocate(&root, &into)?;
     request.programs.iter().try_for_each(|program| program::check(&root, &into, program))?;
 
+    let is_comparable = into.is_dir() && (request.content.is_some() || request.keeps_intact);
     let damage =
-        into.is_dir().then(|| compare::differences(&into, &root, shared.paths())).transpose()?;
+        is_comparable.then(|| compare::differences(&into, &root, shared.paths())).transpose()?;
     shared.link_installed()?;
     let is_replaced = damage.as_ref().is_none_or(|paths| !paths.is_empty());
     if is_replaced {

@@ -54,6 +54,9 @@ pub struct FetchRequest {
     /// The content hash that this version is known to have. Other content is refused.
     #[serde(default)]
     pub content: Option<String>,
+    /// Whether to leave `into` as it is if it has every fetched file, even with no `content`.
+    #[serde(default)]
+    pub keeps_intact: bool,
     /// The paths, relative to `into`, that become links to folders that outlive the version.
     #[serde(default)]
     pub shared: Vec<PathBuf>,

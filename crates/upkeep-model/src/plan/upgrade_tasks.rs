@@ -102,6 +102,8 @@ fn specs(inputs: TaskInputs<'_>, nodes: &[&Node]) -> Result<BTreeMap<UpgradeTask
         into: ReleaseInfo::version_dir(&release.dir, target),
         scratch: ReleaseInfo::staging_dir(&release.dir),
         content: release_state.hash_of(target).cloned(),
+        // A current version that has no hash yet is not restarted for the same files.
+        keeps_intact: release_state.current.as_ref() == Some(target),
         shared: release.shared.clone(),
     };
     let json =

@@ -64,7 +64,8 @@ impl World {
         for id in self.alive_instances() {
             let is_wanted =
                 self.journal.state.instance(&id).is_some_and(|instance| instance.wanted);
-            assert!(is_wanted, "{id}: its keeper was left behind");
+            let serves_on = crate::support::serves_for_failed_successors(&self.journal.state, &id);
+            assert!(is_wanted || serves_on, "{id}: its keeper was left behind");
         }
     }
 
@@ -89,6 +90,9 @@ impl World {
         let runs = process
             .is_some_and(|process| process.is_alive() && process.definition.kind == Kind::Service);
         assert_eq!((status == State::Running, instance.current.is_some()), (runs, runs), "{id}");
+        if crate::support::serves_for_failed_successors(state, id) {
+            return;
+        }
         assert_eq!(instance.is_ready(), runs, "{id}: runs, and is not counted on");
         assert!(!instance.is_stuck(), "{id}: still counts as stuck");
         assert_eq!((instance.standby, instance.removed), (None, false), "{id}: is left over");

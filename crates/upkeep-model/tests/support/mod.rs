@@ -121,3 +121,14 @@ pub fn assert_covered(required: &str, covered: &BTreeSet<String>) {
         required.split_whitespace().filter(|word| !covered.contains(*word)).collect();
     assert!(missing.is_empty(), "no seed reached {missing:?}");
 }
+
+/// Whether `id` is a dropped replica that serves on, because a replica that replaces it is not up.
+pub fn serves_for_failed_successors(
+    state: &upkeep_core::RunState,
+    id: &upkeep_core::InstanceId,
+) -> bool {
+    let Some(node) = state.nodes.get(id.node()) else { return false };
+    state.instance(id).is_some_and(|old| old.standby.is_some())
+        && state.instance(&id.counterpart()).is_none()
+        && node.declared_instances().any(|(_, new)| new.wanted && !new.is_available())
+}

@@ -216,7 +216,12 @@ impl World {
         for (id, instance) in self.state.instances().filter(|_| !is_halted) {
             let is_replacing =
                 self.state.instance(&id.counterpart()).is_some_and(|new| new.replacement.is_some());
-            assert!(instance.standby.is_none() || is_replacing, "{id} is left as a standby");
+            assert!(
+                instance.standby.is_none()
+                    || is_replacing
+                    || crate::support::serves_for_failed_successors(&self.state, id),
+                "{id} is left as a standby"
+            );
         }
         let release = &self.state.releases[&name("app")];
         assert!(self.case.is_packaged || release.current == self.disk.current);

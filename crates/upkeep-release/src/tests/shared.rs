@@ -145,6 +145,7 @@ fn the_shared_path_can_move_up_and_down() {
 #[test]
 fn shared_files_do_not_count_as_damage_and_a_linked_version_can_be_a_source() {
     let mut env = TestEnv::sharing("uploads", &app());
+    env.request.keeps_intact = true;
     env.stage_bytes("app.tar", app().file("uploads/a", "shipped").tar()).unwrap();
     fs::write(env.staged("uploads/a"), "edited").unwrap();
     for source in [env.root.join("app.tar"), env.release("versions/1")] {

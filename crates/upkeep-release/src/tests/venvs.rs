@@ -52,6 +52,7 @@ fn a_venv_allows_no_other_link_outside_and_no_write_through_its_own() {
 fn scripts_and_activate_name_the_versions_own_venv() {
     let mut env = running("venv/bin/gunicorn");
     env.request.into = env.root.join("2");
+    env.request.keeps_intact = true;
     let long = "#!/bin/sh\n'''exec' \"/build/venv/bin/python\" \"$0\" \"$@\"\n' '''\nbody";
     let archive = (venv().program("venv/bin/long", long))
         .program("manage.py", "#!/build/venv/bin/python\nbody")

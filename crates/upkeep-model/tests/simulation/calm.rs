@@ -132,7 +132,12 @@ impl World {
         for process in
             self.processes.iter().filter(|process| process.has_tree() && !process.is_external)
         {
-            assert!(is_declared(&process.id) || process.definition.ad_hoc, "{}", process.id);
+            let id = &process.id;
+            let serves_on = crate::support::serves_for_failed_successors(&self.journal.state, id);
+            assert!(
+                is_declared(id) || process.definition.ad_hoc || serves_on,
+                "{id}: is left over"
+            );
         }
     }
 }

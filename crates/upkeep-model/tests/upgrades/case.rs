@@ -77,12 +77,12 @@ impl Case {
             AfterReadyFails,
         ];
         let new = defects.get(seed as usize % 12).copied();
-        // Hooks run only for replicas that are replaced one at a time.
+        // Hooks run only for replicas that are replaced one at a time, under stop-first.
         let needs_rollout = matches!(new, Some(BeforeStopFails | AfterReadyFails));
         let changes_config = rng.u32(0..3) > 0;
-        let (order, other) = match seed / 12 % 2 {
-            0 => (StopFirst, StartFirst),
-            _ => (StartFirst, StopFirst),
+        let (order, other) = match seed / 12 % 2 == 0 || needs_rollout {
+            true => (StopFirst, StartFirst),
+            false => (StartFirst, StopFirst),
         };
         let changes_order = changes_config && !needs_rollout && rng.u32(0..5) == 0;
         let counts = [(1, 1), (2, 2), (2, 2), (2, 3), (3, 2), (1, 2), (2, 1)];
@@ -163,7 +163,9 @@ impl Case {
             false => (self.replicas.0, self.orders.0),
         };
         api.policy.expose = self.is_exposed.then(Arc::default);
-        let (before_stop, after_ready) = (self.has_hooks, self.has_hooks);
+        // The config refuses hooks under start-first.
+        let has_hooks = self.has_hooks && api.policy.order == Order::StopFirst;
+        let (before_stop, after_ready) = (has_hooks, has_hooks);
         api.policy.rollout = RolloutPolicy { pause: None, before_stop, after_ready };
         let mut nodes = vec![api];
         nodes.extend(self.has_verify.then(|| task("smoke")));

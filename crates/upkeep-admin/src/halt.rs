@@ -1,5 +1,4 @@
-//! Stopping every service for a shutdown of the machine, and starting them again if it is
-//! cancelled.
+//! Stops every service for a machine shutdown, and restarts them if the shutdown is cancelled.
 
 use upkeep_client_core::daemon::{COMMAND_TIMEOUT, connect_or_start, terminate};
 use upkeep_client_core::{
@@ -8,7 +7,7 @@ use upkeep_client_core::{
 use upkeep_core::Driver;
 use upkeep_ipc::daemon::{Reply, Request};
 
-/// Stops all runs in parallel, each in dependency order, and leaves their services wanted.
+/// Stops all runs in parallel, each in dependency order, so that [`resume`] can restart them.
 pub fn halt(client: &Client) -> Result<Vec<Result<Report>>> {
     // A service manager that is shutting down starts no daemon, and replaces none that hangs.
     let client = client.clone().without_service_manager();
@@ -18,6 +17,7 @@ pub fn halt(client: &Client) -> Result<Vec<Result<Report>>> {
         return Ok(Vec::new());
     }
     let had_daemon = client.daemon()?.driver == Driver::Active;
+    // If a daemon hangs, end it, so that the commands below can start another.
     if !had_daemon && connect_or_start(&client).is_err() {
         terminate(&client, None)?;
     }

@@ -48,11 +48,11 @@ pub fn uninstall(client: &Client, installed: &Installation) -> Result<()> {
     let owner = HomeOwner::authorize(installed, "uninstall")?;
     let units = installed.units();
     refuse_foreign_units(installed)?;
-    let reached = installed.control().check_reachable();
-    if reached.is_err() && units.iter().all(|unit| !unit.path.exists()) {
+    let reachable = installed.control().check_reachable();
+    if reachable.is_err() && units.iter().all(|unit| !unit.path.exists()) {
         return owner.run_as(|| Ok(installation::remove(client.home_dir())?));
     }
-    reached.map_err(|cause| unreachable_error(installed, cause))?;
+    reachable.map_err(|cause| unreachable_error(installed, cause))?;
 
     let start_lock = owner.run_as(|| lock_daemon_start(client))?;
     let had_daemon = owner.run_as(|| client.daemon())?.running;
@@ -183,16 +183,16 @@ impl HomeOwner {
     fn authorize(installation: &Installation, verb: &str) -> Result<Self> {
         let current = account::resolve(None, None).map_err(Error::failed)?;
         let is_current_user = current.uid == installation.uid;
-        let (needed, is_allowed) = match installation.scope {
+        let (required_user, is_allowed) = match installation.scope {
             Scope::System => ("root".into(), account::is_root()),
             Scope::User { .. } => (installation.user.to_string(), is_current_user),
         };
         if !is_allowed {
-            return Err(Error::refused(format!("only {needed} can {verb} this daemon"))
+            return Err(Error::refused(format!("only {required_user} can {verb} this daemon"))
                 .with_help(format!("run `{}`", installation.command(verb))));
         }
-        let other = || account::find(&installation.uid.to_string()).map_err(Error::refused);
-        let account = if is_current_user { current } else { other()? };
+        let find_owner = || account::find(&installation.uid.to_string()).map_err(Error::refused);
+        let account = if is_current_user { current } else { find_owner()? };
         Ok(Self { account, is_current_user })
     }
 

@@ -1,7 +1,7 @@
 //! `upkeep prune`: freeing the disk space of runs, nodes, events and files that are no longer used.
 //!
-//! This finds the candidates and asks the daemon to release them. The daemon skips whatever is in
-//! use again, so the report lists only the files that are then gone.
+//! This finds the candidates and asks the daemon to remove them. The daemon skips whatever is in
+//! use again, so the report lists only the files that are gone afterwards.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -79,7 +79,7 @@ impl Prunable {
 
     /// Compares inodes, since a start may have created a new file at the same path.
     fn is_gone(&self) -> bool {
-        self.files.iter().all(|(path, then)| inode(path).is_none_or(|now| Some(now) != *then))
+        self.files.iter().all(|(path, found)| inode(path).is_none_or(|now| Some(now) != *found))
     }
 }
 
@@ -89,8 +89,7 @@ fn inode(path: &Path) -> Option<FileIdentity> {
     (file.is_dir() || file.len() > 0).then(|| file.identity())
 }
 
-/// Removes what these runs no longer use. The daemon is started only if there is something to
-/// remove.
+/// Removes what these runs no longer use. Starts the daemon only if there is something to remove.
 pub fn prune(client: &Client, runs: &[Run], options: PruneOptions) -> PruneReport {
     let mut pruned = PruneReport::default();
     pruned.empty_trash(None, &client.home_dir().runs_dir(), options);
@@ -167,15 +166,14 @@ fn find_prunable(run: &Run, older_than: Option<Duration>) -> Result<Vec<Prunable
     Ok(found.into_iter().map(|(what, paths)| Prunable::new(Some(run), what, paths)).collect())
 }
 
-/// Asks the daemon to remove `unused`. Whatever the daemon skips is in use again, which is no
-/// error.
+/// Asks the daemon to remove `unused`. It skips whatever is in use again, which is not an error.
 fn remove(run: &Run, mut unused: Vec<Prunable>, removed: &mut Vec<Prunable>) -> Result<()> {
-    let mut answer = Ok(());
+    let mut last_result = Ok(());
     for _ in 0..ATTEMPTS {
         if unused.is_empty() {
             return Ok(());
         }
-        answer = daemon::send_command(run.client(), &request_for(run, &unused)).map(drop);
+        last_result = daemon::send_command(run.client(), &request_for(run, &unused)).map(drop);
         // Checked before anything is deleted, so that no inode can have been reused.
         let gone: Vec<_> = unused.extract_if(.., |item| item.is_gone()).collect();
         for parent in [run.client().home_dir().runs_dir(), run.dir().instances_dir()] {
@@ -183,17 +181,17 @@ fn remove(run: &Run, mut unused: Vec<Prunable>, removed: &mut Vec<Prunable>) -> 
         }
         let has_progressed = !gone.is_empty();
         removed.extend(gone);
-        if answer.is_err() && !has_progressed {
+        if last_result.is_err() && !has_progressed {
             break;
         }
     }
-    if unused.is_empty() { Ok(()) } else { answer }
+    if unused.is_empty() { Ok(()) } else { last_result }
 }
 
 fn request_for(run: &Run, unused: &[Prunable]) -> Request {
     let (run, mut instances, mut journal_before) = (run.id().clone(), Vec::new(), None);
-    for unused in unused {
-        match &unused.what {
+    for item in unused {
+        match &item.what {
             PrunableKind::Run | PrunableKind::TaskRun => return Request::DeleteRun { run },
             PrunableKind::Node { node } => instances.push(node.clone()),
             PrunableKind::Journal { before } => journal_before = Some(*before),

@@ -1,5 +1,4 @@
-//! The watchdog: the process that a keeper or the fork server starts when the daemon may have
-//! failed.
+//! The watchdog process, which a keeper or the fork server starts when the daemon may have failed.
 //!
 //! It observes the daemon, carries out what [`next_action`] decides, and exits as soon as a daemon
 //! answers or none is wanted.
@@ -39,7 +38,7 @@ pub fn run(client: &Client) {
         waited: Duration::ZERO,
         restarts_while_gone: None,
         connection: None,
-        started: None,
+        spawned: None,
     };
     while let Some(restart) = recovery::read_restart(client.home_dir()) {
         if !watchdog.step(&restart) {
@@ -50,7 +49,7 @@ pub fn run(client: &Client) {
 }
 
 /// Removes the recovery files that an interrupted `daemon stop` has left, or each keeper would
-/// start the watchdog in turn. The lock keeps a new daemon from writing its own files meanwhile.
+/// start another watchdog. The lock keeps a new daemon from writing its own files meanwhile.
 fn forget_stopped_daemon(home: &Home) {
     let is_stale = || {
         let restart = recovery::read_restart(home);
@@ -73,7 +72,7 @@ struct Watchdog<'a> {
     /// Set while there is no daemon: how many restarts in a row there have been.
     restarts_while_gone: Option<u32>,
     connection: Option<Connection>,
-    started: Option<StartingDaemon>,
+    spawned: Option<StartingDaemon>,
 }
 
 struct StartingDaemon {
@@ -119,9 +118,9 @@ impl Watchdog<'_> {
         if self.watched_daemon.replace(restart.identity) != Some(restart.identity) {
             self.waited = Duration::ZERO;
         }
-        let ended = self.started.take_if(|daemon| !matches!(daemon.child.try_wait(), Ok(None)));
+        let ended = self.spawned.take_if(|daemon| !matches!(daemon.child.try_wait(), Ok(None)));
         let has_lock = daemon_lock::is_held(home).unwrap_or(false);
-        if !has_lock && self.started.is_none() {
+        if !has_lock && self.spawned.is_none() {
             let restarts = self.restarts_while_gone.unwrap_or_else(|| {
                 (self.waited, self.connection) = (Duration::ZERO, None);
                 // A daemon that exited early has not written its own `watchdog.json`.
@@ -137,10 +136,10 @@ impl Watchdog<'_> {
         if self.restarts_while_gone.take().is_some() {
             self.waited = Duration::ZERO;
         }
-        if let Some(started) = self.started.as_mut().filter(|_| has_lock) {
-            started.start_lock = None;
+        if let Some(daemon) = self.spawned.as_mut().filter(|_| has_lock) {
+            daemon.start_lock = None;
         }
-        match (self.ping(), &self.started) {
+        match (self.ping(), &self.spawned) {
             (Ok(()), _) => Liveness::Answering,
             (Err(_), Some(_)) => Liveness::Starting(self.waited),
             (Err(_), None) => Liveness::Silent(self.waited),
@@ -166,8 +165,8 @@ impl Watchdog<'_> {
     fn kill(&mut self) {
         let home = self.client.home_dir();
         (self.waited, self.connection) = (Duration::ZERO, None);
-        let own = || Identity::of(self.started.as_ref()?.child.id()).ok();
-        let Some(identity) = daemon_identity(self.client).ok().flatten().or_else(own) else {
+        let of_child = || Identity::of(self.spawned.as_ref()?.child.id()).ok();
+        let Some(identity) = daemon_identity(self.client).ok().flatten().or_else(of_child) else {
             let message = "the daemon is not responding, and its process cannot be found";
             return log_warning(home, message);
         };
@@ -194,7 +193,7 @@ impl Watchdog<'_> {
         self.waited = Duration::ZERO;
         match spawn(choose_program(self.client.program(), restart), home, restart, restarts) {
             Ok(child) => {
-                self.started =
+                self.spawned =
                     Some(StartingDaemon { child, at: Instant::now(), restarts, start_lock });
             }
             Err(cause) => {
@@ -207,8 +206,8 @@ impl Watchdog<'_> {
     }
 }
 
-/// The binary to start. `own` is preferred if the daemon ran it, even if the file has been replaced
-/// since. Otherwise `own` is from a keeper older than an upgrade, and is the last resort.
+/// Prefers the watchdog's own binary if the daemon ran it too, even if that file has been replaced.
+/// If they differ, the watchdog came from a keeper older than an upgrade, so its binary comes last.
 fn choose_program<'a>(own: &'a Path, restart: &'a RestartRecord) -> &'a Path {
     let own_id = FileIdentity::of(own);
     if own_id != restart.program_id && restart.program.is_file() { &restart.program } else { own }

@@ -233,13 +233,13 @@ fn restore_removed_files(command: &Command) -> Result<(), upkeep_client::Error> 
 /// Prints a usage error, or the help or version that was asked for, and exits. clap quotes a bad
 /// argument in full and unescaped, so the quote is shortened and made safe for a terminal first.
 fn exit_with_usage(mut error: clap::Error) -> ! {
-    let unsafe_quotes = error.context().filter_map(|(kind, value)| match value {
+    let sanitized_quotes = error.context().filter_map(|(kind, value)| match value {
         ContextValue::String(text) => {
             Some((kind, error_text::sanitize_line(text))).filter(|(_, safe)| safe != text)
         }
         _ => None,
     });
-    let replacements: Vec<_> = unsafe_quotes.collect();
+    let replacements: Vec<_> = sanitized_quotes.collect();
     if replacements.is_empty() {
         error.exit();
     }

@@ -25,14 +25,15 @@ pub fn reject_js_config(file: &Path) -> Result<(), CliError> {
 /// Prints import warnings. A warning that applies to several lines is printed once.
 pub fn print_warnings(warnings: &[Problem]) {
     const MAX_SHOWN: usize = 100;
-    let mut lines = HashMap::<_, Vec<_>>::new();
+    let mut line_numbers = HashMap::<_, Vec<_>>::new();
     for Problem { file, line, message, .. } in warnings {
-        lines.entry((file, message)).or_default().push(line.unwrap_or(1).to_string());
+        line_numbers.entry((file, message)).or_default().push(line.unwrap_or(1).to_string());
     }
-    let omitted = lines.len().saturating_sub(MAX_SHOWN);
+    let omitted = line_numbers.len().saturating_sub(MAX_SHOWN);
     for Problem { file, message, .. } in warnings {
-        if lines.len() > omitted
-            && let Some(lines) = lines.remove(&(file, message))
+        // Each printed warning is removed, so printing stops when only the omitted ones are left.
+        if line_numbers.len() > omitted
+            && let Some(lines) = line_numbers.remove(&(file, message))
         {
             let file = display_path(Path::new(file.as_deref().unwrap_or_default()));
             output::warning(&format!("{file}:{}: {message}", lines.join(",")));

@@ -32,9 +32,9 @@ pub fn can_prompt() -> bool {
 
 pub fn line(text: impl Display) -> io::Result<()> {
     // Buffer the text, because stdout is line-buffered and would write a table row by row.
-    let mut whole = AutoStream::new(Vec::new(), AutoStream::choice(&io::stdout()));
-    writeln!(whole, "{}", escape_except_colour(text))?;
-    ignore_broken_pipe(io::stdout().write_all(&whole.into_inner()))
+    let mut buffer = AutoStream::new(Vec::new(), AutoStream::choice(&io::stdout()));
+    writeln!(buffer, "{}", escape_except_colour(text))?;
+    ignore_broken_pipe(io::stdout().write_all(&buffer.into_inner()))
 }
 
 /// Prints a file's contents: unchanged if stdout is redirected, and escaped on a terminal.
@@ -98,6 +98,6 @@ fn escape_except_colour(text: impl Display) -> String {
         codes.is_some_and(|codes| codes.trim_start_matches(is_parameter).starts_with('m'))
     };
     // A final CR is for a terminal in raw mode.
-    let passes = |rest: &str| rest.starts_with('\n') || rest == "\r" || is_colour(rest);
-    error_text::escape(&text.to_string(), passes).into_owned()
+    let is_allowed = |rest: &str| rest.starts_with('\n') || rest == "\r" || is_colour(rest);
+    error_text::escape(&text.to_string(), is_allowed).into_owned()
 }

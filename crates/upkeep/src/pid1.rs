@@ -15,7 +15,7 @@ use upkeep_store::daemon_state;
 use crate::{CliError, CommandResult, ExitStatus, output};
 
 pub fn run_command() -> CommandResult {
-    exit_code(init::run_command(&mut same_command()))
+    exit_code(init::run_command(&mut own_command_line()))
 }
 
 pub fn run_daemon(client: &Client) -> CommandResult {
@@ -26,7 +26,7 @@ struct Hooks<'a>(&'a Client);
 
 impl DaemonHooks for Hooks<'_> {
     fn daemon_command(&self) -> Command {
-        let mut command = same_command();
+        let mut command = own_command_line();
         command.arg("--under-init");
         if env::var_os("UPKEEP_IDLE_EXIT").is_none() {
             command.env("UPKEEP_IDLE_EXIT", "never");
@@ -54,8 +54,7 @@ impl DaemonHooks for Hooks<'_> {
     }
 }
 
-/// The command line of this process.
-fn same_command() -> Command {
+fn own_command_line() -> Command {
     let mut command = init::own_command();
     command.args(env::args_os().skip(1));
     command

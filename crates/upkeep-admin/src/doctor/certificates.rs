@@ -1,7 +1,7 @@
 //! `doctor`'s check of the certificates of exposed services.
 //!
-//! After a renewal that leaves broken files, a proxy keeps serving the certificate that it has. So
-//! nothing else fails until that one expires, or the proxy restarts.
+//! After a renewal that leaves broken files, a proxy keeps serving the certificate that it loaded
+//! earlier. So nothing else fails until that certificate expires, or the proxy restarts.
 
 use std::collections::BTreeSet;
 

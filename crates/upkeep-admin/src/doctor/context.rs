@@ -9,12 +9,13 @@ use upkeep_core::{Driver, InstanceId, RunState};
 use upkeep_os::process;
 use upkeep_store::{daemon_lock, daemon_state};
 
-/// How long the lock and the socket may disagree, as they do while a daemon starts or exits.
+/// How long to wait for the lock and the socket to agree. They differ as a daemon starts or exits.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct CheckContext<'a> {
     pub client: &'a Client,
     pub daemon: Result<DaemonStatus>,
+    /// Whether some process holds the daemon's lock file.
     pub is_locked: Result<bool, std::io::Error>,
     pub runs: Vec<(Run, RunState)>,
     pub unreadable: Vec<Error>,

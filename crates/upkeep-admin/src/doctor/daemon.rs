@@ -136,16 +136,16 @@ pub(super) fn versions(context: &CheckContext<'_>) -> Vec<Finding> {
         let message = format!("the daemon is upkeep {version}, and this command is {VERSION}");
         findings.push(Finding::warning(message, RESTART_HELP));
     }
-    let mut keepers = BTreeMap::<String, Vec<String>>::new();
+    let mut instances_by_version = BTreeMap::<String, Vec<String>>::new();
     for (run, _, id) in context.instances() {
         let release = upkeep_keeper::release_of(&run.dir().instance(&id));
         if let Some(version) = release.filter(|version| version != VERSION) {
-            keepers.entry(version).or_default().push(format!("{}/{id}", run.id()));
+            instances_by_version.entry(version).or_default().push(format!("{}/{id}", run.id()));
         }
     }
-    findings.extend(keepers.iter().map(|(version, kept)| {
-        let kept = summarize(kept);
-        let message = format!("the keepers of {kept} are upkeep {version}, not {VERSION}");
+    findings.extend(instances_by_version.iter().map(|(version, instances)| {
+        let instances = summarize(instances);
+        let message = format!("the keepers of {instances} are upkeep {version}, not {VERSION}");
         Finding::warning(message, "this is harmless; stop and start a node to update its keeper")
     }));
     findings

@@ -15,7 +15,7 @@ use super::context::CheckContext;
 use super::finding::{Finding, summarize};
 use super::repair::Repair;
 
-/// With less free space, starts are refused, or soon will be, for lack of a journal's reserve.
+/// Below this, a journal may be unable to reserve its disk space, and then starts are refused.
 const MIN_FREE_BYTES: u64 = 2 * journal::RESERVE;
 /// The size of two nodes' logs at their default limit.
 const LOW_FREE_BYTES: u64 = 100 << 20;
@@ -55,12 +55,11 @@ pub(super) fn home(context: &CheckContext<'_>) -> Vec<Finding> {
         };
         finding.with_repair(Repair::RestrictHome)
     });
-    wrong_mode.into_iter().chain(foreign_files(path)).collect()
+    wrong_mode.into_iter().chain(files_of_other_users(path)).collect()
 }
 
-/// Files of other users, as `sudo upkeep` can leave. A service's pipes belong to its user on
-/// purpose.
-fn foreign_files(home: &Path) -> Option<Finding> {
+/// `sudo upkeep` can leave such files. Named pipes are skipped: they belong to the service's user.
+fn files_of_other_users(home: &Path) -> Option<Finding> {
     let mut foreign = Vec::new();
     discard::walk(&home.join("."), |path, metadata| {
         if metadata.other_owner().is_some() && !metadata.is_named_pipe() {

@@ -88,6 +88,6 @@ fn run_checks(client: &Client) -> Vec<Finding> {
 }
 
 fn next_repair(findings: &[Finding], tried: &[Repair]) -> Option<(&'static str, Repair)> {
-    let called_for = findings.iter().filter_map(|finding| Some((finding.check, finding.repair?)));
-    called_for.filter(|(_, repair)| !tried.contains(repair)).min_by_key(|(_, repair)| *repair)
+    let requested = findings.iter().filter_map(|finding| Some((finding.check, finding.repair?)));
+    requested.filter(|(_, repair)| !tried.contains(repair)).min_by_key(|(_, repair)| *repair)
 }

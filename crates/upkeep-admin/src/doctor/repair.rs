@@ -1,5 +1,4 @@
-//! The repairs of `doctor --fix`. None stops a service, or deletes anything that cannot be
-//! recreated.
+//! The repairs of `doctor --fix`. None stops a service or deletes anything irreplaceable.
 
 use std::fs;
 

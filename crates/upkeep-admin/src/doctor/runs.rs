@@ -59,7 +59,7 @@ fn is_unknown_process(
     let identity = record.incarnation.as_ref().and_then(|incarnation| incarnation.identity);
     // The journal is read again, since the instance may be newer than `state`.
     state.instance(id).is_none()
-        && run.state().is_ok_and(|now| now.instance(id).is_none())
+        && run.state().is_ok_and(|latest| latest.instance(id).is_none())
         && identity.is_some_and(|identity| identity.is_alive())
 }
 
@@ -70,8 +70,8 @@ pub(super) fn projects(context: &CheckContext<'_>) -> Vec<Finding> {
         let message = format!("runs/{copy} is a copy of runs/{original}, and is left alone");
         Some(Finding::warning(message, "move it out of the home"))
     });
-    let standing = context.runs.iter().filter(|(_, state)| state.task_run.is_none());
-    standing.filter_map(|(run, state)| missing_config(run, state)).chain(copies).collect()
+    let project_runs = context.runs.iter().filter(|(_, state)| state.task_run.is_none());
+    project_runs.filter_map(|(run, state)| missing_config(run, state)).chain(copies).collect()
 }
 
 fn missing_config(run: &Run, state: &RunState) -> Option<Finding> {
@@ -89,8 +89,8 @@ fn missing_config(run: &Run, state: &RunState) -> Option<Finding> {
 
 pub(super) fn journals(context: &CheckContext<'_>) -> Vec<Finding> {
     let unreadable = context.unreadable.iter().map(|error| Finding::from_error(error, ACCESS_HELP));
-    let damaged =
-        context.runs.iter().flat_map(|(run, state)| [events(run), side_files(run, state)]);
+    let runs = context.runs.iter();
+    let damaged = runs.flat_map(|(run, state)| [check_events(run), check_side_files(run, state)]);
     unreadable.chain(damaged.flatten()).collect()
 }
 
@@ -141,17 +141,17 @@ pub(super) fn releases(context: &CheckContext<'_>) -> Vec<Finding> {
     findings
 }
 
-fn events(run: &Run) -> Option<Finding> {
+fn check_events(run: &Run) -> Option<Finding> {
     let id = run.id();
-    let restore = format!("check `upkeep status --run {id}`; `upkeep up` declares its nodes again");
+    let help = format!("check `upkeep status --run {id}`; `upkeep up` declares its nodes again");
     match journal::check(run.dir()) {
         Ok(check) if check.state_lost => {
             let loss = "were trimmed, and the snapshots that replaced them are lost";
-            Some(Finding::problem(format!("old events of {id} {loss}"), restore))
+            Some(Finding::problem(format!("old events of {id} {loss}"), help))
         }
         Ok(check) if check.corrupt_lines > 0 => Some(Finding::warning(
             format!("corrupt lines in the journal of {id} are skipped: {}", check.corrupt_lines),
-            restore,
+            help,
         )),
         Err(ReadError::Unreadable(error)) => Some(Finding::problem(error, ACCESS_HELP)),
         // The other errors mean that the daemon trimmed or truncated the journal during the check.
@@ -159,9 +159,10 @@ fn events(run: &Run) -> Option<Finding> {
     }
 }
 
-fn side_files(run: &Run, state: &RunState) -> Option<Finding> {
+fn check_side_files(run: &Run, state: &RunState) -> Option<Finding> {
     let files = SideFileDir::of(run.dir());
-    let is_still_needed = |id| run.state().is_ok_and(|now| now.files().contains(&id));
+    // The state is read again, since the daemon may have deleted a file that it no longer needs.
+    let is_still_needed = |id| run.state().is_ok_and(|latest| latest.files().contains(&id));
     let needed = state.files().into_iter().filter(|_| !state.is_down());
     let mut errors = needed.filter_map(|id| Some((id, files.get::<IgnoredAny>(id).err()?)));
     let (_, error) = errors.find(|(id, _)| is_still_needed(*id))?;

@@ -18,8 +18,8 @@ pub(super) fn check(context: &CheckContext<'_>) -> Vec<Finding> {
             let blocked_by = blockers.get(id.node()).copied();
             Some((id.primary(), describe_problem(state, id, instance, blocked_by)?))
         });
-        for (id, (text, failed)) in problems.by_ref().take(MAX_FINDINGS) {
-            let logs = format!("upkeep logs {}", failed.primary());
+        for (id, (text, log_source)) in problems.by_ref().take(MAX_FINDINGS) {
+            let logs = format!("upkeep logs {}", log_source.primary());
             let restart = format!("upkeep restart {id}");
             let help = format!("see why with `{logs} --run {run}`, then `{restart} --run {run}`");
             findings.push(Finding::problem(format!("{run}/{id} {text}"), help));
@@ -43,28 +43,28 @@ fn describe_problem<'a>(
     blocked_by: Option<&'a InstanceId>,
 ) -> Option<(String, &'a InstanceId)> {
     let node = state.node_status(id, now())?;
-    let last_end = instance.last.as_ref().map_or(String::new(), |last| {
+    let exit_suffix = instance.last.as_ref().map_or(String::new(), |last| {
         format!(": {}", last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit)))
     });
     // The instance that took its project down reads as stopped, like all the others.
     if state.stopped_by.as_ref() == Some(id) {
-        return Some((format!("failed, and took its project down{last_end}"), id));
+        return Some((format!("failed, and took its project down{exit_suffix}"), id));
     }
     if node.kind != Kind::Service || !instance.wanted {
         return None;
     }
     let text = match node.state {
         State::Silent => "is running, but not responding".into(),
-        State::Failed if !instance.is_start_pending() => format!("failed{last_end}"),
+        State::Failed if !instance.is_start_pending() => format!("failed{exit_suffix}"),
         State::Crashed if !instance.is_start_pending() => {
-            format!("crashed, and is not restarted{last_end}")
+            format!("crashed, and is not restarted{exit_suffix}")
         }
         State::Exited if !instance.is_start_pending() => return None,
         _ if node.crash_loop => {
             let restarts = instance.consecutive_restarts;
-            format!("keeps crashing, with {restarts} restarts in a row{last_end}")
+            format!("keeps crashing, with {restarts} restarts in a row{exit_suffix}")
         }
-        State::Failed => format!("failed, and is being retried{last_end}"),
+        State::Failed => format!("failed, and is being retried{exit_suffix}"),
         _ => {
             // Only a blocking task is reported here. A blocking service has its own finding, or was
             // stopped on purpose.

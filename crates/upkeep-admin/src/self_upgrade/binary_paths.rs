@@ -65,8 +65,7 @@ impl BinaryPaths {
         lock.ok_or_else(|| io::Error::other("another home is upgrading it"))
     }
 
-    /// Creates the folders for the old and new binaries, without what an earlier upgrade left
-    /// there.
+    /// Creates empty folders for the old and new binaries.
     pub fn prepare(&self) -> io::Result<()> {
         for folder in [&self.old, &self.new].into_iter().filter_map(|path| path.parent()) {
             let _ = fs::remove_dir_all(folder);
@@ -79,6 +78,7 @@ impl BinaryPaths {
         self.old.exists() && !self.new.exists()
     }
 
+    /// Whether the new binary has the same bytes as the installed binary.
     pub fn is_unchanged(&self) -> bool {
         let length = |path: &Path| path.metadata().ok().map(|file| file.len());
         length(&self.new) == length(&self.program)
@@ -86,8 +86,7 @@ impl BinaryPaths {
                 .is_ok_and(|new| fs::read(&self.program).is_ok_and(|installed| installed == new))
     }
 
-    /// Moves the new binary into place. After an error, [`Self::is_swapped`] says whether it is
-    /// there.
+    /// Moves the new binary into place. After an error, [`Self::is_swapped`] says if it moved.
     pub fn swap(&self) -> io::Result<()> {
         upkeep_os::fs::copy_owner_and_access(&self.program.metadata()?, &self.new)?;
         sync(&self.new).and_then(|()| sync_parent(&self.new))?;
@@ -134,7 +133,7 @@ fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), sync)
 }
 
-/// The binary that the units name, or else the daemon's binary, or else the client's.
+/// The binary that systemd or launchd runs, or else the daemon's binary, or else the client's.
 pub(super) fn program_to_replace(client: &Client) -> Result<PathBuf> {
     let daemon = client.daemon()?.pid.and_then(Snapshot::of);
     if daemon.as_ref().is_some_and(is_container_main_process) {

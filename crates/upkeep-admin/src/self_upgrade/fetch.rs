@@ -23,7 +23,7 @@ pub(super) fn fetch(
 ) -> Result<(), UpgradeError> {
     let missing =
         || UpgradeError::new(Reason::MissingProgram, "the source has no `upkeep` or `bin/upkeep`");
-    // The rest of a folder, such as a build directory, is not worth copying.
+    // From a folder, only the binary is copied: the folder may be a whole build directory.
     let source = match Path::new(&plan.source) {
         folder if folder.is_dir() => find_binary(folder).ok_or_else(missing)?.display().to_string(),
         _ => plan.source.clone(),
@@ -36,10 +36,10 @@ pub(super) fn fetch(
         scratch: scratch.join("staging"),
         ..StageRequest::default()
     };
-    let mut reported = Instant::now();
+    let mut last_report_at = Instant::now();
     let mut report = |progress| match progress {
-        Progress::Fetching { done, total } if reported.elapsed() >= REPORT_INTERVAL => {
-            reported = Instant::now();
+        Progress::Fetching { done, total } if last_report_at.elapsed() >= REPORT_INTERVAL => {
+            last_report_at = Instant::now();
             let total = total.map(|bytes| format!(" of {}", ByteSize(bytes))).unwrap_or_default();
             on_progress(format!("fetched {}{total}", ByteSize(done)));
         }

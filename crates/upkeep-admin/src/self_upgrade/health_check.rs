@@ -1,7 +1,7 @@
 //! Restarting the daemon and checking its health, after a swap of the binary or a rollback.
 //!
-//! The other binary may speak another protocol. So its daemon gets only pings and holds, which
-//! every release answers, and everything else goes through that binary's own command line.
+//! The other binary may speak another protocol. So its daemon gets only `Ping` and `Hold` requests,
+//! which every release answers. Everything else goes through that binary's own command line.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -37,7 +37,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a daemon must keep answering to count as healthy.
 const STABLE_PERIOD: Duration = Duration::from_secs(5);
 
-const MAX_OUTPUT: u64 = 1024;
+const MAX_OUTPUT_BYTES: u64 = 1024;
 
 pub(super) struct HealthCheck<'a> {
     client: &'a Client,
@@ -73,7 +73,7 @@ impl<'a> HealthCheck<'a> {
         if let Some(version) = version.filter(|version| version.as_str() != found) {
             return Err(format!("it reports version {found}, not {version}"));
         }
-        // An idle daemon might exit, which would look like a crash.
+        // `Hold` keeps an idle daemon from exiting, which would look like a crash.
         connection.call(&Request::Hold, TIMEOUT).map_err(describe)?;
 
         let is_active = |run: &Run| run.state().is_ok_and(|state| state.is_active());
@@ -117,13 +117,13 @@ impl<'a> HealthCheck<'a> {
         let log_start = home.daemon_log().metadata().map_or(0, |log| log.len());
         let child = self.manager.is_none().then(|| self.launch()).transpose();
         let mut child = child.map_err(|cause| format!("it cannot be run: {cause}"))?;
-        let (started, mut asked) = (Instant::now(), None::<Instant>);
+        let (started, mut manager_asked_at) = (Instant::now(), None::<Instant>);
         while started.elapsed() < TIMEOUT {
             if let Some(manager) = &self.manager
-                && asked.is_none_or(|at| at.elapsed() > MANAGER_RETRY_INTERVAL)
+                && manager_asked_at.is_none_or(|at| at.elapsed() > MANAGER_RETRY_INTERVAL)
             {
                 ask_manager(manager, home)?;
-                asked = Some(Instant::now());
+                manager_asked_at = Some(Instant::now());
             }
             match Connection::connect_and_ping(home, TIMEOUT) {
                 Ok((connection, _)) => return Ok(connection),
@@ -145,7 +145,7 @@ impl<'a> HealthCheck<'a> {
         let mut command = daemon_command(&self.plan.program, home);
         let child = isolate(command.stderr(open_private(&home.daemon_log())?)).spawn()?;
         self.plan.launched = Identity::of(child.id()).ok();
-        // Only a worker that resumes this upgrade needs the process from the file.
+        // An error is ignored: only a worker that resumes this upgrade reads `launched` back.
         let _ = write_plan(home, self.plan);
         Ok(child)
     }
@@ -164,12 +164,11 @@ pub(super) fn version_of(program: &Path, home: &Home) -> Result<Version, Upgrade
     })
 }
 
-/// Runs a command, and returns its output on one line. An error completes the sentence "The
-/// command …".
+/// Runs a command, and returns its output on one line. An error is a phrase like "failed (…)".
 fn capture_output(command: &mut Command) -> Result<String, String> {
     let mut run = || -> io::Result<_> {
-        let (output, theirs) = LocalStream::pair()?;
-        command.stderr(theirs.try_clone()?).stdout(theirs);
+        let (output, child_end) = LocalStream::pair()?;
+        command.stderr(child_end.try_clone()?).stdout(child_end);
         let (mut child, started) = (command.spawn()?, Instant::now());
         while child.try_wait()?.is_none() && started.elapsed() < TIMEOUT {
             thread::sleep(POLL_INTERVAL / 10);
@@ -179,8 +178,8 @@ fn capture_output(command: &mut Command) -> Result<String, String> {
         let mut printed = Vec::new();
         // `command` still holds the other end, so a blocking read would never end.
         output.set_nonblocking(true)?;
-        let _ = output.take(MAX_OUTPUT).read_to_end(&mut printed);
-        Ok((status, flatten(&String::from_utf8_lossy(&printed))))
+        let _ = output.take(MAX_OUTPUT_BYTES).read_to_end(&mut printed);
+        Ok((status, collapse_whitespace(&String::from_utf8_lossy(&printed))))
     };
     match run() {
         Ok((Some(status), printed)) if status.success() => Ok(printed),
@@ -191,10 +190,10 @@ fn capture_output(command: &mut Command) -> Result<String, String> {
 }
 
 fn one_line(error: &Error) -> String {
-    flatten(error.message())
+    collapse_whitespace(error.message())
 }
 
-fn flatten(text: &str) -> String {
+fn collapse_whitespace(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }

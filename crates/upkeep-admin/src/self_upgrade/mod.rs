@@ -25,8 +25,9 @@ use upkeep_os::lock::{self, Lock};
 use upkeep_store::daemon_upgrade::{UpgradeIntent, read_record, write_plan};
 
 use self::binary_paths::{BinaryPaths, program_to_replace};
-use self::worker::in_flight;
 pub use self::worker::run_worker;
+use self::worker::unfinished_record;
+
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How many workers may exit with the upgrade unfinished before the command gives up.
@@ -76,7 +77,7 @@ pub fn resume_abandoned(client: &Client) -> Result<Option<Timestamp>> {
         return Ok(None);
     }
     refuse_inside_node(client)?;
-    let (Some(lock), Some(record)) = (lock_upgrades(client)?, in_flight(client)) else {
+    let (Some(lock), Some(record)) = (lock_upgrades(client)?, unfinished_record(client)) else {
         return Ok(None);
     };
     spawn_worker(client, lock).map(|()| Some(record.started_at))
@@ -84,7 +85,8 @@ pub fn resume_abandoned(client: &Client) -> Result<Option<Timestamp>> {
 
 pub(crate) fn is_abandoned(client: &Client) -> bool {
     // The record is read before and after the lock, since a worker may start or exit meanwhile.
-    in_flight(client).is_some() && !has_worker(client) && in_flight(client).is_some()
+    let is_unfinished = || unfinished_record(client).is_some();
+    is_unfinished() && !has_worker(client) && is_unfinished()
 }
 
 fn has_worker(client: &Client) -> bool {
@@ -112,23 +114,23 @@ fn follow(
     started_at: Timestamp,
     on_progress: OnProgress<'_>,
 ) -> Result<UpgradeRecord> {
-    let (mut seen, mut workers) = (None::<UpgradeRecord>, 1);
+    let (mut last_seen, mut workers_started) = (None::<UpgradeRecord>, 1);
     loop {
-        let is_running = has_worker(client);
+        let is_worker_running = has_worker(client);
         let record = read_record(client.home_dir()).ok().flatten();
         match record.filter(|record| record.started_at == started_at) {
-            Some(ended) if ended.status.exit_code().is_some() && !is_running => {
+            Some(ended) if ended.status.exit_code().is_some() && !is_worker_running => {
                 return Ok(ended);
             }
-            Some(record) if seen.as_ref() != Some(&record) => {
+            Some(record) if last_seen.as_ref() != Some(&record) => {
                 if record.status.exit_code().is_none() {
                     on_progress(&record);
                 }
-                seen = Some(record);
+                last_seen = Some(record);
             }
-            _ if is_running => thread::sleep(POLL_INTERVAL),
-            Some(_) if workers < MAX_WORKERS => {
-                workers += 1;
+            _ if is_worker_running => thread::sleep(POLL_INTERVAL),
+            Some(_) if workers_started < MAX_WORKERS => {
+                workers_started += 1;
                 resume_abandoned(client)?;
             }
             _ => {

@@ -1,5 +1,4 @@
-//! The detached process that upgrades upkeep: fetch, swap, health check and, if that fails,
-//! rollback.
+//! The detached process that upgrades upkeep: fetch, swap, health check, and rollback on failure.
 
 use std::time::Duration;
 use std::{io, thread};
@@ -19,12 +18,12 @@ use super::binary_paths::{BinaryPaths, is_disk_full, program_to_replace};
 use super::fetch::fetch;
 use super::health_check::{self, HealthCheck};
 
-/// How long to leave a starting daemon alone, since it may have just spawned this worker.
+/// The delay before resuming. A daemon that is still starting may have spawned this worker.
 const RESUME_DELAY: Duration = Duration::from_millis(500);
 
 /// Runs the upgrade in the plan file to its end. This process's stdin is the upgrade lock.
 pub fn run_worker(client: &Client) -> Result<()> {
-    let abandoned = in_flight(client);
+    let abandoned = unfinished_record(client);
     let plan = match (read_plan(client.home_dir()), &abandoned) {
         (Ok(plan), _) => plan,
         (Err(error), None) => return Err(error.into()),
@@ -67,7 +66,7 @@ pub fn run_worker(client: &Client) -> Result<()> {
         raise_alarm(client, HomeAlarm::DaemonUpgradeFailed(record));
     }
     // If the record cannot be written, the files must stay to tell the next worker what happened.
-    worker.record(status, detail)?;
+    worker.save_record(status, detail)?;
     if lock.is_ok() && !(status.needs_a_person() && worker.paths.is_swapped()) {
         worker.paths.clear();
     }
@@ -93,7 +92,7 @@ impl Worker<'_> {
             return (Status::Success, "the daemon is already running this binary".into());
         }
         let detail = format!("replacing {}", self.paths.program.display());
-        if let Err(error) = self.record(Status::InProgress, detail) {
+        if let Err(error) = self.save_record(Status::InProgress, detail) {
             return self.fail(self.cannot_replace(&error.into()));
         }
         match self.paths.swap() {
@@ -120,12 +119,12 @@ impl Worker<'_> {
     fn prepare(&mut self) -> Result<(), UpgradeError> {
         self.paths.prepare().map_err(|cause| self.cannot_replace(&cause))?;
         // Nothing is changed unless the record is written, so that a later worker can resume.
-        self.record(Status::InProgress, "getting the new binary".into())
+        self.save_record(Status::InProgress, "getting the new binary".into())
             .map_err(|error| self.cannot_replace(&error.into()))?;
         let (plan, new, scratch) =
             (self.plan.clone(), self.paths.new.clone(), self.paths.scratch.clone());
         fetch(&plan, &new, &scratch, &mut |detail| {
-            self.record_if_possible(Status::InProgress, detail)
+            self.try_save_record(Status::InProgress, detail)
         })?;
 
         let found = health_check::version_of(&new, self.client.home_dir())?;
@@ -139,7 +138,7 @@ impl Worker<'_> {
 
     fn verify_new_daemon(&mut self) -> Conclusion {
         let detail = "restarting the daemon, and checking its health";
-        self.record_if_possible(Status::Swapped, detail.into());
+        self.try_save_record(Status::Swapped, detail.into());
         let version = self.record.target_version.clone();
         if let Err(why) = self.health_check().run(version.as_ref()) {
             return self.roll_back(format!("the new daemon failed: {why}"));
@@ -154,7 +153,7 @@ impl Worker<'_> {
 
     fn roll_back(&mut self, why: String) -> Conclusion {
         self.record.reason = Some(Reason::Unhealthy);
-        self.record_if_possible(Status::RollingBack, why.clone());
+        self.try_save_record(Status::RollingBack, why.clone());
         let version = self.record.previous_version.clone();
         let [program, old] =
             [&self.paths.program, &self.paths.old].map(|path| shell_word(&path.to_string_lossy()));
@@ -193,18 +192,18 @@ impl Worker<'_> {
         HealthCheck::new(self.client, &mut self.plan)
     }
 
-    fn record(&mut self, status: Status, detail: String) -> Result<(), FileError> {
+    fn save_record(&mut self, status: Status, detail: String) -> Result<(), FileError> {
         (self.record.status, self.record.detail) = (status, Some(detail));
         self.record.updated_at = now();
         write_record(self.client.home_dir(), &self.record)
     }
 
     /// Ignores errors, since a full disk must not stop the upgrade between two daemons.
-    fn record_if_possible(&mut self, status: Status, detail: String) {
-        let _ = self.record(status, detail);
+    fn try_save_record(&mut self, status: Status, detail: String) {
+        let _ = self.save_record(status, detail);
     }
 }
 
-pub(super) fn in_flight(client: &Client) -> Option<UpgradeRecord> {
+pub(super) fn unfinished_record(client: &Client) -> Option<UpgradeRecord> {
     read_record(client.home_dir()).ok()?.filter(|record| record.status.exit_code().is_none())
 }

@@ -31,11 +31,11 @@ impl AlertCommand {
         let alerts = select_alerts(&plan, name.as_ref())?;
         let requests = alerts.iter().map(|alert| test_request(&scope, &plan, alert));
         let requests = requests.collect::<Result<Vec<_>, _>>()?;
-        let results = upkeep_alert::send_all(&requests)
+        let failures = upkeep_alert::send_all(&requests)
             .map_err(|error| CliError::failed(format!("cannot start a sender: {error}")))?;
 
         let mut reports = Vec::new();
-        for (request, failure) in requests.iter().zip(&results) {
+        for (request, failure) in requests.iter().zip(&failures) {
             let name = &request.alert.name;
             let printed = failure.as_ref().map_or(&[][..], |failure| &failure.output);
             let error = failure.as_ref().map(|failure| &failure.error.reason);
@@ -50,7 +50,7 @@ impl AlertCommand {
                 let _ = output::line(format_args!("{mark} sent a test to {name}"));
             }
         }
-        let is_ok = results.iter().all(Option::is_none);
+        let is_ok = failures.iter().all(Option::is_none);
         global.print_json(&json!({"run": scope.name(), "ok": is_ok, "alerts": reports}))?;
         Ok(ExitStatus::success_if(is_ok))
     }
@@ -82,13 +82,14 @@ fn test_request(
     let mut inherited = scope.stored_env()?;
     inherited.overlay(&std::env::vars_os().collect());
     let state = scope.state()?;
-    let fixed = plan.nodes.iter().filter_map(|node| match node.port? {
+    let fixed_ports = plan.nodes.iter().filter_map(|node| match node.port? {
         Port::Fixed(port) => Some((&node.name, port)),
         Port::Auto => None,
     });
     let home = scope.client.home_dir();
 
     let (now, run) = (upkeep_client_core::now(), scope.name().clone());
+    // `HaltLifted` is only a placeholder with no fields. The kind is replaced below.
     let mut event = Event::new(0, now, run, None, &EventData::HaltLifted {});
     event.kind = "alert-test".into();
     Ok(SendRequest {
@@ -96,7 +97,7 @@ fn test_request(
         builtin: upkeep_alert::own_variables(
             home,
             scope.name(),
-            state.ports().chain(fixed),
+            state.ports().chain(fixed_ports),
             state.urls(),
         ),
         alert: alert.clone(),

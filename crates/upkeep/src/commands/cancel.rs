@@ -39,8 +39,8 @@ impl CancelArgs {
     }
 }
 
-/// The run that `name` stands for. A release of the current project comes before another project's
-/// standing run of the same name, and before a task run that has ended.
+/// The run that `name` stands for. An active task run of that name wins. Next is the current
+/// project, if it is upgrading a release of that name, and then any other run of that name.
 fn find_run(name: &str, global: &GlobalArgs) -> Result<Run, CliError> {
     let client = scope::client()?;
     let id = name.parse::<RunId>().map_err(CliError::refused);
@@ -50,23 +50,23 @@ fn find_run(name: &str, global: &GlobalArgs) -> Result<Run, CliError> {
     if named.as_ref().is_ok_and(is_active_task_run) {
         return named;
     }
-    let own = ProjectScope::find(global).ok().and_then(|scope| scope.run);
-    let state = own.as_ref().and_then(|run| run.state().ok()).unwrap_or_default();
+    let project_run = ProjectScope::find(global).ok().and_then(|scope| scope.run);
+    let state = project_run.as_ref().and_then(|run| run.state().ok()).unwrap_or_default();
     let release = name.parse::<NodeName>().ok().and_then(|name| state.releases.get(&name));
-    let Some((own, release)) = own.zip(release) else { return named };
-    let is_own_name = own.id().as_str() == name;
+    let Some((project_run, release)) = project_run.zip(release) else { return named };
+    let is_project_name = project_run.id().as_str() == name;
     match (&release.upgrade, state.upgrades().count()) {
-        (None, _) if named.as_ref().is_ok_and(|run| is_own_name || !run.is_standing()) => named,
+        (None, _) if named.as_ref().is_ok_and(|run| is_project_name || !run.is_standing()) => named,
         (None, _) => Err(CliError::refused(format!(
             "{name} is not being upgraded\n\
              help: `upkeep upgrade {name} --status` shows how its last upgrade ended"
         ))),
-        (Some(_), 2..) if !is_own_name => Err(CliError::refused(format!(
+        (Some(_), 2..) if !is_project_name => Err(CliError::refused(format!(
             "the upgrade of {name} cannot be cancelled alone, because another release is being \
              upgraded too\nhelp: `upkeep cancel {}` cancels all of them",
-            own.id()
+            project_run.id()
         ))),
-        (Some(_), _) => Ok(own),
+        (Some(_), _) => Ok(project_run),
     }
 }
 

@@ -43,16 +43,16 @@ impl CompletionsArgs {
 
 /// If the completion script started this process, prints the candidates and exits.
 pub fn complete_if_requested(command: fn() -> Command) {
-    let grammar = || {
+    let build_command = || {
         output::set_completing();
         with_name_candidates(command())
     };
-    CompleteEnv::with_factory(grammar).var(COMPLETE_VAR).complete();
+    CompleteEnv::with_factory(build_command).var(COMPLETE_VAR).complete();
 }
 
 /// Chooses candidates by each argument's value name, so new commands get them automatically.
 fn with_name_candidates(command: Command) -> Command {
-    let offer = |arg: Arg| {
+    let add_candidates = |arg: Arg| {
         let names: fn() -> Option<BTreeSet<String>> = match arg.get_value_names() {
             Some([name]) if name == "NAME" && arg.is_positional() => || node_names(|_| true),
             Some([name]) if name == "TASK" => {
@@ -66,7 +66,7 @@ fn with_name_candidates(command: Command) -> Command {
             move || names().into_iter().flatten().map(CompletionCandidate::new).collect();
         arg.add(ArgValueCandidates::new(candidates))
     };
-    command.mut_args(offer).mut_subcommands(with_name_candidates)
+    command.mut_args(add_candidates).mut_subcommands(with_name_candidates)
 }
 
 /// The nodes in the config, and the ad hoc nodes of the run.

@@ -40,11 +40,11 @@ impl DoctorArgs {
 
 fn describe(Diagnosis { findings, repairs, .. }: &Diagnosis, home: &str) -> String {
     let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or(0);
-    let mut lines: Vec<String> = repairs.iter().map(repair).collect();
-    lines.extend(findings.iter().map(|found| finding(found, width)));
-    let of = |status| findings.iter().filter(|finding| finding.status == status).count();
-    let problems = count(of(Severity::Problem), "problem");
-    let warnings = count(of(Severity::Warning), "warning");
+    let mut lines: Vec<String> = repairs.iter().map(repair_line).collect();
+    lines.extend(findings.iter().map(|finding| finding_line(finding, width)));
+    let count_of = |status| findings.iter().filter(|finding| finding.status == status).count();
+    let problems = count(count_of(Severity::Problem), "problem");
+    let warnings = count(count_of(Severity::Warning), "warning");
     lines.push(format!("\n{}: {problems}, {warnings}", single_line(home)));
     if let fixable @ 1.. = findings.iter().filter(|finding| finding.fixable).count()
         && repairs.is_empty()
@@ -54,7 +54,7 @@ fn describe(Diagnosis { findings, repairs, .. }: &Diagnosis, home: &str) -> Stri
     lines.join("\n")
 }
 
-fn repair(RepairResult { action, error, .. }: &RepairResult) -> String {
+fn repair_line(RepairResult { action, error, .. }: &RepairResult) -> String {
     let action = output::verbatim(action);
     match error.as_ref().map(output::verbatim) {
         None => format!("{} {action}", paint(GOOD, "done:")),
@@ -62,7 +62,7 @@ fn repair(RepairResult { action, error, .. }: &RepairResult) -> String {
     }
 }
 
-fn finding(Finding { check, status, message, help, .. }: &Finding, width: usize) -> String {
+fn finding_line(Finding { check, status, message, help, .. }: &Finding, width: usize) -> String {
     let mark = match status {
         Severity::Ok => paint(GOOD, "✓"),
         Severity::Warning => paint(WARN, "!"),

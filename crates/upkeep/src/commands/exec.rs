@@ -41,12 +41,12 @@ impl ExecArgs {
         let (state, files) = scope.stored_state()?;
         let mut caller = std::env::vars_os().collect::<Environment>();
         // A running instance keeps the layers that it was started with, even if the config changes.
-        let is_stored = |id: &&InstanceId| {
+        let uses_stored = |id: &&InstanceId| {
             let is_ad_hoc = state.definition(id).is_some_and(|node| node.ad_hoc);
             state.current(id).is_some() || scope.file.is_none() || is_ad_hoc
         };
-        let is_meant = |id: &&InstanceId| self.name.is_alternate() || !state.is_superseded(id);
-        let stored = state.select(&self.name).filter(is_meant).find(is_stored).map(|id| {
+        let is_selected = |id: &&InstanceId| self.name.is_alternate() || !state.is_superseded(id);
+        let stored = state.select(&self.name).filter(is_selected).find(uses_stored).map(|id| {
             let help = "`upkeep up` stores them again";
             let damaged = format!("the stored settings of {id} are damaged\nhelp: {help}");
             EnvLayers::for_instance(&state, &files, scope.client.home(), scope.name(), id)
@@ -62,9 +62,9 @@ impl ExecArgs {
                 (declared_layers(&scope, &state, &plan, &self.name)?, Some(plan))
             }
         };
-        let (inherited, kept) =
+        let (inherited, kept_variables) =
             exec_environment(&state, &files, plan.as_ref(), self.name.node(), &caller);
-        changes::note_kept_variables(&kept, "`-e NAME=VALUE` overrides");
+        changes::note_kept_variables(&kept_variables, "`-e NAME=VALUE` overrides");
         layers.inherited = inherited;
         layers.builtin.overlay(&scope.overrides);
         Err(match upkeep_daemon::exec(layers, self.command) {

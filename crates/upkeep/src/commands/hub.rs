@@ -75,7 +75,7 @@ impl HubArgs {
             ));
         }
         let hub = hub::Hub::at(&self.config);
-        let absent = || {
+        let no_hub = || {
             let message = format!("no hub is running with {}", self.config.display());
             CliError::Message(ExitStatus::NotRunning, message)
         };
@@ -95,9 +95,9 @@ impl HubArgs {
                 hub.revoke(&args.owner())?;
                 global.print(&json!({ "revoked": true }), "revoked")?;
             }
-            HubCommand::Reload => global.print(&hub.reload()?.ok_or_else(absent)?, "reloaded")?,
+            HubCommand::Reload => global.print(&hub.reload()?.ok_or_else(no_hub)?, "reloaded")?,
             HubCommand::Status => {
-                let status = hub.status()?.ok_or_else(absent)?;
+                let status = hub.status()?.ok_or_else(no_hub)?;
                 global.print(&status, render::tunnel::hub(&status))?;
             }
         }

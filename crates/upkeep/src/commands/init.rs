@@ -103,8 +103,8 @@ fn convert(source: &Path, target: &Path) -> Result<Conversion, CliError> {
     };
     let environment = env::vars_os().collect();
     let mut conversion = upkeep_import::convert(source, format, target, &environment)?;
-    let local = conversion.check(&environment)?;
-    conversion.warnings.extend(local);
+    let check_warnings = conversion.check(&environment)?;
+    conversion.warnings.extend(check_warnings);
     Ok(conversion)
 }
 

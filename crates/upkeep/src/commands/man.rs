@@ -26,14 +26,14 @@ impl ManArgs {
             let (_, text) = page(&command)?;
             return global.succeed(&json!({"page": text}), text.trim_end());
         };
-        let cannot =
+        let write_error =
             |error| CliError::failed(format!("cannot write to {}: {error}", dir.display()));
-        fs::create_dir_all(&dir).map_err(cannot)?;
+        fs::create_dir_all(&dir).map_err(write_error)?;
         let (mut pending, mut files) = (vec![&command], Vec::new());
         while let Some(command) = pending.pop() {
             pending.extend(command.get_subcommands().filter(|child| !child.is_hide_set()));
             let (name, text) = page(command)?;
-            fs::write(dir.join(&name), text).map_err(cannot)?;
+            fs::write(dir.join(&name), text).map_err(write_error)?;
             files.push(name);
         }
         files.sort();

@@ -64,16 +64,16 @@ pub struct ConnectArgs {
 
 impl ConnectArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        let server = self.offer(global)?;
+        let server = self.register(global)?;
         let gateway = GatewayClient::new(scope::client()?).map_err(CliError::failed)?;
         let global = global.clone();
-        let offer_again = move || _ = self.offer(&global).map_err(CliError::report);
-        upkeep_mcp::connect::connect(gateway, server, offer_again)?;
+        let register_again = move || _ = self.register(&global).map_err(CliError::report);
+        upkeep_mcp::connect::connect(gateway, server, register_again)?;
         Ok(ExitStatus::Success)
     }
 
     /// Registers the server with the daemon, from the current config.
-    fn offer(&self, global: &GlobalArgs) -> Result<Server, CliError> {
+    fn register(&self, global: &GlobalArgs) -> Result<Server, CliError> {
         let (project, environment) =
             (ProjectScope::find_for(Purpose::Serve, global)?, env::vars_os().collect());
         let Some(name) = self.name.as_ref().filter(|_| self.command.is_empty()) else {

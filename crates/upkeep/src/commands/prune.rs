@@ -44,14 +44,14 @@ impl PruneArgs {
         let errors: Vec<String> = errors.iter().map(ToString::to_string).collect();
         let (ok, bytes) = (errors.is_empty(), removed.iter().map(|item| item.bytes).sum());
 
-        let (remove, free) =
+        let (verb, free_verb) =
             if dry_run { ("would remove", "would free") } else { ("removed", "freed") };
         let line =
-            |item: &Prunable| format!("{remove} {} ({})\n", describe(item), ByteSize(item.bytes));
+            |item: &Prunable| format!("{verb} {} ({})\n", describe(item), ByteSize(item.bytes));
         let mut text: String = removed.iter().map(line).collect();
         text += &match removed.is_empty() && ok {
             true => "nothing to prune".into(),
-            false => format!("{free} {}", ByteSize(bytes)),
+            false => format!("{free_verb} {}", ByteSize(bytes)),
         };
         let json = json!({"ok": ok, "dry_run": dry_run, "bytes": bytes, "removed": removed, "errors": errors});
         errors.iter().for_each(|error| output::error(error));

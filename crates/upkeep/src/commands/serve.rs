@@ -46,20 +46,20 @@ impl ServeArgs {
             return global.succeed(&Report::default(), text);
         }
         let address = self.listen.or(gateway.last_address().map_err(CliError::failed)?);
-        let exposed = address.filter(|address| !address.ip().is_loopback());
-        if let Some(address) = exposed.filter(|_| self.no_auth) {
+        let non_loopback = address.filter(|address| !address.ip().is_loopback());
+        if let Some(address) = non_loopback.filter(|_| self.no_auth) {
             return Err(CliError::refused(format!(
                 "`--no-auth` is for loopback only, and {address} is open to other machines\n\
                  help: leave it out, or add `--listen 127.0.0.1:{}`",
                 address.port()
             )));
         }
-        let servers = offer_servers(global)?;
+        let servers = register_servers(global)?;
         let serving = gateway.serve(self.listen, self.no_auth).map_err(CliError::failed)?;
         let ListenerInfo { url, token, read_only_token } = serving;
         let [link, read_only_link] =
             [&token, &read_only_token].map(|token| upkeep_gateway::sign_in_link(&url, token));
-        if let Some(address) = exposed {
+        if let Some(address) = non_loopback {
             output::warning(&format!(
                 "{address} is open to other machines, and its traffic is not encrypted"
             ));
@@ -88,7 +88,7 @@ impl ServeArgs {
 }
 
 /// Registers the MCP servers of the project and of the user's personal config with the daemon.
-fn offer_servers(global: &GlobalArgs) -> Result<Vec<Server>, CliError> {
+fn register_servers(global: &GlobalArgs) -> Result<Vec<Server>, CliError> {
     let scopes =
         [Some(ProjectScope::find_for(Purpose::Serve, global)?), super::mcp::user_scope(global)?];
     // Load both configs first, so that an error in either changes nothing.

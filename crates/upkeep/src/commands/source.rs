@@ -6,13 +6,12 @@ use upkeep_text::single_line;
 
 use crate::CliError;
 
-/// The maximum length of a source, in bytes.
-const MAX_SOURCE: usize = 16 << 10;
+const MAX_BYTES: usize = 16 << 10;
 
 /// Validates a URL or path. A path is made absolute, because the fetch runs in another folder.
 pub fn resolve_source(source: String) -> Result<String, CliError> {
-    if source.len() > MAX_SOURCE {
-        return Err(CliError::refused(format!("a source may be at most {MAX_SOURCE} bytes long")));
+    if source.len() > MAX_BYTES {
+        return Err(CliError::refused(format!("a source may be at most {MAX_BYTES} bytes long")));
     }
     let path = match source.split_once("://").map(|(scheme, rest)| (scheme.to_lowercase(), rest)) {
         Some((scheme, _)) if scheme == "http" || scheme == "https" => return Ok(source),

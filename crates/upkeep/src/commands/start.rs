@@ -77,6 +77,7 @@ impl StartArgs {
         let scope = self.options.scope(purpose, global)?;
         if self.command.is_empty() {
             let plan = scope.plan()?;
+            // Several names, of which the first is unknown, suggest a command without its `--`.
             if let ([name, _, ..], Some(plan)) = (self.names.as_slice(), &plan)
                 && let Err(unknown) =
                     scope::check_names(&self.names[..1], &scope.state()?, Some(plan))
@@ -138,7 +139,7 @@ fn start(
     global: &GlobalArgs,
 ) -> CommandResult {
     let servers = plan.iter().flat_map(|plan| &plan.nodes).filter(|node| node.kind == Kind::Mcp);
-    let server =
+    let named_mcp_server =
         servers.map(|node| node.name.clone()).find(|name| names.iter().any(|id| id.node() == name));
     let (run, request) = (scope.run.as_ref(), start_request(scope, mode, plan, names)?);
     if options.dry_run {
@@ -151,7 +152,7 @@ fn start(
     if global.json {
         output::json(&report)?;
     } else if report.nodes.is_empty() {
-        match server {
+        match named_mcp_server {
             Some(name) => output::line(format_args!("{name} starts when a client calls it"))?,
             None => output::line(format_args!("{} has no service to start", report.run))?,
         }

@@ -26,7 +26,7 @@ pub struct StatusArgs {
 impl StatusArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if self.all {
-            return all(global);
+            return show_all_runs(global);
         }
         let scope = ProjectScope::find(global)?;
         let driver = daemon_state(&scope.client);
@@ -76,8 +76,8 @@ impl StatusArgs {
     }
 
     /// Replaces a task's row with its state in a later task run, if the user named the task or the
-    /// project never ran it. Other tasks keep the standing run's rows, which show what its services
-    /// are waiting for.
+    /// project never ran it. Other tasks keep their rows from the project's own (standing) run,
+    /// which show what the project's services are waiting for.
     fn merge_latest_task_runs(
         &self,
         scope: &ProjectScope,
@@ -117,7 +117,7 @@ fn mark_differences(status: &mut Status, run: &Run, plan: &Plan) {
     }
 }
 
-fn all(global: &GlobalArgs) -> CommandResult {
+fn show_all_runs(global: &GlobalArgs) -> CommandResult {
     let client = scope::client()?;
     let driver = daemon_state(&client);
     let (mut runs, mut unreadable) = (Vec::new(), Vec::new());

@@ -98,25 +98,25 @@ impl DownArgs {
                  help: leave out the one that you do not mean",
             ));
         }
-        let mut runs = Vec::new();
-        let mut all = current_runs(&scope::client()?)?;
-        upkeep_model::down::sort(&mut all, Run::is_standing);
+        let mut reports = Vec::new();
+        let mut runs = current_runs(&scope::client()?)?;
+        upkeep_model::down::sort(&mut runs, Run::is_standing);
         // The proxies go last, so that they serve each project until it has stopped.
-        all.sort_by_cached_key(upkeep_client_core::commands::is_proxy_run);
+        runs.sort_by_cached_key(upkeep_client_core::commands::is_proxy_run);
         if self.dry_run {
-            return preview_all(&all, global);
+            return preview_all(&runs, global);
         }
-        for run in all {
+        for run in runs {
             // Keep going if one project cannot be stopped.
             match down(run.id(), Some(&run), &Checkout::of_run(&run), global) {
-                Ok(report) => runs.push(report),
+                Ok(report) => reports.push(report),
                 Err(failure) => {
                     failure.report();
-                    runs.push(empty_report(run.id(), false));
+                    reports.push(empty_report(run.id(), false));
                 }
             }
         }
-        print_report(&json!({"ok": runs.iter().all(is_ok), "runs": runs}), global)
+        print_report(&json!({"ok": reports.iter().all(is_ok), "runs": reports}), global)
     }
 }
 

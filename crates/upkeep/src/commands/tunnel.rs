@@ -39,9 +39,9 @@ impl TunnelCommand {
                 global.print(&status, render::tunnel::device(&status))?;
             }
             Self::Logout => {
-                let was_in = gateway.log_out().map_err(CliError::failed)?;
+                let was_logged_in = gateway.log_out().map_err(CliError::failed)?;
                 let status = gateway.tunnel_status().map_err(CliError::failed)?;
-                let text = if was_in { "logged out" } else { "not logged in" };
+                let text = if was_logged_in { "logged out" } else { "not logged in" };
                 global.print(&status, text)?;
             }
         }

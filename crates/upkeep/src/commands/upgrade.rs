@@ -157,10 +157,10 @@ fn submit(
     Ok(exit)
 }
 
-/// Says so if an upgrade that went back has left settings that differ from the config.
+/// Prints a note if a rollback has restored settings that differ from the config.
 pub(super) fn note_restored_settings(run: &Run, name: &NodeName, record: &UpgradeRecord) {
-    let is_restored = || run.state().ok()?.releases.remove(name)?.unapplied_config;
-    if record.status == UpgradeStatus::RolledBack && is_restored().is_some() {
+    let unapplied_config = || run.state().ok()?.releases.remove(name)?.unapplied_config;
+    if record.status == UpgradeStatus::RolledBack && unapplied_config().is_some() {
         changes::note_restored_settings(name);
     }
 }
@@ -211,8 +211,8 @@ fn status(scope: &ProjectScope, name: &NodeName, global: &GlobalArgs) -> Command
     };
     let record =
         record.ok_or_else(|| CliError::refused(format!("{name} has never been upgraded")))?;
-    let is_driven = || scope.client.daemon().is_ok_and(|daemon| daemon.driver == Driver::Active);
-    if record.status.exit_code().is_none() && !is_driven() {
+    let has_daemon = || scope.client.daemon().is_ok_and(|daemon| daemon.driver == Driver::Active);
+    if record.status.exit_code().is_none() && !has_daemon() {
         output::warning(
             "the upgrade is unfinished, and no daemon is working on it\n\
              help: `upkeep adopt` finishes or undoes it",
@@ -225,8 +225,8 @@ fn find_release<'a>(plan: &'a Plan, name: &NodeName) -> Result<&'a ReleaseSpec, 
     plan.releases.iter().find(|release| release.name == *name).ok_or_else(|| {
         let names = || plan.releases.iter().map(|release| release.name.as_str());
         let node = plan.nodes.iter().find(|node| node.name == *name);
-        let of_node = node.and_then(|node| node.release.as_ref()).map(NodeName::as_str);
-        let help = match of_node.or_else(|| closest_match(name.as_str(), names())) {
+        let release_of_node = node.and_then(|node| node.release.as_ref()).map(NodeName::as_str);
+        let help = match release_of_node.or_else(|| closest_match(name.as_str(), names())) {
             Some(close) => format!("did you mean `{close}`?"),
             None if plan.releases.is_empty() => {
                 format!(

@@ -63,8 +63,8 @@ impl WaitArgs {
         };
         let is_in_task_run =
             global.run.is_none() && run.as_ref().is_some_and(|run| !run.is_standing());
-        let is_in_run = is_in_task_run || scope.run_has(name)?;
-        let waited = match run.as_ref().filter(|_| is_in_run) {
+        let has_been_started = is_in_task_run || scope.run_has(name)?;
+        let waited = match run.as_ref().filter(|_| has_been_started) {
             Some(run) => run.wait(name, &until, self.timeout)?,
             None => Waited::Impossible(format!("{name} has not been started")),
         };

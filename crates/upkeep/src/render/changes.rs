@@ -23,7 +23,7 @@ pub fn announce_all(planned: &ChangeSet) {
     warn_of_unapplied(planned);
 }
 
-/// Warns of stored variables, restored settings and outdated nodes that the command leaves unchanged.
+/// Warns of what the command leaves as it is: stored variables, restored settings, outdated nodes.
 pub fn warn_of_unapplied(planned: &ChangeSet) {
     note_kept_variables(&planned.kept_variables, "`--update-env` or `upkeep down` drops");
     planned.restored_releases.iter().for_each(note_restored_settings);

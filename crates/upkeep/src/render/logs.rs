@@ -33,8 +33,7 @@ pub struct LogPrinter {
     has_colour: bool,
     labels: BTreeMap<InstanceId, String>,
     label_width: usize,
-    /// How many lost bytes have been warned of.
-    missed: u64,
+    reported_lost_bytes: u64,
 }
 
 impl LogPrinter {
@@ -45,7 +44,7 @@ impl LogPrinter {
             has_colour: has_colour(&io::stdout()),
             labels: BTreeMap::new(),
             label_width: nodes.map(|id| measure_text_width(&id.to_string())).max().unwrap_or(0),
-            missed: 0,
+            reported_lost_bytes: 0,
         }
     }
 
@@ -69,7 +68,7 @@ impl LogPrinter {
                     write!(self.out, "{dim}{}{dim:#} ", local_time(line.ts))?;
                 }
                 if is_labelled {
-                    self.label(&line.node)?;
+                    self.write_label(&line.node)?;
                 }
                 self.out.write_all(&line.bytes)?;
                 self.out.write_all(b"\n")
@@ -97,12 +96,12 @@ impl LogPrinter {
 
     /// Warns of output lost to log rotation. `total` includes what earlier calls have reported.
     pub fn warn_of_missed(&mut self, total: u64) {
-        if let lost @ 1.. = total - std::mem::replace(&mut self.missed, total) {
+        if let lost @ 1.. = total - std::mem::replace(&mut self.reported_lost_bytes, total) {
             output::warning(&format!("{lost} bytes of output were lost to log rotation"));
         }
     }
 
-    fn label(&mut self, node: &InstanceId) -> io::Result<()> {
+    fn write_label(&mut self, node: &InstanceId) -> io::Result<()> {
         let style = self.style(LABEL_COLOURS[self.labels.len() % LABEL_COLOURS.len()].on_default());
         let width = self.label_width;
         let make = || format!("{style}{node:width$} |{style:#} ");

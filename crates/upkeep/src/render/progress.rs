@@ -31,14 +31,14 @@ const REPEAT_INTERVAL: Duration = Duration::from_secs(10);
 pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
     let bar = bar();
     let is_live = !bar.is_hidden();
-    let (started, mut shown, mut noted) = (Instant::now(), 0, BTreeMap::new());
+    let (started, mut printed_count, mut last_notes) = (Instant::now(), 0, BTreeMap::new());
     let mut slow = SlowStarts::default();
     let pause = if is_live { FRAME_INTERVAL } else { POLL_INTERVAL };
     let mut next_check = if is_live { started } else { started + POLL_INTERVAL };
 
     loop {
-        let finished = &pending.settled()[shown..];
-        shown += finished.len();
+        let finished = &pending.settled()[printed_count..];
+        printed_count += finished.len();
         if !finished.is_empty() {
             bar.suspend(|| finished.iter().for_each(|node| print_result(node, &slow, as_json)));
         }
@@ -47,15 +47,15 @@ pub fn follow(mut pending: Pending, as_json: bool) -> Result<Report, CliError> {
         }
         if Instant::now() >= next_check || is_live && !finished.is_empty() {
             next_check = Instant::now() + pause;
-            let (mut open, more) = unfinished(&pending);
+            let (mut open, omitted) = unfinished(&pending);
             for node in open.iter().filter(|node| is_starting(node)) {
                 slow.refresh(&pending, node);
             }
             if is_live {
                 open.iter_mut().for_each(|node| add_slow_start_details(node, &slow));
-                bar.set_message(live_list(&open, more, started.elapsed()));
+                bar.set_message(live_list(&open, omitted, started.elapsed()));
             } else {
-                note_slow_nodes(&pending, &open, &slow, &mut noted);
+                note_slow_nodes(&pending, &open, &slow, &mut last_notes);
             }
         }
         pending.poll(next_check.saturating_duration_since(Instant::now()))?;
@@ -104,13 +104,13 @@ fn print_result(node: &NodeReport, slow: &SlowStarts, as_json: bool) {
     } else if !as_json {
         // The command continues even if this cannot be printed.
         let (mark, name) = (paint(GOOD, "✓"), paint(BOLD, name));
-        let _ = output::line(format_args!("{mark} {name} {}", success(node)));
+        let _ = output::line(format_args!("{mark} {name} {}", describe_success(node)));
     }
 }
 
-fn success(node: &NodeReport) -> String {
+fn describe_success(node: &NodeReport) -> String {
     let took = wrap_if_some(" in ", node.took_ms.map(millis), "");
-    let place = place(node.status.url.as_deref(), node.status.port);
+    let address = address_suffix(node.status.url.as_deref(), node.status.port);
     let pid = node.status.pid.map_or(String::new(), |pid| paint(DIM, format!(" (pid {pid})")));
     match (node.goal, node.status.kind, node.changed) {
         (Goal::Up, Kind::Gate, true) => "is open".into(),
@@ -118,11 +118,13 @@ fn success(node: &NodeReport) -> String {
         (Goal::Up, Kind::Task, true) => format!("is done{took}"),
         (Goal::Up, Kind::Task, false) => "is already done".into(),
         (Goal::Up, _, _) if node.status.state == State::Waiting => {
-            format!("is listening{place}, and starts on the first connection")
+            format!("is listening{address}, and starts on the first connection")
         }
-        (Goal::Up, _, true) if node.status.pid.is_none() => format!("was found running{place}"),
-        (Goal::Up, _, true) => format!("is ready{place}{took}{pid}"),
-        (Goal::Up, _, false) => format!("is already running{place}{pid}"),
+        (Goal::Up, _, true) if node.status.pid.is_none() => {
+            format!("was found running{address}")
+        }
+        (Goal::Up, _, true) => format!("is ready{address}{took}{pid}"),
+        (Goal::Up, _, false) => format!("is already running{address}{pid}"),
         (_, _, true) if node.killed => "is stopped; it had to be killed".into(),
         (_, _, true) => "is stopped".into(),
         (_, _, false) => "was not running".into(),
@@ -130,7 +132,7 @@ fn success(node: &NodeReport) -> String {
 }
 
 /// Where a service is reached, as a suffix: its URL if it is exposed, or else its port.
-pub fn place(url: Option<&str>, port: Option<u16>) -> String {
+pub fn address_suffix(url: Option<&str>, port: Option<u16>) -> String {
     url.map_or_else(
         || wrap_if_some(" on port ", port, ""),
         |url| format!(" at {}", single_line(url)),
@@ -141,14 +143,14 @@ pub fn place(url: Option<&str>, port: Option<u16>) -> String {
 fn unfinished(pending: &Pending) -> (Vec<NodeStatus>, usize) {
     let mut open: Vec<NodeStatus> = pending.open().collect();
     open.sort_by_key(|node| !is_busy(node) && !is_waiting_gate(node));
-    let more = open.len().saturating_sub(MAX_LISTED);
+    let omitted = open.len().saturating_sub(MAX_LISTED);
     open.truncate(MAX_LISTED);
     for gate in open.iter_mut().filter(|node| is_waiting_gate(node)) {
         let prompt = gate.reason.take().unwrap_or_default();
         gate.reason =
             Some(format!("{prompt} Approve with `upkeep attest {} {}`", pending.run(), gate.name));
     }
-    (open, more)
+    (open, omitted)
 }
 
 fn is_waiting_gate(node: &NodeStatus) -> bool {
@@ -160,7 +162,7 @@ fn is_busy(node: &NodeStatus) -> bool {
         || node.kind == Kind::Task && node.state == State::Running
 }
 
-pub fn live_list(open: &[NodeStatus], more: usize, elapsed: Duration) -> String {
+pub fn live_list(open: &[NodeStatus], omitted: usize, elapsed: Duration) -> String {
     let spinner =
         SPINNER[(elapsed.as_millis() / FRAME_INTERVAL.as_millis()) as usize % SPINNER.len()];
     let line = |node: &NodeStatus| {
@@ -173,7 +175,7 @@ pub fn live_list(open: &[NodeStatus], more: usize, elapsed: Duration) -> String 
         format!("{mark} {} {state} {}", paint(BOLD, &node.name), paint(DIM, detail))
     };
     let mut lines: Vec<String> = open.iter().map(line).collect();
-    lines.extend((more > 0).then(|| paint(DIM, format!("  and {more} more"))));
+    lines.extend((omitted > 0).then(|| paint(DIM, format!("  and {omitted} more"))));
     let list = lines.join("\n");
     if has_colour(&io::stderr()) { list } else { console::strip_ansi_codes(&list).into_owned() }
 }
@@ -199,7 +201,7 @@ fn note_slow_nodes(
     pending: &Pending,
     open: &[NodeStatus],
     slow: &SlowStarts,
-    noted: &mut BTreeMap<InstanceId, LastNote>,
+    last_notes: &mut BTreeMap<InstanceId, LastNote>,
 ) {
     let is_notable = |node: &&NodeStatus| {
         node.state == State::Stopping
@@ -215,14 +217,14 @@ fn note_slow_nodes(
             join([Some(node.state.to_string()), pid, listening, node.reason.clone()], ", ");
         let summary = format!("waiting for {} ({})", node.name, single_line(&details));
         let output = if is_starting(node) { slow.output(&node.name).to_vec() } else { Vec::new() };
-        let has_changed = noted.get(&node.name).is_none_or(|last| {
+        let has_changed = last_notes.get(&node.name).is_none_or(|last| {
             last.summary != summary
                 || last.output != output
                     && (last.output.is_empty() || last.at.elapsed() >= REPEAT_INTERVAL)
         });
         if has_changed {
             output::note(format_args!("{summary}{}", quote_lines(&output)));
-            noted.insert(node.name.clone(), LastNote { summary, output, at: Instant::now() });
+            last_notes.insert(node.name.clone(), LastNote { summary, output, at: Instant::now() });
         }
     }
 }

@@ -43,15 +43,15 @@ pub fn announce(upgrading: &PendingUpgrade) {
 /// Prints each step to stderr until the upgrade ends, and returns its final record.
 pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeRecord, CliError> {
     let (bar, mut last_printed) = (progress::bar(), String::new());
-    let pause = if bar.is_hidden() { NO_TERMINAL_POLL_INTERVAL } else { TERMINAL_POLL_INTERVAL };
+    let interval = if bar.is_hidden() { NO_TERMINAL_POLL_INTERVAL } else { TERMINAL_POLL_INTERVAL };
     while upgrading.record.status.exit_code().is_none() {
-        let updates = upgrading.poll(pause).map_err(|error| {
+        let updates = upgrading.poll(interval).map_err(|error| {
             CliError::failed(format!(
                 "{error}\n\
                  help: the upgrade has not finished; `upkeep upgrade {name} --status` shows it"
             ))
         })?;
-        let is_quiet = updates.is_empty();
+        let has_no_updates = updates.is_empty();
         bar.suspend(|| {
             updates.into_iter().filter_map(|update| line(name, update)).for_each(output::note)
         });
@@ -59,7 +59,7 @@ pub fn follow(mut upgrading: PendingUpgrade, name: &NodeName) -> Result<UpgradeR
             upgrading.is_fetching().then(|| download_progress(&upgrading.run, name)).flatten();
         match download.unwrap_or_default() {
             text if !bar.is_hidden() => bar.set_message(text),
-            text if is_quiet && !text.is_empty() && text != last_printed => {
+            text if has_no_updates && !text.is_empty() && text != last_printed => {
                 output::note(&text);
                 last_printed = text;
             }
@@ -146,11 +146,11 @@ pub fn record(name: &str, record: &UpgradeRecord) -> String {
 
 /// A release's line under the table of `status`.
 pub fn summary(release: &ReleaseStatus) -> String {
-    let at = release.current.as_ref().map(|version| format!("is at version {version}"));
-    let at = at.unwrap_or("has no known version".into());
+    let version_text = release.current.as_ref().map(|version| format!("is at version {version}"));
+    let version_text = version_text.unwrap_or("has no known version".into());
     let last = release.last_upgrade.as_ref().filter(|last| last.status != Status::Success);
     let in_flight = last.filter(|last| last.status.exit_code().is_none());
-    let more = match (in_flight.or(release.needs_attention.as_ref()), last) {
+    let upgrade_text = match (in_flight.or(release.needs_attention.as_ref()), last) {
         (Some(record), _) => {
             let detail = single_line(record.detail.as_deref().unwrap_or("started"));
             format!(". {}: {detail}", status(record))
@@ -162,7 +162,7 @@ pub fn summary(release: &ReleaseStatus) -> String {
         (None, _) => String::new(),
     };
     let notes = notes(&release.bad, release.has_restored_settings);
-    format!("release {} {at}{more}{notes}", paint(BOLD, &release.name))
+    format!("release {} {version_text}{upgrade_text}{notes}", paint(BOLD, &release.name))
 }
 
 /// The lines that follow a release's state if it has bad versions or restored settings.

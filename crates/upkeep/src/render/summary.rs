@@ -27,7 +27,7 @@ pub fn progress_line(
     ready_services: &mut BTreeSet<NodeName>,
 ) -> Option<String> {
     let node = event.node.as_ref().map_or(String::new(), |node| paint(BOLD, node));
-    let about =
+    let marked_line =
         |style, mark: &str| format!("{} {node} {}", paint(style, mark), event::detail(event));
     Some(match data {
         EventData::RunCreated(config) => {
@@ -36,11 +36,11 @@ pub fn progress_line(
         EventData::NodeSettled { outcome: Outcome::Done, end, .. } if end.incarnation > 0 => {
             format!("{} {node} is done in {}", paint(GOOD, "✓"), millis(end.uptime_ms))
         }
-        EventData::NodeSettled { outcome: Outcome::Done, .. } => about(GOOD, "✓"),
-        EventData::NodeSettled { outcome: Outcome::Failed, .. } => about(BAD, "✗"),
-        EventData::NodeSettled { .. } => about(DIM, "-"),
-        EventData::NodeWaiting { .. } => about(WARN, "…"),
-        EventData::NodeRetrying { .. } => about(WARN, "↻"),
+        EventData::NodeSettled { outcome: Outcome::Done, .. } => marked_line(GOOD, "✓"),
+        EventData::NodeSettled { outcome: Outcome::Failed, .. } => marked_line(BAD, "✗"),
+        EventData::NodeSettled { .. } => marked_line(DIM, "-"),
+        EventData::NodeWaiting { .. } => marked_line(WARN, "…"),
+        EventData::NodeRetrying { .. } => marked_line(WARN, "↻"),
         EventData::StopFailed { .. } => format!("{} {node} could not be stopped", paint(BAD, "✗")),
         EventData::SurfaceQueued(surface) => {
             format!("{} {}", paint(HINT, "»"), watch::surface(run, surface))
@@ -91,7 +91,7 @@ pub fn print(summary: &Summary) -> io::Result<()> {
             format!("\nhelp: see all of its output with `upkeep logs --run {run} {}`", node.name);
         let help = if node.output.is_empty() { "" } else { &help };
         output::note("");
-        output::error(&format!("{}{}{help}", failure(node), quote_lines(&node.output)));
+        output::error(&format!("{}{}{help}", describe_failure(node), quote_lines(&node.output)));
     }
     let columns = [("NAME", Left), ("OUTCOME", Left), ("TIME", Right), ("NOTE", Left)];
     let table = table::layout(columns, summary.nodes.iter().map(row).collect());
@@ -108,11 +108,11 @@ pub fn print_unexplained_failures(summary: &Summary) {
     };
     for node in summary.nodes.iter().filter(|node| node.state != State::Done).filter(is_unexplained)
     {
-        output::error(&failure(node));
+        output::error(&describe_failure(node));
     }
 }
 
-fn failure(node: &TaskReport) -> String {
+fn describe_failure(node: &TaskReport) -> String {
     let how = node.reason.clone().or(node.exit.map(|exit| format!("it {exit}")));
     let verb =
         if node.state == State::Failed { "failed".into() } else { format!("was {}", node.state) };

@@ -13,8 +13,8 @@ pub fn layout<const N: usize>(columns: [(&str, Alignment); N], rows: Vec<[String
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     let line = |row: &[String; N]| {
         let cells = (0..N)
-            .filter(|at| widths[*at] > 0)
-            .map(|at| pad_str(&row[at], widths[at], columns[at].1, None));
+            .filter(|column| widths[*column] > 0)
+            .map(|column| pad_str(&row[column], widths[column], columns[column].1, None));
         let line = cells.collect::<Vec<_>>().join("  ");
         line.trim_end().to_owned()
     };

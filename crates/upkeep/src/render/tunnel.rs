@@ -42,21 +42,21 @@ fn allowed_servers(status: &TunnelStatus) -> String {
 
 pub fn hub(status: &hub::HubStatus) -> String {
     let columns = [("DEVICE", Left), ("LINK", Left), ("SERVER", Left), ("STATE", Left), ("", Left)];
-    let table = table::layout(columns, status.devices.iter().flat_map(rows).collect());
+    let table = table::layout(columns, status.devices.iter().flat_map(device_rows).collect());
     format!("listening at {}\n{table}", status.url)
 }
 
-fn rows(device: &DeviceStatus) -> Vec<[String; 5]> {
+fn device_rows(device: &DeviceStatus) -> Vec<[String; 5]> {
     let link = match (device.connected, device.has_token) {
         (true, _) => "connected",
         (false, true) => "offline",
         (false, false) => "no token",
     };
     let row = |server, state, why| [device.name.clone(), link.into(), server, state, why];
-    let of_server =
+    let server_row =
         |server: &ServerStatus| row(server.name.clone(), state_name(server.state), reason(server));
     let blank = device.servers.is_empty().then(|| row("".into(), "".into(), "".into()));
-    device.servers.iter().map(of_server).chain(blank).collect()
+    device.servers.iter().map(server_row).chain(blank).collect()
 }
 
 /// A state's name, as it appears in JSON.

@@ -9,14 +9,14 @@ pub fn line(frame: &Frame) -> String {
         Frame::Event { event } => event::line(event),
         Frame::Heartbeat(beat) => {
             let driver = beat.driver.map_or("unreachable".into(), |driver| driver.to_string());
-            let (run, unread) = (&beat.run_id, unread(&beat.unread));
+            let (run, unread) = (&beat.run_id, unread_suffix(&beat.unread));
             paint(DIM, format!("-- no new events in {run}; the daemon is {driver}{unread}"))
         }
         Frame::Return(end) => format!(
             "-- {}: {}{}; cursor {}",
             paint(BOLD, end.condition),
             single_line(&explain(end)),
-            unread(&end.unread),
+            unread_suffix(&end.unread),
             end.cursor
         ),
         _ => String::new(),
@@ -47,7 +47,7 @@ fn explain(end: &Return) -> String {
     let run = &end.run_id;
     match (end.condition, end.reason) {
         (Ending::Settled, _) => format!("every task in {run} is done"),
-        (_, Some(Standstill::Failed)) => list(end.failed.iter().map(failure)),
+        (_, Some(Standstill::Failed)) => list(end.failed.iter().map(describe_failure)),
         (_, Some(Standstill::Stopped)) => format!("{run} is stopped"),
         (_, Some(Standstill::DaemonAbsent)) => {
             format!("no daemon is running (`upkeep adopt {run}`)")
@@ -63,13 +63,12 @@ fn explain(end: &Return) -> String {
     }
 }
 
-fn failure(failed: &Failed) -> String {
+fn describe_failure(failed: &Failed) -> String {
     let how = failed.reason.clone().or(failed.exit.map(upkeep_text::exit));
     format!("{} {}{}", failed.node, failed.state, wrap_if_some(" (", how, ")"))
 }
 
-/// A suffix that counts the unread surfaces, or an empty string if there are none.
-fn unread(unread: &Unread) -> String {
+fn unread_suffix(unread: &Unread) -> String {
     match unread.count {
         0 => String::new(),
         number => format!("; {} (`upkeep next`)", count(number, "unread message")),

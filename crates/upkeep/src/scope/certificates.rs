@@ -1,5 +1,5 @@
-//! Tries a config's certificates, so that a command does not stop a service whose next process
-//! could not be served.
+//! Checks that a config's TLS certificates load, before a command stops a working service to
+//! replace it with one that the proxy could not serve.
 
 use std::fs::File;
 use std::io::ErrorKind;

@@ -44,8 +44,8 @@ pub fn current_dir() -> Result<PathBuf, CliError> {
         .map_err(|error| CliError::refused(format!("cannot find the current folder: {error}")))
 }
 
-/// The project of the config that `--file` names, or else of the nearest config, with its standing
-/// run and its config file, if it has them.
+/// The project of the config that `--file` names, or else of the nearest config, with the run that
+/// holds its services and its config file, if it has them.
 pub fn find_project(
     named: Option<&Path>,
     purpose: Purpose,
@@ -75,16 +75,16 @@ fn named_config(path: &Path, purpose: Purpose, client: &Client) -> Result<PathBu
     let mut file = path.to_owned();
     if let Some(current) = env::current_dir().ok().filter(|_| path.is_relative()) {
         // If a link in the shell's path now leads elsewhere, `path` is relative to its new target.
-        let shell = project::shell_dir(client, &current);
-        if upkeep_config::resolve(&shell).is_ok_and(|real| real != current) {
-            file = shell.join(path);
+        let shell_dir = project::shell_dir(client, &current);
+        if upkeep_config::resolve(&shell_dir).is_ok_and(|real| real != current) {
+            file = shell_dir.join(path);
         }
     }
     if file.is_dir() {
-        let own = file.join(upkeep_config::FILE_NAME);
+        let native = file.join(upkeep_config::FILE_NAME);
         let others = existing_files(&file, &USUAL_NAMES);
-        let other = if own.exists() { None } else { select(&file, others, purpose, client)? };
-        file = other.unwrap_or(own);
+        let other = if native.exists() { None } else { select(&file, others, purpose, client)? };
+        file = other.unwrap_or(native);
     }
     Ok(file)
 }
@@ -95,16 +95,16 @@ fn nearest_config(
     purpose: Purpose,
     client: &Client,
 ) -> Result<(Option<PathBuf>, PathBuf), CliError> {
-    let shell = project::shell_dir(client, &current_dir()?);
-    let real = shell.canonicalize().or_else(|_| current_dir())?;
+    let shell_dir = project::shell_dir(client, &current_dir()?);
+    let real = shell_dir.canonicalize().or_else(|_| current_dir())?;
     let file = match upkeep_config::find(&real) {
         None if purpose != Purpose::Serve => find_other_tools_config(&real, purpose, client)?,
-        own => own.inspect(|own| warn_if_old_config_is_up(own, client)),
+        native => native.inspect(|native| warn_if_old_config_is_up(native, client)),
     };
     let path = file.clone().unwrap_or_else(|| real.join(upkeep_config::FILE_NAME));
     let holds_config =
         |dir: &&Path| dir.canonicalize().is_ok_and(|dir| path.parent() == Some(&dir));
-    let linked_path = shell.ancestors().find(holds_config).zip(path.file_name());
+    let linked_path = shell_dir.ancestors().find(holds_config).zip(path.file_name());
     Ok((file, linked_path.map_or_else(|| path.clone(), |(dir, name)| dir.join(name))))
 }
 
@@ -149,9 +149,9 @@ pub fn warn_if_up(file: &Path, client: &Client) {
 }
 
 /// Until the `upkeep.toml` is up, the user may have meant the older config in the same folder.
-fn warn_if_old_config_is_up(own: &Path, client: &Client) {
-    let others = existing_files(&own.with_file_name(""), &USUAL_NAMES);
-    if !others.is_empty() && !output::is_completing() && !is_up(own, client).unwrap_or(true) {
+fn warn_if_old_config_is_up(native: &Path, client: &Client) {
+    let others = existing_files(&native.with_file_name(""), &USUAL_NAMES);
+    if !others.is_empty() && !output::is_completing() && !is_up(native, client).unwrap_or(true) {
         others.iter().for_each(|file| warn_if_up(file, client));
     }
 }

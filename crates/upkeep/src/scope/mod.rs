@@ -169,14 +169,15 @@ impl ProjectScope {
     }
 
     fn import(&self, file: &Path, format: Format, env: &Environment) -> Result<Plan, CliError> {
-        let starts = matches!(self.purpose, Purpose::Up | Purpose::Start);
-        if !starts && !self.is_explicit && !self.has_started_config()? {
+        let is_starting = matches!(self.purpose, Purpose::Up | Purpose::Start);
+        if !is_starting && !self.is_explicit && !self.has_started_config()? {
             import::reject_js_config(file)?;
         }
         let conversion = upkeep_import::convert(file, format, file, env)?;
         let plan = conversion.plan(env)?;
+        // `set` succeeds only on the first load, so the warnings are printed once.
         if self.warnings.set(conversion.warnings).is_ok()
-            && (starts || self.purpose == Purpose::Check)
+            && (is_starting || self.purpose == Purpose::Check)
         {
             import::print_warnings(self.warnings());
         }

@@ -56,23 +56,23 @@ impl AttachArgs {
         let stop = Interrupt::on([Signal::INT, Signal::TERM, Signal::HUP])?;
         let resize = Interrupt::on([Signal::WINCH])?;
 
-        let has_keyboard = io::stdin().is_terminal();
-        let raw = (has_keyboard && console.is_terminal).then(RawMode::enter).transpose()?;
-        if has_keyboard {
-            let key = if raw.is_some() { "Ctrl-]" } else { "Ctrl-C" };
+        let is_interactive = io::stdin().is_terminal();
+        let raw_mode = (is_interactive && console.is_terminal).then(RawMode::enter).transpose()?;
+        if is_interactive {
+            let key = if raw_mode.is_some() { "Ctrl-]" } else { "Ctrl-C" };
             output::note(format_args!("attached to {}; press {key} to detach\r", console.instance));
         }
         let mut modes = TerminalModes::default();
-        let end = relay(&mut console, &mut modes, raw.is_some(), &stop, &resize);
+        let end = relay(&mut console, &mut modes, raw_mode.is_some(), &stop, &resize);
         if io::stdout().is_terminal() {
             let reset = if console.is_terminal { modes.reset_sequence() } else { String::new() };
             // The cursor is usually at the service's prompt, so start a new line.
             let _ = write_stdout(format!("{reset}\r\n").as_bytes());
         }
-        drop(raw);
+        drop(raw_mode);
         let name = &console.instance;
         match end? {
-            AttachEnd::Detached if !has_keyboard => {}
+            AttachEnd::Detached if !is_interactive => {}
             AttachEnd::Detached => output::note(format_args!("detached; {name} is still running")),
             AttachEnd::ProcessExited => output::note(format_args!("{name} has exited")),
         }
@@ -97,24 +97,25 @@ fn relay(
             copy_size_to(&console.input).map_err(failed)?;
         }
         let has_ended = console.has_ended();
-        let printed = console.read()?;
-        modes.track(&printed);
-        write_stdout(&printed)?;
+        let service_output = console.read()?;
+        modes.track(&service_output);
+        write_stdout(&service_output)?;
         match console.input.write(&unsent) {
             Ok(written) => drop(unsent.drain(..written)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             // The process has closed its input. Its exit is reported below.
             Err(_) => unsent.clear(),
         }
-        if has_ended && printed.is_empty() {
+        if has_ended && service_output.is_empty() {
             return Ok(AttachEnd::ProcessExited);
         } else if stop.take() || !is_stdin_open && unsent.is_empty() {
             return Ok(AttachEnd::Detached);
         }
 
         let takes_input = is_stdin_open && (is_raw || unsent.is_empty());
+        // stdin is last, so that it can be left out while no input is taken.
         let handles = [stop.as_handle(), resize.as_handle(), stdin.as_handle()];
-        let timeout = match (printed.is_empty(), unsent.is_empty()) {
+        let timeout = match (service_output.is_empty(), unsent.is_empty()) {
             (false, _) => Some(Duration::ZERO),
             (true, false) => Some(WRITE_RETRY_DELAY),
             (true, true) => None,
@@ -122,14 +123,15 @@ fn relay(
         let ready =
             console.wait(timeout, &handles[..2 + usize::from(takes_input)]).map_err(failed)?;
         is_resized = resize.take() && is_raw;
-        if ready.contains(&2) {
+        let is_stdin_readable = ready.contains(&2);
+        if is_stdin_readable {
             let mut buffer = [0; 4096];
             let count = stdin.read(&mut buffer).map_err(failed)?;
-            let detach = find_detach_key(&buffer[..count]).filter(|_| is_raw);
-            let keys = &buffer[..detach.unwrap_or(count)];
+            let detach_key_at = find_detach_key(&buffer[..count]).filter(|_| is_raw);
+            let keys = &buffer[..detach_key_at.unwrap_or(count)];
             unsent.extend(&keys[..keys.len().min(MAX_BUFFERED_INPUT - unsent.len())]);
             is_stdin_open = count > 0;
-            if detach.is_some() {
+            if detach_key_at.is_some() {
                 let _ = console.input.write(&unsent);
                 return Ok(AttachEnd::Detached);
             }

@@ -67,30 +67,31 @@ impl InstallArgs {
     }
 
     fn plan(&self, account: &Account, home: &Path) -> Result<Installation, CliError> {
-        let text = |text: &Path| {
-            UnitText::new(text)
+        let unit_text = |value: &Path| {
+            UnitText::new(value)
                 .map_err(|error| CliError::refused(format!("{error}\nhelp: rename it")))
         };
         let scope = if self.system {
             Scope::System
         } else {
             let folder = self.manager.user_unit_dir(account);
-            text(&folder)?;
+            unit_text(&folder)?;
             Scope::User { folder }
         };
+        // Called only to refuse an invalid `UPKEEP_IDLE_EXIT` before it is written to a unit.
         super::run::idle_exit()?;
         let idle_exit = env::var("UPKEEP_IDLE_EXIT").ok().filter(|idle| !idle.is_empty());
         let home = real_path(home);
-        let is_usual = home == real_path(&account.home.join(DEFAULT_HOME));
+        let is_default_home = home == real_path(&account.home.join(DEFAULT_HOME));
         Ok(Installation {
             manager: self.manager,
             scope,
-            user: text(account.name.as_ref())?,
+            user: unit_text(account.name.as_ref())?,
             uid: account.uid,
-            home: text(&home)?,
-            primary: is_usual && (!self.system || account.uid == 0),
-            program: text(&program()?)?,
-            idle_exit: idle_exit.map(|idle| text(idle.as_ref())).transpose()?,
+            home: unit_text(&home)?,
+            primary: is_default_home && (!self.system || account.uid == 0),
+            program: unit_text(&program()?)?,
+            idle_exit: idle_exit.map(|idle| unit_text(idle.as_ref())).transpose()?,
         })
     }
 }
@@ -145,14 +146,13 @@ fn describe(installation: &Installation) -> Value {
 
 /// The path of this binary. A symlink on `PATH` is preferred, as it survives a package upgrade.
 fn program() -> Result<PathBuf, CliError> {
-    let this = env::current_exe().and_then(|path| path.canonicalize());
-    let this =
-        this.map_err(|error| CliError::failed(format!("cannot find this binary: {error}")))?;
+    let exe = env::current_exe().and_then(|path| path.canonicalize());
+    let exe = exe.map_err(|error| CliError::failed(format!("cannot find this binary: {error}")))?;
     let path = env::var_os("PATH").unwrap_or_default();
     let mut links = env::split_paths(&path).map(|folder| folder.join("upkeep"));
     let link =
-        links.find(|link| link.is_absolute() && link.canonicalize().is_ok_and(|real| real == this));
-    Ok(link.unwrap_or(this))
+        links.find(|link| link.is_absolute() && link.canonicalize().is_ok_and(|real| real == exe));
+    Ok(link.unwrap_or(exe))
 }
 
 /// Resolves symlinks in the part of the path that exists.

@@ -28,10 +28,10 @@ impl LogsArgs {
     pub fn run(self, client: &Client, global: &GlobalArgs) -> CommandResult {
         let home = client.home_dir();
         let mut reader = Reader::new(home);
-        let mut show = |most: usize| -> Result<(), CliError> {
+        let mut show = |max_lines: usize| -> Result<(), CliError> {
             let bytes = reader.read_new_lines().map_err(CliError::failed)?;
             let text = String::from_utf8_lossy(&bytes);
-            for line in text.lines().skip(text.lines().count().saturating_sub(most)) {
+            for line in text.lines().skip(text.lines().count().saturating_sub(max_lines)) {
                 global.print(&line_to_json(line), output::verbatim(line))?;
             }
             Ok(())
@@ -50,9 +50,9 @@ impl LogsArgs {
         watcher.add(home.path()).map_err(failed)?;
         show(self.lines)?;
         let pipe = upkeep_os::terminal::stdout_pipe();
-        let endings: Vec<_> =
+        let stop_handles: Vec<_> =
             pipe.iter().map(AsHandle::as_handle).chain([interrupt.as_handle()]).collect();
-        while watcher.wait(None, &endings).map_err(failed)?.ready.is_empty() {
+        while watcher.wait(None, &stop_handles).map_err(failed)?.ready.is_empty() {
             show(usize::MAX)?;
         }
         Ok(ExitStatus::Success)
@@ -61,11 +61,11 @@ impl LogsArgs {
 
 /// Continuation lines, and lines that the Rust runtime wrote, have no time or level.
 fn line_to_json(line: &str) -> Value {
-    let stamped = || {
+    let parse = || {
         let (time, rest) = line.split_once(' ')?;
         let time: Timestamp = serde_json::from_value(time.into()).ok()?;
         let (level, message) = rest.trim_start().split_once(' ')?;
         Some(json!({"ts": time, "level": level.to_lowercase(), "message": message}))
     };
-    stamped().unwrap_or_else(|| json!({"ts": null, "level": null, "message": line}))
+    parse().unwrap_or_else(|| json!({"ts": null, "level": null, "message": line}))
 }

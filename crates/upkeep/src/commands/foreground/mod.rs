@@ -44,8 +44,8 @@ pub fn run(names: Vec<InstanceId>, options: PlanArgs, global: &GlobalArgs) -> Co
     let term_signals =
         [Signal::TERM].into_iter().chain(Some(Signal::HUP).filter(|hup| !hup.is_ignored()));
     let signals = [Interrupt::on([Signal::INT])?, Interrupt::on(term_signals)?];
-    let before = scope.run.as_ref().map(|run| journal::load(run.dir())).transpose();
-    let start = StartPoint { time: SystemTime::now(), journal: before.map_err(CliError::failed)? };
+    let loaded = scope.run.as_ref().map(|run| journal::load(run.dir())).transpose();
+    let start = StartPoint { time: SystemTime::now(), journal: loaded.map_err(CliError::failed)? };
     let request = start_request(&scope, StartMode::Up, Some(plan), names)?;
     let pending = submit(&scope.client, scope.run.as_ref(), request)?;
     render::changes::announce(pending.planned());
@@ -76,7 +76,7 @@ struct Foreground {
     scope: ProjectScope,
     run: Run,
     guard: RunGuard,
-    /// One for INT, and one for TERM and HUP. Only a second INT kills what is stopping.
+    /// SIGINT, then SIGTERM and SIGHUP. Only a SIGINT during the stop kills the processes.
     signals: [Interrupt; 2],
     stream: OutputThread,
     state: ForegroundState,
@@ -93,8 +93,7 @@ impl Foreground {
                 }
                 result => has_warned = result.is_err(),
             }
-            // The outcome is checked again after a sync, because the daemon may be about to restart
-            // a node.
+            // Check the outcome again after a sync: the daemon may be about to restart a node.
             if self.guard.state().project_outcome().is_some()
                 && self.guard.sync()?
                 && let Some(outcome) = self.guard.state().project_outcome()
@@ -108,28 +107,29 @@ impl Foreground {
 
             let mut extra_handles = Vec::from_iter(self.signals.iter().map(AsHandle::as_handle));
             extra_handles.extend(is_printing.then(|| self.stream.as_handle()));
+            // Indexes into `extra_handles`: 0 and 1 are the signals, and 2 is the output thread.
             let ready = self.guard.wait(None, &extra_handles)?;
-            let (is_int, has_output_ended) = (ready.contains(&0), ready.contains(&2));
+            let (is_sigint, has_output_ended) = (ready.contains(&0), ready.contains(&2));
             is_printing &= !has_output_ended;
             // A closed stdout stops the project, as a signal does.
             if !ready.is_empty() {
-                self.handle_stop_request(is_int)?;
+                self.handle_stop_request(is_sigint)?;
             }
         }
     }
 
-    fn handle_stop_request(&mut self, is_int: bool) -> Result<(), CliError> {
+    fn handle_stop_request(&mut self, is_sigint: bool) -> Result<(), CliError> {
         self.take_down()?;
         // Discard signals that arrived meanwhile. A wrapper such as npm forwards the same Ctrl-C,
         // which must not count as a second one.
         self.signals.iter().for_each(|signal| _ = signal.take());
         match self.state {
             ForegroundState::Running => {
-                let hint = if is_int { "; press Ctrl-C again to kill it" } else { "" };
+                let hint = if is_sigint { "; press Ctrl-C again to kill it" } else { "" };
                 stream::print_note(format_args!("stopping {}{hint}", self.run.id()));
                 self.state = ForegroundState::Stopping;
             }
-            ForegroundState::Stopping if is_int => {
+            ForegroundState::Stopping if is_sigint => {
                 stream::print_note("killing the remaining processes");
                 self.state = ForegroundState::Killing;
             }
@@ -175,7 +175,7 @@ impl Foreground {
         stream.finish();
         let output_done = || (true, Interest::read(&stream));
         let signalled = signals.each_ref().map(|signal| (false, Interest::read(signal)));
-        // If the project ended by itself, a slow reader gets all of the output, until a signal.
+        // If the project ended by itself, wait for a slow reader of stdout, unless a signal comes.
         if state == ForegroundState::Running {
             let _ = poll::wait(signalled.into_iter().chain([output_done()]), None);
         }

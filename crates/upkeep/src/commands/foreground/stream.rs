@@ -1,5 +1,4 @@
-//! The output thread of `up --foreground`. It prints the nodes' logs, interleaved with upkeep's own
-//! notes about events.
+//! The output thread of `up --foreground`: the nodes' logs, interleaved with notes about events.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Display;
@@ -17,7 +16,7 @@ use upkeep_os::socket::LocalStream;
 use upkeep_text::style::{BAD, BOLD, paint};
 
 use crate::render::logs::{LogFormat, LogPrinter};
-use crate::render::progress::place;
+use crate::render::progress::address_suffix;
 use crate::{CliError, output};
 
 /// The event kinds that are printed, in addition to alarms.
@@ -101,7 +100,7 @@ impl Streamer {
     fn run(mut self) {
         let mut has_warned = false;
         loop {
-            // Draining the socket succeeds only at its end, which `OutputThread::finish` causes.
+            // The copy fails with `WouldBlock` until `OutputThread::finish` closes the socket.
             let is_last = io::copy(&mut self.wakeup, &mut io::sink()).is_ok();
             match self.step(is_last) {
                 Err(CliError::BrokenPipe) => return,
@@ -184,7 +183,7 @@ impl Streamer {
                 print_note(format_args!(
                     "{} is ready{}",
                     id.primary(),
-                    place(url.as_deref(), port)
+                    address_suffix(url.as_deref(), port)
                 ));
             }
             (Some(EventData::ServiceStopped(_)), Some(id)) if self.state.active_id(id) != *id => {

@@ -15,7 +15,7 @@ pub struct Grep {
 struct ContextLines {
     before: VecDeque<LogLine>,
     /// How many lines after the last match are still to be shown.
-    after: usize,
+    remaining_after: usize,
 }
 
 impl Grep {
@@ -28,17 +28,17 @@ impl Grep {
         let Some(pattern) = &self.pattern else {
             return VecDeque::new().into_iter().chain(Some(line));
         };
-        let around = self.nodes.entry(line.node.clone()).or_default();
+        let nearby = self.nodes.entry(line.node.clone()).or_default();
         let (before, line) = if pattern.is_match(&line.bytes) {
-            around.after = self.context;
-            (std::mem::take(&mut around.before), Some(line))
-        } else if around.after > 0 {
-            around.after -= 1;
+            nearby.remaining_after = self.context;
+            (std::mem::take(&mut nearby.before), Some(line))
+        } else if nearby.remaining_after > 0 {
+            nearby.remaining_after -= 1;
             (VecDeque::new(), Some(line))
         } else {
-            around.before.push_back(line);
-            if around.before.len() > self.context {
-                around.before.pop_front();
+            nearby.before.push_back(line);
+            if nearby.before.len() > self.context {
+                nearby.before.pop_front();
             }
             (VecDeque::new(), None)
         };

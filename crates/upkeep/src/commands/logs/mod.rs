@@ -77,18 +77,18 @@ pub fn parse_cursor(text: &str) -> Result<LogStart, String> {
 
 pub fn parse_since(text: &str) -> Result<SystemTime, &'static str> {
     let now = jiff::ZonedDateTime::now();
-    let ago = || {
+    let parse_ago = || {
         SystemTime::now()
             .checked_sub(duration::parse_or_seconds(text.trim_end_matches("ago")).ok()?)
     };
-    let local = || {
+    let parse_local = || {
         let today = || Some(now.date().to_datetime(text.parse().ok()?));
         let civil = text.parse::<jiff::civil::DateTime>().ok().or_else(today)?;
         civil.to_zoned_datetime(now.time_zone().clone()).ok().map(|time| time.timestamp())
     };
-    let at = || text.parse::<jiff::Timestamp>().ok().or_else(local)?.try_into().ok();
+    let parse_time = || text.parse::<jiff::Timestamp>().ok().or_else(parse_local)?.try_into().ok();
     let is_time_of_day = text.contains(':');
-    (if is_time_of_day { at() } else { ago().or_else(at) })
+    (if is_time_of_day { parse_time() } else { parse_ago().or_else(parse_time) })
         .ok_or("expected a duration such as 10m, or a time such as 09:30 or 2027-01-05T10:00")
 }
 
@@ -225,34 +225,34 @@ fn print_available(
 
 /// The last `count` matching lines of each instance, with the process exits among them, in order.
 fn last_entries(logs: &mut Logs, grep: &mut Grep, count: usize) -> Result<Vec<LogEntry>, CliError> {
-    let (mut kept_lines, mut size) = (BTreeMap::<InstanceId, VecDeque<_>>::new(), 0);
-    let mut ends = BTreeMap::<InstanceId, VecDeque<_>>::new();
+    let (mut kept_lines, mut buffered_bytes) = (BTreeMap::<InstanceId, VecDeque<_>>::new(), 0);
+    let mut exits = BTreeMap::<InstanceId, VecDeque<_>>::new();
     let size_of = |line: &LogLine| line.bytes.len() + size_of::<LogLine>();
     for index in 0_usize.. {
         let line = match logs.next_entry()? {
             None => break,
             Some(LogEntry::Line(line)) => line,
             Some(LogEntry::End(end)) => {
-                ends.entry(end.node.clone()).or_default().push_back((index, LogEntry::End(end)));
+                exits.entry(end.node.clone()).or_default().push_back((index, LogEntry::End(end)));
                 continue;
             }
         };
         for line in grep.filter(line) {
-            size += size_of(&line);
+            buffered_bytes += size_of(&line);
             let lines = kept_lines.entry(line.node.clone()).or_default();
             lines.push_back((index, line));
             if lines.len() > count
                 && let Some((_, dropped)) = lines.pop_front()
             {
-                size -= size_of(&dropped);
+                buffered_bytes -= size_of(&dropped);
                 // Also drop the exits that came before the oldest line that is kept.
                 let first = lines.front().map_or(index, |(index, _)| *index);
-                ends.entry(dropped.node).and_modify(|ends| {
-                    drop(ends.drain(..ends.partition_point(|(at, _)| *at < first)))
+                exits.entry(dropped.node).and_modify(|exits| {
+                    drop(exits.drain(..exits.partition_point(|(at, _)| *at < first)))
                 });
             }
         }
-        if size > MAX_BUFFERED_BYTES {
+        if buffered_bytes > MAX_BUFFERED_BYTES {
             let limit = MAX_BUFFERED_BYTES >> 20;
             return Err(CliError::refused(format!(
                 "the requested lines need more than {limit} MiB of memory\nhelp: use `-n all`"
@@ -261,7 +261,7 @@ fn last_entries(logs: &mut Logs, grep: &mut Grep, count: usize) -> Result<Vec<Lo
     }
     let lines =
         kept_lines.into_values().flatten().map(|(index, line)| (index, LogEntry::Line(line)));
-    let mut entries: Vec<_> = lines.chain(ends.into_values().flatten()).collect();
+    let mut entries: Vec<_> = lines.chain(exits.into_values().flatten()).collect();
     entries.sort_by_key(|(index, _)| *index);
     Ok(entries.into_iter().map(|(_, entry)| entry).collect())
 }

@@ -76,8 +76,9 @@ impl RunArgs {
         if let Ok(selection) = TaskSelection::of(&plan, &self.names) {
             let (state, files) = scope.stored_state()?;
             let caller = std::env::vars_os().chain(self.overrides.env.iter().cloned()).collect();
-            let (_, kept) = task_run_environment(&state, &files, &plan, &selection.nodes, &caller);
-            render::changes::note_kept_variables(&kept, "`-e NAME=VALUE` overrides");
+            let (_, kept_variables) =
+                task_run_environment(&state, &files, &plan, &selection.nodes, &caller);
+            render::changes::note_kept_variables(&kept_variables, "`-e NAME=VALUE` overrides");
         }
         (options.id, options.jobs, options.env) = (self.id, self.jobs, self.overrides.env);
         let start = || Ok(run_plan(&scope.client, plan, &self.names, &options)?);
@@ -95,7 +96,7 @@ impl RunArgs {
         let mut _prune_lock = None;
         let start =
             || start().inspect(|run: &upkeep_client::Run| _prune_lock = run.lock_against_pruning());
-        let (run, written) = attached::follow(start, mode)?;
+        let (run, write_result) = attached::follow(start, mode)?;
         let summary = run.summary()?;
         let shown = match mode {
             OutputMode::Json => output::json(&summary),
@@ -106,7 +107,7 @@ impl RunArgs {
             }
         };
         // A run that succeeded still fails the command if its output could not be written.
-        match written.and(shown).map_err(|error| CliError::from(error).report()) {
+        match write_result.and(shown).map_err(|error| CliError::from(error).report()) {
             Err(status) if summary.ok => Ok(status),
             _ => Ok(exit_status(&summary, is_command)),
         }

@@ -29,7 +29,7 @@ impl Prompter {
     }
 
     /// Shows the oldest open question, unless one is showing. Returns whether an answer is awaited.
-    pub fn ask(&mut self, run: &Run, state: &RunState, make_room: impl FnOnce()) -> bool {
+    pub fn ask(&mut self, run: &Run, state: &RunState, before_showing: impl FnOnce()) -> bool {
         if !self.has_terminal {
             return false;
         }
@@ -43,7 +43,7 @@ impl Prompter {
             self.asked = open.into_iter().find(|decision| Some(decision) != self.answered.as_ref());
         }
         if let Some(asked) = self.asked.as_ref().filter(|_| !self.is_shown) {
-            make_room();
+            before_showing();
             let hint = if asked.gate.is_some() { "[y/n]" } else { ">" };
             let (mark, node) = (paint(WARN, "?"), paint(BOLD, &asked.node));
             // Only a single line can be erased. The full text was printed when the question arose.
@@ -73,8 +73,8 @@ impl Prompter {
         }
         let outcome = match (&asked.gate, asked.surface, line.trim().to_lowercase().as_str()) {
             (Some(gate), _, "y" | "yes") => run.attest(gate, None),
-            // This gate belongs to the project and not to this run, and others may be waiting for
-            // it. So cancel the run and leave the gate.
+            // This gate belongs to the project and not to this run, and other nodes may be waiting
+            // for it. So cancel the run and leave the gate.
             (Some(gate), _, "n" | "no") if state.task_instance(gate).is_none() => {
                 run.cancel().map(drop)
             }

@@ -22,8 +22,8 @@ pub fn find(edges: &[Vec<usize>]) -> Vec<Vec<usize>> {
         let mut path = vec![(root, edges[root].iter())];
         // The part of the path from this depth on is in no cycle found so far.
         let mut clean_from = 0;
-        while let Some((vertex, onward)) = path.last_mut() {
-            match onward.next().map(|&next| (next, visits[next])) {
+        while let Some((vertex, successors)) = path.last_mut() {
+            match successors.next().map(|&next| (next, visits[next])) {
                 Some((next, Visit::NotYet)) => {
                     visits[next] = Visit::Open(path.len());
                     path.push((next, edges[next].iter()));

@@ -125,8 +125,8 @@ impl Definition {
     /// The wait between the replacements of two replicas. Replicas on fixed ports that upkeep does
     /// not balance are taken to be behind another load balancer, which needs time to notice.
     pub fn rollout_pause(&self) -> Duration {
-        let is_behind_another = self.has_fixed_port && !self.policy.holds_address();
-        let default = is_behind_another.then_some(LOAD_BALANCER_PAUSE);
+        let has_external_balancer = self.has_fixed_port && !self.policy.holds_address();
+        let default = has_external_balancer.then_some(LOAD_BALANCER_PAUSE);
         self.policy.rollout.pause.or(default).filter(|_| self.replicas > 1).unwrap_or_default()
     }
 

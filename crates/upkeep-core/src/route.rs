@@ -38,7 +38,7 @@ pub struct Backend {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Traffic {
-    /// The answers of each process that is in the route, and how many of those were 5xx.
+    /// By incarnation: the responses of each process in the route, and how many were 5xx.
     pub backends: BTreeMap<u64, (u64, u64)>,
     pub versions: Vec<VersionTraffic>,
     /// The requests that the proxy answered itself, because no process took them in time.

@@ -57,7 +57,7 @@ impl Schedule {
         let time = jiff::Timestamp::from_second(time.0.as_second()).ok()?;
         let time = time.to_zoned_datetime(zone.clone());
         let next = |seed| cron(&self.0, seed).ok()?.find_next_occurrence(&time, false).ok();
-        // The month may lack a randomly picked day. Seed 0 works, because `check` has tried it.
+        // The month may lack a randomly picked day. Fall back to seed 0, which `check` has tried.
         next(seed).or_else(|| next(0)).map(|next| Timestamp(next.timestamp()))
     }
 

@@ -13,12 +13,12 @@ impl RunState {
     /// The status according to the journal at `cursor`. The client adds what only the OS knows.
     pub fn status(&self, cursor: Cursor, driver: Option<Driver>, now: Timestamp) -> Status {
         let view = StatusBuilder { state: self, blockers: self.blockers(), now };
-        let is_vacant = |id: &InstanceId, instance: &Instance| {
+        let is_unused_mcp = |id: &InstanceId, instance: &Instance| {
             id.replica().is_some() && self.is_mcp_server(id) && !instance.is_in_progress()
         };
         let shown = self
             .instances()
-            .filter(|(id, instance)| !is_vacant(id, instance) && !self.is_superseded(id));
+            .filter(|(id, instance)| !is_unused_mcp(id, instance) && !self.is_superseded(id));
         let mut nodes = Vec::from_iter(shown.filter_map(|(id, instance)| view.node(id, instance)));
         nodes.sort_by_cached_key(|node| {
             self.definition(&self.active_id(&node.name)).map(|node| node.order)
@@ -139,13 +139,13 @@ struct StatusBuilder<'a> {
 impl StatusBuilder<'_> {
     fn node(&self, id: &InstanceId, instance: &Instance) -> Option<NodeStatus> {
         let definition = self.state.definition(id)?;
-        let ran = instance.last.as_ref().filter(|last| last.details.incarnation > 0);
+        let last_process = instance.last.as_ref().filter(|last| last.details.incarnation > 0);
         let outgoing = self.state.current(&id.counterpart());
         let is_standing_task = definition.kind == Kind::Task && self.state.task_run.is_none();
         let mut node = NodeStatus {
             state: instance.state(definition.kind),
             restarts: instance.restarts,
-            last_exit: ran.map(|last| last.details.exit),
+            last_exit: last_process.map(|last| last.details.exit),
             wanted: instance.wanted,
             next_run: instance.schedule.as_ref().and_then(|schedule| schedule.next),
             timezone: instance.schedule.as_ref().and_then(|schedule| schedule.timezone.clone()),
@@ -191,10 +191,10 @@ impl StatusBuilder<'_> {
         node.instance.clone_from(&current.report);
         node.version = current.location.as_ref().and_then(|location| location.version.clone());
         node.reason = current.status_reason().or_else(|| {
-            let waits = current.stopping.is_none() && self.state.should_stop(instance);
+            let awaits_dependents = current.stopping.is_none() && self.state.should_stop(instance);
             let mut questions = self.state.inbox.questions.values();
             match questions.find(|question| question.asker == Some(current.number)) {
-                _ if waits => Some("waiting for its dependents to stop".into()),
+                _ if awaits_dependents => Some("waiting for its dependents to stop".into()),
                 Some(question) => Some(format!("waiting for a reply to {}", question.surface.id)),
                 None if instance.is_crash_looping_at(self.now) => Some(format!(
                     "it crashed {} times in a row before this start",
@@ -226,7 +226,7 @@ impl StatusBuilder<'_> {
         } else if let Some(run) = &instance.waits_for {
             Some(format!("waiting for the copy that is running in {run}"))
         } else if instance.next == NextAction::Retry {
-            instance.last.as_ref().map(|last| self.backoff(last))
+            instance.last.as_ref().map(|last| self.backoff_reason(last))
         } else if self.state.is_managed_by_upgrade(id) {
             Some("waiting for its release to be swapped".into())
         } else if self.state.task_run.is_some() {
@@ -236,7 +236,7 @@ impl StatusBuilder<'_> {
         };
     }
 
-    fn backoff(&self, last: &ExitRecord) -> String {
+    fn backoff_reason(&self, last: &ExitRecord) -> String {
         let left = last.restart_wait(self.now);
         let cause = last.message.as_ref().map_or(String::new(), |message| format!("; {message}"));
         format!("restarts in {}{cause}", duration::format(left))

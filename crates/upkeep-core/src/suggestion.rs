@@ -11,12 +11,12 @@ pub fn closest_match<'a>(
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
     let typed = truncate(typed, MAX_NAME).to_lowercase();
-    let allowed = (typed.chars().count() / 3).max(1);
+    let max_distance = (typed.chars().count() / 3).max(1);
     candidates
         .into_iter()
-        .filter(|candidate| candidate.len().abs_diff(typed.len()) <= 2 * allowed)
+        .filter(|candidate| candidate.len().abs_diff(typed.len()) <= 2 * max_distance)
         .map(|candidate| (strsim::osa_distance(&typed, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= allowed && *distance < typed.chars().count())
+        .filter(|(distance, _)| *distance <= max_distance && *distance < typed.chars().count())
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, candidate)| candidate)
 }

@@ -153,8 +153,9 @@ pub enum ReleaseOpOutput {
 pub struct Retention {
     /// The target of the `current` link. `None` removes the link.
     pub current: Option<Version>,
+    /// Versions that are never deleted.
     pub spared: Vec<Version>,
-    /// Versions that stay, in this order, while fewer than `keep` do.
+    /// Further versions to keep, best first, until there are `keep` in all.
     pub preferred: Vec<Version>,
     pub keep: u32,
 }

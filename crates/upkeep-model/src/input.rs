@@ -39,7 +39,7 @@ pub enum Input {
     Drained {
         incarnation: u64,
     },
-    /// The error completes the sentence "The command …", as in "exited with code 1".
+    /// A `rollout` command has ended. Its error reads like "exited with code 1".
     HookFinished {
         incarnation: u64,
         hook: Hook,

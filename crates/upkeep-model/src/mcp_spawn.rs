@@ -124,7 +124,7 @@ impl<C> SpawnWaiters<C> {
     }
 }
 
-/// Reports the instance's last exit only if it is that of the incarnation which the client awaited.
+/// Includes the instance's last exit only if `is_awaited` accepts its incarnation number.
 fn exited(state: &RunState, id: InstanceId, is_awaited: impl Fn(u64) -> bool) -> SpawnOutcome {
     let last = state.instance(&id).and_then(|instance| instance.last.as_ref());
     let exit = last.filter(|last| is_awaited(last.details.incarnation)).cloned().map(Box::new);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{DependencyGraph, Instance, InstanceId, NodeName, NodeState, RunState};
 
-/// The instances to start. A finished task that runs again has the node that needs it.
+/// The instances to start. A finished task that runs again maps to the node that needs it.
 pub(crate) type Starts<'a> = BTreeMap<&'a InstanceId, Option<&'a NodeName>>;
 
 pub(crate) fn with_needs<'a>(
@@ -26,7 +26,7 @@ pub(crate) fn with_needs<'a>(
 }
 
 /// Whether an instance is not running, listening or done, or is being stopped.
-fn lacks_start(instance: &Instance) -> bool {
+fn needs_start(instance: &Instance) -> bool {
     match &instance.current {
         Some(_) => !instance.wanted || !instance.keeps_process(),
         None => instance.dormant.is_none() && !instance.is_done(),
@@ -49,7 +49,7 @@ pub(crate) fn starts<'a>(
     for id in with_needs(state, roots.clone()) {
         let Some(instance) = state.instance(id) else { continue };
         let stays_finished = settles(id) && instance.is_finished() && !roots.contains(id);
-        if lacks_start(instance) && !stays_finished {
+        if needs_start(instance) && !stays_finished {
             starts.insert(id, None);
             pending.extend(Some(id).filter(|_| !instance.keeps_process()));
         } else if instance.dormant.is_some() {
@@ -62,7 +62,7 @@ pub(crate) fn starts<'a>(
         let needs =
             needs.filter_map(|need| state.nodes.get(need)).flat_map(NodeState::declared_instances);
         for (task, instance) in needs.filter(|(id, _)| settles(id)) {
-            if !starts.contains_key(task) && (lacks_start(instance) || repeats(starter, task)) {
+            if !starts.contains_key(task) && (needs_start(instance) || repeats(starter, task)) {
                 starts.insert(task, Some(starter.node()));
                 pending.push(task);
             }

@@ -50,8 +50,8 @@ pub fn report_for_lost_record(state: &RunState, id: &InstanceId) -> Option<Proce
 
 /// How many more bytes of dropped output to record, given the `total` that a keeper has dropped.
 ///
-/// While the process lives, the loss is recorded only as it doubles, because its usual cause is a
-/// full disk.
+/// While the process lives, the loss is recorded only each time it doubles. The usual cause is a
+/// full disk, which has no room for many events.
 pub fn dropped_bytes_to_record(recorded: u64, total: u64, is_alive: bool) -> Option<u64> {
     Some(total.saturating_sub(recorded)).filter(|&new| new > 0 && (new >= recorded || !is_alive))
 }

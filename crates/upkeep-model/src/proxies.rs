@@ -30,7 +30,6 @@ const SILENT_GRACE: Duration = Duration::from_millis(500);
 /// The routes of all runs, by the address that serves them.
 pub type Routes = BTreeMap<SocketAddr, Vec<Route>>;
 
-/// Whether this is the run of the proxies.
 pub fn is_proxy_run(state: &RunState) -> bool {
     state.project.as_ref().is_some_and(|project| project.key == PROJECT)
 }
@@ -55,7 +54,7 @@ pub struct Status {
 }
 
 impl Status {
-    /// `state` is that of the proxies' run, here and in the functions below.
+    /// Here and in the functions below, `state` is the state of the proxies' run.
     pub fn of(state: &RunState, address: SocketAddr) -> Self {
         let Some(proxy) = state.instance(&instance_id(address)) else { return Self::default() };
         let started = proxy.current.as_ref().filter(|current| current.ready_at.is_some());
@@ -113,7 +112,6 @@ fn needed(state: &RunState, routes: &Routes) -> impl Iterator<Item = SocketAddr>
     })
 }
 
-/// A port that a proxy listens on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct HeldPort {
     pub port: u16,

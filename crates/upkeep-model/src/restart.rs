@@ -35,7 +35,7 @@ pub(crate) fn decide(
     let attempt = if was_stable { 1 } else { instance.consecutive_restarts.saturating_add(1) };
     let wait =
         if was_stable { Duration::ZERO } else { jittered_backoff(policy.backoff, attempt, jitter) };
-    let allowed = policy.max_restarts.is_none_or(|most| attempt <= most);
+    let allowed = policy.max_restarts.is_none_or(|limit| attempt <= limit);
     let in_ms = allowed.then(|| duration::to_millis(wait));
     Some(RestartDecision { attempt, in_ms, start_retry: false })
 }

@@ -25,8 +25,8 @@ pub fn of_run(run: &RunId, state: &RunState) -> Vec<Route> {
     let route = |(endpoint, members): (&Endpoint, Vec<(&InstanceId, &Definition)>)| {
         let serving = serving(state, members.iter().map(|(id, _)| *id));
         let expected = members.iter().find(|(id, _)| expects_process(state, id));
-        let main = members.iter().find(|(id, _)| serving.contains(id)).or(expected);
-        let (id, Definition { policy, .. }) = main.or(members.first())?;
+        let representative = members.iter().find(|(id, _)| serving.contains(id)).or(expected);
+        let (id, Definition { policy, .. }) = representative.or(members.first())?;
         Some(Route {
             run: run.clone(),
             node: id.node().clone(),
@@ -74,7 +74,7 @@ fn serving<'a>(state: &RunState, ids: impl Iterator<Item = &'a InstanceId>) -> V
     if ids.iter().any(|id| is_standby(id) && is_being_upgraded(state, id)) {
         ids.retain(|id| is_standby(id));
     }
-    // A replica that waits for its dependents to stop first serves them only if no other can.
+    // An unwanted replica runs until its dependents stop, but gets requests only as a last resort.
     prefer(&mut ids, |id| {
         state.instance(id).is_some_and(|instance| instance.wanted) || is_standby(id)
     });

@@ -8,7 +8,7 @@ use upkeep_core::{FileId, InstanceId, RunState};
 /// The stored environment to start `names` with. `None` means the caller's own.
 pub fn choose(state: &RunState, names: &[InstanceId]) -> Option<FileId> {
     let named = || names.iter().filter_map(|name| state.nodes.get(name.node()));
-    // A pinned node keeps its own environment whatever is sent, so the others' are preferred.
+    // A pinned node (one that has been ready or done) ignores what is sent, so prefer the others.
     let unpinned = named().filter(|node| !node.pinned);
     unpinned.chain(named()).chain(state.nodes.values()).find_map(|node| node.environment)
 }

@@ -1,4 +1,4 @@
-//! Whether, and when, a daemon that has crashed or hung is replaced.
+//! Decides when the watchdog process replaces a daemon that has crashed or hung.
 
 use std::time::Duration;
 
@@ -15,10 +15,9 @@ const RESTART_BACKOFF: Backoff = Backoff::millis(100, 30_000);
 /// A daemon that has run for this long ends a series of restarts.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 
-/// How long a command that is starting a daemon may put off a restart. It may be suspended.
+/// How long a restart waits for a command that is starting a daemon, and may be suspended.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What the watchdog sees.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Observation {
     /// False after an exit with 0 or a `daemon stop`, in a shutdown, under a service manager, and
@@ -34,13 +33,11 @@ pub struct Observation {
 /// The state of the daemon. Its times leave out suspensions: see [`running_time`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Liveness {
-    /// The daemon has answered a ping.
     Answering,
     /// The watchdog started the daemon this long ago, and it has not answered yet.
     Starting(Duration),
     /// The daemon has left pings unanswered for this long.
     Silent(Duration),
-    /// No daemon is running.
     Gone {
         /// The time since the daemon ended.
         since: Duration,
@@ -51,20 +48,16 @@ pub enum Liveness {
     },
 }
 
-/// What the watchdog does next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     /// The watchdog is not needed.
     Exit,
     /// Look again shortly.
     Wait,
-    /// Kill the daemon.
     Kill,
-    /// Start a daemon.
     Start,
 }
 
-/// Decides the watchdog's next step.
 pub fn next_action(seen: Observation) -> Action {
     let when = |is_due, step| if is_due { step } else { Action::Wait };
     match seen.daemon {
@@ -86,8 +79,7 @@ pub fn restart_delay(restarts: u32) -> Duration {
     RESTART_BACKOFF.delay(restarts)
 }
 
-/// How many restarts count towards the next delay, once the daemon that came from restart number
-/// `restarts` has ended after `uptime`.
+/// How many restarts count towards the next delay. A daemon with a stable `uptime` resets them.
 pub fn restarts_in_a_row(restarts: u32, uptime: Duration) -> u32 {
     if uptime < STABLE_AFTER { restarts } else { 0 }
 }

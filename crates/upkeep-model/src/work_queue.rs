@@ -19,7 +19,7 @@ pub(crate) struct WorkQueue {
     vacating: BTreeSet<InstanceId>,
     /// A cache of the nodes that have no stopping dependents. Without it, stopping a chain of nodes
     /// would take quadratic time.
-    unblocked: BTreeSet<NodeName>,
+    free_to_stop: BTreeSet<NodeName>,
     /// Set to make the run rebuild the queue before it reconciles anything else.
     pub needs_rebuild: bool,
 }
@@ -83,18 +83,18 @@ impl WorkQueue {
 
     /// Whether a direct or indirect dependent of the node has yet to stop.
     pub fn has_stopping_dependents(&mut self, state: &RunState, name: &NodeName) -> bool {
-        if self.stopping.is_empty() || self.unblocked.contains(name) {
+        if self.stopping.is_empty() || self.free_to_stop.contains(name) {
             return false;
         }
         let mut visited = vec![name.clone()];
-        let is_uncached = |node: &NodeState| !self.unblocked.contains(&node.definition.name);
+        let is_uncached = |node: &NodeState| !self.free_to_stop.contains(&node.definition.name);
         for node in self.graph.walk_dependents(state, name, is_uncached) {
             if self.is_any_stopping(node) {
                 return true;
             }
             visited.push(node.definition.name.clone());
         }
-        self.unblocked.extend(visited);
+        self.free_to_stop.extend(visited);
         false
     }
 
@@ -111,7 +111,7 @@ impl WorkQueue {
             return;
         };
         if self.stopping.insert(id.clone()) {
-            self.unblocked.clear();
+            self.free_to_stop.clear();
         }
         let next = state.nodes.get(id.node()).map(|node| &node.definition);
         let port = state.definition(id).and_then(|definition| definition.port_of(id));

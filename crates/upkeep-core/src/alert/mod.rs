@@ -91,9 +91,9 @@ pub struct HeartbeatSpec {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AlertTarget {
-    /// To a command's stdin.
+    /// The event goes to a command's stdin.
     Run(CommandLine),
-    /// To an http or https URL, in a POST.
+    /// The event is POSTed to an http or https URL.
     Webhook { url: Template, format: WebhookFormat, headers: BTreeMap<String, Template> },
     #[serde(rename = "nowhere")]
     HeartbeatOnly,

@@ -104,7 +104,7 @@ impl StartFailure {
 pub enum Outcome {
     Stopped,
     Exited,
-    /// A service ended by itself in any other way, or a task failed and will be retried.
+    /// A service ended by itself without exit code 0, or a task failed and will be retried.
     Crashed,
     /// A service did not start or gave up, or a task did not succeed.
     Failed,

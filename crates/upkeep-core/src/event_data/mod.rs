@@ -68,7 +68,7 @@ pub enum EventData {
     },
     /// An old process that ran beside its replacement is no longer needed.
     StandbyReleased {},
-    /// The replica runs as this instance, and not as its other one. The journal had lost that.
+    /// The replica was found running as this instance (`web@b`), not the journal's (`web`).
     InstanceFound {},
     /// The machine is shutting down. Everything stops, but stays wanted.
     HaltRequested {},

@@ -9,7 +9,8 @@ use super::{
 use crate::EventData::{self, *};
 use crate::{Definition, Event, FileId, InstanceId, Kind, NodeName, Outcome, Progress, Timestamp};
 
-const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and its background processes were stopped; a program that daemonizes needs `pidfile`";
+const EXITED_WITH_LEFTOVERS: &str = "it exited with 0, and its background processes were stopped; \
+    a program that daemonizes needs `pidfile`";
 
 impl RunState {
     pub fn apply(&mut self, event: &Event) {
@@ -219,8 +220,8 @@ impl RunState {
             }
             _ => {}
         }
-        let is_intent = matches!(data, NodeSpawning { .. });
-        let location = is_intent.then(|| self.release_location(id.node())).flatten();
+        let is_spawning = matches!(data, NodeSpawning { .. });
+        let location = is_spawning.then(|| self.release_location(id.node())).flatten();
         let has_implied_health =
             self.definition(id).is_some_and(|definition| definition.policy.has_implied_health());
         let Some(node) = self.nodes.get_mut(id.node()) else { return };
@@ -232,6 +233,7 @@ impl RunState {
                 _ => None,
             };
             node.pinned |= outcome == Outcome::Done && instance.wanted;
+            // Incarnation 0 means that no process ran, as for a gate or a skipped task.
             if end.incarnation == 0 {
                 (instance.wanted, instance.next, instance.forced_outcome) =
                     (true, NextAction::Nothing, None);
@@ -300,8 +302,8 @@ impl RunState {
             data => {
                 let Some(current) = &mut instance.current else { return };
                 // The readiness of a process that is being replaced does not count.
-                let answers = matches!(data, ServiceStarted { .. } | ServiceRecovered { .. });
-                if answers && instance.next == NextAction::Nothing {
+                let responds = matches!(data, ServiceStarted { .. } | ServiceRecovered { .. });
+                if responds && instance.next == NextAction::Nothing {
                     instance.ready_since_request = true;
                     node.pinned |= instance.wanted && !current.has_client_environment;
                 }
@@ -327,9 +329,8 @@ impl RunState {
         node.redefine(definition, in_place);
     }
 
-    /// Removes nodes. A node without a process is forgotten at once, and a node that is still
-    /// stopping inherits its needs. So `web` still stops before `db` after `migrate` between them
-    /// is gone.
+    /// Removes nodes. One with no process is forgotten at once, and its needs pass to dependents
+    /// that are still stopping. So with `web` → `migrate` → `db`, `web` still stops before `db`.
     pub(super) fn remove(&mut self, names: &[NodeName]) {
         for name in names {
             let node = self.nodes.get_mut(name).into_iter();

@@ -23,13 +23,13 @@ impl RunState {
         };
         let ignores_tasks = is_service && self.instance(id).is_some_and(has_served);
         let mut direct = node.into_iter().flat_map(|node| &node.definition.needs);
-        let (mut behind, mut seen) = (Vec::new(), BTreeSet::new());
+        let (mut indirect, mut seen) = (Vec::new(), BTreeSet::new());
 
         std::iter::from_fn(move || {
             loop {
                 let (name, is_direct) = match direct.next() {
                     Some(name) => (name, true),
-                    None => (behind.pop()?, false),
+                    None => (indirect.pop()?, false),
                 };
                 if self.lease(name).is_some_and(|lease| *lease != Lease::Ready) {
                     return Some(name);
@@ -43,7 +43,7 @@ impl RunState {
                     return Some(name);
                 }
                 if is_service && is_task {
-                    behind.extend(&need.definition.needs);
+                    indirect.extend(&need.definition.needs);
                 }
             }
         })
@@ -124,7 +124,7 @@ impl DependencyGraph {
 fn walk<'a: 'n, 'n>(
     state: &'a RunState,
     first: &'n [NodeName],
-    onward: impl Fn(&'a NodeState) -> &'n [NodeName],
+    neighbours: impl Fn(&'a NodeState) -> &'n [NodeName],
     through: impl Fn(&NodeState) -> bool,
 ) -> impl Iterator<Item = &'a NodeState> {
     let (mut pending, mut seen) = (vec![first.iter()], BTreeSet::new());
@@ -136,7 +136,7 @@ fn walk<'a: 'n, 'n>(
             };
             if let Some(node) = state.nodes.get(name).filter(|_| seen.insert(name)) {
                 if through(node) {
-                    pending.push(onward(node).iter());
+                    pending.push(neighbours(node).iter());
                 }
                 return Some(node);
             }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{ExitRecord, Incarnation, ReplacementStep, ServiceCondition, Standby};
 use crate::{FileId, Outcome, STABLE_AFTER, Settings, Timestamp, is_default};
 
-const CRASH_LOOP: u32 = 2;
+const CRASH_LOOP_THRESHOLD: u32 = 2;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,7 +21,7 @@ pub struct Instance {
     /// Whether the instance has left the plan. It is forgotten once its process is gone.
     #[serde(skip_serializing_if = "is_default")]
     pub removed: bool,
-    /// Whether the instance is wanted only while a task run borrows it.
+    /// Whether the instance is wanted only while a task run leases it.
     #[serde(rename = "on_loan", skip_serializing_if = "is_default")]
     pub is_leased: bool,
     /// The environment for the next process, if it differs from the node's.
@@ -46,7 +46,7 @@ pub struct Instance {
     /// Whether the `after_ready` command must run once the instance is ready.
     #[serde(skip_serializing_if = "is_default")]
     pub owes_after_ready: bool,
-    /// Set for a removed instance that keeps its process while its counterpart is being proved.
+    /// Set for a removed instance that keeps its process until its replacement proves healthy.
     #[serde(skip_serializing_if = "is_default")]
     pub standby: Option<Standby>,
     /// The outcome to record once the instance has no process.
@@ -97,7 +97,7 @@ pub enum NextAction {
     /// A requested start. Any current process is stopped first.
     Start,
     Retry,
-    /// Recording that the restart limit was reached.
+    /// The restart limit was reached, and `service-gave-up` has yet to be recorded.
     GiveUp,
 }
 
@@ -182,10 +182,10 @@ impl Instance {
     }
 
     pub fn is_crash_looping(&self) -> bool {
-        self.wanted && self.crashes >= CRASH_LOOP
+        self.wanted && self.crashes >= CRASH_LOOP_THRESHOLD
     }
 
-    /// Like [`Self::is_crash_looping`], but also true to the clock. The journal records the end of
+    /// Like [`Self::is_crash_looping`], but checks the clock too. The journal records the end of
     /// a crash loop only if a daemon is running at that moment.
     pub fn is_crash_looping_at(&self, now: Timestamp) -> bool {
         let ready_at = self.current.as_ref().and_then(|current| current.ready_at);
@@ -206,6 +206,7 @@ impl Instance {
         self.wanted || self.current.is_some()
     }
 
+    /// Whether a stop has failed.
     pub fn is_stuck(&self) -> bool {
         self.current.as_ref().is_some_and(|current| current.survivors.is_some())
     }

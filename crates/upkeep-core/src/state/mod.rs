@@ -119,7 +119,7 @@ impl NodeState {
         self.instances.values().any(Instance::is_in_use)
     }
 
-    /// False if a rollout is about to replace all of the node's processes.
+    /// Whether every instance is available or done, and a rollout is not about to replace them all.
     pub fn satisfies_dependents(&self) -> bool {
         let all = || self.declared_instances().map(|(_, instance)| instance);
         all().all(|instance| instance.is_available() || instance.is_done())
@@ -226,11 +226,12 @@ impl RunState {
     /// instances of a task run are its record, and are never prunable on their own.
     pub fn is_prunable(&self, id: &InstanceId) -> bool {
         let is_over = |node: &NodeState| node.definition.ad_hoc && !node.is_in_use();
-        // The two instances of a replica take turns, and both hold its logs.
+        // A replica alternates between `web` and `web@b`, and both hold its logs.
         let is_gone = self.instance(id).is_none() && self.instance(&id.counterpart()).is_none();
         self.task_run.is_none() && (is_gone || self.nodes.get(id.node()).is_some_and(is_over))
     }
 
+    /// Instances that run only for a lease do not count.
     pub fn has_wanted_nodes(&self) -> bool {
         self.instances().any(|(_, instance)| instance.wanted && !instance.is_leased)
     }

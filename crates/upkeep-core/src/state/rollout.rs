@@ -1,8 +1,8 @@
 //! The state of a rollout, which replaces a service's replicas one at a time.
 //!
 //! Each replica goes through the [`ReplacementStep`]s. With `order = "start-first"`, the new
-//! process starts as the replica's other instance, and the old instance becomes a [`Standby`]. So does
-//! an instance whose successors have other names, as when `web` becomes `web#1` and `web#2`.
+//! process starts as the replica's other instance, and the old instance becomes a [`Standby`]. So
+//! does an instance whose successors have other names, as when `web` becomes `web#1` and `web#2`.
 
 use serde::{Deserialize, Serialize};
 

@@ -42,7 +42,7 @@ impl RunState {
 
     pub(super) fn apply_batch(&mut self, edits: Vec<Edit<Definition>>) {
         edits.into_iter().for_each(|edit| self.apply_edit(edit));
-        self.unskip();
+        self.requeue_skipped();
         self.sync_leases(&Lease::NotRequested);
         self.set_progress(Progress::Running, None);
     }
@@ -61,7 +61,7 @@ impl RunState {
     }
 
     /// Requeues each skipped node that no longer depends on a failed or cancelled node.
-    fn unskip(&mut self) {
+    fn requeue_skipped(&mut self) {
         if self.closing().is_some() {
             return;
         }

@@ -14,7 +14,7 @@ impl NodeState {
     /// definition and nothing is started.
     pub(super) fn redefine(&mut self, definition: Definition, in_place: bool) {
         let old = std::mem::replace(&mut self.definition, definition);
-        let changed = !in_place && !self.definition.launches_same_process(&old);
+        let needs_new_process = !in_place && !self.definition.launches_same_process(&old);
         if in_place && self.definition.policy.health != old.policy.health {
             let processes =
                 self.instances.values_mut().filter_map(|instance| instance.current.as_mut());
@@ -23,7 +23,7 @@ impl NodeState {
             processes.for_each(|current| current.change_health(self.definition.policy.health));
         }
         let mut former = std::mem::take(&mut self.instances);
-        for instance in former.values_mut().filter(|_| changed) {
+        for instance in former.values_mut().filter(|_| needs_new_process) {
             if let Some(current) = &mut instance.current {
                 current.outdated.get_or_insert_with(|| Box::new(old.clone()));
             }
@@ -70,11 +70,11 @@ impl NodeState {
         former.retain(|_, surplus| surplus.current.is_some());
         let is_renumbered = (old.replicas == 1) != (self.definition.replicas == 1);
         for surplus in former.values_mut() {
-            let role =
+            let standby_role =
                 surplus.standby.or((is_renumbered && surplus.wanted).then_some(Standby::Serving));
-            let role = role.filter(|_| self.can_outlive_replica(surplus));
+            let standby_role = standby_role.filter(|_| self.can_outlive_replica(surplus));
             surplus.remove();
-            surplus.standby = role;
+            surplus.standby = standby_role;
         }
         self.instances.extend(former);
         // Each `start -- COMMAND` is a first start, with the environment of the calling shell.
@@ -120,7 +120,7 @@ impl Instance {
         self.wanted = true;
         match &self.current {
             Some(current) if self.keeps_process() => {
-                // A restart that was requested and then withdrawn has cleared this flag.
+                // Set the flag again, in case a restart cleared it and was then withdrawn.
                 self.ready_since_request |=
                     self.next == NextAction::Nothing && current.ready_at.is_some();
             }
@@ -186,11 +186,11 @@ impl Instance {
     }
 
     pub(super) fn end_incarnation(&mut self, exit_record: ExitRecord) {
-        let asked = matches!(exit_record.outcome, Outcome::Stopped | Outcome::Cancelled);
+        let was_stopped = matches!(exit_record.outcome, Outcome::Stopped | Outcome::Cancelled);
         if let Some(ready_at) = self.current.as_ref().and_then(|current| current.ready_at) {
             // A stop with a restart means the service was unresponsive or over its memory limit.
             let has_failed = exit_record.outcome == Outcome::Crashed
-                || asked && exit_record.details.restart.is_some();
+                || was_stopped && exit_record.details.restart.is_some();
             let earlier =
                 if exit_record.at.since(ready_at) < STABLE_AFTER { self.crashes } else { 0 };
             self.crashes = if has_failed { earlier.saturating_add(1) } else { 0 };
@@ -202,7 +202,9 @@ impl Instance {
                     if retry.in_ms.is_some() { NextAction::Retry } else { NextAction::GiveUp };
             }
             // The process was stopped for a halt, which may have been lifted since.
-            _ if self.wanted && asked && self.schedule.is_none() => self.next = NextAction::Start,
+            _ if self.wanted && was_stopped && self.schedule.is_none() => {
+                self.next = NextAction::Start
+            }
             _ => {}
         }
         (self.current, self.waits_for) = (None, None);

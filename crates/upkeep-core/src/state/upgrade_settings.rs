@@ -15,7 +15,7 @@ impl UpgradeState {
         self.is_rolling_back() || status == Some(Status::Failed)
     }
 
-    /// Whether the current step switches `node`, whose new kind is `kind`. A new node is `None`.
+    /// Whether this step gives `node` its new settings and `kind`. `node` is `None` if it is new.
     fn gives_new_settings(&self, kind: Kind, node: Option<&NodeState>) -> bool {
         match self.step {
             UpgradeStep::BeforeSwap => {
@@ -75,7 +75,7 @@ impl RunState {
         upgrade.stopped.extend(dropped);
     }
 
-    /// A rollback must not start a service that the user has stopped, even as other replicas.
+    /// Keeps a rollback from restarting any replica of a service that the user has stopped.
     pub(super) fn keep_stopped(&mut self, ids: &[InstanceId]) {
         let is_off = |name: &NodeName| {
             let mut instances = self.nodes.get(name).into_iter().flat_map(|node| &node.instances);
@@ -102,7 +102,7 @@ impl RunState {
         for id in settings.added.iter().filter(has_moved) {
             self.update_instance(&self.active_id(id), Instance::mark_unwanted);
         }
-        upgrade.stopped.retain(|id| !self.reinstate(id));
+        upgrade.stopped.retain(|id| !self.reinstate_standby(id));
         settings.old.iter().for_each(|old| self.define_without_restart(old));
         // A new task stays, so that `status` shows how it ended, unless it would run on a schedule.
         let new = only_in(&settings.new, &settings.old);
@@ -121,7 +121,7 @@ impl RunState {
     }
 
     /// Makes a standby whose replica was dropped a replica again. Returns whether `id` was one.
-    fn reinstate(&mut self, id: &InstanceId) -> bool {
+    fn reinstate_standby(&mut self, id: &InstanceId) -> bool {
         let instance = self.nodes.get_mut(id.node()).and_then(|node| node.instances.get_mut(id));
         let Some(old) = instance.filter(|old| old.standby.is_some() && old.has_started()) else {
             return false;

@@ -110,7 +110,7 @@ impl RunState {
         }
     }
 
-    /// The upgrade replaces every replica in its own order, so none may still be queued for a command.
+    /// Unqueues the replicas of earlier rollouts, because the upgrade replaces them all itself.
     fn end_earlier_rollouts(&mut self, release: &NodeName) {
         let instances = self.nodes_of_mut(release).flat_map(|node| node.instances.values_mut());
         instances.filter(|old| old.awaits_turn()).for_each(|old| old.replacement = None);

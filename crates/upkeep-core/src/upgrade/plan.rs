@@ -54,7 +54,7 @@ pub struct SettingsChange {
     pub new: Vec<Definition>,
     /// The service instances that are new, and that the upgrade starts.
     pub added: Vec<InstanceId>,
-    /// The config's definitions, if they are not the ones that going back or a rollback leaves.
+    /// The config's definitions, if a rollback, automatic or requested, leaves others in force.
     pub unapplied_config: Option<Vec<Definition>>,
 }
 

@@ -14,7 +14,7 @@ pub const ROLLBACK_FAILED_MESSAGE: &str = "CRITICAL: rollback also failed";
 /// The detail of a draining step that has no work to do. Commands do not print such a step.
 pub const NOTHING_TO_STOP_MESSAGE: &str = "nothing needs to be stopped";
 
-/// The same for a starting step.
+/// The detail of a starting step that has no work to do.
 pub const NOTHING_TO_START_MESSAGE: &str = "nothing needs to be started";
 
 /// The state or result of a release's latest upgrade or rollback.

@@ -19,8 +19,8 @@ pub struct Version(Arc<str>);
 /// A string is not a valid version.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "a version must start with a letter or digit, contain only letters, digits and `._-+~:@`, and have at most \
-     {MAX_VERSION} characters"
+    "a version must start with a letter or digit, contain only letters, digits and \
+     `._-+~:@`, and have at most {MAX_VERSION} characters"
 )]
 #[non_exhaustive]
 pub struct VersionError;
@@ -36,22 +36,22 @@ impl Version {
     #[doc(hidden)]
     pub fn is_named_in(&self, text: &str) -> bool {
         let is_digit = |c: char| c.is_ascii_digit();
-        let bare = self.0.strip_prefix('v').filter(|rest| rest.starts_with(is_digit));
-        let bare = bare.unwrap_or(&self.0);
-        let goes_on = |beside: &mut dyn Iterator<Item = char>| match beside.next() {
+        let unprefixed = self.0.strip_prefix('v').filter(|rest| rest.starts_with(is_digit));
+        let unprefixed = unprefixed.unwrap_or(&self.0);
+        let continues_number = |beside: &mut dyn Iterator<Item = char>| match beside.next() {
             Some('.') => beside.next().is_some_and(is_digit),
             next => next.is_some_and(is_digit),
         };
         let is_our_commit =
-            |word: &str| COMMIT_LENGTHS.contains(&word.len()) && word.starts_with(bare);
+            |word: &str| COMMIT_LENGTHS.contains(&word.len()) && word.starts_with(unprefixed);
         let mut hex_words = text.split(|c: char| !c.is_ascii_hexdigit());
-        if bare.len() >= SHORTEST_COMMIT && hex_words.any(is_our_commit) {
+        if unprefixed.len() >= SHORTEST_COMMIT && hex_words.any(is_our_commit) {
             return true;
         }
-        text.match_indices(bare).any(|(at, _)| {
-            let (before, after) = (&text[..at], &text[at + bare.len()..]);
-            !goes_on(&mut before.chars().rev())
-                && !goes_on(&mut after.chars())
+        text.match_indices(unprefixed).any(|(at, _)| {
+            let (before, after) = (&text[..at], &text[at + unprefixed.len()..]);
+            !continues_number(&mut before.chars().rev())
+                && !continues_number(&mut after.chars())
                 && !is_prerelease(after)
         })
     }

@@ -1,5 +1,5 @@
-//! The delivery queues of all of a run's alerts, kept in step with the config. Also decides when the
-//! alerts that a task run applied can be deleted.
+//! The delivery queues of a run's alerts, kept in step with the config. Also decides when to
+//! restore the alerts that a task run replaced.
 
 use std::collections::BTreeMap;
 
@@ -84,12 +84,12 @@ impl AlertDispatcher {
     /// have nothing left to deliver.
     pub(crate) fn restore_alerts_event(&self, state: &RunState) -> Option<EventData> {
         let SavedAlerts { alerts, file } = state.alerts.to_restore.as_ref()?;
-        // With no alerts to put back, a service that is still running would be left without any.
+        // With no alerts to put back, wait until the run is down, so that no service loses alerts.
         let has_leases = !state.borrowers.is_empty();
-        let is_over = if file.is_some() { !has_leases } else { state.is_down() };
+        let is_task_run_over = if file.is_some() { !has_leases } else { state.is_down() };
         let event =
             || EventData::AlertsApplied { alerts: alerts.clone(), file: *file, temporary: false };
-        (is_over && !self.has_work()).then(event)
+        (is_task_run_over && !self.has_work()).then(event)
     }
 
     /// Takes the report of a delivery attempt, successful or not. Returns the events to record.

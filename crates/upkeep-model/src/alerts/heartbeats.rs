@@ -70,8 +70,7 @@ impl Heartbeats {
         }
         let mut due = Vec::new();
         for alert in state.alerts.all.iter().filter(|alert| alert.policy.heartbeat.is_some()) {
-            // Services that run only for a task run do not count: their end would look like an
-            // outage.
+            // Leased services do not count as wanted: a lease's end would look like an outage.
             if state.halted || !state.has_wanted_nodes() || dispatcher.is_alert_failing(alert.id) {
                 self.active.remove(&alert.id);
                 continue;

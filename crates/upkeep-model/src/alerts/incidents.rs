@@ -30,15 +30,14 @@ pub(crate) fn report_incidents(
     instances: &Instances,
 ) -> Option<Moment> {
     let (state, now) = (recorder.state(), recorder.now());
-    // Nothing runs in these states, which says nothing about the incidents. They continue
-    // afterwards.
+    // A shutdown or a critical failure stops everything, but must not resolve any incident.
     if state.halted || state.stopped_by.is_some() {
         return None;
     }
     let (mut reports, mut waits) = (Vec::new(), Vec::new());
     for alert in &state.alerts.all {
         let Some(repeat) = alert.policy.repeat else { continue };
-        let view = View { state, instances, now: now.wall, repeat };
+        let view = AlertView { state, instances, now: now.wall, repeat };
         for incident in alert.incidents.unresolved().filter(|incident| !incident.is_one_off()) {
             match view.next_report(incident) {
                 Some((resolution, Duration::ZERO)) => reports.push(Box::new(IncidentReport {
@@ -69,15 +68,14 @@ pub(crate) fn report_incidents(
     report_incidents(recorder, instances)
 }
 
-/// The run as one alert sees it.
-struct View<'a> {
+struct AlertView<'a> {
     state: &'a RunState,
     instances: &'a Instances,
     now: Timestamp,
     repeat: Duration,
 }
 
-impl View<'_> {
+impl AlertView<'_> {
     /// The next report, which is a reminder if it has no resolution, and how long until it is due.
     fn next_report(&self, incident: &Incident) -> Option<(Option<Resolution>, Duration)> {
         let ExpectedEnd { resolution, is_ongoing } = self.expected_end(incident);
@@ -90,7 +88,7 @@ impl View<'_> {
     fn expected_end(&self, incident: &Incident) -> ExpectedEnd {
         let (last_alarm, is_impaired) = (incident.last.ts, self.state.impaired.is_some());
         let quiet_in = self.time_left(last_alarm, self.repeat);
-        let ends = |resolution, wait| ExpectedEnd {
+        let ends_as = |resolution, wait| ExpectedEnd {
             resolution: Some((resolution, wait)),
             is_ongoing: false,
         };
@@ -100,13 +98,13 @@ impl View<'_> {
                     expected_end_for_task(node, last_alarm)
                 }
                 Some(node) if node.is_in_use() => self.expected_end_for_service(node, last_alarm),
-                _ => ends(Resolution::Stopped, Duration::ZERO),
+                _ => ends_as(Resolution::Stopped, Duration::ZERO),
             },
             IncidentSubject::Supervision if is_impaired => {
                 ExpectedEnd { resolution: None, is_ongoing: true }
             }
-            IncidentSubject::Supervision => ends(Resolution::Recovered, Duration::ZERO),
-            IncidentSubject::Kind { .. } => ends(Resolution::Quiet, quiet_in),
+            IncidentSubject::Supervision => ends_as(Resolution::Recovered, Duration::ZERO),
+            IncidentSubject::Kind { .. } => ends_as(Resolution::Quiet, quiet_in),
         };
         // A node that fails every minute would otherwise send an alarm and a recovery every minute.
         if let Some((Resolution::Recovered, wait)) = &mut expected.resolution
@@ -139,7 +137,7 @@ impl View<'_> {
         }
     }
 
-    /// A clock that has been set back counts as time passing, so that it silences no incident.
+    /// The rest of `period` from `start`. A clock that is set back counts as time passing.
     fn time_left(&self, start: Timestamp, period: Duration) -> Duration {
         period.saturating_sub(self.now.since(start).max(start.since(self.now)))
     }

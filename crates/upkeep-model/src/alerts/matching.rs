@@ -13,17 +13,16 @@ const MATCH_RULES: [fn(&AlertSpec, &AlertSpec) -> bool; 4] = [
     may_be_same,
 ];
 
-/// Two different names mean two alerts. Without both names, the new alert may be the old one
-/// edited.
+/// Two different names mean two alerts. If either is unnamed, `new` may be an edit of `old`.
 fn may_be_same(old: &AlertSpec, new: &AlertSpec) -> bool {
     !(old.is_named && new.is_named)
 }
 
-/// Gives each `new` alert the id of its match in `old`, or else a new id above `last`.
+/// Gives each `new` alert the id of its match in `old`, or else a new id above `last_id`.
 pub fn assign_ids(
     old: &[(AlertId, AlertSpec)],
     new: Vec<AlertSpec>,
-    mut last: AlertId,
+    mut last_id: AlertId,
 ) -> Vec<(AlertId, AlertSpec)> {
     let mut unclaimed: Vec<_> = old.iter().collect();
     let mut ids = vec![None; new.len()];
@@ -33,11 +32,11 @@ pub fn assign_ids(
             *id = place.map(|place| unclaimed.remove(place).0);
         }
     }
-    let mut fresh = || {
-        last.0 += 1;
-        last
+    let mut next_id = || {
+        last_id.0 += 1;
+        last_id
     };
-    ids.into_iter().map(|id| id.unwrap_or_else(&mut fresh)).zip(new).collect()
+    ids.into_iter().map(|id| id.unwrap_or_else(&mut next_id)).zip(new).collect()
 }
 
 #[cfg(test)]

@@ -164,7 +164,7 @@ impl AlertQueue {
             self.phase = Phase::Delivering(attempt, range.clone());
             Some(DeliveryOp::Deliver(attempt, range))
         } else {
-            // The next delivery then need not read the journal up to here.
+            // Nothing is pending, so the next delivery can start reading at the journal's end.
             (self.phase, self.progress.offset) = (Phase::Idle, journal_end);
             None
         }

@@ -9,7 +9,6 @@ use upkeep_core::{
 use super::matching::assign_ids;
 use crate::plan::{Request, stored_variables};
 
-/// A change of a run's alerts.
 #[derive(Debug)]
 pub struct AlertUpdate {
     /// What to store in a side file. `None` removes all alerts.
@@ -29,21 +28,21 @@ impl AlertUpdate {
         read: impl Fn(FileId) -> Option<StoredAlerts>,
     ) -> Option<Self> {
         let (plan, caller, update) = applied_config(request)?;
-        let (known, is_temporary) = (&state.alerts, matches!(request, Request::Lease(..)));
+        let (recorded, is_temporary) = (&state.alerts, matches!(request, Request::Lease(..)));
         // An upgrade sets alerts only if it may be what brings the project up. A task run never
         // changes the alerts of a project that is up.
         let is_upgrade = matches!(request, Request::Upgrade(_));
-        if (is_temporary || is_upgrade && known.file.is_some()) && state.has_wanted_nodes() {
+        if (is_temporary || is_upgrade && recorded.file.is_some()) && state.has_wanted_nodes() {
             return None;
         }
         // Lasting alerts must not inherit from a task run's, but from those saved before that run.
-        let saved = known.to_restore.as_ref().filter(|_| !is_temporary);
+        let saved = recorded.to_restore.as_ref().filter(|_| !is_temporary);
         if plan.alerts.is_empty() {
-            let has_any = known.file.is_some() || saved.is_some();
+            let has_any = recorded.file.is_some() || saved.is_some();
             return has_any.then_some(Self { stored: None, is_temporary });
         }
 
-        let current = known.file.and_then(&read);
+        let current = recorded.file.and_then(&read);
         let alerts = with_ids(state, current.as_ref(), plan);
         let is_up = state.nodes.values().any(|node| node.pinned);
         let keeps_values = update != EnvironmentUpdate::All;

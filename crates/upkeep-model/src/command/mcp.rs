@@ -18,19 +18,19 @@ pub(crate) fn start(
 ) -> Result<InstanceId> {
     let state = recorder.state();
     let node = state.declared_node(name).ok_or_else(|| state.unknown_node(&name.clone().into()))?;
-    let for_needs = environment.or(node.environment);
+    let needs_env = environment.or(node.environment);
     if node.definition.kind != Kind::Mcp {
         return Err(CommandError::Other(format!("`{name}` is not an MCP server")));
     } else if state.halted {
         return Err(CommandError::Other("the machine is shutting down".into()));
-    } else if for_needs.is_none() {
+    } else if needs_env.is_none() {
         let help = "run `upkeep up` or `upkeep serve` in its project";
         return Err(CommandError::Other(format!(
             "`{name}` is not available, because its project is down\nhelp: {help}"
         )));
     }
     let id = choose_instance(node, slot)?;
-    recorder.request_start(needs::missing_needs(state, std::slice::from_ref(&id)), for_needs);
+    recorder.request_start(needs::missing_needs(state, std::slice::from_ref(&id)), needs_env);
     recorder.record(Some(&id), EventData::ChildRequested { environment });
     Ok(id)
 }
@@ -40,9 +40,9 @@ pub(crate) fn stop(recorder: &mut StateRecorder, id: &InstanceId, incarnation: O
     let state = recorder.state();
     let Some(instance) = state.instance(id).filter(|_| state.is_mcp_server(id)) else { return };
     let current = instance.current.as_ref().map(|current| current.number);
-    let is_meant =
+    let is_target =
         incarnation.is_none() || (incarnation == current && !instance.is_start_pending());
-    if is_meant && instance.wanted {
+    if is_target && instance.wanted {
         recorder.record(Some(id), EventData::ChildDismissed {});
     }
 }

@@ -44,7 +44,7 @@ pub(crate) fn define_missing_nodes(
     recorder.record(None, event);
 }
 
-/// Switches each replica that runs as the instance that the journal does not have, such as `web@b`.
+/// Corrects each replica that runs as `web@b` while the journal has `web`, or the reverse.
 pub(crate) fn find_switched_instances(recorder: &mut StateRecorder, running: &[InstanceId]) {
     for id in running {
         let (state, other) = (recorder.state(), id.counterpart());

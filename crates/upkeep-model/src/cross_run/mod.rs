@@ -23,20 +23,19 @@ pub fn standing_run<'a, R: Borrow<Run>>(
     runs: &'a BTreeMap<RunId, R>,
     project_key: &str,
 ) -> Option<(&'a RunId, &'a Run)> {
-    models(runs).find(|(_, run)| {
+    iter_runs(runs).find(|(_, run)| {
         let RunState { task_run, project, .. } = run.state();
         task_run.is_none() && project.as_ref().is_some_and(|project| project.key == project_key)
     })
 }
 
-/// A task run that is waiting for leases. It is served before any queued command.
+/// A task run that is waiting for leases. The daemon grants those before any queued command.
 pub fn next_run_awaiting_leases<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> Option<RunId> {
-    models(runs).find(|(_, run)| !run.leases_to_request().is_empty()).map(|(id, _)| id.clone())
+    iter_runs(runs).find(|(_, run)| !run.leases_to_request().is_empty()).map(|(id, _)| id.clone())
 }
 
 /// The request that starts `names` for a task run. The caller adds the standing run or a config.
-///
-/// Services that already run are not restarted, as they might be by `up`.
+/// Unlike `up`, the request restarts no running service.
 pub fn lease_request(names: Vec<InstanceId>, environment: Environment) -> StartRequest {
     let (mode, update) = (StartMode::Start, EnvironmentUpdate::Named);
     StartRequest { mode, run: None, plan: None, names, environment, update }
@@ -46,7 +45,7 @@ pub fn lease_request(names: Vec<InstanceId>, environment: Environment) -> StartR
 pub fn ended_leases<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> Vec<(RunId, RunId)> {
     let progress = |id: &RunId| runs.get(id)?.borrow().state().progress();
     let mut ended = Vec::new();
-    for (standing, run) in models(runs) {
+    for (standing, run) in iter_runs(runs) {
         let task_runs = run.state().borrowers.keys();
         let task_runs = task_runs.filter(|id| progress(id) != Some(Progress::Running));
         ended.extend(task_runs.map(|task_run| (standing.clone(), task_run.clone())));
@@ -63,6 +62,6 @@ pub fn is_shutting_down<R: Borrow<Run>>(
     runs.values().any(is_halted) && runs.values().all(|run| is_halted(run) || !has_work(run))
 }
 
-fn models<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> impl Iterator<Item = (&RunId, &Run)> {
+fn iter_runs<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> impl Iterator<Item = (&RunId, &Run)> {
     runs.iter().map(|(id, run)| (id, run.borrow()))
 }

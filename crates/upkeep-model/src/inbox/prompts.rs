@@ -54,8 +54,8 @@ pub(crate) fn withdraw_obsolete(
     }
 }
 
-/// Only an unfinished task or gate among its needs withdraws a gate. A service that is down for a
-/// moment does not, because a person may be about to answer.
+/// Whether a gate still needs an answer. An unfinished task or gate among its needs withdraws it.
+/// A needed service that is briefly down does not, because a person may be about to answer.
 fn is_gate_waiting(state: &RunState, gate: &Decision) -> bool {
     let is_task_or_gate = |name| state.nodes.get(name).is_some_and(NodeState::settles);
     state.instance(&gate.node).is_some_and(Instance::is_start_pending)

@@ -39,7 +39,7 @@ impl Impairment {
         self.clears_at = None;
     }
 
-    /// Clears the alarm once nothing is running, or every process has been checked again.
+    /// Clears the alarm once nothing runs, or after `CLEAR_AFTER` if every process was checked.
     pub fn check<'a>(
         &mut self,
         recorder: &mut StateRecorder,

@@ -42,10 +42,10 @@ impl RecoveryState {
         let current = instance.current.as_ref();
         let is_current = current.is_some_and(|current| current.number == report.incarnation);
         let last_ended = instance.last.as_ref().map_or(0, |last| last.details.incarnation);
-        let is_lost = report.incarnation > last_ended.max(self.last_incarnation);
+        let is_missing_from_journal = report.incarnation > last_ended.max(self.last_incarnation);
 
         // A finished task is taken over too, because it must not run a second time.
-        if report.stage.is_alive() || (is_lost && definition.kind == Kind::Task) {
+        if report.stage.is_alive() || (is_missing_from_journal && definition.kind == Kind::Task) {
             return (!is_current).then_some(Repair::TakeOver(report.incarnation));
         }
         let pending = current.filter(|current| current.process.is_none() && !current.adopted)?;

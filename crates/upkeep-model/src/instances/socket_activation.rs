@@ -11,8 +11,8 @@ use crate::recorder::StateRecorder;
 use crate::work_queue::WorkQueue;
 use crate::{Action, Input};
 
-/// A socket-activated process that exits this soon may not have accepted its connection, which
-/// would then start it again in a tight loop.
+/// A process that exits this soon may not have accepted the connection that started it. Without a
+/// pause, that connection would start it again in a tight loop.
 const SHORT_UPTIME: Duration = Duration::from_secs(1);
 
 impl Instances {
@@ -24,9 +24,9 @@ impl Instances {
         recorded: DormantState,
     ) {
         // A command may have asked for a bound socket to be bound again, perhaps at a new address.
-        let is_current = matches!(self.slots.get(id), Some(Slot::Dormant { is_listening })
+        let is_up_to_date = matches!(self.slots.get(id), Some(Slot::Dormant { is_listening })
             if !is_listening || recorded == DormantState::Listening);
-        if !is_current {
+        if !is_up_to_date {
             self.slots.put(id, Slot::Dormant { is_listening: false });
             self.with_keeper.insert(id.clone());
             recorder.act(id, Action::ConnectKeeper);
@@ -45,7 +45,7 @@ impl Instances {
             return;
         };
         let failure = match input {
-            Input::KeeperConnected(_) => return recorder.act(id, listen(state, id)),
+            Input::KeeperConnected(_) => return recorder.act(id, listen_action(state, id)),
             Input::Listening(Ok(())) => {
                 if recorded == DormantState::Binding {
                     recorder.record(Some(id), EventData::ServiceListening {});
@@ -70,7 +70,7 @@ impl Instances {
 }
 
 /// Has the keeper of a dormant service listen, after a pause if the last process exited at once.
-fn listen(state: &RunState, id: &InstanceId) -> Action {
+fn listen_action(state: &RunState, id: &InstanceId) -> Action {
     let uptime = state.last_exit(id).map(|last| Duration::from_millis(last.details.uptime_ms));
     let paused = state.definition(id).filter(|_| uptime.is_some_and(|time| time < SHORT_UPTIME));
     Action::Listen { pause: paused.map_or(Duration::ZERO, |node| node.policy.backoff.min) }

@@ -1,4 +1,4 @@
-//! What a lifecycle may read and do during one step. It sees only its own instance.
+//! What the state machine of one process may read and do in a step. It sees only its own instance.
 
 use std::time::Duration;
 

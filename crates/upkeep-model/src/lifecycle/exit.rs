@@ -131,8 +131,8 @@ fn decide_restart(
     let policy = cx.policy.clone();
     let decision = restart::decide(&policy, &instance, outcome, ready_for, cx.jitter())?;
     let is_shortage = failure.is_some_and(StartFailure::is_resource_shortage);
-    let is_free = is_shortage && instance.has_been_ready();
-    Some(if is_free { restart::after_shortage(&policy, &instance) } else { decision })
+    let is_exempt_from_limit = is_shortage && instance.has_been_ready();
+    Some(if is_exempt_from_limit { restart::after_shortage(&policy, &instance) } else { decision })
 }
 
 fn timed_out(cx: &Context<'_>, details: &ExitDetails, ready_error: Option<&str>) -> StartFailure {

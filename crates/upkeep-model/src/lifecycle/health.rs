@@ -63,7 +63,7 @@ impl HealthChecks {
         self.is_unconfirmed = true;
     }
 
-    /// Why upkeep has been unable to run the probe for a while, if it has.
+    /// The cause, if upkeep could not run the probe several times in a row.
     pub fn impairment(&self) -> Option<&str> {
         self.unrun.lasting_cause()
     }
@@ -141,7 +141,7 @@ impl HealthChecks {
         }
         self.unrun.update(&probe.result);
         if let ProbeResult::NotRun(_) = probe.result {
-            // With no jitter, probes that are in step would always fail for the same services.
+            // Without jitter, the same services would lose the race for resources every time.
             let wait = self.config.every * cx.jitter().u32(50..=100) / 100;
             *poll = Poll::Due(cx.after(wait));
             return Transition::None;

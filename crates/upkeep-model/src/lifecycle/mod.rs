@@ -135,7 +135,10 @@ impl Lifecycle {
             Phase::Starting(starting) if self.attached_clients > 0 || !has_keeper => {
                 starting.reset_timeout(cx);
             }
-            Phase::Launching(deadline) if !has_keeper => return *deadline = launch::deadline(cx),
+            Phase::Launching(deadline) if !has_keeper => {
+                *deadline = launch::deadline(cx);
+                return;
+            }
             _ => {}
         }
         let transition = self.phase.tick(cx);
@@ -170,7 +173,7 @@ impl Lifecycle {
                     return cx.record(EventData::OutputDropped { bytes });
                 }
                 Notification::ClientAttached(is_attached) => {
-                    return self.on_client(cx, is_attached);
+                    return self.on_attach_changed(cx, is_attached);
                 }
                 _ => self.phase.on_notification(cx, notification),
             },
@@ -306,7 +309,7 @@ impl Lifecycle {
         }
     }
 
-    fn on_client(&mut self, cx: &Context<'_>, is_attached: bool) {
+    fn on_attach_changed(&mut self, cx: &Context<'_>, is_attached: bool) {
         let change = if is_attached { 1 } else { -1 };
         self.attached_clients = self.attached_clients.saturating_add_signed(change);
         let checks = self.new_checks(cx);
@@ -349,7 +352,7 @@ impl Lifecycle {
             return Transition::None;
         }
         launch::record_process(cx, &report);
-        let is_first = matches!(self.phase, Phase::Connecting(_) | Phase::Launching(_));
+        let is_first_report = matches!(self.phase, Phase::Connecting(_) | Phase::Launching(_));
         // A service with a ready delay of zero has started if it exits with 0, however soon, unless
         // it has daemonized.
         if let ProcessStage::Lingering(exit) | ProcessStage::Ended(exit) = report.stage
@@ -362,8 +365,8 @@ impl Lifecycle {
             self.become_ready(cx, None);
         }
         match report.stage {
-            ProcessStage::Running if is_first => self.resume(cx),
-            ProcessStage::Lingering(_) if is_first && cx.is_stopping() => self.resume(cx),
+            ProcessStage::Running if is_first_report => self.resume(cx),
+            ProcessStage::Lingering(_) if is_first_report && cx.is_stopping() => self.resume(cx),
             ProcessStage::Lingering(_) if !matches!(self.phase, Phase::Stopping(_)) => {
                 cx.act(Action::CancelPending);
                 self.phase = Phase::Stopping(Stopping::kill(cx));

@@ -59,8 +59,7 @@ impl Phase {
     pub fn tick(&mut self, cx: &mut Context<'_>) -> Transition {
         match self {
             Self::Connecting(connecting) => connecting.tick(cx),
-            // The daemon gave no result at all. Unlike a probe that timed out, that does not show
-            // that something holds the socket, so probe again.
+            // The daemon gave no result, not even a timeout, so nothing is known. Probe again.
             Self::Precheck(_) => Transition::Precheck,
             Self::Launching(_) => Transition::Stop(StopReason::StartTimeout),
             Self::Starting(starting) => starting.tick(cx),

@@ -56,8 +56,8 @@ impl Poll {
         }
     }
 
-    /// Whether `finished` is the probe in flight. If so, the next is due `interval` after its
-    /// start.
+    /// Whether `finished` is the probe in flight. If so, schedules the next for `interval` after it
+    /// was sent.
     pub fn accept(&mut self, cx: &Context<'_>, finished: ProbeId, interval: Duration) -> bool {
         match *self {
             Self::InFlight { probe, sent, .. } if probe == finished => {

@@ -21,8 +21,8 @@ pub(super) struct ResourceMonitor {
     probe: ImpliedProbe,
 }
 
-/// An implied health probe may connect to the service's socket, and must not count as use. So use
-/// is checked just before the probe, and the first check after the probe is ignored.
+/// An implied health probe (the ready probe, repeated) may connect to the socket, but must not
+/// count as use. So use is checked just before the probe, and the next check is ignored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum ImpliedProbe {
     None,

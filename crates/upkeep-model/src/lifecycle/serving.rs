@@ -82,7 +82,7 @@ impl Serving {
         Transition::None
     }
 
-    /// Tells the monitor once no health probe is in flight.
+    /// Lets the monitor count socket use again once no health probe is in flight.
     fn sync_monitor(&mut self, cx: &Context<'_>) {
         if let Some(monitor) = &mut self.monitor
             && !self.checks.as_ref().is_some_and(HealthChecks::is_probing)

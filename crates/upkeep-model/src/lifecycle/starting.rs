@@ -73,7 +73,7 @@ impl Starting {
         }
     }
 
-    /// Why upkeep has been unable to run the probe for a while, if it has.
+    /// The cause, if upkeep could not run the probe several times in a row.
     pub fn impairment(&self) -> Option<&str> {
         self.unrun.lasting_cause()
     }

@@ -33,8 +33,7 @@ pub struct PlannedCommand {
 impl PlannedCommand {
     /// Records the events. Also returns the instances whose settings change without a restart.
     pub(crate) fn record(self, recorder: &mut StateRecorder) -> (Targets, Vec<InstanceId>) {
-        // A client finds its command by the token, which goes on the event that completes the
-        // command.
+        // The client's token goes on the last event, so finding it proves the command complete.
         let mut token = recorder.replace_token(None);
         let (count, mut reconfigured) = (self.events.len(), Vec::new());
         for (number, (about, event)) in (1..).zip(self.events) {

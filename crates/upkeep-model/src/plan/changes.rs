@@ -12,7 +12,7 @@ use super::intent::Intent;
 pub(super) const REMOVED: &str = "it was removed from the config";
 pub(super) const SCHEDULE_ON: &str = "its schedule is turned on";
 
-/// Stops come first. `differences` says how each node differs from the config.
+/// Lists the stops, then the starts. `differences` says how each node differs from the config.
 pub(super) fn between(
     before: &RunState,
     after: &RunState,
@@ -44,17 +44,18 @@ pub(super) fn between(
             || intent.starts.contains_key(id)
     };
     let starting = || after.instances().filter(|(_, instance)| will_start(instance, before.halted));
+    // What the command itself starts or awaits. Other starts are listed if they wait for these.
     let direct: BTreeSet<&InstanceId> = starting()
         .filter(|(id, instance)| {
             is_new_start(id, instance) || intent.awaited.contains(id) && instance.dormant.is_none()
         })
         .map(|(id, _)| id)
         .collect();
-    let unblocked = waiters(after, direct.iter().map(|id| id.node()));
+    let awaited_needs = waiters(after, direct.iter().map(|id| id.node()));
 
     for (id, instance) in starting() {
         let mut reasons = differences.get(id.node()).cloned().unwrap_or_default();
-        match (unblocked.get(id.node()), intent.starts.get(id)) {
+        match (awaited_needs.get(id.node()), intent.starts.get(id)) {
             (Some(need), _) if !direct.contains(id) && instance.dormant.is_none() => {
                 reasons = vec![format!("it waits for {need}")]
             }

@@ -47,9 +47,9 @@ fn check_names(
     let present = state.nodes.keys().filter_map(|name| state.declared_node(name));
     let mut all: BTreeMap<&NodeName, &Definition> =
         present.map(|node| (&node.definition.name, &node.definition)).collect();
-    let taken =
+    let applied =
         config.into_iter().flat_map(|config| &config.nodes).filter(|(_, node)| node.is_applied);
-    all.extend(taken.map(|(name, proposed)| (*name, &proposed.definition)));
+    all.extend(applied.map(|(name, proposed)| (*name, &proposed.definition)));
     let is_known = |name: &&InstanceId| {
         all.get(name.node()).is_some_and(|node| node.instances().any(|id| name.selects(&id)))
     };

@@ -10,11 +10,9 @@ use upkeep_core::{Endpoint, FileId, NodeName, RunId, SideFileCache};
 /// The default is enough for a stop.
 #[derive(Debug, Clone)]
 pub struct PlanContext {
-    /// The run that the command is for.
     pub run: RunId,
     /// The side files that the state names.
     pub files: SideFileCache,
-    /// The number of the next side file.
     pub next_file: FileId,
     /// The contents of the folder of each release in the config.
     pub releases: BTreeMap<NodeName, ReleaseFolder>,

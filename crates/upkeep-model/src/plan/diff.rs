@@ -67,7 +67,7 @@ impl<'a> Comparison<'a> {
         if old.kind != new.kind {
             return Diff { restart: vec![format!("it is a {} now", new.kind)], ..Diff::default() };
         }
-        let mut restart = changed(launch_keys((old, stored), (new, spec)));
+        let mut restart = describe_changed(launch_keys((old, stored), (new, spec)));
         if file.dir != self.plan.dir {
             restart.push("the project's folder changed".into());
         }
@@ -97,8 +97,8 @@ impl<'a> Comparison<'a> {
             }
             _ => false,
         };
-        restart.extend(changed(in_place.extract_if(.., |(key, _)| needs_launch(key))));
-        Diff { restart, in_place: changed(in_place) }
+        restart.extend(describe_changed(in_place.extract_if(.., |(key, _)| needs_launch(key))));
+        Diff { restart, in_place: describe_changed(in_place) }
     }
 
     /// One reason for each env file or `env` table in which one of the node's variables differs.
@@ -117,8 +117,7 @@ impl<'a> Comparison<'a> {
         }
         let is_overridden = |name: &str| name == "PORT" && old.port.is_some();
         names.retain(|name| !is_overridden(name) && hash(before(name)) != hash(after(name)));
-        // If some variables were edited, those that only refer to an edited variable are not
-        // listed.
+        // List only the edited variables, and not those that merely refer to one.
         let text = |value: Option<Value<'_>>| value.map(|value| value.assignment.value.clone());
         let is_edited = |name: &&str| text(before(name)) != text(after(name));
         if names.iter().any(is_edited) {
@@ -138,8 +137,8 @@ impl<'a> Comparison<'a> {
         by_file.iter().map(describe).collect()
     }
 
-    /// The peers whose port or URL has changed. A newly needed or mentioned peer counts only if its port
-    /// is new too.
+    /// One reason for each peer (a needed or mentioned node) whose port or URL has changed. A new
+    /// peer counts only if its port is new too.
     fn peers(&self, old: &Definition, new: &Definition) -> Vec<String> {
         let port_now = |peer| self.state.nodes.get(peer).and_then(|node| node.definition.port);
         let moved = new.peers.iter().filter(|(peer, port)| {
@@ -192,8 +191,7 @@ fn supervision_keys(
     (after, spec): (&Policy, &Spec),
 ) -> Vec<(&'static str, bool)> {
     let health = |policy: &Policy| match stored.defaults {
-        // A node with the first defaults has no implied checks, or has gained them without an edit
-        // to the config.
+        // V1 had no implied checks. Gaining them from a newer upkeep is not a config change.
         DefaultsVersion::V1 => policy.health.filter(|health| !health.implied),
         _ => policy.health,
     };
@@ -225,7 +223,7 @@ fn supervision_keys(
 
 fn inherits_alike(stored: &Spec, spec: &Spec) -> bool {
     match (&stored.inherit_env, &spec.inherit_env) {
-        // With the first defaults, an absent `inherit_env` was stored as `true`.
+        // Under V1, an absent `inherit_env` was stored as `true`.
         (InheritEnv::All, InheritEnv::Default) if stored.defaults == DefaultsVersion::V1 => true,
         (InheritEnv::All, InheritEnv::Default) | (InheritEnv::Default, InheritEnv::All) => {
             spec.user.is_none()
@@ -234,7 +232,7 @@ fn inherits_alike(stored: &Spec, spec: &Spec) -> bool {
     }
 }
 
-fn changed(keys: impl IntoIterator<Item = (&'static str, bool)>) -> Vec<String> {
+fn describe_changed(keys: impl IntoIterator<Item = (&'static str, bool)>) -> Vec<String> {
     let differing = keys.into_iter().filter(|(_, differs)| *differs);
     differing.map(|(key, _)| format!("{key} changed")).collect()
 }

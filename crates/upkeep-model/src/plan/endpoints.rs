@@ -27,8 +27,8 @@ pub(super) fn assign(
         .collect())
 }
 
-/// The port of `expose = true`: the port that any run shares already, or else the port that this run
-/// last used if it is free, or else a random free port.
+/// The port of `expose = true`: the port that any run shares already, or else this run's last
+/// shared port if it is free, or else a random free port.
 fn shared_port(
     nodes: &[Node],
     ports: &BTreeMap<NodeName, u16>,

@@ -92,8 +92,7 @@ impl<'a> Environments<'a> {
         let named_before = node.map(|node| self.stored.named_by(node)).unwrap_or_default();
         let named = declared.map_or_else(|| named_before.clone(), |node| self.named_by(node));
 
-        // Until a node has been ready or done, a second try takes the caller's corrected
-        // environment.
+        // Until a node is pinned (has been ready or done), a retry takes the caller's environment.
         let is_replaced = self.update == EnvironmentUpdate::All
             || starts && node.is_some_and(|node| !node.pinned);
         let mut environment = Arc::clone(own.filter(|_| !is_replaced).unwrap_or(&self.base));

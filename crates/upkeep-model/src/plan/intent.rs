@@ -13,7 +13,7 @@ use crate::{Result, needs};
 pub(super) struct Intent {
     /// The instances that the user named.
     pub named: BTreeSet<InstanceId>,
-    /// The instances to start. A task that runs again has the node that needs it.
+    /// The instances to start. A task that runs again maps to the node that needs it.
     pub starts: BTreeMap<InstanceId, Option<NodeName>>,
     /// Those of `starts` whose running process is replaced.
     pub replace: Vec<InstanceId>,
@@ -83,7 +83,7 @@ impl Intent {
                 && differences.reasons.contains_key(id.node())
                 && !defined.is_managed_by_upgrade(id)
         };
-        // The replica that halted the rollout must prove itself again before the others are stopped.
+        // `up` resumes a halted rollout, and replaces the replica that failed to start as well.
         let is_behind = |node: &&NodeState| node.instances.values().any(is_left_behind);
         let behind =
             defined.nodes.values().filter(is_behind).flat_map(NodeState::declared_instances);
@@ -101,8 +101,7 @@ impl Intent {
         });
         roots.extend(redefined.map(|(id, _)| id).chain(forced.iter().copied()));
 
-        // A start that an earlier command began repeats no task, so that commands which race run a
-        // migration once.
+        // A start that was already pending repeats no task, so racing commands migrate only once.
         let repeats = |dependent: &InstanceId, task: &InstanceId| {
             let is_dormant = defined.instance(dependent).is_some_and(|node| node.dormant.is_some());
             let is_fresh_up = mode == StartMode::Up && !was_pending(dependent) && !is_running(task);

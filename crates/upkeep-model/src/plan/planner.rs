@@ -134,10 +134,11 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Names the node's replicas that are left behind and for which `counts` holds, if there are any.
-    fn left_behind(&self, name: &NodeName, counts: fn(&Instance) -> bool) -> Option<String> {
+    /// Lists the node's left-behind replicas for which `include` holds, if there are any.
+    fn left_behind(&self, name: &NodeName, include: fn(&Instance) -> bool) -> Option<String> {
         let instances = self.state.nodes.get(name)?.declared_instances();
-        let behind = instances.filter(|(_, instance)| is_left_behind(instance) && counts(instance));
+        let behind =
+            instances.filter(|(_, instance)| is_left_behind(instance) && include(instance));
         let names = Vec::from_iter(behind.map(|(id, _)| id.primary().to_string()));
         (!names.is_empty()).then(|| diff::list(&names))
     }

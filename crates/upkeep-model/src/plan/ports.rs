@@ -13,7 +13,7 @@ use crate::{CommandError, Result};
 pub(super) const AUTO_PORTS: RangeInclusive<u16> = 20_000..=32_767;
 
 /// The consecutive ports of a node's replicas.
-fn block(first: u16, node: &Node) -> impl Iterator<Item = u16> + Clone + use<> {
+fn port_range(first: u16, node: &Node) -> impl Iterator<Item = u16> + Clone + use<> {
     (first..=u16::MAX).take((node.replicas * node.policy.ports_per_replica()) as usize)
 }
 
@@ -27,36 +27,37 @@ pub fn assign(
     let mut rng = fastrand::Rng::with_seed(context.seed);
     let (mut assigned, mut unassigned) = (BTreeMap::new(), Vec::new());
     let exposed = nodes.iter().filter_map(|node| node.policy.expose.as_ref()?.listen);
-    let mut own = BTreeSet::from_iter(exposed.map(|address| address.port()));
+    let mut claimed = BTreeSet::from_iter(exposed.map(|address| address.port()));
     for node in nodes {
         if let Some(Port::Fixed(port)) = node.port {
-            own.extend(block(port, node));
+            claimed.extend(port_range(port, node));
             assigned.insert(node.name.clone(), port);
         }
     }
     for node in nodes.iter().filter(|node| node.port == Some(Port::Auto)) {
-        match state.nodes.get(&node.name).and_then(|old| former_port(node, old, &own, is_free)) {
+        match state.nodes.get(&node.name).and_then(|old| former_port(node, old, &claimed, is_free))
+        {
             Some(port) => {
-                own.extend(block(port, node));
+                claimed.extend(port_range(port, node));
                 assigned.insert(node.name.clone(), port);
             }
             None => unassigned.push(node),
         }
     }
     taken.extend(
-        own.into_iter().chain(state.nodes.values().flat_map(|node| node.definition.ports())),
+        claimed.into_iter().chain(state.nodes.values().flat_map(|node| node.definition.ports())),
     );
     for node in unassigned {
         let fits =
             |port: u16| AUTO_PORTS.contains(&port) && !taken.contains(&port) && is_free(port);
         // A random start keeps daemons that choose at the same moment from choosing the same port.
         let start = rng.u16(AUTO_PORTS);
-        let mut firsts = (start..=*AUTO_PORTS.end()).chain(*AUTO_PORTS.start()..start);
-        let Some(first) = firsts.find(|first| block(*first, node).all(fits)) else {
+        let mut candidates = (start..=*AUTO_PORTS.end()).chain(*AUTO_PORTS.start()..start);
+        let Some(first) = candidates.find(|first| port_range(*first, node).all(fits)) else {
             let message = format!("no port in the range {AUTO_PORTS:?} is free for {}", node.name);
             return Err(CommandError::Other(message));
         };
-        taken.extend(block(first, node));
+        taken.extend(port_range(first, node));
         assigned.insert(node.name.clone(), first);
     }
     Ok(assigned)
@@ -66,7 +67,7 @@ pub fn assign(
 fn former_port(
     node: &Node,
     old: &NodeState,
-    own: &BTreeSet<u16>,
+    claimed: &BTreeSet<u16>,
     is_free: fn(u16) -> bool,
 ) -> Option<u16> {
     let first = old.definition.port.filter(|port| AUTO_PORTS.contains(port))?;
@@ -79,6 +80,6 @@ fn former_port(
         return None;
     }
     let held: BTreeSet<u16> = old.definition.ports().filter(|_| is_active).collect();
-    let is_ours = |port: u16| !own.contains(&port) && (held.contains(&port) || is_free(port));
-    block(first, node).all(is_ours).then_some(first)
+    let is_usable = |port: u16| !claimed.contains(&port) && (held.contains(&port) || is_free(port));
+    port_range(first, node).all(is_usable).then_some(first)
 }

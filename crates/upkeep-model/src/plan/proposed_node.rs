@@ -1,5 +1,5 @@
-//! Turns the config's nodes into definitions, with their ports and endpoints, and compares each with
-//! the stored node.
+//! Turns the config's nodes into definitions, with their ports and endpoints, and compares each
+//! with the stored node.
 
 use std::collections::BTreeMap;
 

@@ -39,7 +39,7 @@ pub(super) fn matches(
         Vec::from_iter(plan.nodes.iter().filter(|node| node.release.as_ref() == Some(release)));
     let comparison = Comparison::new(state, files, plan);
     let is_same = |old: &Definition, node: &Node| {
-        // What upkeep chose by itself is no part of the config.
+        // Ignore the ports that upkeep chose. Port 0 makes a change from fixed to `auto` differ.
         let port = match node.port {
             Some(Port::Auto) => old.port.filter(|_| !old.has_fixed_port).or(Some(0)),
             Some(Port::Fixed(port)) => Some(port),
@@ -64,7 +64,7 @@ pub(super) fn present(state: &RunState, release: &NodeName) -> Vec<Definition> {
     declared.filter(|node| node.release.as_ref() == Some(release)).cloned().collect()
 }
 
-/// The env files that a rollback of `release` may have to read, with paths as the config wrote them.
+/// The env files that a rollback of `release` may read, with paths as the config wrote them.
 pub fn stored_env_files<'a>(
     state: &RunState,
     files: &'a SideFileCache,
@@ -85,7 +85,7 @@ pub fn stored_env_files<'a>(
 }
 
 /// The config for a rollback: `config`, with the release's nodes as `version` last ran them. A
-/// version that has no stored settings keeps the present ones. Returns `None` if a side file is lost.
+/// version that has no stored settings keeps the present ones. `None` if a side file is lost.
 pub(super) fn config_for(
     state: &RunState,
     files: &SideFileCache,
@@ -97,8 +97,8 @@ pub(super) fn config_for(
     let stored = state.releases.get(release)?.settings.get(version).cloned();
     let definitions = stored.unwrap_or_else(|| present(state, release));
     // Each spec file has the project-wide variables. Those of a service are preferred.
-    let first = definitions.iter().min_by_key(|node| node.kind != Kind::Service)?;
-    let env = reread_env_files(&files.specs.get(&first.spec)?.env, env_files);
+    let reference_node = definitions.iter().min_by_key(|node| node.kind != Kind::Service)?;
+    let env = reread_env_files(&files.specs.get(&reference_node.spec)?.env, env_files);
 
     let names = BTreeSet::from_iter(definitions.iter().map(|node| &node.name));
     let is_outside =

@@ -1,7 +1,7 @@
 //! Applies an edit of an env file to a release that keeps restored settings.
 //!
 //! Rotating a secret must not bring back the rest of a config that was written for another version.
-//! So if only the contents of env files have changed, the restored settings stay, with the new values.
+//! So if only env files have changed, the restored settings stay, with the new values.
 
 use std::collections::BTreeMap;
 

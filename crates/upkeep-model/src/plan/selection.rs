@@ -49,7 +49,7 @@ impl<'a> Selector<'a, '_> {
         Selection { applied, left_running, withheld }
     }
 
-    /// Whether the command is the first part of an upgrade of a release that is already deployed.
+    /// Whether this is the `Offer` start that precedes an upgrade of an already deployed release.
     fn begins_upgrade(&self, name: &NodeName, release: &ReleaseState) -> bool {
         let Self { state, plan, names, .. } = *self;
         let is_deployed = release.current.is_some()

@@ -22,11 +22,11 @@ pub(super) fn plan(
     context: &PlanContext,
 ) -> Result<Targets> {
     let reread = restored_env::apply_edited_env_files(builder, args, context)?;
-    let updated = reread.is_some().then(|| {
+    let after_reread = reread.is_some().then(|| {
         (builder.state.clone(), PlanContext { files: builder.files.clone(), ..context.clone() })
     });
     let (state, context) =
-        updated.as_ref().map_or((state, context), |(state, context)| (state, context));
+        after_reread.as_ref().map_or((state, context), |(state, context)| (state, context));
     let planner = Planner::new(state, args, context)?;
     checks::check_start(state, args.mode, args.names, planner.config.as_ref())?;
     let mut differences = planner.differences();

@@ -122,7 +122,7 @@ impl<'a> StoredEnvironments<'a> {
 struct Rank {
     is_established_service: bool,
     is_established: bool,
-    age: Reverse<Option<FileId>>,
+    seniority: Reverse<Option<FileId>>,
 }
 
 impl Rank {
@@ -130,7 +130,7 @@ impl Rank {
         Self {
             is_established_service: is_established_service(node),
             is_established: is_established(node),
-            age: Reverse(node.environment),
+            seniority: Reverse(node.environment),
         }
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn plan(
     let Some(spec) = config.releases.iter().find(|release| release.name == *name) else {
         return Err(CommandError::Other(format!("the config has no release `{name}`")));
     };
-    // Define what the release needs, and for a first upgrade its own nodes, and start nothing.
+    // `Offer` starts nothing. It defines the release's needs and, on a first upgrade, its nodes.
     let define = StartArgs {
         mode: StartMode::Offer,
         names: &Vec::from_iter(nodes_of(config, name).iter().map(|node| node.name.clone().into())),
@@ -64,8 +64,8 @@ pub(super) fn plan(
     if services.iter().any(|service| service.autostart) {
         services.retain(|service| service.autostart);
     }
-    // Old code may reject a newer database, so neither a rollback nor the repair of a version that
-    // a failed upgrade has left current runs a migration. A repair keeps what the tasks have built.
+    // Old code may reject a newer database, so neither a rollback nor a repair runs a migration.
+    // A repair keeps what the tasks have built.
     let is_repair = is_repair(name, release, &target, context);
     let tasks_unless =
         |is_skipped: bool, tasks: &[NodeName]| if is_skipped { Vec::new() } else { tasks.to_vec() };
@@ -187,13 +187,13 @@ fn schedules_to_turn_on(
     let is_first = release.current.is_none() && release.proved.is_empty();
     let is_down = state.services_of(name).next().is_some()
         && state.services_of(name).all(|(_, service)| !service.wanted);
-    let is_due = |name: &NodeName| match state.nodes.get(name) {
+    let should_turn_on = |name: &NodeName| match state.nodes.get(name) {
         Some(task) if task.declared_instances().any(|(_, task)| task.schedule.is_some()) => false,
         Some(task) if task.definition.schedule.is_some() => is_first || is_down && task.is_down(),
         _ => true,
     };
     let scheduled = nodes.iter().filter(|node| node.schedule.is_some());
-    scheduled.map(|node| node.name.clone()).filter(is_due).collect()
+    scheduled.map(|node| node.name.clone()).filter(should_turn_on).collect()
 }
 
 /// Returns the release's state, if an upgrade can begin now.
@@ -253,12 +253,12 @@ fn rollback_target(
         None => format!("{name} has no earlier version that is known to work"),
     };
     let others = on_disk.iter().filter(|version| release.current.as_ref() != Some(version));
-    let mark = |version| match (release.bad.contains(version), release.has_proved(version)) {
+    let health_note = |version| match (release.bad.contains(version), release.has_proved(version)) {
         (true, _) => " (bad)",
         (false, true) => "",
         (false, false) => " (never healthy)",
     };
-    let others = Vec::from_iter(others.map(|version| format!("{version}{}", mark(version))));
+    let others = Vec::from_iter(others.map(|version| format!("{version}{}", health_note(version))));
     Err(CommandError::Other(match others.is_empty() {
         true => format!("{problem}\nhelp: `upkeep upgrade {name}` installs a version"),
         false => format!(

@@ -69,10 +69,10 @@ struct ChangeList<'a> {
 impl ChangeList<'_> {
     /// Adds `ids`, after their missing needs and the `repeated` tasks.
     fn add(&mut self, ids: &[InstanceId], repeated: Vec<InstanceId>, reason: &str) {
-        let (state, for_needs) =
+        let (state, need_reason) =
             (&self.settings.state, format!("needed to upgrade {}", self.upgrade.release));
         let needs = missing_needs(state, ids).into_iter().chain(repeated);
-        let needs = needs.filter(|id| !ids.contains(id)).map(|id| (id, for_needs.as_str()));
+        let needs = needs.filter(|id| !ids.contains(id)).map(|id| (id, need_reason.as_str()));
         for (id, reason) in needs.chain(ids.iter().map(|id| (id.clone(), reason))) {
             if self.listed.insert(id.clone()) {
                 let is_added = self.upgrade.settings.added.contains(&id);

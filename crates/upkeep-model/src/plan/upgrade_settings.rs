@@ -21,7 +21,7 @@ pub(super) struct NewSettings {
     pub state: RunState,
 }
 
-/// Stores the specs that `applied` has for the release. For a rollback, that may not be the `config`.
+/// Stores the release's specs from `applied`, which is `config` or what a rollback restores.
 pub(super) fn plan(
     builder: &mut PlanBuilder,
     release: &NodeName,

@@ -61,7 +61,7 @@ pub(super) fn define(
 
 fn specs(inputs: TaskInputs<'_>, nodes: &[&Node]) -> Result<BTreeMap<UpgradeTask, Spec>> {
     let TaskInputs { release, release_state, goal, target, upkeep } = inputs;
-    let plain = |run: &CommandLine| Spec {
+    let spec_for = |run: &CommandLine| Spec {
         location: Some(ReleaseLocation::default()),
         ..Spec::new(run.clone())
     };
@@ -71,10 +71,10 @@ fn specs(inputs: TaskInputs<'_>, nodes: &[&Node]) -> Result<BTreeMap<UpgradeTask
     // `version` runs the release's own code, so it gets no more privileges than the service does.
     if let Some(run) = &release.version {
         let Spec { env, inherit_env, user, group, umask, .. } =
-            service.cloned().unwrap_or(plain(run));
+            service.cloned().unwrap_or(spec_for(run));
         specs.insert(
             UpgradeTask::Version,
-            Spec { env, inherit_env, user, group, umask, ..plain(run) },
+            Spec { env, inherit_env, user, group, umask, ..spec_for(run) },
         );
     }
     if let Some(install) = &release.install {
@@ -82,8 +82,8 @@ fn specs(inputs: TaskInputs<'_>, nodes: &[&Node]) -> Result<BTreeMap<UpgradeTask
             (UpgradeTarget::Rollback(_), Some(undo)) => (undo, Some(install)),
             (_, undo) => (install, undo.as_ref()),
         };
-        specs.insert(UpgradeTask::Install, plain(forward));
-        specs.extend(back.map(|back| (UpgradeTask::Undo, plain(back))));
+        specs.insert(UpgradeTask::Install, spec_for(forward));
+        specs.extend(back.map(|back| (UpgradeTask::Undo, spec_for(back))));
         return Ok(specs);
     }
 
@@ -114,7 +114,7 @@ fn specs(inputs: TaskInputs<'_>, nodes: &[&Node]) -> Result<BTreeMap<UpgradeTask
     let mut env = service.map(|spec| spec.env.clone()).unwrap_or_default();
     env.push(Assignment::new(FetchRequest::VARIABLE, Template::literal(&json)));
     let fetch =
-        Spec { env, inherit_env: InheritEnv::All, ..plain(&CommandLine::Argv(argv.into())) };
+        Spec { env, inherit_env: InheritEnv::All, ..spec_for(&CommandLine::Argv(argv.into())) };
     specs.insert(UpgradeTask::Fetch, fetch);
     Ok(specs)
 }

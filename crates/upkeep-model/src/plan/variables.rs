@@ -53,16 +53,17 @@ pub(super) struct ProjectLayer<'a> {
 impl<'a> ProjectLayer<'a> {
     pub fn new(assignments: &'a [Assignment]) -> Self {
         let declared = Layer::new(assignments, &Layer::default());
-        let inherited = trace(assignments, BTreeSet::new(), true);
+        let inherited = used_from_below(assignments, BTreeSet::new(), true);
         Self { assignments, declared, inherited }
     }
 
     /// The inherited variables that a node's templates name, directly or through declared ones.
     pub fn named_by(&self, spec: &'a Spec, kind: Kind, has_port: bool) -> BTreeSet<&'a str> {
         let templates = spec.launch_templates().chain(spec.supervision_templates());
-        let mut names = trace(&spec.env, templates.flat_map(Template::variables).collect(), true);
+        let mut names =
+            used_from_below(&spec.env, templates.flat_map(Template::variables).collect(), true);
         if kind == Kind::Mcp {
-            names = trace(self.assignments, names, false);
+            names = used_from_below(self.assignments, names, false);
         } else {
             names.retain(|name| self.declared.get(name).is_none());
             names.extend(&self.inherited);
@@ -77,7 +78,7 @@ impl<'a> ProjectLayer<'a> {
 /// Follows `names` back through the assignments, and returns the variables that they use from the
 /// layer below. With `are_all_passed`, every assignment counts, because the process receives them
 /// all.
-fn trace<'a>(
+fn used_from_below<'a>(
     assignments: &'a [Assignment],
     mut names: BTreeSet<&'a str>,
     are_all_passed: bool,

@@ -66,7 +66,7 @@ impl NodeRollout<'_> {
             None if instance.owes_after_ready && is_up => step(self.step_after_start(id, instance)),
             None => None,
             Some(Step::Queued) if instance.has_started() => None,
-            // During an upgrade, its old settings must not start in the new version.
+            // An upgrade cannot wait: a restart would run the new version with old settings.
             Some(Step::Queued) if instance.is_in_progress() && !is_upgrading => None,
             Some(Step::Queued) => step(Some(Step::Starting)),
             _ if self.due_hook(id).is_some() => None,
@@ -87,8 +87,8 @@ impl NodeRollout<'_> {
                 || successors.any(|(id, new)| !is_up(id, new));
         };
         let is_unproved = new.replacement.is_some() || is_upgrading || is_restarting(new);
-        // A replica has only two instances. If the new process is itself queued for replacement, its
-        // successor needs the standby's place.
+        // A replica has only two instances. If the new process is itself queued for replacement,
+        // its successor needs the standby's place.
         new.wanted && is_unproved && !new.awaits_turn()
     }
 
@@ -155,7 +155,7 @@ impl NodeRollout<'_> {
         }
 
         if !is_upgrading {
-            // A halt now would leave a replica out of its load balancer, with nothing to put it back.
+            // A halt during `before_stop` would leave that replica out of its load balancer.
             if members().any(|(_, other)| other.replacement == Some(Step::BeforeStop)) {
                 return None;
             }
@@ -192,7 +192,7 @@ impl NodeRollout<'_> {
         })
     }
 
-    /// When the pause after the latest replacement of another replica than `id` is over. The wait is
+    /// The end of the pause after the latest replacement of a replica other than `id`. The wait is
     /// never longer than the pause, even if the wall clock jumps.
     fn pause_end(&self, id: &InstanceId, progress: &mut Progress) -> Option<Moment> {
         let others = self.node.declared_instances().filter(|(other, _)| *other != id);
@@ -202,7 +202,7 @@ impl NodeRollout<'_> {
         Some(progress.pause.get_or_insert((latest, self.now.moment + left)).1)
     }
 
-    /// Why an instance that was to get a new process is not up, if that has gone wrong.
+    /// Why an instance's replacement has failed, if it has.
     fn failure(&self, id: &InstanceId, instance: &Instance) -> Option<String> {
         let name = id.primary();
         let has_ended = instance.current.is_none() && instance.next != NextAction::Start;

@@ -132,7 +132,10 @@ impl Run {
                 self.instances.on_deadline(&mut self.recorder, &mut self.queue, &id);
             } else if let Some(id) = self.queue.pop() {
                 self.reconcile(&id);
-            } else if !self.dispatch_task() && !self.advance_schedules() && !self.advance_upgrades() && !self.advance_rollouts()
+            } else if !self.dispatch_task()
+                && !self.advance_schedules()
+                && !self.advance_upgrades()
+                && !self.advance_rollouts()
                 // An upgrade may have made a probe due.
                 && self.instances.first_due(now.moment).is_none()
             {
@@ -188,14 +191,13 @@ impl Run {
         alerts::report_incidents(self.recorder.at(now), &self.instances)
     }
 
-    /// Returns whether any event was recorded.
+    /// Like the two methods below, returns whether any event was recorded.
     fn advance_schedules(&mut self) -> bool {
         let seq = self.state().seq;
         self.scheduler.advance(&mut self.recorder, &self.copies, || self.instances.is_recovered());
         self.rebuild_if_changed_since(seq)
     }
 
-    /// Returns whether any event was recorded.
     fn advance_upgrades(&mut self) -> bool {
         let seq = self.state().seq;
         for id in self.upgrades.advance(&mut self.recorder, &self.instances) {
@@ -204,7 +206,6 @@ impl Run {
         self.rebuild_if_changed_since(seq)
     }
 
-    /// Returns whether any event was recorded.
     fn advance_rollouts(&mut self) -> bool {
         let seq = self.state().seq;
         self.rollouts.advance(&mut self.recorder, &self.instances);

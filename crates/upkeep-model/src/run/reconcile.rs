@@ -68,7 +68,8 @@ impl Run {
             || state.unmet_needs(id).next().is_some()
             || needs_unconfirmed(state, &self.instances, definition)
             // A migration must not run beside the old process of the service that needs it.
-            || (definition.kind == Kind::Task && self.queue.has_stopping_dependents(state, id.node()));
+            || (definition.kind == Kind::Task
+                && self.queue.has_stopping_dependents(state, id.node()));
         if is_blocked {
             return;
         }

@@ -8,7 +8,7 @@ use upkeep_core::{
 
 type JobInstance<'a> = (&'a InstanceId, &'a Instance);
 
-/// The task and the tasks and gates that it needs, except those that are done for a service.
+/// The task with the tasks and gates that it needs, except done ones that a service also needs.
 pub(crate) fn instances<'a>(state: &'a RunState, task: &NodeName) -> Vec<JobInstance<'a>> {
     let services = state.nodes.values().filter(|node| node.definition.kind == Kind::Service);
     let service_needs = Vec::from_iter(services.flat_map(|node| node.definition.needs.clone()));

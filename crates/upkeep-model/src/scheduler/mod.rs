@@ -1,8 +1,7 @@
 //! Starts a standing run's tasks by their cron `schedule`.
 //!
 //! Each task's next time is in the journal, and the task starts once the wall clock has reached
-//! that time. So any number of times that pass with no daemon lead to one run, when a daemon
-//! starts.
+//! that time. So however many times are missed with no daemon, the next daemon runs it once.
 
 mod copies;
 pub mod job;

@@ -89,8 +89,8 @@ fn check_edit(
     }
     let require = |id: &NodeName, test: fn(&Instance) -> bool, rule: &str| {
         let task = state.task_instance(id).ok_or_else(|| unknown_node(state, id))?;
-        let broken = || format!("`{id}` is {}, and {rule}", task.state(Kind::Task));
-        test(task).then_some(()).ok_or_else(broken)
+        let violation = || format!("`{id}` is {}, and {rule}", task.state(Kind::Task));
+        test(task).then_some(()).ok_or_else(violation)
     };
     let has_lost_spec =
         |id| state.nodes.get(id).is_some_and(|node| state.is_file_deleted(node.definition.spec));

@@ -1,7 +1,7 @@
 //! Shows in a task run the standing run's gates and blocking surfaces that hold up a lease.
 //!
 //! Whoever supervises a task run watches no other run, and would otherwise wait for ever at a gate
-//! behind a leased service. As with leases, the two runs are compared on every turn.
+//! behind a leased service. The two runs are compared each time the task run advances.
 
 use std::slice;
 

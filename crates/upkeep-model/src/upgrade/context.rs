@@ -69,11 +69,13 @@ impl UpgradeContext<'_> {
     /// Whether both the old and the new settings start a new process beside the old.
     pub fn starts_first(&self, id: &InstanceId) -> bool {
         let (old, new) = self.upgrade.plan.settings.of(id.node());
-        [old, new].iter().all(|it| it.is_some_and(|node| node.policy.order == Order::StartFirst))
+        [old, new]
+            .iter()
+            .all(|node| node.is_some_and(|node| node.policy.order == Order::StartFirst))
     }
 
-    /// Whether all replicas of the instance's service move together, because the new processes start
-    /// beside the old or may need their ports.
+    /// Whether all replicas of the instance's service move together, because the new processes
+    /// start beside the old or may need their ports.
     fn moves_at_once(&self, id: &InstanceId) -> bool {
         let (old, new) = self.upgrade.plan.settings.of(id.node());
         self.starts_first(id) || old.zip(new).is_some_and(|(old, new)| !old.can_roll_to(new))

@@ -34,7 +34,7 @@ pub(super) fn watch(
     None
 }
 
-/// Raises the surface whose number the upgrade's last event has reserved, unless it is raised.
+/// Raises the surface whose id the `upgrade-failed` event reserved, unless that has been done.
 pub(super) fn raise_surface(recorder: &mut StateRecorder, name: &NodeName) {
     let state = recorder.state();
     let failure = state.releases.get(name).and_then(|release| release.unresolved_failure.as_ref());

@@ -9,9 +9,9 @@
 //!                                                            Settling ◀─ Verifying…
 //! ```
 //!
-//! Any step may lead to `Concluding`. Each step begins with an event, and `steps` decides what to do
-//! next from the run's state, so a new daemon continues where the last one died. This file carries
-//! out the decisions. It holds only timers and the answers to file operations.
+//! Any step may lead to `Concluding`. Each step begins with an event, and `steps` decides what to
+//! do next from the run's state, so a new daemon continues where the last one died. This file
+//! carries out the decisions. It holds only timers and the answers to file operations.
 
 mod context;
 mod decision;
@@ -67,7 +67,7 @@ impl Upgrades {
         }
     }
 
-    /// Carries out one decision for each release. Returns the instances whose health probe must run now.
+    /// Carries out one decision for each release. Returns the instances to probe now.
     pub fn advance(
         &mut self,
         recorder: &mut StateRecorder,

@@ -11,14 +11,14 @@ use super::step_state::StepState;
 use super::step_tasks::{log_range, next_task, task_error};
 use crate::{ReleaseOpKind, ReleaseOpOutput};
 
-pub(super) fn preparing(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
+pub(super) fn preparing(step_state: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
     let Some(id) = cx.upgrade.step_task() else { return next_task_or_swap(cx) };
     let failed = |reason, why: String| fail(cx, task_error(&id, reason, &why));
     let read = |exit| ReleaseOpKind::ReadFetchResult(id.clone(), log_range(exit));
     match (cx.health.of_task(&id), cx.upgrade.step) {
         (TaskStatus::Running, _) => Decision::Wait,
-        (TaskStatus::Done(exit), Step::Fetching) => match &progress.answer {
-            None => progress.request(read(Some(exit))),
+        (TaskStatus::Done(exit), Step::Fetching) => match &step_state.answer {
+            None => step_state.request(read(Some(exit))),
             Some(Ok(ReleaseOpOutput::Fetched(fetched))) => after_fetch(cx, fetched),
             // The fetch's log is lost, so assume that the fetch changed the files.
             Some(_) => next_task_or_swap(cx),
@@ -27,8 +27,8 @@ pub(super) fn preparing(progress: &mut StepState, cx: &UpgradeContext<'_>) -> De
         (TaskStatus::Interrupted(why), _) => fail(cx, UpgradeError::new(Reason::Interrupted, why)),
         (TaskStatus::Failed(_, why), Step::BeforeSwap) => failed(Reason::Task, why),
         (TaskStatus::Failed(_, why), Step::Installing) => failed(Reason::Install, why),
-        (TaskStatus::Failed(exit, why), _) => match progress.answer.clone() {
-            None => progress.request(read(exit)),
+        (TaskStatus::Failed(exit, why), _) => match step_state.answer.clone() {
+            None => step_state.request(read(exit)),
             Some(Err(error)) => fail(cx, error),
             // A fetch that gives no reason was killed, or never ran.
             Some(Ok(_)) => failed(Reason::Interrupted, why),

@@ -12,7 +12,7 @@ use super::step_state::StepState;
 use super::step_tasks::{log_range, next_task, task_error};
 use crate::{ReleaseOpKind, ReleaseOpOutput};
 
-pub(super) fn proving(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
+pub(super) fn proving(step_state: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
     let step = cx.upgrade.step;
     // A replica that fails in the outgoing version would block its dependents, and the incoming
     // version would get the blame. So the replica moves now, ahead of its batch.
@@ -30,7 +30,7 @@ pub(super) fn proving(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Deci
     match step {
         _ if cx.is_rolling_back() && cx.services().next().is_none() => outcome::fail_unverified(cx),
         _ if !are_all_healthy => {
-            progress.mark_unhealthy();
+            step_state.mark_unhealthy();
             Decision::Wait
         }
         Step::Starting => match cx.next_batch() {
@@ -40,9 +40,9 @@ pub(super) fn proving(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Deci
             }
             _ => next_verify_or_settle(cx),
         },
-        Step::Checking => checking(progress, cx),
+        Step::Checking => checking(step_state, cx),
         Step::Verifying => verifying(cx),
-        _ => settling(progress, cx),
+        _ => settling(step_state, cx),
     }
 }
 
@@ -68,7 +68,7 @@ fn check_health(cx: &UpgradeContext<'_>) -> Result<bool, UpgradeError> {
 }
 
 /// Checks that the release's `version` command prints the expected version.
-fn checking(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
+fn checking(step_state: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
     let Some((id, version)) = cx.upgrade.step_task().zip(cx.destination().cloned()) else {
         return next_verify_or_settle(cx);
     };
@@ -80,30 +80,30 @@ fn checking(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
         }
         TaskStatus::Done(exit) => {
             let op = ReleaseOpKind::FindVersion(id.clone(), log_range(Some(exit)), version);
-            progress.run_op(cx, op, next_verify_or_settle)
+            step_state.run_op(cx, op, next_verify_or_settle)
         }
     }
 }
 
 /// However short the `settle` window is, it ends with a health probe that passes.
-fn settling(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
+fn settling(step_state: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
     // The time during which a proxy did not report is no evidence, so the window starts again.
-    if progress.traffic.is_incomplete() {
-        progress.mark_unhealthy();
+    if step_state.traffic.is_incomplete() {
+        step_state.mark_unhealthy();
     }
-    let end = progress.mark_healthy(cx.now.moment) + cx.upgrade.plan.settle;
-    let traffic = match progress.answer.take() {
+    let end = step_state.mark_healthy(cx.now.moment) + cx.upgrade.plan.settle;
+    let traffic = match step_state.answer.take() {
         Some(Ok(ReleaseOpOutput::Traffic(traffic))) => Some(traffic),
         other => other.map(|_| Default::default()),
     };
-    if let Some(next) = progress.traffic.decide(cx, traffic, end) {
+    if let Some(next) = step_state.traffic.decide(cx, traffic, end) {
         return next;
     }
     let unchecked = cx.services().filter(|id| cx.health.awaits_check(id, end));
     match Vec::from_iter(unchecked.cloned()) {
         _ if end > cx.now.moment && cx.services().next().is_some() => Decision::WaitUntil(end),
         ids if ids.is_empty() => outcome::succeed(cx),
-        _ if std::mem::replace(&mut progress.has_requested, true) => Decision::Wait,
+        _ if std::mem::replace(&mut step_state.has_requested, true) => Decision::Wait,
         ids => Decision::Probe(ids),
     }
 }

@@ -17,12 +17,12 @@ use super::step_state::StepState;
 use super::swapping::{draining, linking, undoing};
 use crate::{ReleaseOpKind, Retention};
 
-pub(super) fn decide(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
+pub(super) fn decide(step_state: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
     match cx.upgrade.step {
-        Step::Concluding => concluding(progress, cx),
+        Step::Concluding => concluding(step_state, cx),
         _ if cx.state.halted => Decision::Wait,
         _ if cx.upgrade.is_cancelled && !cx.is_rolling_back() => cancelled(cx),
-        // A source is read even then, because its content may not be this version's.
+        // A source is fetched even if its version is current, because its content may differ.
         Step::Requested
             if cx.record.method != Method::Source
                 && is_already_current(cx.state, &cx.upgrade.plan) =>
@@ -31,11 +31,13 @@ pub(super) fn decide(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decis
         }
         Step::Requested if cx.has_task(UpgradeTask::Fetch) => Decision::begin(cx, Step::Fetching),
         Step::Requested => Decision::begin(cx, Step::Installing),
-        Step::Fetching | Step::Installing | Step::BeforeSwap => preparing(progress, cx),
+        Step::Fetching | Step::Installing | Step::BeforeSwap => preparing(step_state, cx),
         Step::Draining => draining(cx),
-        Step::Linking => linking(progress, cx),
+        Step::Linking => linking(step_state, cx),
         Step::Undoing => undoing(cx),
-        Step::Starting | Step::Checking | Step::Verifying | Step::Settling => proving(progress, cx),
+        Step::Starting | Step::Checking | Step::Verifying | Step::Settling => {
+            proving(step_state, cx)
+        }
     }
 }
 
@@ -49,18 +51,18 @@ fn cancelled(cx: &UpgradeContext<'_>) -> Decision {
 }
 
 /// The outcome stands even if the release's folder cannot be written. The daemon logs that.
-fn concluding(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
+fn concluding(step_state: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
     let record = cx.upgrade.final_record.as_ref().unwrap_or(cx.record).clone();
     let mut services = cx.state.services_of(cx.name);
     if !cx.upgrade.has_previous
         && services.any(|(_, service)| cx.state.should_stop(service) && !service.is_stuck())
     {
         return Decision::Wait;
-    } else if progress.answer.is_some() {
+    } else if step_state.answer.is_some() {
         return Decision::Finish(record);
     }
     let retention = (!cx.release.is_packaged).then(|| retention(cx, record.status));
-    progress.request(ReleaseOpKind::Finish { record, retention })
+    step_state.request(ReleaseOpKind::Finish { record, retention })
 }
 
 /// A version that was swapped in and failed is kept until the next upgrade, for inspection.

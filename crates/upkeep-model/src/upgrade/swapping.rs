@@ -11,7 +11,7 @@ use super::outcome::{self, fail};
 use super::step_state::StepState;
 use crate::ReleaseOpKind;
 
-/// Waits for the processes that must be gone before the swap. Those that start first stay.
+/// Waits for the old processes to exit before the swap, except those of start-first services.
 pub(super) fn draining(cx: &UpgradeContext<'_>) -> Decision {
     let is_leaving = |instance: &Instance| cx.state.should_stop(instance) || instance.awaits_turn();
     let ids = || cx.upgrade.nodes.iter().chain(&cx.upgrade.stopped);
@@ -32,9 +32,9 @@ pub(super) fn draining(cx: &UpgradeContext<'_>) -> Decision {
     }
 }
 
-pub(super) fn linking(progress: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
+pub(super) fn linking(step_state: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
     match cx.destination() {
-        Some(version) => progress.run_op(cx, ReleaseOpKind::Link(version.clone()), |cx| {
+        Some(version) => step_state.run_op(cx, ReleaseOpKind::Link(version.clone()), |cx| {
             Decision::begin(cx, Step::Starting)
         }),
         None => Decision::begin(cx, Step::Starting),

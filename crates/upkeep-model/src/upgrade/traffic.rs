@@ -1,4 +1,4 @@
-//! Judges a new version by the answers that it gives behind `expose`, while it settles.
+//! Fails a new version whose share of HTTP 5xx responses rises during its `settle` time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -12,23 +12,23 @@ use super::decision::Decision;
 use super::outcome::fail;
 use crate::{Moment, ReleaseOpKind};
 
-const INTERVAL: Duration = Duration::from_secs(1);
+const READ_INTERVAL: Duration = Duration::from_secs(1);
 
-/// For how long a proxy may fail to report, before the version counts as one that cannot be checked.
+/// If a proxy fails to report for this long, the version fails as unchecked.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Fewer errors than this say nothing about a version.
 const MIN_ERRORS: u64 = 10;
 
 /// By how many percentage points the share of errors must exceed the old version's.
-const MARGIN: f64 = 5.0;
+const MARGIN_PERCENT: f64 = 5.0;
 
 /// Reads the proxies' counts once a second, and once more at the end of the `settle` time.
 #[derive(Debug, Default)]
 pub(super) struct TrafficCheck {
     asked_at: Option<Moment>,
     is_answered: bool,
-    /// Since when the answers have lacked an exposed service, because its proxy did not report.
+    /// Since when the counts have lacked an exposed service, because its proxy did not report.
     incomplete_since: Option<Moment>,
 }
 
@@ -63,12 +63,12 @@ impl TrafficCheck {
             return Some(fail(cx, UpgradeError::new(Reason::Unhealthy, detail)));
         }
         if let Some(error) =
-            answer.iter().flatten().find_map(|(node, traffic)| judge(cx, node, traffic))
+            answer.iter().flatten().find_map(|(node, traffic)| regression(cx, node, traffic))
         {
             return Some(fail(cx, error));
         }
-        let end = if self.is_incomplete() { cx.now.moment + INTERVAL } else { end };
-        match self.asked_at.map(|at| (at, (at + INTERVAL).min(end))) {
+        let end = if self.is_incomplete() { cx.now.moment + READ_INTERVAL } else { end };
+        match self.asked_at.map(|at| (at, (at + READ_INTERVAL).min(end))) {
             Some(_) if !self.is_answered => Some(Decision::Wait),
             Some((asked_at, _)) if asked_at >= end => None,
             Some((_, next)) if next > cx.now.moment => Some(Decision::WaitUntil(next)),
@@ -101,12 +101,12 @@ impl Counts {
     }
 }
 
-/// Returns an error if the new processes of `node` fail clearly more often than the old version did.
-fn judge(cx: &UpgradeContext<'_>, node: &NodeName, traffic: &Traffic) -> Option<UpgradeError> {
+/// Returns an error if the new processes of `node` fail clearly more often than the old version.
+fn regression(cx: &UpgradeContext<'_>, node: &NodeName, traffic: &Traffic) -> Option<UpgradeError> {
     let new = new_counts(cx, node, traffic);
     let old = old_counts(cx, traffic, &new);
     let (share, old_share) = (new.error_percent(), old.error_percent());
-    if new.errors < MIN_ERRORS || share < old_share + MARGIN {
+    if new.errors < MIN_ERRORS || share < old_share + MARGIN_PERCENT {
         return None;
     }
     let before = match old.requests {

@@ -66,7 +66,7 @@ pub enum Action {
         main_only: bool,
     },
     /// Leave the processes that outlived the main one running, and count the incarnation as ended.
-    SpareLeftovers(u64),
+    KeepLeftovers(u64),
     /// Have the keeper hold the listening socket, or the proxy the exposed address, and reply
     /// `Listening`. After `pause`, send `ConnectionPending` as soon as a client is waiting.
     Listen {
@@ -154,7 +154,7 @@ pub struct Retention {
     /// The target of the `current` link. `None` removes the link.
     pub current: Option<Version>,
     /// Versions that are never deleted.
-    pub spared: Vec<Version>,
+    pub needed: Vec<Version>,
     /// Further versions to keep, best first, until there are `keep` in all.
     pub preferred: Vec<Version>,
     pub keep: u32,

@@ -122,15 +122,13 @@ fn describe(data: EventData) -> String {
         EditRejected { reason } => reason.lines().take(1).collect(),
         CompletionRequested { reason } | RunStopped { reason } => reason,
         RunFinished { outcome } => if outcome == Outcome::Done { "done" } else { "failed" }.into(),
-        LoansChanged { loans: leases, .. } => {
-            list(leases.iter().map(|(name, lease)| match lease {
-                Lease::NotRequested => format!("{name} is not in use"),
-                Lease::Pending => format!("{name} is starting"),
-                Lease::Ready => format!("{name} is ready"),
-                Lease::Failed(why) => why.clone(),
-            }))
-        }
-        ServicesLent { to, nodes } => format!("{} to {to}", replicas(&nodes)),
+        LeasesChanged { leases, .. } => list(leases.iter().map(|(name, lease)| match lease {
+            Lease::NotRequested => format!("{name} is not in use"),
+            Lease::Pending => format!("{name} is starting"),
+            Lease::Ready => format!("{name} is ready"),
+            Lease::Failed(why) => why.clone(),
+        })),
+        ServicesLeased { to, nodes } => format!("{} to {to}", replicas(&nodes)),
         ServicesKept { nodes }
         | ServersOffered { nodes, .. }
         | ScheduledRunStopped { nodes }

@@ -118,7 +118,7 @@ pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedHandle<'_>])
         let is_leaving = |service: &Instance| {
             !service.wanted && service.current.is_some() && !service.is_stuck()
         };
-        let is_held = standing.state.borrowers.contains_key(run.id())
+        let is_held = standing.state.granted_leases.contains_key(run.id())
             || standing.state.instances().any(|(_, instance)| is_leaving(instance));
         // An edit may have made the run active again.
         if !is_held || own.state.is_active() || !standing.sleep(None, &handles)?.ready.is_empty() {

@@ -204,7 +204,7 @@ impl Watch {
                 EventData::StartRequested { .. }
                 | EventData::SchedulesArmed { .. }
                 | EventData::ServersOffered { .. }
-                | EventData::ServicesLent { .. }
+                | EventData::ServicesLeased { .. }
                 | EventData::UpgradeRequested { .. },
             ) if self.was_down => {
                 (self.was_down, self.alarm, self.settled) = (false, None, None);

@@ -238,15 +238,20 @@ pub enum EventData {
         reason: String,
     },
     /// In a task run: the services that it leases from the standing run changed state or port.
-    LoansChanged {
-        loans: BTreeMap<NodeName, Lease>,
+    #[serde(rename = "loans-changed")]
+    #[strum(serialize = "loans-changed")]
+    LeasesChanged {
+        #[serde(rename = "loans")]
+        leases: BTreeMap<NodeName, Lease>,
         ports: BTreeMap<NodeName, u16>,
         #[serde(default, skip_serializing_if = "is_default")]
         urls: BTreeMap<NodeName, String>,
     },
     /// In the standing run: a task run leases these instances. An instance that was not already
     /// wanted runs only while it is leased.
-    ServicesLent {
+    #[serde(rename = "services-lent")]
+    #[strum(serialize = "services-lent")]
+    ServicesLeased {
         to: RunId,
         /// The leased instances, and everything that they need.
         nodes: Vec<InstanceId>,

@@ -175,7 +175,7 @@ impl RunState {
             DriverAdopted { epoch, .. } => self.epoch = Some(epoch),
             HomeCopied { .. } => self.reset_for_copy(),
             MachineRestarted { resume } => self.reboot(resume),
-            ServicesLent { to, nodes } => self.grant_leases(to, nodes),
+            ServicesLeased { to, nodes } => self.grant_leases(to, nodes),
             ServicesKept { nodes } => self.update_each(&nodes, |kept| kept.is_leased = false),
             ServicesReturned { by } => self.revoke_leases(&by),
             data => self.apply_to_task_run(data, at),
@@ -200,9 +200,9 @@ impl RunState {
             }
             (RunFinished { .. }, _) => self.set_progress(Progress::Failed, Some(at)),
             (RunStopped { .. }, _) => self.set_progress(Progress::Stopped, Some(at)),
-            (LoansChanged { loans, ports, urls }, Some(run)) => {
+            (LeasesChanged { leases, ports, urls }, Some(run)) => {
                 run.urls.extend(urls);
-                run.leases.extend(loans);
+                run.leases.extend(leases);
                 run.ports.extend(ports);
             }
             _ => {}
@@ -418,7 +418,7 @@ impl RunState {
         if !resume {
             self.keep_all_stopped();
         }
-        for task_run in self.borrowers.keys().cloned().collect::<Vec<_>>() {
+        for task_run in self.granted_leases.keys().cloned().collect::<Vec<_>>() {
             self.revoke_leases(&task_run);
         }
         self.task_run.iter_mut().for_each(TaskRun::reset_leases);

@@ -9,14 +9,14 @@ impl RunState {
         for id in &nodes {
             self.update_instance(id, |instance| instance.is_leased |= !instance.wanted);
         }
-        self.borrowers.entry(to).or_default().extend(nodes);
+        self.granted_leases.entry(to).or_default().extend(nodes);
     }
 
     /// Ends the leases of `task_run`, and stops wanting the instances that ran only for it.
     pub(super) fn revoke_leases(&mut self, task_run: &RunId) {
-        for id in self.borrowers.remove(task_run).unwrap_or_default() {
+        for id in self.granted_leases.remove(task_run).unwrap_or_default() {
             let is_held =
-                self.borrowers.values().flatten().any(|held| held.primary() == id.primary());
+                self.granted_leases.values().flatten().any(|held| held.primary() == id.primary());
             let id = self.active_id(&id);
             if !is_held && self.instance(&id).is_some_and(|instance| instance.is_leased) {
                 self.update_instance(&id, |instance| instance.mark_unwanted());

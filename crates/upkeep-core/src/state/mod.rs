@@ -73,8 +73,8 @@ pub struct RunState {
     #[serde(skip_serializing_if = "is_default")]
     pub task_run: Option<TaskRun>,
     /// The instances that each task run leases from this run.
-    #[serde(skip_serializing_if = "is_default")]
-    pub borrowers: BTreeMap<RunId, BTreeSet<InstanceId>>,
+    #[serde(rename = "borrowers", skip_serializing_if = "is_default")]
+    pub granted_leases: BTreeMap<RunId, BTreeSet<InstanceId>>,
     #[serde(skip_serializing_if = "is_default")]
     pub inbox: Inbox,
 }
@@ -215,7 +215,7 @@ impl RunState {
         match &self.task_run {
             Some(run) => run.ended.is_some(),
             None => {
-                self.borrowers.is_empty()
+                self.granted_leases.is_empty()
                     && !self.is_active()
                     && !self.nodes.values().any(NodeState::is_in_use)
             }

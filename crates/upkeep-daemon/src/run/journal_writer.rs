@@ -293,7 +293,7 @@ fn changes_wanted_state(event: &Event) -> bool {
                     | EventData::AlertsApplied { .. }
                     | EventData::SchedulesArmed { .. }
                     | EventData::ScheduledRunStopped { .. }
-                    | EventData::ServicesLent { .. }
+                    | EventData::ServicesLeased { .. }
                     | EventData::ServicesKept { .. }
                     | EventData::UpgradeRequested { .. }
                     | EventData::UpgradeSucceeded { .. }

@@ -46,11 +46,11 @@ pub(super) fn execute(
             }
         }
         ReleaseOpKind::Finish { record, retention } => {
-            if let Some(Retention { current, spared, preferred, keep }) = &retention
+            if let Some(Retention { current, needed, preferred, keep }) = &retention
                 && dir.set_current(current.as_ref()).is_ok()
             {
                 // Pruning first may free the space that the record needs.
-                dir.prune(spared, preferred, *keep).unwrap_or_else(warn);
+                dir.prune(needed, preferred, *keep).unwrap_or_else(warn);
             }
             let written = write_result(dir, &record, retention.as_ref());
             log_outcome(&format!("{}/{}", run.id(), op.release), &record);

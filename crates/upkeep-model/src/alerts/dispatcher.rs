@@ -85,7 +85,7 @@ impl AlertDispatcher {
     pub(crate) fn restore_alerts_event(&self, state: &RunState) -> Option<EventData> {
         let SavedAlerts { alerts, file } = state.alerts.to_restore.as_ref()?;
         // With no alerts to put back, wait until the run is down, so that no service loses alerts.
-        let has_leases = !state.borrowers.is_empty();
+        let has_leases = !state.granted_leases.is_empty();
         let is_task_run_over = if file.is_some() { !has_leases } else { state.is_down() };
         let event =
             || EventData::AlertsApplied { alerts: alerts.clone(), file: *file, temporary: false };

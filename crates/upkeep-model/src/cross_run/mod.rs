@@ -46,7 +46,7 @@ pub fn ended_leases<R: Borrow<Run>>(runs: &BTreeMap<RunId, R>) -> Vec<(RunId, Ru
     let progress = |id: &RunId| runs.get(id)?.borrow().state().progress();
     let mut ended = Vec::new();
     for (standing, run) in iter_runs(runs) {
-        let task_runs = run.state().borrowers.keys();
+        let task_runs = run.state().granted_leases.keys();
         let task_runs = task_runs.filter(|id| progress(id) != Some(Progress::Running));
         ended.extend(task_runs.map(|task_run| (standing.clone(), task_run.clone())));
     }

@@ -98,7 +98,7 @@ impl Phase {
             }
             (Self::Stopping(stopping), ProcessStage::Running) => stopping.survivors = report.others,
             (_, ProcessStage::Lingering(_)) if cx.keeps_leftovers() => {
-                cx.act(Action::SpareLeftovers(cx.incarnation));
+                cx.act(Action::KeepLeftovers(cx.incarnation));
             }
             (Self::Stopping(stopping), ProcessStage::Lingering(_)) => {
                 stopping.on_main_exited(cx, report.others);

@@ -210,7 +210,7 @@ fn schedules_to_turn_on(
 fn record_leases(builder: &mut PlanBuilder, planner: &Planner<'_>, intent: &Intent) {
     let mut nodes = Vec::from_iter(intent.awaited.iter().cloned());
     if let Some(task_run) = planner.args.task_run {
-        return builder.record(EventData::ServicesLent { to: task_run.clone(), nodes });
+        return builder.record(EventData::ServicesLeased { to: task_run.clone(), nodes });
     }
     nodes.retain(|id| builder.state.instance(id).is_some_and(|instance| instance.is_leased));
     if !nodes.is_empty() {

@@ -39,7 +39,7 @@ impl Run {
 
     /// Ends the leases that this standing run has granted to a task run that is over.
     pub fn end_leases(&mut self, now: Now, task_run: &RunId) {
-        if self.state().borrowers.contains_key(task_run) {
+        if self.state().granted_leases.contains_key(task_run) {
             let event = EventData::ServicesReturned { by: task_run.clone() };
             self.update(now, |recorder| recorder.record(None, event));
         }

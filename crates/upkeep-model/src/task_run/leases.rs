@@ -103,7 +103,8 @@ impl Leases {
         standing: Option<StandingRun<'_>>,
     ) -> bool {
         let Some(run) = &recorder.state().task_run else { return false };
-        let granted = standing.and_then(|standing| standing.state.borrowers.get(recorder.run_id()));
+        let granted =
+            standing.and_then(|standing| standing.state.granted_leases.get(recorder.run_id()));
         let is_granted = |name| granted.is_some_and(|ids| ids.iter().any(|id| id.node() == name));
         let changed = run.leases.iter().filter_map(|(name, old)| {
             let new = match (old, standing.filter(|_| is_granted(name))) {
@@ -133,7 +134,7 @@ fn record_changes(
 ) -> bool {
     let has_changes = !leases.is_empty() || !ports.is_empty() || !urls.is_empty();
     if has_changes {
-        recorder.record(None, EventData::LoansChanged { loans: leases, ports, urls });
+        recorder.record(None, EventData::LeasesChanged { leases, ports, urls });
     }
     has_changes
 }

@@ -82,7 +82,7 @@ fn retention(cx: &UpgradeContext<'_>, status: Status) -> Retention {
     preferred.sort_by_key(|version| release.bad.contains(version));
     Retention {
         current: release.current.clone(),
-        spared: needed.cloned().collect(),
+        needed: needed.cloned().collect(),
         preferred,
         keep: plan.keep.saturating_add(keeps_failed_version.into()),
     }

@@ -56,8 +56,8 @@ impl Folder {
         Some(ReleaseOpOutput::Nothing)
     }
 
-    fn prune(&mut self, Retention { current, spared, preferred, keep }: Retention) {
-        let mut kept = BTreeSet::from_iter(spared);
+    fn prune(&mut self, Retention { current, needed, preferred, keep }: Retention) {
+        let mut kept = BTreeSet::from_iter(needed);
         for version in preferred {
             if kept.len() < keep as usize {
                 kept.insert(version);

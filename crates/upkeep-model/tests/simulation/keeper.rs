@@ -174,7 +174,7 @@ impl World {
             }
             Action::SignalStop { incarnation, main_only }
             | Action::Kill { incarnation, main_only } => (incarnation, Some(main_only)),
-            Action::SpareLeftovers(incarnation) => (incarnation, Some(true)),
+            Action::KeepLeftovers(incarnation) => (incarnation, Some(true)),
             Action::WatchOutput(incarnation) => (incarnation, None),
             _ => unreachable!("{action:?} is not for a keeper"),
         };
@@ -190,7 +190,7 @@ impl World {
         match action {
             Action::SignalStop { .. } => self.signal(pid, main_only),
             Action::Kill { .. } => self.kill(pid, keeps),
-            Action::SpareLeftovers(_) => self.release(pid),
+            Action::KeepLeftovers(_) => self.release(pid),
             _ => self.processes[pid].is_watched = true,
         }
         self.report_soon(id);

@@ -189,7 +189,7 @@ impl World {
 
     pub fn audit_rest(&self) {
         let standing = &self.journals[STANDING].state;
-        assert_eq!(standing.borrowers, BTreeMap::new());
+        assert_eq!(standing.granted_leases, BTreeMap::new());
         for (id, instance) in standing.instances() {
             let is_alive = self.alive().contains(&(STANDING, id.clone()));
             assert!(!instance.is_leased && (instance.wanted || !is_alive), "{id} was not let go");

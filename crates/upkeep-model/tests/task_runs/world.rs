@@ -204,7 +204,7 @@ impl World {
                 task_run.record_lease_result(now, lent.map(drop));
                 is_unsettled = true;
             } else if task_run.state().progress() != Some(Progress::Running) {
-                is_unsettled |= standing_run.state().borrowers.contains_key(&run_id(index));
+                is_unsettled |= standing_run.state().granted_leases.contains_key(&run_id(index));
                 standing_run.end_leases(now, &run_id(index));
             }
         }

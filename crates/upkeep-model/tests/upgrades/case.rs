@@ -80,7 +80,7 @@ impl Case {
         // Hooks run only for replicas that are replaced one at a time, under stop-first.
         let needs_rollout = matches!(new, Some(BeforeStopFails | AfterReadyFails));
         let changes_config = rng.u32(0..3) > 0;
-        let (order, other) = match seed / 12 % 2 == 0 || needs_rollout {
+        let (order, other) = match (seed / 12).is_multiple_of(2) || needs_rollout {
             true => (StopFirst, StartFirst),
             false => (StartFirst, StopFirst),
         };

@@ -361,7 +361,7 @@ impl World {
             ReleaseOpKind::Finish { record, retention } => {
                 if let Some(retention) = retention {
                     self.disk.current = retention.current;
-                    self.disk.versions.retain(|version| retention.spared.contains(version));
+                    self.disk.versions.retain(|version| retention.needed.contains(version));
                 }
                 self.disk.record = Some(record);
                 Ok(ReleaseOpOutput::Nothing)

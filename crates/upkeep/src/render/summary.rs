@@ -48,7 +48,7 @@ pub fn progress_line(
         EventData::DecisionPending(gate) if gate.gate.is_some() => {
             format!("{} {}", paint(WARN, "»"), watch::decision(run, gate))
         }
-        EventData::LoansChanged { loans: leases, .. } => lease_lines(leases, ready_services)?,
+        EventData::LeasesChanged { leases, .. } => lease_lines(leases, ready_services)?,
         EventData::EditCommitted { .. } | EventData::CommandAccepted { .. } => {
             paint(DIM, format!("edited: {}", event::detail(event)))
         }

@@ -139,7 +139,7 @@ impl Instances {
             Action::Kill { incarnation, main_only } => {
                 self.keepers.send(id, Request::Kill { incarnation, main_only });
             }
-            Action::SpareLeftovers(incarnation) => {
+            Action::KeepLeftovers(incarnation) => {
                 self.keepers.send(id, Request::Release { incarnation })
             }
             Action::Listen { pause } => self.listen(cx, id, pause),

@@ -50,7 +50,7 @@ pub(crate) fn hide_if_dead(node: &mut NodeStatus, state: &RunState, dir: &RunDir
     let Some(current) = state.current(id).filter(is_dead) else { return };
     (node.pid, node.started_at, node.uptime_seconds, node.memory_bytes) = (None, None, None, None);
     node.reason.get_or_insert_with(|| "its main process has ended".into());
-    if !node.kind.settles() && current.survivors.is_none() {
+    if !node.kind.is_task_or_gate() && current.survivors.is_none() {
         node.state = State::Stopping;
     }
 }

@@ -136,7 +136,8 @@ impl Waiter {
         let last = instance.last.as_ref().map(|last| &last.details);
         let has_newer_process = instance.current.is_some() || instance.next == NextAction::Start;
         let after = last.filter(|_| has_newer_process).map_or(0, |end| end.incarnation);
-        let settles = state.definition(&id).is_some_and(|definition| definition.kind.settles());
+        let settles =
+            state.definition(&id).is_some_and(|definition| definition.kind.is_task_or_gate());
         let target = match until {
             Until::Ready => WaitTarget::Ready,
             // An interrupted task may exit with 0, and a failed task may be retried.

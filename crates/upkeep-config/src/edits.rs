@@ -81,8 +81,10 @@ fn read_node(
         return Err("only a config's nodes take `release`".into());
     }
     let kind = table.remove("kind").map_or(Ok(Kind::Task), Kind::deserialize);
-    let kind =
-        kind.ok().filter(|kind| kind.settles()).ok_or("`kind` must be \"task\" or \"gate\"")?;
+    let kind = kind
+        .ok()
+        .filter(|kind| kind.is_task_or_gate())
+        .ok_or("`kind` must be \"task\" or \"gate\"")?;
     let needs = match table.remove("needs") {
         Some(one @ Value::String(_)) => NodeName::deserialize(one).map(|need| vec![need]),
         needs => needs.map_or(Ok(Vec::new()), Vec::deserialize),

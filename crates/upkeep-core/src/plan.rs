@@ -105,8 +105,8 @@ crate::string_enum! {
 }
 
 impl Kind {
-    /// Whether nodes of this kind reach a final outcome, as tasks and gates do.
-    pub fn settles(self) -> bool {
+    /// Nodes of these kinds reach a final outcome, where a service keeps running.
+    pub fn is_task_or_gate(self) -> bool {
         matches!(self, Self::Task | Self::Gate)
     }
 }

@@ -49,7 +49,7 @@ pub fn initial_status(name: InstanceId, kind: Kind, port: Option<u16>) -> NodeSt
     NodeStatus {
         name,
         kind,
-        state: if kind.settles() { State::Pending } else { State::Stopped },
+        state: if kind.is_task_or_gate() { State::Pending } else { State::Stopped },
         pid: None,
         keeper_pid: None,
         port,
@@ -82,7 +82,7 @@ impl Instance {
     /// The state that users see, if the instance's node is of this `kind`.
     pub fn state(&self, kind: Kind) -> State {
         use crate::Outcome::{Cancelled, Crashed, Done, Exited, Failed, Skipped};
-        match (kind.settles(), &self.current) {
+        match (kind.is_task_or_gate(), &self.current) {
             (true, Some(_)) => State::Running,
             (true, None) => match self.final_outcome() {
                 Some(outcome @ (Skipped | Done | Failed | Cancelled)) => outcome.into(),

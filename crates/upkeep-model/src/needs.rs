@@ -43,7 +43,7 @@ pub(crate) fn starts<'a>(
     forced: &BTreeSet<&'a InstanceId>,
     repeats: impl Fn(&InstanceId, &InstanceId) -> bool,
 ) -> Starts<'a> {
-    let settles = |id: &InstanceId| state.nodes[id.node()].settles();
+    let settles = |id: &InstanceId| state.nodes[id.node()].is_task_or_gate();
     let mut starts: Starts<'a> = forced.iter().map(|id| (*id, None)).collect();
     let mut pending = Vec::from_iter(forced.iter().copied());
     for id in with_needs(state, roots.clone()) {

@@ -69,7 +69,7 @@ impl WorkQueue {
         if let Some(instance) = state.instance(id)
             && (instance.is_available() || instance.is_done())
         {
-            let through = |node: &NodeState| instance.is_available() && node.settles();
+            let through = |node: &NodeState| instance.is_available() && node.is_task_or_gate();
             affected.extend(self.graph.walk_dependents(state, id.node(), through));
         }
         self.dirty.extend(affected.iter().flat_map(|node| node.instances.keys()).cloned());

@@ -43,10 +43,13 @@ pub fn run_worker(client: &Client) -> Result<()> {
         let previous = health_check::version_of(&paths.program, client.home_dir()).ok();
         UpgradeRecord::begin(Method::Source, plan.version.clone(), previous, plan.started_at)
     });
-    let (lock, mut worker) = (paths.lock(), Worker { client, plan, paths, record });
-    let (status, detail) = match &lock {
+    // A second lock, against other homes that share this binary.
+    let binary_lock = paths.lock();
+    let mut worker = Worker { client, plan, paths, record };
+    let (status, detail) = match &binary_lock {
         Ok(_) if is_resumed => worker.resume(),
         Ok(_) => worker.begin(),
+        // The new binary is installed but unchecked, so the record stays unfinished.
         Err(cause) if is_resumed && worker.paths.is_swapped() => {
             return Err(Error::failed(worker.cannot_replace(cause).detail));
         }
@@ -67,7 +70,8 @@ pub fn run_worker(client: &Client) -> Result<()> {
     }
     // If the record cannot be written, the files must stay to tell the next worker what happened.
     worker.save_record(status, detail)?;
-    if lock.is_ok() && !(status.needs_a_person() && worker.paths.is_swapped()) {
+    let must_restore_by_hand = status.needs_a_person() && worker.paths.is_swapped();
+    if binary_lock.is_ok() && !must_restore_by_hand {
         worker.paths.clear();
     }
     Ok(remove_plan(client.home_dir())?)

@@ -272,7 +272,7 @@ pub(crate) fn last_lines(dir: &RunDir, id: &InstanceId, end: &ExitDetails) -> Ve
 }
 
 pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance) -> String {
-    let is_task = state.definition(id).is_some_and(|definition| definition.kind.settles());
+    let is_task = state.definition(id).is_some_and(|definition| definition.kind.is_task_or_gate());
     let id = id.primary();
     match (&instance.current, &instance.last) {
         _ if state.halted => {

@@ -40,7 +40,7 @@ impl LatestRuns {
         let standing = standing_run(client, key)?;
         let state = standing.as_ref().map(Run::state).transpose()?.unwrap_or_default();
         let is_service = |id: &InstanceId| {
-            state.nodes.get(id.node()).is_some_and(|node| !node.definition.kind.settles())
+            state.nodes.get(id.node()).is_some_and(|node| !node.definition.kind.is_task_or_gate())
         };
         let mut latest = Self {
             client: client.clone(),

@@ -75,7 +75,9 @@ impl Condition {
             let is_left = |(_, instance): (&InstanceId, &Instance)| {
                 !instance.is_done() || instance.schedule.is_some()
             };
-            node.definition.kind.settles() && !is_stopped && node.declared_instances().any(is_left)
+            node.definition.kind.is_task_or_gate()
+                && !is_stopped
+                && node.declared_instances().any(is_left)
         };
         let refuse = |message: &str| {
             Err(Error::refused(message).with_help("`upkeep status` shows the state of each node"))
@@ -86,7 +88,7 @@ impl Condition {
             }
             Self::Node(name) => match state.nodes.get(name) {
                 Some(node) if may_settle(node) => Ok(()),
-                Some(node) if !node.definition.kind.settles() => {
+                Some(node) if !node.definition.kind.is_task_or_gate() => {
                     let error = Error::refused(format!("`{name}` is a service, and never settles"));
                     Err(error.with_help(format!("use `--until alarm`, or `upkeep wait {name}`")))
                 }

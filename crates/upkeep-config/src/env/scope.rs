@@ -161,7 +161,7 @@ impl<'a> ProjectVariables<'a> {
 
     pub fn scope<'s>(&'s self, node: &'s NodeOutline<'_>) -> Scope<'s> {
         let shape = NodeShape::of(node);
-        let keeps_running = !node.kind.settles();
+        let keeps_running = !node.kind.is_task_or_gate();
         Scope {
             node: node.key(),
             keeps_running,

@@ -38,7 +38,7 @@ impl RunState {
                 if is_service && !seen.insert(name) {
                     continue;
                 }
-                let is_task = need.settles();
+                let is_task = need.is_task_or_gate();
                 if (!is_task || is_direct && !ignores_tasks) && !need.satisfies_dependents() {
                     return Some(name);
                 }

@@ -110,9 +110,8 @@ impl NodeState {
         self.environment.is_none()
     }
 
-    /// Whether the node is a task or gate.
-    pub fn settles(&self) -> bool {
-        self.definition.kind.settles()
+    pub fn is_task_or_gate(&self) -> bool {
+        self.definition.kind.is_task_or_gate()
     }
 
     pub fn is_in_use(&self) -> bool {

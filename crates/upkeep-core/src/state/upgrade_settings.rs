@@ -18,9 +18,9 @@ impl UpgradeState {
     /// Whether this step gives `node` its new settings and `kind`. `node` is `None` if it is new.
     fn gives_new_settings(&self, kind: Kind, node: Option<&NodeState>) -> bool {
         match self.step {
-            UpgradeStep::BeforeSwap => {
-                node.is_none_or(|node| kind.settles() && node.settles() || !node.is_in_use())
-            }
+            UpgradeStep::BeforeSwap => node.is_none_or(|node| {
+                kind.is_task_or_gate() && node.is_task_or_gate() || !node.is_in_use()
+            }),
             step => step > UpgradeStep::BeforeSwap && step < UpgradeStep::Concluding,
         }
     }
@@ -59,7 +59,7 @@ impl RunState {
     fn stop_dropped_instances(&mut self, upgrade: &mut UpgradeState) {
         let settings = &upgrade.plan.settings;
         let dropped = self.instances().filter(|(id, instance)| {
-            let is_active = instance.schedule.is_some() || !self.nodes[id.node()].settles();
+            let is_active = instance.schedule.is_some() || !self.nodes[id.node()].is_task_or_gate();
             instance.wanted && is_active && !settings.keeps(id)
         });
         let dropped = Vec::from_iter(dropped.map(|(id, _)| id.clone()));
@@ -113,7 +113,7 @@ impl RunState {
             !(settings.added.contains(id) && upgrade.moved_before_rollback.contains(id))
         });
         for id in std::mem::take(&mut upgrade.stopped) {
-            match self.nodes.get(id.node()).is_some_and(NodeState::settles) {
+            match self.nodes.get(id.node()).is_some_and(NodeState::is_task_or_gate) {
                 true => self.update_instance(&id, Instance::arm_schedule),
                 false => upgrade.nodes.push(id.primary()),
             }
@@ -137,7 +137,7 @@ impl RunState {
             return;
         }
         let is_changed = |node: &&mut NodeState| {
-            !node.settles() && !node.definition.launches_same_process(definition)
+            !node.is_task_or_gate() && !node.definition.launches_same_process(definition)
         };
         if let Some(node) = self.nodes.get_mut(&definition.name).filter(is_changed) {
             for id in Vec::from_iter(node.instances.keys().cloned()) {

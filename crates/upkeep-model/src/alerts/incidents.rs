@@ -94,7 +94,7 @@ impl AlertView<'_> {
         };
         let mut expected = match &incident.subject {
             IncidentSubject::Node(name) => match self.state.nodes.get(name) {
-                Some(node) if node.is_in_use() && node.settles() => {
+                Some(node) if node.is_in_use() && node.is_task_or_gate() => {
                     expected_end_for_task(node, last_alarm)
                 }
                 Some(node) if node.is_in_use() => self.expected_end_for_service(node, last_alarm),

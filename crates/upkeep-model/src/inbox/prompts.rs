@@ -57,7 +57,7 @@ pub(crate) fn withdraw_obsolete(
 /// Whether a gate still needs an answer. An unfinished task or gate among its needs withdraws it.
 /// A needed service that is briefly down does not, because a person may be about to answer.
 fn is_gate_waiting(state: &RunState, gate: &Decision) -> bool {
-    let is_task_or_gate = |name| state.nodes.get(name).is_some_and(NodeState::settles);
+    let is_task_or_gate = |name| state.nodes.get(name).is_some_and(NodeState::is_task_or_gate);
     state.instance(&gate.node).is_some_and(Instance::is_start_pending)
         && state.definition(&gate.node).is_some_and(|definition| definition.kind == Kind::Gate)
         && gate.prompt == state.gate_decision(&gate.node, gate.since).prompt

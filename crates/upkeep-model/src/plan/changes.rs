@@ -35,6 +35,7 @@ pub(super) fn between(
         }
     }
 
+    // After a halt for a shutdown nothing is running, so every start counts as new.
     let was_starting = |id: &InstanceId| {
         !before.halted && before.instance(id).is_some_and(|old| old.next == NextAction::Start)
     };
@@ -45,22 +46,23 @@ pub(super) fn between(
     };
     let starting = || after.instances().filter(|(_, instance)| will_start(instance, before.halted));
     // What the command itself starts or awaits. Other starts are listed if they wait for these.
+    // A dormant instance starts at its first connection, so it is listed only if its start is new.
     let direct: BTreeSet<&InstanceId> = starting()
         .filter(|(id, instance)| {
             is_new_start(id, instance) || intent.awaited.contains(id) && instance.dormant.is_none()
         })
         .map(|(id, _)| id)
         .collect();
-    let awaited_needs = waiters(after, direct.iter().map(|id| id.node()));
+    let waits_for = waiters(after, direct.iter().map(|id| id.node()));
 
     for (id, instance) in starting() {
         let mut reasons = differences.get(id.node()).cloned().unwrap_or_default();
-        match (awaited_needs.get(id.node()), intent.starts.get(id)) {
+        match (waits_for.get(id.node()), intent.starts.get(id)) {
             (Some(need), _) if !direct.contains(id) && instance.dormant.is_none() => {
                 reasons = vec![format!("it waits for {need}")]
             }
             _ if !direct.contains(id) => continue,
-            (_, Some(Some(starter))) => reasons.insert(0, format!("needed by {starter}")),
+            (_, Some(Some(dependent))) => reasons.insert(0, format!("needed by {dependent}")),
             _ if reasons.is_empty() => reasons.push(start_reason(id, before, after, intent).into()),
             _ => {}
         }
@@ -72,10 +74,11 @@ pub(super) fn between(
 /// The action that gives an instance a new process.
 pub(super) fn action(state: &RunState, id: &InstanceId) -> ChangeAction {
     match state.nodes.get(id.node()) {
+        // Under start-first, the replica's process may have its other id: `web@b` for `web`.
         _ if state.current(id).or(state.current(&id.counterpart())).is_some() => {
             ChangeAction::Restart
         }
-        Some(node) if !node.settles() => ChangeAction::Start,
+        Some(node) if !node.is_task_or_gate() => ChangeAction::Start,
         _ => ChangeAction::Run,
     }
 }

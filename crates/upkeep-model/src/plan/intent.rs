@@ -173,5 +173,5 @@ fn default_names(planner: &Planner<'_>, differences: &Differences) -> Vec<Instan
 
 /// A gate counts as a task here.
 fn is_task(state: &RunState, id: &InstanceId) -> bool {
-    state.nodes[id.node()].settles()
+    state.nodes[id.node()].is_task_or_gate()
 }

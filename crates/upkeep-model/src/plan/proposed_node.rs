@@ -42,7 +42,8 @@ impl ProposedNode<'_> {
     /// picks up a change the next time that it runs.
     pub fn fits_in_place(&self, old: &NodeState) -> bool {
         let kind = old.definition.kind;
-        self.diff.restart.is_empty() || kind == self.node.kind && (kind.settles() || !is_live(old))
+        let has_nothing_to_restart = kind.is_task_or_gate() || !is_live(old);
+        self.diff.restart.is_empty() || (kind == self.node.kind && has_nothing_to_restart)
     }
 }
 
@@ -95,7 +96,8 @@ pub(super) fn propose_nodes<'a>(
         };
         let is_applied = applied.contains(name);
         let diff = state.declared_node(name).map_or_else(Diff::default, |old| {
-            // A node that is left running gets its new needs, so they are never out of date.
+            // A node that is left running gets its new needs with no restart, so they must not
+            // count as a difference.
             let needs = if is_applied { &definition.needs } else { &old.definition.needs }.clone();
             comparison.diff(old, &Definition { needs, ..definition.clone() }, &node.spec)
         });
@@ -104,7 +106,8 @@ pub(super) fn propose_nodes<'a>(
     Ok(applied.iter().chain(left_running).map(propose).collect())
 }
 
-/// False if the name's logs also belong to a config's node, or to a service of an older upkeep.
+/// Whether this name's logs may be deleted once its ad-hoc service has stopped. They are kept if
+/// they also belong to a config's node, or to a service of an older upkeep.
 fn has_only_prunable_logs(state: &RunState, name: &NodeName, context: &PlanContext) -> bool {
     match state.declared_node(name) {
         Some(old) => old.definition.prunable,

@@ -62,8 +62,10 @@ impl<'a> Selector<'a, '_> {
     fn ignoring_releases(&self) -> Selection<'a> {
         let Self { state, graph, mode, names, .. } = *self;
         let named: BTreeSet<&NodeName> = names.iter().map(InstanceId::node).collect();
-        let long_lived =
-            graph.nodes.values().filter(|node| !node.kind.settles() || node.schedule.is_some());
+        let long_lived = graph
+            .nodes
+            .values()
+            .filter(|node| !node.kind.is_task_or_gate() || node.schedule.is_some());
         let standing = graph.with_needs(long_lived.map(|node| &node.name));
         let reached = graph.with_needs(named.iter().copied());
 

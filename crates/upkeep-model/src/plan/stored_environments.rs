@@ -67,14 +67,14 @@ impl<'a> StoredEnvironments<'a> {
             }
             let mut pending = Vec::from_iter(&service.definition.needs);
             while let Some(name) = pending.pop() {
-                let task = nodes.get(name).filter(|node| node.settles());
+                let task = nodes.get(name).filter(|node| node.is_task_or_gate());
                 if let (Some(task), Entry::Vacant(entry)) = (task, owners.entry(name)) {
                     entry.insert(service);
                     pending.extend(&task.definition.needs);
                 }
             }
         }
-        for (name, task) in nodes.iter().filter(|(_, node)| node.settles()) {
+        for (name, task) in nodes.iter().filter(|(_, node)| node.is_task_or_gate()) {
             let release = task.definition.release.as_ref();
             if let Some(service) = release.and_then(|release| release_owners.get(release)) {
                 owners.entry(name).or_insert(service);

@@ -110,7 +110,7 @@ fn added_instances(
     }
     let mut added = Vec::new();
     for service in new.iter().filter(|node| node.kind == Kind::Service) {
-        let known = state.declared_node(&service.name).filter(|node| !node.settles());
+        let known = state.declared_node(&service.name).filter(|node| !node.is_task_or_gate());
         let instances = || known.into_iter().flat_map(|node| node.declared_instances());
         let was_started = known.is_some_and(|node| !node.is_down())
             || instances().any(|(_, instance)| instance.is_in_use() || instance.last.is_some());

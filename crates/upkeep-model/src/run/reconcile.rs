@@ -148,9 +148,9 @@ impl Run {
 /// Whether a needed service that the journal calls ready may not be ready: its keeper has yet to
 /// report to a new daemon, or its main process has exited and left other processes behind.
 fn needs_unconfirmed(state: &RunState, instances: &Instances, definition: &Definition) -> bool {
-    let through = |node: &NodeState| !definition.kind.settles() && node.settles();
+    let through = |node: &NodeState| !definition.kind.is_task_or_gate() && node.is_task_or_gate();
     DependencyGraph::walk_needs(state, &definition.needs, through)
-        .filter(|node| !node.settles())
+        .filter(|node| !node.is_task_or_gate())
         .flat_map(NodeState::declared_instances)
         .any(|(id, _)| !instances.is_serving(id))
 }

@@ -30,9 +30,12 @@ pub(crate) struct RunningCopies {
 impl RunningCopies {
     pub fn reindex(&mut self, state: &RunState) {
         let job = |task: &NodeState| {
-            let needs =
-                DependencyGraph::walk_needs(state, &task.definition.needs, NodeState::settles);
-            let all = needs.filter(|node| node.settles()).chain([task]);
+            let needs = DependencyGraph::walk_needs(
+                state,
+                &task.definition.needs,
+                NodeState::is_task_or_gate,
+            );
+            let all = needs.filter(|node| node.is_task_or_gate()).chain([task]);
             all.map(|node| node.definition.name.clone()).collect()
         };
         let scheduled = state.nodes.iter().filter(|(_, node)| node.definition.schedule.is_some());

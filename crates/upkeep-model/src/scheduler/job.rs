@@ -17,7 +17,8 @@ pub(crate) fn instances<'a>(state: &'a RunState, task: &NodeName) -> Vec<JobInst
         .map(|node| &node.definition.name)
         .collect();
 
-    let is_own = |node: &NodeState| node.settles() && !shared.contains(&node.definition.name);
+    let is_own =
+        |node: &NodeState| node.is_task_or_gate() && !shared.contains(&node.definition.name);
     let Some(task) = state.nodes.get(task) else { return Vec::new() };
     let needs = DependencyGraph::walk_needs(state, &task.definition.needs, is_own);
     needs

@@ -84,7 +84,7 @@ fn check_edit(
     if state.closing().is_some() && !matches!(edit, Edit::Cancel { .. }) {
         return Err("the run is ending, and accepts only `cancel`".into());
     }
-    if let Some(node) = edit.node().filter(|node| !node.kind.settles()) {
+    if let Some(node) = edit.node().filter(|node| !node.kind.is_task_or_gate()) {
         return Err(format!("`{}` is a service, and only tasks and gates can be added", node.name));
     }
     let require = |id: &NodeName, test: fn(&Instance) -> bool, rule: &str| {

@@ -108,7 +108,7 @@ impl ForwardedPrompts {
 
 impl Blocker {
     fn find<'a>(standing: &'a RunState, service: &'a NodeName) -> impl Iterator<Item = Self> {
-        let through = |node: &NodeState| node.settles() || !node.satisfies_dependents();
+        let through = |node: &NodeState| node.is_task_or_gate() || !node.satisfies_dependents();
         let unmet: Vec<&NodeName> =
             DependencyGraph::walk_needs(standing, slice::from_ref(service), through)
                 .filter(|node| !node.satisfies_dependents())

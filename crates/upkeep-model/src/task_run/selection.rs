@@ -23,10 +23,11 @@ impl TaskSelection {
     /// the standing run's copy.
     pub fn of(plan: &Plan, names: &[NodeName]) -> Result<Self> {
         let graph = ConfigGraph::new(plan);
-        let tasks = || plan.nodes.iter().filter(|node| node.kind.settles()).map(|node| &node.name);
+        let tasks =
+            || plan.nodes.iter().filter(|node| node.kind.is_task_or_gate()).map(|node| &node.name);
         for name in names {
             match graph.nodes.get(name) {
-                Some(node) if node.kind.settles() => {}
+                Some(node) if node.kind.is_task_or_gate() => {}
                 Some(_) => return Err(CommandError::NotATask(name.clone())),
                 None => {
                     let known = tasks().map(|name| name.clone().into());
@@ -36,7 +37,7 @@ impl TaskSelection {
         }
         let named: BTreeSet<&NodeName> = names.iter().collect();
         let roots = if names.is_empty() { tasks().collect() } else { named.clone() };
-        let mut services = graph.walk(roots.iter().copied(), |node| node.kind.settles());
+        let mut services = graph.walk(roots.iter().copied(), |node| node.kind.is_task_or_gate());
         services.retain(|name| graph.nodes[name].kind == Kind::Service);
         let standing = graph.with_needs(services.iter().copied());
         let is_own = |node: &Node| named.contains(&node.name) || !standing.contains(&node.name);

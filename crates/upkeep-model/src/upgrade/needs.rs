@@ -30,8 +30,8 @@ pub(super) fn start_for_step(recorder: &mut StateRecorder, release: &NodeName) {
     if upgrade.step == UpgradeStep::Verifying {
         recorder.request_start(missing_needs(state, nodes), environment);
     } else if record.status == Status::RollingBack {
-        // A failed task would block the old version, so it runs again. Anything that the user has
-        // stopped meanwhile stays stopped.
+        // This upgrade is being undone. A failed task would block the old version, so it runs
+        // again. Anything that the user has stopped meanwhile stays stopped.
         let failed = release_tasks_needed(state, plan, nodes, |_, task| {
             task.wanted && !task.is_in_progress() && !task.is_done()
         });
@@ -68,15 +68,18 @@ pub(super) fn turn_on_schedules(recorder: &mut StateRecorder, plan: &UpgradePlan
     }
 }
 
-/// The tasks that `nodes` need and that are done, but not yet in the new version.
+/// The tasks that `nodes` need and that are done, but not yet in the new version. The `rollback`
+/// command repeats none.
 pub(crate) fn tasks_to_repeat(
     state: &RunState,
     plan: &UpgradePlan,
     method: Method,
     nodes: &[InstanceId],
 ) -> Vec<InstanceId> {
-    let is_earlier = |task: &&NodeName| nodes.iter().all(|id| id.node() != *task);
-    let earlier_tasks = Vec::from_iter(plan.before_swap.iter().take_while(is_earlier).cloned());
+    // The tasks of `before_swap` run in order, so those ahead of `nodes` have run already.
+    let is_not_in_nodes = |task: &&NodeName| nodes.iter().all(|id| id.node() != *task);
+    let earlier_tasks =
+        Vec::from_iter(plan.before_swap.iter().take_while(is_not_in_nodes).cloned());
     let have_run: BTreeSet<&NodeName> =
         DependencyGraph::walk_needs(state, &earlier_tasks, |_| true)
             .map(|node| &node.definition.name)

@@ -39,7 +39,7 @@ impl World {
                 self.announced.stops.insert(id.clone());
             }
             let was_finished_task = before.instance(id).is_some_and(|old| old.is_finished())
-                && before.definition(id).is_some_and(|node| node.kind.settles());
+                && before.definition(id).is_some_and(|node| node.kind.is_task_or_gate());
             if change.action == ChangeAction::Run && was_finished_task {
                 check_repeat(request, id, after);
                 self.cover("task-repeated");

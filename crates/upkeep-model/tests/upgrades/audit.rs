@@ -155,7 +155,7 @@ impl World {
             assert!(nodes.iter().any(|node| node.name == *name), "{name} is not gone");
         }
         for node in nodes.iter().filter(|_| self.is_left_running()) {
-            for id in node.instances().filter(|_| !node.kind.settles()) {
+            for id in node.instances().filter(|_| !node.kind.is_task_or_gate()) {
                 let instance = self.state.instance(&self.state.active_id(&id));
                 assert!(instance.is_some_and(|instance| instance.is_ready()), "{id} does not run");
             }
@@ -178,7 +178,8 @@ impl World {
         let wanted = |state: &RunState| {
             let all = state.nodes.values().flat_map(NodeState::declared_instances);
             let active = all.filter(|(id, instance)| {
-                instance.schedule.is_some() || instance.wanted && !state.nodes[id.node()].settles()
+                instance.schedule.is_some()
+                    || instance.wanted && !state.nodes[id.node()].is_task_or_gate()
             });
             BTreeMap::from_iter(active.map(|(id, it)| (id.primary(), it.schedule.is_some())))
         };

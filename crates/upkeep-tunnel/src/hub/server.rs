@@ -1,8 +1,9 @@
-//! One server on a device, as the source of children for the hub's relay.
+//! The hub's stand-in for one MCP server that runs on a device (a remote machine).
 //!
-//! For the relay, a child ends when the link does. The process on the device lives on, so the next
-//! child may be the same process, which has done its handshake already. The response to that
-//! handshake is then replayed from here.
+//! The hub's relay passes clients' messages to a "child", normally a local process. Here a child is
+//! the device's process, and counts as ended when the device's WebSocket closes. The process lives
+//! on, so the next child may be the same process, which has done its handshake already. The
+//! response to that handshake is then replayed from here.
 
 use std::cell::RefCell;
 use std::future;
@@ -40,7 +41,7 @@ enum Phase {
 #[derive(Clone)]
 enum History {
     Fresh,
-    /// The process is older than this link. Holds its handshake, if the device knows that.
+    /// The process is older than this WebSocket. Holds its handshake, if the device knows that.
     Inherited(Option<Handshake>),
     InUse,
 }
@@ -185,7 +186,7 @@ impl RemoteServer {
         self.phase.replace(Phase::Starting);
     }
 
-    /// The link to the device, or the reason why the server cannot run now.
+    /// The sender of the device's WebSocket, or the reason why the server cannot run now.
     fn usable_sender(&self) -> Result<Rc<FrameSender>, &'static str> {
         match self.entry.borrow().as_ref().map(|entry| entry.enabled) {
             None => Err("it is no longer in the hub's config"),
@@ -202,6 +203,7 @@ impl RemoteServer {
             let needs_respawn = match &*self.phase.borrow() {
                 // The relay starts with a handshake, which a used process may reject.
                 Phase::Running(History::InUse) => true,
+                // A process that began with discovery has no response to `initialize` to replay.
                 Phase::Running(History::Inherited(Some(earlier)))
                     if earlier.method == spec::DISCOVER && first.has_method(spec::INITIALIZE) =>
                 {

@@ -115,7 +115,7 @@ impl RunArgs {
 }
 
 fn tasks(plan: &Plan) -> impl Iterator<Item = &Node> {
-    plan.nodes.iter().filter(|node| node.kind.settles())
+    plan.nodes.iter().filter(|node| node.kind.is_task_or_gate())
 }
 
 fn list(plan: &Plan, global: &GlobalArgs) -> CommandResult {

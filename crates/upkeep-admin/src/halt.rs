@@ -36,7 +36,7 @@ pub fn halt(client: &Client) -> Result<Vec<Result<Report>>> {
 
 /// Starts the services that a halt stopped. If nothing is halted, this starts no daemon.
 pub fn resume(client: &Client) -> Result<()> {
-    if !client.runs()?.iter().any(|run| run.state().is_ok_and(|state| state.halted)) {
+    if !client.runs()?.iter().any(|run| run.state().is_ok_and(|state| state.halted_for_shutdown)) {
         return Ok(());
     }
     let reply = connect_or_start(client)?.call(&Request::Resume, COMMAND_TIMEOUT);

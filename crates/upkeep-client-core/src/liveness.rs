@@ -71,7 +71,8 @@ pub(crate) fn verify_instance(
     dir: &RunDir,
 ) {
     let Some(current) = state.current(id) else {
-        if state.instance(id).is_some_and(Instance::is_start_pending) && !state.halted {
+        if state.instance(id).is_some_and(Instance::is_start_pending) && !state.halted_for_shutdown
+        {
             node.reason = Some("waiting for a daemon".into());
         }
         return;

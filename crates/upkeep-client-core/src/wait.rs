@@ -268,7 +268,7 @@ impl Waiter {
             Ok(None)
         } else if !has_daemon {
             impossible(format!("{name} is {}, and no daemon is running", node.state))
-        } else if !instance.is_start_pending() || state.halted {
+        } else if !instance.is_start_pending() || state.halted_for_shutdown {
             match instance.last {
                 None => impossible(format!("{name} has not been started")),
                 Some(_) => impossible(why_not_up(state, id, instance)),

@@ -214,7 +214,7 @@ impl StatusBuilder<'_> {
             let state = self.state.instance(id)?.state(self.state.definition(id)?.kind);
             Some(format!("blocked by {} ({state})", id.primary()))
         });
-        node.reason = if self.state.halted {
+        node.reason = if self.state.halted_for_shutdown {
             Some("halted for a shutdown".into())
         } else if instance.dormant.is_some() {
             Some("starts on the first connection".into())

@@ -11,7 +11,7 @@ use crate::{ProcessReport, ProcessStage};
 pub fn watched_nodes(state: &RunState) -> impl Iterator<Item = &Definition> {
     let is_watched = |node: &&NodeState| {
         node.definition.policy.watches_files
-            && !state.halted
+            && !state.halted_for_shutdown
             && node.declared_instances().any(|(_, instance)| instance.wanted)
     };
     state.nodes.values().filter(is_watched).map(|node| &node.definition)

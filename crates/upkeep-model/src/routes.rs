@@ -60,7 +60,7 @@ fn exposed_instances<'a>(
         let running = instance.current.as_ref().and_then(|current| current.outdated.as_deref());
         let kept = instance.kept.as_ref().map(|kept| &kept.definition);
         let definition = running.or(kept).unwrap_or(&node.definition);
-        let is_active = instance.current.is_some() || instance.wanted && !state.halted;
+        let is_active = instance.current.is_some() || instance.wanted && !state.halted_for_shutdown;
         Some((id, definition, definition.endpoint.as_deref().filter(|_| is_active)?))
     })
 }
@@ -119,7 +119,8 @@ fn takes_requests(state: &RunState, id: &InstanceId) -> bool {
 
 /// Whether the instance has a process or will soon have one, so that a request should wait for it.
 fn expects_process(state: &RunState, id: &InstanceId) -> bool {
-    let Some(instance) = state.instance(id).filter(|instance| instance.wanted && !state.halted)
+    let Some(instance) =
+        state.instance(id).filter(|instance| instance.wanted && !state.halted_for_shutdown)
     else {
         return false;
     };

@@ -11,7 +11,7 @@ const MAX_FINDINGS: usize = 10;
 
 pub(super) fn check(context: &CheckContext<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (run, state) in context.runs.iter().filter(|(_, state)| !state.halted) {
+    for (run, state) in context.runs.iter().filter(|(_, state)| !state.halted_for_shutdown) {
         let (run, blockers) = (run.id(), state.blockers());
         let current = state.instances().filter(|(id, _)| !state.is_superseded(id));
         let mut problems = current.filter_map(|(id, instance)| {

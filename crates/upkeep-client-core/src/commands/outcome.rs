@@ -126,7 +126,7 @@ impl Target {
         let result = match self.goal {
             Goal::Down => self.stop_result(state)?,
             Goal::Up if rollout::is_in_progress(state, instance) => return None,
-            Goal::Up if !has_standby || state.halted => {
+            Goal::Up if !has_standby || state.halted_for_shutdown => {
                 self.start_result(state, id, instance, dir)?
             }
             // If another command's new process fails, the old process is put back and will do.
@@ -137,13 +137,13 @@ impl Target {
             }
             Goal::Up => self.start_result(state, id, instance, dir)?,
         };
-        let is_served = has_standby && self.goal == Goal::Up && !state.halted;
+        let is_served = has_standby && self.goal == Goal::Up && !state.halted_for_shutdown;
         let suffix = if is_served { "; its old process still serves" } else { "" };
         let mut report = self.report(state, result.err().map(|error| error + suffix));
         report.is_retrying = instance.current.is_none()
             && instance.is_start_pending()
             && instance.next == NextAction::Retry
-            && !state.halted
+            && !state.halted_for_shutdown
             && !has_standby
             && report.status.waiting_for.is_empty();
         add_evidence(&mut report, id, instance, dir);
@@ -179,7 +179,7 @@ impl Target {
             Some(not_up())
         } else if instance.is_available() || instance.is_done() {
             Some(Ok(()))
-        } else if instance.blocks_dependents() || state.halted {
+        } else if instance.blocks_dependents() || state.halted_for_shutdown {
             Some(not_up())
         } else {
             why_unchecked(state, id, instance).map(Err)
@@ -275,7 +275,7 @@ pub(crate) fn why_not_up(state: &RunState, id: &InstanceId, instance: &Instance)
     let is_task = state.definition(id).is_some_and(|definition| definition.kind.is_task_or_gate());
     let id = id.primary();
     match (&instance.current, &instance.last) {
-        _ if state.halted => {
+        _ if state.halted_for_shutdown => {
             format!("{id} was halted for a shutdown; if there is none, run `upkeep daemon resume`")
         }
         (Some(current), _) if instance.is_stuck() => {

@@ -7,7 +7,7 @@ use upkeep_core::{Instance, InstanceId, Order, ReplacementStep, RunState, durati
 /// ready. Until then, a ready process may be the old one.
 pub(crate) fn is_in_progress(state: &RunState, instance: &Instance) -> bool {
     match instance.replacement {
-        _ if state.halted => false,
+        _ if state.halted_for_shutdown => false,
         Some(ReplacementStep::Starting) => instance.is_available(),
         step => step.is_some(),
     }

@@ -191,8 +191,9 @@ impl LatestRuns {
 fn standing_times(state: &RunState) -> BTreeMap<InstanceId, Timestamp> {
     let blockers = state.blockers();
     let time = |(id, instance): (&InstanceId, &Instance)| {
-        let is_due =
-            instance.is_start_pending() && !state.halted && !blockers.contains_key(id.node());
+        let is_due = instance.is_start_pending()
+            && !state.halted_for_shutdown
+            && !blockers.contains_key(id.node());
         Some((id.clone(), if is_due { crate::now() } else { last_start(instance)? }))
     };
     state.instances().filter_map(time).collect()

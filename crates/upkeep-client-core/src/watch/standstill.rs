@@ -9,7 +9,7 @@ pub(super) fn of(state: &RunState, driver: Option<Driver>) -> Option<Standstill>
         Some(Progress::Failed) => Some(Standstill::Failed),
         Some(Progress::Stopped) => Some(Standstill::Stopped),
         Some(Progress::Done) if state.nodes.is_empty() => Some(Standstill::Stopped),
-        _ if state.halted && !state.is_active() => Some(Standstill::Stopped),
+        _ if state.halted_for_shutdown && !state.is_active() => Some(Standstill::Stopped),
         None if !can_progress(state) && failed(state).is_empty() => Some(Standstill::Stopped),
         None if !can_progress(state) => Some(Standstill::Failed),
         _ => None,

@@ -171,7 +171,7 @@ impl RunState {
             SupervisionImpaired { reason } => self.impaired = Some(reason),
             SupervisionRestored {} => self.impaired = None,
             HaltRequested {} => self.halt(),
-            HaltLifted {} => self.halted = false,
+            HaltLifted {} => self.halted_for_shutdown = false,
             DriverAdopted { epoch, .. } => self.epoch = Some(epoch),
             HomeCopied { .. } => self.reset_for_copy(),
             MachineRestarted { resume } => self.reboot(resume),
@@ -405,7 +405,7 @@ impl RunState {
 
     /// A halt also stops the keepers, which closes the sockets that they hold.
     fn halt(&mut self) {
-        self.halted = true;
+        self.halted_for_shutdown = true;
         for instance in self.instances_mut() {
             instance.dormant = instance.dormant.and(Some(DormantState::Binding));
         }
@@ -414,7 +414,7 @@ impl RunState {
     /// Forgets every process. If `resume` is set, wanted services get a pending start; the model
     /// decides which tasks run again. A task run always continues, and requests its leases again.
     fn reboot(&mut self, resume: bool) {
-        self.halted = false;
+        self.halted_for_shutdown = false;
         if !resume {
             self.keep_all_stopped();
         }

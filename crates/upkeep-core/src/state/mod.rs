@@ -51,7 +51,8 @@ pub struct RunState {
     /// Identifies the boot of the machine in which a daemon last took over the run.
     pub epoch: Option<String>,
     /// Whether everything is stopped for a shutdown.
-    pub halted: bool,
+    #[serde(rename = "halted")]
+    pub halted_for_shutdown: bool,
     /// The `critical` instance whose failure took the project down. Cleared by the next start.
     #[serde(rename = "felled_by")]
     pub stopped_by: Option<InstanceId>,
@@ -187,7 +188,7 @@ impl RunState {
     /// Whether the instance has a process that is no longer wanted.
     pub fn should_stop(&self, instance: &Instance) -> bool {
         instance.current.as_ref().is_some_and(|current| {
-            self.halted
+            self.halted_for_shutdown
                 || !instance.wanted && instance.standby.is_none()
                 || instance.next == NextAction::Start
                 || current.is_cancelled
@@ -197,7 +198,9 @@ impl RunState {
     /// Whether anything is running, will run without another command, or waits for an answer.
     pub fn is_active(&self) -> bool {
         match self.progress() {
-            _ if self.halted => self.instances().any(|(_, instance)| instance.current.is_some()),
+            _ if self.halted_for_shutdown => {
+                self.instances().any(|(_, instance)| instance.current.is_some())
+            }
             Some(progress) => progress == Progress::Running,
             None => {
                 self.inbox.awaits_decision()

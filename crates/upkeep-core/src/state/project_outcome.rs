@@ -19,10 +19,10 @@ impl RunState {
     /// Returns `None` while anything is running or will run, a gate is waiting, or a service that
     /// was stopped by name may be started again.
     pub fn project_outcome(&self) -> Option<ProjectOutcome> {
-        if !self.halted && self.upgrades().next().is_some() {
+        if !self.halted_for_shutdown && self.upgrades().next().is_some() {
             return None;
         }
-        let is_stopped = self.halted || self.nodes.values().all(NodeState::is_down);
+        let is_stopped = self.halted_for_shutdown || self.nodes.values().all(NodeState::is_down);
         if self.instances().any(|(_, instance)| instance.current.is_some()) {
             return if is_stopped { self.stuck_outcome() } else { None };
         }

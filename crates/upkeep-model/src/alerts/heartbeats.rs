@@ -71,7 +71,10 @@ impl Heartbeats {
         let mut due = Vec::new();
         for alert in state.alerts.all.iter().filter(|alert| alert.policy.heartbeat.is_some()) {
             // Leased services do not count as wanted: a lease's end would look like an outage.
-            if state.halted || !state.has_wanted_nodes() || dispatcher.is_alert_failing(alert.id) {
+            if state.halted_for_shutdown
+                || !state.has_wanted_nodes()
+                || dispatcher.is_alert_failing(alert.id)
+            {
                 self.active.remove(&alert.id);
                 continue;
             }

@@ -31,7 +31,7 @@ pub(crate) fn report_incidents(
 ) -> Option<Moment> {
     let (state, now) = (recorder.state(), recorder.now());
     // A shutdown or a critical failure stops everything, but must not resolve any incident.
-    if state.halted || state.stopped_by.is_some() {
+    if state.halted_for_shutdown || state.stopped_by.is_some() {
         return None;
     }
     let (mut reports, mut waits) = (Vec::new(), Vec::new());

@@ -22,7 +22,7 @@ pub struct FileChange {
 pub(crate) fn restart_stale(recorder: &mut StateRecorder, node: &NodeName, change: FileChange) {
     let state = recorder.state();
     // An upgrade starts its services itself, and would mistake this restart for a failure.
-    if state.halted || state.upgrade_of(node).is_some() {
+    if state.halted_for_shutdown || state.upgrade_of(node).is_some() {
         return;
     }
     let instances = state.nodes.get(node).into_iter().flat_map(NodeState::declared_instances);

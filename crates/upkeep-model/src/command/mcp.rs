@@ -21,7 +21,7 @@ pub(crate) fn start(
     let needs_env = environment.or(node.environment);
     if node.definition.kind != Kind::Mcp {
         return Err(CommandError::Other(format!("`{name}` is not an MCP server")));
-    } else if state.halted {
+    } else if state.halted_for_shutdown {
         return Err(CommandError::Other("the machine is shutting down".into()));
     } else if needs_env.is_none() {
         let help = "run `upkeep up` or `upkeep serve` in its project";

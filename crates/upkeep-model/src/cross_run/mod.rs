@@ -58,7 +58,7 @@ pub fn is_shutting_down<R: Borrow<Run>>(
     runs: &BTreeMap<RunId, R>,
     has_work: impl Fn(&R) -> bool,
 ) -> bool {
-    let is_halted = |run: &R| run.borrow().state().halted;
+    let is_halted = |run: &R| run.borrow().state().halted_for_shutdown;
     runs.values().any(is_halted) && runs.values().all(|run| is_halted(run) || !has_work(run))
 }
 

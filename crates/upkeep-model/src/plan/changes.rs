@@ -37,14 +37,17 @@ pub(super) fn between(
 
     // After a halt for a shutdown nothing is running, so every start counts as new.
     let was_starting = |id: &InstanceId| {
-        !before.halted && before.instance(id).is_some_and(|old| old.next == NextAction::Start)
+        !before.halted_for_shutdown
+            && before.instance(id).is_some_and(|old| old.next == NextAction::Start)
     };
     let is_new_start = |id: &InstanceId, instance: &Instance| {
         instance.next == NextAction::Start && !was_starting(id)
-            || before.halted
+            || before.halted_for_shutdown
             || intent.starts.contains_key(id)
     };
-    let starting = || after.instances().filter(|(_, instance)| will_start(instance, before.halted));
+    let starting = || {
+        after.instances().filter(|(_, instance)| will_start(instance, before.halted_for_shutdown))
+    };
     // What the command itself starts or awaits. Other starts are listed if they wait for these.
     // A dormant instance starts at its first connection, so it is listed only if its start is new.
     let direct: BTreeSet<&InstanceId> = starting()

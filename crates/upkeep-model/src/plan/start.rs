@@ -35,7 +35,7 @@ pub(super) fn plan(
         differences.reasons.entry(name).and_modify(|known| *known = reasons);
     }
 
-    if state.halted {
+    if state.halted_for_shutdown {
         builder.record(EventData::HaltLifted {});
     }
     let (mut restored_releases, restored) =

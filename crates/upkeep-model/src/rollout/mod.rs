@@ -60,7 +60,9 @@ impl Rollouts {
         self.deadline = None;
         for (name, progress) in &mut self.nodes {
             let (state, now) = (recorder.state(), recorder.now());
-            let Some(node) = state.nodes.get(name).filter(|_| !state.halted) else { continue };
+            let Some(node) = state.nodes.get(name).filter(|_| !state.halted_for_shutdown) else {
+                continue;
+            };
             let rollout = NodeRollout { state, instances, node, now };
             let halted =
                 |reason, by_hook| EventData::RolloutHalted { node: name.clone(), reason, by_hook };

@@ -43,7 +43,7 @@ impl Run {
     /// Stops everything for a shutdown, but leaves it wanted so that it starts again at boot.
     pub fn halt(&mut self, now: Now) -> Targets {
         let recorder = self.recorder.at(now);
-        if recorder.state().is_active() && !recorder.state().halted {
+        if recorder.state().is_active() && !recorder.state().halted_for_shutdown {
             recorder.record(None, EventData::HaltRequested {});
         }
         self.finish_command(self.all_running())
@@ -51,7 +51,7 @@ impl Run {
 
     /// Undoes [`Run::halt`].
     pub fn resume(&mut self, now: Now) {
-        if self.state().halted {
+        if self.state().halted_for_shutdown {
             self.update(now, |recorder| recorder.record(None, EventData::HaltLifted {}));
         }
     }

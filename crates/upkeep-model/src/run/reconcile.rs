@@ -38,10 +38,10 @@ impl Run {
                 prompts::raise_gave_up(&mut self.recorder, id);
                 self.queue.mark_dirty(id);
             }
-            Some(&Instance { dormant: Some(dormant), .. }) if !state.halted => {
+            Some(&Instance { dormant: Some(dormant), .. }) if !state.halted_for_shutdown => {
                 self.instances.enter_dormant(&mut self.recorder, id, dormant);
             }
-            Some(instance) if instance.is_start_pending() && !state.halted => {
+            Some(instance) if instance.is_start_pending() && !state.halted_for_shutdown => {
                 let is_retry = instance.next == NextAction::Retry;
                 if !is_retry {
                     self.instances.cancel_wait(id);
@@ -54,7 +54,9 @@ impl Run {
             }
             // The keeper stays, and holds the socket for whichever version starts next.
             Some(instance)
-                if instance.wanted && !state.halted && state.is_managed_by_upgrade(id) => {}
+                if instance.wanted
+                    && !state.halted_for_shutdown
+                    && state.is_managed_by_upgrade(id) => {}
             _ => self.retire(id),
         }
     }

@@ -47,7 +47,7 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub fn reindex(&mut self, state: &RunState) {
-        self.tasks = state.ids_where(|task| task.schedule.is_some() && !state.halted);
+        self.tasks = state.ids_where(|task| task.schedule.is_some() && !state.halted_for_shutdown);
     }
 
     pub fn is_active(&self) -> bool {

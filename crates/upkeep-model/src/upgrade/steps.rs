@@ -20,7 +20,7 @@ use crate::{ReleaseOpKind, Retention};
 pub(super) fn decide(step_state: &mut StepState, cx: &UpgradeContext<'_>) -> Decision {
     match cx.upgrade.step {
         Step::Concluding => concluding(step_state, cx),
-        _ if cx.state.halted => Decision::Wait,
+        _ if cx.state.halted_for_shutdown => Decision::Wait,
         _ if cx.upgrade.is_cancelled && !cx.is_rolling_back() => cancelled(cx),
         // A source is fetched even if its version is current, because its content may differ.
         Step::Requested

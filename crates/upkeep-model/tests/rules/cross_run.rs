@@ -51,7 +51,7 @@ fn a_shutdown_is_one_only_once_every_busy_run_is_halted() {
     assert!(!cross_run::is_shutting_down(&runs, |_| false));
     runs.insert(run_id("halted"), halted.run);
     assert!(!cross_run::is_shutting_down(&runs, |_| true));
-    assert!(cross_run::is_shutting_down(&runs, |run| run.state().halted));
+    assert!(cross_run::is_shutting_down(&runs, |run| run.state().halted_for_shutdown));
 }
 
 #[test]

@@ -17,7 +17,7 @@ impl World {
         self.is_calm = true;
         self.wake_daemon();
         self.converge();
-        if self.journal.state.halted {
+        if self.journal.state.halted_for_shutdown {
             self.resume();
             self.converge();
         }
@@ -96,10 +96,13 @@ impl World {
         assert_eq!(instance.is_ready(), runs, "{id}: runs, and is not counted on");
         assert!(!instance.is_stuck(), "{id}: still counts as stuck");
         assert_eq!((instance.standby, instance.removed), (None, false), "{id}: is left over");
-        assert!(instance.replacement.is_none() || state.halted, "{id}: its rollout never ends");
+        assert!(
+            instance.replacement.is_none() || state.halted_for_shutdown,
+            "{id}: its rollout never ends"
+        );
         assert!(!runs || !instance.owes_after_ready, "{id}: its after_ready never ran");
-        if runs || !instance.wanted || state.halted {
-            assert!(!runs || instance.wanted && !state.halted, "{id}: runs unwanted");
+        if runs || !instance.wanted || state.halted_for_shutdown {
+            assert!(!runs || instance.wanted && !state.halted_for_shutdown, "{id}: runs unwanted");
         } else if instance.is_start_pending() {
             assert!(state.blockers().contains_key(id.node()), "{id}: waits for nothing");
             self.cover("blocked");

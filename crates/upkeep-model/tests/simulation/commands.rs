@@ -44,7 +44,7 @@ pub struct Proposed {
 pub struct Expectations {
     /// By primary name.
     pub stopped: BTreeSet<InstanceId>,
-    pub halted: bool,
+    pub halted_for_shutdown: bool,
     /// The tasks that have run since anyone last asked for anything.
     pub tasks_run: BTreeSet<InstanceId>,
 }
@@ -320,7 +320,7 @@ impl World {
             return Targets::default();
         };
         self.expected.stopped.retain(|id| targets.starting.iter().all(|new| new.primary() != *id));
-        self.expected.halted = false;
+        self.expected.halted_for_shutdown = false;
         self.expected.ask_for_tasks();
         self.acknowledge();
         targets
@@ -348,7 +348,7 @@ impl World {
         self.log(format_args!("COMMAND halt"));
         let now = self.now();
         self.run().halt(now);
-        self.expected.halted |= self.acknowledge();
+        self.expected.halted_for_shutdown |= self.acknowledge();
     }
 
     pub fn resume(&mut self) {
@@ -356,7 +356,7 @@ impl World {
         let now = self.now();
         self.run().resume(now);
         self.permit_wanted();
-        self.expected.halted = false;
+        self.expected.halted_for_shutdown = false;
         self.expected.ask_for_tasks();
         self.acknowledge();
     }

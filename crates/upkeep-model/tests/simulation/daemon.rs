@@ -230,7 +230,7 @@ impl World {
         self.keepers.clear();
         self.processes.clear();
         self.rollouts = Default::default();
-        self.expected.halted = false;
+        self.expected.halted_for_shutdown = false;
         let length = self.rng.usize(self.journal.synced..=self.journal.written);
         if length < self.journal.lines.len() {
             self.cover("lost-tail");

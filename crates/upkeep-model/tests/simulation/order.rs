@@ -11,7 +11,7 @@ impl World {
         let state = &self.journal.state;
         let instance = state.instance(id).expect("it is defined");
         assert!(instance.current.is_none(), "{id}: its predecessor's end is unreported");
-        assert!(instance.wanted && !state.halted, "{id}: is not wanted");
+        assert!(instance.wanted && !state.halted_for_shutdown, "{id}: is not wanted");
 
         let definition = &state.nodes[id.node()].definition;
         let is_service = definition.kind == Kind::Service;
@@ -82,7 +82,7 @@ impl World {
             !self.expected.stopped.contains(&id.primary()),
             "{id}: spawned after it was stopped"
         );
-        assert!(!self.expected.halted, "{id}: spawned during a halt");
+        assert!(!self.expected.halted_for_shutdown, "{id}: spawned during a halt");
         if definition.kind == Kind::Task {
             assert!(durably, "{id}: a power cut could run it again");
             assert!(self.expected.tasks_run.insert(id.clone()), "{id}: ran twice for one request");

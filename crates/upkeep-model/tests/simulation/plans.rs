@@ -88,8 +88,9 @@ impl World {
             (Some(id), EventData::NodeStopping { reason: StopReason::Requested, incarnation }) => {
                 let is_outgoing = self.announced.outgoing.contains(incarnation)
                     && state.instance(id).is_some_and(|instance| instance.removed);
-                let is_announced =
-                    self.announced.stops.contains(&id.primary()) || state.halted || is_outgoing;
+                let is_announced = self.announced.stops.contains(&id.primary())
+                    || state.halted_for_shutdown
+                    || is_outgoing;
                 let is_repeated =
                     state.current(id).is_some_and(|current| current.stopping.is_some());
                 assert!(is_announced || is_repeated, "{id}: is stopped, and no plan names it");

@@ -121,7 +121,7 @@ impl World {
                     before.instances().filter(|(id, task)| task.current.is_some() && !asks(id));
                 assert!(working.count() < task_run.jobs as usize, "{id} takes one job too many");
                 assert!(
-                    task_run.closing.is_none() && !before.halted,
+                    task_run.closing.is_none() && !before.halted_for_shutdown,
                     "{id} starts in a run that ends"
                 );
             }

@@ -34,7 +34,7 @@ impl World {
         let change = FileChange { path: "main.py".into(), count: 1, at: Self::now_at(edited).wall };
         self.call("files_changed", |run, now| run.files_changed(now, worker.node(), change));
         self.settle();
-        if self.daemon.is_none() || self.state.halted {
+        if self.daemon.is_none() || self.state.halted_for_shutdown {
             return;
         }
         for replica in Vec::from_iter(self.state.select(&worker).cloned()) {
@@ -66,7 +66,7 @@ impl World {
     fn check_restart(&mut self, replica: &InstanceId) {
         let instance = self.state.instance(replica).expect("it is defined");
         assert!(
-            instance.wanted && !self.state.halted,
+            instance.wanted && !self.state.halted_for_shutdown,
             "an edit starts {replica}, which was stopped"
         );
         let process = &self.processes[replica];

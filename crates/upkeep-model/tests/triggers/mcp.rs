@@ -44,7 +44,10 @@ impl World {
         });
         let Ok(instance) = started else {
             let is_down = self.state.nodes[tools.node()].environment.is_none();
-            assert!(is_down || self.state.halted, "a client was refused for no reason");
+            assert!(
+                is_down || self.state.halted_for_shutdown,
+                "a client was refused for no reason"
+            );
             return self.cover("mcp-refused");
         };
         assert!(self.mcp.holder(&instance).is_none(), "two clients share {instance}");

@@ -33,7 +33,7 @@ impl World {
             return;
         };
         let now = Self::now_at(self.time).wall;
-        assert!(self.is_schedule_on() && !self.state.halted, "the schedule is off");
+        assert!(self.is_schedule_on() && !self.state.halted_for_shutdown, "the schedule is off");
         assert!(due <= now && next == self.next_time(), "the wrong times");
         if now.since(due) > SCHEDULE_PERIOD {
             self.cover("missed-times");

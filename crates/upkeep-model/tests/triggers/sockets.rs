@@ -125,7 +125,7 @@ impl World {
                 let will_start =
                     self.state.instance(&web).is_some_and(|web| web.is_start_pending());
                 assert!(
-                    !will_start || self.state.halted,
+                    !will_start || self.state.halted_for_shutdown,
                     "the socket was closed between processes"
                 );
                 self.socket =

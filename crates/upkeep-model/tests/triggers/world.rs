@@ -247,7 +247,7 @@ impl World {
         let (daemon_started, seq) = (daemon.started, daemon.run.state().seq);
         assert_eq!(seq, self.state.seq, "an event was not given out");
         self.check_mcp_processes();
-        if self.state.halted {
+        if self.state.halted_for_shutdown {
             return;
         }
         self.check_socket(daemon_started);

@@ -213,7 +213,7 @@ impl World {
             !self.state.instances().any(|(id, instance)| is_left(id, instance.wanted)),
             "a task of the upgrade is left"
         );
-        let is_halted = self.state.halted;
+        let is_halted = self.state.halted_for_shutdown;
         for (id, instance) in self.state.instances().filter(|_| !is_halted) {
             let is_replacing =
                 self.state.instance(&id.counterpart()).is_some_and(|new| new.replacement.is_some());

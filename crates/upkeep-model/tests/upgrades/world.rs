@@ -231,7 +231,9 @@ impl World {
         match self.pending.pop_front() {
             Some(Pending::Input(id, input)) => self.run.handle(now, &id, input),
             Some(Pending::ReleaseOp(op)) => self.perform(op),
-            None if self.run.state().halted && !self.state.is_active() => self.run.resume(now),
+            None if self.run.state().halted_for_shutdown && !self.state.is_active() => {
+                self.run.resume(now)
+            }
             None => {
                 let ends = self
                     .keepers

@@ -163,7 +163,7 @@ fn a_load_that_races_a_trimming_writer_is_always_whole() {
     let mut last = 0;
     while !writing.is_finished() {
         let (state, _) = journal::load(&run).unwrap();
-        assert!(state.halted && state.seq >= last, "{state:?} after {last}");
+        assert!(state.halted_for_shutdown && state.seq >= last, "{state:?} after {last}");
         last = state.seq;
     }
     writing.join().unwrap();

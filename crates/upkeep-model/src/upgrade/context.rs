@@ -46,6 +46,19 @@ impl UpgradeContext<'_> {
         self.upgrade.plan.tasks.contains_key(&task)
     }
 
+    /// False for a packaged release that has no `undo` command.
+    pub fn can_restore_files(&self) -> bool {
+        !self.release.is_packaged || self.has_task(UpgradeTask::Undo)
+    }
+
+    /// Whether an old process of the release still runs beside its replacement.
+    pub fn has_standby(&self) -> bool {
+        (self.state.nodes.values())
+            .filter(|node| node.definition.release.as_ref() == Some(self.name))
+            .flat_map(|node| node.instances.values())
+            .any(|instance| instance.standby.is_some() && instance.has_started())
+    }
+
     pub fn is_wanted(&self, id: &InstanceId) -> bool {
         self.instance(id).is_some_and(|instance| instance.wanted)
     }

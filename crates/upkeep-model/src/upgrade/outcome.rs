@@ -1,7 +1,7 @@
 //! How an upgrade ends: whether a failure rolls back, and the status and detail that are recorded.
 
 use upkeep_core::duration;
-use upkeep_core::upgrade::{Reason, Status, UpgradeError, UpgradeStep, UpgradeTask, Version};
+use upkeep_core::upgrade::{Reason, Status, UpgradeError, UpgradeStep, Version};
 
 use super::context::UpgradeContext;
 use super::decision::{Decision, step_start};
@@ -28,7 +28,7 @@ pub(super) fn fail(cx: &UpgradeContext<'_>, error: UpgradeError) -> Decision {
         conclude(cx, Status::Failed, reason, cx.release.current.as_ref(), error.detail)
     } else if cx.is_reinstall() && !cx.upgrade.plan.changes_settings && !is_interrupted {
         fail_critical(cx, reason, &error.detail)
-    } else if cx.release.is_packaged && !cx.has_task(UpgradeTask::Undo) {
+    } else if !cx.can_restore_files() && !(has_swapped && cx.has_standby()) {
         require_manual_rollback(cx, reason, &error.detail)
     } else if has_swapped {
         Decision::roll_back(cx, UpgradeStep::Draining, cx.first_rollback_batch(), error)

@@ -27,7 +27,12 @@ pub(super) fn draining(cx: &UpgradeContext<'_>) -> Decision {
     match (cx.release.is_packaged, cx.is_rolling_back()) {
         _ if running().next().is_some() => Decision::Wait,
         (false, _) => Decision::begin(cx, Step::Linking),
-        (true, true) => Decision::begin(cx, Step::Undoing),
+        (true, true) if cx.can_restore_files() => Decision::begin(cx, Step::Undoing),
+        (true, true) => {
+            let why = "the old processes got the requests back, but the release has no undo \
+                       command, so the new files are still installed";
+            outcome::require_manual_rollback(cx, None, why)
+        }
         (true, false) => Decision::begin(cx, Step::Starting),
     }
 }

@@ -44,8 +44,12 @@ impl World {
             self.planned.contains(&id.primary()) || is_way_back,
             "{id} is launched, and the plan does not name it"
         );
-        // After a fault, a package's services start with whatever files are installed.
-        let is_known = self.is_undisturbed() || !self.case.is_packaged;
+        // After a fault, or a failure with no `undo`, a package's services start with whatever files
+        // are installed.
+        let has_failed = self.state.releases[&name("app")].unresolved_failure.is_some()
+            || self.state.upgrades().any(|upgrade| upgrade.is_rolling_back());
+        let keeps_failed_files = has_failed && !self.case.has_way_back();
+        let is_known = (self.is_undisturbed() || !self.case.is_packaged) && !keeps_failed_files;
         if is_known && version.is_some() && !id.to_string().starts_with("app.") {
             self.audit_settings(id, version);
         }
@@ -232,10 +236,7 @@ impl World {
 
     /// Whether the old processes of `api` must serve until the new ones are proved.
     fn keeps_old_processes(&self) -> bool {
-        self.has_begun
-            && self.case.starts_first()
-            && self.case.has_way_back()
-            && self.is_left_running()
+        self.has_begun && self.case.starts_first() && self.is_left_running()
     }
 
     /// Whether no fault has stopped a service.

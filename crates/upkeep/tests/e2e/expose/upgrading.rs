@@ -63,6 +63,26 @@ fn under_start_first_verify_reaches_the_new_version_before_any_request_does() {
 }
 
 #[test]
+fn a_package_with_no_undo_that_fails_verify_gets_no_request_under_start_first() {
+    let sandbox = sandbox();
+    let site = Site::on(sandbox.port());
+    let packaged = config(&site, START_FIRST, "300ms")
+        .replace("['./api']", "['fixture', 'site']")
+        .replace("[release.app]", "[release.app]\ninstall = 'true'");
+    sandbox.config(packaged);
+    sandbox.ok("upgrade app --version 1");
+    let (old, load) = (sandbox.pid("web"), Load::start(&site));
+    sandbox.touch("reject");
+    sandbox.run("upgrade app --version 2").exits(8).prints("the new files are still installed");
+    wait_until("one copy", || sandbox.pids_of("fixture") == [old]);
+    assert_eq!(answerer(&site), old);
+
+    sandbox.remove("reject");
+    sandbox.ok("rollback app --to 1");
+    assert_eq!(load.finish().flawless(), ["1"]);
+}
+
+#[test]
 fn a_service_that_an_upgrade_renames_or_replicates_serves_until_its_successors_are_proved() {
     let edits = [("service.web", "service.site"), ("[service.web]", "[service.web]\nreplicas = 2")];
     for (from, to) in edits {

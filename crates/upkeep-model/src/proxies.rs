@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use upkeep_core::{
     Backoff, CommandLine, Environment, EnvironmentUpdate, EventData, Health, HealthSource,
-    Instance, InstanceId, Kind, Node, NodeName, OnSilent, Outcome, Plan, Policy, Port, Project,
-    Readiness, Restart, Route, RunId, RunState, Spec, StartMode, StartRequest, StopPolicy,
-    Template, Timestamp, proxy_name, proxy_socket_name,
+    Incarnation, Instance, InstanceId, Kind, Node, NodeName, OnSilent, Outcome, Plan, Policy, Port,
+    Project, Readiness, Restart, Route, RunId, RunState, Spec, StartMode, StartRequest, StopPolicy,
+    StopReason, Template, Timestamp, proxy_name, proxy_socket_name,
 };
 
 use crate::recorder::StateRecorder;
+use crate::routes;
 
 /// The key of the proxies' project. The keys of users' projects start with `id:` or `file:`.
 pub const PROJECT: &str = "upkeep:proxy";
@@ -63,6 +64,46 @@ impl Status {
             (last.at, last.message.clone().unwrap_or_else(|| "its proxy did not start".into()))
         });
         Self { process: started.map(|current| current.number), is_ready: proxy.is_ready(), failure }
+    }
+}
+
+/// A proxy's process that has ended by itself, or is being stopped because it hangs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Crash {
+    pub address: SocketAddr,
+    incarnation: u64,
+    at: Timestamp,
+    hung: bool,
+}
+
+impl Crash {
+    /// The latest crash of the proxy at `address`, until another of its processes has ended.
+    pub fn latest(state: &RunState, address: SocketAddr, now: Timestamp) -> Option<Self> {
+        let proxy = state.instance(&instance_id(address))?;
+        let is_hung = |current: &&Incarnation| current.stopping == Some(StopReason::Silent);
+        if let Some(current) = proxy.current.as_ref().filter(is_hung) {
+            return Some(Self { address, incarnation: current.number, at: now, hung: true });
+        }
+        let last = proxy.last.as_ref()?;
+        let crash =
+            Self { address, incarnation: last.details.incarnation, at: last.at, hung: false };
+        matches!(last.outcome, Outcome::Crashed | Outcome::Exited).then_some(crash)
+    }
+
+    /// The alarm for a run that had a ready process behind the proxy, unless the run has it already.
+    pub(crate) fn alarm_for(self, run: &RunState) -> Option<EventData> {
+        let Self { address, incarnation, at, hung } = self;
+        let was_behind_proxy = |(id, instance): (&InstanceId, &Instance)| {
+            let ready_at = instance.current.as_ref().and_then(|current| current.ready_at);
+            ready_at.is_some_and(|ready_at| ready_at < at)
+                && routes::endpoint_of(run, id).is_some_and(|endpoint| endpoint.listen == address)
+        };
+        let is_new = run.crashed_proxies.get(&address) != Some(&incarnation);
+        (is_new && run.instances().any(was_behind_proxy)).then_some(EventData::ProxyCrashed {
+            address,
+            incarnation,
+            hung,
+        })
     }
 }
 

@@ -72,6 +72,10 @@ fn describe(data: EventData) -> String {
             let cause = if hung { "stopped responding" } else { "ended unexpectedly" };
             format!("pid {pid} {cause}; a new daemon has taken over")
         }
+        ProxyCrashed { address, hung, .. } => {
+            let cause = if hung { "stopped responding" } else { "ended unexpectedly" };
+            format!("the proxy at {address} {cause}, and is being replaced")
+        }
         HomeCopied { original } => format!("from {original}; nothing runs in this copy"),
         SupervisionImpaired { reason } | FilesUnwatched { reason } => reason,
         SupervisionRestored {} => "upkeep can check every process again".into(),

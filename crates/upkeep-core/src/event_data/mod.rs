@@ -6,6 +6,7 @@
 mod details;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -84,6 +85,14 @@ pub enum EventData {
     DaemonCrashed {
         pid: u32,
         /// Whether upkeep killed that daemon because it was not responding.
+        #[serde(default, skip_serializing_if = "is_default")]
+        hung: bool,
+    },
+    /// The proxy in front of some of the run's services has ended or hung, and is being replaced.
+    ProxyCrashed {
+        address: SocketAddr,
+        /// The proxy's incarnation, in the proxies' run.
+        incarnation: u64,
         #[serde(default, skip_serializing_if = "is_default")]
         hung: bool,
     },
@@ -370,6 +379,7 @@ impl EventData {
                 | Self::StopFailed { .. }
                 | Self::RolloutHalted { by_hook: true, .. }
                 | Self::DaemonCrashed { .. }
+                | Self::ProxyCrashed { .. }
                 | Self::ScheduleSkipped { count: 1, .. }
                 | Self::SupervisionImpaired { .. }
                 | Self::NodeSettled { outcome: Outcome::Failed, .. }

@@ -173,6 +173,9 @@ impl RunState {
             HaltRequested {} => self.halt(),
             HaltLifted {} => self.halted_for_shutdown = false,
             DriverAdopted { epoch, .. } => self.epoch = Some(epoch),
+            ProxyCrashed { address, incarnation, .. } => {
+                self.crashed_proxies.insert(address, incarnation);
+            }
             HomeCopied { .. } => self.reset_for_copy(),
             MachineRestarted { resume } => self.reboot(resume),
             ServicesLeased { to, nodes } => self.grant_leases(to, nodes),

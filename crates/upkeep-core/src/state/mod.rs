@@ -24,6 +24,7 @@ mod upgrade_settings;
 mod upgrade_steps;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +60,9 @@ pub struct RunState {
     /// Why upkeep cannot check or launch some processes, while that lasts.
     #[serde(skip_serializing_if = "is_default")]
     pub impaired: Option<String>,
+    /// The incarnation of the last proxy whose crash was recorded here, for each address.
+    #[serde(skip_serializing_if = "is_default")]
+    pub crashed_proxies: BTreeMap<SocketAddr, u64>,
     pub project: Option<Project>,
     #[serde(skip_serializing_if = "is_default")]
     pub alerts: crate::alert::Subscriptions,

@@ -165,7 +165,26 @@ impl Runs {
                 break;
             }
         }
+        self.report_proxy_crashes(now);
         self.advance_proxies(now);
+    }
+
+    /// The proxies' run has no alerts, so each run behind a proxy gets an alarm of its own.
+    fn report_proxy_crashes(&mut self, now: Now) {
+        let found = self.iter().map(RunDriver::state).find(|state| proxies::is_proxy_run(state));
+        let Some(state) = found else { return };
+        let routes = self.iter().flat_map(RunDriver::routes);
+        let addresses = BTreeSet::from_iter(routes.map(|route| route.endpoint.listen));
+        let crashes = Vec::from_iter(
+            addresses.into_iter().filter_map(|at| proxies::Crash::latest(state, at, now.wall)),
+        );
+        for crash in crashes {
+            for driver in self.iter_mut() {
+                if driver.model.record_proxy_crash(now, crash) {
+                    driver.advance(now);
+                }
+            }
+        }
     }
 
     /// Stops and forgets the proxies that no route needs, and publishes the routes for the others.

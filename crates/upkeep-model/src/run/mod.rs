@@ -170,6 +170,13 @@ impl Run {
         }
     }
 
+    /// Raises the alarm for a proxy's crash, if it concerns this run. Returns whether it did.
+    pub fn record_proxy_crash(&mut self, now: Now, crash: crate::proxies::Crash) -> bool {
+        let Some(alarm) = crash.alarm_for(self.state()) else { return false };
+        self.record(now, alarm);
+        true
+    }
+
     /// Records an alarm about the whole home, if this is a standing run that is up or the alarm
     /// names this run.
     pub fn raise_home_alarm(&mut self, now: Now, alarm: &HomeAlarm) {

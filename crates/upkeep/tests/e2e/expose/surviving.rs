@@ -100,6 +100,19 @@ fn a_connection_waits_while_the_proxy_is_dead() {
     let mut waiting = site.start("/");
     sandbox.ok("daemon start");
     assert_eq!(waiting.page()["pid"], web);
+    assert_eq!(sandbox.alarms(), ["- proxy-crashed"; 2]);
+}
+
+#[test]
+fn a_crash_of_the_proxy_is_one_alarm_in_the_project_whatever_happens_to_the_daemon() {
+    let (sandbox, site) = exposed("");
+    kill(proxy(&sandbox));
+    site.page();
+    sandbox.kill_daemon_permanently();
+    sandbox.ok("restart web");
+    assert_eq!(sandbox.alarms(), ["- proxy-crashed"]);
+    let text = format!("the proxy at 127.0.0.1:{} ended unexpectedly", site.port());
+    sandbox.ok("monitor").prints(&text);
 }
 
 #[test]
@@ -119,6 +132,8 @@ fn a_hung_proxy_is_replaced_with_no_command() {
     signal(hung, "STOP");
     wait_until("the hung proxy to be killed", || !is_alive(hung));
     assert_eq!(answerer(&site), sandbox.pid("web"));
+    assert_eq!(sandbox.alarms(), ["- proxy-crashed"]);
+    sandbox.ok("monitor").prints("stopped responding");
 }
 
 #[test]

@@ -22,13 +22,14 @@ pub(super) fn fail(cx: &UpgradeContext<'_>, error: UpgradeError) -> Decision {
     // A package manager replaces the files before the swap.
     let may_be_installed = cx.release.is_packaged
         && (step == UpgradeStep::BeforeSwap || step == UpgradeStep::Installing && is_interrupted);
+    let has_way_back = cx.can_restore_files() || (has_swapped && cx.has_standby());
     if !cx.upgrade.has_previous {
         conclude(cx, Status::Failed, reason, None, error.detail)
     } else if !has_swapped && (!may_be_installed || cx.is_reinstall()) {
         conclude(cx, Status::Failed, reason, cx.release.current.as_ref(), error.detail)
     } else if cx.is_reinstall() && !cx.upgrade.plan.changes_settings && !is_interrupted {
         fail_critical(cx, reason, &error.detail)
-    } else if !cx.can_restore_files() && !(has_swapped && cx.has_standby()) {
+    } else if !has_way_back {
         require_manual_rollback(cx, reason, &error.detail)
     } else if has_swapped {
         Decision::roll_back(cx, UpgradeStep::Draining, cx.first_rollback_batch(), error)

@@ -119,6 +119,21 @@ fn projects_share_a_port_by_host_and_path_and_a_clash_is_refused() {
 }
 
 #[test]
+fn a_project_that_joins_a_proxy_gets_no_alarm_for_its_earlier_crash() {
+    let sandbox = sandbox();
+    let port = sandbox.port();
+    let at = |host| web(&format!("expose = {{ listen = {port}, host = '{host}' }}"));
+    sandbox.config(at("shop.localhost"));
+    sandbox.ok("up");
+    upkeep_testkit::kill(sandbox.pids_of("upkeep-proxy")[0]);
+    upkeep_testkit::wait_until("the alarm", || sandbox.alarms() == ["- proxy-crashed"]);
+
+    configure_other_project(&sandbox, &at("blog.localhost"));
+    in_other_project(&sandbox, "up").exits(0);
+    in_other_project(&sandbox, "monitor").exits(0).prints("web").omits("proxy-crashed");
+}
+
+#[test]
 fn a_port_that_is_taken_fails_the_start_and_names_the_program() {
     let sandbox = sandbox();
     let site = Site::on(sandbox.port());

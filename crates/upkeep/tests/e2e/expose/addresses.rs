@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
-use upkeep_testkit::{Output, wait_until};
+use upkeep_testkit::{Output, kill, wait_until};
 
 use super::*;
 use crate::configs::{script, task};
@@ -125,8 +125,8 @@ fn a_project_that_joins_a_proxy_gets_no_alarm_for_its_earlier_crash() {
     let at = |host| web(&format!("expose = {{ listen = {port}, host = '{host}' }}"));
     sandbox.config(at("shop.localhost"));
     sandbox.ok("up");
-    upkeep_testkit::kill(sandbox.pids_of("upkeep-proxy")[0]);
-    upkeep_testkit::wait_until("the alarm", || sandbox.alarms() == ["- proxy-crashed"]);
+    kill(sandbox.pids_of("upkeep-proxy")[0]);
+    wait_until("the alarm", || sandbox.alarms() == ["- proxy-crashed"]);
 
     configure_other_project(&sandbox, &at("blog.localhost"));
     in_other_project(&sandbox, "up").exits(0);

@@ -1,1 +1,23 @@
-//! The fleet.
+//! The messages and decisions of a fleet, with no I/O, clock or thread. `upkeep-fleet` carries them
+//! out. This crate is internal to upkeep and has no stable API.
+//!
+//! An *operator* has the fleet's key, and a *host* is a machine that has joined the fleet.
+//!
+//! ```text
+//! operator ──signed order──▶ NATS ──▶ host ──report──▶ NATS ──▶ operator
+//! ```
+//!
+//! - [`member`] is the operator's record of a host, and [`selector`] chooses among hosts.
+//! - [`order`] is what an operator asks of one host, and [`report`] is what a host says of itself.
+//! - [`roster`] joins members with their reports, and decides which hosts are online.
+
+pub mod member;
+mod names;
+pub mod order;
+pub mod report;
+pub mod roster;
+pub mod selector;
+mod signed;
+
+pub use self::names::{FleetId, HostName, Labels, parse_label};
+pub use self::signed::{Signable, Signed};

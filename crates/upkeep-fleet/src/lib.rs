@@ -1,1 +1,18 @@
-//! The fleet.
+//! A fleet: one view of many hosts, and one safe deploy to them, through NATS JetStream. This crate
+//! is internal to upkeep and has no stable API. Its decisions are made in `upkeep-fleet-model`.
+//!
+//! Each host's journal is the truth, and NATS is never the only copy of anything.
+//!
+//! - [`nats`] is the connection, the streams and the subjects.
+//! - [`operator`] is an operator's handle to the fleet: its folder, records, hosts and orders.
+//! - [`artifacts`] moves releases through the object store.
+//! - [`signing`] has the operator's key, and [`settings`] what operators and hosts both know.
+
+pub mod artifacts;
+pub mod nats;
+pub mod operator;
+pub mod runtime;
+pub mod settings;
+pub mod signing;
+
+pub use upkeep_client_core::{Error, ErrorExt, Result};

@@ -8,9 +8,9 @@ use upkeep_core::error_text;
 
 use crate::commands::daemon::DaemonCommand;
 use crate::commands::{
-    alert, answer, attach, cancel, check, completions, doctor, emit, exec, hub, init, logs, man,
-    mcp, monitor, prune, run, runs, serve, signal, start, status, stop, top, tunnel, upgrade, wait,
-    watch,
+    alert, answer, attach, cancel, check, completions, doctor, emit, exec, fleet, hub, init, logs,
+    man, mcp, monitor, prune, run, runs, serve, signal, start, status, stop, top, tunnel, upgrade,
+    wait, watch,
 };
 use crate::help::{self, examples};
 use crate::{CommandResult, ExitStatus, GlobalArgs, output, scope};
@@ -95,6 +95,13 @@ enum Command {
     Upgrade(upgrade::UpgradeArgs),
     /// Go back to a version that was deployed earlier
     Rollback(upgrade::RollbackArgs),
+    /// Deploy to many hosts with a canary, and see them all at once
+    #[command(after_help = examples(&[
+        "fleet init ops --server a.example:4222",
+        "fleet deploy app app.tar.gz --version 2 --on role=web",
+        "fleet status",
+    ]))]
+    Fleet(fleet::FleetArgs),
     /// List projects and task runs
     #[command(after_help = examples(&["runs --json"]))]
     Runs,
@@ -187,6 +194,7 @@ pub fn run() -> CommandResult {
         Command::Wait(wait) => wait.run(&global),
         Command::Upgrade(upgrade) => upgrade.run(&global),
         Command::Rollback(rollback) => rollback.run(&global),
+        Command::Fleet(fleet) => fleet.run(&global),
         Command::Runs => runs::list(&global),
         Command::Watch(watch) => watch.run(&global),
         Command::Monitor(monitor) => monitor.run(&global),

@@ -10,6 +10,7 @@ pub mod daemon;
 pub mod doctor;
 pub mod emit;
 pub mod exec;
+pub mod fleet;
 mod foreground;
 pub mod hub;
 pub mod init;

@@ -1,0 +1,79 @@
+//! `upkeep fleet`: the commands that set up a fleet of hosts, show it, and deploy to it.
+
+use std::env;
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use upkeep_fleet::operator::Folder;
+use upkeep_fleet_model::selector::Selector;
+
+use crate::{CliError, CommandResult, GlobalArgs};
+
+#[derive(Debug, Args)]
+pub struct FleetArgs {
+    /// The fleet's folder, which `fleet init` made [default: $UPKEEP_FLEET]
+    #[arg(long, global = true, value_name = "FOLDER")]
+    fleet: Option<PathBuf>,
+    #[command(subcommand)]
+    command: FleetCommand,
+}
+
+#[derive(Debug, Subcommand)]
+enum FleetCommand {
+    // Setting up: init, invite, revoke
+
+    // On a host: join, leave
+
+    // Looking: status, monitor
+
+    // logs
+
+    // watch
+
+    // Changing: deploy, rollback, restart, approve, resume, cancel, daemon
+}
+
+/// The `--on` of the commands that act on some of the hosts.
+#[derive(Debug, Clone, Args)]
+struct OnArg {
+    /// Only these hosts: names, KEY=VALUE or KEY!=VALUE, with commas between; `*` matches anything
+    #[arg(long, value_name = "HOSTS")]
+    on: Vec<Selector>,
+}
+
+impl OnArg {
+    fn selector(&self) -> Selector {
+        Selector::join(self.on.iter().cloned())
+    }
+}
+
+impl FleetArgs {
+    pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let folder = || find_folder(self.fleet.clone());
+        match self.command {
+            // Setting up
+
+            // On a host
+
+            // Looking
+
+            // logs
+
+            // watch
+
+            // Changing
+        }
+    }
+}
+
+/// The folder that `--fleet` or `UPKEEP_FLEET` names.
+pub fn find_folder(flag: Option<PathBuf>) -> Result<Folder, CliError> {
+    let variable = || env::var_os("UPKEEP_FLEET").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let path = flag.or_else(variable).ok_or_else(|| {
+        CliError::refused(
+            "no fleet was named\n\
+             help: give its folder with --fleet or UPKEEP_FLEET; `upkeep fleet init` makes one",
+        )
+    })?;
+    Ok(Folder::at(&path)?)
+}

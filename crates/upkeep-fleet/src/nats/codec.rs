@@ -47,13 +47,15 @@ pub fn encode(value: &impl Serialize) -> Result<Vec<u8>, CodecError> {
     compressed.filter(fits).ok_or(CodecError::TooLarge)
 }
 
-pub fn decode<T: DeserializeOwned>(mut payload: &[u8]) -> Result<T, CodecError> {
+pub fn decode<T: DeserializeOwned>(payload: &[u8]) -> Result<T, CodecError> {
     let mut json = Vec::new();
-    if payload.starts_with(&GZIP_MAGIC) {
+    let payload = if payload.starts_with(&GZIP_MAGIC) {
         let mut decoder = GzDecoder::new(payload).take(MAX_JSON_BYTES as u64);
         decoder.read_to_end(&mut json).map_err(|_| CodecError::Invalid)?;
-        payload = &json;
-    }
+        &json
+    } else {
+        payload
+    };
     match serde_json::from_slice::<Envelope<T>>(payload) {
         Ok(Envelope { v: VERSION, data }) => Ok(data),
         _ => match serde_json::from_slice::<Envelope<serde::de::IgnoredAny>>(payload) {

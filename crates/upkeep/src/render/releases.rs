@@ -97,7 +97,7 @@ pub fn step(status: Status, doing: &str) -> String {
 /// The download's progress, from the last JSON line in the fetch task's log.
 fn download_progress(run: &Run, name: &NodeName) -> Option<String> {
     let task = UpgradeTask::Fetch.name(name)?.into();
-    let start = run.state().ok()?.current(&task)?.since.into();
+    let start = std::time::SystemTime::from(run.state().ok()?.current(&task)?.since);
     let last = run.logs(&[task], &LogStart::Last(1)).ok()?.last()?.ok();
     let last = last.filter(|line| std::time::SystemTime::from(line.ts) >= start)?;
     Some(match serde_json::from_slice(&last.bytes).ok()? {

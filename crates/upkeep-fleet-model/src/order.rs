@@ -6,7 +6,7 @@ use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use upkeep_core::upgrade::Version;
-use upkeep_core::{InstanceId, NodeName, RunId, Timestamp};
+use upkeep_core::{ChangeSet, InstanceId, NodeName, RunId, Timestamp};
 
 use crate::{HostName, Signable, Signed};
 
@@ -153,4 +153,13 @@ pub struct Artifact {
     pub file_name: String,
     /// The text of the file's `.minisig`, for a release with a `public_key`.
     pub minisig: Option<String>,
+}
+
+/// What a host would do for an order, for `--dry-run`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct HostPlan {
+    /// What would be started, restarted, stopped or run.
+    pub changes: Option<ChangeSet>,
+    /// Why the host would fail the order, or cannot say what it would do.
+    pub error: Option<String>,
 }

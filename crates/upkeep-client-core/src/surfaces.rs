@@ -76,6 +76,11 @@ impl Run {
     }
 }
 
+/// For a fleet's monitor: records one of upkeep's events about the fleet, unless it is no news.
+pub fn record_fleet_event(run: &Run, data: EventData) -> Result<()> {
+    run.send_once(OnceCommand::RecordFleetEvent(Box::new(data))).map(drop)
+}
+
 impl Question {
     /// The surface that was raised.
     pub fn surface(&self) -> &Surface {

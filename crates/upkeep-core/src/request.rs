@@ -54,6 +54,8 @@ pub enum OnceCommand {
     Reply { surface: SurfaceId, text: Option<String> },
     /// Records a node's own event.
     Emit { node: InstanceId, kind: String, data: Value },
+    /// Records what a fleet's monitor has found.
+    RecordFleetEvent(Box<crate::EventData>),
 }
 
 /// The request of `upkeep run`.

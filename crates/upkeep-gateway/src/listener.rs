@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -65,20 +66,28 @@ impl Listener {
     }
 
     /// Listens at `address`, or else at the last address. A new address ends the MCP sessions.
-    pub async fn open(&self, address: Option<SocketAddr>, no_auth: bool) -> Result<ListenerInfo> {
+    /// With no `fleet`, the last one stays.
+    pub async fn open(
+        &self,
+        address: Option<SocketAddr>,
+        no_auth: bool,
+        fleet: Option<PathBuf>,
+    ) -> Result<ListenerInfo> {
         let mut running = self.running.lock().await;
         let stored = self.load()?.or_else(|| running.as_ref().map(Running::settings));
         let target = address.or(stored.as_ref().map(|stored| stored.listen));
         if let Some(target) = target.filter(|target| no_auth && !target.ip().is_loopback()) {
             return Err(Error::NoAuthOffLoopback(target));
         }
+        let fleet = fleet.or_else(|| stored.as_ref()?.fleet.clone());
         let (token, read_only_token) = stored.map(|old| (old.token, old.read_only_token)).unzip();
         let token = token.map_or_else(|| new_token(""), Ok)?;
         let read_only_token =
             read_only_token.flatten().map_or_else(|| new_token(READ_ONLY_PREFIX), Ok)?;
         let save = |listen| {
             let (token, read_only_token) = (token.clone(), Some(read_only_token.clone()));
-            self.save(Settings { is_on: true, listen, no_auth, token, read_only_token })
+            let fleet = fleet.clone();
+            self.save(Settings { is_on: true, listen, no_auth, token, read_only_token, fleet })
         };
 
         let current = running.as_ref().map(|running| running.settings().listen);

@@ -159,7 +159,7 @@ impl Gateway {
                 Reply::Done
             }
             Request::Serve { listen, no_auth } => {
-                Reply::Serving(self.http.open(listen, no_auth).await?)
+                Reply::Serving(self.http.open(listen, no_auth, None).await?)
             }
             Request::Unserve => done_if(self.http.close().await?),
             Request::Login(login) => Reply::Tunnel(self.tunnel.log_in(login).await?),

@@ -159,10 +159,13 @@ pub enum Request {
 impl Request {
     /// Whether the request carries config settings or flags that an earlier daemon may not know.
     pub fn needs_current_daemon(&self) -> bool {
-        use OnceCommand::{Create, Edit, Reopen, Upgrade};
+        use OnceCommand::{Create, Edit, RecordFleetEvent, Reopen, Upgrade};
         match self {
             Self::Once { command, .. } => {
-                matches!(command, Create(_) | Upgrade(_) | Edit(_) | Reopen(_))
+                matches!(
+                    command,
+                    Create(_) | Upgrade(_) | Edit(_) | Reopen(_) | RecordFleetEvent(_)
+                )
             }
             other => matches!(other, Self::Start(_) | Self::StopThisRun { .. }),
         }

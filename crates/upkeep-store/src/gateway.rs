@@ -1,6 +1,7 @@
 //! `gateway.json`: the address and tokens of `upkeep serve`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,9 @@ pub struct Settings {
     /// Absent in files of earlier releases.
     #[serde(default)]
     pub read_only_token: Option<String>,
+    /// The folder of the fleet to show, if `upkeep serve` was given one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<PathBuf>,
 }
 
 pub fn read(home: &Home) -> Result<Option<Settings>, FileError> {

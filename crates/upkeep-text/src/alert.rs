@@ -1,6 +1,6 @@
 //! One-line summaries of events, which alerts send and commands print, and the health of an alert.
 
-use upkeep_core::alert::{AlertStatus, IncidentReport, IncidentSubject, Resolution};
+use upkeep_core::alert::{AlertStatus, FleetProblem, IncidentReport, IncidentSubject, Resolution};
 use upkeep_core::{Event, EventData, InstanceId, duration};
 
 use crate::{count, event, join, local_time, single_line};
@@ -60,10 +60,17 @@ fn incident_headline(event: &Event) -> Option<String> {
     let subject = match &report.subject {
         IncidentSubject::Node(node) => node.to_string(),
         IncidentSubject::Supervision => "supervision".into(),
+        IncidentSubject::Fleet(FleetProblem::Nats) => "NATS".into(),
+        IncidentSubject::Fleet(FleetProblem::Host(host)) => format!("host {host}"),
+        IncidentSubject::Fleet(FleetProblem::Hosts) => "the outage of many hosts".into(),
+        IncidentSubject::Fleet(FleetProblem::PausedRollout(project)) => {
+            format!("the rollout of {project}")
+        }
         IncidentSubject::Kind { kind, node: Some(node) } => format!("{kind} of {node}"),
         IncidentSubject::Kind { kind, node: None } => kind.clone(),
     };
     let state = match (report.resolution, &report.subject) {
+        (resolution, IncidentSubject::Fleet(problem)) => fleet_state(problem, resolution),
         (None, IncidentSubject::Node(_)) => "is still failing",
         (None, IncidentSubject::Supervision) => "is still impaired",
         (None, IncidentSubject::Kind { .. }) => "keeps happening",
@@ -78,6 +85,18 @@ fn incident_headline(event: &Event) -> Option<String> {
         line += &format!("{new}; last: {last}");
     }
     Some(line)
+}
+
+fn fleet_state(problem: &FleetProblem, resolution: Option<Resolution>) -> &'static str {
+    match (resolution, problem) {
+        (Some(Resolution::Stopped), _) => "is no longer monitored, which ends its incident",
+        (None, FleetProblem::Nats | FleetProblem::Host(_)) => "is still unreachable",
+        (Some(_), FleetProblem::Nats | FleetProblem::Host(_)) => "has recovered",
+        (None, FleetProblem::Hosts) => "goes on for some of them",
+        (Some(_), FleetProblem::Hosts) => "is over",
+        (None, FleetProblem::PausedRollout(_)) => "is still paused",
+        (Some(_), FleetProblem::PausedRollout(_)) => "is no longer paused",
+    }
 }
 
 /// For example, `12 alarms in 30m00s`.

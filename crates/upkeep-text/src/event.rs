@@ -63,6 +63,20 @@ fn describe(data: EventData) -> String {
         DaemonUpgradeFailed(record) => {
             format!("{}: {}", record.status, record.detail.unwrap_or_default())
         }
+        NatsUnreachable { reason } => format!("{reason}; the hosts' states are unknown"),
+        NatsRecovered {} => "the fleet can be monitored again".into(),
+        HostUnreachable { host, last_report_at: Some(at) } => {
+            format!("{host} last reported at {}", local_time(at))
+        }
+        HostUnreachable { host, .. } => format!("{host} is not reporting"),
+        HostRecovered { host } => format!("{host} is reporting again"),
+        HostsUnreachable { hosts } | HostsRecovered { hosts } | HostsRemoved { hosts } => {
+            format!("{}: {}", count(hosts.len(), "host"), list(&hosts))
+        }
+        FleetRolloutPaused { project, detail, .. } | FleetRolloutFailed { project, detail, .. } => {
+            format!("{project}: {detail}")
+        }
+        FleetRolloutUnpaused { project } => project.to_string(),
         AlertSkipped { alert, reason: Some(reason), .. } => {
             format!("{alert}: an event was rejected: {reason}")
         }

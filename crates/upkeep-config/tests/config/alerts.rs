@@ -12,7 +12,7 @@ fn alert(lines: &str) -> String {
 #[test]
 fn alerts_are_described_with_their_defaults_and_without_their_secrets() {
     let hook = "name = 'chat'\nwebhook = 'https://h.test/${TOKEN}'\nheaders = { Key = 'k' }";
-    let plan = plan(&(alert(hook) + &alert("run = 'x'\non = '*-recovered'\ntimeout = '1s'")));
+    let plan = plan(&(alert(hook) + &alert("run = 'x'\non = '*e-recovered'\ntimeout = '1s'")));
     let expected = json!([
         {"name": "chat", "kind": "webhook", "format": "json", "headers": ["Key"], "on": [], "timeout": "10s", "repeat": null, "output": true, "heartbeat_every": null},
         {"name": "alert-2", "kind": "run", "run": "x", "on": ["release-recovered", "service-recovered"], "timeout": "1s", "repeat": null, "output": true, "heartbeat_every": null},

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::AlertId;
+use super::{AlertId, FleetProblem};
 use crate::duration::millis;
 use crate::{Event, InstanceId, NodeName, Timestamp, is_default};
 
@@ -31,7 +31,7 @@ const NODE_FAILURES: [&str; 12] = [
 ];
 
 /// Alarms that are the result of a command. They are never muted.
-const ALWAYS_SENT: [&str; 2] = ["upgrade-failed", "daemon-upgrade-failed"];
+const ALWAYS_SENT: [&str; 3] = ["upgrade-failed", "daemon-upgrade-failed", "fleet-rollout-failed"];
 
 /// What the alarms of one incident have in common.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,8 +41,12 @@ pub enum IncidentSubject {
     Node(NodeName),
     /// upkeep cannot check some of the run's processes.
     Supervision,
+    Fleet(FleetProblem),
     /// Alarms of one kind whose end no state shows. The incident is over when they stop coming.
-    Kind { kind: String, node: Option<NodeName> },
+    Kind {
+        kind: String,
+        node: Option<NodeName>,
+    },
 }
 
 /// The parts of an incident's latest alarm that reminders quote.
@@ -149,6 +153,15 @@ impl Incidents {
         self.0.push(incident);
     }
 
+    /// Ends the incidents of hosts that have left the fleet. They have not recovered, so no notice
+    /// may say so.
+    pub(super) fn forget_hosts(&mut self, hosts: &BTreeSet<NodeName>) {
+        self.0.retain(|incident| match &incident.subject {
+            IncidentSubject::Fleet(FleetProblem::Host(host)) => !hosts.contains(host),
+            _ => true,
+        });
+    }
+
     pub(super) fn apply_report(&mut self, report: &IncidentReport, at: Timestamp) {
         let Some(place) = self.0.iter().position(|incident| incident.subject == report.subject)
         else {
@@ -184,6 +197,9 @@ impl IncidentSubject {
         let kind = event.kind.as_str();
         if !event.alarm || ALWAYS_SENT.contains(&kind) {
             return None;
+        }
+        if let Some(problem) = FleetProblem::of(event) {
+            return Some(Self::Fleet(problem));
         }
         let node = event.node.as_ref();
         Some(match node.filter(|id| NODE_FAILURES.contains(&kind) && !is_mcp_server(id)) {

@@ -3,6 +3,7 @@
 //! holds an [`AlertDefinition`], which becomes a [`Subscription`]: the events that are due. Those
 //! that [`DeliveryProgress`] does not record as received are a [`PendingRange`].
 
+mod fleet;
 mod home_alarm;
 mod incident;
 mod kinds;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::fleet::{FleetAlarms, FleetProblem};
 pub use self::home_alarm::HomeAlarm;
 pub use self::incident::{
     INCIDENT_KINDS, Incident, IncidentReport, IncidentSubject, Incidents, LastAlarm, Resolution,

@@ -144,6 +144,7 @@ impl Subscriptions {
                 {
                     subscription.incidents.apply_report(report, at);
                 }
+                EventData::HostsRemoved { hosts } => subscription.incidents.forget_hosts(hosts),
                 EventData::AlertHeartbeatFailing { alert, reason }
                     if *alert == subscription.name =>
                 {

@@ -170,6 +170,47 @@ pub enum EventData {
     },
     DaemonUpgradeFailed(UpgradeRecord),
 
+    /// A fleet's monitor cannot use NATS, and so knows nothing of the hosts.
+    NatsUnreachable {
+        reason: String,
+    },
+    NatsRecovered {},
+    /// A host of a fleet has stopped reporting.
+    HostUnreachable {
+        host: NodeName,
+        last_report_at: Option<Timestamp>,
+    },
+    HostRecovered {
+        host: NodeName,
+    },
+    /// Many hosts stopped reporting at the same time.
+    HostsUnreachable {
+        hosts: BTreeSet<NodeName>,
+    },
+    /// Some of the hosts that stopped together are reporting again.
+    HostsRecovered {
+        hosts: BTreeSet<NodeName>,
+    },
+    /// These unreachable hosts are no longer in the fleet.
+    HostsRemoved {
+        hosts: BTreeSet<NodeName>,
+    },
+    /// A rollout across a fleet waits, because it has lost a host.
+    FleetRolloutPaused {
+        project: RunId,
+        generation: u64,
+        detail: String,
+    },
+    /// That rollout has continued or ended.
+    FleetRolloutUnpaused {
+        project: RunId,
+    },
+    FleetRolloutFailed {
+        project: RunId,
+        generation: u64,
+        detail: String,
+    },
+
     /// A process is about to be launched. If the daemon dies now, its successor looks for it.
     NodeSpawning {
         incarnation: u64,
@@ -508,6 +549,11 @@ impl EventData {
                 | Self::UpgradeFailed { .. }
                 | Self::DaemonUpgradeFailed(_)
                 | Self::TunnelRevoked { .. }
+                | Self::NatsUnreachable { .. }
+                | Self::HostUnreachable { .. }
+                | Self::HostsUnreachable { .. }
+                | Self::FleetRolloutPaused { .. }
+                | Self::FleetRolloutFailed { .. }
                 | Self::ServiceOverMemory { .. }
                 | Self::FilesUnwatched { .. }
                 | Self::StopFailed { .. }

@@ -23,6 +23,7 @@ impl RunState {
     pub fn apply_parsed(&mut self, event: &Event, data: EventData) {
         self.apply_common(event);
         self.alerts.apply(&data, event.ts);
+        self.fleet.apply(&data);
         self.apply_data(event.node.as_ref(), data, event.ts);
     }
 
@@ -147,6 +148,9 @@ impl RunState {
                 self.forget_proxy_crashes();
                 if down {
                     self.keep_all_stopped();
+                    if critical.is_none() {
+                        self.fleet.forget_problems();
+                    }
                     self.stopped_by = critical;
                     self.nodes.values_mut().for_each(NodeState::forget_environment);
                 }

@@ -67,6 +67,9 @@ pub struct RunState {
     pub project: Option<Project>,
     #[serde(skip_serializing_if = "is_default")]
     pub alerts: crate::alert::Subscriptions,
+    /// What a fleet's monitor has reported, if the monitor is one of this run's services.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fleet: crate::alert::FleetAlarms,
     pub nodes: BTreeMap<NodeName, NodeState>,
     /// The stopped ad-hoc services (those given on the command line) that may be pruned.
     #[serde(skip_serializing_if = "is_default")]

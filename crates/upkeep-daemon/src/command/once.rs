@@ -64,6 +64,7 @@ fn apply(model: &mut Run, now: Now, command: OnceCommand) -> Result<Targets, Com
         OnceCommand::Next => model.read_next_surface(now),
         OnceCommand::Reply { surface, text } => model.reply(now, surface, text)?,
         OnceCommand::Emit { node, kind, data } => model.emit(now, &node, kind, data)?,
+        OnceCommand::RecordFleetEvent(data) => model.record_fleet_event(now, *data),
         OnceCommand::Adopt
         | OnceCommand::Create(_)
         | OnceCommand::Edit(_)

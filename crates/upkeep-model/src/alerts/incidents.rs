@@ -104,6 +104,14 @@ impl AlertView<'_> {
                 ExpectedEnd { resolution: None, is_ongoing: true }
             }
             IncidentSubject::Supervision => ends_as(Resolution::Recovered, Duration::ZERO),
+            // With its project down, the fleet's monitor cannot tell whether a problem lasts.
+            IncidentSubject::Fleet(_) if !self.state.has_wanted_nodes() => {
+                ends_as(Resolution::Stopped, Duration::ZERO)
+            }
+            IncidentSubject::Fleet(problem) if self.state.fleet.has(problem) => {
+                ExpectedEnd { resolution: None, is_ongoing: true }
+            }
+            IncidentSubject::Fleet(_) => ends_as(Resolution::Recovered, Duration::ZERO),
             IncidentSubject::Kind { .. } => ends_as(Resolution::Quiet, quiet_in),
         };
         // A node that fails every minute would otherwise send an alarm and a recovery every minute.

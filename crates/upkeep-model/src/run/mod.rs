@@ -190,6 +190,15 @@ impl Run {
         }
     }
 
+    /// Records what a fleet's monitor has found, unless that is known already or is not about a fleet.
+    pub fn record_fleet_event(&mut self, now: Now, data: EventData) {
+        let mut alarms = self.state().fleet.clone();
+        alarms.apply(&data);
+        if alarms != self.state().fleet {
+            self.record(now, data);
+        }
+    }
+
     /// Puts back the alerts that a task run replaced, once that is due.
     pub fn restore_alerts(&mut self, now: Now, dispatcher: &AlertDispatcher) {
         if let Some(event) = dispatcher.restore_alerts_event(self.state()) {

@@ -20,6 +20,7 @@
 )]
 
 pub mod fixture;
+pub mod fleet;
 pub mod mcp;
 pub mod tunnel;
 

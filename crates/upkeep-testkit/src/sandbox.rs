@@ -1,7 +1,7 @@
 //! An isolated project folder and `UPKEEP_HOME` for one test.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::io::ErrorKind;
 use std::net::UdpSocket;
@@ -25,6 +25,7 @@ pub struct Sandbox {
     dir: PathBuf,
     home: PathBuf,
     user: Option<u32>,
+    variables: Vec<(String, OsString)>,
     /// By convention, the test that has bound a UDP port owns the TCP port of the same number.
     ports: Mutex<Vec<UdpSocket>>,
     pub(crate) expects_leftovers: AtomicBool,
@@ -53,8 +54,8 @@ impl Sandbox {
         symlink(upkeep, bin.join("upkeep")).expect("a link to upkeep");
         let tests = env::current_exe().expect("the path of the tests");
         symlink(tests, bin.join(fixture::NAME)).expect("a link to the fixture");
-        let (ports, expects_leftovers) = Default::default();
-        Self { root, dir, home, user: None, ports, expects_leftovers, _temporary: temporary }
+        let (user, variables, ports, expects_leftovers) = Default::default();
+        Self { root, dir, home, user, variables, ports, expects_leftovers, _temporary: temporary }
     }
 
     /// Like [`Self::new`], but commands never run as root, so file permissions apply to them.
@@ -77,6 +78,11 @@ impl Sandbox {
             sandbox.user = Some(NOBODY);
         }
         sandbox
+    }
+
+    /// Gives every later command this variable.
+    pub fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
+        self.variables.push((name.into(), value.into()));
     }
 
     /// The sandbox's top folder. Commands get it as `HOME`, and its `bin` comes first in `PATH`.
@@ -147,7 +153,7 @@ impl Sandbox {
         command.current_dir(&self.dir).env_clear();
         command.env("PATH", env::join_paths(path).expect("a PATH"));
         command.env("HOME", &self.root).env("UPKEEP_HOME", &self.home);
-        command.env(cleanup::MARK, &self.root);
+        command.env(cleanup::MARK, &self.root).envs(self.variables.iter().cloned());
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }

@@ -31,6 +31,7 @@ mod doctor;
 mod editing_files;
 mod environment;
 mod expose;
+mod fleet;
 mod foreground;
 mod growth;
 mod guarantees;

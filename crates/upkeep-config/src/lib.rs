@@ -37,7 +37,7 @@ pub use describe::describe;
 pub use document::{TODO_KEY, Value, read_toml};
 pub use edits::edits;
 pub use env::{EnvFileContents, foreman_assignment, read_env_files};
-pub use load::{load, load_text, read_text};
+pub use load::{Portable, load, load_portable, load_text, read_text};
 pub use pasted::{Pasted, help_for_line, pasted_in_commands, pasted_in_env_files};
 pub use problem::{Error, Problem};
 pub use project::{FILE_NAME, find, folder_project, identify, resolve};

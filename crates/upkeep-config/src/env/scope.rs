@@ -3,7 +3,7 @@
 //! A lookup tries upkeep's own variables, the node's, the project's, and then the inherited ones.
 //! Merging these layers would take quadratic time, with thousands of nodes that see every port.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -47,6 +47,10 @@ pub(crate) struct ProjectVariables<'a> {
     without_node: Layer,
     /// The bytes left of [`MAX_PLAN_BYTES`]. `None` once the limit was exceeded and reported.
     budget: Cell<Option<usize>>,
+    /// Whether the config is for another machine, where any variable may have any value.
+    is_on_other_machine: bool,
+    /// The env files that are on that machine.
+    unread_files: RefCell<Vec<Template>>,
 }
 
 /// Which of the optional built-in variables (`PORT`, `UPKEEP_REPLICA`) a node has.
@@ -106,7 +110,18 @@ impl<'a> ProjectVariables<'a> {
             shared,
             without_node,
             budget,
+            is_on_other_machine: false,
+            unread_files: RefCell::default(),
         }
+    }
+
+    /// Reads no env file, and reports nothing that depends on the value of a variable.
+    pub fn on_other_machine(self) -> Self {
+        Self { is_on_other_machine: true, ..self }
+    }
+
+    pub fn into_unread_files(self) -> Vec<Template> {
+        self.unread_files.into_inner()
     }
 
     /// Reads the project's `env_file` and `env`, and expands them for each shape of node.
@@ -203,6 +218,11 @@ impl<'a> ProjectVariables<'a> {
     fn read_files(&self, paths: Option<&Value<'_>>) -> (Vec<Declaration>, bool) {
         let (mut declared, mut is_partial) = (Vec::new(), false);
         for item in paths.map(Value::items).unwrap_or_default() {
+            if self.is_on_other_machine {
+                let path = item.non_empty_text().and_then(|_| item.template());
+                self.unread_files.borrow_mut().extend(path);
+                continue;
+            }
             let size = |entry: &Declaration| {
                 entry.name_span.range.len() + entry.value_span.range.len() + OVERHEAD
             };
@@ -270,7 +290,9 @@ impl Scope<'_> {
     ) -> Option<Template> {
         let template = value.template()?;
         let expanded = self.expand(&template, &value.span());
-        match expanded.map(|text| check(&text.to_string_lossy())) {
+        let is_unknown =
+            self.variables.is_on_other_machine && template.variables().next().is_some();
+        match expanded.filter(|_| !is_unknown).map(|text| check(&text.to_string_lossy())) {
             Some(Err((message, help))) => value.reject(message, help),
             _ => Some(template),
         }
@@ -401,7 +423,7 @@ impl Scope<'_> {
     }
 
     fn report_unset(&self, name: &str, span: &Span) {
-        if self.layers().any(|layer| layer.is_partial) {
+        if self.variables.is_on_other_machine || self.layers().any(|layer| layer.is_partial) {
             return;
         }
         let ProjectVariables { diagnostics, addresses, inherited, .. } = self.variables;

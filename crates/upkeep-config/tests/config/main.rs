@@ -15,6 +15,7 @@ mod errors;
 mod expose;
 mod keys;
 mod limits;
+mod portable;
 mod projects;
 mod releases;
 mod rollouts;

@@ -13,6 +13,8 @@
 //! 6. `scratch` syncs the root to disk, and then renames it into place.
 //!
 //! So if the process is killed or the power fails, the version's folder is complete or absent.
+//!
+//! [`pack`] makes a source into one verified file, which other machines can then stage.
 
 mod checksum;
 mod child;
@@ -23,6 +25,7 @@ mod encoding;
 mod error;
 mod layout;
 mod limits;
+mod pack;
 mod program;
 mod scratch;
 mod shared;
@@ -44,6 +47,7 @@ use upkeep_http::EnvLookup;
 pub use crate::child::main as child_main;
 use crate::error::{IoContext, ReasonExt};
 use crate::limits::Limits;
+pub use crate::pack::{PackRequest, Packed, pack};
 use crate::scratch::ScratchDir;
 use crate::shared::Shared;
 use crate::source::Source;

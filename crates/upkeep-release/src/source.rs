@@ -121,6 +121,11 @@ impl Origin {
     }
 }
 
+/// The text of `SOURCE.minisig`, if there is such a file.
+pub fn read_signature(source: &str, context: &mut Context<'_>) -> Result<Option<String>> {
+    Origin::parse(source)?.read_sidecar(".minisig", Reason::Signature, context)
+}
+
 /// Opens only regular files, because opening a named pipe could block forever.
 fn open_file(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.is_file() {

@@ -14,6 +14,7 @@ mod encodings;
 mod escapes;
 mod folders;
 mod gnu_tar;
+mod packing;
 mod programs;
 mod shared;
 mod venvs;

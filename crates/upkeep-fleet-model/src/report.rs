@@ -19,6 +19,9 @@ pub struct Report {
     pub member: Signed,
     /// The id of the host's `UPKEEP_HOME`.
     pub home: String,
+    /// Identifies the machine's boot and the home's path. A cloned machine has the same `home` as
+    /// its original, but another `writer`.
+    pub writer: String,
     /// The version of upkeep that the agent runs.
     pub upkeep_version: String,
     /// The folder under which the host acts on orders.

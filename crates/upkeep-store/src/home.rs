@@ -119,6 +119,8 @@ impl Home {
         gateway_settings = "gateway.json",
         /// The tunnel's credentials, and the values that its hub has sent.
         tunnel = "tunnel.json",
+        /// Holds the files of a home that has joined a fleet, among them its credentials.
+        fleet_dir = "fleet",
         /// Records how the daemon is installed in a service manager.
         installation = "installation.json",
         /// The status of the latest upgrade of upkeep itself.

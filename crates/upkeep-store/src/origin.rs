@@ -53,6 +53,11 @@ pub fn of(home: &Home) -> Origin {
     }
 }
 
+/// The home's random id. `None` until a daemon has run in the home.
+pub fn id(home: &Home) -> Option<String> {
+    read(home).map(|record| record.id)
+}
+
 /// Whether `home` is a backup that has replaced `moved`, and so owns its processes. That ends once
 /// a daemon has run in `moved`. `None` if a `home.json` is missing.
 pub fn has_replaced(home: &Home, moved: &Home) -> Option<bool> {
@@ -64,7 +69,7 @@ pub fn has_replaced(home: &Home, moved: &Home) -> Option<bool> {
 
 /// Records where the home is now. Only the daemon calls this, and never in a copy.
 pub fn record(home: &Home) -> Result<(), FileError> {
-    write(home, read(home).map(|record| record.id))
+    write(home, id(home))
 }
 
 /// Gives a copied home an id of its own.

@@ -39,12 +39,13 @@ fn separate(home: &Home, original: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Turns off the copy's web gateway and its tunnel. They would compete with the original's for its
-/// port, and for its place at the hub, the server that the tunnel connects to.
+/// Turns off the copy's web gateway and its tunnel, and takes it out of its fleet. The copy would
+/// compete with the original for its port, its place at the tunnel's hub, and its name as a host.
 fn disable_network(home: &Home) -> io::Result<()> {
     if let Some(settings) = gateway::read(home).ok().flatten().filter(|settings| settings.is_on) {
         gateway::write(home, &gateway::Settings { is_on: false, ..settings })?;
     }
+    files::if_present(fs::remove_dir_all(home.fleet_dir()))?;
     Ok(files::remove_synced(&home.tunnel())?)
 }
 

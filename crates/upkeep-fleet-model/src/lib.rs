@@ -9,8 +9,10 @@
 //!
 //! - [`member`] is the operator's record of a host, and [`selector`] chooses among hosts.
 //! - [`order`] is what an operator asks of one host, and [`report`] is what a host says of itself.
+//! - [`events`] is how the events of hosts' journals are published, and read once each.
 //! - [`roster`] joins members with their reports, and decides which hosts are online.
 
+pub mod events;
 pub mod member;
 mod names;
 pub mod order;

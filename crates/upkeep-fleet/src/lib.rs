@@ -6,10 +6,12 @@
 //! - [`nats`] is the connection, the streams and the subjects.
 //! - [`operator`] is an operator's handle to the fleet: its folder, records, hosts and orders.
 //! - [`host`] is the other end: joining and leaving. [`query`] is how an operator asks a host.
+//! - [`events`] carries the events of hosts' journals to operators.
 //! - [`artifacts`] moves releases through the object store.
 //! - [`signing`] has the operator's key, and [`settings`] what operators and hosts both know.
 
 pub mod artifacts;
+pub mod events;
 pub mod host;
 pub mod nats;
 pub mod operator;

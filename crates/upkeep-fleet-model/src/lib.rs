@@ -11,12 +11,15 @@
 //! - [`order`] is what an operator asks of one host, and [`report`] is what a host says of itself.
 //! - [`events`] is how the events of hosts' journals are published, and read once each.
 //! - [`roster`] joins members with their reports, and decides which hosts are online.
+//! - [`rollout`] sends one action to many hosts in turn, and [`history`] keeps those that finished.
 
 pub mod events;
+pub mod history;
 pub mod member;
 mod names;
 pub mod order;
 pub mod report;
+pub mod rollout;
 pub mod roster;
 pub mod selector;
 mod signed;

@@ -43,6 +43,16 @@ impl Generation {
         let millis = now.since(Timestamp::default()).as_millis().try_into().unwrap_or_default();
         Self(self.0.saturating_add(1).max(millis))
     }
+
+    /// The generation of the orders that take back a rollout of this generation.
+    pub fn of_take_back(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+
+    /// The generation of the catch-up orders that follow a rollout of this generation.
+    pub fn of_catch_up(self) -> Self {
+        Self(self.0.saturating_add(2))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +62,14 @@ pub struct Order {
     pub project: RunId,
     pub generation: Generation,
     pub action: Action,
+}
+
+impl Order {
+    /// The order that undoes the order of generation `of`.
+    pub fn take_back(host: &HostName, project: &RunId, of: Generation) -> Self {
+        let (generation, action) = (of.of_take_back(), Action::TakeBack { of });
+        Self { host: host.clone(), project: project.clone(), generation, action }
+    }
 }
 
 /// An order as it is sent.
@@ -107,6 +125,25 @@ pub enum Action {
     },
     /// Brings a host that was away, or is new, to where the finished rollouts left the others.
     CatchUp(CatchUp),
+}
+
+impl Action {
+    /// The version that a deploy or a rollback goes to.
+    pub fn release(&self) -> Option<&ReleaseVersion> {
+        match self {
+            Self::Deploy { release, .. } => release.as_ref(),
+            Self::Rollback { release, .. } => Some(release),
+            _ => None,
+        }
+    }
+
+    /// The file of a deploy, a rollback or an upgrade of the daemon.
+    pub fn artifact(&self) -> Option<&Artifact> {
+        match self {
+            Self::UpgradeDaemon { artifact, .. } => Some(artifact),
+            _ => self.release()?.artifact.as_ref(),
+        }
+    }
 }
 
 /// The latest finished rollouts of a project whose selectors match one host.

@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use upkeep_core::Timestamp;
+use upkeep_core::{RunId, Timestamp};
 
 use crate::HostName;
 use crate::member::Member;
+use crate::order::Generation;
 use crate::report::Report;
 use crate::selector::Selector;
 
@@ -59,6 +60,12 @@ impl<'a> Host<'a> {
     /// The host's report, if it is recent enough to be believed.
     pub fn current_report(&self) -> Option<&'a Report> {
         self.last_report.filter(|_| self.is_online).map(|stored| &stored.report)
+    }
+
+    /// The generation of the last order for `project` that the host is known to have accepted.
+    pub fn accepted_generation(&self, project: &RunId) -> Generation {
+        let status = self.last_report.and_then(|stored| stored.report.orders.get(project));
+        status.map(|status| status.generation).unwrap_or_default()
     }
 
     /// Whether the host is known to have used its invite.

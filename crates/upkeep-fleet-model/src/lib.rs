@@ -10,11 +10,13 @@
 //! - [`member`] is the operator's record of a host, and [`selector`] chooses among hosts.
 //! - [`order`] is what an operator asks of one host, and [`report`] is what a host says of itself.
 //! - [`events`] is how the events of hosts' journals are published, and read once each.
+//! - [`host`] decides what a host does with an order, step by step.
 //! - [`roster`] joins members with their reports, and decides which hosts are online.
 //! - [`rollout`] sends one action to many hosts in turn, and [`history`] keeps those that finished.
 
 pub mod events;
 pub mod history;
+pub mod host;
 pub mod member;
 mod names;
 pub mod order;

@@ -7,17 +7,20 @@
 //! - [`operator`] is an operator's handle to the fleet: its folder, records, hosts and orders.
 //! - [`host`] is the other end: joining and leaving. [`query`] is how an operator asks a host.
 //! - [`events`] carries the events of hosts' journals to operators.
+//! - [`setup`] makes a fleet, and admits and revokes hosts. A host joins with an [`invite`].
 //! - [`artifacts`] moves releases through the object store.
 //! - [`signing`] has the operator's key, and [`settings`] what operators and hosts both know.
 
 pub mod artifacts;
 pub mod events;
 pub mod host;
+pub mod invite;
 pub mod nats;
 pub mod operator;
 pub mod query;
 pub mod runtime;
 pub mod settings;
+pub mod setup;
 pub mod signing;
 
 pub use upkeep_client_core::{Error, ErrorExt, Result};

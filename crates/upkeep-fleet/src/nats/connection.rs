@@ -12,7 +12,7 @@ use upkeep_fleet_model::HostName;
 use super::{NatsError, Stream, StreamKind, Subjects};
 use crate::settings::Settings;
 
-const OLDEST_SERVER: (i64, i64, i64) = (2, 12, 3);
+pub(crate) const OLDEST_SERVER: (i64, i64, i64) = (2, 12, 3);
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -99,17 +99,21 @@ impl Connection {
         let (major, minor, patch) = OLDEST_SERVER;
         let server = self.client.server_info();
         if !self.client.is_server_compatible(major, minor, patch) {
-            return Err(NatsError::Refused(format!(
-                "the NATS server is version {}, and a fleet needs {major}.{minor}.{patch} or \
-                 later: earlier versions can lose writes that they have acknowledged",
-                server.version
-            )));
+            return Err(NatsError::Refused(old_server_message(&server.version)));
         }
         if !server.jetstream {
             return Err(NatsError::Refused("the NATS server does not have JetStream on".into()));
         }
         Ok(())
     }
+}
+
+pub(crate) fn old_server_message(version: &str) -> String {
+    let (major, minor, patch) = OLDEST_SERVER;
+    format!(
+        "the NATS server is version {version}, and a fleet needs {major}.{minor}.{patch} or later: \
+         earlier versions can lose writes that they have acknowledged"
+    )
 }
 
 /// Doubles up to a limit. It is partly random, so that a thousand hosts do not come back at once.

@@ -13,6 +13,7 @@ mod stream;
 mod subjects;
 
 pub use self::connection::{Connection, Role};
+pub(crate) use self::connection::{OLDEST_SERVER, old_server_message};
 pub use self::error::NatsError;
 pub use self::layout::{EVENT_RETENTION, StreamKind};
 pub use self::stream::{Expect, Stored, Stream, StreamInfo};

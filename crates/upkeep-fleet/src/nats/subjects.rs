@@ -106,9 +106,14 @@ impl Subjects {
         format!("_INBOX_{}_{}", self.0, token(host.as_str()))
     }
 
+    /// Matches a host's subjects in the stream of orders, hosts or events.
+    pub fn of_host(self, kind: StreamKind, host: &HostName) -> String {
+        self.subject(kind.token(), &[host.as_str(), ">"])
+    }
+
     /// A host's own subjects, and reading the artifacts.
     pub fn host_permissions(self, host: &HostName) -> Permissions {
-        let own = |kind: StreamKind| self.subject(kind.token(), &[host.as_str(), ">"]);
+        let own = |kind| self.of_host(kind, host);
         // This form of a direct get has the subject in its own, where permissions can limit it.
         let get =
             |kind, subject| format!("$JS.API.DIRECT.GET.{}.{subject}", self.stream_name(kind));

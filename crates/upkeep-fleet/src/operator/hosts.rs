@@ -92,19 +92,23 @@ impl RosterFeed {
     }
 }
 
-/// The hosts that `selector` chooses. It is refused if there are none, or if one of its terms
-/// matches no host: a mistyped `name!=db1` would otherwise choose the host that it was to spare.
+/// The hosts that `selector` chooses, if it passes [`check_selector`].
 pub fn select<'a>(roster: &'a Roster, selector: &'a Selector) -> Result<Vec<Host<'a>>> {
-    let members = Vec::from_iter(roster.hosts().map(|host| host.member));
+    check_selector(selector, &Vec::from_iter(roster.hosts().map(|host| host.member)))?;
+    Ok(roster.select(selector).collect())
+}
+
+/// Refuses a selector that chooses none of `members`, or that has a term that matches none: a
+/// mistyped `name!=db1` would otherwise choose the host that it was to spare.
+pub(crate) fn check_selector(selector: &Selector, members: &[&Member]) -> Result<()> {
     if members.is_empty() {
         return Err(Error::refused("the fleet has no hosts")
             .with_help("`upkeep fleet invite NAME` invites one"));
     }
-    let chosen = Vec::from_iter(roster.select(selector));
     let problem = match selector.unused_terms(members.iter().copied()).first() {
         Some(term) => format!("no host has the name or label in `{term}`"),
-        None if chosen.is_empty() => format!("no host matches `{selector}`"),
-        None => return Ok(chosen),
+        None if members.iter().any(|member| selector.matches(member)) => return Ok(()),
+        None => format!("no host matches `{selector}`"),
     };
     Err(Error::refused(problem).with_help("`upkeep fleet status` lists the hosts and their labels"))
 }

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 
 pub use self::folder::Folder;
+pub(crate) use self::hosts::check_selector;
 pub use self::hosts::{RosterFeed, select};
 pub use self::records::{Record, verify_record};
 use crate::Result;

@@ -1,5 +1,9 @@
 //! `upkeep fleet`: the commands that set up a fleet of hosts, show it, and deploy to it.
 
+mod init;
+mod invite;
+mod revoke;
+
 use std::env;
 use std::path::PathBuf;
 
@@ -20,8 +24,12 @@ pub struct FleetArgs {
 
 #[derive(Debug, Subcommand)]
 enum FleetCommand {
-    // Setting up: init, invite, revoke
-
+    /// Make a fleet's folder, with its keys and the config of its NATS servers
+    Init(init::InitArgs),
+    /// Print the invite with which one machine joins the fleet
+    Invite(invite::InviteArgs),
+    /// Remove hosts from the fleet, and revoke their credentials
+    Revoke(revoke::RevokeArgs),
     // On a host: join, leave
 
     // Looking: status, monitor
@@ -51,8 +59,9 @@ impl FleetArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let folder = || find_folder(self.fleet.clone());
         match self.command {
-            // Setting up
-
+            FleetCommand::Init(args) => args.run(global),
+            FleetCommand::Invite(args) => args.run(global, folder()?),
+            FleetCommand::Revoke(args) => args.run(global, folder()?),
             // On a host
 
             // Looking

@@ -10,7 +10,7 @@ use upkeep_core::{RunId, Timestamp};
 use crate::HostName;
 use crate::member::Member;
 use crate::order::Generation;
-use crate::report::Report;
+use crate::report::{OrderStatus, Report};
 use crate::selector::Selector;
 
 /// How many heartbeats a host may miss before it is unreachable.
@@ -62,10 +62,14 @@ impl<'a> Host<'a> {
         self.last_report.filter(|_| self.is_online).map(|stored| &stored.report)
     }
 
-    /// The generation of the last order for `project` that the host is known to have accepted.
+    /// The last order for `project` that the host is known to have accepted.
+    pub fn order_status(&self, project: &RunId) -> Option<&'a OrderStatus> {
+        self.last_report?.report.orders.get(project)
+    }
+
+    /// The generation of that order, or zero.
     pub fn accepted_generation(&self, project: &RunId) -> Generation {
-        let status = self.last_report.and_then(|stored| stored.report.orders.get(project));
-        status.map(|status| status.generation).unwrap_or_default()
+        self.order_status(project).map(|status| status.generation).unwrap_or_default()
     }
 
     /// Whether the host is known to have used its invite.

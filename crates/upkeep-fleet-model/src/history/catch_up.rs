@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Entry, History};
 use crate::member::Member;
-use crate::order::{Action, CatchUp, Order};
+use crate::order::{Action, CatchUp, Generation, Order};
 use crate::report::{OrderStatus, Outcome};
 use crate::rollout::Rollout;
 use crate::roster::{Host, Roster};
@@ -14,36 +14,36 @@ impl History {
     /// `rollout`, the project's record, is busy with. Sending these again is harmless.
     pub fn catch_up_orders(&self, roster: &Roster, rollout: Option<&Rollout>) -> Vec<Order> {
         let is_free = |host: &Host<'_>| !rollout.is_some_and(|it| it.is_in_charge_of(host.name()));
-        // NATS keeps one order for each host and project, so a catch-up would replace a take-back.
-        let order = |host| self.due_take_back(host).or_else(|| self.due_catch_up(host));
-        roster.hosts().filter(is_free).filter_map(order).collect()
+        roster.hosts().filter(is_free).filter_map(|host| self.catch_up_order(host)).collect()
     }
 
-    /// The take-back that `host` has not been seen to accept, if any.
-    pub(crate) fn due_take_back(&self, host: Host<'_>) -> Option<Order> {
-        let (project, of) = (self.project.as_ref()?, *self.take_backs.get(host.name())?);
-        let is_due = host.accepted_generation(project) <= of;
-        is_due.then(|| Order::take_back(host.name(), project, of))
+    /// The halted rollout that `host` may have carried out, and has not been seen to undo.
+    pub(crate) fn owed_take_back(&self, host: Host<'_>) -> Option<Generation> {
+        let of = *self.take_backs.get(host.name())?;
+        let status = host.order_status(self.project.as_ref()?);
+        let is_done = status.is_some_and(|it| it.generation > of && it.outcome.is_some());
+        (!is_done).then_some(of)
     }
 
-    fn due_catch_up(&self, host: Host<'_>) -> Option<Order> {
+    pub(crate) fn catch_up_order(&self, host: Host<'_>) -> Option<Order> {
         let project = self.project.as_ref()?;
-        let status = host.last_report.and_then(|stored| stored.report.orders.get(project));
-        if status.is_some_and(|status| status.generation >= self.generation) {
+        if host.accepted_generation(project) >= self.generation {
             return None;
         }
-        let latest = self.latest_for(host.member);
-        if latest.is_empty() || status.is_some_and(|status| needs_no_catch_up(status, &latest)) {
+        let (latest, take_back) = (self.latest_for(host.member), self.owed_take_back(host));
+        let is_in_place = latest.is_empty()
+            || host.order_status(project).is_some_and(|it| needs_no_catch_up(it, &latest));
+        if is_in_place && take_back.is_none() {
             return None;
         }
-        let config =
-            self.entries_for(host.member).into_iter().rev().find_map(|it| self.config_of(it));
+        let entries = self.entries_for(host.member);
+        let config = entries.into_iter().rev().find_map(|entry| self.config_of(entry)).cloned();
         let goals = latest.into_iter().map(|entry| entry.goal.clone()).collect();
         Some(Order {
             host: host.name().clone(),
             project: project.clone(),
             generation: self.generation,
-            action: Action::CatchUp(CatchUp { config: config.cloned(), goals }),
+            action: Action::CatchUp(CatchUp { config, goals, take_back }),
         })
     }
 

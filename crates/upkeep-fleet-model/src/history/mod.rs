@@ -1,8 +1,8 @@
 //! What a project's finished rollouts brought about, from which follows where each host should be.
 //!
 //! A host that missed a rollout gets a *catch-up* order, which names the latest deploy or rollback
-//! of each release whose selector matches the host. A host that may have carried out a rollout that
-//! then failed first gets a *take-back* order.
+//! of each release whose selector matches the host. If the host may have carried out a rollout that
+//! then halted, the order also has it undo that rollout, which is called a *take-back*.
 
 mod catch_up;
 mod prune;
@@ -78,7 +78,7 @@ impl History {
         next.project = Some(ending.request.project.clone());
         next.generation = ending.generation.of_catch_up();
         next.take_backs.retain(|name, _| match roster.host(name) {
-            Some(host) => self.due_take_back(host).is_some(),
+            Some(host) => self.owed_take_back(host).is_some(),
             None => !roster.members.contains_key(name),
         });
         for host in &ending.not_taken_back {

@@ -5,22 +5,11 @@
 use upkeep_core::NodeName;
 use upkeep_core::upgrade::{Method, Status, Version};
 
-use super::change::{Change, Subject};
+use super::change::Subject;
 use super::memory::Memory;
 use super::{Ending, Facts};
 use crate::order::Goal;
 use crate::report::Outcome;
-
-/// Whether the rollout that made `change` has failed or been cancelled, and no later one replaces
-/// it. NATS keeps only the latest order, so a host that was away may have missed the take-back.
-pub(super) fn is_abandoned(change: &Change, goals: &[Goal]) -> bool {
-    let covers = |goal: &Goal| {
-        let release = goal.release.as_ref().map(|release| &release.name);
-        release == change.subject.release() && goal.generation >= change.generation
-    };
-    // Upgrades of upkeep itself set no goals, so the lack of one says nothing.
-    !matches!(change.subject, Subject::Daemon(_)) && !goals.iter().any(covers)
-}
 
 /// How the catch-up to `goal` ends, if the host is to do nothing about it.
 pub(super) fn reason_to_skip(goal: &Goal, memory: &Memory, facts: &Facts) -> Option<Ending> {
@@ -33,6 +22,10 @@ pub(super) fn reason_to_skip(goal: &Goal, memory: &Memory, facts: &Facts) -> Opt
     let was_repaired = is_current && goal.release.is_some();
     let has_failed = memory.has_failed(goal.generation, &subject) && !was_repaired;
     let cause = match &subject {
+        // An operator whose records are out of date must not move the whole fleet back at once.
+        _ if memory.deployed(&subject).generation > goal.generation => {
+            Some("a later rollout is in effect on this host".into())
+        }
         _ if has_failed => Some("it has failed on this host".into()),
         Subject::Release { name, version } => local_stop(name, memory, facts).or_else(|| {
             let expected = memory.deployed(&subject).version;

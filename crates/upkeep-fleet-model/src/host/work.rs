@@ -47,10 +47,8 @@ impl Work {
                 (None, vec![Part::UpgradeDaemon(generation, version, artifact)])
             }
             Action::TakeBack { of } => (None, vec![Part::TakeBack(of)]),
-            Action::CatchUp(CatchUp { config, mut goals }) => {
-                let last = memory.last_change.iter();
-                let abandoned = last.filter(|change| catch_up::is_abandoned(change, &goals));
-                let mut parts = Vec::from_iter(abandoned.map(|it| Part::TakeBack(it.generation)));
+            Action::CatchUp(CatchUp { config, mut goals, take_back }) => {
+                let mut parts = Vec::from_iter(take_back.map(Part::TakeBack));
                 // The config is written for the latest versions, so it is applied after those.
                 goals.sort_by_key(|goal| goal.release.is_none());
                 parts.extend(goals.into_iter().map(Part::Reach));
@@ -173,11 +171,10 @@ impl Work {
             let has_new_config = self.config.is_some() && self.config != facts.config;
             return Scope::of(facts.wanted_of(name)).filter(|_| has_new_config).map(Step::Up);
         }
-        let goes_back = goal.is_rollback || change.deployed_before.generation > goal.generation;
         // A host that lacks the version gets it as in a deploy, if the fleet has its artifact.
         let can_roll_back = facts.keeps(name, version)
             || release.artifact.is_none() && change.version_before.is_some();
-        Some(match goes_back && can_roll_back {
+        Some(match goal.is_rollback && can_roll_back {
             true => Step::Rollback { release: name.clone(), version: version.clone() },
             false => Step::Upgrade(release.clone()),
         })

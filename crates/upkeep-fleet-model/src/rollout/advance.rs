@@ -150,11 +150,10 @@ impl Rollout {
 
     /// Keeps first the details of the hosts that need a person.
     fn limit_details(&mut self) {
-        let mut failed =
-            Vec::from_iter(self.targets.values_mut().filter(|it| it.failure.is_some()));
-        failed.sort_by_key(|target| !target.needs_person());
+        let mut targets = Vec::from_iter(self.targets.values_mut());
+        targets.sort_by_key(|target| !target.needs_person());
         let mut bytes = 0;
-        for target in failed {
+        for target in targets.into_iter().filter(|it| it.detail.len() > DETAIL_LEFT_OUT.len()) {
             bytes += target.detail.len();
             if bytes > MAX_DETAILS_BYTES {
                 target.detail = DETAIL_LEFT_OUT.into();

@@ -29,7 +29,7 @@ pub enum HostState {
     Abandoned,
     /// The host has been told to undo the order.
     TakingBack,
-    /// The host is as it was before the rollout.
+    /// Nothing of the rollout is in effect on the host any more.
     TakenBack,
     /// The host could not undo the order.
     TakeBackFailed,
@@ -54,7 +54,8 @@ pub(super) struct Target {
 /// What a report says of one order.
 enum Answer<'a> {
     Working,
-    Succeeded,
+    /// With the cause, if the host left alone something that a person on the host had changed.
+    Succeeded(&'a str),
     Failed(Outcome, &'a str),
 }
 
@@ -63,7 +64,8 @@ fn answer<'a>(report: &'a Report, project: &RunId, generation: Generation) -> Op
     if let Some(status) = report.orders.get(project).filter(|it| it.generation == generation) {
         return Some(match status.outcome {
             None => Answer::Working,
-            Some(Outcome::Success | Outcome::Held) => Answer::Succeeded,
+            Some(Outcome::Success) => Answer::Succeeded(""),
+            Some(Outcome::Held) => Answer::Succeeded(&status.detail),
             Some(outcome) => Answer::Failed(outcome, &status.detail),
         });
     }
@@ -78,9 +80,14 @@ impl Target {
         Self { state, failure: None, detail: String::new(), lost_since: None }
     }
 
-    fn failed(state: HostState, outcome: Outcome, detail: &str) -> Self {
+    /// `detail` may come from a host, so it is not trusted.
+    fn explained(state: HostState, detail: &str) -> Self {
         let detail = truncate_middle(&sanitize_lines(detail), MAX_DETAIL_BYTES).into_owned();
-        Self { failure: Some(outcome), detail, ..Self::new(state) }
+        Self { detail, ..Self::new(state) }
+    }
+
+    fn failed(state: HostState, outcome: Outcome, detail: &str) -> Self {
+        Self { failure: Some(outcome), ..Self::explained(state, detail) }
     }
 
     /// Takes in what a host has reported of the orders of the rollout at `generation`.
@@ -94,13 +101,13 @@ impl Target {
         let order = answer(report, project, generation);
         *self = match (self.state, take_back, order) {
             (Failed | TakenBack | TakeBackFailed, ..) => return,
-            (_, Some(Answer::Succeeded), _) => Self::new(TakenBack),
+            (_, Some(Answer::Succeeded(detail)), _) => Self::explained(TakenBack, detail),
             (_, Some(Answer::Failed(outcome, detail)), _) => {
                 Self::failed(TakeBackFailed, outcome, detail)
             }
             (TakingBack | TakeBackPending, ..) => return,
             (_, Some(Answer::Working), _) => Self::new(TakingBack),
-            (_, None, Some(Answer::Succeeded)) => Self::new(Succeeded),
+            (_, None, Some(Answer::Succeeded(detail))) => Self::explained(Succeeded, detail),
             (_, None, Some(Answer::Failed(outcome, detail))) => {
                 Self::failed(Failed, outcome, detail)
             }
@@ -118,7 +125,7 @@ impl Target {
             HostState::TakingBack => HostState::TakeBackPending,
             _ => return false,
         };
-        *self = Self { detail: why.into(), ..Self::new(state) };
+        *self = Self::explained(state, why);
         true
     }
 

@@ -50,11 +50,11 @@ impl Facts<'_> {
         self.highest_reported.max(self.history.generation())
     }
 
-    /// Whether a host can be sent an order now. The order would replace any take-back of an earlier
-    /// rollout that the host has yet to read.
+    /// Whether a host can be sent an order now. The order would replace the take-back of an earlier
+    /// rollout, so the host must have finished any such take-back.
     pub(super) fn is_ready(&self, name: &HostName) -> bool {
         let host = self.roster.host(name);
-        host.is_some_and(|host| host.is_online && self.history.due_take_back(host).is_none())
+        host.is_some_and(|host| host.is_online && self.history.owed_take_back(host).is_none())
     }
 }
 
@@ -79,7 +79,10 @@ impl Rollout {
             let host = facts.roster.host(name)?;
             let accepted = host.accepted_generation(self.project());
             match target.state {
-                HostState::Waiting => facts.history.due_take_back(host),
+                HostState::Waiting => {
+                    let owes_take_back = facts.history.owed_take_back(host).is_some();
+                    owes_take_back.then(|| facts.history.catch_up_order(host))?
+                }
                 HostState::Working if accepted < self.generation => Some(self.order_for(name)),
                 HostState::TakingBack | HostState::TakeBackPending => {
                     (accepted <= self.generation).then(|| self.take_back_for(name))

@@ -23,6 +23,12 @@ pub struct Batch {
     pub entries: Vec<Entry>,
 }
 
+/// A [`Batch`] without its events, for a reader that need not parse them.
+#[derive(Debug, Deserialize)]
+pub struct BatchHeader {
+    pub span: Span,
+}
+
 /// The part of a journal that a batch covers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {

@@ -14,7 +14,7 @@ mod bookmark;
 mod cursor;
 mod outbox;
 
-pub use self::batch::{Batch, BatchBuilder, Entry, JournalId, MAX_EVENT_BYTES, Span};
+pub use self::batch::{Batch, BatchBuilder, BatchHeader, Entry, JournalId, MAX_EVENT_BYTES, Span};
 pub use self::bookmark::{Bookmark, Gap, Source, StreamExtent, StreamPlace, Trimmed, Unread};
 pub use self::cursor::{Cursor, CursorError};
 pub use self::outbox::{Head, Outbox};

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use serde::Deserialize;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 use upkeep_client_core::ClientExt;
 use upkeep_core::RunId;
-use upkeep_fleet_model::events::{Head, Outbox, Span};
+use upkeep_fleet_model::events::{BatchHeader, Head, Outbox};
 use upkeep_store::journal::ReadError;
 
 use super::journal::{NextBatch, next_batch};
@@ -139,12 +138,7 @@ impl Publisher {
 }
 
 async fn read_head(stream: &Stream, subject: &str) -> Result<Head, NatsError> {
-    /// A batch without its events, which need not be parsed.
-    #[derive(Deserialize)]
-    struct Covered {
-        span: Span,
-    }
     let Some(last) = stream.last(subject).await? else { return Ok(Head::default()) };
-    let span = last.decode::<Covered>().ok().map(|covered| covered.span);
+    let span = last.decode::<BatchHeader>().ok().map(|header| header.span);
     Ok(Head { sequence: last.sequence, span })
 }

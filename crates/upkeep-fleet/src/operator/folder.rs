@@ -45,6 +45,11 @@ impl Folder {
         self.0.join("artifacts")
     }
 
+    /// What each of the latest cursors of `fleet watch` stands for.
+    pub fn cursors_dir(&self) -> PathBuf {
+        self.0.join("cursors")
+    }
+
     pub fn settings(&self) -> Result<Settings> {
         let settings = json::optional(json::read(&self.settings_file(), Self::VERSION));
         settings.map_err(Error::refused)?.ok_or_else(|| {

@@ -6,8 +6,8 @@
 //! - [`nats`] is the connection, the streams and the subjects.
 //! - [`operator`] is an operator's handle to the fleet: its folder, records, hosts and orders.
 //! - [`host`] is the other end: joining and leaving. [`query`] is how an operator asks a host.
-//! - [`events`] carries the events of hosts' journals to operators.
 //! - [`setup`] makes a fleet, and admits and revokes hosts. A host joins with an [`invite`].
+//! - [`events`] carries the events of hosts' journals to operators, and [`watch`] waits for them.
 //! - [`artifacts`] moves releases through the object store.
 //! - [`signing`] has the operator's key, and [`settings`] what operators and hosts both know.
 
@@ -22,5 +22,6 @@ pub mod runtime;
 pub mod settings;
 pub mod setup;
 pub mod signing;
+pub mod watch;
 
 pub use upkeep_client_core::{Error, ErrorExt, Result};

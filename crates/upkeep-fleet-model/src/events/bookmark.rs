@@ -41,6 +41,8 @@ pub struct StreamExtent<'a> {
     pub stream: &'a str,
     pub first_sequence: u64,
     pub last_sequence: u64,
+    /// When the message just before the reader's place was stored, if the stream has one.
+    pub previous_stored_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -65,6 +67,8 @@ pub struct Gap {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bookmark {
     place: StreamPlace,
+    /// When the last message that was read was stored. NATS reuses the numbers of lost messages.
+    previous_stored_at: Option<Timestamp>,
     /// By `HOST/HOME/RUN/JOURNAL`.
     journals: BTreeMap<String, Position>,
     silent_hosts: BTreeSet<HostName>,
@@ -95,13 +99,15 @@ impl Bookmark {
     pub fn align_with(&mut self, extent: StreamExtent<'_>) -> Result<(), Trimmed> {
         let is_first_read = self.place.stream.is_empty();
         let dropped = extent.first_sequence.saturating_sub(1);
+        let times = self.previous_stored_at.zip(extent.previous_stored_at);
+        let is_other_message = times.is_some_and(|(read, found)| !is_same_millisecond(read, found));
         if self.place.stream != extent.stream {
             self.start_again(extent.stream, if is_first_read { dropped } else { 0 });
-        } else if self.place.sequence > extent.last_sequence {
+        } else if self.place.sequence > extent.last_sequence || is_other_message {
             self.start_again(extent.stream, dropped);
         }
         if self.place.sequence < dropped {
-            self.place.sequence = dropped;
+            (self.place.sequence, self.previous_stored_at) = (dropped, None);
             return Err(Trimmed);
         }
         Ok(())
@@ -109,12 +115,13 @@ impl Bookmark {
 
     fn start_again(&mut self, stream: &str, sequence: u64) {
         self.place = StreamPlace { stream: stream.into(), sequence };
+        self.previous_stored_at = None;
         self.journals.values_mut().for_each(|position| position.is_ahead_of_stream = true);
     }
 
     /// Moves past the stream's message with this number.
-    pub fn pass(&mut self, sequence: u64) {
-        self.place.sequence = sequence;
+    pub fn pass(&mut self, sequence: u64, stored_at: Timestamp) {
+        (self.place.sequence, self.previous_stored_at) = (sequence, Some(stored_at));
     }
 
     /// Marks a batch as read, and returns what is new in it.
@@ -150,6 +157,11 @@ impl Bookmark {
     }
 }
 
+/// NATS gives nanoseconds, and a saved bookmark has milliseconds.
+fn is_same_millisecond(one: Timestamp, other: Timestamp) -> bool {
+    one.max(other).since(one.min(other)) < Duration::from_millis(1)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -157,7 +169,7 @@ mod tests {
     use crate::roster::StoredReport;
 
     fn extent(stream: &str, first_sequence: u64, last_sequence: u64) -> StreamExtent<'_> {
-        StreamExtent { stream, first_sequence, last_sequence }
+        StreamExtent { stream, first_sequence, last_sequence, previous_stored_at: None }
     }
 
     fn time(second: u32) -> Timestamp {
@@ -193,7 +205,7 @@ mod tests {
     fn only_dropped_messages_that_follow_the_place_are_a_loss() {
         let mut bookmark = Bookmark::default();
         assert_eq!(bookmark.align_with(extent("a", 5, 9)), Ok(()));
-        bookmark.pass(7);
+        bookmark.pass(7, time(0));
         assert_eq!(bookmark.align_with(extent("a", 8, 9)), Ok(()));
         assert_eq!(bookmark.clone().align_with(extent("a", 9, 9)), Err(Trimmed));
         assert_eq!(bookmark.clone().align_with(extent("b", 2, 9)), Err(Trimmed));

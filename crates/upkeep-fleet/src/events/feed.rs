@@ -56,7 +56,8 @@ impl EventFeed {
     /// The next few batches. `None` ends a round: all that NATS had at its first call has been
     /// read. The call after that begins another round.
     pub async fn next_page(&mut self, fleet: &Fleet) -> Result<Option<Vec<NewEvents>>, FeedError> {
-        let Some(messages) = self.next_messages(fleet).await? else { return Ok(None) };
+        let messages = self.next_messages(fleet).await.inspect_err(|_| self.round_end = None)?;
+        let Some(messages) = messages else { return Ok(None) };
         let read = |message: Stored| self.read(&message, message.decode().ok());
         Ok(Some(messages.into_iter().filter_map(read).collect()))
     }
@@ -79,7 +80,7 @@ impl EventFeed {
     /// Passes over a message that is no batch. The journal's next batch then reveals the gap.
     fn read(&mut self, message: &Stored, batch: Option<Batch>) -> Option<NewEvents> {
         self.is_at_oldest = false;
-        self.bookmark.pass(message.sequence);
+        self.bookmark.pass(message.sequence, message.at);
         let (source, batch) = (source_of(&message.subject)?, batch?);
         let journal = batch.span.journal;
         let unread = self.bookmark.read(&source, batch, message.at);
@@ -95,7 +96,8 @@ impl EventFeed {
             if self.round_end.take_if(|end| place.sequence >= *end).is_some() {
                 return Ok(None);
             }
-            let page = stream.page(&filter, place.sequence).await;
+            // The page starts one message early, to show that the stream still has what was read.
+            let page = stream.page(&filter, place.sequence.saturating_sub(1)).await;
             // This is asked after the page, to be sure which stream the page came from. It also
             // makes the stream again, if the page failed because the stream was lost.
             let info = fleet.stream_info(StreamKind::Events).await?;
@@ -103,10 +105,12 @@ impl EventFeed {
             self.now = info.now;
             // A message that was dropped since the page was read has not been missed.
             let first_read = page.first().map_or(u64::MAX, |message| message.sequence);
+            let previous = page.first().filter(|message| message.sequence == place.sequence);
             let aligned = self.bookmark.align_with(StreamExtent {
                 stream: &info.id,
                 first_sequence: info.first_sequence.min(first_read),
                 last_sequence: info.last_sequence,
+                previous_stored_at: previous.map(|message| message.at),
             });
             if !self.is_at_oldest {
                 aligned?;
@@ -117,7 +121,7 @@ impl EventFeed {
                 self.round_end = None;
                 continue;
             }
-            page.retain(|message| message.sequence <= info.last_sequence);
+            page.retain(|it| place.sequence < it.sequence && it.sequence <= info.last_sequence);
             let is_behind = place.sequence < *self.round_end.get_or_insert(info.last_sequence);
             if !page.is_empty() {
                 return Ok(Some(page));

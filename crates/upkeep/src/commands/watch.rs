@@ -50,9 +50,9 @@ pub struct WatchArgs {
 }
 
 /// An alias, because clap would treat a field of type `Option` as an optional argument.
-type Timeout = Option<Duration>;
+pub type Timeout = Option<Duration>;
 
-fn parse_timeout(text: &str) -> Result<Timeout, duration::ParseError> {
+pub fn parse_timeout(text: &str) -> Result<Timeout, duration::ParseError> {
     if text == "none" { Ok(None) } else { duration::parse_or_seconds(text).map(Some) }
 }
 

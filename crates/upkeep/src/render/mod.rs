@@ -2,6 +2,7 @@
 //! is in `upkeep-text`.
 
 pub mod changes;
+pub mod fleet_watch;
 pub mod logs;
 pub mod progress;
 pub mod releases;

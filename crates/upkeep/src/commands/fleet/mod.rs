@@ -3,6 +3,7 @@
 mod init;
 mod invite;
 mod revoke;
+mod watch;
 
 use std::env;
 use std::path::PathBuf;
@@ -36,7 +37,8 @@ enum FleetCommand {
 
     // logs
 
-    // watch
+    /// Print the hosts' events until a rollout ends or waits, or an alarm is raised
+    Watch(watch::WatchArgs),
 
     // Changing: deploy, rollback, restart, approve, resume, cancel, daemon
 }
@@ -68,7 +70,7 @@ impl FleetArgs {
 
             // logs
 
-            // watch
+            FleetCommand::Watch(args) => args.run(folder()?),
 
             // Changing
         }

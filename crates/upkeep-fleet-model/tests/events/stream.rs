@@ -79,6 +79,7 @@ impl Stream {
 
 fn head_in(messages: &[Message], source: &Source) -> Head {
     let last = messages.iter().rposition(|message| message.source == *source);
-    let head = |index: usize| Head { sequence: index as u64 + 1, span: Some(messages[index].batch.span) };
+    let head =
+        |index: usize| Head { sequence: index as u64 + 1, span: Some(messages[index].batch.span) };
     last.map(head).unwrap_or_default()
 }

@@ -63,7 +63,11 @@ impl EventFeed {
     }
 
     /// Marks as read the stream's messages up to `last_sequence`, or to its end if that is sooner.
-    pub(super) async fn skip(&mut self, fleet: &Fleet, last_sequence: u64) -> Result<(), FeedError> {
+    pub(super) async fn skip(
+        &mut self,
+        fleet: &Fleet,
+        last_sequence: u64,
+    ) -> Result<(), FeedError> {
         while let Some(messages) = self.next_messages(fleet).await? {
             for message in messages {
                 if message.sequence > last_sequence {
@@ -151,8 +155,10 @@ impl From<FeedError> for Error {
     fn from(error: FeedError) -> Self {
         match error {
             FeedError::Nats(error) => error.into(),
-            FeedError::Trimmed(cause) => Self::refused(format!("the cursor cannot be used: {cause}"))
-                .with_help("leave it out to start at the oldest event, or use `--cursor now`"),
+            FeedError::Trimmed(cause) => {
+                Self::refused(format!("the cursor cannot be used: {cause}"))
+                    .with_help("leave it out to start at the oldest event, or use `--cursor now`")
+            }
         }
     }
 }

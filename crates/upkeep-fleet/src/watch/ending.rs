@@ -93,7 +93,11 @@ impl Situation {
     ) -> Option<End> {
         if until.contains(&Until::Settled) && self.rollouts().all(is_finished) {
             let unsuccessful = self.unsuccessful();
-            return Some(if unsuccessful.is_empty() { End::Settled } else { End::Unsuccessful(unsuccessful) });
+            return Some(if unsuccessful.is_empty() {
+                End::Settled
+            } else {
+                End::Unsuccessful(unsuccessful)
+            });
         }
         let waiting = Vec::from_iter(self.rollouts().filter(|it| waits_for_person(it)).cloned());
         if until.contains(&Until::Surface) && !waiting.is_empty() {
@@ -117,8 +121,9 @@ impl Situation {
     /// the watch began. An older failure in another project is not what the watch waited for.
     fn unsuccessful(&self) -> Vec<RolloutProgress> {
         let latest = self.rollouts().max_by_key(|it| it.started_at).map(|it| &it.project);
-        let awaited =
-            self.rollouts().filter(|it| self.shown.contains(&it.project) || Some(&it.project) == latest);
+        let awaited = self
+            .rollouts()
+            .filter(|it| self.shown.contains(&it.project) || Some(&it.project) == latest);
         awaited.filter(|it| it.state != RolloutState::Succeeded).cloned().collect()
     }
 }
@@ -200,7 +205,8 @@ mod tests {
 
     #[test]
     fn an_outage_is_waited_out_but_is_never_called_quiet() {
-        let end = |outage, has_elapsed| Situation::default().end(&[Until::Alarm], outage, has_elapsed);
+        let end =
+            |outage, has_elapsed| Situation::default().end(&[Until::Alarm], outage, has_elapsed);
         let short = Some(Duration::from_secs(10));
         assert_eq!(end(short, false), None);
         assert_eq!(end(short, true), Some(End::NatsUnreachable));

@@ -24,9 +24,9 @@ use upkeep_fleet_model::events::Entry;
 use upkeep_fleet_model::member::Member;
 use upkeep_fleet_model::selector::Selector;
 
-pub use self::ending::Until;
 use self::contact::Contact;
 use self::ending::Situation;
+pub use self::ending::Until;
 pub use self::frame::{Frame, HostChange, HostEvent, HostState, Notice, Reason, Return};
 use self::survey::{Survey, Surveyor};
 use crate::events::{EventFeed, FeedError, NewEvents, Since};
@@ -81,7 +81,8 @@ impl Watch {
         let deadline = options.timeout.map(|timeout| now.checked_add(timeout).ok_or_else(too_long));
         let deadline = deadline.transpose()?;
         let connection = &fleet.connection;
-        let stored_events = connection.subscribe(connection.subjects.stored(StreamKind::Events)).await?;
+        let stored_events =
+            connection.subscribe(connection.subjects.stored(StreamKind::Events)).await?;
         let mut feed = EventFeed::open(&fleet, &options.since).await?;
         let surveyor = Surveyor::start(Rc::clone(&fleet)).await?;
         if !options.selector.is_everything() {
@@ -163,7 +164,8 @@ impl Watch {
 
     fn shows(&self, Entry { event, .. }: &Entry) -> bool {
         let is_watched = event.alarm || WATCHED_KINDS.contains(&event.kind.as_str());
-        (self.options.shows_all || (is_watched && event.is_own())) && self.options.filter.shows(event)
+        (self.options.shows_all || (is_watched && event.is_own()))
+            && self.options.filter.shows(event)
     }
 
     async fn chooses(&mut self, host: &HostName) -> bool {

@@ -50,7 +50,8 @@ fn summarize(notice: &Notice) -> String {
             format!("{host} is online again")
         }
         Notice::Host(HostChange { host, last_report_at, .. }) => {
-            let time = wrap_if_some("; its last report was at ", last_report_at.map(local_time), "");
+            let time =
+                wrap_if_some("; its last report was at ", last_report_at.map(local_time), "");
             format!("{host} is unreachable{time}")
         }
     }

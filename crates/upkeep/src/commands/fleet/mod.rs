@@ -36,10 +36,8 @@ enum FleetCommand {
     // Looking: status, monitor
 
     // logs
-
     /// Print the hosts' events until a rollout ends or waits, or an alarm is raised
     Watch(watch::WatchArgs),
-
     // Changing: deploy, rollback, restart, approve, resume, cancel, daemon
 }
 
@@ -69,9 +67,7 @@ impl FleetArgs {
             // Looking
 
             // logs
-
             FleetCommand::Watch(args) => args.run(folder()?),
-
             // Changing
         }
     }

@@ -1,6 +1,7 @@
 //! `upkeep fleet`, with one real NATS server. `upkeep_testkit::fleet` has the operator, the hosts and
 //! the project that they deploy. `cargo xtask fleet` covers a cluster, and faults of the network.
 
+mod events;
 mod harness;
 
 use upkeep_testkit::fleet::Operator;

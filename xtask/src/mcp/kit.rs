@@ -21,6 +21,8 @@ pub struct Kit {
 
 impl Kit {
     pub fn new(name: &str, npm: &[&str], pypi: &[&str]) -> Result<Self> {
+        // Lanes that run side by side share Node.js, and some share a kit.
+        let _alone = support::lock("mcp")?;
         let root = support::target_folder()?.join("mcp");
         let (folder, inherited) = (root.join(name), env::var_os("PATH").unwrap_or_default());
         let path = node_folder(&root)?.into_iter().chain(env::split_paths(&inherited));
@@ -41,7 +43,11 @@ impl Kit {
         })?;
         for script in fs::read_dir(support::workspace().join("xtask/src/mcp/peers"))? {
             let script = script?;
-            fs::copy(script.path(), kit.folder.join(script.file_name()))?;
+            let copy = kit.folder.join(script.file_name());
+            // Another lane may be reading the copy.
+            if fs::read(&copy).ok() != Some(fs::read(script.path())?) {
+                fs::copy(script.path(), copy)?;
+            }
         }
         Ok(kit)
     }

@@ -5,7 +5,6 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
@@ -14,9 +13,9 @@ use super::{command, guard};
 
 /// The folder that holds `program`. If the machine lacks it, `package` is unpacked first.
 pub fn folder_of(program: &str, package: &str) -> Result<PathBuf> {
-    // Trials that run side by side must neither unpack a package twice, nor use half of it.
-    static UNPACKING: Mutex<()> = Mutex::new(());
-    let _alone = UNPACKING.lock();
+    // Trials that run side by side must neither unpack a package twice, nor use half of it, and
+    // only one lane at a time can update apt's lists.
+    let _alone = super::lock("apt")?;
     let find = |root: &Path| program_folders(root).find(|folder| folder.join(program).is_file());
     if let Some(folder) = find(Path::new("/")) {
         return Ok(folder);

@@ -9,6 +9,7 @@ pub mod procfs;
 mod report;
 mod upkeep;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -30,6 +31,13 @@ pub fn workspace() -> &'static Path {
 /// Cargo's target folder, found from the path of this program.
 pub fn target_folder() -> Result<PathBuf> {
     Ok(std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.into())
+}
+
+/// Keeps other threads and lanes from taking the lock of this name, until the file is dropped.
+pub fn lock(name: &str) -> Result<File> {
+    let file = File::create(target_folder()?.join(format!("{name}.lock")))?;
+    file.lock()?;
+    Ok(file)
 }
 
 /// Removes the variables that `cargo run` set for this program, which would make build scripts run

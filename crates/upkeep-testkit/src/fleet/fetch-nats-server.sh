@@ -21,15 +21,23 @@ cd "$work"
 mkdir -p lists/partial cache none
 echo "deb [signed-by=$keyring] $mirror sid main" > sid.list
 
-sid() {
-  apt-get -o Dir::Etc::SourceList="$work/sid.list" -o Dir::Etc::SourceParts="$work/none" \
-    -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work/cache" -o APT::Sandbox::User="$(id -un)" \
-    -o Acquire::AllowInsecureRepositories=false -o APT::Get::AllowUnauthenticated=false \
-    -o Acquire::Languages=none -o Acquire::IndexTargets::deb::DEP-11::DefaultEnabled=false "$@"
-}
+cat > apt.conf <<END
+Dir::Etc::SourceList "$work/sid.list";
+Dir::Etc::SourceParts "$work/none";
+Dir::State::Lists "$work/lists";
+Dir::Cache "$work/cache";
+APT::Sandbox::User "$(id -un)";
+Acquire::AllowInsecureRepositories "false";
+APT::Get::AllowUnauthenticated "false";
+Acquire::Languages "none";
+Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false";
+// These hooks are about the machine's own lists.
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+END
 
-sid update --error-on=any
-sid download nats-server/sid
+apt-get --config-file apt.conf update --error-on=any
+apt-get --config-file apt.conf download nats-server/sid
 dpkg-deb --extract nats-server_*.deb package
 cp package/usr/*bin/nats-server "$program.new"
 mv "$program.new" "$program"

@@ -63,7 +63,8 @@ impl Sandbox {
             .ok_or_else(|| format!("processes were left behind after {down}{stop}"))
     }
 
-    fn kill_all(&self) {
+    /// Kills every process of the sandbox, with no warning, as when a machine fails.
+    pub fn kill_all(&self) {
         // Without this file, no keeper replaces the daemon when the daemon is killed.
         let _ = fs::remove_file(self.home().join("watchdog.json"));
         poll(|| {
@@ -75,12 +76,17 @@ impl Sandbox {
         });
     }
 
+    /// Prints what an `upkeep` command prints, to explain a failure.
+    pub(crate) fn print_output(&self, words: &str) {
+        eprintln!("\n$ upkeep {words}\n{:.20000}", self.spawn(words).try_finish().stdout);
+    }
+
     fn print_diagnostics(&self) {
         for process in self.processes() {
             eprintln!("process {} {}, child of {}", process.pid, process.name, process.parent);
         }
         for words in ["status --all", "monitor", "logs -n 20"] {
-            eprintln!("\n$ upkeep {words}\n{:.20000}", self.spawn(words).try_finish().stdout);
+            self.print_output(words);
         }
         let log = fs::read_to_string(self.home().join("daemon.log")).unwrap_or_default();
         eprintln!("daemon.log\n{log:.20000}");

@@ -26,6 +26,7 @@ pub struct Sandbox {
     home: PathBuf,
     user: Option<u32>,
     variables: Vec<(String, OsString)>,
+    launcher: Vec<String>,
     /// By convention, the test that has bound a UDP port owns the TCP port of the same number.
     ports: Mutex<Vec<UdpSocket>>,
     pub(crate) expects_leftovers: AtomicBool,
@@ -54,8 +55,18 @@ impl Sandbox {
         symlink(upkeep, bin.join("upkeep")).expect("a link to upkeep");
         let tests = env::current_exe().expect("the path of the tests");
         symlink(tests, bin.join(fixture::NAME)).expect("a link to the fixture");
-        let (user, variables, ports, expects_leftovers) = Default::default();
-        Self { root, dir, home, user, variables, ports, expects_leftovers, _temporary: temporary }
+        let (user, variables, launcher, ports, expects_leftovers) = Default::default();
+        Self {
+            root,
+            dir,
+            home,
+            user,
+            variables,
+            launcher,
+            ports,
+            expects_leftovers,
+            _temporary: temporary,
+        }
     }
 
     /// Like [`Self::new`], but commands never run as root, so file permissions apply to them.
@@ -83,6 +94,11 @@ impl Sandbox {
     /// Gives every later command this variable.
     pub fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
         self.variables.push((name.into(), value.into()));
+    }
+
+    /// Puts these words before every later command, such as `nsenter` and its options.
+    pub fn set_launcher(&mut self, words: Vec<String>) {
+        self.launcher = words;
     }
 
     /// The sandbox's top folder. Commands get it as `HOME`, and its `bin` comes first in `PATH`.
@@ -149,7 +165,9 @@ impl Sandbox {
     pub fn program(&self, program: impl AsRef<OsStr>) -> Invocation {
         let inherited = env::var_os("PATH").unwrap_or_default();
         let path = [self.root.join("bin")].into_iter().chain(env::split_paths(&inherited));
-        let mut command = Command::new(program);
+        let mut words = self.launcher.iter().map(OsStr::new).chain([program.as_ref()]);
+        let mut command = Command::new(words.next().expect("a program"));
+        command.args(words);
         command.current_dir(&self.dir).env_clear();
         command.env("PATH", env::join_paths(path).expect("a PATH"));
         command.env("HOME", &self.root).env("UPKEEP_HOME", &self.home);

@@ -1,7 +1,8 @@
 //! A machine that joins a fleet, and the ways in which a test steers the sample project on it.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use crate::{Output, Sandbox, Site, wait_for, wait_until};
 
@@ -32,11 +33,7 @@ impl Host {
     /// Waits until the agent is running, and returns its PID.
     #[track_caller]
     pub fn agent_pid(&self) -> u32 {
-        let is_agent = |pid: &u32| {
-            let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-            words.split(|byte| *byte == 0).nth(1) == Some(b"__fleet-agent")
-        };
-        wait_for("the agent", || self.processes().iter().map(|process| process.pid).find(is_agent))
+        wait_for("the agent", || self.pids_of("upkeep-agent").pop())
     }
 
     /// The version with which the sample's service answers a request.
@@ -95,5 +92,19 @@ impl Deref for Host {
 
     fn deref(&self) -> &Sandbox {
         &self.0
+    }
+}
+
+impl DerefMut for Host {
+    fn deref_mut(&mut self) -> &mut Sandbox {
+        &mut self.0
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.print_output("logs -n 40 --run upkeep-fleet");
+        }
     }
 }

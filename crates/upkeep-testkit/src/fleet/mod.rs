@@ -18,10 +18,10 @@ pub mod sample;
 mod host;
 mod nats_server;
 
-use std::fs;
 use std::ops::Deref;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, thread};
 
 use serde_json::Value;
 
@@ -137,30 +137,29 @@ impl Operator {
 
     #[track_caller]
     pub fn stop_nats(&self) {
-        self.ok(&format!("--file ops stop {}", self.nats_service()));
+        self.ok("--file ops stop nats");
     }
 
     #[track_caller]
     pub fn start_nats(&self) {
-        self.ok(&format!("--file ops start {}", self.nats_service()));
+        self.ok("--file ops start nats");
     }
 
     /// Stops the server, deletes all that it has stored, and starts it again.
     #[track_caller]
     pub fn wipe_nats(&self) {
         self.stop_nats();
-        for server in fs::read_dir(self.path("ops/servers")).expect("the servers' folders") {
-            wipe_server(&server.expect("a server's folder").path());
-        }
+        wipe_server(&self.path("ops/servers/nats"));
         self.start_nats();
     }
+}
 
-    #[track_caller]
-    fn nats_service(&self) -> String {
-        let status = self.run("--file ops status --json").json();
-        let nodes = status["nodes"].as_array().expect("nodes");
-        let mut names = nodes.iter().filter_map(|node| node["name"].as_str());
-        names.find(|name| name.starts_with("nats")).expect("a service for NATS").into()
+impl Drop for Operator {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.print_output("--file ops logs -n 40");
+            self.print_output("logs -n 40 --run upkeep-rollout-app");
+        }
     }
 }
 
@@ -175,5 +174,7 @@ impl Deref for Operator {
 /// Deletes the storage of the stopped server whose folder this is.
 #[track_caller]
 pub fn wipe_server(folder: &Path) {
-    fs::remove_dir_all(folder.join("data")).expect("a server's storage to delete");
+    for storage in ["data", "accounts"] {
+        fs::remove_dir_all(folder.join(storage)).expect("a server's storage to delete");
+    }
 }

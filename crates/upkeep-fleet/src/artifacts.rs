@@ -5,6 +5,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_nats::jetstream;
 use async_nats::jetstream::object_store::{ObjectInfo, ObjectMetadata};
@@ -15,7 +16,7 @@ use tempfile::NamedTempFile;
 use upkeep_fleet_model::order::Artifact;
 use upkeep_store::{IoContext, files};
 
-use crate::nats::{Connection, NatsError, StreamKind};
+use crate::nats::{Connection, NatsError, Stored, StreamKind};
 use crate::operator::{Fleet, Folder, retry};
 use crate::{Error, ErrorExt, Result};
 
@@ -99,6 +100,15 @@ impl Fleet {
             .await
             .map_err(|it| failed(&it))?;
         Ok(true)
+    }
+
+    /// The name of each object in the store, and how long ago it was uploaded.
+    pub async fn stored_artifacts(&self) -> Result<Vec<(String, Duration)>, NatsError> {
+        let now = self.stream_info(StreamKind::Artifacts).await?.now;
+        let filter = format!("$O.{}.M.>", self.connection.subjects.bucket());
+        let infos = self.connection.stream(StreamKind::Artifacts).read_after(&filter, 0).await?;
+        let described = |it: &Stored| Some((parse_info(&it.payload)?.name, now.since(it.at)));
+        Ok(infos.iter().filter_map(described).collect())
     }
 
     /// Deletes an artifact from the object store and from the folder.

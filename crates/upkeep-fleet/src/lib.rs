@@ -8,6 +8,7 @@
 //! - [`host`] is the other end: joining and leaving. [`query`] is how an operator asks a host.
 //! - [`setup`] makes a fleet, and admits and revokes hosts. A host joins with an [`invite`].
 //! - [`events`] carries the events of hosts' journals to operators, and [`watch`] waits for them.
+//! - [`rollout`] makes one change to many hosts, a few at a time.
 //! - [`artifacts`] moves releases through the object store.
 //! - [`signing`] has the operator's key, and [`settings`] what operators and hosts both know.
 
@@ -18,6 +19,7 @@ pub mod invite;
 pub mod nats;
 pub mod operator;
 pub mod query;
+pub mod rollout;
 pub mod runtime;
 pub mod settings;
 pub mod setup;

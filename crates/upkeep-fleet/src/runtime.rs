@@ -1,5 +1,7 @@
 //! The single-threaded async runtime that the fleet's commands and processes run on.
 
+use std::time::Duration;
+
 use tokio::sync::oneshot;
 use tokio::{runtime, task};
 
@@ -13,6 +15,14 @@ pub fn run<T, E: From<Error>>(future: impl Future<Output = Result<T, E>>) -> Res
     // A look-up of a server's name may be blocked for a long time.
     runtime.shutdown_background();
     outcome
+}
+
+/// `None` if there is a `limit`, and `future` has not ended by then.
+pub async fn within<T>(limit: Option<Duration>, future: impl Future<Output = T>) -> Option<T> {
+    match limit {
+        Some(limit) => tokio::time::timeout(limit, future).await.ok(),
+        None => Some(future.await),
+    }
 }
 
 /// Runs `work` on another thread, so that the connection to NATS stays alive meanwhile.

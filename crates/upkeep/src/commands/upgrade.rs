@@ -89,23 +89,8 @@ impl UpgradeArgs {
         let Some(version) = self.version else { return status(&scope, &name, global) };
         let plan = scope.required_plan()?;
         crate::scope::certificates::check(&plan)?;
-        let source = match (&find_release(&plan, &name)?.install, self.source) {
-            (Some(_), None) => None,
-            (None, Some(source)) => Some(resolve_source(source)?),
-            (Some(_install_command), Some(_source)) => {
-                return Err(CliError::refused(format!(
-                    "{name} is installed by its `install` command, and takes no source\n\
-                     help: `upkeep upgrade {name} --version {version}`"
-                )));
-            }
-            (None, None) => {
-                return Err(CliError::refused(format!(
-                    "no source was given for version {version}\n\
-                     help: `upkeep upgrade {name} SOURCE --version {version}`; `upkeep rollback` \
-                     goes back to a version that was deployed earlier"
-                )));
-            }
-        };
+        let source =
+            source_of(find_release(&plan, &name)?, self.source, &version, ["upgrade", "rollback"])?;
         let goal = UpgradeTarget::Upgrade { version, source, sha256: self.sha256 };
         submit(&scope, plan, name, goal, self.options, global)
     }
@@ -218,7 +203,34 @@ fn status(scope: &ProjectScope, name: &NodeName, global: &GlobalArgs) -> Command
     global.succeed(&record, releases::record(name.as_str(), &record) + &notes)
 }
 
-fn find_release<'a>(plan: &'a Plan, name: &NodeName) -> Result<&'a ReleaseSpec, CliError> {
+/// Checks that a source was given unless the release has an `install` command. The help names the
+/// `command` that was typed, and its counterpart `rollback`.
+pub(super) fn source_of(
+    release: &ReleaseSpec,
+    source: Option<String>,
+    version: &Version,
+    [command, rollback]: [&str; 2],
+) -> Result<Option<String>, CliError> {
+    let name = &release.name;
+    match (&release.install, source) {
+        (Some(_), None) => Ok(None),
+        (None, Some(source)) => resolve_source(source).map(Some),
+        (Some(_install_command), Some(_source)) => Err(CliError::refused(format!(
+            "{name} is installed by its `install` command, and takes no source\n\
+             help: `upkeep {command} {name} --version {version}`"
+        ))),
+        (None, None) => Err(CliError::refused(format!(
+            "no source was given for version {version}\n\
+             help: `upkeep {command} {name} SOURCE --version {version}`; `upkeep {rollback}` \
+             goes back to a version that was deployed earlier"
+        ))),
+    }
+}
+
+pub(super) fn find_release<'a>(
+    plan: &'a Plan,
+    name: &NodeName,
+) -> Result<&'a ReleaseSpec, CliError> {
     plan.releases.iter().find(|release| release.name == *name).ok_or_else(|| {
         let names = || plan.releases.iter().map(|release| release.name.as_str());
         let node = plan.nodes.iter().find(|node| node.name == *name);

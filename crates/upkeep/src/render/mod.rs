@@ -6,6 +6,7 @@ pub mod fleet_watch;
 pub mod logs;
 pub mod progress;
 pub mod releases;
+pub mod rollout;
 pub mod runs;
 pub mod status;
 pub mod summary;

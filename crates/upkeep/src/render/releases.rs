@@ -100,7 +100,11 @@ fn download_progress(run: &Run, name: &NodeName) -> Option<String> {
     let start = std::time::SystemTime::from(run.state().ok()?.current(&task)?.since);
     let last = run.logs(&[task], &LogStart::Last(1)).ok()?.last()?.ok();
     let last = last.filter(|line| std::time::SystemTime::from(line.ts) >= start)?;
-    Some(match serde_json::from_slice(&last.bytes).ok()? {
+    serde_json::from_slice(&last.bytes).ok().map(fetch_step)
+}
+
+pub fn fetch_step(step: Progress) -> String {
+    match step {
         Progress::Fetching { done, total: Some(total @ 1..) } => {
             let filled = (done.min(total) * BAR_WIDTH / total) as usize;
             let bar = format!("{:─<width$}", "━".repeat(filled), width = BAR_WIDTH as usize);
@@ -112,7 +116,7 @@ fn download_progress(run: &Run, name: &NodeName) -> Option<String> {
         }
         Progress::Verifying => "  verifying".into(),
         Progress::Unpacking => "  unpacking".into(),
-    })
+    }
 }
 
 pub fn outcome(name: &str, record: &UpgradeRecord) -> String {

@@ -3,6 +3,7 @@
 mod init;
 mod invite;
 mod revoke;
+mod rollout;
 mod watch;
 
 use std::env;
@@ -38,7 +39,9 @@ enum FleetCommand {
     // logs
     /// Print the hosts' events until a rollout ends or waits, or an alarm is raised
     Watch(watch::WatchArgs),
-    // Changing: deploy, rollback, restart, approve, resume, cancel, daemon
+
+    #[command(flatten)]
+    Rollout(rollout::RolloutCommand),
 }
 
 /// The `--on` of the commands that act on some of the hosts.
@@ -68,7 +71,8 @@ impl FleetArgs {
 
             // logs
             FleetCommand::Watch(args) => args.run(folder()?),
-            // Changing
+
+            FleetCommand::Rollout(command) => command.run(folder()?, global),
         }
     }
 }

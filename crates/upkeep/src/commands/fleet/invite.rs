@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
+use upkeep_client::ErrorKind;
+use upkeep_fleet::ErrorExt;
 use upkeep_fleet::nats::{Permissions, Subjects};
 use upkeep_fleet::operator::{Fleet, Folder};
 use upkeep_fleet::setup::Credentials;
@@ -44,7 +46,7 @@ impl InviteArgs {
         let labels = unique_labels(self.label)?;
         let given = self.creds.as_deref().map(Credentials::read).transpose()?;
         let invited = upkeep_fleet::runtime::run(async {
-            Fleet::connect(folder).await?.invite(name, labels, given).await
+            connect(folder).await?.invite(name, labels, given).await
         })?;
         output::file_text(&invited.invite.to_text())?;
         if invited.has_replaced_invite {
@@ -53,6 +55,15 @@ impl InviteArgs {
         invited.warnings.iter().for_each(|warning| output::warning(warning));
         Ok(ExitStatus::SUCCESS)
     }
+}
+
+/// `invite` is the first command after `init`, so the servers may not have been started yet.
+async fn connect(folder: Folder) -> upkeep_fleet::Result<Fleet> {
+    let help = format!("if NATS is not running, `upkeep up --file {}`", folder.path().display());
+    Fleet::connect(folder).await.map_err(|error| match error.kind() {
+        ErrorKind::Failed => error.with_help(help),
+        _ => error,
+    })
 }
 
 fn unique_labels(pairs: Vec<(String, String)>) -> Result<Labels, CliError> {

@@ -3,6 +3,8 @@
 
 mod events;
 mod harness;
+mod init;
+mod membership;
 
 use upkeep_testkit::fleet::Operator;
 

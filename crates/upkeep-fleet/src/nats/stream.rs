@@ -26,6 +26,10 @@ use super::{Connection, NatsError, StreamKind, codec};
 const PAGE_MESSAGES: usize = 250;
 const PAGE_BYTES: usize = 2 << 20;
 
+/// How often, and how far apart, to ask a replica that lacks the latest write.
+const REPLICA_ATTEMPTS: usize = 20;
+const REPLICA_DELAY: std::time::Duration = std::time::Duration::from_millis(50);
+
 type Result<T> = std::result::Result<T, NatsError>;
 
 #[derive(Debug, Clone)]
@@ -170,6 +174,19 @@ impl Stream {
             messages.extend(page);
         }
         Ok(messages)
+    }
+
+    /// Every message that matches `filter`, up to at least the last that the leader has now.
+    pub async fn read_current(&self, filter: &str) -> Result<Vec<Stored>> {
+        for _ in 0..REPLICA_ATTEMPTS {
+            let last = self.last_from_leader(filter).await?.map(|last| last.sequence);
+            let messages = self.read_after(filter, 0).await?;
+            if messages.last().map(|message| message.sequence) >= last {
+                return Ok(messages);
+            }
+            tokio::time::sleep(REPLICA_DELAY).await;
+        }
+        Err(NatsError::Unavailable("a server is behind the others".into()))
     }
 
     /// Fails as unavailable while the stream has no leader, when a replica's answer may be old.

@@ -160,7 +160,7 @@ impl Fleet {
     ) -> Result<(BTreeMap<String, T>, Vec<String>), NatsError> {
         self.stream_info(StreamKind::Records).await?;
         let filter = self.connection.subjects.record(T::KIND, "*");
-        let stored = self.connection.stream(StreamKind::Records).read_after(&filter, 0).await?;
+        let stored = self.connection.stream(StreamKind::Records).read_current(&filter).await?;
         let mut payloads: BTreeMap<String, Vec<u8>> = stored
             .into_iter()
             .filter_map(|it| Some((name_in(&it.subject, 1)?, it.payload)))

@@ -13,11 +13,13 @@
 //! - [`host`] decides what a host does with an order, step by step.
 //! - [`roster`] joins members with their reports, and decides which hosts are online.
 //! - [`rollout`] sends one action to many hosts in turn, and [`history`] keeps those that finished.
+//! - [`status`] is the fleet as users see it, and [`monitor`] decides when that is an alarm.
 
 pub mod events;
 pub mod history;
 pub mod host;
 pub mod member;
+pub mod monitor;
 mod names;
 pub mod order;
 pub mod report;
@@ -25,6 +27,9 @@ pub mod rollout;
 pub mod roster;
 pub mod selector;
 mod signed;
+pub mod status;
+#[cfg(test)]
+mod testing;
 
 pub use self::names::{FleetId, HostName, Labels, parse_label};
 pub use self::signed::{Signable, Signed};

@@ -30,6 +30,18 @@ impl HostName {
     }
 }
 
+impl From<NodeName> for HostName {
+    fn from(name: NodeName) -> Self {
+        Self(name)
+    }
+}
+
+impl From<HostName> for NodeName {
+    fn from(name: HostName) -> Self {
+        name.0
+    }
+}
+
 impl FromStr for HostName {
     type Err = NameError;
 

@@ -9,6 +9,7 @@
 //! - [`setup`] makes a fleet, and admits and revokes hosts. A host joins with an [`invite`].
 //! - [`events`] carries the events of hosts' journals to operators, and [`watch`] waits for them.
 //! - [`rollout`] makes one change to many hosts, a few at a time.
+//! - [`view`] reads the status of the whole fleet, and [`monitor`] raises alarms from it.
 //! - [`artifacts`] moves releases through the object store.
 //! - [`signing`] has the operator's key, and [`settings`] what operators and hosts both know.
 
@@ -16,6 +17,7 @@ pub mod artifacts;
 pub mod events;
 pub mod host;
 pub mod invite;
+pub mod monitor;
 pub mod nats;
 pub mod operator;
 pub mod query;
@@ -25,5 +27,6 @@ pub mod settings;
 pub mod setup;
 pub mod signing;
 pub mod watch;
+pub mod view;
 
 pub use upkeep_client_core::{Error, ErrorExt, Result};

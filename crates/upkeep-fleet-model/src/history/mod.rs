@@ -15,7 +15,7 @@ use upkeep_core::{NodeName, RunId};
 
 pub use self::rollback::RollbackError;
 use crate::member::Member;
-use crate::order::{Action, Artifact, Generation, Goal, ProjectConfig};
+use crate::order::{Action, Artifact, Generation, Goal, ProjectConfig, ReleaseVersion};
 use crate::rollout::RolloutRequest;
 use crate::roster::Roster;
 use crate::selector::Selector;
@@ -71,6 +71,12 @@ impl History {
     /// The files that a catch-up or a rollback may need. One may be named more than once.
     pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
         self.entries.iter().filter_map(|entry| entry.goal.release.as_ref()?.artifact.as_ref())
+    }
+
+    /// What the rollouts that match `member` deployed, oldest first. A release may come up again.
+    pub(crate) fn releases_for(&self, member: &Member) -> impl Iterator<Item = &ReleaseVersion> {
+        let entries = self.entries_for(member).into_iter();
+        entries.filter_map(|entry| entry.goal.release.as_ref())
     }
 
     pub(crate) fn after(&self, ending: Ending<'_>, roster: &Roster) -> Self {

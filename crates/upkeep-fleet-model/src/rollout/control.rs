@@ -63,6 +63,7 @@ impl Rollout {
             stage: Stage::Running,
             is_approved: false,
             halt: None,
+            earlier_failure: previous.and_then(Self::last_failure),
             targets,
         })
     }

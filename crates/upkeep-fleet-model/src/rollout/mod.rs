@@ -18,6 +18,7 @@
 
 mod advance;
 mod control;
+mod failure;
 mod pace;
 mod progress;
 mod target;
@@ -29,6 +30,7 @@ use serde::{Deserialize, Serialize};
 use upkeep_core::{RunId, Timestamp};
 
 pub use self::control::RolloutError;
+pub use self::failure::Failure;
 pub use self::pace::{HostCount, HostCountError, Pace};
 pub use self::progress::{HostProgress, RolloutKind, RolloutProgress, RolloutState};
 pub use self::target::HostState;
@@ -63,6 +65,9 @@ pub struct Rollout {
     halt: Option<Halt>,
     /// The hosts that the selector chose at the start.
     targets: BTreeMap<HostName, Target>,
+    /// The last earlier rollout of the project that failed, which a monitor may not have seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    earlier_failure: Option<Failure>,
 }
 
 impl Signable for Rollout {

@@ -3,6 +3,7 @@
 
 pub mod changes;
 pub mod fleet_watch;
+pub mod fleet_status;
 pub mod logs;
 pub mod progress;
 pub mod releases;

@@ -5,6 +5,8 @@ mod invite;
 mod revoke;
 mod rollout;
 mod watch;
+mod monitor;
+mod status;
 
 use std::env;
 use std::path::PathBuf;
@@ -34,7 +36,10 @@ enum FleetCommand {
     Revoke(revoke::RevokeArgs),
     // On a host: join, leave
 
-    // Looking: status, monitor
+    /// Show the hosts, their versions and the rollouts, with trouble first
+    Status(status::StatusArgs),
+    /// Raise the fleet's alarms, and repair NATS after a loss; the fleet's project runs this
+    Monitor,
 
     // logs
     /// Print the hosts' events until a rollout ends or waits, or an alarm is raised
@@ -67,7 +72,8 @@ impl FleetArgs {
             FleetCommand::Revoke(args) => args.run(global, folder()?),
             // On a host
 
-            // Looking
+            FleetCommand::Status(status) => status.run(folder()?, global),
+            FleetCommand::Monitor => monitor::run(folder()?),
 
             // logs
             FleetCommand::Watch(args) => args.run(folder()?),
@@ -77,10 +83,14 @@ impl FleetArgs {
     }
 }
 
+/// The value of `--fleet`, or else of `UPKEEP_FLEET`.
+pub fn named_path(flag: Option<PathBuf>) -> Option<PathBuf> {
+    flag.or_else(|| env::var_os("UPKEEP_FLEET").filter(|it| !it.is_empty()).map(PathBuf::from))
+}
+
 /// The folder that `--fleet` or `UPKEEP_FLEET` names.
 pub fn find_folder(flag: Option<PathBuf>) -> Result<Folder, CliError> {
-    let variable = || env::var_os("UPKEEP_FLEET").filter(|it| !it.is_empty()).map(PathBuf::from);
-    let path = flag.or_else(variable).ok_or_else(|| {
+    let path = named_path(flag).ok_or_else(|| {
         CliError::refused(
             "no fleet was named\n\
              help: give its folder with --fleet or UPKEEP_FLEET; `upkeep fleet init` makes one",

@@ -5,6 +5,8 @@ mod events;
 mod harness;
 mod init;
 mod membership;
+mod monitor;
+mod status;
 
 use upkeep_testkit::fleet::Operator;
 

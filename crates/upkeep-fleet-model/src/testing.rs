@@ -27,7 +27,8 @@ pub fn roster(hosts: usize) -> Roster {
             revoked_at: None,
             former_keys: Vec::new(),
         };
-        let report = Report { home: "home".into(), driver: Some(Driver::Active), ..Report::default() };
+        let report =
+            Report { home: "home".into(), driver: Some(Driver::Active), ..Report::default() };
         let stored = StoredReport { report, user_key: "key".into(), stored_at: at(0) };
         roster.reports.insert(member.name.clone(), stored);
         roster.members.insert(member.name.clone(), member);

@@ -26,7 +26,7 @@ pub mod runtime;
 pub mod settings;
 pub mod setup;
 pub mod signing;
-pub mod watch;
 pub mod view;
+pub mod watch;
 
 pub use upkeep_client_core::{Error, ErrorExt, Result};

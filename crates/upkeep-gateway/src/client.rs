@@ -42,9 +42,18 @@ impl GatewayClient {
         Ok(Self { client, program: env::current_exe().map_err(Error::OwnPath)? })
     }
 
-    /// Opens the HTTP listener, at `listen` or else at its last address.
-    pub fn serve(&self, listen: Option<SocketAddr>, no_auth: bool) -> Result<ListenerInfo> {
-        match self.request(&Request::Serve { listen, no_auth })? {
+    /// Opens the HTTP listener, at `listen` or else at its last address. `fleet` is a fleet's folder.
+    pub fn serve(
+        &self,
+        listen: Option<SocketAddr>,
+        no_auth: bool,
+        fleet: Option<PathBuf>,
+    ) -> Result<ListenerInfo> {
+        let request = match fleet {
+            Some(fleet) => Request::ServeFleet { listen, no_auth, fleet },
+            None => Request::Serve { listen, no_auth },
+        };
+        match self.request(&request)? {
             Reply::Serving(listener) => Ok(listener),
             _ => Err(Error::Incompatible),
         }

@@ -17,6 +17,7 @@ use upkeep_mcp::http::{Endpoint, ServerDirectory, guard};
 use upkeep_store::gateway::Settings;
 
 use crate::api::error::ApiError;
+use crate::fleet::FleetReader;
 use crate::{api, dashboard};
 
 /// The name under which events record commands that came through the API.
@@ -27,16 +28,19 @@ pub struct Dispatcher {
     pub settings: RefCell<Settings>,
     mcp: Endpoint,
     router: Router,
+    fleet: FleetReader,
 }
 
 impl Dispatcher {
     pub fn new(settings: Settings, client: Client, servers: Rc<dyn ServerDirectory>) -> Self {
         let client = client.on_behalf_of(Principal::Token(TOKEN_NAME));
-        let router = api::router(client, dashboard::feed::route()).merge(dashboard::router());
-        Self { settings: settings.into(), mcp: Endpoint::new(servers), router }
+        let for_dashboard = vec![dashboard::feed::route(), dashboard::fleet::route()];
+        let router = api::router(client, for_dashboard).merge(dashboard::router());
+        let (mcp, fleet) = (Endpoint::new(servers), FleetReader::default());
+        Self { settings: settings.into(), mcp, router, fleet }
     }
 
-    pub async fn respond(self: Rc<Self>, request: Request) -> Response {
+    pub async fn respond(self: Rc<Self>, mut request: Request) -> Response {
         let decode = |segment| percent_decode_str(segment).decode_utf8_lossy().into_owned();
         let path: Vec<String> = request.uri().path().split('/').skip(1).map(decode).collect();
         let is_mcp = path.first().is_some_and(|first| first == "mcp");
@@ -51,6 +55,7 @@ impl Dispatcher {
         if is_mcp && let Ok([_, run, node]) = <[String; 3]>::try_from(path) {
             return self.mcp.answer([run, node], request).await.into_response();
         }
+        request.extensions_mut().insert(self.fleet.of(self.settings.borrow().fleet.clone()));
         let Ok(response) = self.router.clone().call(request).await;
         response
     }

@@ -13,7 +13,8 @@
 //! - `listener` owns the TCP socket, and `dispatch` authorizes and routes each HTTP request.
 //! - [`control`] is a separate process: the MCP server of `upkeep mcp control`.
 //!
-//! The gateway runs on one thread. Only calls to the daemon, which block, go to other threads.
+//! The gateway runs on one thread. Only calls to the daemon, which block, and the reading of a
+//! `fleet` go to other threads.
 
 mod api;
 mod client;
@@ -21,6 +22,7 @@ mod control;
 mod dashboard;
 mod dispatch;
 mod error;
+mod fleet;
 mod listener;
 mod process;
 mod service;

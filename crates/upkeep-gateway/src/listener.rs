@@ -113,7 +113,9 @@ impl Listener {
     pub async fn close(&self) -> Result<bool> {
         let was_open = stop(self.running.lock().await.take()).await.is_some();
         match self.load()?.filter(|stored| stored.is_on) {
-            Some(stored) => self.save(Settings { is_on: false, ..stored }).map(|_| true),
+            Some(stored) => {
+                self.save(Settings { is_on: false, fleet: None, ..stored }).map(|_| true)
+            }
             None => Ok(was_open),
         }
     }

@@ -161,6 +161,9 @@ impl Gateway {
             Request::Serve { listen, no_auth } => {
                 Reply::Serving(self.http.open(listen, no_auth, None).await?)
             }
+            Request::ServeFleet { listen, no_auth, fleet } => {
+                Reply::Serving(self.http.open(listen, no_auth, Some(fleet)).await?)
+            }
             Request::Unserve => done_if(self.http.close().await?),
             Request::Login(login) => Reply::Tunnel(self.tunnel.log_in(login).await?),
             Request::Logout => done_if(self.tunnel.log_out().await?),

@@ -2,6 +2,7 @@
 //! JSON line, and gets one back. After a [`Request::Connect`], the socket carries MCP messages.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use upkeep_client::{NodeName, RunId};
@@ -34,6 +35,13 @@ pub enum Request {
     Serve {
         listen: Option<SocketAddr>,
         no_auth: bool,
+    },
+    /// As `Serve`, and show the fleet in this folder. An older gateway does not understand this,
+    /// and so is replaced, whereas it would ignore a new field.
+    ServeFleet {
+        listen: Option<SocketAddr>,
+        no_auth: bool,
+        fleet: PathBuf,
     },
     /// Close the HTTP listener.
     Unserve,

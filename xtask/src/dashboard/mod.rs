@@ -2,6 +2,7 @@
 //! Prometheus's `promtool`.
 
 mod browser;
+mod fleet;
 mod load;
 
 use std::fs::{self, File};
@@ -43,7 +44,7 @@ struct Fixture {
 type Check = fn(&mut Fixture) -> Result<()>;
 
 /// The checks run in order, and each starts from the state that the previous one left.
-const CHECKS: [(&str, Check); 12] = [
+const CHECKS: [(&str, Check); 13] = [
     ("the page asks for the token, and the link of `serve` signs in", signs_in),
     ("a crash appears with no reload, and a button starts the service again", shows_a_crash),
     ("a service is chosen by keyboard, plotted and restarted", restarts),
@@ -54,6 +55,7 @@ const CHECKS: [(&str, Check); 12] = [
     ("it follows a log that floods, and takes a command meanwhile", load::flood),
     ("it shows 1,000 nodes, and a crash among them", load::many_nodes),
     ("nothing is watched or sampled for a tab that is hidden", hidden_tab_has_no_streams),
+    ("a fleet's rollout and a host that falls silent are shown", fleet::shows_a_fleet),
     ("it fits a phone", fits_a_phone),
     ("no script failed, and nothing was asked of another server", is_clean),
 ];

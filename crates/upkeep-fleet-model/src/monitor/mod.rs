@@ -101,7 +101,8 @@ fn ended_silences(alarms: &FleetAlarms, roster: &Roster) -> Vec<EventData> {
 /// The alarms for the hosts that have joined, are unreachable, and have no alarm yet.
 fn new_silences(alarms: &FleetAlarms, roster: &Roster) -> Vec<EventData> {
     let name_of = |host: &Host<'_>| NodeName::from(host.name().clone());
-    let has_alarm = |name| alarms.lone_hosts.contains(&name) || alarms.grouped_hosts.contains(&name);
+    let has_alarm =
+        |name| alarms.lone_hosts.contains(&name) || alarms.grouped_hosts.contains(&name);
     let silent = roster.hosts().filter(|host| host.has_joined() && !host.is_online);
     let silent = Vec::from_iter(silent.filter(|host| !has_alarm(name_of(host))));
 
@@ -131,7 +132,8 @@ pub fn rollout_events(alarms: &FleetAlarms, rollout: &Rollout, now: Timestamp) -
     let reported = alarms.paused_rollouts.get(project).copied();
     let paused = (rollout.state() == RolloutState::Paused).then_some(rollout.generation().0);
     if reported != paused {
-        events.extend(reported.map(|_| EventData::FleetRolloutUnpaused { project: project.clone() }));
+        events
+            .extend(reported.map(|_| EventData::FleetRolloutUnpaused { project: project.clone() }));
         events.extend(paused.map(|generation| EventData::FleetRolloutPaused {
             project: project.clone(),
             generation,
@@ -162,5 +164,10 @@ pub fn updated_members(roster: &Roster) -> Vec<Member> {
         };
         (is_own && updated != *member).then_some(updated)
     };
-    roster.members.values().filter(|member| member.revoked_at.is_none()).filter_map(update).collect()
+    roster
+        .members
+        .values()
+        .filter(|member| member.revoked_at.is_none())
+        .filter_map(update)
+        .collect()
 }

@@ -18,13 +18,22 @@ pub struct Failure {
 impl Rollout {
     /// A cancelled rollout has failed too, if it has left a host that needs a person.
     pub fn last_failure(&self) -> Option<Failure> {
-        let has_failed = self.state() == RolloutState::Failed || self.targets.values().any(Target::needs_person);
+        let has_failed =
+            self.state() == RolloutState::Failed || self.targets.values().any(Target::needs_person);
         let Some(finished_at) = self.finished_at.filter(|_| has_failed) else {
             return self.earlier_failure.clone();
         };
         let progress = self.progress();
-        let worst = progress.hosts.iter().filter(|host| host.failure.is_some()).max_by_key(|host| host.failure);
+        let worst = progress
+            .hosts
+            .iter()
+            .filter(|host| host.failure.is_some())
+            .max_by_key(|host| host.failure);
         let cause = worst.map_or(String::new(), |host| format!("; {}: {}", host.name, host.detail));
-        Some(Failure { generation: self.generation, finished_at, detail: format!("{}{cause}", progress.detail) })
+        Some(Failure {
+            generation: self.generation,
+            finished_at,
+            detail: format!("{}{cause}", progress.detail),
+        })
     }
 }

@@ -26,7 +26,8 @@ use crate::selector::Selector;
 use crate::{HostName, Labels};
 
 /// The runs that upkeep makes for its own processes.
-const BUILT_IN_RUNS: [&str; 4] = ["upkeep-fleet", "upkeep-gateway", "upkeep-proxy", "upkeep-tunnel"];
+const BUILT_IN_RUNS: [&str; 4] =
+    ["upkeep-fleet", "upkeep-gateway", "upkeep-proxy", "upkeep-tunnel"];
 
 /// The operator's records of what has been deployed, by project.
 #[derive(Debug, Clone, Default)]
@@ -136,7 +137,8 @@ impl HostStatus {
         let releases = report.map(|it| expectations.releases(host.member, it)).unwrap_or_default();
         let upkeep_drift = report.and_then(|report| expectations.upkeep_drift(report));
         let services = report.map(wanted_services);
-        let count_running = |all: &Vec<State>| all.iter().filter(|it| **it == State::Running).count();
+        let count_running =
+            |all: &Vec<State>| all.iter().filter(|it| **it == State::Running).count();
         Self {
             name: host.name().clone(),
             labels: host.member.labels.clone(),

@@ -47,11 +47,13 @@ fn failed_upgrades(status: &Status) -> impl Iterator<Item = String> {
 
 fn of_run(status: &Status) -> impl Iterator<Item = String> {
     let run = &status.run;
-    let unrecorded = status.unrecorded.iter().map(move |why| format!("{run} is not recorded: {why}"));
+    let unrecorded =
+        status.unrecorded.iter().map(move |why| format!("{run} is not recorded: {why}"));
     let impaired = status.impaired.iter().map(move |reason| format!("{run}: {reason}"));
     // Whoever started a task run is told of its failures.
     let nodes = status.nodes.iter().filter(move |_| status.progress.is_none());
-    let nodes = nodes.filter_map(move |node| Some(format!("{run}/{} {}", node.name, of_node(node)?)));
+    let nodes =
+        nodes.filter_map(move |node| Some(format!("{run}/{} {}", node.name, of_node(node)?)));
     let waiting =
         status.waiting.iter().map(move |it| format!("{run}/{} waits for a person", it.node));
     let alerts = status.alerts.iter().filter_map(move |alert| {

@@ -36,7 +36,12 @@ fn nothing_of_an_old_report_is_shown_but_its_time() {
 #[test]
 fn a_host_that_differs_from_most_has_drifted_and_trouble_ranks_above_that() {
     let mut roster = roster(4);
-    let runs = [("1", State::Running), ("1", State::Crashed), ("2", State::Running), ("1", State::Running)];
+    let runs = [
+        ("1", State::Running),
+        ("1", State::Crashed),
+        ("2", State::Running),
+        ("1", State::Running),
+    ];
     for (stored, (version, state)) in roster.reports.values_mut().zip(runs) {
         stored.report.runs = vec![run(version, state)];
     }

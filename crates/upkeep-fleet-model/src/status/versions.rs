@@ -93,12 +93,13 @@ impl<'a> Expectations<'a> {
                 expected.insert(key, &release.version);
             }
         }
-        let releases = expected.into_iter().map(|(key @ (project, release), expected)| HostRelease {
-            project: project.clone(),
-            release: release.clone(),
-            version: current.get(&key).copied().cloned(),
-            expected: expected.clone(),
-        });
+        let releases =
+            expected.into_iter().map(|(key @ (project, release), expected)| HostRelease {
+                project: project.clone(),
+                release: release.clone(),
+                version: current.get(&key).copied().cloned(),
+                expected: expected.clone(),
+            });
         releases.collect()
     }
 

@@ -23,6 +23,7 @@ use upkeep_os::poll::{Interest, wait_for};
 
 use super::error::{ApiError, ApiResult};
 use super::sse::{self, Producer};
+use crate::fleet::{FleetReader, Reading};
 
 /// The most requests in progress, and the most open streams. Each takes a thread.
 const MAX_CALLS: usize = 128;
@@ -96,6 +97,11 @@ impl Call {
 
     pub fn run(&self) -> ApiResult<Run> {
         self.client.run(&self.path_param("run")?).map_err(ApiError::not_found)
+    }
+
+    /// The status of the listener's fleet, or `None` if it has no fleet.
+    pub fn read_fleet(&self) -> Option<Reading> {
+        self.head.extensions.get::<FleetReader>()?.read(&self.client)
     }
 
     pub fn query<Q: DeserializeOwned>(&self) -> ApiResult<Q> {

@@ -10,6 +10,7 @@ pub mod call;
 mod commands;
 pub mod error;
 mod events;
+mod fleet;
 mod logs;
 mod metrics;
 mod openapi;
@@ -33,7 +34,7 @@ const NOT_FOUND: &str =
     "no such route: /api/v1/openapi.json lists the routes, and MCP servers are at /mcp/RUN/NAME";
 
 /// A released route must keep working in every later release. `or` documents a further response.
-fn routes() -> [Route; 12] {
+fn routes() -> [Route; 13] {
     let detachable = |route: Route| route.or::<commands::Accepted>(StatusCode::ACCEPTED, JSON);
     [
         Route::get("/api/v1/openapi.json", document).named("document", "This document"),
@@ -56,15 +57,16 @@ fn routes() -> [Route; 12] {
             .named("attest", "Open a gate that is waiting"),
         Route::post("/api/v1/runs/{run}/surfaces/{surface}/reply", commands::reply)
             .named("reply", "Answer a blocking surface"),
+        Route::get("/api/v1/fleet", fleet::read).named("fleet", "A fleet's hosts and rollouts"),
         Route::get("/metrics", metrics::read)
             .named("metrics", "Metrics for Prometheus")
             .media_type("text/plain"),
     ]
 }
 
-/// Serves the API, and also the route `undocumented`, which is left out of the OpenAPI document.
-pub fn router(client: Client, undocumented: Route) -> Router {
-    (routes().into_iter().chain([undocumented]))
+/// Serves the API, and also the routes in `undocumented`, which are left out of the OpenAPI document.
+pub fn router(client: Client, undocumented: Vec<Route>) -> Router {
+    (routes().into_iter().chain(undocumented))
         .fold(Router::new(), |router, route| router.route(route.path, route.into_service()))
         .fallback(not_found)
         .layer(map_response(add_headers))

@@ -4,6 +4,7 @@
 //! `serve` prints, and uses the API for logs and commands. No path below `/dashboard` is stable.
 
 pub mod feed;
+pub mod fleet;
 
 use axum::Router;
 use axum::http::{Method, header};
@@ -27,9 +28,9 @@ macro_rules! files {
 
 /// The path and content of each file.
 const FILES: &[(&str, &str)] = files! {
-    "ansi.js" "api.js" "attention.js" "commands.js" "detail.js" "dom.js" "feed.js" "format.js"
-    "graph.js" "header.js" "history.js" "icon.svg" "layout.js" "logs.js" "main.js" "plot.js"
-    "style.css" "table.js" "timeline.js"
+    "ansi.js" "api.js" "attention.js" "commands.js" "detail.js" "dom.js" "feed.js" "fleet-feed.js"
+    "fleet.css" "fleet.js" "format.js" "graph.js" "header.js" "history.js" "icon.svg" "layout.js"
+    "logs.js" "main.js" "plot.js" "style.css" "table.js" "timeline.js"
 };
 
 /// The link that signs a browser in. The token is in the fragment, which a browser never sends.

@@ -3,12 +3,14 @@
 
 use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use clap::Args;
 use serde::Serialize;
 use serde_json::{Value, json};
 use upkeep_client_core::hosting::{self, Server};
 use upkeep_core::EnvironmentUpdate;
+use upkeep_fleet::operator::Folder;
 use upkeep_gateway::{GatewayClient, ListenerInfo};
 
 use crate::scope::{self, ProjectScope, Purpose};
@@ -22,8 +24,11 @@ pub struct ServeArgs {
     /// Let MCP clients connect without a token; only on a loopback address
     #[arg(long)]
     no_auth: bool,
+    /// Show the fleet with this folder [default: $UPKEEP_FLEET, the last one, or one that is up]
+    #[arg(long, value_name = "FOLDER")]
+    fleet: Option<PathBuf>,
     /// Stop serving
-    #[arg(long, conflicts_with_all = ["listen", "no_auth"])]
+    #[arg(long, conflicts_with_all = ["listen", "no_auth", "fleet"])]
     off: bool,
 }
 
@@ -55,8 +60,9 @@ impl ServeArgs {
                 address.port()
             )));
         }
+        let fleet = super::fleet::named_path(self.fleet).map(check_fleet).transpose()?;
         let servers = register_servers(global)?;
-        let serving = gateway.serve(self.listen, self.no_auth).map_err(CliError::failed)?;
+        let serving = gateway.serve(self.listen, self.no_auth, fleet).map_err(CliError::failed)?;
         let ListenerInfo { url, token, read_only_token } = serving;
         let [link, read_only_link] =
             [&token, &read_only_token].map(|token| upkeep_gateway::sign_in_link(&url, token));
@@ -86,6 +92,13 @@ impl ServeArgs {
         };
         global.succeed(&report, text)
     }
+}
+
+/// The absolute path of a fleet's folder, if it is one.
+fn check_fleet(path: PathBuf) -> Result<PathBuf, CliError> {
+    let folder = Folder::at(&path)?;
+    folder.settings()?;
+    Ok(folder.path().into())
 }
 
 /// Registers the project's and the user's personal MCP servers with the daemon, and starts none.

@@ -19,16 +19,22 @@ const MAX_NOTE_WIDTH: usize = 160;
 
 pub fn text(status: &FleetStatus, shows_all: bool) -> String {
     if status.hosts.is_empty() {
-        return format!("{}: no hosts; `upkeep fleet invite NAME` invites one", single_line(&status.name));
+        return format!(
+            "{}: no hosts; `upkeep fleet invite NAME` invites one",
+            single_line(&status.name)
+        );
     }
     let mut hosts = Vec::from_iter(&status.hosts);
     hosts.sort_by_key(|host| host.standing());
-    let mut lines = vec![format!("{}: {}", paint(BOLD, single_line(&status.name)), summary(&hosts))];
+    let mut lines =
+        vec![format!("{}: {}", paint(BOLD, single_line(&status.name)), summary(&hosts))];
     if status.rebuilding {
-        lines.push(paint(WARN, "NATS has just lost its storage, and the hosts are reporting again"));
+        lines
+            .push(paint(WARN, "NATS has just lost its storage, and the hosts are reporting again"));
     }
     lines.extend(status.rollouts.iter().map(|rollout| rollout_line(rollout, status.at)));
-    let same_release = |a: &VersionCount, b: &VersionCount| a.project == b.project && a.release == b.release;
+    let same_release =
+        |a: &VersionCount, b: &VersionCount| a.project == b.project && a.release == b.release;
     lines.extend(status.versions.chunk_by(same_release).map(versions_line));
 
     let unlisted = hosts.split_off(if shows_all { hosts.len() } else { hosts.len().min(MAX_ROWS) });
@@ -81,7 +87,8 @@ fn versions_line(versions: &[VersionCount]) -> String {
     let VersionCount { project, release, .. } = &versions[0];
     let mut versions = Vec::from_iter(versions);
     versions.sort_by_key(|it| Reverse(it.hosts));
-    let counts = versions.iter().map(|it| format!("version {} on {}", it.version, count(it.hosts, "host")));
+    let counts =
+        versions.iter().map(|it| format!("version {} on {}", it.version, count(it.hosts, "host")));
     format!("{project}/{release}: {}", list(counts))
 }
 

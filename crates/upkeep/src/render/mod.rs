@@ -2,8 +2,8 @@
 //! is in `upkeep-text`.
 
 pub mod changes;
-pub mod fleet_watch;
 pub mod fleet_status;
+pub mod fleet_watch;
 pub mod logs;
 pub mod progress;
 pub mod releases;

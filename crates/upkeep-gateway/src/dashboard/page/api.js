@@ -28,6 +28,8 @@ async function send(url, options) {
   throw new ApiError(response.status, body?.error?.message ?? `the server answered ${response.status}`);
 }
 
+export const get = async (url, signal) => (await send(url, { signal })).json();
+
 export async function post(url, body = {}) {
   const headers = { "content-type": "application/json" };
   return (await send(url, { method: "POST", headers, body: JSON.stringify(body) })).json();

@@ -8,15 +8,18 @@ import { attention } from "./attention.js";
 import { detail, events } from "./detail.js";
 import { byId, draw, h, withCode } from "./dom.js";
 import { Feed } from "./feed.js";
+import { FleetFeed } from "./fleet-feed.js";
+import { FLEET_LINK, fleetPage, fleetTab } from "./fleet.js";
 import { link, selects } from "./format.js";
 import { graph } from "./graph.js";
 import { banners, daemon, runs } from "./header.js";
 import { LogPane } from "./logs.js";
 import { listed, pageOf, table } from "./table.js";
 
-const view = { run: null, node: null, filter: "", page: 0, span: "All", tab: "Logs", search: "", showsAll: false };
+const view = { run: null, node: null, filter: "", page: 0, span: "All", tab: "Logs", search: "", showsAll: false, isFleet: false, hostFilter: "" };
 const feed = new Feed(change);
-const page = { feed, view, change };
+const fleet = new FleetFeed(change);
+const page = { feed, fleet, view, change };
 const logs = new LogPane(byId("logs"), byId("pace"));
 let isScheduled = false;
 
@@ -34,12 +37,14 @@ function change(choices) {
 /** Opens or closes the streams. A hidden page holds none, so the server samples nothing for it. */
 function connect() {
   const isWatched = token.get() && !document.hidden;
-  if (!view.run && feed.board?.runs.some((run) => !run.is_gateway)) {
+  if (!view.run && !view.isFleet && feed.board?.runs.some((run) => !run.is_gateway)) {
     view.run = feed.board.runs[0].run;
     history.replaceState(null, "", link(view.run));
   }
   if (isWatched) feed.follow(view.run);
   else feed.close();
+  if (isWatched) fleet.follow(view.isFleet);
+  else fleet.close();
   const instances = feed.run?.status.nodes.filter((node) => !view.node || selects(view.node, node.name));
   if (isWatched && instances && view.tab === "Logs") logs.follow(view.run, view.node, instances.length);
   else logs.close();
@@ -47,18 +52,20 @@ function connect() {
 
 function render() {
   const isSignedIn = Boolean(token.get());
-  document.title = view.run ? `${view.run} · upkeep` : "upkeep";
+  document.title = [view.isFleet ? "Fleet" : view.run, "upkeep"].filter(Boolean).join(" · ");
   document.body.classList.toggle("stale", !feed.isLive);
   byId("sign-in").hidden = isSignedIn;
   draw(byId("banners"), isSignedIn && banners(page));
   draw(byId("daemon"), isSignedIn && feed.board && daemon(page));
-  draw(byId("runs"), isSignedIn && feed.board && runs(page));
+  draw(byId("runs"), isSignedIn && feed.board && [fleetTab(page), runs(page)]);
+  byId("fleet").hidden = !isSignedIn || !view.isFleet;
+  draw(byId("fleet"), !byId("fleet").hidden && fleetPage(page));
 
-  byId("empty").hidden = !isSignedIn || feed.run !== null;
+  byId("empty").hidden = !isSignedIn || view.isFleet || feed.run !== null;
   draw(byId("empty"), view.run
     ? `${view.run} is not an active or recently finished run.`
     : withCode("Nothing has been started yet. Run `upkeep up` in a project to see it here."));
-  document.querySelector("main").hidden = !isSignedIn || !feed.board;
+  document.querySelector("main").hidden = !isSignedIn || view.isFleet || !feed.board;
   // This list covers all runs, so it is shown even if the selected run is gone.
   draw(byId("attention"), feed.board && attention(page));
   for (const card of document.querySelectorAll("main .card")) card.hidden = !feed.run;
@@ -82,7 +89,7 @@ function navigate() {
   }
   // `URLSearchParams` decodes any text, whereas `decodeURIComponent` throws on a bad escape.
   const [run, node] = location.hash.split("/").slice(1).map((part) => new URLSearchParams(`name=${part}`).get("name"));
-  change({ run: run || null, node: node || null, page: run === view.run ? view.page : 0 });
+  change({ run: run || null, node: node || null, page: run === view.run ? view.page : 0, isFleet: location.hash === FLEET_LINK });
   // In the one-column layout, the details are below the table.
   if (node && matchMedia("(max-width: 1099px)").matches) byId("detail").scrollIntoView({ behavior: "smooth" });
 }
@@ -99,9 +106,9 @@ function step(by) {
 const KEYS = {
   j: () => step(1),
   k: () => step(-1),
-  f: () => byId("filter")?.focus(),
+  f: () => byId(view.isFleet ? "host-filter" : "filter")?.focus(),
   "/": () => byId("search").focus(),
-  Escape: () => location.assign(link(view.run)),
+  Escape: () => view.isFleet || location.assign(link(view.run)),
 };
 
 addEventListener("keydown", (event) => {

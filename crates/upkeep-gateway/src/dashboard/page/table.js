@@ -18,15 +18,24 @@ export function listed({ feed, view }) {
 
 export const pageOf = (place) => Math.floor(place / PAGE);
 
+/** The items on the current page of a table, and the bar that turns its pages. */
+export function paged({ view, change }, items, noun) {
+  const last = pageOf(Math.max(items.length - 1, 0));
+  const current = Math.min(view.page, last);
+  const turn = (text, to) =>
+    h("button", { type: "button", disabled: to < 0 || to > last, onclick: () => change({ page: to }) }, text);
+  const pager = last > 0 && h("div.bar.pager", { key: "pager" },
+    h("span.note", null, `Page ${current + 1} of ${last + 1}, ${count(items.length, noun)}`),
+    turn("Previous", current - 1), turn("Next", current + 1));
+  return { shown: items.slice(current * PAGE, (current + 1) * PAGE), pager };
+}
+
 export function table(page) {
   const { feed, view, change } = page;
   const nodes = listed(page);
-  const last = pageOf(Math.max(nodes.length - 1, 0));
-  const current = Math.min(view.page, last);
+  const { shown, pager } = paged(page, nodes, "node");
   const period = periodOf(page);
   const heading = (text, name) => h("th", { class: name, scope: "col" }, text);
-  const turn = (text, to) =>
-    h("button", { type: "button", disabled: to < 0 || to > last, onclick: () => change({ page: to }) }, text);
   return [
     h("div.bar", null,
       h("h2", null, "Nodes"),
@@ -39,12 +48,10 @@ export function table(page) {
         heading("CPU", "cpu"), heading("Memory", "memory"),
         heading(h("div", null, h("span", null, `${duration(period.to - period.from)} ${period.isOver ? "long" : "ago"}`), h("span", null, period.isOver ? "end" : "now")), "past"))),
       h("tbody", null,
-        nodes.slice(current * PAGE, (current + 1) * PAGE).map((node) => nodeRow(page, node, period)),
+        shown.map((node) => nodeRow(page, node, period)),
         feed.run.status.releases.map((release) => releaseRow(page, release, period)))),
     !nodes.length && h("p.empty", null, view.filter ? "No node matches." : "This run has no nodes."),
-    last > 0 && h("div.bar.pager", { key: "pager" },
-      h("span.note", null, `Page ${current + 1} of ${last + 1}, ${count(nodes.length, "node")}`),
-      turn("Previous", current - 1), turn("Next", current + 1)),
+    pager,
   ];
 }
 

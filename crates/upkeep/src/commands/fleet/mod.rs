@@ -2,11 +2,11 @@
 
 mod init;
 mod invite;
+mod monitor;
 mod revoke;
 mod rollout;
-mod watch;
-mod monitor;
 mod status;
+mod watch;
 
 use std::env;
 use std::path::PathBuf;
@@ -35,7 +35,6 @@ enum FleetCommand {
     /// Remove hosts from the fleet, and revoke their credentials
     Revoke(revoke::RevokeArgs),
     // On a host: join, leave
-
     /// Show the hosts, their versions and the rollouts, with trouble first
     Status(status::StatusArgs),
     /// Raise the fleet's alarms, and repair NATS after a loss; the fleet's project runs this
@@ -71,7 +70,6 @@ impl FleetArgs {
             FleetCommand::Invite(args) => args.run(global, folder()?),
             FleetCommand::Revoke(args) => args.run(global, folder()?),
             // On a host
-
             FleetCommand::Status(status) => status.run(folder()?, global),
             FleetCommand::Monitor => monitor::run(folder()?),
 

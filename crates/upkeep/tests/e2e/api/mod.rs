@@ -3,6 +3,7 @@
 mod commanding;
 mod dashboard;
 mod document;
+mod fleet;
 mod read_only;
 mod reading;
 mod refusing;

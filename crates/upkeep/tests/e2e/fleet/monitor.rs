@@ -40,7 +40,8 @@ fn a_silent_host_is_one_incident_even_if_the_monitor_restarts() {
     summaries(&ops, 1);
     ops.ok("--file ops restart monitor");
     host.ok("--run upkeep-fleet start agent");
-    let expected = ["ops: host unreachable: web1 last reported at", "ops: host web1 has recovered: 1 alarm"];
+    let expected =
+        ["ops: host unreachable: web1 last reported at", "ops: host web1 has recovered: 1 alarm"];
     assert_each_starts_with(&summaries(&ops, 2), &expected);
 }
 
@@ -96,7 +97,8 @@ fn after_a_wipe_a_host_that_was_away_catches_up_with_no_command_and_one_that_lef
     away.ok("--run upkeep-fleet start agent");
     away.wait_for_version("1");
     let status = wait_for("the status", || ops.try_status());
-    let names = Vec::from_iter(status["hosts"].as_array().unwrap().iter().map(|host| &host["name"]));
+    let names =
+        Vec::from_iter(status["hosts"].as_array().unwrap().iter().map(|host| &host["name"]));
     assert_eq!(names, ["a", "b"]);
 }
 

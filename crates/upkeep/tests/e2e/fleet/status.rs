@@ -8,7 +8,8 @@ use super::fleet;
 fn trouble_and_drift_come_first_and_an_unreachable_host_shows_nothing_running() {
     let ops = fleet();
     ops.ok("fleet status").prints("no hosts");
-    let [_healthy, drifted, away, troubled] = ["a", "b", "c", "d"].map(|name| ops.add_host(name, "role=web"));
+    let [_healthy, drifted, away, troubled] =
+        ["a", "b", "c", "d"].map(|name| ops.add_host(name, "role=web"));
     ops.ok(&format!("{} --batch 3", ops.publish("1")));
     ops.invite("a2", "role=db");
 
@@ -16,7 +17,8 @@ fn trouble_and_drift_come_first_and_an_unreachable_host_shows_nothing_running() 
     away.ok("--run upkeep-fleet stop agent");
     drifted.ok("upgrade app 2.tar.gz --version 2");
     troubled.ok("daemon stop");
-    let has = |field: &'static str, text: &'static str| move |host: &Value| host[field] == json!([text]);
+    let has =
+        |field: &'static str, text: &'static str| move |host: &Value| host[field] == json!([text]);
     ops.wait_for_host("b", "drifted", has("drift", "app/app is at 2, not 1"));
     ops.wait_for_host("d", "in trouble", has("problems", "no daemon is running"));
     let host = ops.wait_for_host_state("c", "unreachable");
@@ -25,11 +27,14 @@ fn trouble_and_drift_come_first_and_an_unreachable_host_shows_nothing_running() 
 
     let output = ops
         .ok("fleet status")
-        .prints("5 hosts, 1 in trouble, 1 unreachable, 1 on another version, 1 not joined, 1 healthy")
+        .prints(
+            "5 hosts, 1 in trouble, 1 unreachable, 1 on another version, 1 not joined, 1 healthy",
+        )
         .prints("app: deploy to 1 succeeded")
         .prints("app/app: version 1 on 2 hosts, version 2 on 1 host");
     let rows = output.stdout.lines().skip_while(|line| !line.starts_with("HOST")).skip(1);
-    let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(row.split_whitespace().take(4)).join(" ")));
+    let rows =
+        Vec::from_iter(rows.map(|row| Vec::from_iter(row.split_whitespace().take(4)).join(" ")));
     let expected = [
         "d online 1/1 app=1",
         "c unreachable - -",

@@ -90,6 +90,9 @@ pub enum Request {
     RaiseAlarms {
         unstored: Option<Box<HomeAlarm>>,
     },
+    /// Starts the process that carries out the stored plan of `upkeep daemon upgrade`. A service
+    /// cannot start that process itself, because the new daemon would then stop with the service.
+    StartUpgradeWorker,
     /// Starts whatever `Halt` stopped, in every run.
     Resume,
     /// Moves the folders of `instances` to the trash, which the client then empties, and deletes

@@ -16,6 +16,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use upkeep_client_core::daemon::background::{background_command, is_inside_node, open_private};
+use upkeep_client_core::daemon::start_upgrade_worker;
 use upkeep_client_core::{Client, ClientExt, Error, ErrorExt, Result, now};
 use upkeep_core::Timestamp;
 use upkeep_core::upgrade::{UpgradeRecord, Version};
@@ -46,6 +47,42 @@ pub fn run(
     refuse_inside_node(client)?;
     client.home_dir().create()?;
     finish_abandoned(client, on_progress)?;
+    let (lock, started_at) = store_plan(client, source, sha256, public_key, version)?;
+    spawn_worker(client, lock)?;
+    follow(client, started_at, on_progress)
+}
+
+/// Begins an upgrade for a service, which the daemon must start the worker for. It returns once the
+/// upgrade has a record.
+pub fn begin_through_daemon(
+    client: &Client,
+    source: String,
+    sha256: Option<String>,
+    public_key: Option<String>,
+    version: Option<Version>,
+) -> Result<()> {
+    let (lock, started_at) = store_plan(client, source, sha256, public_key, version)?;
+    drop(lock);
+    start_upgrade_worker(client)?;
+    loop {
+        let is_worker_running = has_worker(client);
+        if last_record(client)?.is_some_and(|record| record.started_at == started_at) {
+            return Ok(());
+        } else if !is_worker_running {
+            return Err(no_result_error());
+        }
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// Returns the upgrade lock, and the start time by which the upgrade's record is known.
+fn store_plan(
+    client: &Client,
+    source: String,
+    sha256: Option<String>,
+    public_key: Option<String>,
+    version: Option<Version>,
+) -> Result<(Lock, Timestamp)> {
     let lock = lock_upgrades(client)?.ok_or_else(|| {
         Error::refused("another upgrade of upkeep is running")
             .with_help("`upkeep daemon upgrade --status` shows its progress")
@@ -55,8 +92,7 @@ pub fn run(
     let plan =
         UpgradeIntent { source, sha256, public_key, version, program, started_at, launched: None };
     write_plan(client.home_dir(), &plan).map_err(Error::refused)?;
-    spawn_worker(client, lock)?;
-    follow(client, started_at, on_progress)
+    Ok((lock, started_at))
 }
 
 pub fn last_record(client: &Client) -> Result<Option<UpgradeRecord>> {
@@ -130,13 +166,14 @@ fn follow(
                 workers_started += 1;
                 resume_abandoned(client)?;
             }
-            _ => {
-                let help = "see `upkeep daemon logs` and `upkeep daemon status`";
-                let error = Error::failed("the upgrade stopped without recording a result");
-                return Err(error.with_help(help));
-            }
+            _ => return Err(no_result_error()),
         }
     }
+}
+
+fn no_result_error() -> Error {
+    Error::failed("the upgrade stopped without recording a result")
+        .with_help("see `upkeep daemon logs` and `upkeep daemon status`")
 }
 
 /// Refuses if this process descends from a service or task (a node) of this daemon.

@@ -90,6 +90,15 @@ pub(crate) fn reply_error(reply: Option<Reply>) -> Error {
     }
 }
 
+/// Has the daemon start the process that carries out, or resumes, the stored upgrade of upkeep.
+pub fn start_upgrade_worker(client: &Client) -> Result<()> {
+    let reply = connect_or_start(client)?.call(&Request::StartUpgradeWorker, COMMAND_TIMEOUT);
+    match reply.map_err(|error| error.into_error(&client.home))? {
+        Some(Reply::Done { .. }) => Ok(()),
+        other => Err(reply_error(other)),
+    }
+}
+
 /// Stores an alarm in the home, and tells the daemon. If none runs, the next daemon finds it.
 pub fn raise_alarm(client: &Client, alarm: HomeAlarm) {
     // If the disk is full, the alarm travels in the request instead.

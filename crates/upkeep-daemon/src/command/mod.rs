@@ -8,6 +8,7 @@
 mod once;
 mod proxy;
 mod prune;
+mod self_upgrade;
 mod signal;
 mod start;
 mod storage;
@@ -162,6 +163,11 @@ async fn dispatch(daemon: &mut EventLoop, request: Request) -> Result<Response, 
         }
         Request::RaiseAlarms { unstored } => {
             daemon.runs.raise_home_alarms(now, unstored.map(|alarm| *alarm));
+            return done;
+        }
+        Request::StartUpgradeWorker => {
+            let home = daemon.runs.home.clone();
+            daemon.run_blocking(move || self_upgrade::start_worker(&home)).await?;
             return done;
         }
         Request::Resume => {

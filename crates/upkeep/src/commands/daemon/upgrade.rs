@@ -38,6 +38,9 @@ pub struct UpgradeArgs {
     /// Run as the detached process that performs the upgrade
     #[arg(long, hide = true, exclusive = true)]
     drive: bool,
+    /// Have the daemon begin the upgrade, and do not wait for it; for the fleet's agent
+    #[arg(long, hide = true, requires = "source")]
+    through_daemon: bool,
 }
 
 impl UpgradeArgs {
@@ -50,6 +53,10 @@ impl UpgradeArgs {
         let Some(source) = self.source else { return status(client, global) };
         let source = resolve_source(source)?;
         let Self { sha256, public_key, version, .. } = self;
+        if self.through_daemon {
+            self_upgrade::begin_through_daemon(client, source, sha256, public_key, version)?;
+            return Ok(ExitStatus::SUCCESS);
+        }
         let record =
             self_upgrade::run(client, source, sha256, public_key, version, &mut print_step)?;
         print_outcome(RELEASE_NAME, &record, &record, global)

@@ -10,11 +10,13 @@
 //! - [`events`] carries the events of hosts' journals to operators, and [`watch`] waits for them.
 //! - [`rollout`] makes one change to many hosts, a few at a time.
 //! - [`view`] reads the status of the whole fleet, and [`monitor`] raises alarms from it.
+//! - [`executor`] is the part of a host's agent that carries out orders.
 //! - [`artifacts`] moves releases through the object store.
 //! - [`signing`] has the operator's key, and [`settings`] what operators and hosts both know.
 
 pub mod artifacts;
 pub mod events;
+pub mod executor;
 pub mod host;
 pub mod invite;
 pub mod monitor;

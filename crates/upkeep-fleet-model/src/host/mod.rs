@@ -151,6 +151,17 @@ impl ProjectState {
         next
     }
 
+    /// The steps with which `action` would begin if each succeeded, or why it would fail at once.
+    pub fn preview(&self, action: Action, facts: &Facts) -> Result<Vec<Step>, String> {
+        let mut memory = self.memory.clone();
+        let mut work = Work::new(Generation(u64::MAX), action, &memory);
+        match work.advance(&mut memory, facts) {
+            Progress::Do(_) => Ok(work.into_steps()),
+            Progress::Ended(ending) if ending.outcome == Outcome::Success => Ok(Vec::new()),
+            Progress::Ended(Ending { detail, .. }) | Progress::Wait(detail) => Err(detail),
+        }
+    }
+
     /// Records how the step that [`Self::advance`] returned has gone. For a step that upgrades,
     /// `Ok` means only that the daemon has the request.
     pub fn finish(&mut self, result: Result<(), StepError>) {

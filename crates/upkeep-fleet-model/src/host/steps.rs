@@ -73,7 +73,7 @@ pub enum StepError {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Steps {
-    queue: VecDeque<Step>,
+    pub queue: VecDeque<Step>,
     /// Set once the first step in the queue has been handed out.
     attempt: Option<Attempt>,
 }

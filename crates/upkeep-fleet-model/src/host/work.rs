@@ -71,6 +71,11 @@ impl Work {
         }
     }
 
+    /// The steps that are left of the job in hand.
+    pub fn into_steps(self) -> Vec<Step> {
+        self.job.map(|job| job.steps.queue.into()).unwrap_or_default()
+    }
+
     pub fn finish(&mut self, result: Result<(), StepError>) {
         if let Some(job) = &mut self.job {
             job.steps.finish(result);

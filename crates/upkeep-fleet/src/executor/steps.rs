@@ -1,0 +1,131 @@
+//! Takes one step of an order, other than a download. Every function here blocks.
+
+use std::collections::BTreeSet;
+
+use upkeep_client_core::{Run, RunExt};
+use upkeep_core::{Kind, Node, NodeName};
+use upkeep_fleet_model::host::{Scope, Step, StepError};
+use upkeep_fleet_model::order::{Artifact, ProjectConfig};
+use upkeep_store::release_dir::ReleaseDir;
+
+use super::command::Upkeep;
+use super::project::{Loaded, Project};
+use super::{download, self_upgrade};
+use crate::Result;
+
+/// `None` if it is not known how the step went, as when the daemon was killed meanwhile.
+pub(super) fn take(project: &Project, step: &Step) -> Option<Result<(), StepError>> {
+    match prepare(project, step) {
+        Ok(Some(command)) => command.run(),
+        Ok(None) => Some(Ok(())),
+        Err(error) => Some(Err(StepError::Refused(error.to_string()))),
+    }
+}
+
+/// Does the agent's own part of a step, and returns the command for the rest, if there is any.
+fn prepare<'a>(project: &'a Project, step: &Step) -> Result<Option<Upkeep<'a>>> {
+    let upkeep = Upkeep::new(&project.client);
+    let in_project = |upkeep: Upkeep<'a>| -> Result<Upkeep<'a>> {
+        Ok(upkeep.args(["--file"]).args([project.config_file()?]))
+    };
+    // The config is checked before each use, because a link may have changed since it was stored.
+    let checked = |upkeep| project.load_stored().and_then(|_| in_project(upkeep));
+    let command = match step {
+        Step::Download(_) => return Ok(None),
+        Step::WriteConfig(config) => return replace_config(project, config).map(|()| None),
+        Step::RestoreConfig(config) => return project.write_config(config).map(|()| None),
+        Step::Upgrade(release) => {
+            let upkeep = checked(upkeep)?.args(["upgrade", release.name.as_str(), "--detach"]);
+            let upkeep = upkeep.args(["--version", release.version.as_str()]);
+            match &release.artifact {
+                Some(artifact) => with_source(upkeep, project, artifact)?,
+                None => upkeep,
+            }
+        }
+        Step::Rollback { release, version } => checked(upkeep)?.args([
+            "rollback",
+            release.as_str(),
+            "--detach",
+            "--to",
+            version.as_str(),
+        ]),
+        Step::Up(scope) => match names_for_up(&project.load_stored()?, scope)? {
+            Some(names) => {
+                in_project(upkeep)?.args(["up"]).args(names.iter().map(NodeName::as_str))
+            }
+            None => return Ok(None),
+        },
+        Step::Stop(_) if project.run()?.is_none() => return Ok(None),
+        Step::Stop(Scope::Project) => in_project(upkeep)?.args(["down"]),
+        Step::Stop(Scope::Services(names)) => {
+            in_project(upkeep)?.args(["stop"]).args(names.iter().map(NodeName::as_str))
+        }
+        Step::Restart(names) => {
+            checked(upkeep)?.args(["restart"]).args(names.iter().map(ToString::to_string))
+        }
+        Step::UpgradeDaemon { version, artifact } => {
+            self_upgrade::keep_binary(project)?;
+            let upkeep = upkeep.args(self_upgrade::COMMAND).args(["--version", version.as_str()]);
+            with_source(upkeep, project, artifact)?
+        }
+        Step::RestoreDaemon => {
+            upkeep.args(self_upgrade::COMMAND).args([self_upgrade::kept_binary(project)])
+        }
+    };
+    Ok(Some(command))
+}
+
+fn replace_config(project: &Project, config: &ProjectConfig) -> Result<()> {
+    project.load(config)?;
+    // A config that cannot be read could not be put back, so that error is a refusal too.
+    if project.read_config()?.as_ref() != Some(config) {
+        project.write_config(config)?;
+    }
+    Ok(())
+}
+
+fn with_source<'a>(
+    upkeep: Upkeep<'a>,
+    project: &Project,
+    artifact: &Artifact,
+) -> Result<Upkeep<'a>> {
+    let path = download::path_of(project, artifact)?;
+    Ok(upkeep.args([path]).args(["--sha256", &artifact.sha256]))
+}
+
+/// The names to give `up`, where no names mean the whole project. `None` if it would start nothing.
+///
+/// A release that has no version yet cannot start, and nor can what needs it. Those wait for the
+/// release's first deploy.
+pub(super) fn names_for_up(loaded: &Loaded, scope: &Scope) -> Result<Option<BTreeSet<NodeName>>> {
+    if let Scope::Services(names) = scope {
+        return Ok(Some(names.clone()));
+    }
+    let Loaded { plan, run } = loaded;
+    let state = run.as_ref().map(Run::state).transpose()?.unwrap_or_default();
+    let unversioned = plan.releases.iter().filter(|release| {
+        let has_version = state.releases.get(&release.name).is_some_and(|it| it.current.is_some())
+            || ReleaseDir(&release.dir).current().is_ok_and(|current| current.is_some());
+        !has_version && !state.services_of(&release.name).any(|(_, service)| service.wanted)
+    });
+    let unversioned = BTreeSet::from_iter(unversioned.map(|release| &release.name));
+    let mut blocked = BTreeSet::<&NodeName>::new();
+    loop {
+        let is_blocked = |node: &&Node| {
+            node.release.as_ref().is_some_and(|release| unversioned.contains(release))
+                || node.needs.iter().any(|need| blocked.contains(need))
+        };
+        let found =
+            BTreeSet::from_iter(plan.nodes.iter().filter(is_blocked).map(|node| &node.name));
+        if found.len() == blocked.len() {
+            break;
+        }
+        blocked = found;
+    }
+    if blocked.is_empty() {
+        return Ok(Some(BTreeSet::new()));
+    }
+    let services = plan.nodes.iter().filter(|node| node.kind == Kind::Service && node.autostart);
+    let names = services.map(|node| &node.name).filter(|name| !blocked.contains(name));
+    Ok(Some(BTreeSet::from_iter(names.cloned())).filter(|names| !names.is_empty()))
+}

@@ -56,9 +56,10 @@ fn help(sandbox: &Sandbox, command: &str, heading: &str) -> Vec<String> {
 fn the_commands_and_their_flags_are_those_of_the_help() {
     let (sandbox, page) = (sandbox(), page("reference/commands.md"));
     let mut commands = Words::new();
-    for command in help(&sandbox, "", " commands:") {
+    let mut unexplored = help(&sandbox, "", " commands:");
+    while let Some(command) = unexplored.pop() {
         let own = help(&sandbox, &command, "Commands:");
-        commands.extend(own.iter().map(|own| format!("{command} {own}")));
+        unexplored.extend(own.iter().map(|own| format!("{command} {own}")));
         commands.extend(own.is_empty().then_some(command));
     }
     let sections: Vec<_> =
@@ -71,7 +72,8 @@ fn the_commands_and_their_flags_are_those_of_the_help() {
             entries
                 .iter()
                 .map(String::as_str)
-                .filter(|it| !["-h, --help", "-V, --version"].contains(it)),
+                // The introduction to the fleet's commands describes `--fleet` once for all.
+                .filter(|it| !["-h, --help", "-V, --version", "--fleet <FOLDER>"].contains(it)),
         )
     };
     let in_docs = |text, heading| flags(listed(text, heading).iter().map(String::as_str));

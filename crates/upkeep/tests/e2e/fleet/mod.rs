@@ -6,6 +6,7 @@ mod harness;
 mod init;
 mod membership;
 mod monitor;
+mod rollouts;
 mod status;
 
 use upkeep_testkit::fleet::Operator;

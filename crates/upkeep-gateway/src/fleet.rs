@@ -78,18 +78,18 @@ impl FleetReader {
 impl Worker {
     fn start(folder: Folder) -> Option<Self> {
         let (requests, receiver) = unbounded_channel();
-        let view = FleetView::new(folder.clone());
-        thread::Builder::new().spawn(move || runtime::run(answer(view, receiver))).ok()?;
+        let to_read = folder.clone();
+        thread::Builder::new().spawn(move || runtime::run(answer(to_read, receiver))).ok()?;
         Some(Self { folder, requests })
     }
 }
 
 /// Answers all the requests that are waiting with one read, until none has come for a while.
 async fn answer(
-    mut view: FleetView,
+    folder: Folder,
     mut requests: UnboundedReceiver<ReadRequest>,
 ) -> upkeep_fleet::Result<()> {
-    let mut waiting = Vec::new();
+    let (mut view, mut waiting) = (FleetView::new(folder), Vec::new());
     while let Ok(1..) = timeout(IDLE_TIMEOUT, requests.recv_many(&mut waiting, usize::MAX)).await {
         let reading = match view.refresh().await {
             Ok(fleet) => Ok(Arc::new(view.status(&fleet))),

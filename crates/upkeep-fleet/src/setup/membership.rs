@@ -85,7 +85,11 @@ impl Fleet {
             warnings.push(format!("NATS may still accept the earlier invite of {name}: {error}"));
         }
         let signed = self.signer.sign(&member);
-        roster.members.insert(name.clone(), member);
+        // The orders wait in NATS until the host joins. The other hosts have had theirs.
+        roster.members = [(name.clone(), member)].into();
+        if let Err(error) = self.send_catch_ups(&roster).await {
+            warnings.push(format!("{name} gets no deploys until the monitor sends them: {error}"));
+        }
         let invite = Invite { settings: self.settings.clone(), credentials, member: signed };
         Ok(Invited { invite, has_replaced_invite, warnings })
     }

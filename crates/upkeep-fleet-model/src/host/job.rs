@@ -7,6 +7,7 @@ use super::change::{Change, Subject};
 use super::memory::Memory;
 use super::steps::{Failure, Steps};
 use super::{Ending, Facts, Progress, Step};
+use crate::order::ProjectConfig;
 use crate::report::Outcome;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,12 +20,13 @@ pub(super) struct Job {
 #[serde(rename_all = "kebab-case")]
 enum Purpose {
     Apply(Change),
-    /// The change failed and left the services as they were. Only the config is put back.
+    /// The change, or its take-back, failed and left the services as they were. Only the config
+    /// is put back.
     RestoreConfig(Change, Ending),
     /// The change failed after it had touched the services.
     Undo(Change, Ending),
-    /// The change succeeded here, but its rollout did not.
-    TakeBack(Change),
+    /// The change succeeded here, but its rollout did not. With the config that the change stored.
+    TakeBack(Change, Option<ProjectConfig>),
     Restart,
 }
 
@@ -34,7 +36,8 @@ impl Job {
     }
 
     pub fn take_back(change: Change, facts: &Facts) -> Self {
-        Self { steps: Steps::new(change.undo_steps(facts)), purpose: Purpose::TakeBack(change) }
+        let steps = Steps::new(change.undo_steps(facts));
+        Self { steps, purpose: Purpose::TakeBack(change, facts.config.clone()) }
     }
 
     pub fn restart(step: Step) -> Self {
@@ -70,25 +73,39 @@ impl Job {
                 let worst = Outcome::RollbackCriticalFailed;
                 note_trouble(&change, after_recovery(ending, result, worst), memory)
             }
-            (Purpose::TakeBack(change), Ok(())) => {
+            (Purpose::TakeBack(change, _), Ok(())) => {
                 memory.note_undone(&change, facts);
                 Ending::new(Outcome::Success, format!("{} is taken back", change.subject))
             }
-            (Purpose::TakeBack(change), Err(Failure { step, ending, .. })) => {
-                let outcome = match step {
-                    Step::Up(_) => Outcome::RollbackCriticalFailed,
-                    _ => ending.outcome.max(Outcome::RollbackNeeded),
-                };
-                let detail =
-                    format!("{} could not be taken back: {}", change.subject, ending.detail);
-                // Nothing retries a take-back: the earlier version has now failed here.
+            (Purpose::TakeBack(change, config), Err(failure)) => {
+                // Nothing retries a take-back: what came before has now failed here.
                 memory.last_change = None;
-                note_trouble(&change, Ending::new(outcome, detail), memory)
+                *self = Self::give_up_take_back(change, config, failure, facts);
+                return self.advance(memory, facts);
             }
             (Purpose::Restart, Ok(())) => Ending::new(Outcome::Success, "restarted"),
             (Purpose::Restart, Err(failure)) => failure.ending,
         };
         Progress::Ended(ending)
+    }
+
+    /// If the change's version is still current, so must its `config` be.
+    fn give_up_take_back(
+        change: Change,
+        config: Option<ProjectConfig>,
+        failure: Failure,
+        facts: &Facts,
+    ) -> Self {
+        let Failure { step, ending, is_refused } = failure;
+        let outcome = match step {
+            Step::Up(_) if !is_refused => Outcome::RollbackCriticalFailed,
+            _ => ending.outcome.max(Outcome::RollbackNeeded),
+        };
+        let detail = format!("{} could not be taken back: {}", change.subject, ending.detail);
+        let has_stayed = matches!(&step, Step::Rollback { release, .. }
+            if facts.current(release) == change.subject.version());
+        let steps = Steps::new(config.filter(|_| has_stayed).map(Step::RestoreConfig));
+        Self { steps, purpose: Purpose::RestoreConfig(change, Ending::new(outcome, detail)) }
     }
 
     /// The job that cleans up after a change has failed.

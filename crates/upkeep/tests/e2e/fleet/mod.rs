@@ -6,6 +6,7 @@ mod harness;
 mod init;
 mod membership;
 mod monitor;
+mod orders;
 mod rollouts;
 mod status;
 

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use upkeep_client_core::{Client, ClientExt};
 use upkeep_fleet_model::Signed;
 use upkeep_fleet_model::member::Member;
+use upkeep_fleet_model::report::Report;
+use upkeep_os::process;
 use upkeep_store::origin::{self, Origin};
 use upkeep_store::{IoContext, files, json};
 
@@ -63,7 +65,7 @@ impl HostContext {
     }
 
     /// Makes the home this host, durably.
-    pub fn store(&self) -> Result<()> {
+    pub(super) fn store(&self) -> Result<()> {
         let file = HostFile {
             settings: self.settings.clone(),
             credentials: self.credentials.clone(),
@@ -78,6 +80,18 @@ impl HostContext {
     /// The folder of the agent's files.
     pub fn dir(&self) -> PathBuf {
         self.client.home_dir().fleet_dir()
+    }
+
+    /// A report that says only which host and machine this is.
+    pub fn empty_report(&self) -> Report {
+        Report {
+            member: self.signed_member.clone(),
+            home: self.home_id.clone(),
+            writer: format!("{}/{:016x}", process::epoch(), self.client.home_dir().seed()),
+            upkeep_version: env!("CARGO_PKG_VERSION").into(),
+            root: self.root.display().to_string(),
+            ..Report::default()
+        }
     }
 
     /// Tries each of the fleet's servers once.

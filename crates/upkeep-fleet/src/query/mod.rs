@@ -4,14 +4,21 @@
 //! The operator first gets a *challenge* from the host's agent: a random text that the agent accepts
 //! once, and only for a short time. The operator signs the query together with the challenge, so a
 //! server can neither forge a query nor send one again.
+//!
+//! [`logs`] is the query for a page of logs, and [`log_reader`] asks many hosts for theirs.
+
+pub mod log_reader;
+pub mod logs;
 
 use std::time::Duration;
 
 use async_nats::RequestErrorKind;
 use serde::{Deserialize, Serialize};
+use upkeep_client_core::ErrorKind;
 use upkeep_fleet_model::order::{HostPlan, Order};
 use upkeep_fleet_model::{HostName, Signable, Signed};
 
+use self::logs::{LogQuery, Page};
 use crate::nats::{NatsError, codec};
 use crate::operator::Fleet;
 use crate::{Error, ErrorExt, Result};
@@ -25,12 +32,17 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 pub enum Query {
     /// What would this order change?
     Plan(Order),
+    Logs(LogQuery),
+    /// Do as `fleet leave` does on the host.
+    Leave,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Answer {
     Plan(HostPlan),
+    Logs(Page),
+    Left,
 }
 
 /// What an operator sends to an agent.
@@ -47,8 +59,23 @@ pub enum Request {
 pub enum Reply {
     Challenge(String),
     Answer(Box<Answer>),
-    /// The agent refused the query, or failed at it, for this cause.
-    Error(String),
+    Refused(String),
+    Failed(String),
+}
+
+impl From<Answer> for Reply {
+    fn from(answer: Answer) -> Self {
+        Self::Answer(Box::new(answer))
+    }
+}
+
+impl From<&Error> for Reply {
+    fn from(error: &Error) -> Self {
+        match error.kind() {
+            ErrorKind::Refused => Self::Refused(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
 }
 
 /// A query as it is signed.
@@ -71,7 +98,8 @@ pub async fn ask(fleet: &Fleet, host: &HostName, query: Query) -> Result<Answer>
     let signed = fleet.signer.sign(&IssuedQuery { host: host.clone(), challenge, query });
     match exchange(fleet, host, &Request::Query(signed), ANSWER_TIMEOUT).await? {
         Reply::Answer(answer) => Ok(*answer),
-        Reply::Error(cause) => Err(Error::failed(cause)),
+        Reply::Refused(cause) => Err(Error::refused(cause)),
+        Reply::Failed(cause) => Err(Error::failed(cause)),
         Reply::Challenge(_) => Err(unexpected_answer()),
     }
 }

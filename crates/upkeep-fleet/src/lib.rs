@@ -5,7 +5,8 @@
 //!
 //! - [`nats`] is the connection, the streams and the subjects.
 //! - [`operator`] is an operator's handle to the fleet: its folder, records, hosts and orders.
-//! - [`host`] is the other end: joining and leaving. [`query`] is how an operator asks a host.
+//! - [`host`] is the other end: joining and leaving. [`agent`] is the process that runs there, and
+//!   [`query`] is how an operator asks it something.
 //! - [`setup`] makes a fleet, and admits and revokes hosts. A host joins with an [`invite`].
 //! - [`events`] carries the events of hosts' journals to operators, and [`watch`] waits for them.
 //! - [`rollout`] makes one change to many hosts, a few at a time.
@@ -14,6 +15,7 @@
 //! - [`artifacts`] moves releases through the object store.
 //! - [`signing`] has the operator's key, and [`settings`] what operators and hosts both know.
 
+pub mod agent;
 pub mod artifacts;
 pub mod events;
 pub mod executor;

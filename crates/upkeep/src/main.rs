@@ -5,7 +5,8 @@
 //! - `render` formats results, `output` prints them, and `error` maps errors to exit codes.
 //!
 //! upkeep's helper processes are this binary too. A hidden first argument selects the fork server,
-//! the alert sender, the release fetcher, the gateway or the proxy, each of which is in a library.
+//! the alert sender, the release fetcher, the gateway, the proxy or a fleet's agent. Each is in a
+//! library.
 
 mod args;
 mod cli;
@@ -42,6 +43,9 @@ fn run() -> ExitCode {
         }
         Some(upkeep_proxy::ARG) => {
             upkeep_proxy::main().map(|()| ExitStatus::SUCCESS).map_err(CliError::failed)
+        }
+        Some(upkeep_fleet::host::service::ARG) => {
+            upkeep_fleet::agent::main().map(|()| ExitStatus::SUCCESS).map_err(CliError::failed)
         }
         _ => cli::run(),
     };

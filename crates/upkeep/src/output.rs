@@ -87,7 +87,7 @@ fn style_message(message: &str) -> String {
         .replace("\nhelp:", &format!("\n{}", paint(HINT.bold(), "help:")))
 }
 
-fn escape_except_colour(text: impl Display) -> String {
+pub fn escape_except_colour(text: impl Display) -> String {
     let is_colour = |rest: &str| {
         let is_parameter = |c: char| c.is_ascii_digit() || c == ';';
         let codes = rest.strip_prefix("\x1b[");

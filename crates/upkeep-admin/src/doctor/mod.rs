@@ -7,6 +7,7 @@ mod certificates;
 mod context;
 mod daemon;
 mod finding;
+mod fleet;
 mod machine;
 mod repair;
 mod runs;
@@ -40,6 +41,7 @@ const CHECKS: &[(&str, Check, &str)] = &[
     ("certificates", certificates::check, "none that cannot be used"),
     ("alerts", runs::alerts, "none failing"),
     ("releases", runs::releases, "no failed upgrade needs attention"),
+    ("fleet", fleet::check, "this machine is in no fleet"),
     ("descriptors", machine::descriptors, "below the limit"),
     ("processes", machine::processes, "below the limit"),
     ("file-watching", machine::file_watching, "below the limit"),

@@ -67,7 +67,9 @@ fn observe(
             *latest = Some(Observation { made_at, driver, runs, unreadable });
             is_change
         });
-        thread::sleep((made_at.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, heartbeat.max(MIN_PAUSE)));
+        thread::sleep(
+            (made_at.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, heartbeat.max(MIN_PAUSE)),
+        );
 
         let changes = view.wait(Some(heartbeat / 2), &[])?;
         is_change = changes.is_change();

@@ -96,9 +96,7 @@ impl<'a> Reporter<'a> {
     /// Stores one report, and makes again whatever else NATS may have lost.
     pub async fn report(&mut self) -> Result<(), Obstacle> {
         self.connection.ready()?;
-        let report = self.sources.make_report(self.host).ok_or_else(|| {
-            Obstacle::Unavailable("reading the journals is taking too long".into())
-        })?;
+        let report = self.sources.make_report(self.host).ok_or(Obstacle::Stalled)?;
         let written = self.writer.write(&report).await?;
         if written == Written::Contested {
             return Err(Obstacle::Cloned);

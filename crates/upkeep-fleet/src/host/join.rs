@@ -61,8 +61,10 @@ pub fn rejoin(client: &Client) -> Result<HostContext> {
 fn check_replacement(current: &HostContext, new: &HostContext) -> Result<()> {
     let (name, fleet) = (&current.member.name, &current.settings.name);
     if current.settings.id != new.settings.id || *name != new.member.name {
-        return Err(Error::refused(format!("this machine is the host {name} of the fleet {fleet}"))
-            .with_help("run `upkeep fleet leave` first"));
+        return Err(Error::refused(format!(
+            "this machine is the host {name} of the fleet {fleet}"
+        ))
+        .with_help("run `upkeep fleet leave` first"));
     }
     if current.member.user_key == new.member.user_key {
         let message = format!("the invite has already been used: this machine is the host {name}");

@@ -42,6 +42,8 @@ pub enum Obstacle {
     InviteUsed,
     #[error("another machine is reporting as this host, so one is a clone of the other")]
     Cloned,
+    #[error("its agent has not been able to read the journals for some time")]
+    Stalled,
 }
 
 impl From<NatsError> for Obstacle {
@@ -57,7 +59,7 @@ impl From<NatsError> for Obstacle {
 impl Obstacle {
     /// Whether this usually ends with no action by a person.
     pub fn is_temporary(&self) -> bool {
-        matches!(self, Self::Unavailable(_))
+        matches!(self, Self::Unavailable(_) | Self::Stalled)
     }
 
     /// Whether it is certain that this home must not act as the host now.
@@ -83,6 +85,7 @@ impl Obstacle {
             Self::InviteUsed => {
                 "each machine needs an invite of its own, from `upkeep fleet invite NAME`".into()
             }
+            Self::Stalled => "check that the disk of upkeep's state folder responds".into(),
             Self::Cloned => {
                 "on the clone, run `upkeep fleet leave`, and join with an invite of its own".into()
             }

@@ -4,7 +4,7 @@
 use std::env;
 
 use upkeep_client_core::commands::submit;
-use upkeep_client_core::{Client, Run, standing_run};
+use upkeep_client_core::{Client, Run, RunExt, standing_run};
 use upkeep_core::{
     Backoff, CommandLine, EnvironmentUpdate, Health, HealthSource, Kind, Node, NodeName, OnSilent,
     Plan, Policy, Readiness, Restart, Spec, StartMode, StartRequest, Template,
@@ -38,11 +38,15 @@ pub fn run(client: &Client) -> Option<Run> {
     standing_run(client, PROJECT).ok().flatten()
 }
 
-pub fn node_name() -> NodeName {
+pub fn is_agent_run(candidate: &Run) -> bool {
+    run(candidate.client()).is_some_and(|run| run.id() == candidate.id())
+}
+
+fn node_name() -> NodeName {
     "agent".parse().expect("the name is valid")
 }
 
-pub fn is_running(client: &Client) -> bool {
+pub(super) fn is_running(client: &Client) -> bool {
     let status = run(client).and_then(|run| run.status().ok());
     status.is_some_and(|status| status.nodes.iter().any(|node| node.pid.is_some()))
 }

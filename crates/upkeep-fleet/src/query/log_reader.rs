@@ -12,11 +12,9 @@ use upkeep_core::InstanceId;
 use upkeep_fleet_model::HostName;
 
 use super::logs::{Line, LogQuery, Start};
-use super::{Answer, Query, ask, unexpected_answer};
+use super::{Answer, CONCURRENT_HOSTS, Query, ask, unexpected_answer};
 use crate::operator::Fleet;
 use crate::{Error, ErrorExt, Result};
-
-const CONCURRENT_HOSTS: usize = 64;
 
 /// The memory limit for finding the last lines, shared among the hosts.
 const MAX_KEPT_BYTES: usize = 512 << 20;

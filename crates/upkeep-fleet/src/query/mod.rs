@@ -13,6 +13,7 @@ pub mod logs;
 use std::time::Duration;
 
 use async_nats::RequestErrorKind;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use upkeep_client_core::ErrorKind;
 use upkeep_fleet_model::order::{HostPlan, Order};
@@ -22,6 +23,8 @@ use self::logs::{LogQuery, Page};
 use crate::nats::{NatsError, codec};
 use crate::operator::Fleet;
 use crate::{Error, ErrorExt, Result};
+
+const CONCURRENT_HOSTS: usize = 64;
 
 /// An agent needs no time to make a challenge.
 const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -102,6 +105,16 @@ pub async fn ask(fleet: &Fleet, host: &HostName, query: Query) -> Result<Answer>
         Reply::Failed(cause) => Err(Error::failed(cause)),
         Reply::Challenge(_) => Err(unexpected_answer()),
     }
+}
+
+/// Asks several hosts at once, and returns their answers in the order of `hosts`.
+pub async fn ask_each<'a>(
+    fleet: &Fleet,
+    hosts: &[&'a HostName],
+    query: &Query,
+) -> Vec<(&'a HostName, Result<Answer>)> {
+    let ask_one = |host: &'a HostName| async move { (host, ask(fleet, host, query.clone()).await) };
+    stream::iter(hosts.iter().copied()).map(ask_one).buffered(CONCURRENT_HOSTS).collect().await
 }
 
 /// The error for an answer that is not of the query's kind.

@@ -138,6 +138,7 @@ fn show_all_runs(global: &GlobalArgs) -> CommandResult {
     let text = || if has_no_runs { "nothing has been started yet".into() } else { tables() };
     let report = json!({"driver": driver, "runs": runs, "unreadable": unreadable});
     global.print_with(&report, text)?;
+    super::fleet::warn_unless_reporting(&client);
     Ok(ExitStatus::success_if(unreadable.is_empty()))
 }
 

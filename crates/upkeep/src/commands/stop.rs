@@ -5,12 +5,14 @@
 use clap::Args;
 use serde_json::{Value, json};
 use upkeep_client::{Change, ChangeSet, Run, RunId};
-use upkeep_client_core::commands::{preview, task_runs_of};
+use upkeep_client_core::commands::{is_proxy_run, preview, task_runs_of};
 use upkeep_client_core::project::Checkout;
 use upkeep_client_core::restore::has_unknown_process;
 use upkeep_client_core::{RunExt, current_runs};
+use upkeep_fleet::host::service::is_agent_run;
 use upkeep_model::plan::Request;
 
+use super::fleet::warn_unless_reporting;
 use super::options::{DRY_RUN_NOTE, dry_run_report, print_dry_run};
 use crate::render::{changes, progress, status};
 use crate::scope::{self, ProjectScope, Selector};
@@ -100,10 +102,11 @@ impl DownArgs {
             ));
         }
         let mut reports = Vec::new();
-        let mut runs = current_runs(&scope::client()?)?;
+        let client = scope::client()?;
+        let mut runs = current_runs(&client)?;
         upkeep_model::down::sort(&mut runs, Run::is_standing);
-        // The proxies go last, so that they serve each project until it has stopped.
-        runs.sort_by_cached_key(upkeep_client_core::commands::is_proxy_run);
+        // The proxies serve each project until it has stopped, and a fleet's agent reports all that.
+        runs.sort_by_cached_key(|run| (is_agent_run(run), is_proxy_run(run)));
         if self.dry_run {
             return preview_all(&runs, global);
         }
@@ -115,6 +118,7 @@ impl DownArgs {
                 empty_report(run.id(), ExitStatus::FAILED)
             }));
         }
+        warn_unless_reporting(&client);
         print_report(&json!({"ok": reports.iter().all(is_ok), "runs": reports}), global)
     }
 }

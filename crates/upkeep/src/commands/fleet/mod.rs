@@ -2,6 +2,8 @@
 
 mod init;
 mod invite;
+mod logs;
+mod membership;
 mod monitor;
 mod revoke;
 mod rollout;
@@ -15,6 +17,7 @@ use clap::{Args, Subcommand};
 use upkeep_fleet::operator::Folder;
 use upkeep_fleet_model::selector::Selector;
 
+pub use self::membership::warn_unless_reporting;
 use crate::{CliError, CommandResult, GlobalArgs};
 
 #[derive(Debug, Args)]
@@ -34,13 +37,16 @@ enum FleetCommand {
     Invite(invite::InviteArgs),
     /// Remove hosts from the fleet, and revoke their credentials
     Revoke(revoke::RevokeArgs),
-    // On a host: join, leave
+    /// Make this machine a host of a fleet, with an invite
+    Join(membership::JoinArgs),
+    /// Take this machine out of its fleet; its services keep running
+    Leave(membership::LeaveArgs),
     /// Show the hosts, their versions and the rollouts, with trouble first
     Status(status::StatusArgs),
     /// Raise the fleet's alarms, and repair NATS after a loss; the fleet's project runs this
     Monitor,
-
-    // logs
+    /// Show or follow the project's output on its hosts
+    Logs(logs::LogsArgs),
     /// Print the hosts' events until a rollout ends or waits, or an alarm is raised
     Watch(watch::WatchArgs),
 
@@ -69,11 +75,11 @@ impl FleetArgs {
             FleetCommand::Init(args) => args.run(global),
             FleetCommand::Invite(args) => args.run(global, folder()?),
             FleetCommand::Revoke(args) => args.run(global, folder()?),
-            // On a host
+            FleetCommand::Join(join) => join.run(global),
+            FleetCommand::Leave(leave) => leave.run(folder, global),
             FleetCommand::Status(status) => status.run(folder()?, global),
             FleetCommand::Monitor => monitor::run(folder()?),
-
-            // logs
+            FleetCommand::Logs(logs) => logs.run(folder()?, global),
             FleetCommand::Watch(args) => args.run(folder()?),
 
             FleetCommand::Rollout(command) => command.run(folder()?, global),

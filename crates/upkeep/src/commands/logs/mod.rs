@@ -19,7 +19,7 @@ use crate::render::logs::{LogFormat, LogPrinter, note};
 use crate::scope::{ProjectScope, Selector};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs};
 
-const DEFAULT_LINES: usize = 100;
+pub const DEFAULT_LINES: usize = 100;
 
 /// The memory limit for finding the last N matches.
 const MAX_BUFFERED_BYTES: usize = 64 << 20;

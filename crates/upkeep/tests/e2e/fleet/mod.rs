@@ -1,9 +1,11 @@
 //! `upkeep fleet`, with one real NATS server. `upkeep_testkit::fleet` has the operator, the hosts and
 //! the project that they deploy. `cargo xtask fleet` covers a cluster, and faults of the network.
 
+mod agent;
 mod events;
 mod harness;
 mod init;
+mod logs;
 mod membership;
 mod monitor;
 mod orders;

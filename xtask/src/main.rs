@@ -17,6 +17,7 @@ mod deploy;
 mod dist;
 mod example;
 mod expose;
+mod fleet;
 mod guest;
 mod idle;
 mod install;
@@ -93,6 +94,10 @@ enum Lane {
     Tunnel(mcp::Options),
     /// Measure a hub's memory and round trip with 1,000 devices
     Hub(tunnel::scale::Options),
+    /// Deploy to five hosts through three NATS servers, and break each part in mid-rollout
+    Fleet(fleet::Options),
+    /// Measure a fleet of 100 simulated hosts and one of 1,000
+    FleetBench(fleet::bench::Options),
     /// Make the tarball of a release, with man pages, completions and a checksum
     Dist(dist::Options),
     /// Install upkeep from git and from its packages, and run the README's example with each
@@ -127,6 +132,10 @@ fn main() -> ExitCode {
         Lane::Top(options) => lane("top", |report| top::run(&options, report)),
         Lane::Tunnel(options) => lane("tunnel", |report| tunnel::run(&options, report)),
         Lane::Hub(options) => lane("hub", |report| tunnel::scale::run(&options, report)),
+        Lane::Fleet(options) => lane("fleet", |report| fleet::run(&options, report)),
+        Lane::FleetBench(options) => {
+            lane("fleet-bench", |report| fleet::bench::run(&options, report))
+        }
         Lane::Bench(options) => lane("bench", |report| bench::run(&options, report)),
         Lane::Proxy(options) => lane("proxy", |report| proxy::run(&options, report)),
         Lane::Scale(options) => lane("scale", |report| scale::run(&options, report)),

@@ -183,9 +183,9 @@ fn load(wrk: &Path, pid: u32, port: u16, seconds: u32) -> Result<Figures> {
     let mut command = Command::new(wrk);
     command.env("LD_LIBRARY_PATH", debian::libraries()?).args(["-t1", "--latency"]);
     command.args([format!("-c{BUSY_CONNECTIONS}"), format!("-d{seconds}s")]);
-    let cpu_before = cpu_nanoseconds(pid)?;
+    let cpu_before = procfs::cpu_time(pid)?;
     let output = command::output(command.arg(format!("http://127.0.0.1:{port}/")))?;
-    let cpu_us = (cpu_nanoseconds(pid)? - cpu_before) / 1000.0;
+    let cpu_us = procfs::cpu_time(pid)?.saturating_sub(cpu_before).as_secs_f64() * 1e6;
     let has_failures = output.contains("Non-2xx") || output.contains("Socket errors");
     ensure!(!has_failures, "requests failed:\n{output}");
     parse_wrk(&output, cpu_us).with_context(|| format!("cannot read wrk's output:\n{output}"))
@@ -202,11 +202,6 @@ fn parse_wrk(output: &str, cpu_us: f64) -> Option<Figures> {
         p99_ms: [("us", 0.001), ("ms", 1.0), ("s", 1000.0)].into_iter().find_map(in_ms)?,
         cpu_us_each: cpu_us / requests.parse::<f64>().ok()?,
     })
-}
-
-fn cpu_nanoseconds(pid: u32) -> Result<f64> {
-    let text = fs::read_to_string(format!("/proc/{pid}/schedstat"))?;
-    Ok(text.split_whitespace().next().context("schedstat is empty")?.parse()?)
 }
 
 /// Each connection has had one answer, so its buffers exist.

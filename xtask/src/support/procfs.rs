@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -17,6 +18,16 @@ pub fn figure(pid: u32, file: &str, name: &str) -> Result<u64> {
 pub fn threads(pid: u32) -> Vec<u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// How long the process's present threads have run on a CPU.
+pub fn cpu_time(pid: u32) -> Result<Duration> {
+    let nanoseconds = |thread: u32| -> Option<u64> {
+        let text = fs::read_to_string(format!("/proc/{pid}/task/{thread}/schedstat")).ok()?;
+        text.split_whitespace().next()?.parse().ok()
+    };
+    let total = threads(pid).into_iter().filter_map(nanoseconds).reduce(|sum, time| sum + time);
+    total.map(Duration::from_nanos).with_context(|| format!("process {pid} has no schedstat"))
 }
 
 /// Whether every thread of the process is stopped by a signal.

@@ -20,8 +20,8 @@ use upkeep_text::local_time;
 use upkeep_text::style::{DIM, HINT, has_colour, paint};
 
 use super::OnArg;
+use super::rollout::project::find_name;
 use crate::commands::logs::{DEFAULT_LINES, parse_lines, parse_since};
-use crate::scope::ProjectScope;
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 /// A host may hold the last N lines in memory to find where they start, so N is limited there.
@@ -113,15 +113,15 @@ impl LogsArgs {
 
 /// The project that `--run` names, or that of the config, or else the fleet's only project.
 fn find_project(roster: &Roster, global: &GlobalArgs) -> Result<RunId, CliError> {
-    if let Some(name) = &global.run {
-        return Ok(name.clone());
+    if let Some(name) = find_name(global)? {
+        return Ok(name);
     }
-    let scope = ProjectScope::find(global)?;
-    let mut deployed = deployed_projects(roster);
-    match (&scope.file, deployed.pop_first()) {
-        (None, Some(only)) if deployed.is_empty() => Ok(only.clone()),
-        _ => Ok(scope.project.name),
-    }
+    let help = match Vec::from_iter(deployed_projects(roster)).as_slice() {
+        [only] => return Ok((*only).clone()),
+        [] => "name one with --file or --run".into(),
+        several => format!("name one with --run: the fleet has {}", upkeep_text::list(several)),
+    };
+    Err(CliError::refused(format!("there is no project in this folder\nhelp: {help}")))
 }
 
 fn deployed_projects(roster: &Roster) -> BTreeSet<&RunId> {

@@ -80,13 +80,16 @@ impl LeaveArgs {
         let online = Vec::from_iter(online.iter().map(|host| host.name()));
         let unreachable = Vec::from_iter(away.iter().map(|host| host.name()));
         let (mut left, mut failed) = (Vec::new(), Vec::new());
-        for (name, answer) in query::ask_each(&fleet, &online, &Query::Leave).await {
+        let answers = query::ask_each(&fleet, &online, &Query::Leave).await;
+        // A host that has left is revoked, which may cut it off before it has answered.
+        let afterwards = fleet.roster().await?;
+        for (name, answer) in answers {
             match answer {
-                Ok(_) => left.push(name),
-                Err(error) => {
+                Err(error) if afterwards.host(name).is_some() => {
                     output::error(&format!("{name}: {error}"));
                     failed.push(name);
                 }
+                _ => left.push(name),
             }
         }
         global.print_json(&json!({"left": left, "unreachable": unreachable, "failed": failed}))?;

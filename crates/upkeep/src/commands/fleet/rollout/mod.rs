@@ -8,7 +8,7 @@
 mod change;
 mod control;
 mod options;
-mod project;
+pub(super) mod project;
 mod wait;
 
 use clap::Subcommand;

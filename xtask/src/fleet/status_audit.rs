@@ -69,7 +69,7 @@ impl Findings {
                 self.successes.entry(key).or_insert(now);
             }
         }
-        let read_at = text(&status["at"])?.parse()?;
+        let read_at = serde_json::from_value(status["at"].clone())?;
         items(&status["hosts"]).try_for_each(|host| self.add_host(host, read_at, now))
     }
 
@@ -80,7 +80,7 @@ impl Findings {
             ensure!(running.next().is_none(), "an unreachable host is shown as running: {host}");
             return Ok(());
         }
-        let reported_at: Timestamp = text(&host["last_report_at"])?.parse()?;
+        let reported_at: Timestamp = serde_json::from_value(host["last_report_at"].clone())?;
         let limit = silence_limit(duration::parse_or_seconds(HEARTBEAT)?);
         ensure!(
             read_at.since(reported_at) <= limit,

@@ -2,7 +2,7 @@
 //! daemon, and keeps a record of its progress, as for `upkeep daemon upgrade`.
 
 use std::path::PathBuf;
-use std::{env, fs, process};
+use std::{fs, process};
 
 use upkeep_client_core::ClientExt;
 use upkeep_client_core::daemon::start_upgrade_worker;
@@ -13,6 +13,7 @@ use upkeep_store::daemon_upgrade::read_record;
 use upkeep_store::{IoContext, files};
 
 use super::project::Project;
+use crate::host::service;
 use crate::{Error, ErrorExt, Result};
 
 pub(super) const COMMAND: [&str; 3] = ["daemon", "upgrade", "--through-daemon"];
@@ -56,11 +57,7 @@ pub(super) fn restart_agent_if_replaced(project: &Project) {
     if program.is_some_and(|(_, is_current)| is_current) {
         return;
     }
-    let own_run = env::var("UPKEEP_RUN").ok().and_then(|name| name.parse().ok());
-    let own_node = env::var("UPKEEP_NODE").ok().and_then(|name| name.parse().ok());
-    let Some((run, node)) = own_run.zip(own_node) else { return };
-    let restart = project.client.run(&run).and_then(|run| run.restart(&[node])?.finish());
-    if let Err(error) = restart {
+    if let Err(error) = service::restart_as_defined(&project.client) {
         eprintln!("cannot restart the agent on the new binary: {error}");
     }
 }

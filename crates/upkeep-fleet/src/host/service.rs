@@ -72,6 +72,12 @@ pub(super) fn restart(client: &Client) -> Result<()> {
         .with_help(format!("`upkeep --run {} logs` has its output", report.run)))
 }
 
+/// Restarts the agent from the path that it was first started from, and waits for the outcome.
+pub(crate) fn restart_as_defined(client: &Client) -> Result<()> {
+    let Some(run) = standing_run(client, PROJECT)? else { return Ok(()) };
+    run.restart(&[node_name().into()])?.finish().map(drop)
+}
+
 /// Stops the agent, and waits until it has ended.
 pub(crate) fn stop(client: &Client) -> Result<()> {
     let Some(run) = standing_run(client, PROJECT)? else { return Ok(()) };

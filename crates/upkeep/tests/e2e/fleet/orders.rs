@@ -145,7 +145,7 @@ fn a_corrupt_artifact_is_refused_and_changes_nothing() {
 
     let altered = pair.upload("good.tar.gz", Some(&vec![0; good.len()]));
     pair.fail(&deploy(20, altered), "the artifact is corrupt");
-    pair.fail(&deploy(30, pair.upload("cut.tar.gz", None)), "unpack");
+    pair.fail(&deploy(30, pair.upload("cut.tar.gz", None)), "the archive is damaged");
     let astray = Artifact { file_name: "../x".into(), ..pair.upload("good.tar.gz", None) };
     pair.fail(&deploy(40, astray), "an artifact cannot be named");
 

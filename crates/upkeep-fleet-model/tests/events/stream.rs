@@ -49,7 +49,9 @@ impl Stream {
 
     /// The message's sequence, if the writer learns that it was stored.
     pub fn write(&mut self, write: Write, cx: &mut Context) -> Option<u64> {
-        if cx.fault(8) {
+        // The leader checks a write when it arrives, so only one that passes can be stored late.
+        let passes = head_in(&self.messages, &write.source).sequence == write.expected;
+        if passes && cx.fault(8) {
             self.late_writes.push(write);
             return None;
         }

@@ -110,7 +110,10 @@ impl Change {
             (Subject::Config, _) => {
                 [restore.clone(), apply(Some(Scope::Project)), stop(self.stopped_before.clone())]
             }
-            (Subject::Release { name, .. }, None) => [stop(facts.wanted_of(name)), restore, None],
+            (Subject::Release { name, .. }, None) => {
+                let started = &facts.wanted() - &self.wanted_before;
+                [stop(&started | &facts.wanted_of(name)), restore, None]
+            }
             (Subject::Release { name, .. }, Some(before))
                 if facts.current(name) == Some(before) =>
             {

@@ -53,7 +53,7 @@ impl Job {
         let ending = match (self.purpose.clone(), result) {
             (Purpose::Apply(change), Ok(())) => {
                 let detail = format!("{} is deployed", change.subject);
-                memory.note_success(change);
+                memory.note_success(change, facts);
                 Ending::new(Outcome::Success, detail)
             }
             (Purpose::Apply(change), Err(failure)) => {

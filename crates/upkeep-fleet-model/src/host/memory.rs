@@ -24,7 +24,8 @@ pub(super) struct Memory {
     failures: VecDeque<(Generation, Subject)>,
     /// The last change, if it failed and left something for a person to repair.
     pub trouble: Option<(Generation, Ending)>,
-    /// The services that are stopped because their first deploy failed or was taken back.
+    /// The services that are stopped because the fleet has not started them yet, or because their
+    /// first deploy failed or was taken back.
     withdrawn: BTreeSet<NodeName>,
 }
 
@@ -73,7 +74,19 @@ impl Memory {
         self.withdrawn = &self.withdrawn - &facts.wanted();
     }
 
-    pub fn note_success(&mut self, change: Change) {
+    /// The services outside any release that the fleet has yet to start.
+    pub fn unstarted(&self, facts: &Facts) -> BTreeSet<NodeName> {
+        let is_plain =
+            |name: &&NodeName| facts.services.get(*name).is_some_and(|it| it.release.is_none());
+        self.withdrawn.iter().filter(is_plain).cloned().collect()
+    }
+
+    pub fn note_success(&mut self, change: Change, facts: &Facts) {
+        self.note_withdrawn(&change, facts);
+        if let Some(release) = change.subject.release() {
+            // The upgrade has started these, so only somebody on the host can have stopped them.
+            self.withdrawn = &self.withdrawn - &facts.services_of(release);
+        }
         let version = change.subject.version().cloned();
         self.set_deployed(&change.subject, Deployed { generation: change.generation, version });
         self.failures.retain(|(_, failed)| *failed != change.subject);
@@ -100,7 +113,7 @@ impl Memory {
         self.note_withdrawn(change, facts);
     }
 
-    /// For a change that is not in effect: the services that it added are not stopped locally.
+    /// The services that a change has added, and left stopped, were not stopped locally.
     pub fn note_withdrawn(&mut self, change: &Change, facts: &Facts) {
         self.withdrawn = &(&facts.stopped() - &change.stopped_before) - &change.wanted_before;
     }

@@ -153,12 +153,15 @@ impl Work {
             Some(Step::Upgrade(release)) => release.artifact.clone().map(Step::Download),
             _ => None,
         };
-        // An upgrade starts only its own release, and a new project has other services to start.
-        let starts_project = self.is_new_project
-            && goal.release.is_some()
-            && change.is_first()
-            && change.stopped_before.is_empty();
-        let up = starts_project.then_some(Step::Up(Scope::Project));
+        // An upgrade starts only its own release. A new project has other services to start, and
+        // some of those may have had to wait for this release.
+        let others = match self.is_new_project {
+            true => Some(Scope::Project),
+            false => Scope::of(memory.unstarted(facts)),
+        };
+        let is_first_version = goal.release.is_some() && change.is_first();
+        let up =
+            others.filter(|_| is_first_version && change.stopped_before.is_empty()).map(Step::Up);
         let steps = [download, self.config.clone().map(Step::WriteConfig), main, up];
         Ok(Job::apply(change, steps.into_iter().flatten()))
     }

@@ -95,13 +95,23 @@ fn with_source<'a>(
 
 /// The names to give `up`, where no names mean the whole project. `None` if it would start nothing.
 ///
-/// A release that has no version yet cannot start, and nor can what needs it. Those wait for the
-/// release's first deploy.
+/// What cannot start before a release's first deploy is left out.
 pub(super) fn names_for_up(loaded: &Loaded, scope: &Scope) -> Result<Option<BTreeSet<NodeName>>> {
-    if let Scope::Services(names) = scope {
-        return Ok(Some(names.clone()));
+    let blocked = nodes_without_version(loaded)?;
+    let nodes = loaded.plan.nodes.iter().filter(|node| !blocked.contains(&node.name));
+    let is_named = |node: &&Node| match scope {
+        Scope::Project => node.kind == Kind::Service && node.autostart,
+        Scope::Services(names) => names.contains(&node.name),
+    };
+    if *scope == Scope::Project && blocked.is_empty() {
+        return Ok(Some(BTreeSet::new()));
     }
-    let Loaded { plan, run } = loaded;
+    let names = BTreeSet::from_iter(nodes.filter(is_named).map(|node| node.name.clone()));
+    Ok((!names.is_empty()).then_some(names))
+}
+
+/// The nodes of the releases that have no version yet, and the nodes that need those.
+fn nodes_without_version(Loaded { plan, run }: &Loaded) -> Result<BTreeSet<&NodeName>> {
     let state = run.as_ref().map(Run::state).transpose()?.unwrap_or_default();
     let unversioned = plan.releases.iter().filter(|release| {
         let has_version = state.releases.get(&release.name).is_some_and(|it| it.current.is_some())
@@ -118,14 +128,8 @@ pub(super) fn names_for_up(loaded: &Loaded, scope: &Scope) -> Result<Option<BTre
         let found =
             BTreeSet::from_iter(plan.nodes.iter().filter(is_blocked).map(|node| &node.name));
         if found.len() == blocked.len() {
-            break;
+            return Ok(blocked);
         }
         blocked = found;
     }
-    if blocked.is_empty() {
-        return Ok(Some(BTreeSet::new()));
-    }
-    let services = plan.nodes.iter().filter(|node| node.kind == Kind::Service && node.autostart);
-    let names = services.map(|node| &node.name).filter(|name| !blocked.contains(name));
-    Ok(Some(BTreeSet::from_iter(names.cloned())).filter(|names| !names.is_empty()))
 }

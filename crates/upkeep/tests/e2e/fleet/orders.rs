@@ -295,6 +295,25 @@ fn a_catch_up_starts_what_the_fleet_stopped_but_not_what_the_admin_stopped() {
 }
 
 #[test]
+fn a_service_that_needs_a_second_release_comes_and_goes_with_its_first_version() {
+    let pair = Pair::new();
+    let state_of = |node| pair.host.node(node)["state"].clone();
+    let more = "[release.db]\ninstall = 'true'\nsettle = '100ms'\n\
+                [service.db]\nrelease = 'db'\nrun = 'exec sleep 600'\n\
+                [service.report]\nneeds = ['db']\nrun = 'exec sleep 600'\n";
+    pair.obey(&pair.deploy(10, "1", more), Outcome::Success);
+    assert_eq!(["db", "report"].map(state_of), ["stopped", "stopped"]);
+
+    let (name, version) = ("db".parse().unwrap(), "16".parse().unwrap());
+    let release = Some(ReleaseVersion { name, version, artifact: None });
+    let config = config(&format!("{}{more}", sample::CONFIG));
+    pair.obey(&order(20, Action::Deploy { config, release }), Outcome::Success);
+    assert_eq!(["db", "report"].map(state_of), ["running", "running"]);
+    pair.obey(&take_back(20), Outcome::Success);
+    assert_eq!(["api", "db", "report"].map(state_of), ["running", "stopped", "stopped"]);
+}
+
+#[test]
 fn an_upgrade_of_upkeep_restarts_the_agent_and_no_service() {
     let (ops, host) = (fleet(), Host::new(UPKEEP));
     let binary = host.root().join("bin/upkeep");

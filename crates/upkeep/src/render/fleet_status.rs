@@ -78,8 +78,13 @@ fn rollout_line(rollout: &RolloutProgress, now: Timestamp) -> String {
         _ => WARN,
     };
     let version = wrap_if_some(" to ", rollout.version.as_ref(), "");
-    let when = wrap_if_some(" ", rollout.finished_at.map(|at| ago(at, now)), "");
-    format!("{project}: {kind}{version} {}{when}: {}", paint(style, state), single_line(detail))
+    let detail = single_line(detail);
+    match rollout.finished_at {
+        Some(at) => {
+            format!("{project}: {kind}{version} ended {}: {}", ago(at, now), paint(style, detail))
+        }
+        None => format!("{project}: {kind}{version} is {}: {detail}", paint(style, state)),
+    }
 }
 
 /// For example, `shop/app: version 2 on 9 hosts`. `versions` are those of one release.

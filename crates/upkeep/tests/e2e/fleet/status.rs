@@ -30,7 +30,8 @@ fn trouble_and_drift_come_first_and_an_unreachable_host_shows_nothing_running() 
         .prints(
             "5 hosts, 1 in trouble, 1 unreachable, 1 on another version, 1 not joined, 1 healthy",
         )
-        .prints("app: deploy to 1 succeeded")
+        .prints("app: deploy to 1 ended")
+        .prints("succeeded on 4 of 4 hosts")
         .prints("app/app: version 1 on 2 hosts, version 2 on 1 host");
     let rows = output.stdout.lines().skip_while(|line| !line.starts_with("HOST")).skip(1);
     let rows =

@@ -40,7 +40,7 @@ pub enum Obstacle {
     Revoked,
     #[error("the invite has already been used")]
     InviteUsed,
-    #[error("another machine is reporting as this host, so one is a clone of the other")]
+    #[error("another machine has just reported as this host, or this one did before a reboot")]
     Cloned,
     #[error("its agent has not been able to read the journals for some time")]
     Stalled,
@@ -87,7 +87,9 @@ impl Obstacle {
             }
             Self::Stalled => "check that the disk of upkeep's state folder responds".into(),
             Self::Cloned => {
-                "on the clone, run `upkeep fleet leave`, and join with an invite of its own".into()
+                "if this lasts, one machine is a clone of the other: on the clone, run `upkeep fleet \
+                 leave`, and join with an invite of its own"
+                    .into()
             }
         }
     }

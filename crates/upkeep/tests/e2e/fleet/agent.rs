@@ -168,7 +168,7 @@ fn a_cloned_machine_does_not_act_as_the_host_while_its_original_reports() {
     clone.config(WEB);
     clone.ok("up");
 
-    clone.run("fleet join").exits(1).says("another machine is reporting as this host");
+    clone.run("fleet join").exits(1).says("another machine has just reported as this host");
     assert_eq!(ops.try_host("web1").unwrap()["runs"], json!([]));
     assert_eq!(host.agent_pid(), agent);
 

@@ -75,11 +75,13 @@ impl BatchBuilder {
             self.from = offset;
             return;
         }
-        let truncated = json_bytes(&event) > MAX_EVENT_BYTES;
+        let mut bytes = json_bytes(&event);
+        let truncated = bytes > MAX_EVENT_BYTES;
         if truncated {
             event.data = Value::Object(Map::new());
+            bytes = json_bytes(&event);
         }
-        self.bytes += json_bytes(&event);
+        self.bytes += bytes;
         self.entries.push(Entry { offset, event, truncated });
     }
 

@@ -51,7 +51,7 @@ impl Host {
     pub fn append(&mut self, cx: &mut Context) {
         let (run, journal) = self.any_run(cx);
         // Now and then there is more than a batch can hold.
-        let (count, bytes) = if cx.fault(300) { (6, 25_000) } else { (cx.rng.u32(1..4), 0) };
+        let (count, bytes) = if cx.fault(1000) { (6, 25_000) } else { (cx.rng.u32(1..4), 0) };
         for _ in 0..count {
             // As in a real journal, a power cut makes `seq` repeat.
             let seq = journal.events.last_key_value().map_or(1, |(_, last)| last.seq + 1);

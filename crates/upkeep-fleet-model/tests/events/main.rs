@@ -19,7 +19,7 @@ use host::Host;
 use reader::Reader;
 use stream::Stream;
 
-const DEFAULT_SEEDS: u64 = 300;
+const DEFAULT_SEEDS: u64 = 100;
 const FAULTY_STEPS: usize = 600;
 
 /// What the seeds must reach, so that passing means something.

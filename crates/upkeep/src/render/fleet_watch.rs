@@ -32,7 +32,8 @@ fn event_line(HostEvent { source, entry, .. }: &HostEvent) -> String {
     let mut event = entry.event.clone();
     event.kind = single_line(&event.kind);
     let note = if entry.truncated { " (its data is too large to send)" } else { "" };
-    format!("{}  {}  {}{note}", paint(BOLD, &source.host), source.run, event::line(&event))
+    let origin = format!("{:<20}", format!("{} {}", source.host, source.run));
+    format!("{}  {}{note}", paint(BOLD, origin), event::line(&event))
 }
 
 fn summarize(notice: &Notice) -> String {

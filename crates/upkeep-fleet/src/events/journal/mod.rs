@@ -1,6 +1,7 @@
-//! Reads the next batch of events to publish from a run's journal, and syncs it to disk, so that
-//! no power cut can undo an event that the fleet has seen. All of this blocks.
+//! Reads the next batch of events to publish from a run's journal, masks its secrets, and syncs
+//! it to disk, so that no power cut can undo an event that the fleet has seen. All of this blocks.
 
+use std::cell::LazyCell;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -10,6 +11,7 @@ use upkeep_core::Timestamp;
 use upkeep_fleet_model::events::{Batch, BatchBuilder, Head, JournalId, Span};
 use upkeep_os::disk;
 use upkeep_store::journal::{self, ReadError, Reader};
+use upkeep_store::secrets::{self, Secrets};
 use upkeep_store::{FileError, IoContext, RunDir, json};
 
 use crate::nats::EVENT_RETENTION;
@@ -95,15 +97,28 @@ fn read_and_sync(
             (reader, builder)
         }
     };
+    let secrets = LazyCell::new(|| secrets_of(run));
     while !builder.is_full()
-        && let Some(event) = reader.next()?
+        && let Some(mut event) = reader.next()?
     {
+        secrets.scrub_json(&mut event.data);
         builder.push(event, reader.offset());
     }
     let has_more = builder.is_full();
     let Some(batch) = builder.finish() else { return Ok(None) };
     sync(run, batch.span)?;
     Ok(Some(NextBatch { batch, has_more }))
+}
+
+/// The values to mask in the run's events, which may quote what a process has written.
+fn secrets_of(run: &RunDir) -> Secrets {
+    // As for an alert, a private file that cannot be read must not hold back an alarm.
+    let (mut secrets, _) = secrets::of_run(run);
+    let instances = run.instances().unwrap_or_default();
+    let names = instances.iter().map(|instance| instance.node().as_str());
+    // Names are shown elsewhere, so masking one would reveal that a secret has that value.
+    secrets.allow(&names.chain([run.id().as_str()]).collect());
+    secrets
 }
 
 /// A reader of the events past `offset`, and the offset from which it misses none.

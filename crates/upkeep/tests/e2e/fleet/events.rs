@@ -113,6 +113,20 @@ fn no_event_is_lost_or_doubled_by_a_killed_agent_an_outage_or_a_wipe() {
 }
 
 #[test]
+fn an_event_leaves_its_host_with_the_values_of_variables_masked() {
+    let ops = fleet();
+    let web1 = ops.add_host("web1", "");
+    web1.config(
+        r#"[task.tell]
+        env.API_KEY = 'hunter2-hunter2'
+        run = 'upkeep emit note "{\"text\": \"the key is $API_KEY\"}"'"#,
+    );
+    let watching = ops.spawn("fleet watch --all --filter kind=note");
+    web1.ok("run tell");
+    watching.wait_for_stdout("the key is [redacted]");
+}
+
+#[test]
 fn a_cursor_needs_its_file_or_its_stream() {
     let ops = fleet();
     let web1 = host_with_service(&ops, "web1", "");

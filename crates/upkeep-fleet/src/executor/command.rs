@@ -6,12 +6,17 @@ use std::process::{Command, Output, Stdio};
 
 use serde::Deserialize;
 use upkeep_client_core::daemon::background::background_command;
-use upkeep_client_core::{Client, ClientExt};
+use upkeep_client_core::{Client, ClientExt, Run, RunExt};
 use upkeep_fleet_model::host::StepError;
 use upkeep_os::daemon::own_executable;
 
+use crate::host::secrets_of;
+
 /// The exit code of a command that changed nothing.
 const REFUSED: i32 = 2;
+
+/// What each quoted line of a process's output starts with.
+const QUOTE: &str = "  │ ";
 
 /// How many of a failed process's last lines a failure quotes.
 const QUOTED_LINES: usize = 5;
@@ -68,11 +73,21 @@ impl<'a> Upkeep<'a> {
     }
 }
 
+/// Masks the secrets of `run` in the explanation of a failure, which is about to leave the host.
+pub(super) fn mask(explanation: &str, run: &Run) -> String {
+    let secrets = secrets_of(run.dir());
+    let lines = explanation.lines().map(|line| match line.starts_with(QUOTE) {
+        true => secrets.scrub_output(line),
+        false => secrets.scrub(line),
+    });
+    Vec::from_iter(lines).join("\n")
+}
+
 fn explain(output: &Output) -> String {
     let nodes = serde_json::from_slice(&output.stdout).map_or(Vec::new(), |it: Report| it.nodes);
     let failure = nodes.into_iter().find_map(|node| {
         let last_lines = &node.output[node.output.len().saturating_sub(QUOTED_LINES)..];
-        Some(last_lines.iter().fold(node.error?, |text, line| text + "\n  │ " + line))
+        Some(last_lines.iter().fold(node.error?, |text, line| text + "\n" + QUOTE + line))
     });
     let stderr = String::from_utf8_lossy(&output.stderr);
     // Warnings may come before the error.

@@ -6,6 +6,7 @@ use upkeep_client_core::{ErrorKind, Run, RunExt};
 use upkeep_core::{Driver, Kind, NodeName, NodeState, ReleaseState, RunId, RunState};
 use upkeep_fleet_model::host::{Facts, ReleaseFacts, ServiceFacts};
 
+use super::command::mask;
 use super::project::Project;
 use super::self_upgrade;
 use crate::{Error, ErrorExt, Result};
@@ -26,7 +27,9 @@ pub(super) fn read(project: &Project) -> Result<(Facts, Option<RunId>)> {
         run => run?,
     };
     let state = run.as_ref().map(Run::state).transpose()?.unwrap_or_default();
-    let releases = state.releases.iter().map(|(name, it)| (name.clone(), release_facts(it)));
+    let releases = run.iter().flat_map(|run| {
+        state.releases.iter().map(|(name, it)| (name.clone(), release_facts(it, run)))
+    });
     let launches =
         state.nodes.iter().filter_map(|(name, it)| Some((name.clone(), last_launch(it)?)));
     let facts = Facts {
@@ -60,11 +63,16 @@ fn services(project: &Project, state: &RunState) -> impl Iterator<Item = (NodeNa
     })
 }
 
-fn release_facts(release: &ReleaseState) -> ReleaseFacts {
+fn release_facts(release: &ReleaseState, run: &Run) -> ReleaseFacts {
+    let mut last_upgrade = release.record.clone();
+    // Once something has gone wrong, the detail may quote a process.
+    if let Some(record) = last_upgrade.as_mut().filter(|record| record.reason.is_some()) {
+        record.detail = record.detail.as_deref().map(|detail| mask(detail, run));
+    }
     ReleaseFacts {
         current: release.current.clone(),
         kept: release.proved.iter().map(|(version, _)| version.clone()).collect(),
-        last_upgrade: release.record.clone(),
+        last_upgrade,
     }
 }
 

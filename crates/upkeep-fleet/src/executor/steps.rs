@@ -8,7 +8,7 @@ use upkeep_fleet_model::host::{Scope, Step, StepError};
 use upkeep_fleet_model::order::{Artifact, ProjectConfig};
 use upkeep_store::release_dir::ReleaseDir;
 
-use super::command::Upkeep;
+use super::command::{Upkeep, mask};
 use super::project::{Loaded, Project};
 use super::{download, self_upgrade};
 use crate::Result;
@@ -16,10 +16,18 @@ use crate::Result;
 /// `None` if it is not known how the step went, as when the daemon was killed meanwhile.
 pub(super) fn take(project: &Project, step: &Step) -> Option<Result<(), StepError>> {
     match prepare(project, step) {
-        Ok(Some(command)) => command.run(),
+        Ok(Some(command)) => Some(command.run()?.map_err(|error| masked(error, project))),
         Ok(None) => Some(Ok(())),
         Err(error) => Some(Err(StepError::Refused(error.to_string()))),
     }
+}
+
+fn masked(mut error: StepError, project: &Project) -> StepError {
+    let (StepError::Refused(text) | StepError::Failed(text)) = &mut error;
+    if let Ok(Some(run)) = project.run() {
+        *text = mask(text, &run);
+    }
+    error
 }
 
 /// Does the agent's own part of a step, and returns the command for the rest, if there is any.

@@ -11,9 +11,11 @@ mod join;
 pub(crate) mod leave;
 pub mod link;
 mod report_writer;
+mod secrets;
 pub mod service;
 
 pub use self::context::HostContext;
 pub use self::join::{join, rejoin};
 pub use self::leave::{Left, leave};
 pub use self::report_writer::{ReportWriter, Written};
+pub(crate) use self::secrets::secrets_of;

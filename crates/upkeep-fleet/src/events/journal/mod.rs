@@ -11,9 +11,9 @@ use upkeep_core::Timestamp;
 use upkeep_fleet_model::events::{Batch, BatchBuilder, Head, JournalId, Span};
 use upkeep_os::disk;
 use upkeep_store::journal::{self, ReadError, Reader};
-use upkeep_store::secrets::{self, Secrets};
 use upkeep_store::{FileError, IoContext, RunDir, json};
 
+use crate::host::secrets_of;
 use crate::nats::EVENT_RETENTION;
 
 const IDENTITY_VERSION: u32 = 1;
@@ -108,17 +108,6 @@ fn read_and_sync(
     let Some(batch) = builder.finish() else { return Ok(None) };
     sync(run, batch.span)?;
     Ok(Some(NextBatch { batch, has_more }))
-}
-
-/// The values to mask in the run's events, which may quote what a process has written.
-fn secrets_of(run: &RunDir) -> Secrets {
-    // As for an alert, a private file that cannot be read must not hold back an alarm.
-    let (mut secrets, _) = secrets::of_run(run);
-    let instances = run.instances().unwrap_or_default();
-    let names = instances.iter().map(|instance| instance.node().as_str());
-    // Names are shown elsewhere, so masking one would reveal that a secret has that value.
-    secrets.allow(&names.chain([run.id().as_str()]).collect());
-    secrets
 }
 
 /// A reader of the events past `offset`, and the offset from which it misses none.

@@ -1,131 +1,28 @@
 //! What one host does with its orders. The tests send the orders themselves, with no rollout.
 
+mod pair;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 
 use upkeep_core::RunId;
 use upkeep_fleet::nats::{Expect, StreamKind};
-use upkeep_fleet::operator::{Fleet, Folder};
+use upkeep_fleet::operator::Fleet;
 use upkeep_fleet::query::{self, Answer, Query};
 use upkeep_fleet::signing::Signer;
-use upkeep_fleet::{Result, runtime};
+use upkeep_fleet_model::Signed;
 use upkeep_fleet_model::order::{
-    Action, Artifact, CatchUp, Generation, Goal, IssuedOrder, Order, ProjectConfig, ReleaseVersion,
-    daemon_project,
+    Action, Artifact, CatchUp, Generation, Goal, IssuedOrder, Order, ReleaseVersion, daemon_project,
 };
 use upkeep_fleet_model::report::{Outcome, Report};
-use upkeep_fleet_model::{HostName, Signed};
-use upkeep_testkit::fleet::{Host, Operator, sample};
-use upkeep_testkit::{kill, wait_for};
+use upkeep_testkit::fleet::{Host, sample};
+use upkeep_testkit::kill;
 
+use self::pair::{Pair, config, deploy_config, order, take_back, web1};
 use super::fleet;
 use crate::UPKEEP;
 
 const CACHE: &str = "[service.cache]\nrun = 'exec sleep 600'\n";
-
-/// An operator, and the host `web1`.
-struct Pair {
-    ops: Operator,
-    host: Host,
-}
-
-fn web1() -> HostName {
-    "web1".parse().unwrap()
-}
-
-fn config(text: &str) -> ProjectConfig {
-    ProjectConfig { files: [("upkeep.toml".into(), text.into())].into() }
-}
-
-fn order(generation: u64, action: Action) -> Order {
-    Order {
-        host: web1(),
-        project: RunId::sanitized("app"),
-        generation: Generation(generation),
-        action,
-    }
-}
-
-fn take_back(of: u64) -> Order {
-    order(of + 1, Action::TakeBack { of: Generation(of) })
-}
-
-fn deploy_config(generation: u64, text: &str) -> Order {
-    order(generation, Action::Deploy { config: config(text), release: None })
-}
-
-impl Pair {
-    fn new() -> Self {
-        let ops = fleet();
-        Self { host: ops.add_host("web1", ""), ops }
-    }
-
-    fn with_fleet<T>(&self, work: impl AsyncFnOnce(&Fleet) -> Result<T>) -> T {
-        let folder = Folder::at(&self.ops.path("ops")).unwrap();
-        runtime::run(async { work(&Fleet::connect(folder).await?).await }).unwrap()
-    }
-
-    /// Puts a file in the fleet's folder, and uploads it, or `stored` in its place.
-    fn upload(&self, file: &str, stored: Option<&[u8]>) -> Artifact {
-        self.with_fleet(async |fleet| {
-            let artifact = fleet.folder.add_artifact(&self.ops.path(file), file.into())?;
-            if let Some(bytes) = stored {
-                fs::write(fleet.folder.artifact_file(&artifact), bytes).unwrap();
-            }
-            fleet.upload_artifact(&artifact).await?;
-            Ok(artifact)
-        })
-    }
-
-    fn release(&self, version: &str) -> ReleaseVersion {
-        self.ops.publish(version);
-        let artifact = Some(self.upload(&format!("app-{version}.tar.gz"), None));
-        ReleaseVersion { name: "app".parse().unwrap(), version: version.parse().unwrap(), artifact }
-    }
-
-    /// An order for a version of the sample, whose config ends with `more`.
-    fn deploy(&self, generation: u64, version: &str, more: &str) -> Order {
-        let config = config(&format!("{}{more}", sample::CONFIG));
-        order(generation, Action::Deploy { config, release: Some(self.release(version)) })
-    }
-
-    fn send(&self, order: &Order) {
-        self.with_fleet(async |fleet| {
-            Ok(fleet.send_orders(&fleet.roster().await?, vec![order.clone()]).await?)
-        });
-    }
-
-    #[track_caller]
-    fn wait_for_report<T>(&self, what: &str, find: impl Fn(&Report) -> Option<T>) -> T {
-        let report = || self.with_fleet(async |fleet| fleet.roster().await).reports.remove(&web1());
-        wait_for(what, || find(&report()?.report))
-    }
-
-    /// Waits for the order to end in `expected`, and returns its detail.
-    #[track_caller]
-    fn expect(&self, order: &Order, expected: Outcome) -> String {
-        let (outcome, detail) = self.wait_for_report("the order to end", |report| {
-            let status = report.orders.get(&order.project)?;
-            let outcome = status.outcome.filter(|_| status.generation == order.generation)?;
-            Some((outcome, status.detail.clone()))
-        });
-        assert_eq!(outcome, expected, "{detail}");
-        detail
-    }
-
-    #[track_caller]
-    fn obey(&self, order: &Order, expected: Outcome) -> String {
-        self.send(order);
-        self.expect(order, expected)
-    }
-
-    /// Sends an order that must fail, with `cause` in its detail.
-    #[track_caller]
-    fn fail(&self, order: &Order, cause: &str) {
-        let detail = self.obey(order, Outcome::Failed);
-        assert!(detail.contains(cause), "{detail}");
-    }
-}
 
 #[test]
 fn a_corrupt_artifact_is_refused_and_changes_nothing() {
@@ -249,9 +146,9 @@ fn a_config_is_resolved_on_the_host_and_put_back_if_it_fails() {
     let pair = Pair::new();
     let host = &pair.host;
     let good = "env_file = 'host.env'\n[service.cache]\nrun = ['fixture', 'print=${WORD}']\n\
-                ready = { output = 'secret' }\n";
+                ready = { output = 'hunter2' }\n";
     pair.fail(&deploy_config(10, good), "host.env");
-    host.write("host.env", "WORD=secret");
+    host.write("host.env", "WORD=hunter2");
 
     let ask =
         async |fleet: &Fleet| query::ask(fleet, &web1(), Query::Plan(deploy_config(0, good))).await;
@@ -262,9 +159,11 @@ fn a_config_is_resolved_on_the_host_and_put_back_if_it_fails() {
     assert!(!host.path("upkeep.toml").exists());
 
     pair.obey(&deploy_config(20, good), Outcome::Success);
-    let bad = "[service.cache]\nrun = 'echo no such flag; exit 3'\nready = { output = 'up' }";
+    let bad = "env_file = 'host.env'\n[service.cache]\nrun = 'echo no such word $WORD; exit 3'\n\
+               ready = { output = 'up' }";
     let detail = pair.obey(&deploy_config(30, bad), Outcome::RolledBack);
-    assert!(detail.contains("cache did not start") && detail.contains("no such flag"), "{detail}");
+    assert!(detail.starts_with("cache did not start"), "{detail}");
+    assert!(detail.contains("no such word [redacted]"), "{detail}");
     assert_eq!(host.read("upkeep.toml"), good);
     host.wait_for_node("cache", "running", |node| node["state"] == "running");
 }

@@ -22,12 +22,14 @@ use upkeep_text::style::{DIM, HINT, has_colour, paint};
 use super::OnArg;
 use super::rollout::project::find_name;
 use crate::commands::logs::{DEFAULT_LINES, parse_lines, parse_since};
+use crate::help::examples;
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 /// A host may hold the last N lines in memory to find where they start, so N is limited there.
 const MAX_LINES_FOUND_BY_HOST: usize = 10_000;
 
 #[derive(Debug, Args)]
+#[command(after_help = examples(&["fleet logs api -f", "fleet logs --on role=web --since 10m --grep timeout"]))]
 pub struct LogsArgs {
     /// Show only these services or tasks
     #[arg(value_name = "NAME")]

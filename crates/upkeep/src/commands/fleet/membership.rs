@@ -14,9 +14,11 @@ use upkeep_fleet_model::HostName;
 use upkeep_store::installation;
 
 use super::OnArg;
+use crate::help::examples;
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
 
 #[derive(Debug, Args)]
+#[command(after_help = examples(&["fleet join web1.invite --root /srv", "fleet join"]))]
 pub struct JoinArgs {
     /// The file that `fleet invite` printed, or - for stdin; with none, start this host's agent again
     #[arg(value_name = "INVITE", requires = "root")]
@@ -28,6 +30,7 @@ pub struct JoinArgs {
 
 #[derive(Debug, Args)]
 #[command(mut_arg("on", |on| on.help("As an operator, have these hosts leave, and not this machine")))]
+#[command(after_help = examples(&["fleet leave", "fleet leave --on web1"]))]
 pub struct LeaveArgs {
     #[command(flatten)]
     on: OnArg,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use upkeep_core::alert::{AlertDefinition, AlertId, AlertPolicy};
-use upkeep_core::{Backoff, Definition, EventData};
+use upkeep_core::{Backoff, Definition, EventData, NodeName};
 
 use crate::bench::{Bench, CRASH, SUCCESS, checked_web, task, web};
 use crate::workers::{CRASHED, report};
@@ -174,6 +174,31 @@ fn trouble_of_upkeeps_own_lasts_until_supervision_is_restored() {
         "1800 incident-resolved 1 recovered",
     ];
     assert_eq!(sent(&bench), expected);
+}
+
+#[test]
+fn each_silent_host_is_an_incident_and_only_one_that_reports_again_has_recovered() {
+    let mut bench = alerted(&[quick_web()]);
+    let [back, revoked, silent] = ["a", "b", "c"].map(|name| name.parse::<NodeName>().unwrap());
+    for host in [&back, &back, &revoked, &silent] {
+        let alarm = EventData::HostUnreachable { host: host.clone(), last_report_at: None };
+        bench.run.record_fleet_event(bench.now(), alarm);
+    }
+    bench.run.record_fleet_event(bench.now(), EventData::HostRecovered { host: back });
+    bench.run.record_fleet_event(bench.now(), EventData::HostsRemoved { hosts: [revoked].into() });
+    wait(&mut bench, 1801);
+    bench.down();
+    wait(&mut bench, 1);
+    let expected = [
+        "0 host-unreachable",
+        "0 host-unreachable",
+        "0 host-unreachable",
+        "0 incident-resolved 1 recovered",
+        "1800 incident-reminder 1",
+        "1801 incident-resolved 1 stopped",
+    ];
+    assert_eq!(sent(&bench), expected);
+    assert_eq!(bench.run.state().fleet, Default::default());
 }
 
 #[test]

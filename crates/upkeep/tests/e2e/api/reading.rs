@@ -142,6 +142,7 @@ fn the_docs_list_the_routes_and_the_metrics() {
     let sandbox = started(WEB);
     let api = Api::of(&sandbox);
     let page = include_str!("../../../../../docs/reference/api.md");
+    let (page, _) = page.split_once("### Fleet metrics").unwrap();
     let listed = |start: &[&str]| {
         let cells = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
         cells.filter(|cell| start.iter().any(|start| cell.starts_with(start))).collect::<Vec<_>>()

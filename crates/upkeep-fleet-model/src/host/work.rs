@@ -179,10 +179,15 @@ impl Work {
             let has_new_config = self.config.is_some() && self.config != facts.config;
             return Scope::of(facts.wanted_of(name)).filter(|_| has_new_config).map(Step::Up);
         }
+        // The same holds for a version that was healthy here, and that has been taken back.
+        if self.is_catch_up && facts.current(name) == Some(version) {
+            return Scope::of(facts.services_of(name)).map(Step::Up);
+        }
+        let goes_back = goal.is_rollback || self.is_catch_up && facts.keeps(name, version);
         // A host that lacks the version gets it as in a deploy, if the fleet has its artifact.
         let can_roll_back = facts.keeps(name, version)
             || release.artifact.is_none() && change.version_before.is_some();
-        Some(match goal.is_rollback && can_roll_back {
+        Some(match goes_back && can_roll_back {
             true => Step::Rollback { release: name.clone(), version: version.clone() },
             false => Step::Upgrade(release.clone()),
         })

@@ -153,9 +153,9 @@ pub struct CatchUp {
     pub config: Option<ProjectConfig>,
     /// The latest for each release, and the latest that deployed the config alone, oldest first.
     pub goals: Vec<Goal>,
-    /// A halted rollout to undo first. NATS keeps one order for each host and project, so the
-    /// catch-up may have replaced that rollout's take-back.
-    pub take_back: Option<Generation>,
+    /// The halted rollouts to undo first, oldest first. NATS keeps one order for each host and
+    /// project, so the catch-up may have replaced their take-backs.
+    pub take_backs: Vec<Generation>,
 }
 
 /// What one finished rollout brought about.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Entry, History};
 use crate::member::Member;
-use crate::order::{Action, CatchUp, Generation, Order};
+use crate::order::{Action, CatchUp, Order};
 use crate::report::{OrderStatus, Outcome};
 use crate::rollout::Rollout;
 use crate::roster::{Host, Roster};
@@ -17,12 +17,12 @@ impl History {
         roster.hosts().filter(is_free).filter_map(|host| self.catch_up_order(host)).collect()
     }
 
-    /// The halted rollout that `host` may have carried out, and has not been seen to undo.
-    pub(crate) fn owed_take_back(&self, host: Host<'_>) -> Option<Generation> {
-        let of = *self.take_backs.get(host.name())?;
-        let status = host.order_status(self.project.as_ref()?);
-        let is_done = status.is_some_and(|it| it.generation > of && it.outcome.is_some());
-        (!is_done).then_some(of)
+    /// Whether `host` may have carried out a halted rollout, and has not been seen to undo that.
+    pub(crate) fn owes_take_back(&self, host: Host<'_>) -> bool {
+        let latest = self.take_backs.get(host.name()).and_then(|all| all.last());
+        let status = self.project.as_ref().and_then(|project| host.order_status(project));
+        let ended = status.filter(|it| it.outcome.is_some()).map(|it| it.generation);
+        latest.is_some_and(|latest| ended <= Some(*latest))
     }
 
     pub(crate) fn catch_up_order(&self, host: Host<'_>) -> Option<Order> {
@@ -30,10 +30,12 @@ impl History {
         if host.accepted_generation(project) >= self.generation {
             return None;
         }
-        let (latest, take_back) = (self.latest_for(host.member), self.owed_take_back(host));
+        let latest = self.latest_for(host.member);
+        let owed = self.take_backs.get(host.name()).filter(|_| self.owes_take_back(host));
+        let take_backs = owed.cloned().unwrap_or_default();
         let is_in_place = latest.is_empty()
             || host.order_status(project).is_some_and(|it| needs_no_catch_up(it, &latest));
-        if is_in_place && take_back.is_none() {
+        if is_in_place && take_backs.is_empty() {
             return None;
         }
         let entries = self.entries_for(host.member);
@@ -43,7 +45,7 @@ impl History {
             host: host.name().clone(),
             project: project.clone(),
             generation: self.generation,
-            action: Action::CatchUp(CatchUp { config, goals, take_back }),
+            action: Action::CatchUp(CatchUp { config, goals, take_backs }),
         })
     }
 

@@ -32,8 +32,8 @@ pub struct History {
     entries: Vec<Entry>,
     /// Each config once, under the generation of the first entry that had it.
     configs: BTreeMap<Generation, ProjectConfig>,
-    /// The hosts that were not seen to undo a rollout that halted, with that rollout's generation.
-    take_backs: BTreeMap<HostName, Generation>,
+    /// The hosts that were not seen to undo rollouts that halted, with those rollouts, oldest first.
+    take_backs: BTreeMap<HostName, Vec<Generation>>,
 }
 
 impl Signable for History {
@@ -84,12 +84,11 @@ impl History {
         next.project = Some(ending.request.project.clone());
         next.generation = ending.generation.of_catch_up();
         next.take_backs.retain(|name, _| match roster.host(name) {
-            Some(host) => self.owed_take_back(host).is_some(),
+            Some(host) => self.owes_take_back(host),
             None => !roster.members.contains_key(name),
         });
         for host in &ending.not_taken_back {
-            // A host that still owes an earlier take-back was sent no order of this rollout.
-            next.take_backs.entry((*host).clone()).or_insert(ending.generation);
+            next.take_backs.entry((*host).clone()).or_default().push(ending.generation);
         }
         if ending.has_succeeded {
             next.add(ending.request, ending.generation);

@@ -47,8 +47,8 @@ impl Work {
                 (None, vec![Part::UpgradeDaemon(generation, version, artifact)])
             }
             Action::TakeBack { of } => (None, vec![Part::TakeBack(of)]),
-            Action::CatchUp(CatchUp { config, mut goals, take_back }) => {
-                let mut parts = Vec::from_iter(take_back.map(Part::TakeBack));
+            Action::CatchUp(CatchUp { config, mut goals, take_backs }) => {
+                let mut parts = Vec::from_iter(take_backs.into_iter().rev().map(Part::TakeBack));
                 // The config is written for the latest versions, so it is applied after those.
                 goals.sort_by_key(|goal| goal.release.is_none());
                 parts.extend(goals.into_iter().map(Part::Reach));

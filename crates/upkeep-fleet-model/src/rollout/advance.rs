@@ -118,8 +118,6 @@ impl Rollout {
     /// Replaces with a take-back each order whose end the rollout cannot wait for. A host that is
     /// at work and online is left to finish, so that its outcome is seen.
     fn withdraw_orders(&mut self, roster: &Roster) {
-        // After a wipe, the record may be an old copy that lacks some of the orders that were sent.
-        let may_be_old = roster.created_at > self.started_at;
         for (name, target) in &mut self.targets {
             let report = roster.host(name).and_then(|host| host.current_report());
             let status = report.and_then(|report| report.orders.get(&self.request.project));
@@ -127,9 +125,6 @@ impl Rollout {
             match target.state {
                 HostState::Working if !is_at_work => target.state = HostState::TakingBack,
                 HostState::Abandoned => target.state = HostState::TakeBackPending,
-                HostState::Waiting if may_be_old && report.is_none() => {
-                    *target = Target::new(HostState::TakingBack);
-                }
                 _ => {}
             }
         }

@@ -61,7 +61,12 @@ enum Answer<'a> {
 
 /// `None` if the report does not mention the order of `generation`.
 fn answer<'a>(report: &'a Report, project: &RunId, generation: Generation) -> Option<Answer<'a>> {
-    if let Some(status) = report.orders.get(project).filter(|it| it.generation == generation) {
+    let status = report.orders.get(project);
+    if status.is_some_and(|status| status.generation > generation) {
+        // The host refuses a late copy of the order as old, whatever became of the first copy.
+        return None;
+    }
+    if let Some(status) = status.filter(|status| status.generation == generation) {
         return Some(match status.outcome {
             None => Answer::Working,
             Some(Outcome::Success) => Answer::Succeeded(""),

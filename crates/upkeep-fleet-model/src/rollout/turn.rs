@@ -4,7 +4,7 @@
 //! [`Rollout::turn`]. It sends the turn's orders, and only if all were stored does it do what `next`
 //! says. After any error, such as a write that lost a race, it starts again by reading.
 
-use super::{Halt, HostState, Rollout, Stage};
+use super::{Halt, HostState, Rollout, Stage, Target};
 use crate::HostName;
 use crate::history::{Ending, History};
 use crate::order::{Generation, Order};
@@ -51,10 +51,12 @@ impl Facts<'_> {
     }
 
     /// Whether a host can be sent an order now. The order would replace the take-back of an earlier
-    /// rollout, so the host must have finished any such take-back.
+    /// rollout, so the host must have finished or refused any such take-back.
     pub(super) fn is_ready(&self, name: &HostName) -> bool {
-        let host = self.roster.host(name);
-        host.is_some_and(|host| host.is_online && self.history.owed_take_back(host).is_none())
+        let Some(host) = self.roster.host(name) else { return false };
+        let Some(report) = host.current_report() else { return false };
+        let refused = report.refused.as_ref().and_then(|refused| refused.generation);
+        !self.history.owes_take_back(host) || refused == Some(self.history.generation())
     }
 }
 
@@ -79,9 +81,8 @@ impl Rollout {
             let host = facts.roster.host(name)?;
             let accepted = host.accepted_generation(self.project());
             match target.state {
-                HostState::Waiting => {
-                    let owes_take_back = facts.history.owed_take_back(host).is_some();
-                    owes_take_back.then(|| facts.history.catch_up_order(host))?
+                HostState::Waiting if facts.history.owes_take_back(host) => {
+                    facts.history.catch_up_order(host)
                 }
                 HostState::Working if accepted < self.generation => Some(self.order_for(name)),
                 HostState::TakingBack | HostState::TakeBackPending => {
@@ -97,7 +98,10 @@ impl Rollout {
     fn finish(&self, facts: &Facts<'_>) -> Turn {
         let is_recorded = facts.history.generation() >= self.generation.of_catch_up();
         if !is_recorded && self.halt != Some(Halt::Superseded) {
-            return Next::WriteHistory(facts.history.after(self.ending(), facts.roster)).into();
+            return Next::WriteHistory(
+                facts.history.after(self.ending(facts.roster), facts.roster),
+            )
+            .into();
         }
         if self.is_finished() {
             return Next::Done.into();
@@ -110,12 +114,22 @@ impl Rollout {
         }
     }
 
-    fn ending(&self) -> Ending<'_> {
+    fn ending(&self, roster: &Roster) -> Ending<'_> {
+        // After a wipe, the record may be an old copy that lacks some of the orders that were sent.
+        let may_be_old = roster.created_at > self.started_at;
+        let may_be_changed = |(name, target): &(&HostName, &Target)| match target.state {
+            HostState::TakeBackPending => true,
+            HostState::Waiting | HostState::Skipped if may_be_old && self.halt.is_some() => {
+                !roster.host(name).is_some_and(|host| host.is_online)
+            }
+            _ => false,
+        };
+        let not_taken_back = self.targets.iter().filter(may_be_changed).map(|(name, _)| name);
         Ending {
             request: &self.request,
             generation: self.generation,
             has_succeeded: self.halt.is_none(),
-            not_taken_back: self.hosts_in(HostState::TakeBackPending).collect(),
+            not_taken_back: not_taken_back.collect(),
         }
     }
 }

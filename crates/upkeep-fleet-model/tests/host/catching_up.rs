@@ -14,7 +14,11 @@ fn catch_up(text: &str, goals: &[(u64, Option<&str>)]) -> CatchUp {
         release: version.map(release),
         is_rollback: false,
     };
-    CatchUp { config: Some(config(text)), goals: goals.iter().map(goal).collect(), take_back: None }
+    CatchUp {
+        config: Some(config(text)),
+        goals: goals.iter().map(goal).collect(),
+        take_backs: Vec::new(),
+    }
 }
 
 fn to_version(generation: u64, version: &str) -> Action {
@@ -95,8 +99,8 @@ fn a_host_goes_back_from_a_later_rollout_only_if_that_is_named() {
     let mut host = running();
     host.obey(20, deploy("2"));
     assert_eq!(host.obey(22, to_version(10, "1")), Outcome::Held);
-    let take_back = Some(Generation(20));
-    let action = Action::CatchUp(CatchUp { take_back, ..catch_up("c1", &[(10, Some("1"))]) });
+    let take_backs = vec![Generation(20)];
+    let action = Action::CatchUp(CatchUp { take_backs, ..catch_up("c1", &[(10, Some("1"))]) });
     assert_eq!(host.obey(23, action), Outcome::Success);
     assert_eq!(host.summary(), "1 c1 [api cache]");
 }

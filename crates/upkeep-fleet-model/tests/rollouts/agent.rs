@@ -67,7 +67,7 @@ impl Host {
     pub fn describe(&self) -> String {
         let lines = self.accepted.iter().map(|(generation, (action, outcome))| {
             let what = match action {
-                Action::CatchUp(it) => format!("catch-up, taking back {:?}", it.take_back),
+                Action::CatchUp(it) => format!("catch-up, taking back {:?}", it.take_backs),
                 Action::TakeBack { .. } => "take-back".into(),
                 _ => format!("order of {:?}", action.release().map(|it| it.version.as_str())),
             };

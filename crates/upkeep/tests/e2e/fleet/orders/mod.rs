@@ -177,7 +177,7 @@ fn a_catch_up_starts_what_the_fleet_stopped_but_not_what_the_admin_stopped() {
         let goals =
             vec![Goal { generation: Generation(generation - 2), release, is_rollback: false }];
         let config = Some(config(&format!("{}{CACHE}", sample::CONFIG)));
-        order(generation, Action::CatchUp(CatchUp { config, goals, take_back: None }))
+        order(generation, Action::CatchUp(CatchUp { config, goals, take_backs: Vec::new() }))
     };
     pair.obey(&pair.deploy(10, "1", CACHE), Outcome::Success);
     pair.obey(&take_back(10), Outcome::Success);

@@ -1,7 +1,7 @@
 //! Rollouts that wait for a person, or that lose their command, their driver or NATS.
 
 use upkeep_testkit::fleet::Operator;
-use upkeep_testkit::{kill, signal, wait_for};
+use upkeep_testkit::{kill, wait_for};
 
 use super::{deployed, states};
 
@@ -59,8 +59,7 @@ fn a_host_that_is_lost_in_mid_upgrade_pauses_the_rollout_until_it_is_skipped() {
     web1.hold_migration("2");
     let deploy = ops.spawn(&ops.publish("2"));
     web1.wait_for_migration("2");
-    let agent = web1.agent_pid();
-    signal(agent, "STOP");
+    web1.ok("stop agent --run upkeep-fleet");
     deploy.wait_for_stderr("paused: waiting until web1 can be reached");
     assert_eq!(web2.migrations(), ["1"]);
 
@@ -68,7 +67,7 @@ fn a_host_that_is_lost_in_mid_upgrade_pauses_the_rollout_until_it_is_skipped() {
     let resumed = ops.run("fleet resume app --skip web1 --json").exits(5).json();
     assert_eq!(states(&resumed), ["abandoned", "succeeded"]);
     deploy.finish().exits(5);
-    signal(agent, "CONT");
+    web1.ok("start agent --run upkeep-fleet");
     web1.release_migration("2");
     web1.wait_for_version("2");
 }

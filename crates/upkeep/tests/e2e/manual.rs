@@ -72,15 +72,18 @@ fn the_commands_and_their_flags_are_those_of_the_help() {
             entries
                 .iter()
                 .map(String::as_str)
+                .filter(|it| it.starts_with('-'))
                 // The introduction to the fleet's commands describes `--fleet` once for all.
                 .filter(|it| !["-h, --help", "-V, --version", "--fleet <FOLDER>"].contains(it)),
         )
     };
     let in_docs = |text, heading| flags(listed(text, heading).iter().map(String::as_str));
+    let global = in_help("", "Global options:");
     for (command, text) in sections {
-        assert_eq!(in_docs(text, "Flag"), in_help(command, "Options:"), "{command}");
+        // A command may group its flags under headings of its own.
+        assert_eq!(in_docs(text, "Flag"), &in_help(command, ":") - &global, "{command}");
     }
-    assert_eq!(in_docs(&page, "Global flag"), in_help("", "Global options:"));
+    assert_eq!(in_docs(&page, "Global flag"), global);
 }
 
 #[test]

@@ -3,7 +3,9 @@
 
 use anstyle::Style;
 use upkeep_fleet_model::report::Outcome;
-use upkeep_fleet_model::rollout::{HostProgress, HostState, RolloutProgress, RolloutState};
+use upkeep_fleet_model::rollout::{
+    HostProgress, HostState, RolloutKind, RolloutProgress, RolloutState,
+};
 use upkeep_text::style::{BAD, BOLD, GOOD, HINT, WARN, paint};
 use upkeep_text::{count, list, wrap_if_some};
 
@@ -27,12 +29,6 @@ pub fn changes(before: &RolloutProgress, after: &RolloutProgress) -> Vec<String>
 
 /// The result, with every host that failed, was left out or needs a person.
 pub fn outcome(progress: &RolloutProgress) -> String {
-    let style = match (progress.state, progress.exit_code) {
-        (_, None) => HINT,
-        (_, Some(0)) => GOOD,
-        (RolloutState::Succeeded | RolloutState::Cancelled, _) => WARN,
-        _ => BAD,
-    };
     let troubled =
         progress.hosts.iter().filter(|host| !host.detail.is_empty() || host.needs_person);
     let mut troubled = Vec::from_iter(troubled);
@@ -43,16 +39,28 @@ pub fn outcome(progress: &RolloutProgress) -> String {
     let details = groups.into_iter().map(|((trouble, detail), hosts)| {
         format!("{} {trouble}{}\n", paint(BOLD, names(hosts)), indented(detail))
     });
-    let state = paint(style, progress.state);
-    format!("{}{} {state}: {}", String::from_iter(details), title(progress), progress.detail)
+    format!("{}{}: {}", String::from_iter(details), headline(progress), progress.detail)
 }
 
-/// Such as `shop: deploy of app to version 2`.
+/// The `detail` of a finished rollout says how it ended, so only an unfinished one names its state.
+fn headline(progress: &RolloutProgress) -> String {
+    let mark = match (progress.state, progress.exit_code) {
+        (state, None) => return format!("{} is {}", title(progress), paint(HINT, state)),
+        (_, Some(0)) => paint(GOOD, "✓"),
+        (RolloutState::Succeeded | RolloutState::Cancelled, _) => paint(WARN, "!"),
+        _ => paint(BAD, "✗"),
+    };
+    format!("{mark} {}", title(progress))
+}
+
+/// Such as `deploy of shop's app to version 2`.
 fn title(progress: &RolloutProgress) -> String {
     let RolloutProgress { project, kind, release, version, .. } = progress;
-    let release = wrap_if_some(" of ", release.as_ref(), "");
+    let project = (*kind != RolloutKind::DaemonUpgrade).then(|| paint(BOLD, project));
+    let project = wrap_if_some(" of ", project, "");
+    let release = wrap_if_some("'s ", release.as_ref(), "");
     let version = wrap_if_some(" to version ", version.as_ref(), "");
-    format!("{}: {kind}{release}{version}", paint(BOLD, project))
+    format!("{kind}{project}{release}{version}")
 }
 
 /// Says why a rollout is standing still, and what to type.

@@ -39,7 +39,7 @@ fn a_rollback_a_restart_and_a_config_reach_only_the_chosen_hosts() {
     let (ops, [web1, web2]) = deployed();
     ops.run("fleet rollback app").exits(2).says("no earlier version of app");
     ops.ok(&format!("{} --on web1", ops.publish("2")));
-    ops.ok("fleet rollback app --on web1").prints("rollback of app to version 1 succeeded");
+    ops.ok("fleet rollback app --on web1").prints("rollback of app's app to version 1: succeeded");
     assert_eq!((web1.served(), web1.migrations()), ("1".into(), vec!["1".into(), "2".into()]));
 
     let before = [web1.pid("api"), web2.pid("api")];

@@ -25,6 +25,7 @@ fn bad_input_is_refused_before_any_host_is_sent_anything() {
     refused("fleet rollback app", "has deployed no release `app`");
     refused("fleet restart api --run upkeep-daemon", "is kept for upgrades of upkeep itself");
     refused("fleet cancel", "has never had a rollout");
+    refused("fleet daemon upgrade absent --version 9", "cannot read");
 
     let archive = sample::archive("1").tar_gz();
     ops.write("app-1.tar.gz", &archive[..archive.len() / 2]);

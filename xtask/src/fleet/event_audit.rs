@@ -29,7 +29,7 @@ struct Seen {
 impl EventAudit {
     pub fn start(operator: Arc<Operator>) -> Self {
         let mut cursor = None;
-        Self(Repeater::start(move || watch(&operator, &mut cursor, "3"), Seen::add))
+        Self(Repeater::start(move || watch(&operator, &mut cursor, "1"), Seen::add))
     }
 
     pub fn check(&self, hosts: &[WebHost]) -> Result<()> {

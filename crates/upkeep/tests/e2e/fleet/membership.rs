@@ -127,12 +127,13 @@ fn revoke_cuts_off_only_the_chosen_hosts_even_after_a_wipe() {
 
     // The server keeps revocations apart from its streams, so they need no repair after this.
     ops.ok("--file ops stop monitor");
-    ops.wipe_nats();
+    ops.stop_nats();
+    fs::remove_dir_all(ops.path("ops/servers/nats/data")).unwrap();
+    ops.start_nats();
     assert_eq!(connect(&web), Err(NatsError::Unauthorized));
 
-    ops.stop_nats();
-    fs::remove_dir_all(ops.path("ops/servers/nats/accounts")).unwrap();
-    ops.ok("up --file ops");
+    ops.ok("--file ops start monitor");
+    ops.wipe_nats();
     wait_until_refused(&web);
     assert_eq!(connect(&db), Ok(()));
 }

@@ -66,7 +66,13 @@ fn journal(host: &WebHost, run: &str) -> Vec<Value> {
     let mut lines = host.ok(&format!("monitor --json --run {run}")).json_lines();
     // The last line is a cursor.
     lines.pop();
-    lines
+    lines.into_iter().map(without_data).collect()
+}
+
+/// A host masks the values of variables in the `data` that it publishes.
+fn without_data(mut event: Value) -> Value {
+    event["data"].take();
+    event
 }
 
 impl Seen {
@@ -79,7 +85,7 @@ impl Seen {
             match (frame["watch"].as_str(), frame["host"].as_str(), frame["run"].as_str()) {
                 (Some("event"), Some(host), Some(run)) => {
                     let events = self.events.entry((host.into(), run.into())).or_default();
-                    events.push(frame["event"].take());
+                    events.push(without_data(frame["event"].take()));
                 }
                 (Some("gap"), ..) => self.errors.push(frame.to_string()),
                 _ => {}

@@ -73,15 +73,17 @@ fn the_commands_and_their_flags_are_those_of_the_help() {
                 .iter()
                 .map(String::as_str)
                 .filter(|it| it.starts_with('-'))
-                // The introduction to the fleet's commands describes `--fleet` once for all.
-                .filter(|it| !["-h, --help", "-V, --version", "--fleet <FOLDER>"].contains(it)),
+                .filter(|it| !["-h, --help", "-V, --version"].contains(it)),
         )
     };
     let in_docs = |text, heading| flags(listed(text, heading).iter().map(String::as_str));
     let global = in_help("", "Global options:");
     for (command, text) in sections {
         // A command may group its flags under headings of its own.
-        assert_eq!(in_docs(text, "Flag"), &in_help(command, ":") - &global, "{command}");
+        let mut own = &in_help(command, ":") - &global;
+        // The introduction to the fleet's commands describes `--fleet` once for all of them.
+        own.retain(|flag| !(command.starts_with("fleet ") && flag == "--fleet"));
+        assert_eq!(in_docs(text, "Flag"), own, "{command}");
     }
     assert_eq!(in_docs(&page, "Global flag"), global);
 }

@@ -25,7 +25,7 @@ pub struct Cluster {
 pub struct Server {
     name: String,
     sandbox: Sandbox,
-    _machine: Machine,
+    pub machine: Machine,
 }
 
 impl Cluster {
@@ -41,7 +41,7 @@ impl Cluster {
             symlink(nats_server(), sandbox.root().join("bin/nats-server"))?;
             let files = operator.path(format!("ops/servers/{name}/."));
             sandbox.program("cp").arg("--archive").arg(files).arg(".").ok();
-            servers.push(Server { name, sandbox, _machine: machine });
+            servers.push(Server { name, sandbox, machine });
         }
         let cluster = Self { servers, folder: Folder::at(&operator.path("ops"))? };
         cluster.restore()?;

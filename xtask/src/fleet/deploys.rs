@@ -7,7 +7,7 @@ use upkeep_testkit::{Load, Output, kill};
 use super::testbed::{Testbed, find, items};
 
 pub fn good(testbed: &Testbed) -> Result<()> {
-    let (old, new) = (current_version(testbed)?, testbed.new_version());
+    let (old, new) = (testbed.current_version()?, testbed.new_version());
     let loads = start_loads(testbed)?;
     let outcome = deploy(testbed, &new, "--canary 1 --batch 40%").exits(0).json();
     for load in loads {
@@ -18,7 +18,7 @@ pub fn good(testbed: &Testbed) -> Result<()> {
 }
 
 pub fn bad_everywhere(testbed: &Testbed) -> Result<()> {
-    let (old, new) = (current_version(testbed)?, testbed.new_version());
+    let (old, new) = (testbed.current_version()?, testbed.new_version());
     testbed.hosts.iter().for_each(|host| host.break_version(&new));
     let [canary, others @ ..] = &testbed.hosts;
     let journals = || Vec::from_iter(others.iter().map(|host| host.events()));
@@ -31,7 +31,7 @@ pub fn bad_everywhere(testbed: &Testbed) -> Result<()> {
 }
 
 pub fn bad_on_fourth_host(testbed: &Testbed) -> Result<()> {
-    let (old, new) = (current_version(testbed)?, testbed.new_version());
+    let (old, new) = (testbed.current_version()?, testbed.new_version());
     let [first, .., fourth, fifth] = &testbed.hosts;
     fourth.break_version(&new);
     let loads = [first.load()?, fourth.load()?];
@@ -45,7 +45,7 @@ pub fn bad_on_fourth_host(testbed: &Testbed) -> Result<()> {
 }
 
 pub fn failed_rollback(testbed: &Testbed) -> Result<()> {
-    let (old, new) = (current_version(testbed)?, testbed.new_version());
+    let (old, new) = (testbed.current_version()?, testbed.new_version());
     let [canary, broken, ..] = &testbed.hosts;
     broken.hold_migration(&new);
     let deploy = testbed.operator.spawn(&testbed.deploy_command(&new, "--canary 1 --batch 1"));
@@ -72,10 +72,6 @@ fn deploy(testbed: &Testbed, version: &str, flags: &str) -> Output {
 
 fn start_loads(testbed: &Testbed) -> Result<Vec<Load>> {
     testbed.hosts.iter().map(|host| host.load()).collect()
-}
-
-fn current_version(testbed: &Testbed) -> Result<String> {
-    Ok(testbed.hosts[0].page()?["version"].as_str().context("a page has no version")?.into())
 }
 
 /// Checks each host's state in the JSON with which a rollout ended.

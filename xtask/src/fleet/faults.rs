@@ -1,4 +1,5 @@
-//! The lane's faults. Each strikes while a rollout is half done, and the rollout must still succeed.
+//! The lane's faults. Each strikes while a rollout is half done, and must not change how
+//! the rollout ends.
 
 use anyhow::{Context, Result, ensure};
 use upkeep_testkit::fleet::Operator;
@@ -157,5 +158,39 @@ pub fn wiped_storage(testbed: &Testbed) -> Result<()> {
     rollout.release();
     testbed.cluster.start_servers();
     rollout.expect_success()?;
+    testbed.cluster.restore()
+}
+
+pub fn partitioned_leader(testbed: &Testbed) -> Result<()> {
+    let rollout = HeldRollout::start(testbed);
+    let leader = testbed.cluster.leader()?;
+    leader.machine.partition()?;
+    rollout.release();
+    rollout.expect_success()?;
+    leader.machine.reconnect()?;
+    testbed.cluster.restore()
+}
+
+pub fn wiped_leader(testbed: &Testbed) -> Result<()> {
+    let rollout = HeldRollout::start(testbed);
+    testbed.cluster.leader()?.kill_and_wipe();
+    testbed.cluster.start_servers();
+    rollout.release();
+    rollout.expect_success()?;
+    testbed.cluster.restore()
+}
+
+pub fn failure_during_wipe(testbed: &Testbed) -> Result<()> {
+    let old = testbed.current_version()?;
+    let HeldRollout { version, held, command, .. } = HeldRollout::start(testbed);
+    testbed.cluster.servers.iter().for_each(|server| server.kill_and_wipe());
+    held[0].break_version(&version);
+    held.iter().for_each(|host| host.release_migration(&version));
+    held[1].wait_for_version(&version);
+    testbed.cluster.start_servers();
+    let outcome = command.finish().exits(4).json();
+    let failed = find(&outcome["hosts"], "name", &held[0].name)?;
+    ensure!(failed["state"] == "failed", "{outcome:#}");
+    testbed.expect_everywhere(&old)?;
     testbed.cluster.restore()
 }

@@ -29,6 +29,9 @@ use crate::support::{Binary, Profile, Report, command, guard};
 pub struct Options {
     #[command(flatten)]
     binary: Binary,
+    /// Also run the steps that are too slow for CI
+    #[arg(long)]
+    all: bool,
     /// Run only the steps whose description has this text
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
@@ -39,7 +42,7 @@ pub struct Options {
 
 type Step = fn(&Testbed) -> Result<()>;
 
-const STEPS: [(&str, Step); 12] = [
+const STEPS: [(&str, Step); 11] = [
     ("a good deploy fails no request", deploys::good),
     ("a bad deploy touches only the canary", deploys::bad_everywhere),
     ("a deploy that fails on the fourth host takes all back", deploys::bad_on_fourth_host),
@@ -51,9 +54,17 @@ const STEPS: [(&str, Step); 12] = [
     ("another operator resumes a rollout whose operator is gone", faults::lost_operator),
     ("a rollout survives wiped NATS storage", faults::wiped_storage),
     ("a new watch reads each event once, also those from before a wipe", event_audit::from_start),
-    // This leaves a host broken.
-    ("a host whose rollback fails too gives exit 9", deploys::failed_rollback),
 ];
+
+const SLOW_STEPS: [(&str, Step); 3] = [
+    ("a rollout survives a partitioned NATS leader", faults::partitioned_leader),
+    ("a rollout survives the wiped storage of the leader alone", faults::wiped_leader),
+    ("a rollout that fails during a wipe takes all back", faults::failure_during_wipe),
+];
+
+/// This leaves a host broken.
+const LAST_STEP: (&str, Step) =
+    ("a host whose rollback fails too gives exit 9", deploys::failed_rollback);
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let binary = options.binary.get(Profile::Debug)?;
@@ -64,11 +75,13 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         let mut inside = Command::new(namespaces.get_program());
         inside.arg("--net").args(namespaces.get_args()).env("TMPDIR", guard::scratch()?);
         inside.args(["fleet", "--inside", "--only", &options.only, "--binary"]).arg(binary);
+        inside.args(options.all.then_some("--all"));
         report.check("all of the steps", || command::run(&mut inside));
         return Ok(());
     }
     let testbed = Testbed::start(&binary)?;
-    for (promise, step) in STEPS.iter().filter(|(promise, _)| promise.contains(&options.only)) {
+    let steps = STEPS.iter().chain(SLOW_STEPS.iter().filter(|_| options.all)).chain([&LAST_STEP]);
+    for (promise, step) in steps.filter(|(promise, _)| promise.contains(&options.only)) {
         let started = Instant::now();
         let outcome = catch_panic(|| step(&testbed).and_then(|()| testbed.audit()));
         let has_failed = outcome.is_err();

@@ -69,6 +69,11 @@ impl Testbed {
         self.last_version.get().to_string()
     }
 
+    /// The version that the first host serves.
+    pub fn current_version(&self) -> Result<String> {
+        Ok(self.hosts[0].page()?["version"].as_str().context("a page has no version")?.into())
+    }
+
     /// The arguments of `upkeep` that deploy `version`, and print the outcome as JSON.
     pub fn deploy_command(&self, version: &str, flags: &str) -> String {
         format!("{} --on role=web --json {flags}", self.operator.publish(version))

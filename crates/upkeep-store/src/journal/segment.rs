@@ -4,6 +4,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use upkeep_os::disk;
 use upkeep_os::fs::{FileExt, MetadataExt, is_still_at};
@@ -20,7 +21,7 @@ const TEMP_NAME: &str = ".next.tmp";
 #[derive(Debug)]
 pub(super) struct Segment {
     path: PathBuf,
-    file: File,
+    file: Arc<File>,
     /// The offset in the journal at which this file starts.
     pub(super) start: u64,
     pub(super) len: u64,
@@ -36,7 +37,7 @@ impl Segment {
         let len = complete_lines_len(&file).context("read", &path)?;
         // When full, some filesystems refuse to allocate even space that the file already has.
         let reserved = file.metadata().context("inspect", &path)?.allocated_bytes();
-        let mut segment = Self { path, file, start, len, reserved };
+        let mut segment = Self { path, file: file.into(), start, len, reserved };
         if segment.excess_bytes()? > 0 {
             segment.truncate()?;
         }
@@ -47,7 +48,7 @@ impl Segment {
     pub(super) fn create_next(&self, dir: &Path) -> Result<Self, FileError> {
         let (temp, path) = (dir.join(TEMP_NAME), SEGMENTS.path(dir, self.end()));
         let result = files::create(&temp).context("create", &path).and_then(|file| {
-            let mut next = Self { path, file, start: self.end(), len: 0, reserved: 0 };
+            let mut next = Self { path, file: file.into(), start: self.end(), len: 0, reserved: 0 };
             next.refill_reserve()?;
             fs::rename(&temp, &next.path).context("create", &next.path)?;
             Ok(next)
@@ -61,7 +62,12 @@ impl Segment {
         let length = self.end().saturating_sub(offset) as usize;
         files::read_more(&self.file, &mut bytes, offset - self.start, length)
             .context("read", &self.path)?;
-        Ok(Lines { segment: self.start, offset, bytes: bytes.into() })
+        Ok(self.lines_at(offset, bytes))
+    }
+
+    /// `bytes` are what this file holds at the journal's `offset`.
+    pub(super) fn lines_at(&self, offset: u64, bytes: Vec<u8>) -> Lines {
+        Lines { segment: self.start, file: Arc::clone(&self.file), offset, bytes: bytes.into() }
     }
 
     pub(super) fn end(&self) -> u64 {
@@ -70,7 +76,7 @@ impl Segment {
 
     /// Whether the path still names the open file, and that file has not been truncated.
     pub(super) fn is_in_place(&self) -> bool {
-        is_still_at(&self.file, &self.path)
+        is_still_at(&*self.file, &self.path)
             && !self.file.metadata().is_ok_and(|file| file.len() < self.len)
     }
 

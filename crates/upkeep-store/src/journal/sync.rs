@@ -2,12 +2,13 @@
 //! saving a snapshot of the run's state, and trimming (deleting the segments that it covers).
 
 use std::fs::File;
+use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use upkeep_os::disk;
-use upkeep_os::fs::FileExt;
+use upkeep_os::fs::{FileExt, is_still_at};
 
 use super::layout::{SEGMENTS, segment_starts};
 use super::snapshot::{CHECKPOINT, SNAPSHOT};
@@ -78,7 +79,7 @@ impl SyncJob {
         let unsynced = &starts[first..starts.partition_point(|&start| start < self.end).max(first)];
         for &start in unsynced {
             let path = SEGMENTS.path(&self.dir, start);
-            let file = files::options().open(&path).context("sync", &path)?;
+            let file = self.segment_file(start).context("sync", &path)?;
             for lines in self.unsynced.iter().filter(|lines| must_rewrite && lines.segment == start)
             {
                 file.write_all_at(&lines.bytes, lines.offset - start).context("write", &path)?;
@@ -92,6 +93,17 @@ impl SyncJob {
         Ok(())
     }
 
+    /// The open file through which the segment at `start` was written, if there is one. Linux does
+    /// not report a write error to a file that is opened after another process's sync has seen it.
+    fn segment_file(&self, start: u64) -> io::Result<Arc<File>> {
+        let path = SEGMENTS.path(&self.dir, start);
+        let written = self.unsynced.iter().find(|lines| lines.segment == start);
+        match written.filter(|lines| is_still_at(&*lines.file, &path)) {
+            Some(lines) => Ok(Arc::clone(&lines.file)),
+            None => files::options().open(&path).map(Arc::new),
+        }
+    }
+
     fn save_and_trim(&self, snapshot: &[u8]) -> Result<(), FileError> {
         // A power cut may lose this. The checkpoint, a durable copy, covers any trimmed events.
         atomic::write_unsynced(&self.dir.join(SNAPSHOT), snapshot)?;
@@ -103,5 +115,30 @@ impl SyncJob {
             atomic::write(&self.dir.join(CHECKPOINT), snapshot)?;
         }
         old.iter().try_for_each(|&start| files::delete(&SEGMENTS.path(&self.dir, start)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use upkeep_core::{Event, Timestamp};
+
+    use super::*;
+    use crate::Home;
+    use crate::journal::Writer;
+
+    #[test]
+    fn a_job_syncs_through_the_writers_own_file_unless_that_was_replaced() {
+        let home = tempfile::tempdir().unwrap();
+        let run = Home::at(home.path()).run(&"shop".parse().unwrap());
+        let (mut writer, _) = Writer::open(&run, "boot").unwrap();
+        let (id, node, data) = (run.id().clone(), "web".parse().unwrap(), serde_json::json!({}));
+        let event = Event::emitted(1, Timestamp::default(), id, node, "note".into(), data);
+        writer.append(&[event]).unwrap();
+        let job = writer.sync_job(None);
+        let uses_own_file = || Arc::ptr_eq(&job.segment_file(0).unwrap(), &job.unsynced[0].file);
+        assert!(uses_own_file());
+
+        writer.reopen().unwrap();
+        assert!(!uses_own_file());
     }
 }

@@ -1,6 +1,7 @@
 //! In-memory copies of journal lines that are not yet synced, to write again if a sync fails.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -12,6 +13,8 @@ const MAX_SIZE: u64 = 128 << 20;
 pub(super) struct Lines {
     /// The journal offset at which the segment, the file that holds these lines, starts.
     pub(super) segment: u64,
+    /// That segment, as the writer has it open.
+    pub(super) file: Arc<File>,
     pub(super) offset: u64,
     pub(super) bytes: Arc<[u8]>,
 }

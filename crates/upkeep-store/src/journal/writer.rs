@@ -15,7 +15,7 @@ use super::load;
 use super::segment::Segment;
 use super::snapshot::{self, SNAPSHOT, SnapshotInfo};
 use super::sync::{SyncJob, SyncProgress};
-use super::unsynced::{Lines, Unsynced};
+use super::unsynced::Unsynced;
 use crate::{FileError, IoContext, RunDir, atomic, files, json};
 
 /// Fewer bytes than this since the last snapshot replay too quickly to need another.
@@ -136,7 +136,7 @@ impl Writer {
         }
         // Failing here is better than writing some lines and having to remove them.
         self.segment.reserve(lines.len() as u64)?;
-        let (segment, offset) = (self.segment.start, self.end());
+        let offset = self.end();
         // Before the write, so that a sync that fails meanwhile has these lines written again.
         self.unsynced.begin_append(offset + lines.len() as u64);
         if let Err(error) = self.segment.write(&lines) {
@@ -148,7 +148,7 @@ impl Writer {
             let _ = self.repair_tail();
             return Err(error.into());
         }
-        self.unsynced.push(Lines { segment, offset, bytes: lines.into() });
+        self.unsynced.push(self.segment.lines_at(offset, lines));
         // On a full disk, appends use up the reserve.
         let _ = self.segment.refill_reserve();
         Ok(())

@@ -207,14 +207,16 @@ impl SideFiles {
     }
 
     /// Deletes the files that `state` does not refer to, if a sweep was requested. The events that
-    /// led to `state` must be durable. An undelivered alert may quote a secret from such a file, so
-    /// with `has_undelivered` the secrets' digests are kept for masking.
+    /// led to `state` must be durable. An event may quote a secret from such a file, so the
+    /// secrets' digests are kept for masking while an alert `has_undelivered` events, and while the
+    /// machine is in a fleet, to which it may publish any event again.
     pub fn sweep(&mut self, state: &RunState, has_undelivered: bool) -> Result<(), FileError> {
         if self.is_in_command || !std::mem::take(&mut self.needs_sweep) {
             return Ok(());
         }
         let needed = state.files();
-        if !has_undelivered {
+        let is_in_fleet = self.home.fleet_dir().exists();
+        if !has_undelivered && !is_in_fleet {
             secrets::remove_digests(&self.dir)?;
         } else if self.store.stored()?.iter().any(|(id, _)| !needed.contains(id)) {
             secrets::store_digests(&self.dir)?;

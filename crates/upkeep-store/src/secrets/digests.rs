@@ -1,6 +1,6 @@
-//! Digests of secrets that a run has deleted while an alert, such as a webhook, has events to
-//! deliver. Those events may quote such a secret. A digest is enough to find the secret in a text
-//! and mask it, so the value itself need not stay on disk.
+//! Digests of secrets that a run has deleted while its events may still leave the machine, for an
+//! alert or for a fleet. Those events may quote such a secret. A digest is enough to find the
+//! secret in a text and mask it, so the value itself need not stay on disk.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -14,11 +14,15 @@ use crate::{FileError, IoContext, RunDir, files, json};
 
 const VERSION: u32 = 1;
 
+/// How many digests are kept besides those of the values on disk. Each one slows down masking.
+const MAX_EARLIER: usize = 2000;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Digests {
     v: u32,
     salt: String,
-    secrets: BTreeSet<SecretDigest>,
+    /// In the order in which the values were last on disk.
+    secrets: Vec<SecretDigest>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,20 +72,47 @@ pub(super) fn add(
     values: BTreeMap<String, Matching>,
 ) -> Result<(), FileError> {
     let salt = upkeep_os::random::secret().context("write", &path(run))?;
-    let mut digests = stored.unwrap_or(Digests { v: VERSION, salt, secrets: BTreeSet::new() });
-    let known = digests.secrets.len();
-    for (text, matching) in values {
+    let mut digests = stored.unwrap_or(Digests { v: VERSION, salt, secrets: Vec::new() });
+    let digest = |(text, matching): (String, Matching)| {
         let (checksum, sha256) = (text.bytes().fold(0, u8::wrapping_add), digests.hash(&text));
-        digests.secrets.insert(SecretDigest { length: text.len(), checksum, sha256, matching });
-    }
-    if digests.secrets.len() > known { json::write(&path(run), &digests) } else { Ok(()) }
+        SecretDigest { length: text.len(), checksum, sha256, matching }
+    };
+    let present: BTreeSet<_> = values.into_iter().map(digest).collect();
+    let before = digests.secrets.clone();
+    digests.secrets.retain(|secret| !present.contains(secret));
+    digests.secrets.drain(..digests.secrets.len().saturating_sub(MAX_EARLIER));
+    digests.secrets.extend(present);
+    if digests.secrets == before { Ok(()) } else { json::write(&path(run), &digests) }
 }
 
-/// Deletes the digests. Call it once no alert has anything left to deliver.
+/// Deletes the digests. Call it once none of the run's events can leave the machine any more.
 pub fn remove_digests(run: &RunDir) -> Result<(), FileError> {
     files::delete(&path(run))
 }
 
 fn path(run: &RunDir) -> PathBuf {
     run.private().join("masks.json")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Home;
+
+    #[test]
+    fn past_the_limit_the_value_that_was_deleted_first_is_forgotten() {
+        let home = tempfile::tempdir().unwrap();
+        let run = Home::at(home.path()).run(&"shop".parse().unwrap());
+        files::create_dir(&run.private()).unwrap();
+        let store = |texts: Vec<String>| {
+            let values = texts.into_iter().map(|text| (text, Matching::Anywhere)).collect();
+            add(&run, Digests::load(&run).unwrap(), values).unwrap();
+        };
+        let is_masked = |text| !Digests::load(&run).unwrap().unwrap().find(text).is_empty();
+        store(vec!["first".into()]);
+        store((0..MAX_EARLIER).map(|number| format!("<{number}>")).collect());
+        assert!(is_masked("first"));
+        store(vec!["last".into()]);
+        assert_eq!(["first", "<0>", "last"].map(is_masked), [false, true, true]);
+    }
 }

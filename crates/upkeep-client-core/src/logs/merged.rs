@@ -8,6 +8,7 @@ use upkeep_core::{InstanceId, LogOffsets};
 use upkeep_os::handle::BorrowedHandle;
 use upkeep_os::lock::Lock;
 use upkeep_os::watch::Watcher;
+use upkeep_store::RunDir;
 use upkeep_store::log::Unfinished;
 
 use super::cursor::LogCursor;
@@ -80,6 +81,12 @@ impl Logs {
         let all = BTreeSet::from_iter(self.runs.iter().flat_map(|run| run.sources.keys()));
         let is_listed = |id: &&InstanceId| !id.is_alternate() || !all.contains(&id.primary());
         Vec::from_iter(all.iter().copied().filter(is_listed)).into_iter()
+    }
+
+    /// The folders of the runs being read.
+    #[doc(hidden)]
+    pub fn run_dirs(&self) -> impl Iterator<Item = &RunDir> {
+        self.runs.iter().map(|run| &run.dir)
     }
 
     /// The position just after the last line that was returned.

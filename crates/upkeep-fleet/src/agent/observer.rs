@@ -5,12 +5,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, watch};
-use upkeep_client_core::Client;
+use upkeep_client_core::{Client, ClientExt};
 use upkeep_core::{Driver, Status};
 use upkeep_view::HomeView;
 
 use crate::events::Signal;
-use crate::host::{HostContext, service};
+use crate::host::{HostContext, mask_status, service};
 use crate::{Error, ErrorExt, Result};
 
 /// The least time between two observations, so that a busy home does not keep the thread busy.
@@ -25,7 +25,7 @@ pub(super) struct Observation {
     pub made_at: Instant,
     /// The daemon's state.
     pub driver: Option<Driver>,
-    /// Every project's run but the agent's own, and the unfinished task runs.
+    /// Every project's run but the agent's own, and the unfinished task runs, with secrets masked.
     pub runs: Vec<Status>,
     pub unreadable: Vec<String>,
 }
@@ -61,7 +61,11 @@ fn observe(
         let made_at = Instant::now();
         let snapshot = view.snapshot();
         let runs = snapshot.runs.into_iter().filter(|run| !run.has_ended()).map(|run| run.status);
-        let runs = runs.filter(|status| Some(&status.run) != own_run.as_ref()).collect();
+        let mut runs = Vec::from_iter(runs.filter(|status| Some(&status.run) != own_run.as_ref()));
+        for status in &mut runs {
+            let dir = client.home_dir().run(&status.run);
+            mask_status(status, &dir);
+        }
         let (driver, unreadable) = (snapshot.driver, snapshot.unreadable);
         observations.send_if_modified(|latest| {
             *latest = Some(Observation { made_at, driver, runs, unreadable });

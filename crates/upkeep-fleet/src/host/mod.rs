@@ -18,4 +18,4 @@ pub use self::context::HostContext;
 pub use self::join::{join, rejoin};
 pub use self::leave::{Left, leave};
 pub use self::report_writer::{ReportWriter, Written};
-pub(crate) use self::secrets::secrets_of;
+pub(crate) use self::secrets::{all_secrets_of, mask_status, secrets_of};

@@ -8,7 +8,7 @@ use upkeep_client_core::{LatestRuns, LogLine, LogStart, Logs, LogsExt, RunExt, n
 use upkeep_core::{InstanceId, RunId, Timestamp};
 use upkeep_store::log::Pattern;
 
-use crate::host::HostContext;
+use crate::host::{HostContext, all_secrets_of};
 use crate::{Error, ErrorExt, Result, executor};
 
 /// A page ends with the line that takes it past this. An operator may hold one for each host.
@@ -111,8 +111,25 @@ pub(crate) fn read_page(host: &HostContext, query: &LogQuery) -> Result<Page> {
         }
         has_more = size >= PAGE_BYTES || started.elapsed() >= PAGE_TIME;
     }
+    mask(&mut lines, &logs)?;
     let (cursor, missed_bytes) = (logs.cursor().to_string(), logs.missed_bytes());
     Ok(Page { lines, cursor, has_more, missed_bytes, read_at })
+}
+
+/// The secrets are collected after the lines were read, so they include any that the lines quote.
+fn mask(lines: &mut [Line], logs: &Logs) -> Result<()> {
+    if lines.is_empty() {
+        return Ok(());
+    }
+    for run in logs.run_dirs() {
+        let unknown =
+            |cause| Error::failed(format!("cannot mask the secrets in its logs: {cause}"));
+        let secrets = all_secrets_of(run).map_err(unknown)?;
+        for line in lines.iter_mut() {
+            line.line = secrets.scrub(&line.line);
+        }
+    }
+    Ok(())
 }
 
 /// Opens what `upkeep logs` would in the project's folder, which must be under the host's root.

@@ -6,6 +6,7 @@ mod events;
 mod harness;
 mod init;
 mod logs;
+mod masking;
 mod membership;
 mod monitor;
 mod orders;

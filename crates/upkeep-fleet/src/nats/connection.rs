@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_nats::connection::State;
 use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Subscriber};
+use futures_util::future::join_all;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -69,8 +70,10 @@ impl Connection {
         if settings.tls {
             options = options.require_tls(true).tls_client_config(tls_config(settings)?);
         }
-        let client = options.connect(settings.servers.as_slice()).await;
-        let client = client.map_err(|error| connect_error(&error, settings))?;
+        let client = match options.clone().connect(settings.servers.as_slice()).await {
+            Ok(client) => client,
+            Err(error) => return Err(best_cause(&error, &options, &settings.servers).await),
+        };
         let connection = Self { client, subjects };
         connection.check_server()?;
         Ok(connection)
@@ -136,8 +139,31 @@ fn tls_config(settings: &Settings) -> Result<ClientConfig, NatsError> {
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
-fn connect_error(error: &ConnectError, settings: &Settings) -> NatsError {
-    let servers = upkeep_text::list(&settings.servers);
+/// The client gives only the error of the server that it tried last. If that server is down,
+/// another may have a cause that waiting will not cure, such as a wrong certificate.
+async fn best_cause(
+    last: &ConnectError,
+    options: &ConnectOptions,
+    servers: &[String],
+) -> NatsError {
+    let cause = connect_error(last, servers);
+    if !cause.is_temporary() || servers.len() == 1 {
+        return cause;
+    }
+    let mut attempts = Vec::new();
+    for server in servers {
+        attempts.push(async move {
+            let error = options.clone().connect(server.as_str()).await.err()?;
+            Some(connect_error(&error, std::slice::from_ref(server)))
+        });
+    }
+    // `None` means that a server has just come back, so that the next attempt may work.
+    let causes: Option<Vec<_>> = join_all(attempts).await.into_iter().collect();
+    causes.into_iter().flatten().find(|cause| !cause.is_temporary()).unwrap_or(cause)
+}
+
+fn connect_error(error: &ConnectError, servers: &[String]) -> NatsError {
+    let servers = upkeep_text::list(servers);
     match error.kind() {
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
             NatsError::Unauthorized

@@ -4,6 +4,7 @@ use std::fs;
 
 use upkeep_fleet::invite::Invite;
 use upkeep_fleet::nats::{Connection, Expect, NatsError, Role, StreamKind};
+use upkeep_fleet::settings::Settings;
 use upkeep_fleet::{Error, runtime};
 use upkeep_fleet_model::HostName;
 use upkeep_fleet_model::member::Member;
@@ -176,4 +177,19 @@ fn an_invite_fails_while_no_server_is_running() {
     let port = ops.init("");
     let failed = ops.run("fleet invite web1").exits(1).says(&format!("127.0.0.1:{port}"));
     assert_eq!(failed.says("upkeep up --file").stdout, "");
+}
+
+#[test]
+fn a_wrong_ca_is_named_even_while_other_servers_are_down() {
+    let ops = fleet();
+    let mut invite = parse_invite(&ops.invite("web1", ""));
+    ops.ok("fleet init other --server 127.0.0.1");
+    let other: Settings = serde_json::from_str(&ops.read("other/fleet.json")).unwrap();
+    invite.settings.ca = other.ca;
+    // Nothing listens on this port. The client tries the servers in a random order.
+    invite.settings.servers.push(format!("127.0.0.1:{}", ops.port()));
+    for _ in 0..8 {
+        let error = connect(&invite).unwrap_err().to_string();
+        assert!(error.contains("this fleet's CA"), "{error}");
+    }
 }

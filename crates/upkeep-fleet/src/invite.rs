@@ -60,15 +60,24 @@ impl Invite {
 
     /// The error never quotes the text, which may be secret.
     fn parse(bytes: &[u8]) -> Result<Self, String> {
-        if bytes.trim_ascii().is_empty() {
+        // PowerShell's `>` writes UTF-16 with a byte order mark.
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        if text.trim().is_empty() {
             return Err("it is empty".into());
         }
-        let damaged = |_| "it is cut short, or is another kind of file".to_owned();
-        let Versioned::<AnyFields> { v, .. } = serde_json::from_slice(bytes).map_err(damaged)?;
+        let damaged = |error: serde_json::Error| match error.is_eof() {
+            true => "it is cut short".to_owned(),
+            false => format!(
+                "it has been changed at line {}, column {}, or is another kind of file",
+                error.line(),
+                error.column()
+            ),
+        };
+        let Versioned::<AnyFields> { v, .. } = serde_json::from_str(&text).map_err(damaged)?;
         if v != VERSION {
             return Err(format!("its format is version {v}, and this upkeep reads {VERSION}"));
         }
-        let invite: Self = serde_json::from_slice(bytes).map_err(damaged)?;
+        let invite: Self = serde_json::from_str(&text).map_err(damaged)?;
         let member = invite.settings.verifier().verify::<Member>(&invite.member);
         member.map(|_| invite).map_err(|cause| cause.to_string())
     }

@@ -193,3 +193,15 @@ fn a_wrong_ca_is_named_even_while_other_servers_are_down() {
         assert!(error.contains("this fleet's CA"), "{error}");
     }
 }
+
+#[test]
+fn an_invite_may_be_saved_as_utf_16_but_not_wrapped() {
+    let ops = fleet();
+    let (invite, host) = (ops.invite("web1", ""), Host::new(UPKEEP));
+    let wrapped = format!("{}\n{}", &invite[..300], &invite[300..]);
+    host.join(&wrapped).exits(2).says("it has been changed at line 2");
+
+    let saved = format!("\u{feff}{invite}");
+    host.write("saved", Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes)));
+    assert_eq!(Invite::read(&host.path("saved")).unwrap(), parse_invite(&invite));
+}

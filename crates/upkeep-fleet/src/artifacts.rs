@@ -111,6 +111,27 @@ impl Fleet {
         Ok(infos.iter().filter_map(described).collect())
     }
 
+    /// Deletes the chunks of uploads that were cut short, and have had no chunk for `idle_for`.
+    pub async fn remove_unfinished_uploads(&self, idle_for: Duration) -> Result<(), NatsError> {
+        let now = self.stream_info(StreamKind::Artifacts).await?.now;
+        let stream = self.connection.stream(StreamKind::Artifacts);
+        let bucket = self.connection.subjects.bucket();
+        let mut unfinished = stream.subjects(&format!("$O.{bucket}.C.>")).await?;
+        // An upload writes the object's info after its last chunk.
+        let infos = stream.read_current(&format!("$O.{bucket}.M.>")).await?;
+        for info in infos.iter().filter_map(|stored| parse_info(&stored.payload)) {
+            let chunks = chunk_subject(&self.connection, &info);
+            unfinished.retain(|subject| *subject != chunks);
+        }
+        for subject in unfinished {
+            let last_chunk = stream.last_from_leader(&subject).await?;
+            if last_chunk.is_some_and(|chunk| now.since(chunk.at) >= idle_for) {
+                stream.purge(&subject).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Deletes an artifact from the object store and from the folder.
     pub async fn remove_artifact(&self, sha256: &str) -> Result<(), NatsError> {
         let stream = self.connection.stream(StreamKind::Artifacts);

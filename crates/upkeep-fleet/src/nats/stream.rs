@@ -3,6 +3,8 @@
 //! A *direct* read is answered by any replica, even with no leader, and may be out of date. A write
 //! and a read from the leader need a quorum.
 
+use std::collections::BTreeMap;
+
 use async_nats::header::{
     NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_SEQUENCE, NATS_SUBJECT, NATS_TIME_STAMP,
 };
@@ -208,6 +210,22 @@ impl Stream {
             first_sequence: info.state.first_sequence,
             last_sequence: info.state.last_sequence,
         })
+    }
+
+    /// The subjects that match `filter` and have a message.
+    pub async fn subjects(&self, filter: &str) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            state: State,
+        }
+        #[derive(Deserialize)]
+        struct State {
+            #[serde(default)]
+            subjects: BTreeMap<String, u64>,
+        }
+        let request = json!({ "subjects_filter": filter });
+        let Reply { state } = into_result(self.call("INFO", &request).await?)?;
+        Ok(state.subjects.into_keys().collect())
     }
 
     /// Creates the stream. It is not an error if another operator has just done so.

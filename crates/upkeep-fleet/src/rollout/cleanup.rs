@@ -21,6 +21,7 @@ const MIN_WORK_FILE_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 const WORK_FILE_PREFIX: &str = ".tmp";
 
 pub(super) async fn remove_old_artifacts(fleet: &Fleet) -> Result<(), NatsError> {
+    fleet.remove_unfinished_uploads(MIN_ARTIFACT_AGE).await?;
     // The age of each artifact's youngest copy, by its hash.
     let mut ages = BTreeMap::from_iter(fleet.stored_artifacts().await?);
     for entry in fs::read_dir(fleet.folder.artifacts_dir()).into_iter().flatten().flatten() {

@@ -1,7 +1,11 @@
 //! What a deploy sends, what it refuses to send, and for how long it keeps what it has sent.
 
 use std::fs;
+use std::time::Duration;
 
+use upkeep_fleet::nats::{Expect, StreamKind};
+use upkeep_fleet::operator::{Fleet, Folder};
+use upkeep_fleet::{Error, runtime};
 use upkeep_testkit::fleet::sample;
 use upkeep_testkit::{FileServer, wait_until};
 
@@ -74,4 +78,24 @@ fn an_old_artifact_is_deleted_unless_a_host_may_need_it() {
     ops.wait_for_host_state("web1", "online");
     ops.ok("fleet restart api");
     wait_until("the unused artifact to be deleted", || artifacts() == needed);
+}
+
+#[test]
+fn the_chunks_of_an_upload_that_was_cut_short_are_deleted_once_they_are_old() {
+    let (ops, [_web1]) = deployed();
+    runtime::run(async {
+        let fleet = Fleet::connect(Folder::at(&ops.path("ops"))?).await?;
+        let stream = fleet.connection.stream(StreamKind::Artifacts);
+        let chunks = |name: &str| format!("$O.{}.C.{name}", fleet.connection.subjects.bucket());
+        let finished = stream.subjects(&chunks("*")).await?;
+        assert_eq!(finished.len(), 1);
+        stream.write(&chunks("cut"), &"a first chunk", Expect::Anything).await?;
+
+        fleet.remove_unfinished_uploads(Duration::from_secs(3600)).await?;
+        assert_eq!(stream.subjects(&chunks("*")).await?.len(), 2);
+        fleet.remove_unfinished_uploads(Duration::ZERO).await?;
+        assert_eq!(stream.subjects(&chunks("*")).await?, finished);
+        Ok::<_, Error>(())
+    })
+    .unwrap();
 }

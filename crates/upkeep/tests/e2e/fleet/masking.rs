@@ -22,7 +22,9 @@ fn reports_and_logs_are_masked_also_after_a_secret_is_rotated() {
     web1.config(CONFIG);
     web1.write(".env", "API_KEY=hunter2-first");
     web1.ok("up");
-    ops.wait_for_host("web1", "reporting a status", |it| it.to_string().contains("using [redacted]"));
+    ops.wait_for_host("web1", "reporting a status", |it| {
+        it.to_string().contains("using [redacted]")
+    });
 
     web1.write(".env", "API_KEY=hunter2-second");
     web1.ok("up");

@@ -6,10 +6,11 @@ use std::time::Duration;
 use upkeep_fleet::nats::{Expect, StreamKind};
 use upkeep_fleet::operator::{Fleet, Folder};
 use upkeep_fleet::{Error, runtime};
-use upkeep_testkit::fleet::sample;
-use upkeep_testkit::{FileServer, wait_until};
+use upkeep_testkit::fleet::{Host, sample};
+use upkeep_testkit::{FileServer, Signer, wait_until};
 
 use super::deployed;
+use crate::UPKEEP;
 use crate::fleet::fleet;
 
 #[test]
@@ -98,4 +99,27 @@ fn the_chunks_of_an_upload_that_was_cut_short_are_deleted_once_they_are_old() {
         Ok::<_, Error>(())
     })
     .unwrap();
+}
+
+#[test]
+fn a_signed_release_reaches_a_host_and_one_that_is_invited_later() {
+    let ops = fleet();
+    let (web1, signer) = (ops.add_host("web1", ""), Signer::new(1));
+    ops.config(format!("{}public_key = '{}'\n", sample::CONFIG, signer.public_key()));
+    let deploy = ops.publish("1");
+    let archive = fs::read(ops.path("app-1.tar.gz")).unwrap();
+    ops.run(&deploy).exits(2).says("minisig");
+    ops.write("app-1.tar.gz.minisig", Signer::new(2).sign(&archive));
+    ops.run(&deploy).exits(2).says("sign");
+    assert!(!web1.path("upkeep.toml").exists());
+
+    ops.write("app-1.tar.gz.minisig", signer.sign(&archive));
+    ops.ok(&deploy);
+    assert_eq!(web1.served(), "1");
+
+    // With the monitor stopped, only `invite` can send the catch-up.
+    ops.ok("--file ops stop monitor");
+    let web2 = Host::new(UPKEEP);
+    web2.join(&ops.invite("web2", "")).exits(0);
+    web2.wait_for_version("1");
 }

@@ -60,6 +60,12 @@ pub(super) struct Change {
     pub wanted_before: BTreeSet<NodeName>,
     /// Whether nothing of the project was running or scheduled.
     was_down: bool,
+    /// The releases whose first deploy had been taken back.
+    #[serde(default)]
+    withdrawn_before: BTreeSet<NodeName>,
+    /// Those of `wanted_before` that belonged to the release already.
+    #[serde(default)]
+    wanted_in_release_before: BTreeSet<NodeName>,
 }
 
 impl Change {
@@ -72,6 +78,7 @@ impl Change {
         facts: &Facts,
     ) -> Self {
         let version_before = subject.release().and_then(|name| memory.live_version(name, facts));
+        let wanted_in_release = subject.release().map(|name| facts.wanted_of(name));
         Self {
             generation,
             config_before: facts.config.clone().filter(|old| config.is_some_and(|new| new != old)),
@@ -80,6 +87,8 @@ impl Change {
             stopped_before: memory.stopped_locally(facts),
             wanted_before: facts.wanted(),
             was_down: facts.is_down(),
+            withdrawn_before: memory.withdrawn_releases(facts),
+            wanted_in_release_before: wanted_in_release.unwrap_or_default(),
             subject,
         }
     }
@@ -93,6 +102,18 @@ impl Change {
         }
     }
 
+    /// Whether the change is to a release whose first deploy had been taken back.
+    pub fn follows_withdrawn_version(&self) -> bool {
+        self.subject.release().is_some_and(|name| self.withdrawn_before.contains(name))
+    }
+
+    /// The `up` of this change, which starts no other release whose first deploy was taken back.
+    pub fn up(&self, scope: Scope) -> Step {
+        let mut without = self.withdrawn_before.clone();
+        without.retain(|name| Some(name) != self.subject.release());
+        Step::Up { scope, without }
+    }
+
     /// A first config stays in the project's folder, so that the project's logs can be read there.
     pub fn restore_config(&self) -> Option<Step> {
         self.config_before.clone().map(Step::RestoreConfig)
@@ -103,7 +124,7 @@ impl Change {
         let stop = |services| Scope::of(services).map(Step::Stop);
         let stop_again = stop(&self.stopped_before & &facts.wanted());
         // The old config is applied only if it differs, since a task that a service needs may rerun.
-        let apply = |scope: Option<Scope>| scope.filter(|_| restore.is_some()).map(Step::Up);
+        let apply = |scope: Option<Scope>| scope.filter(|_| restore.is_some()).map(|it| self.up(it));
         let steps = match (&self.subject, &self.version_before) {
             (Subject::Daemon(_), _) => [Some(Step::RestoreDaemon), None, None],
             (_, None) if self.was_down => [Some(Step::Stop(Scope::Project)), restore, None],
@@ -112,7 +133,11 @@ impl Change {
             }
             (Subject::Release { name, .. }, None) => {
                 let started = &facts.wanted() - &self.wanted_before;
-                [stop(&started | &facts.wanted_of(name)), restore, None]
+                let in_release = &facts.wanted_of(name) | &facts.scheduled_of(name);
+                // The earlier config runs these services outside the release.
+                let ran_outside = &self.wanted_before - &self.wanted_in_release_before;
+                let moved_in = Scope::of(&in_release & &ran_outside);
+                [stop(&started | &in_release), restore.clone(), apply(moved_in)]
             }
             (Subject::Release { name, .. }, Some(before))
                 if facts.current(name) == Some(before) =>
@@ -127,8 +152,9 @@ impl Change {
         steps.into_iter().flatten().collect()
     }
 
-    /// Why taking the change back would override what somebody on the host has done since.
-    pub fn local_obstacle(&self, memory: &Memory, facts: &Facts) -> Option<Ending> {
+    /// Why the change cannot be taken back: that would override what somebody on the host has done
+    /// since, or what ran before is not known.
+    pub fn obstacle(&self, memory: &Memory, facts: &Facts) -> Option<Ending> {
         let stopped_since = &memory.stopped_locally(facts) - &self.stopped_before;
         match (&self.subject, &self.version_before) {
             (Subject::Config, _) if !self.was_down && self.config_before.is_some() => {
@@ -144,6 +170,15 @@ impl Change {
                 if current != version {
                     let detail = format!("{name} has been moved to version {current} on the host");
                     return Some(Ending::new(Outcome::Held, detail));
+                }
+                // A package may have been installed, and running, before upkeep deployed a version.
+                let was_running = !self.wanted_in_release_before.is_empty();
+                if before.is_none() && was_running && facts.is_packaged(name) {
+                    let detail = format!(
+                        "{name} still has version {version}, because the version that ran before \
+                         is not known\nhelp: deploy that version"
+                    );
+                    return Some(Ending::new(Outcome::RollbackNeeded, detail));
                 }
                 let before =
                     before.as_ref().filter(|_| facts.is_release_within(name, &stopped_since))?;

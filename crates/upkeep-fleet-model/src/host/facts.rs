@@ -35,8 +35,12 @@ pub struct ServiceFacts {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ReleaseFacts {
     pub current: Option<Version>,
+    /// Whether a package manager installs the release's files.
+    pub is_packaged: bool,
     /// The versions that were healthy here, and that `upkeep rollback --to` can go back to.
     pub kept: Vec<Version>,
+    /// The release's tasks whose schedules are on.
+    pub scheduled: BTreeSet<NodeName>,
     /// The latest upgrade or rollback, which may be in progress.
     pub last_upgrade: Option<UpgradeRecord>,
 }
@@ -48,6 +52,14 @@ impl Facts {
 
     pub(super) fn keeps(&self, release: &NodeName, version: &Version) -> bool {
         self.releases.get(release).is_some_and(|release| release.kept.contains(version))
+    }
+
+    pub(super) fn is_packaged(&self, release: &NodeName) -> bool {
+        self.releases.get(release).is_some_and(|release| release.is_packaged)
+    }
+
+    pub(super) fn scheduled_of(&self, release: &NodeName) -> BTreeSet<NodeName> {
+        self.releases.get(release).map(|release| release.scheduled.clone()).unwrap_or_default()
     }
 
     pub(super) fn last_upgrade(&self, release: &NodeName) -> Option<&UpgradeRecord> {

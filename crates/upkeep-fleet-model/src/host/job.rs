@@ -98,7 +98,7 @@ impl Job {
     ) -> Self {
         let Failure { step, ending, is_refused } = failure;
         let outcome = match step {
-            Step::Up(_) if !is_refused => Outcome::RollbackCriticalFailed,
+            Step::Up { .. } if !is_refused => Outcome::RollbackCriticalFailed,
             _ => ending.outcome.max(Outcome::RollbackNeeded),
         };
         let detail = format!("{} could not be taken back: {}", change.subject, ending.detail);
@@ -111,10 +111,19 @@ impl Job {
     /// The job that cleans up after a change has failed.
     fn recover(change: Change, failure: Failure, memory: &mut Memory, facts: &Facts) -> Self {
         let Failure { step, mut ending, is_refused } = failure;
-        let is_up = matches!(step, Step::Up(_));
+        let is_up = matches!(step, Step::Up { .. });
         let was_tried = (is_up || step.is_upgrade()) && !is_refused;
         if was_tried {
             memory.note_failure(&change);
+        }
+        // The daemon rolls back to whichever version is current, even to one that was taken back.
+        if was_tried && !is_up && change.follows_withdrawn_version() {
+            if ending.outcome == Outcome::RolledBack {
+                let note = "that version had been taken back, so it is stopped again";
+                ending = Ending::new(Outcome::Failed, format!("{}; {note}", ending.detail));
+            }
+            let steps = Steps::new(change.undo_steps(facts));
+            return Self { steps, purpose: Purpose::Undo(change, ending) };
         }
         // An upgrade rolls itself back, but `up` does not. A release's `up` follows its upgrade.
         let has_touched_services = is_up && (was_tried || change.subject != Subject::Config);

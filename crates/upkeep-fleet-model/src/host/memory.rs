@@ -62,6 +62,15 @@ impl Memory {
         facts.current(release).filter(|_| !facts.is_release_within(release, &self.withdrawn))
     }
 
+    /// The releases whose first deploy was taken back. Each still has that deploy's version, which
+    /// the fleet must not start again.
+    pub fn withdrawn_releases(&self, facts: &Facts) -> BTreeSet<NodeName> {
+        let is_withdrawn = |name: &&NodeName| {
+            facts.current(name).is_some() && self.live_version(name, facts).is_none()
+        };
+        facts.releases.keys().filter(is_withdrawn).cloned().collect()
+    }
+
     /// A version is the same in any rollout, but a config is known only by its rollout.
     pub fn has_failed(&self, generation: Generation, subject: &Subject) -> bool {
         self.failures.iter().any(|(failed_in, failed)| {

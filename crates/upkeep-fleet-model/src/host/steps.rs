@@ -33,9 +33,10 @@ pub enum Step {
     /// Requests `upkeep rollback --to`.
     #[display("rolling {release} back to version {version}")]
     Rollback { release: NodeName, version: Version },
-    /// Runs `upkeep up`.
+    /// Runs `upkeep up`. It leaves out the releases in `without`, those that have no version yet,
+    /// and whatever needs one of either.
     #[display("applying the config")]
-    Up(Scope),
+    Up { scope: Scope, without: BTreeSet<NodeName> },
     /// Runs `upkeep down` or `upkeep stop`.
     #[display("stopping what was not running before")]
     Stop(Scope),
@@ -154,7 +155,7 @@ impl Attempt {
         if !has_begun {
             Progress::Do(step.clone())
         } else if nodes.is_subset(&facts.wanted()) {
-            Progress::Do(Step::Up(Scope::Services(nodes)))
+            Progress::Do(Step::Up { scope: Scope::Services(nodes), without: BTreeSet::new() })
         } else {
             let detail = "the agent was interrupted, and did not see how the restart ended";
             step.fail(Outcome::Failed, detail, false)

@@ -117,15 +117,7 @@ impl Work {
         match part {
             Part::Reach(goal) => self.reach(&goal, memory, facts),
             Part::TakeBack(of) => take_back(of, memory, facts),
-            Part::Restart(mut names) => {
-                if names.is_empty() {
-                    names = facts.wanted().into_iter().map(InstanceId::from).collect();
-                }
-                if names.is_empty() {
-                    return Err(Ending::new(Outcome::Failed, "the project has no running service"));
-                }
-                Ok(Job::restart(Step::Restart(names)))
-            }
+            Part::Restart(names) => restart(names, memory, facts),
             Part::UpgradeDaemon(generation, version, artifact) => {
                 let subject = Subject::Daemon(version.clone());
                 let change = Change::new(generation, subject, None, memory, facts);
@@ -147,7 +139,7 @@ impl Work {
         let change = Change::new(goal.generation, subject, self.config.as_ref(), memory, facts);
         let main = match &goal.release {
             Some(release) => self.move_release(goal, release, &change, facts),
-            None => Some(Step::Up(Scope::Project)),
+            None => Some(change.up(Scope::Project)),
         };
         let download = match &main {
             Some(Step::Upgrade(release)) => release.artifact.clone().map(Step::Download),
@@ -160,8 +152,8 @@ impl Work {
             false => Scope::of(memory.unstarted(facts)),
         };
         let is_first_version = goal.release.is_some() && change.is_first();
-        let up =
-            others.filter(|_| is_first_version && change.stopped_before.is_empty()).map(Step::Up);
+        let others = others.filter(|_| is_first_version && change.stopped_before.is_empty());
+        let up = others.map(|scope| change.up(scope));
         let steps = [download, self.config.clone().map(Step::WriteConfig), main, up];
         Ok(Job::apply(change, steps.into_iter().flatten()))
     }
@@ -174,14 +166,15 @@ impl Work {
         facts: &Facts,
     ) -> Option<Step> {
         let ReleaseVersion { name, version, .. } = release;
+        let up = |services| Scope::of(services).map(|scope| change.up(scope));
         if self.is_catch_up && change.version_before.as_ref() == Some(version) {
             // Another upgrade to the same version would run its migration again.
             let has_new_config = self.config.is_some() && self.config != facts.config;
-            return Scope::of(facts.wanted_of(name)).filter(|_| has_new_config).map(Step::Up);
+            return up(facts.wanted_of(name)).filter(|_| has_new_config);
         }
         // The same holds for a version that was healthy here, and that has been taken back.
         if self.is_catch_up && facts.current(name) == Some(version) {
-            return Scope::of(facts.services_of(name)).map(Step::Up);
+            return up(facts.services_of(name));
         }
         let goes_back = goal.is_rollback || self.is_catch_up && facts.keeps(name, version);
         // A host that lacks the version gets it as in a deploy, if the fleet has its artifact.
@@ -202,8 +195,25 @@ fn take_back(of: Generation, memory: &Memory, facts: &Facts) -> Result<Job, Endi
     let Some(change) = memory.last_change.as_ref().filter(|change| change.generation == of) else {
         return Err(Ending::new(Outcome::Success, "there is nothing to take back"));
     };
-    match change.local_obstacle(memory, facts) {
+    match change.obstacle(memory, facts) {
         Some(ending) => Err(ending),
         None => Ok(Job::take_back(change.clone(), facts)),
     }
+}
+
+/// No `names` mean every wanted service.
+fn restart(mut names: Vec<InstanceId>, memory: &Memory, facts: &Facts) -> Result<Job, Ending> {
+    if names.is_empty() {
+        names = facts.wanted().into_iter().map(InstanceId::from).collect();
+    }
+    if names.is_empty() {
+        return Err(Ending::new(Outcome::Failed, "the project has no running service"));
+    }
+    for release in memory.withdrawn_releases(facts) {
+        if names.iter().any(|name| facts.services_of(&release).contains(name.node())) {
+            let detail = format!("the only deploy of {release} to this host was taken back");
+            return Err(Ending::new(Outcome::Failed, detail));
+        }
+    }
+    Ok(Job::restart(Step::Restart(names)))
 }

@@ -99,8 +99,9 @@ impl Machine {
                 self.upgrade(Method::Source, release.version);
             }
             Step::Rollback { version, .. } => self.upgrade(Method::Rollback, version),
-            Step::Up(scope) => {
-                self.set_wanted(&scope, true);
+            Step::Up { scope, without } => {
+                let cache = Scope::Services([name("cache")].into());
+                self.set_wanted(if without.is_empty() { &scope } else { &cache }, true);
                 if self.broken.contains(self.config()) {
                     return Err(StepError::Failed("cache did not start".into()));
                 }
@@ -140,6 +141,8 @@ impl Machine {
         if status == Status::Success {
             release.kept.push(version.clone());
             release.current = Some(version);
+        }
+        if release.current.is_some() && (status == Status::Success || method == Method::Source) {
             self.set_wanted(&Scope::Services([name("api")].into()), true);
         }
     }

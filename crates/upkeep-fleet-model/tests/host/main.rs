@@ -4,7 +4,7 @@ mod catching_up;
 mod machine;
 
 use upkeep_core::upgrade::Status;
-use upkeep_fleet_model::host::{Next, Receipt, Refusal, Scope, Step};
+use upkeep_fleet_model::host::{Next, Receipt, Refusal, Scope, ServiceFacts, Step};
 use upkeep_fleet_model::order::{Action, Artifact, Generation, ProjectConfig, ReleaseVersion};
 use upkeep_fleet_model::report::Outcome;
 
@@ -122,6 +122,36 @@ fn a_first_deploy_is_taken_back_by_stopping_it_and_is_never_gone_back_to() {
     assert_eq!(host.summary(), "2 c2 [api cache]");
     assert_eq!(host.obey(21, take_back(20)), Outcome::Success);
     assert_eq!(host.steps[0], Step::Stop(Scope::Project));
+}
+
+#[test]
+fn no_later_order_starts_a_first_deploy_that_was_taken_back() {
+    let mut host = running();
+    host.obey(11, take_back(10));
+    host.broken.insert("2".into());
+    for (generation, action, outcome) in [
+        (20, deploy_config("c2"), Outcome::Success),
+        (30, deploy_config("c3"), Outcome::Success),
+        (31, take_back(30), Outcome::Success),
+        (40, Action::Restart { names: vec![name("api").into()] }, Outcome::Failed),
+        (50, deploy("2"), Outcome::Failed),
+    ] {
+        assert_eq!(host.obey(generation, action), outcome, "{generation}");
+        assert!(host.summary().ends_with("[cache]"), "{generation}: {}", host.summary());
+    }
+    assert_eq!(host.obey(60, deploy("3")), Outcome::Success);
+    assert_eq!(host.summary(), "3 c3 [api cache]");
+}
+
+#[test]
+fn a_package_that_ran_in_an_unknown_version_is_not_stopped_to_take_it_back() {
+    let mut host = Machine::default();
+    let api = ServiceFacts { release: Some(name("app")), is_wanted: true };
+    host.facts.services.insert(name("api"), api);
+    host.facts.releases.entry(name("app")).or_default().is_packaged = true;
+    host.obey(10, deploy("1"));
+    assert_eq!(host.obey(11, take_back(10)), Outcome::RollbackNeeded);
+    assert_eq!(host.steps, []);
 }
 
 #[test]

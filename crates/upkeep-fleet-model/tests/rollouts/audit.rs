@@ -94,11 +94,6 @@ impl World {
         releases.last().map(|release| &release.version)
     }
 
-    pub fn has_deployed_config_alone(&self, host: &Host) -> bool {
-        let mut actions = self.successes_for(&host.member);
-        actions.any(|action| matches!(action, Action::Deploy { release: None, .. }))
-    }
-
     fn successes_for(&self, member: &Member) -> impl Iterator<Item = &Action> {
         let rollouts = self.audit.rollouts.values();
         let requests =

@@ -56,7 +56,8 @@ impl Machine {
             Step::WriteConfig(config) | Step::RestoreConfig(config) => self.config = Some(config),
             Step::Upgrade(release) => self.begin(Method::Source, release.version, now)?,
             Step::Rollback { version, .. } => self.begin(Method::Rollback, version, now)?,
-            Step::Up(_) => self.is_wanted = self.release.current.as_ref().map(|_| true),
+            Step::Up { without, .. } if !without.is_empty() => {}
+            Step::Up { .. } => self.is_wanted = self.release.current.as_ref().map(|_| true),
             Step::Stop(_) => self.is_wanted = self.is_wanted.map(|_| false),
             Step::Restart(_) => self.launches += 1,
             Step::UpgradeDaemon { .. } | Step::RestoreDaemon => unreachable!("never ordered"),

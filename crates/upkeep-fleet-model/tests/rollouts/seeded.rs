@@ -264,11 +264,8 @@ impl Simulation {
             let intended = world.intended_version(host);
             let could_not_go_back =
                 host.accepted.values().any(|it| it.1 >= Some(Outcome::RollbackNeeded));
-            // A first deploy is taken back by stopping it, and a deploy of the config starts it again.
-            let was_started_by_config = intended.is_none() && world.has_deployed_config_alone(host);
             let has_reason = host.was_changed_locally
                 || could_not_go_back
-                || was_started_by_config
                 || intended.is_some_and(|version| host.machine.faults.contains_key(version));
             if !has_reason && !world.audit.has_forked {
                 assert_eq!(host.machine.running(), intended, "{}", host.describe());

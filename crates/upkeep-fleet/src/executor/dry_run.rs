@@ -8,7 +8,7 @@ use upkeep_client_core::ClientExt;
 use upkeep_client_core::commands::preview;
 use upkeep_core::error_text::truncate_middle;
 use upkeep_core::upgrade::{UpgradeRequest, UpgradeTarget};
-use upkeep_core::{ChangeSet, EnvironmentUpdate, InstanceId, NodeName, StartMode, StartRequest};
+use upkeep_core::{ChangeSet, EnvironmentUpdate, InstanceId, NodeName, Plan, StartMode, StartRequest};
 use upkeep_fleet_model::host::Step;
 use upkeep_fleet_model::order::{HostPlan, Order};
 use upkeep_fleet_model::report::MAX_DETAIL_BYTES;
@@ -17,7 +17,8 @@ use upkeep_store::projects;
 
 use super::project::{Loaded, Project};
 use super::store::StoredState;
-use super::{facts, steps};
+use super::facts;
+use super::up::{Up, leave_out};
 use crate::host::HostContext;
 use crate::{Error, ErrorExt, Result};
 
@@ -75,13 +76,15 @@ impl Planner<'_> {
             Step::Rollback { release, version } => {
                 self.upgrade(release, UpgradeTarget::Rollback(Some(version.clone())))
             }
-            Step::Up(scope) => match steps::names_for_up(self.loaded, scope)? {
-                Some(names) => {
-                    self.start(StartMode::Up, names.into_iter().map(Into::into).collect())
+            Step::Up { scope, without } => match Up::new(self.loaded, scope, without)? {
+                Some(Up { names, left_out }) => {
+                    let mut plan = self.loaded.plan.clone();
+                    leave_out(&mut plan, &left_out);
+                    self.start(StartMode::Up, plan, names.into_iter().map(Into::into).collect())
                 }
                 None => return Ok(None),
             },
-            Step::Restart(names) => self.start(StartMode::Restart, names.clone()),
+            Step::Restart(names) => self.start(StartMode::Restart, self.loaded.plan.clone(), names.clone()),
             _ => return Ok(None),
         };
         planned.map(Some)
@@ -98,11 +101,11 @@ impl Planner<'_> {
         }))
     }
 
-    fn start(&self, mode: StartMode, names: Vec<InstanceId>) -> Result<ChangeSet> {
+    fn start(&self, mode: StartMode, plan: Plan, names: Vec<InstanceId>) -> Result<ChangeSet> {
         self.preview(Request::Start(&StartRequest {
             mode,
             run: self.loaded.run.as_ref().map(|run| run.id().clone()),
-            plan: Some(self.loaded.plan.clone()),
+            plan: Some(plan),
             names,
             environment: env::vars_os().collect(),
             update: EnvironmentUpdate::Named,

@@ -28,7 +28,7 @@ pub(super) fn read(project: &Project) -> Result<(Facts, Option<RunId>)> {
     };
     let state = run.as_ref().map(Run::state).transpose()?.unwrap_or_default();
     let releases = run.iter().flat_map(|run| {
-        state.releases.iter().map(|(name, it)| (name.clone(), release_facts(it, run)))
+        state.releases.iter().map(|(name, it)| (name.clone(), release_facts(name, it, &state, run)))
     });
     let launches =
         state.nodes.iter().filter_map(|(name, it)| Some((name.clone(), last_launch(it)?)));
@@ -63,7 +63,11 @@ fn services(project: &Project, state: &RunState) -> impl Iterator<Item = (NodeNa
     })
 }
 
-fn release_facts(release: &ReleaseState, run: &Run) -> ReleaseFacts {
+fn release_facts(name: &NodeName, release: &ReleaseState, state: &RunState, run: &Run) -> ReleaseFacts {
+    let scheduled = state.nodes.iter().filter(|(_, node)| {
+        node.definition.release.as_ref() == Some(name)
+            && node.declared_instances().any(|(_, task)| task.schedule.is_some())
+    });
     let mut last_upgrade = release.record.clone();
     // Once something has gone wrong, the detail may quote a process.
     if let Some(record) = last_upgrade.as_mut().filter(|record| record.reason.is_some()) {
@@ -71,7 +75,9 @@ fn release_facts(release: &ReleaseState, run: &Run) -> ReleaseFacts {
     }
     ReleaseFacts {
         current: release.current.clone(),
+        is_packaged: release.is_packaged,
         kept: release.proved.iter().map(|(version, _)| version.clone()).collect(),
+        scheduled: scheduled.map(|(name, _)| name.clone()).collect(),
         last_upgrade,
     }
 }

@@ -17,6 +17,7 @@ mod project;
 mod self_upgrade;
 mod steps;
 mod store;
+mod up;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -32,6 +33,7 @@ use upkeep_fleet_model::order::Order;
 use upkeep_fleet_model::report::{OrderStatus, RefusedOrder};
 
 pub use self::dry_run::plan;
+pub use self::up::leave_out;
 use self::inbox::Inbox;
 use self::project::Project;
 use self::store::StoredState;

@@ -1,15 +1,12 @@
 //! Takes one step of an order, other than a download. Every function here blocks.
 
-use std::collections::BTreeSet;
-
-use upkeep_client_core::{Run, RunExt};
-use upkeep_core::{Kind, Node, NodeName};
+use upkeep_core::NodeName;
 use upkeep_fleet_model::host::{Scope, Step, StepError};
 use upkeep_fleet_model::order::{Artifact, ProjectConfig};
-use upkeep_store::release_dir::ReleaseDir;
 
 use super::command::{Upkeep, mask};
-use super::project::{Loaded, Project};
+use super::project::Project;
+use super::up::Up;
 use super::{download, self_upgrade};
 use crate::Result;
 
@@ -57,10 +54,11 @@ fn prepare<'a>(project: &'a Project, step: &Step) -> Result<Option<Upkeep<'a>>> 
             "--to",
             version.as_str(),
         ]),
-        Step::Up(scope) => match names_for_up(&project.load_stored()?, scope)? {
-            Some(names) => {
-                in_project(upkeep)?.args(["up"]).args(names.iter().map(NodeName::as_str))
-            }
+        Step::Up { scope, without } => match Up::new(&project.load_stored()?, scope, without)? {
+            Some(Up { names, left_out }) => in_project(upkeep)?
+                .args(["up"])
+                .args(left_out.iter().map(|name| format!("--leave-out={name}")))
+                .args(names.iter().map(NodeName::as_str)),
             None => return Ok(None),
         },
         Step::Stop(_) if project.run()?.is_none() => return Ok(None),
@@ -99,45 +97,4 @@ fn with_source<'a>(
 ) -> Result<Upkeep<'a>> {
     let path = download::path_of(project, artifact)?;
     Ok(upkeep.args([path]).args(["--sha256", &artifact.sha256]))
-}
-
-/// The names to give `up`, where no names mean the whole project. `None` if it would start nothing.
-///
-/// What cannot start before a release's first deploy is left out.
-pub(super) fn names_for_up(loaded: &Loaded, scope: &Scope) -> Result<Option<BTreeSet<NodeName>>> {
-    let blocked = nodes_without_version(loaded)?;
-    let nodes = loaded.plan.nodes.iter().filter(|node| !blocked.contains(&node.name));
-    let is_named = |node: &&Node| match scope {
-        Scope::Project => node.kind == Kind::Service && node.autostart,
-        Scope::Services(names) => names.contains(&node.name),
-    };
-    if *scope == Scope::Project && blocked.is_empty() {
-        return Ok(Some(BTreeSet::new()));
-    }
-    let names = BTreeSet::from_iter(nodes.filter(is_named).map(|node| node.name.clone()));
-    Ok((!names.is_empty()).then_some(names))
-}
-
-/// The nodes of the releases that have no version yet, and the nodes that need those.
-fn nodes_without_version(Loaded { plan, run }: &Loaded) -> Result<BTreeSet<&NodeName>> {
-    let state = run.as_ref().map(Run::state).transpose()?.unwrap_or_default();
-    let unversioned = plan.releases.iter().filter(|release| {
-        let has_version = state.releases.get(&release.name).is_some_and(|it| it.current.is_some())
-            || ReleaseDir(&release.dir).current().is_ok_and(|current| current.is_some());
-        !has_version && !state.services_of(&release.name).any(|(_, service)| service.wanted)
-    });
-    let unversioned = BTreeSet::from_iter(unversioned.map(|release| &release.name));
-    let mut blocked = BTreeSet::<&NodeName>::new();
-    loop {
-        let is_blocked = |node: &&Node| {
-            node.release.as_ref().is_some_and(|release| unversioned.contains(release))
-                || node.needs.iter().any(|need| blocked.contains(need))
-        };
-        let found =
-            BTreeSet::from_iter(plan.nodes.iter().filter(is_blocked).map(|node| &node.name));
-        if found.len() == blocked.len() {
-            return Ok(blocked);
-        }
-        blocked = found;
-    }
 }

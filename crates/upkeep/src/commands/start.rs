@@ -21,6 +21,9 @@ pub struct UpArgs {
     /// Stay attached, show output, and stop everything on Ctrl-C or SIGTERM; works as PID 1
     #[arg(long, conflicts_with = "dry_run")]
     foreground: bool,
+    /// Neither start nor schedule this node; for a fleet's agent
+    #[arg(long, value_name = "NAME", hide = true, conflicts_with_all = ["names", "foreground"])]
+    leave_out: Vec<upkeep_client::NodeName>,
     #[command(flatten)]
     pm2: Pm2EnvArg,
     #[command(flatten)]
@@ -67,7 +70,8 @@ impl UpArgs {
         }
         let mut scope = self.options.scope(Purpose::Up, global)?;
         scope.pm2_env = self.pm2.pm2_env;
-        let plan = scope.required_plan()?;
+        let mut plan = scope.required_plan()?;
+        upkeep_fleet::executor::leave_out(&mut plan, &self.leave_out.into_iter().collect());
         if scope.run.is_none() {
             status::note_other_checkouts(&scope.checkout(), global);
         }

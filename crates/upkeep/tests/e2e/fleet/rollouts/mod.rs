@@ -2,6 +2,7 @@
 
 mod control;
 mod deploy;
+mod first_deploys;
 mod sources;
 
 use upkeep_testkit::Value;

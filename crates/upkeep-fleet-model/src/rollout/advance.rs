@@ -5,6 +5,7 @@
 
 use super::{Facts, Halt, HostState, Rollout, Stage, Target};
 use crate::HostName;
+use crate::report::Outcome;
 use crate::roster::{Roster, silence_limit};
 
 /// The most that the hosts' details may hold together, so that the record fits in a message.
@@ -111,8 +112,19 @@ impl Rollout {
             Vec::from_iter(changed.take(self.request.pace.batch_size(self.size())).cloned());
         if batch.is_empty() && self.count(HostState::Working) == 0 {
             self.stage = Stage::Finishing;
+            self.fail_pending_take_backs();
         }
         self.set_state(batch, HostState::TakingBack);
+    }
+
+    /// A host that was not seen to undo the change may still be running it, which a person must know.
+    fn fail_pending_take_backs(&mut self) {
+        let can_be_undone = self.can_be_undone();
+        for target in self.targets.values_mut() {
+            if target.state == HostState::TakeBackPending && can_be_undone {
+                target.failure = Some(Outcome::RollbackNeeded);
+            }
+        }
     }
 
     /// Replaces with a take-back each order whose end the rollout cannot wait for. A host that is

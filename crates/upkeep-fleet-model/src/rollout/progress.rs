@@ -200,7 +200,8 @@ impl Rollout {
     }
 
     fn describe_take_back(&self) -> String {
-        let needing_person = self.targets.iter().filter(|(_, target)| target.needs_person());
+        let needing_person = (self.targets.iter())
+            .filter(|(_, it)| it.needs_person() && it.state != HostState::TakeBackPending);
         [
             clause("took back", self.hosts_in(HostState::TakenBack)),
             clause("taking back", self.hosts_in(HostState::TakingBack)),

@@ -158,7 +158,7 @@ fn a_version_that_no_host_proved_is_not_caught_up_to() {
     world.begin(deploy(2), Pace::default());
     world.lose(0);
     world.change(0, |it| it.skipping(&[host(0)])).unwrap().unwrap();
-    assert_eq!(world.finish().exit_code, Some(1));
+    assert_eq!(world.finish().state, RolloutState::Failed);
     world.bring_back(0);
     assert_eq!(world.hosts[0].machine.migrations, [version(1)]);
 }
@@ -170,6 +170,7 @@ fn a_cancel_also_takes_back_a_host_that_was_away() {
     let progress = world.finish();
     assert_eq!(progress.detail, "cancelled by an operator; took back h0; has yet to take back h1");
     assert_eq!(world.versions(), "1 2 1");
+    assert_eq!((progress.exit_code, progress.hosts[1].needs_person), (Some(8), true));
     assert_eq!(world.change(1, Rollout::cancelled).unwrap(), Err(RolloutError::Ended(project())));
 
     // Neither a wipe nor a later rollout loses the take-back.

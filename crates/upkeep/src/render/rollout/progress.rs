@@ -103,11 +103,14 @@ fn trouble(host: &HostProgress) -> String {
         Outcome::Success | Outcome::Held | Outcome::Failed => "FAILED",
     });
     match status {
+        _ if host.state == HostState::TakeBackPending => {
+            paint(BAD.bold(), "is not yet taken back, and may still have the change:")
+        }
         Some(status) if host.needs_person => {
             paint(BAD.bold(), format!("{status}, and needs a person:"))
         }
         Some(status) => paint(BAD, format!("{status}:")),
-        None if host.state == HostState::TakeBackPending => paint(WARN, "not yet taken back:"),
+        None if host.state == HostState::TakenBack => paint(WARN, "was left as it is:"),
         None => paint(WARN, "skipped:"),
     }
 }

@@ -7,13 +7,11 @@ use upkeep_fleet::operator::{Fleet, Folder};
 use upkeep_fleet::rollout::{Control, DriverTask, control, drive, unfinished_projects};
 use upkeep_fleet::runtime;
 use upkeep_fleet_model::HostName;
-use upkeep_fleet_model::rollout::{HostState, RolloutProgress, RolloutState};
+use upkeep_fleet_model::rollout::{RolloutProgress, RolloutState};
 
 use super::project;
 use super::wait::{WaitArgs, Waited};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, scope};
-
-const HOSTS_SKIPPED: ExitStatus = ExitStatus(5);
 
 #[derive(Debug, Args)]
 pub struct ControlArgs {
@@ -48,10 +46,7 @@ impl ControlArgs {
             let task = DriverTask::new(scope::client()?, &fleet, &project)?;
             let rollout = control(&fleet, &project, &change).await?;
             Ok(match (change, self.wait.drive(&fleet, task, &rollout, global).await?) {
-                (Control::Cancel, Waited::Until(ended)) if is_undone(&ended) => {
-                    let is_complete = ended.count(HostState::TakeBackPending) == 0;
-                    if is_complete { ExitStatus::SUCCESS } else { HOSTS_SKIPPED }
-                }
+                (Control::Cancel, Waited::Until(ended)) if is_undone(&ended) => ExitStatus::SUCCESS,
                 (_, waited) => waited.exit_status(),
             })
         })

@@ -23,12 +23,12 @@ use crate::{CommandResult, GlobalArgs};
 const EXIT_CODES: &str = "\
 Exit codes:
   0  every chosen host succeeded
-  1  it failed, or was cancelled, before any running service was changed
+  1  it failed, or was cancelled, before any running service was changed; or a restart failed
   2  refused, and nothing was changed
   3  the command stopped waiting, and the rollout has not finished
   4  it failed, or was cancelled, and the hosts are back as they were
   5  it succeeded, but some hosts were skipped
-  8  a host needs a person to undo the change
+  8  a host may still have the change, and needs a person
   9  a host failed, and so did its old version";
 
 #[derive(Debug, Subcommand)]

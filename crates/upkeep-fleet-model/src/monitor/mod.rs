@@ -54,17 +54,50 @@ impl Monitor {
         let mut events =
             Vec::from_iter(alarms.is_nats_unreachable.then_some(EventData::NatsRecovered {}));
         events.extend(ended_silences(alarms, roster));
+        self.note_read(roster);
         // A host is not to blame for its silence until it has had time to report to a working NATS.
-        if self.available_for(roster) > silence_limit(roster.heartbeat) + RECONNECT_DELAY
-            && !roster.is_rebuilding()
-        {
+        if self.has_nats_been_steady(roster) {
             events.extend(new_silences(alarms, roster));
         }
         events
     }
 
-    /// Notes a successful read, and returns for how long NATS has been seen to work.
-    fn available_for(&mut self, roster: &Roster) -> Duration {
+    /// The events about one project's latest rollout, after [`Self::read_succeeded`].
+    pub fn rollout_events(&self, alarms: &FleetAlarms, rollout: &Rollout, roster: &Roster) -> Vec<EventData> {
+        let (project, mut events) = (rollout.project(), Vec::new());
+        let reported = alarms.paused_rollouts.get(project).copied();
+        let progress = match self.has_nats_been_steady(roster) || reported.is_some() {
+            true => rollout.progress_at(roster),
+            // A driver cannot write while NATS is away, so its silence says nothing yet.
+            false => rollout.progress(),
+        };
+        let paused = (progress.state == RolloutState::Paused).then_some(rollout.generation().0);
+        if reported != paused {
+            events.extend(reported.map(|_| EventData::FleetRolloutUnpaused { project: project.clone() }));
+            events.extend(paused.map(|generation| EventData::FleetRolloutPaused {
+                project: project.clone(),
+                generation,
+                detail: progress.detail,
+            }));
+        }
+        if let Some(failure) = rollout.last_failure()
+            && alarms.failed_rollouts.get(project) < Some(&failure.generation.0)
+            && roster.now.since(failure.finished_at) < MAX_FAILURE_AGE
+        {
+            let (project, generation) = (project.clone(), failure.generation.0);
+            events.push(EventData::FleetRolloutFailed { project, generation, detail: failure.detail });
+        }
+        events
+    }
+
+    /// Whether NATS has worked for so long that every host and driver has had time to write to it.
+    fn has_nats_been_steady(&self, roster: &Roster) -> bool {
+        let needed = silence_limit(roster.heartbeat) + RECONNECT_DELAY;
+        self.available.is_some_and(|(first, latest)| latest.since(first) > needed)
+            && !roster.is_rebuilding()
+    }
+
+    fn note_read(&mut self, roster: &Roster) {
         // A long gap with no failed read means that this machine, and perhaps NATS, was suspended.
         let longest_gap = match self.failing_since.take() {
             Some(_) => roster.heartbeat + RECONNECT_DELAY,
@@ -74,7 +107,6 @@ impl Monitor {
         let unbroken = self.available.filter(|(_, latest)| is_recent(*latest));
         let first = unbroken.map_or(roster.now, |(first, _)| first);
         self.available = Some((first, roster.now));
-        roster.now.since(first)
     }
 }
 
@@ -124,30 +156,6 @@ fn new_silences(alarms: &FleetAlarms, roster: &Roster) -> Vec<EventData> {
         last_report_at: host.last_report.map(|stored| stored.stored_at),
     };
     silent.iter().map(alarm).collect()
-}
-
-/// The events about one project's latest rollout.
-pub fn rollout_events(alarms: &FleetAlarms, rollout: &Rollout, now: Timestamp) -> Vec<EventData> {
-    let (project, mut events) = (rollout.project(), Vec::new());
-    let reported = alarms.paused_rollouts.get(project).copied();
-    let paused = (rollout.state() == RolloutState::Paused).then_some(rollout.generation().0);
-    if reported != paused {
-        events
-            .extend(reported.map(|_| EventData::FleetRolloutUnpaused { project: project.clone() }));
-        events.extend(paused.map(|generation| EventData::FleetRolloutPaused {
-            project: project.clone(),
-            generation,
-            detail: rollout.progress().detail,
-        }));
-    }
-    if let Some(failure) = rollout.last_failure()
-        && alarms.failed_rollouts.get(project) < Some(&failure.generation.0)
-        && now.since(failure.finished_at) < MAX_FAILURE_AGE
-    {
-        let (project, generation) = (project.clone(), failure.generation.0);
-        events.push(EventData::FleetRolloutFailed { project, generation, detail: failure.detail });
-    }
-    events
 }
 
 /// The members' records that lack something which so far only a report says, each as it should be.

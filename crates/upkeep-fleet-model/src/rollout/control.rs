@@ -59,6 +59,7 @@ impl Rollout {
             // The highest may be the first of a rollout's three generations.
             generation: highest.of_catch_up().next_at(facts.roster.now),
             started_at: facts.roster.now,
+            driven_at: facts.roster.now,
             finished_at: None,
             stage: Stage::Running,
             is_approved: false,

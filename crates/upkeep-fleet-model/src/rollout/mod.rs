@@ -18,6 +18,7 @@
 
 mod advance;
 mod control;
+mod driver;
 mod failure;
 mod pace;
 mod progress;
@@ -58,6 +59,9 @@ pub struct Rollout {
     request: RolloutRequest,
     generation: Generation,
     started_at: Timestamp,
+    /// When a driver, or a command that starts one, last wrote the record.
+    #[serde(default)]
+    driven_at: Timestamp,
     finished_at: Option<Timestamp>,
     stage: Stage,
     is_approved: bool,

@@ -76,7 +76,7 @@ pub enum RolloutState {
     /// The canary has succeeded, and the rollout waits for `fleet approve`.
     #[display("awaiting approval")]
     AwaitingApproval,
-    /// A host that the rollout needs is unreachable.
+    /// A host that the rollout needs is unreachable, or no machine is driving the rollout.
     #[display("paused")]
     Paused,
     /// The rollout has halted, and the hosts that it changed are undoing that.

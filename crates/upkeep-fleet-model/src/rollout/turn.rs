@@ -70,9 +70,13 @@ impl Rollout {
         }
         let advanced = self.advanced(facts);
         if advanced != *self {
-            return Next::WriteRollout(advanced.into()).into();
+            return Next::WriteRollout(advanced.driven(facts.roster.now).into()).into();
         }
-        Turn { orders: self.unanswered_orders(facts), next: Next::Wait }
+        let next = match self.is_due_for_write(facts.roster) {
+            true => Next::WriteRollout(advanced.driven(facts.roster.now).into()),
+            false => Next::Wait,
+        };
+        Turn { orders: self.unanswered_orders(facts), next }
     }
 
     /// The orders that the record calls for, and that no report shows to have arrived.

@@ -1,5 +1,7 @@
 //! The rules of a rollout, one at a time.
 
+use std::time::Duration;
+
 use upkeep_core::upgrade::Status;
 use upkeep_fleet_model::HostName;
 use upkeep_fleet_model::order::Action;
@@ -201,6 +203,28 @@ fn an_outage_of_nats_skips_no_host() {
     world.until_state(RolloutState::Paused);
     (0..3).for_each(|host| world.bring_back(host));
     assert_eq!(world.finish().exit_code, Some(0));
+}
+
+#[test]
+fn a_rollout_is_paused_only_while_it_needs_a_driver_and_has_none() {
+    let state = |world: &mut World| {
+        let seen = world.read(1).unwrap();
+        seen.rollout().unwrap().progress_at(&seen.roster).state
+    };
+    let mut world = World::deployed(2);
+    world.hosts[0].machine.is_stuck = true;
+    world.begin(deploy(2), Pace { needs_approval: true, ..Pace::default() });
+    world.wait(LONG_WAIT * 10);
+    assert_eq!(state(&mut world), RolloutState::Running);
+    world.elapsed += Duration::from_secs(60);
+    assert_eq!(state(&mut world), RolloutState::Paused);
+    world.wait(1);
+    assert_eq!(state(&mut world), RolloutState::Running);
+
+    world.hosts[0].machine.is_stuck = false;
+    world.until_state(RolloutState::AwaitingApproval);
+    world.elapsed += Duration::from_secs(60);
+    assert_eq!(state(&mut world), RolloutState::AwaitingApproval);
 }
 
 #[test]

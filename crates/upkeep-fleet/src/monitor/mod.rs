@@ -13,7 +13,7 @@ use upkeep_client_core::{ClientExt, Principal, RunExt, record_fleet_event};
 use upkeep_core::EventData;
 use upkeep_core::alert::FleetAlarms;
 use upkeep_core::error_text::sanitize_line;
-use upkeep_fleet_model::monitor::{Monitor, rollout_events};
+use upkeep_fleet_model::monitor::Monitor;
 
 use self::repair::Repairs;
 use crate::Result;
@@ -41,7 +41,7 @@ pub async fn run(folder: Folder, run: Run) -> Result<()> {
                 let mut events = monitor.read_succeeded(alarms, view.roster());
                 let rollouts = view.projects().rollouts.values();
                 events
-                    .extend(rollouts.flat_map(|it| rollout_events(alarms, it, view.roster().now)));
+                    .extend(rollouts.flat_map(|it| monitor.rollout_events(alarms, it, view.roster())));
                 events
             }
             Err(error) => {

@@ -4,13 +4,14 @@ use upkeep_core::RunId;
 use upkeep_fleet_model::HostName;
 use upkeep_fleet_model::rollout::{Rollout, RolloutError};
 
+use crate::nats::StreamKind;
 use crate::operator::{Fleet, retry};
 use crate::{Error, ErrorExt, Result};
 
 #[derive(Debug)]
 pub enum Control {
     Approve,
-    /// Stops waiting for the hosts in `skip`. With none, the record stays as it is.
+    /// Stops waiting for the hosts in `skip`. There may be none.
     Resume {
         skip: Vec<HostName>,
     },
@@ -19,6 +20,7 @@ pub enum Control {
 
 /// Changes the record of the project's rollout. A driver then acts on the change.
 pub async fn control(fleet: &Fleet, project: &RunId, control: &Control) -> Result<Rollout> {
+    let now = retry(|| fleet.stream_info(StreamKind::Records)).await?.now;
     let change = |rollout: Option<&Rollout>| {
         let rollout = rollout.ok_or_else(|| {
             Error::refused(format!("{project} has never had a rollout"))
@@ -31,7 +33,7 @@ pub async fn control(fleet: &Fleet, project: &RunId, control: &Control) -> Resul
             Control::Resume { skip } => rollout.skipping(skip),
             Control::Cancel => rollout.cancelled(),
         };
-        changed.map_err(refusal)
+        changed.map(|rollout| rollout.driven(now)).map_err(refusal)
     };
     fleet.update(project.as_str(), change).await
 }

@@ -227,7 +227,8 @@ impl Watch {
                 self.surveyed.push(Frame::Notice(notice));
             }
         }
-        let changed = self.situation.update_rollouts(surveyor.rollouts()).into_iter();
+        let rollouts = surveyor.rollouts(self.contact.have_hosts_had_time(Instant::now()));
+        let changed = self.situation.update_rollouts(rollouts).into_iter();
         self.surveyed.extend(changed.map(|rollout| Frame::Rollout { rollout: Box::new(rollout) }));
     }
 

@@ -53,9 +53,13 @@ impl Surveyor {
         &self.hosts.roster
     }
 
-    /// The latest rollout of each project.
-    pub(super) fn rollouts(&self) -> Vec<RolloutProgress> {
-        self.rollouts.iter().map(Rollout::progress).collect()
+    /// The latest rollout of each project. A driver's silence counts only if NATS `is_steady`.
+    pub(super) fn rollouts(&self, is_steady: bool) -> Vec<RolloutProgress> {
+        let progress = |rollout: &Rollout| match is_steady {
+            true => rollout.progress_at(self.roster()),
+            false => rollout.progress(),
+        };
+        self.rollouts.iter().map(progress).collect()
     }
 
     /// Waits until the next survey is due, and makes it.

@@ -85,6 +85,22 @@ fn a_paused_rollout_is_an_incident_until_it_goes_on() {
 }
 
 #[test]
+fn a_rollout_that_has_lost_its_driver_is_an_alarm_and_says_how_to_go_on() {
+    let ops = fleet_with_alert("");
+    let host = ops.add_host("web1", "");
+    host.hold_migration("1");
+    ops.ok(&format!("{} --detach", ops.publish("1")));
+    host.wait_for_migration("1");
+    ops.ok("down --run upkeep-rollout-app");
+    host.release_migration("1");
+    ops.run("fleet watch").exits(4);
+    ops.run("fleet status").prints("is paused: no machine has driven it").prints("fleet resume app");
+    let expected = ["ops: fleet rollout paused: app: no machine has driven it"];
+    assert_each_starts_with(&summaries(&ops, 1), &expected);
+    ops.ok("fleet resume");
+}
+
+#[test]
 fn after_a_wipe_a_host_that_was_away_catches_up_with_no_command_and_one_that_left_stays_gone() {
     let ops = fleet();
     let [_present, away, leaving] = ["a", "b", "c"].map(|name| ops.add_host(name, ""));

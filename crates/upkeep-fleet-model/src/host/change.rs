@@ -124,7 +124,8 @@ impl Change {
         let stop = |services| Scope::of(services).map(Step::Stop);
         let stop_again = stop(&self.stopped_before & &facts.wanted());
         // The old config is applied only if it differs, since a task that a service needs may rerun.
-        let apply = |scope: Option<Scope>| scope.filter(|_| restore.is_some()).map(|it| self.up(it));
+        let apply =
+            |scope: Option<Scope>| scope.filter(|_| restore.is_some()).map(|it| self.up(it));
         let steps = match (&self.subject, &self.version_before) {
             (Subject::Daemon(_), _) => [Some(Step::RestoreDaemon), None, None],
             (_, None) if self.was_down => [Some(Step::Stop(Scope::Project)), restore, None],

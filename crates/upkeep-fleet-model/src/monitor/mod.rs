@@ -63,7 +63,12 @@ impl Monitor {
     }
 
     /// The events about one project's latest rollout, after [`Self::read_succeeded`].
-    pub fn rollout_events(&self, alarms: &FleetAlarms, rollout: &Rollout, roster: &Roster) -> Vec<EventData> {
+    pub fn rollout_events(
+        &self,
+        alarms: &FleetAlarms,
+        rollout: &Rollout,
+        roster: &Roster,
+    ) -> Vec<EventData> {
         let (project, mut events) = (rollout.project(), Vec::new());
         let reported = alarms.paused_rollouts.get(project).copied();
         let progress = match self.has_nats_been_steady(roster) || reported.is_some() {
@@ -73,7 +78,9 @@ impl Monitor {
         };
         let paused = (progress.state == RolloutState::Paused).then_some(rollout.generation().0);
         if reported != paused {
-            events.extend(reported.map(|_| EventData::FleetRolloutUnpaused { project: project.clone() }));
+            events.extend(
+                reported.map(|_| EventData::FleetRolloutUnpaused { project: project.clone() }),
+            );
             events.extend(paused.map(|generation| EventData::FleetRolloutPaused {
                 project: project.clone(),
                 generation,
@@ -85,7 +92,11 @@ impl Monitor {
             && roster.now.since(failure.finished_at) < MAX_FAILURE_AGE
         {
             let (project, generation) = (project.clone(), failure.generation.0);
-            events.push(EventData::FleetRolloutFailed { project, generation, detail: failure.detail });
+            events.push(EventData::FleetRolloutFailed {
+                project,
+                generation,
+                detail: failure.detail,
+            });
         }
         events
     }

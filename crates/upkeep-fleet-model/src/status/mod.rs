@@ -117,9 +117,10 @@ impl FleetStatus {
         let hosts = roster.select(selector).map(|host| HostStatus::new(host, &expectations));
         let hosts = Vec::from_iter(hosts);
         let is_chosen = |name: &HostName| hosts.binary_search_by(|it| it.name.cmp(name)).is_ok();
-        let rollouts = projects.rollouts.values().map(|it| it.progress_at(roster)).filter(|rollout| {
-            selector.is_everything() || rollout.hosts.iter().any(|host| is_chosen(&host.name))
-        });
+        let rollouts =
+            projects.rollouts.values().map(|it| it.progress_at(roster)).filter(|rollout| {
+                selector.is_everything() || rollout.hosts.iter().any(|host| is_chosen(&host.name))
+            });
         Self {
             name,
             at: roster.now,

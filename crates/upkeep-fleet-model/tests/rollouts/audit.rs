@@ -49,8 +49,14 @@ impl World {
             assert!(states.iter().all(|state| *state == HostState::Succeeded));
         }
         let is_restart = matches!(rollout.request().action, Action::Restart { .. });
-        if progress.exit_code == Some(4) && !is_restart && progress.state != RolloutState::Superseded {
-            assert!(!states.contains(&HostState::TakeBackPending), "a host was not seen to go back");
+        if progress.exit_code == Some(4)
+            && !is_restart
+            && progress.state != RolloutState::Superseded
+        {
+            assert!(
+                !states.contains(&HostState::TakeBackPending),
+                "a host was not seen to go back"
+            );
         }
         if progress.state == RolloutState::Succeeded {
             assert!(states.contains(&HostState::Succeeded), "no host proved the change");

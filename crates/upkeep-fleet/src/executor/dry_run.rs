@@ -8,16 +8,18 @@ use upkeep_client_core::ClientExt;
 use upkeep_client_core::commands::preview;
 use upkeep_core::error_text::truncate_middle;
 use upkeep_core::upgrade::{UpgradeRequest, UpgradeTarget};
-use upkeep_core::{ChangeSet, EnvironmentUpdate, InstanceId, NodeName, Plan, StartMode, StartRequest};
+use upkeep_core::{
+    ChangeSet, EnvironmentUpdate, InstanceId, NodeName, Plan, StartMode, StartRequest,
+};
 use upkeep_fleet_model::host::Step;
 use upkeep_fleet_model::order::{HostPlan, Order};
 use upkeep_fleet_model::report::MAX_DETAIL_BYTES;
 use upkeep_model::plan::Request;
 use upkeep_store::projects;
 
+use super::facts;
 use super::project::{Loaded, Project};
 use super::store::StoredState;
-use super::facts;
 use super::up::{Up, leave_out};
 use crate::host::HostContext;
 use crate::{Error, ErrorExt, Result};
@@ -84,7 +86,9 @@ impl Planner<'_> {
                 }
                 None => return Ok(None),
             },
-            Step::Restart(names) => self.start(StartMode::Restart, self.loaded.plan.clone(), names.clone()),
+            Step::Restart(names) => {
+                self.start(StartMode::Restart, self.loaded.plan.clone(), names.clone())
+            }
             _ => return Ok(None),
         };
         planned.map(Some)

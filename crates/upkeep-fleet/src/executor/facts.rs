@@ -63,7 +63,12 @@ fn services(project: &Project, state: &RunState) -> impl Iterator<Item = (NodeNa
     })
 }
 
-fn release_facts(name: &NodeName, release: &ReleaseState, state: &RunState, run: &Run) -> ReleaseFacts {
+fn release_facts(
+    name: &NodeName,
+    release: &ReleaseState,
+    state: &RunState,
+    run: &Run,
+) -> ReleaseFacts {
     let scheduled = state.nodes.iter().filter(|(_, node)| {
         node.definition.release.as_ref() == Some(name)
             && node.declared_instances().any(|(_, task)| task.schedule.is_some())

@@ -33,10 +33,10 @@ use upkeep_fleet_model::order::Order;
 use upkeep_fleet_model::report::{OrderStatus, RefusedOrder};
 
 pub use self::dry_run::plan;
-pub use self::up::leave_out;
 use self::inbox::Inbox;
 use self::project::Project;
 use self::store::StoredState;
+pub use self::up::leave_out;
 use self::worker::Worker;
 use crate::host::HostContext;
 use crate::nats::Connection;

@@ -22,7 +22,11 @@ pub(super) struct Up {
 
 impl Up {
     /// `without` are further releases to leave out. `None` if `up` would have nothing to do.
-    pub fn new(loaded: &Loaded, scope: &Scope, without: &BTreeSet<NodeName>) -> Result<Option<Self>> {
+    pub fn new(
+        loaded: &Loaded,
+        scope: &Scope,
+        without: &BTreeSet<NodeName>,
+    ) -> Result<Option<Self>> {
         let releases = &releases_without_version(loaded)? | without;
         let left_out = nodes_that_need(&releases, &loaded.plan);
         let Scope::Services(asked) = scope else {

@@ -40,8 +40,9 @@ pub async fn run(folder: Folder, run: Run) -> Result<()> {
                 repairs.start_if_due(fleet, view.roster()).await;
                 let mut events = monitor.read_succeeded(alarms, view.roster());
                 let rollouts = view.projects().rollouts.values();
-                events
-                    .extend(rollouts.flat_map(|it| monitor.rollout_events(alarms, it, view.roster())));
+                events.extend(
+                    rollouts.flat_map(|it| monitor.rollout_events(alarms, it, view.roster())),
+                );
                 events
             }
             Err(error) => {

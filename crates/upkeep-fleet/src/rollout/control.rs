@@ -2,7 +2,7 @@
 
 use upkeep_core::RunId;
 use upkeep_fleet_model::HostName;
-use upkeep_fleet_model::rollout::{Rollout, RolloutError};
+use upkeep_fleet_model::rollout::{Rollout, RolloutError, RolloutState};
 
 use crate::nats::StreamKind;
 use crate::operator::{Fleet, retry};
@@ -46,6 +46,10 @@ pub async fn unfinished_projects(fleet: &Fleet) -> Result<Vec<RunId>> {
 
 pub(super) fn refusal(error: RolloutError) -> Error {
     let help = match &error {
+        RolloutError::Busy { project, state: RolloutState::AwaitingApproval } => format!(
+            "`upkeep fleet approve {project}` goes on with it, and \
+             `upkeep fleet cancel {project}` takes it back"
+        ),
         RolloutError::Busy { project, .. } => format!(
             "`upkeep fleet resume {project}` sees it to its end, and \
              `upkeep fleet cancel {project}` takes it back"

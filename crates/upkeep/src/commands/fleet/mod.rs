@@ -44,6 +44,7 @@ enum FleetCommand {
     /// Show the hosts, their versions and the rollouts, with trouble first
     Status(status::StatusArgs),
     /// Raise the fleet's alarms, and repair NATS after a loss; the fleet's project runs this
+    #[command(after_help = crate::help::examples(&["fleet monitor --fleet ops"]))]
     Monitor,
     /// Show or follow the project's output on its hosts
     Logs(logs::LogsArgs),

@@ -42,6 +42,18 @@ pub fn outcome(progress: &RolloutProgress) -> String {
     format!("{}{}: {}", String::from_iter(details), headline(progress), progress.detail)
 }
 
+/// Says how to read the logs of a host that has failed. A host's own `detail` names commands that
+/// work only on that host.
+pub fn logs_hint(progress: &RolloutProgress) -> Option<String> {
+    let mut hosts = progress.hosts.iter();
+    let host =
+        hosts.find(|it| matches!(it.state, HostState::Failed | HostState::TakeBackFailed))?;
+    let (project, host) = (&progress.project, &host.name);
+    (progress.kind != RolloutKind::DaemonUpgrade).then(|| {
+        format!("`upkeep fleet logs --run {project} --on {host}` shows that host's output")
+    })
+}
+
 /// The `detail` of a finished rollout says how it ended, so only an unfinished one names its state.
 fn headline(progress: &RolloutProgress) -> String {
     let mark = match (progress.state, progress.exit_code) {

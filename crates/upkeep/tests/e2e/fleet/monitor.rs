@@ -94,7 +94,9 @@ fn a_rollout_that_has_lost_its_driver_is_an_alarm_and_says_how_to_go_on() {
     ops.ok("down --run upkeep-rollout-app");
     host.release_migration("1");
     ops.run("fleet watch").exits(4);
-    ops.run("fleet status").prints("is paused: no machine has driven it").prints("fleet resume app");
+    ops.run("fleet status")
+        .prints("is paused: no machine has driven it")
+        .prints("fleet resume app");
     let expected = ["ops: fleet rollout paused: app: no machine has driven it"];
     assert_each_starts_with(&summaries(&ops, 1), &expected);
     ops.ok("fleet resume");

@@ -74,7 +74,7 @@ impl WaitArgs {
             }
         }
         global.print_with(&latest, || progress::outcome(&latest))?;
-        note.into_iter().for_each(output::note);
+        progress::logs_hint(&latest).into_iter().chain(note).for_each(output::note);
         Ok(if self.detach { Waited::Detached } else { Waited::Until(latest) })
     }
 }

@@ -17,6 +17,8 @@ fn a_failure_halts_the_rollout_and_takes_back_the_hosts_before_it() {
     hosts[0].break_version("1");
     hosts[0].break_version("3");
     let critical = ops.deploy("3").exits(9);
+    let critical = critical.says("`upkeep fleet logs --run app --on web1`");
+    ops.ok("fleet logs --run app --on web1").prints("no such table");
     critical.prints("web1 ROLLBACK_CRITICAL_FAILED, and needs a person:\n  ");
 }
 

@@ -44,7 +44,7 @@ pub fn ad_hoc(
     });
     let nodes = nodes.map_err(|error| error.in_option("--ready"))?.into_iter().collect();
     Ok(Plan {
-        prune: project.file.as_deref().and_then(crate::prune::read_file),
+        prune: crate::prune::read_of_project(&project),
         project,
         dir,
         env: Vec::new(),

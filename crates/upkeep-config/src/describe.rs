@@ -86,7 +86,8 @@ fn node(node: &Node, plan: &Plan) -> Value {
     }
     let root = spec.location.as_ref().and_then(|location| location.root.as_ref());
     let dir = spec.dir.as_ref().map_or(".", |dir| dir.as_str());
-    let dir = if dir.starts_with("${") { dir.into() } else { root.unwrap_or(&plan.dir).join(dir) };
+    let base = root.cloned().unwrap_or_else(|| spec.base_dir(&plan.dir));
+    let dir = if dir.starts_with("${") { dir.into() } else { base.join(dir) };
     let limits = spec.limits.iter().map(|(name, rlimit)| (name.clone(), limit(*rlimit)));
     let mut described = json!({
         "name": node.name,

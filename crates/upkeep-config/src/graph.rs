@@ -28,9 +28,12 @@ fn check_names(nodes: &[NodeOutline<'_>]) {
     for node in nodes {
         // A name is also used as a folder name, and some file systems ignore case.
         if let Some(other) = taken.insert(node.key().to_lowercase(), node) {
+            let (here, there) = (node.table.value.key_span(), other.table.value.key_span());
+            let is_same_file = here.source.start == there.source.start;
+            let place = if is_same_file { String::new() } else { format!(" at {}", there.place()) };
             let (name, kind, other) = (node.key(), other.kind, other.key());
             node.table.value.error_at_key(
-                format!("the name `{name}` is taken by the {kind} `{other}`"),
+                format!("the name `{name}` is taken by the {kind} `{other}`{place}"),
                 "rename one: names are unique among services, tasks and gates, whatever their case",
             );
         }

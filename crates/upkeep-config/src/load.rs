@@ -1,23 +1,26 @@
 //! Reads a whole config into a `Plan`: all that it declares. This is the crate's main entry point.
 
-use std::path::Path;
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
 
 use upkeep_core::{Environment, InheritEnv, Plan, Project, Template};
 
-use crate::document::{self, Table, Value};
+use crate::document::{self, Document, Table};
 use crate::env::{self, ProjectVariables};
+use crate::files::{ConfigFile, LOCAL_FILE_NAME, Role, Selection, Storage};
 use crate::keys::{self, Section};
 use crate::outline::NodeOutline;
 use crate::problem::Error;
 use crate::size_limit::{self, MAX_PLAN_BYTES, SizeLimit};
-use crate::source::{self, MAX_CONFIG_BYTES, SourceFile};
-use crate::{alert, endpoints, graph, node, project, prune, release};
+use crate::{alert, endpoints, graph, included, node, project, prune, release, source};
 
 /// A config that has been checked for use on other machines.
 #[derive(Debug)]
 pub struct Portable {
-    pub text: String,
+    /// The text of the config and of each that it includes, by its path in the project's folder.
+    pub texts: BTreeMap<String, String>,
+    /// Where local overrides would be in their folders. None of them has been read.
+    pub local_files: Vec<PathBuf>,
     /// It lacks the variables of the env files, so it cannot be run.
     pub plan: Plan,
     /// The paths of the env files that the config names. None of them has been read.
@@ -29,62 +32,127 @@ pub struct Portable {
 enum Machine<'a> {
     /// This machine, with these inherited variables.
     This(&'a Environment),
-    /// A machine whose variables, env files and users are not known here.
-    Other,
+    /// A machine whose variables, env files and users are not known. These are this machine's.
+    Other(&'a Environment),
 }
 
-/// Reads and checks a config. Templates are checked against `environment`, but not expanded.
+/// Reads and checks a config, with its includes and local overrides. Templates are checked against
+/// `environment`, but not expanded.
 pub fn load(file: &Path, environment: &Environment) -> Result<Plan, Error> {
-    let source = read_source(file, MAX_CONFIG_BYTES)?;
-    Ok(load_source(file, &source, Machine::This(environment))?.0)
+    load_with_overrides(file, &[], environment)
 }
 
+/// Like [`load`], and then merges each of `overrides` over the result.
+pub fn load_with_overrides(
+    file: &Path,
+    overrides: &[PathBuf],
+    environment: &Environment,
+) -> Result<Plan, Error> {
+    let selection = Selection::on_disk(file, overrides);
+    Ok(load_selection(selection, Machine::This(environment), |_| ())?.plan)
+}
+
+/// Reads `text` as if it were in `file`, with no override and no other config to include.
 pub fn load_text(file: &Path, text: &str, environment: &Environment) -> Result<Plan, Error> {
-    let source = SourceFile::decode(file.display().to_string(), 0, text.as_bytes());
-    Ok(load_source(file, &source, Machine::This(environment))?.0)
+    let path = project::locate(file)?.0.join(file.file_name().unwrap_or_default());
+    let texts = BTreeMap::from([(path, text)]);
+    let storage = Storage::Texts(&texts);
+    let selection = Selection { file, overrides: &[], has_local_files: false, storage };
+    Ok(load_selection(selection, Machine::This(environment), |_| ())?.plan)
 }
 
-/// Checks all of a config that does not depend on a machine's variables, env files or users.
-pub fn load_portable(file: &Path) -> Result<Portable, Error> {
-    let source = read_source(file, MAX_CONFIG_BYTES)?;
-    let (plan, env_files) = load_source(file, &source, Machine::Other)?;
-    Ok(Portable { text: source.text.clone(), plan, env_files })
+/// Reads the `texts` of a [`Portable`] as if they had been written to the folder of `file`. Fails
+/// if one of them is not included, and so might be any kind of file.
+pub fn load_texts(
+    file: &Path,
+    texts: &BTreeMap<String, String>,
+    overrides: &[PathBuf],
+    environment: &Environment,
+) -> Result<Plan, Error> {
+    let (dir, _) = project::locate(file)?;
+    let texts = BTreeMap::from_iter(texts.iter().map(|(path, text)| (dir.join(path), &**text)));
+    let storage = Storage::Texts(&texts);
+    let selection = Selection { file, overrides, has_local_files: true, storage };
+    let first_unused = |read: &[ConfigFile]| {
+        let parts = read.iter().filter(|file| file.role == Role::Part);
+        texts.keys().find(|path| !parts.clone().any(|part| part.path == **path))
+    };
+    let loaded = load_selection(selection, Machine::This(environment), first_unused)?;
+    match loaded.about_files {
+        Some(unused) => {
+            let message = format!("the config does not include {}", unused.display());
+            Err(Error::new(message, "include it, or leave it out"))
+        }
+        None => Ok(loaded.plan),
+    }
+}
+
+/// Checks all of a config that does not depend on a machine's variables, env files, users or
+/// overrides. `environment` has this machine's variables, which only locate its env files.
+pub fn load_portable(file: &Path, environment: &Environment) -> Result<Portable, Error> {
+    let selection = Selection { has_local_files: false, ..Selection::on_disk(file, &[]) };
+    let copy = |read: &[ConfigFile]| {
+        Vec::from_iter(read.iter().map(|file| (file.path.clone(), file.source.text.clone())))
+    };
+    let Loaded { plan, unread_env_files: env_files, about_files: parts } =
+        load_selection(selection, Machine::Other(environment), copy)?;
+    let local_files = parts.iter().map(|(path, _)| path.with_file_name(LOCAL_FILE_NAME)).collect();
+    let by_relative_path = |(path, text): (PathBuf, String)| {
+        let is_plain = |path: &&Path| path.components().all(|c| matches!(c, Component::Normal(_)));
+        let relative = path.strip_prefix(&plan.dir).ok().filter(is_plain).ok_or_else(|| {
+            let message = format!("{} is outside the project's folder", path.display());
+            Error::new(message, "only the files in that folder can be sent to another machine")
+        })?;
+        Ok((relative.to_string_lossy().into_owned(), text))
+    };
+    let texts = parts.into_iter().map(by_relative_path).collect::<Result<_, Error>>()?;
+    Ok(Portable { texts, local_files, plan, env_files })
 }
 
 /// Reads any text file of at most `limit` bytes, without a byte order mark and with Unix line ends.
 pub fn read_text(file: &Path, limit: u64) -> Result<String, Error> {
-    Ok(read_source(file, limit)?.text.clone())
-}
-
-fn read_source(file: &Path, limit: u64) -> Result<Rc<SourceFile>, Error> {
     let bytes = source::read(file, limit).map_err(|error| project::unreadable(file, &error))?;
-    document::decode_text(file, &bytes)
+    Ok(document::decode_text(file, &bytes)?.text.clone())
 }
 
-/// Also returns the paths of the env files that were not read.
-fn load_source(
-    file: &Path,
-    source: &Rc<SourceFile>,
+struct Loaded<T> {
+    plan: Plan,
+    unread_env_files: Vec<Template>,
+    /// What the caller found out about the config files that were read.
+    about_files: T,
+}
+
+fn load_selection<T>(
+    selection: Selection<'_>,
     machine: Machine<'_>,
-) -> Result<(Plan, Vec<Template>), Error> {
-    let (dir, project) = project::locate(file)?;
-    let loaded = document::parse_and_read(source, |root| read(&root, project, &dir, machine))?;
+    inspect_files: impl FnOnce(&[ConfigFile]) -> T,
+) -> Result<Loaded<T>, Error> {
+    let (dir, project) = project::locate(selection.file)?;
+    let project = Project { overrides: selection.overrides.to_vec(), ..project };
+    let loaded = document::read_project(selection, |document| {
+        let (plan, unread_env_files) = read(document, project, &dir, machine)?;
+        Some(Loaded { plan, unread_env_files, about_files: inspect_files(&document.files.all) })
+    })?;
     let fits_in_a_request =
         |plan: &Plan| serde_json::to_writer(SizeLimit(MAX_PLAN_BYTES), plan).is_ok();
-    loaded.filter(|(plan, _)| fits_in_a_request(plan)).ok_or_else(|| {
-        Error::new(size_limit::too_large(), size_limit::TOO_LARGE_HELP).in_file(&source.name)
+    loaded.filter(|loaded| fits_in_a_request(&loaded.plan)).ok_or_else(|| {
+        let error = Error::new(size_limit::too_large(), size_limit::TOO_LARGE_HELP);
+        error.in_file(&selection.file.display().to_string())
     })
 }
 
+/// Also returns the paths of the env files that were not read.
 fn read(
-    root: &Value<'_>,
+    document: &Document<'_>,
     project: Project,
     dir: &Path,
     machine: Machine<'_>,
 ) -> Option<(Plan, Vec<Template>)> {
+    let root = &document.root;
     let top = Table::new(root, Section::Top)?;
     // An outline is the part of a node that other nodes depend on, such as its name and port.
-    let outlines = NodeOutline::all(&top)?;
+    let mut outlines = NodeOutline::all(&top)?;
+    included::assign(document, &mut outlines);
     let needs = graph::check(&outlines);
 
     let nothing = Environment::default();
@@ -93,9 +161,8 @@ fn read(
             node::check_accounts(&outlines);
             ProjectVariables::new(inherited, dir, &outlines, root.diagnostics)
         }
-        Machine::Other => {
-            ProjectVariables::new(&nothing, dir, &outlines, root.diagnostics).on_other_machine()
-        }
+        Machine::Other(local) => ProjectVariables::new(&nothing, dir, &outlines, root.diagnostics)
+            .on_other_machine(local),
     };
     let env = variables.read_shared_env(&top, &outlines);
     let inherit = top.read(keys::INHERIT_ENV, env::read_inherit_env).unwrap_or(InheritEnv::Default);

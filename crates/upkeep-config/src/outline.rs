@@ -1,12 +1,13 @@
 //! The first pass over a config's nodes. It reads only what other nodes depend on, such as ports.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use upkeep_core::{Kind, MAX_INSTANCES, Node, NodeName, Order, Policy, Port, RunId, Spec};
 use upkeep_os::listen_socket::Address;
 
 use crate::document::{Table, Value};
-use crate::keys::{self, Section};
+use crate::keys::{self, Key, Section};
 
 pub(crate) struct NodeOutline<'a> {
     pub name: NodeName,
@@ -18,6 +19,8 @@ pub(crate) struct NodeOutline<'a> {
     pub autostart: bool,
     pub release: Option<NodeName>,
     pub table: Table<'a>,
+    /// The top levels of the included configs that the node is in, from the innermost outwards.
+    pub included_tops: Vec<Rc<Table<'a>>>,
 }
 
 impl<'a> NodeOutline<'a> {
@@ -35,7 +38,7 @@ impl<'a> NodeOutline<'a> {
             let entries = top.read(key, |value| value.entries(&example));
             values.extend(entries.into_iter().flatten().map(|value| (kind, value)));
         }
-        values.sort_by_key(|(_, value)| value.key_span().range.start);
+        values.sort_by_key(|(_, value)| value.position());
 
         let (mut outlines, mut instances) = (Vec::new(), 0);
         for outline in values.iter().filter_map(|(kind, value)| Self::declared(*kind, value)) {
@@ -65,7 +68,7 @@ impl<'a> NodeOutline<'a> {
             value.error_at_key(error.to_string(), format!("try `{fixed}`"));
             fixed.as_str().parse()
         });
-        Self::new(name.ok()?, kind, value)
+        Self::new(name.ok()?, kind, &value.in_folder_of_its_file())
     }
 
     pub fn new(name: NodeName, kind: Kind, value: &Value<'a>) -> Option<Self> {
@@ -97,12 +100,18 @@ impl<'a> NodeOutline<'a> {
             autostart,
             release: None,
             table,
+            included_tops: Vec::new(),
         })
     }
 
     /// The name as written. Other nodes refer to this even if it is not a valid name.
     pub fn key(&self) -> &'a str {
         self.table.value.key
+    }
+
+    /// A top-level key of the innermost included config that has it, among those that the node is in.
+    pub fn included_default<T>(&self, key: &Key<T>) -> Option<&Value<'a>> {
+        self.included_tops.iter().find_map(|top| top.get(key))
     }
 
     pub fn to_node(&self, policy: Policy, spec: Spec) -> Node {

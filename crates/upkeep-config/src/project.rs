@@ -7,6 +7,7 @@ use toml::de::DeTable;
 use upkeep_core::{Project, RunId};
 
 use crate::document::{self, Table, Value};
+use crate::files::local_file_of;
 use crate::keys;
 use crate::problem::Error;
 use crate::source::{self, MAX_CONFIG_BYTES, ReadError, SourceFile};
@@ -27,6 +28,16 @@ pub fn find(start: &Path) -> Option<PathBuf> {
 
 /// Identifies the project even if its config is invalid or deleted, so that it can be stopped.
 pub fn identify(file: &Path) -> Result<Project, Error> {
+    let mut project = identify_portable(file)?;
+    let local = local_file_of(file).and_then(|local| source::read(&local, MAX_CONFIG_BYTES).ok());
+    if let Some(bytes) = local {
+        read_identity(&bytes, &mut project);
+    }
+    Ok(project)
+}
+
+/// Like [`identify`], without the local override, which other machines do not get.
+pub fn identify_portable(file: &Path) -> Result<Project, Error> {
     let (_, mut project) = locate(file)?;
     let bytes = match source::read(file, MAX_CONFIG_BYTES) {
         Ok(bytes) => bytes,
@@ -36,7 +47,13 @@ pub fn identify(file: &Path) -> Result<Project, Error> {
         }
         Err(ReadError::TooLarge(_) | ReadError::Other(_)) => return Ok(project),
     };
-    let source = SourceFile::decode(String::new(), 0, &bytes);
+    read_identity(&bytes, &mut project);
+    Ok(project)
+}
+
+/// Applies the `name`, `id` and `boot` of one file, as far as they are valid.
+fn read_identity(bytes: &[u8], project: &mut Project) {
+    let source = SourceFile::decode(String::new(), 0, bytes);
     let parsed =
         document::check_toml_size(&source.text).ok().and_then(|()| document::parse(&source).ok());
     let top = parsed.unwrap_or_else(|| recover_top_level(&source.text));
@@ -47,9 +64,9 @@ pub fn identify(file: &Path) -> Result<Project, Error> {
     if let Some(key) = text(keys::ID.name).and_then(id_key) {
         project.key = key;
     }
-    project.boot =
-        top.get(keys::BOOT.name).and_then(|boot| boot.get_ref().as_bool()).unwrap_or(true);
-    Ok(project)
+    if let Some(boot) = top.get(keys::BOOT.name).and_then(|boot| boot.get_ref().as_bool()) {
+        project.boot = boot;
+    }
 }
 
 /// Recovers the top-level settings of a file with syntax errors. Each line is parsed alone, because
@@ -82,7 +99,7 @@ pub(crate) fn locate(file: &Path) -> Result<(PathBuf, Project), Error> {
     let key = format!("file:{}", resolve(&file)?.display());
     let name = RunId::sanitized(&dir.file_name().unwrap_or_default().to_string_lossy());
     require_utf8(&file)?;
-    Ok((dir, Project { name, key, file: Some(file), boot: true }))
+    Ok((dir, Project { name, key, file: Some(file), boot: true, overrides: Vec::new() }))
 }
 
 pub(crate) fn read(top: &Table<'_>, default: Project) -> Project {
@@ -90,7 +107,7 @@ pub(crate) fn read(top: &Table<'_>, default: Project) -> Project {
         name: top.read(keys::NAME, read_name).unwrap_or(default.name),
         key: top.read(keys::ID, read_id).unwrap_or(default.key),
         boot: top.parse(keys::BOOT).unwrap_or(default.boot),
-        file: default.file,
+        ..default
     }
 }
 

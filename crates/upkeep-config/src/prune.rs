@@ -1,22 +1,22 @@
 //! Reads `prune`: how long to keep finished task runs, and stopped services from the command line.
 
-use std::path::Path;
 use std::time::Duration;
 
-use upkeep_core::{PruneLimits, PrunePolicy};
+use upkeep_core::{Project, PruneLimits, PrunePolicy};
 
 use crate::document::{self, Table, Value};
+use crate::files::Selection;
 use crate::keys::{self, Section};
-use crate::source::{self, MAX_CONFIG_BYTES, SourceFile};
 
 /// A command needs time to start following the run that it created.
 const MIN_AGE: Duration = Duration::from_secs(1);
 
-/// Reads only `prune` from a config file. Returns `None` if the file or the setting is invalid.
-pub(crate) fn read_file(file: &Path) -> Option<PrunePolicy> {
-    let source = SourceFile::decode(String::new(), 0, &source::read(file, MAX_CONFIG_BYTES).ok()?);
-    let policy = document::parse_and_read(&source, |root| {
-        let value = root.entries("")?.into_iter().find(|entry| entry.key == keys::PRUNE.name);
+/// Reads only `prune` from a project's files. Returns `None` if they or the setting are invalid.
+pub(crate) fn read_of_project(project: &Project) -> Option<PrunePolicy> {
+    let selection = Selection::on_disk(project.file.as_deref()?, &project.overrides);
+    let policy = document::read_project(selection, |document| {
+        let entries = document.root.entries("")?;
+        let value = entries.into_iter().find(|entry| entry.key == keys::PRUNE.name);
         value.map_or(Some(PrunePolicy::default()), |value| read(&value))
     });
     policy.ok()?

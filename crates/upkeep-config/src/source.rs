@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub(crate) const MAX_CONFIG_BYTES: u64 = 16 << 20;
@@ -12,8 +12,13 @@ pub(crate) const MAX_CONFIG_BYTES: u64 = 16 << 20;
 pub(crate) struct SourceFile {
     pub name: String,
     pub text: String,
-    /// Sorts problems by file: 0 for the config, then each env file in the order read.
+    /// Sorts problems by file: 0 for a config, then each env file in the order read.
     pub order: usize,
+    /// The *position* of the first byte. A project's config files are numbered as one long text,
+    /// so that a range of positions also says which file it is in.
+    pub start: usize,
+    /// Where a config's relative paths start: a path from the project's folder, or an absolute one.
+    pub folder: PathBuf,
     /// The offset of the first replacement for bytes that could not be decoded.
     first_invalid: Option<usize>,
 }
@@ -62,14 +67,23 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, ReadError> {
 }
 
 impl SourceFile {
-    /// Decodes UTF-8, or UTF-16 that has a byte order mark, as PowerShell writes it.
     pub fn decode(name: String, order: usize, bytes: &[u8]) -> Rc<Self> {
+        Rc::new(Self { order, ..Self::from_bytes(name, bytes) })
+    }
+
+    /// Decodes one of a project's config files.
+    pub fn decode_config(name: String, start: usize, folder: PathBuf, bytes: &[u8]) -> Rc<Self> {
+        Rc::new(Self { start, folder, ..Self::from_bytes(name, bytes) })
+    }
+
+    /// Decodes UTF-8, or UTF-16 that has a byte order mark, as PowerShell writes it.
+    fn from_bytes(name: String, bytes: &[u8]) -> Self {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
         let first_invalid = text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed);
         // A `\r` in a multi-line script would break it in the shell.
         let unix = |text: &str| text.replace("\r\n", "\n").replace('\r', "\n");
         let first_invalid = first_invalid.map(|offset| unix(&text[..offset]).len());
-        Rc::new(Self { name, text: unix(&text), order, first_invalid })
+        Self { name, text: unix(&text), order: 0, start: 0, folder: PathBuf::new(), first_invalid }
     }
 
     /// The first invalid UTF-8 or else the first NUL, with a message for it.
@@ -90,6 +104,11 @@ impl SourceFile {
         let range = boundary(range.start)..boundary(range.end.max(range.start));
         Span { source: Rc::clone(self), range }
     }
+
+    /// Like [`Self::span`], for positions in place of offsets.
+    pub fn span_at(self: &Rc<Self>, positions: Range<usize>) -> Span {
+        self.span(positions.start - self.start..positions.end - self.start)
+    }
 }
 
 impl Span {
@@ -109,6 +128,11 @@ impl Span {
         let (before, after) = self.source.text.split_at(self.range.start);
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);
         start..before.len() + after.find('\n').unwrap_or(after.len())
+    }
+
+    /// The file and line, for a message that is about another place.
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.source.name, self.line_and_column().0)
     }
 
     pub fn line_and_column(&self) -> (usize, usize) {

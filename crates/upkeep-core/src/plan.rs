@@ -35,7 +35,7 @@ pub struct Plan {
 impl Plan {
     /// The plan of a project that upkeep defines for a process of its own, such as a proxy.
     pub fn built_in(name: &str, key: &str, boot: bool, node: Node) -> Self {
-        let project = Project { name: RunId::sanitized(name), key: key.into(), file: None, boot };
+        let project = Project { boot, ..Project::new(RunId::sanitized(name), key) };
         let (env, inherit_env, releases, alerts, prune) = Default::default();
         let (dir, nodes) = ("/".into(), vec![node]);
         Self { project, dir, env, inherit_env, nodes, releases, alerts, prune }
@@ -52,6 +52,16 @@ pub struct Project {
     pub file: Option<PathBuf>,
     /// Whether wanted services start again after a reboot.
     pub boot: bool,
+    /// The absolute paths of the files that a repeated `--file` merged over the config, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<PathBuf>,
+}
+
+impl Project {
+    /// A project with no config.
+    pub fn new(name: RunId, key: impl Into<String>) -> Self {
+        Self { name, key: key.into(), file: None, boot: true, overrides: Vec::new() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

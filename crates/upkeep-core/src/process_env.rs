@@ -14,13 +14,14 @@ use crate::{
 };
 
 /// Variables that describe the calling process, and would mislead a child that inherited them.
-const NOT_INHERITED: [&str; 12] = [
+const NOT_INHERITED: &[&str] = &[
     "LISTEN_FDNAMES",
     "LISTEN_FDS",
     "LISTEN_PID",
     "NOTIFY_SOCKET",
     "OLDPWD",
     "PWD",
+    "UPKEEP_FILE",
     "UPKEEP_MARK",
     "UPKEEP_NODE",
     "UPKEEP_REPLICA",
@@ -119,9 +120,10 @@ impl EnvLayers {
         visible.overlay(inherited);
         visible.overlay(&builtin);
 
-        let of_project =
-            specs.env.iter().map(|variable| (variable, self.role == ProcessRole::Node));
-        let of_node = spec.env.iter().map(|variable| (variable, true));
+        let gets_shared = self.role == ProcessRole::Node;
+        let of_project = specs.env.iter().map(|variable| (variable, gets_shared));
+        let of_node =
+            spec.env.iter().map(|variable| (variable, gets_shared || !variable.is_shared));
         for (assignment, is_passed) in of_project.chain(of_node) {
             if builtin.get(&assignment.name).is_none() {
                 let value = assignment.value.expand(|name| visible.get(name))?;
@@ -146,13 +148,14 @@ impl EnvLayers {
         }
 
         let root = spec.location.as_ref().and_then(|location| location.root.as_ref());
-        let mut dir = root.unwrap_or(&specs.dir).clone();
+        let base = spec.base_dir(&specs.dir);
+        let mut dir = root.unwrap_or(&base).clone();
         if let Some(template) = &spec.dir {
             dir = dir.join(template.expand(|name| visible.get(name))?).components().collect();
         }
         env.set("PWD", &dir);
         visible.set("PWD", &dir);
-        Ok(ResolvedEnv { env, dir, base: specs.dir.clone(), visible })
+        Ok(ResolvedEnv { env, dir, base, visible })
     }
 
     fn inherit(&self) -> InheritEnv {
@@ -196,7 +199,7 @@ impl InheritEnv {
 pub struct ResolvedEnv {
     pub env: Environment,
     pub dir: PathBuf,
-    /// The project's folder.
+    /// The folder of the config that declares the node.
     pub base: PathBuf,
     /// The variables that templates can use. This includes some that the process does not get.
     visible: Environment,
@@ -235,7 +238,7 @@ impl ResolvedEnv {
         template.expand(|name| self.visible.get(name))
     }
 
-    /// Expands a path. A relative one starts at the project's folder.
+    /// Expands a path. A relative one starts at [`Self::base`].
     pub fn path(&self, template: &Template) -> Result<PathBuf, ExpandError> {
         Ok(self.base.join(self.expand(template)?).components().collect())
     }

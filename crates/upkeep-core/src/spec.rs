@@ -2,6 +2,7 @@
 //! private side files and never in the journal.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,8 +16,12 @@ pub const DEFAULT_WATCH_DELAY: Duration = Duration::from_millis(200);
 pub struct Spec {
     #[default(CommandLine::Argv(Vec::new()))]
     pub run: CommandLine,
-    /// The working folder. `None` means the project's folder.
+    /// The working folder. `None` means [`Self::base_dir`].
     pub dir: Option<Template>,
+    /// The folder of the included config that declares the node, unless that is the project's
+    /// folder. The path is from the project's folder, or absolute.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<PathBuf>,
     /// Set if the node runs in a release (a deployed application). In a plan, this points at the
     /// `current` link, and not at one version's folder.
     #[serde(rename = "berth", default)]
@@ -96,6 +101,11 @@ impl DefaultsVersion {
 impl Spec {
     pub fn new(run: CommandLine) -> Self {
         Self { run, ..Self::default() }
+    }
+
+    /// The folder at which the node's relative paths and globs start.
+    pub fn base_dir(&self, project_dir: &Path) -> PathBuf {
+        self.folder.as_ref().map_or_else(|| project_dir.into(), |folder| project_dir.join(folder))
     }
 
     /// The templates that affect how the main process is launched, except those in `env`.
@@ -209,6 +219,10 @@ pub struct Assignment {
     /// The script in `env_commands`. The caller runs it, and `value` refers to the caller's result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<String>,
+    /// Whether a node has this from the top level of an included config. An MCP server's templates
+    /// can use it, but the server does not get it.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub is_shared: bool,
 }
 
 impl Assignment {
@@ -220,6 +234,7 @@ impl Assignment {
             is_default: false,
             wins_in_templates: false,
             script: None,
+            is_shared: false,
         }
     }
 }

@@ -175,6 +175,14 @@ pub struct ProjectConfig {
     pub files: BTreeMap<String, String>,
 }
 
+impl ProjectConfig {
+    /// The bytes that count against [`MAX_CONFIG_BYTES`]: the texts, and the paths of included files.
+    pub fn size(&self) -> usize {
+        let paths = self.files.keys().filter(|path| *path != "upkeep.toml");
+        paths.chain(self.files.values()).map(String::len).sum()
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleaseVersion {
     pub name: NodeName,

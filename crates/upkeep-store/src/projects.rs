@@ -73,7 +73,7 @@ pub fn recorded_project(run: &RunDir) -> Project {
     let record = read(&run.project()).ok().flatten();
     let key = record.map_or_else(|| format!("run:{}", run.id()), |record| record.key);
     let file = key.strip_prefix("file:").map(PathBuf::from).filter(|file| file.exists());
-    Project { name: run.id().clone(), key, file, boot: false }
+    Project { file, boot: false, ..Project::new(run.id().clone(), key) }
 }
 
 /// Writes both records again, if the record in the run's folder is missing.

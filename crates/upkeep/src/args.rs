@@ -1,10 +1,12 @@
 //! The flags that every command accepts, and printing a result in the form that `--json` selects.
 
 use std::fmt::Display;
-use std::io;
 use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+use std::{env, io};
 
-use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::{Args, Command};
 use serde::Serialize;
 use upkeep_client::RunId;
 
@@ -14,9 +16,10 @@ use crate::output;
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Global options")]
 pub struct GlobalArgs {
-    /// Use this config: an upkeep.toml, a Procfile, or a supervisord, pm2 or process-compose file
-    #[arg(long, global = true, value_name = "FILE", conflicts_with = "run")]
-    pub file: Option<PathBuf>,
+    /// Use this config: an upkeep.toml, a Procfile, or a supervisord, pm2 or process-compose file;
+    /// repeat it to merge other files over an upkeep.toml
+    #[arg(id = "file", long = "file", global = true, value_name = "FILE", conflicts_with = "run")]
+    pub files: Vec<PathBuf>,
     /// Use this project or task run instead of the current project; `upkeep runs` lists them
     #[arg(long, global = true, value_name = "RUN")]
     pub run: Option<RunId>,
@@ -27,7 +30,16 @@ pub struct GlobalArgs {
 
 impl GlobalArgs {
     pub fn names_project(&self) -> bool {
-        self.file.is_some() || self.run.is_some()
+        !self.files.is_empty() || self.run.is_some()
+    }
+
+    /// The config and the files to merge over it: those of `--file`, or else of `UPKEEP_FILE`.
+    pub fn config_files(&self) -> Vec<PathBuf> {
+        if self.names_project() {
+            return self.files.clone();
+        }
+        let listed = env::var_os("UPKEEP_FILE").unwrap_or_default();
+        env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect()
     }
 
     pub fn print(&self, value: &impl Serialize, text: impl Display) -> io::Result<()> {
@@ -47,4 +59,16 @@ impl GlobalArgs {
         self.print(value, text)?;
         Ok(ExitStatus::SUCCESS)
     }
+}
+
+/// Makes `command` send each `--file` to the receiver as it is parsed. clap itself drops the values
+/// before a subcommand if there are any after it, which would make an override the project.
+pub fn record_files(command: Command) -> (Command, Receiver<PathBuf>) {
+    let (sender, receiver) = mpsc::channel();
+    let recording = PathBufValueParser::new().map(move |path: PathBuf| {
+        // This fails only if nobody wants the values any more.
+        let _ = sender.send(path.clone());
+        path
+    });
+    (command.mut_arg("file", |file| file.value_parser(recording)), receiver)
 }

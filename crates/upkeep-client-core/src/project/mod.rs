@@ -14,7 +14,7 @@ use upkeep_core::{Plan, Project, RunId, RunState};
 use upkeep_store::config_paths::{self, ConfigPaths};
 
 pub use self::checkout::{Checkout, LocatedStatus, SameNameProject};
-pub use self::paths::shell_dir;
+pub use self::paths::{absolute_keeping_links, shell_dir};
 use crate::{Client, Result, Run, RunExt, standing_run};
 
 struct Candidate {
@@ -24,17 +24,22 @@ struct Candidate {
 }
 
 /// `project` is read from the config, and `file` is the path by which the user named the config.
-/// The result has the run's key, and a `file` that keeps the links in that path.
+/// The result has the run's key and overrides, and a `file` that keeps the links in that path.
 pub fn find(client: &Client, mut project: Project, file: &Path) -> Result<(Project, Option<Run>)> {
     let real = upkeep_config::resolve(file)?;
     let link = paths::absolute_keeping_links(file).filter(|path| *path != real);
     let link = link.or_else(|| paths::via_current_link(&real));
     let mut run = standing_run(client, &project.key)?;
-    let is_active = |run: &Run| run.state().map_or(true, |state| state.is_active());
+    let state = run.as_ref().map(Run::state);
+    if let Some(Ok(state)) = &state {
+        project.overrides = state.overrides().to_vec();
+    }
+    let is_active = state.is_some_and(|state| state.map_or(true, |state| state.is_active()));
     if key_path(&project.key).is_some()
-        && !run.as_ref().is_some_and(is_active)
+        && !is_active
         && let Some(found) = best_match(client, &project, &real, link.as_deref())?
     {
+        project.overrides = found.state.overrides().to_vec();
         project.key = found.state.project.map_or(project.key, |known| known.key);
         run = Some(found.run);
     }

@@ -45,7 +45,7 @@ pub(super) fn without_common_suffix<'a>(one: &'a Path, other: &'a Path) -> (&'a 
 
 /// The absolute form of a path, with no `.` or `..`. `None` if the path is not UTF-8, or would mean
 /// something else to another process.
-pub(super) fn absolute_keeping_links(path: &Path) -> Option<PathBuf> {
+pub fn absolute_keeping_links(path: &Path) -> Option<PathBuf> {
     let start = if path.is_absolute() {
         PathBuf::new()
     } else {

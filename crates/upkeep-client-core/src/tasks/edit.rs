@@ -109,7 +109,8 @@ impl Run {
             visible = stored_variables(&state, &standing.side_files(&state));
         }
         visible.overlay(&caller);
-        let plan = upkeep_config::load(&file, &visible).map_err(|error| unreadable(&error))?;
+        let plan = upkeep_config::load_with_overrides(&file, &project.overrides, &visible)
+            .map_err(|error| unreadable(&error))?;
         let mut environment = caller;
         for name in plan.env.iter().flat_map(|assignment| assignment.value.variables()) {
             environment.assign(name, visible.get(name));

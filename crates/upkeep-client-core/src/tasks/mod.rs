@@ -41,7 +41,7 @@ impl Default for RunOptions {
 
 impl Client {
     /// Starts a run of the named tasks and gates of a config, with what they need. With no names,
-    /// it runs all of them.
+    /// it runs all of them. The config is merged with the same files as for `upkeep run --file`.
     ///
     /// The tasks inherit this process's environment. The run continues if this process exits.
     pub fn run_tasks(
@@ -51,8 +51,10 @@ impl Client {
         options: &RunOptions,
     ) -> Result<Run> {
         let variables = std::env::vars_os().chain(options.env.iter().cloned()).collect();
-        let mut plan = upkeep_config::load(config.as_ref(), &variables)?;
-        (plan.project, _) = project::find(self, plan.project, config.as_ref())?;
+        let config = config.as_ref();
+        let (project, _) = project::find(self, upkeep_config::identify(config)?, config)?;
+        let mut plan = upkeep_config::load_with_overrides(config, &project.overrides, &variables)?;
+        project::assign(&mut plan, &project);
         run_plan(self, plan, names, options)
     }
 
@@ -65,7 +67,10 @@ impl Client {
     ) -> Result<Run> {
         let dir = dir.as_ref();
         let project = match upkeep_config::find(dir) {
-            Some(file) => project::find(self, upkeep_config::identify(&file)?, &file)?.0,
+            Some(nearest) => {
+                let file = upkeep_config::including_config(&nearest)?;
+                project::find(self, upkeep_config::identify(&file)?, &file)?.0
+            }
             None => upkeep_config::folder_project(dir)?,
         };
         let command = command.into_iter().map(Into::into).collect();

@@ -1,15 +1,17 @@
-//! Parses the text of a config, and explains TOML syntax errors. Errors quote the file, without the
-//! values that `Secrets` finds. `Pasted` is a look-alike character, such as a curly quote.
+//! Parses the text of a config, and explains TOML syntax errors. `Pasted` is a look-alike
+//! character, such as a curly quote.
 
 use std::path::Path;
 use std::rc::Rc;
+use std::slice;
 
 use toml::de::DeTable;
 
+use super::merge::shift_table;
 use super::size::check_toml_size;
 use super::value::Value;
 use crate::pasted::Pasted;
-use crate::problem::{Diagnostics, Error, Secrets};
+use crate::problem::{Diagnostics, Error};
 use crate::source::SourceFile;
 
 /// The largest file in which the parser looks for more than the first syntax error. Each error
@@ -21,7 +23,7 @@ pub(crate) fn decode_text(file: &Path, bytes: &[u8]) -> Result<Rc<SourceFile>, E
     let source = SourceFile::decode(file.display().to_string(), 0, bytes);
     let diagnostics = Diagnostics::default();
     diagnostics.check_encoding(&source);
-    diagnostics.finish(|| Secrets::Guessed(&source.text))?;
+    diagnostics.finish()?;
     Ok(source)
 }
 
@@ -31,22 +33,46 @@ pub(crate) fn parse_and_read<T>(
     source: &Rc<SourceFile>,
     read: impl FnOnce(Value<'_>) -> T,
 ) -> Result<T, Error> {
-    check_toml_size(&source.text).map_err(|why| {
-        let help = "check that this is the right file, or split the project";
-        Error::new(format!("the config is too large: {why}"), help).in_file(&source.name)
-    })?;
-    let diagnostics = Diagnostics::default();
-    let table = parse(source).unwrap_or_else(|errors| {
-        report_syntax(source, &errors, &diagnostics);
-        DeTable::new()
-    });
-    diagnostics.finish(|| Secrets::Guessed(&source.text))?;
+    let (sources, diagnostics) = (slice::from_ref(source), Diagnostics::default());
+    check_size(sources)?;
+    let root = toml::de::DeValue::Table(parse_or_report(source, &diagnostics));
+    diagnostics.finish()?;
 
-    let root = toml::de::DeValue::Table(table);
-    let result = read(Value::root(source, &diagnostics, &root));
-    diagnostics
-        .finish(|| root.as_table().map_or(Secrets::Guessed(&source.text), Secrets::find_in))?;
+    let result = read(Value::root(sources, &diagnostics, &root));
+    diagnostics.finish()?;
     Ok(result)
+}
+
+/// Fails if the files would together use too much memory once parsed.
+pub(super) fn check_size(sources: &[Rc<SourceFile>]) -> Result<(), Error> {
+    let texts = Vec::from_iter(sources.iter().map(|source| source.text.as_str()));
+    check_toml_size(&texts.join("\n")).map_err(|why| {
+        let help = "check that this is the right file, or split the project";
+        Error::new(format!("the config is too large: {why}"), help).in_file(&sources[0].name)
+    })
+}
+
+/// Returns an empty table if the file has syntax errors.
+pub(super) fn parse_or_report<'a>(
+    source: &'a Rc<SourceFile>,
+    diagnostics: &Diagnostics,
+) -> DeTable<'a> {
+    parse(source).unwrap_or_else(|errors| {
+        report_syntax(source, &errors, diagnostics);
+        DeTable::new()
+    })
+}
+
+/// A file's top level, with no key but `name`. Syntax errors below the first table header do not
+/// matter. Returns `None` if other errors hide whether the key is there.
+pub(crate) fn parse_top_level_key<'a>(source: &'a SourceFile, name: &str) -> Option<DeTable<'a>> {
+    check_toml_size(&source.text).ok()?;
+    let lines = source.text.split_inclusive('\n');
+    let above_tables = lines.take_while(|line| !line.trim_start().starts_with('['));
+    let above_tables = &source.text[..above_tables.map(str::len).sum::<usize>()];
+    let top = DeTable::parse(above_tables).or_else(|_| DeTable::parse(&source.text)).ok()?;
+    let entry = top.into_inner().remove_entry(name);
+    Some(shift_table(entry.into_iter().collect(), source.start))
 }
 
 pub(crate) fn parse(source: &SourceFile) -> Result<DeTable<'_>, Vec<toml::de::Error>> {

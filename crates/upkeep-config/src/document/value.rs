@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 use std::ops::{Range, RangeInclusive};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -21,30 +22,55 @@ pub struct Value<'a> {
     pub key: &'a str,
     pub raw: &'a DeValue<'a>,
     pub(crate) diagnostics: &'a Diagnostics,
-    source: &'a Rc<SourceFile>,
+    /// The files that were merged, in the order of their positions.
+    sources: &'a [Rc<SourceFile>],
+    folder: &'a Path,
+    /// Positions, which also say which file is meant (see [`SourceFile::start`]).
     key_range: Range<usize>,
     range: Range<usize>,
 }
 
 impl<'a> Value<'a> {
-    pub(super) fn root(
-        source: &'a Rc<SourceFile>,
+    /// `sources` must not be empty.
+    pub(crate) fn root(
+        sources: &'a [Rc<SourceFile>],
         diagnostics: &'a Diagnostics,
         raw: &'a DeValue<'a>,
     ) -> Self {
-        Self { key: "", raw, diagnostics, source, key_range: 0..0, range: 0..0 }
+        let (range, folder) = (sources[0].start..sources[0].start, &sources[0].folder);
+        Self { key: "", raw, diagnostics, sources, folder, key_range: range.clone(), range }
     }
 
     pub fn with_key(self, key: &'a str) -> Self {
         Self { key, ..self }
     }
 
+    /// Makes the paths in this value start at the folder of the file that first declared it.
+    pub(crate) fn in_folder_of_its_file(&self) -> Self {
+        Self { folder: &self.source_at(self.position()).folder, ..self.clone() }
+    }
+
+    /// Where a relative path in this value starts. That is empty for the project's folder, and
+    /// otherwise a path from there or an absolute one.
+    pub(crate) fn folder(&self) -> &'a Path {
+        self.folder
+    }
+
+    /// Orders keys by file, and then by their place in the file.
+    pub(crate) fn position(&self) -> usize {
+        self.key_range.start
+    }
+
     pub(crate) fn span(&self) -> Span {
-        self.source.span(self.range.clone())
+        self.source_at(self.range.start).span_at(self.range.clone())
     }
 
     pub(crate) fn key_span(&self) -> Span {
-        self.source.span(self.key_range.clone())
+        self.source_at(self.position()).span_at(self.key_range.clone())
+    }
+
+    fn source_at(&self, position: usize) -> &'a Rc<SourceFile> {
+        &self.sources[self.sources.partition_point(|source| source.start <= position) - 1]
     }
 
     pub fn error(&self, message: impl Into<String>, help: impl Into<String>) {

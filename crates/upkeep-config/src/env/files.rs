@@ -10,7 +10,7 @@ use upkeep_core::{Assignment, Environment, ExpandError, Template};
 use super::declaration::{Declaration, reject_reserved};
 use super::dotenv::{self, EnvSyntax};
 use crate::document::Value;
-use crate::problem::{Diagnostics, Error, Secrets};
+use crate::problem::{Diagnostics, Error};
 use crate::size_limit::TOO_LARGE_HELP;
 use crate::source::{self, ReadError, SourceFile};
 
@@ -36,8 +36,7 @@ impl<'a> EnvFiles<'a> {
     }
 
     pub fn read(&self, item: &Value<'_>, inherited: &Environment) -> Entries {
-        item.non_empty_text()?;
-        let template = item.template()?;
+        let template = path_from_project(item, inherited)?;
         let path = match template.expand(|name| inherited.get(name)) {
             Ok(path) => self.dir.join(path),
             Err(error @ ExpandError::TooLong(_)) => return item.reject(error.to_string(), ""),
@@ -66,6 +65,19 @@ impl<'a> EnvFiles<'a> {
         self.parsed.borrow_mut().insert(template.as_str().into(), entries.clone());
         entries
     }
+}
+
+/// The path in `item`, changed to start at the project's folder if an included config has it.
+pub(super) fn path_from_project(item: &Value<'_>, inherited: &Environment) -> Option<Template> {
+    item.non_empty_text()?;
+    let written = item.template()?;
+    // A path whose variables are not known is left as it is.
+    let expanded = written.expand(|name| inherited.get(name));
+    let is_relative = expanded.is_ok_and(|path| Path::new(&path).is_relative());
+    if !is_relative || item.folder().as_os_str().is_empty() {
+        return Some(written);
+    }
+    format!("{}/{written}", Template::literal(&item.folder().to_string_lossy())).parse().ok()
 }
 
 /// What some env files hold now. Each file is named by its path as a config wrote it.
@@ -112,8 +124,7 @@ pub fn read_env_files<'a>(
         let assignments = entries.into_iter().map(|entry| entry.assignment);
         contents.found.insert(template.to_string(), assignments.collect());
     }
-    // The lines of an env file are never quoted, so there are no secrets to look for.
-    diagnostics.finish(|| Secrets::Known(Vec::new()))?;
+    diagnostics.finish()?;
     Ok(contents)
 }
 

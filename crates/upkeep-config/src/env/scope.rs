@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+use std::rc::Rc;
 
 use upkeep_core::alert::NODE_VARIABLES;
 use upkeep_core::{Assignment, CommandLine, Environment, ExpandError, Kind, Spec, Template};
@@ -14,7 +15,7 @@ use upkeep_core::{Assignment, CommandLine, Environment, ExpandError, Kind, Spec,
 use super::addresses::AddressVariables;
 use super::declaration::{Declaration, reject_reserved};
 use super::exec_limits::{self, ExecSettings, SCRIPT_PREFIX, variable_size};
-use super::files::EnvFiles;
+use super::files::{EnvFiles, path_from_project};
 use super::table;
 use crate::document::{Table, Value};
 use crate::keys;
@@ -49,6 +50,8 @@ pub(crate) struct ProjectVariables<'a> {
     budget: Cell<Option<usize>>,
     /// Whether the config is for another machine, where any variable may have any value.
     is_on_other_machine: bool,
+    /// This machine's variables, even if the config is for another.
+    local_environment: &'a Environment,
     /// The env files that are on that machine.
     unread_files: RefCell<Vec<Template>>,
 }
@@ -111,13 +114,14 @@ impl<'a> ProjectVariables<'a> {
             without_node,
             budget,
             is_on_other_machine: false,
+            local_environment: inherited,
             unread_files: RefCell::default(),
         }
     }
 
     /// Reads no env file, and reports nothing that depends on the value of a variable.
-    pub fn on_other_machine(self) -> Self {
-        Self { is_on_other_machine: true, ..self }
+    pub fn on_other_machine(self, local_environment: &'a Environment) -> Self {
+        Self { is_on_other_machine: true, local_environment, ..self }
     }
 
     pub fn into_unread_files(self) -> Vec<Template> {
@@ -219,7 +223,7 @@ impl<'a> ProjectVariables<'a> {
         let (mut declared, mut is_partial) = (Vec::new(), false);
         for item in paths.map(Value::items).unwrap_or_default() {
             if self.is_on_other_machine {
-                let path = item.non_empty_text().and_then(|_| item.template());
+                let path = path_from_project(&item, self.local_environment);
                 self.unread_files.borrow_mut().extend(path);
                 continue;
             }
@@ -252,6 +256,28 @@ impl<'a> ProjectVariables<'a> {
 }
 
 impl Scope<'_> {
+    /// Reads the `env_file` and `env` at the top of the included configs that the node is in, which
+    /// `tops` lists from the innermost outwards. Call it before [`Self::read_env`].
+    pub fn read_included_env(&mut self, tops: &[Rc<Table<'_>>]) -> Vec<Assignment> {
+        let mut assignments = Vec::new();
+        for top in tops.iter().rev() {
+            if self.variables.budget.get().is_none() {
+                self.assume_all_set();
+                break;
+            }
+            let (declared, is_partial) = self.variables.read(top);
+            // Every node gets its own copy of these. Those from env files have been counted.
+            for entry in declared.iter().filter(|entry| entry.assignment.file.is_none()) {
+                let size = entry.name_span.range.len() + entry.value_span.range.len();
+                self.variables.count_against_size_limit(size, &entry.name_span);
+            }
+            self.assign(&declared, is_partial);
+            let share = |entry: Declaration| Assignment { is_shared: true, ..entry.assignment };
+            assignments.extend(declared.into_iter().map(share));
+        }
+        assignments
+    }
+
     /// Reads the node's `env_file` and `env`, and makes their variables known to later templates.
     pub fn read_env(&mut self, node: &Table<'_>) -> Vec<Assignment> {
         let (declared, is_partial) = self.variables.read(node);

@@ -12,6 +12,7 @@ const PROBE: &[Section] = &[Ready, Health];
 #[rustfmt::skip]
 const ALIASES: &[(&[Section], &str, &[&str])] = &[
     (&[Top], "[service.NAME]", &["services", "processes", "procs", "program", "apps", "daemons"]),
+    (&[Top], "include", &["includes", "import", "imports", "extends"]),
     (&[Top], "[task.NAME]", &["tasks", "jobs", "scripts"]),
     (&[Top], "[mcp.NAME]", &["mcpservers", "mcp_servers", "servers"]),
     (&[Top], "[[alert]]", &["alerts", "notify", "notifications", "webhook", "eventlistener"]),

@@ -77,6 +77,8 @@ keys! {
         ("upkeep", EnvSyntax::Upkeep), ("godotenv", EnvSyntax::Godotenv),
         ("foreman", EnvSyntax::Foreman),
     ]), default = "upkeep";
+    /// Paths or globs of other configs, whose nodes become part of this project.
+    INCLUDE = "include" in [Top]: Custom(TextOrList);
     /// `[service.NAME]` declares a process that stays up.
     SERVICE = "service" in [Top]: Custom(NamedTables(Service));
     /// `[task.NAME]` declares a process that runs to completion.

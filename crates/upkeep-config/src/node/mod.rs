@@ -32,13 +32,13 @@ use crate::env::{self, ProjectVariables};
 use crate::outline::NodeOutline;
 use crate::{graph, keys};
 
-/// Relative paths start at `base`. A gate only waits for approval, and so has no process.
+/// `project_dir` is the project's folder. A gate only waits for approval, and so has no process.
 pub(crate) fn read(
     outline: &NodeOutline<'_>,
     needs: Vec<NodeName>,
     inherit: &InheritEnv,
     variables: &ProjectVariables<'_>,
-    base: &Path,
+    project_dir: &Path,
 ) -> Option<Node> {
     let table = &outline.table;
     let mut policy = Policy { need_conditions: graph::need_conditions(table), ..Policy::default() };
@@ -52,7 +52,8 @@ pub(crate) fn read(
     if outline.release.is_some() {
         scope.add_builtin("UPKEEP_VERSION");
     }
-    let env = scope.read_env(table);
+    let mut env = scope.read_included_env(&outline.included_tops);
+    env.extend(scope.read_env(table));
     let dir = table.read(keys::DIR, |value| command::path(value, &scope));
     // `PWD` is the value of `dir`, so neither `dir` nor `env` can use it.
     scope.add_builtin("PWD");
@@ -62,8 +63,11 @@ pub(crate) fn read(
         table.value.error_at_key(message, "add its command, as in `run = \"npm start\"`");
     }
     let mut spec = Spec { env, dir, ..Spec::new(CommandLine::Argv(Vec::new())) };
+    spec.folder = Some(table.value.folder().to_owned()).filter(|it| !it.as_os_str().is_empty());
     process::read(table, &mut spec);
     spec.omits_env_defaults = table.parse(keys::USES_ENV_DEFAULTS) == Some(false);
+    let of_included = outline.included_default(keys::INHERIT_ENV).and_then(env::read_inherit_env);
+    let inherit = of_included.as_ref().unwrap_or(inherit);
     spec.inherit_env = match (table.read(keys::INHERIT_ENV, env::read_inherit_env), inherit) {
         (Some(own), _) => own,
         (None, InheritEnv::Default | InheritEnv::All) => inherit.clone(),
@@ -90,7 +94,7 @@ pub(crate) fn read(
         policy = mcp_server::read(table, policy);
     } else {
         socket::read(outline, &scope, &mut policy, &mut spec);
-        policy.expose = expose::read(table, base).map(Into::into);
+        policy.expose = expose::read(table, &spec.base_dir(project_dir)).map(Into::into);
         rollout::read(outline, &scope, &mut policy, &mut spec);
     }
 
@@ -102,7 +106,7 @@ pub(crate) fn read(
     Some(Node {
         needs,
         schedule: table.read(keys::SCHEDULE, schedule),
-        timezone: timezone::of_node(table),
+        timezone: timezone::of_node(outline),
         ..outline.to_node(policy, spec)
     })
 }

@@ -5,13 +5,18 @@ use upkeep_core::Node;
 
 use crate::document::{Table, Value};
 use crate::keys;
+use crate::outline::NodeOutline;
 
 /// Longer than any name in the time zone database.
 const MAX_NAME: usize = 64;
 
-pub(super) fn of_node(table: &Table<'_>) -> Option<String> {
-    let value = table.get(keys::TIMEZONE)?;
+pub(super) fn of_node(node: &NodeOutline<'_>) -> Option<String> {
+    let table = &node.table;
     let has_schedule = table.get(keys::SCHEDULE).or(table.get(keys::RESTART_SCHEDULE)).is_some();
+    let Some(value) = table.get(keys::TIMEZONE) else {
+        let of_included = node.included_default(keys::DEFAULT_TIMEZONE).and_then(read);
+        return of_included.filter(|_| has_schedule);
+    };
     if !has_schedule && !table.had_unknown_key {
         let help = "add a `schedule` or `restart_schedule`; for the program's clock, set `env.TZ`";
         value.error_at_key("`timezone` is the zone of a schedule, and this node has none", help);

@@ -2,36 +2,41 @@
 //! They are not errors, because the file is valid and the character may be meant.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use upkeep_core::{Environment, Plan};
 
 use super::Pasted;
+use crate::files::{self, Selection};
 use crate::load::read_text;
-use crate::problem::Problem;
-use crate::source::MAX_CONFIG_BYTES;
+use crate::problem::{Diagnostics, Problem};
+use crate::source::{MAX_CONFIG_BYTES, SourceFile};
 
 const COMMAND_KEYS: [&str; 4] = ["run", "exec", "before_stop", "after_ready"];
 
 /// The most warnings for one file.
 const MAX_WARNINGS: usize = 100;
 
-/// Checks the commands of an `upkeep.toml` that has been loaded.
-pub fn pasted_in_commands(file: &Path) -> Vec<Problem> {
-    let Some(text) = read_text(file, MAX_CONFIG_BYTES).ok().filter(|text| !text.is_ascii()) else {
-        return Vec::new();
-    };
+/// Checks the commands in all the files of a project that has been loaded.
+pub fn pasted_in_commands(file: &Path, overrides: &[PathBuf]) -> Vec<Problem> {
+    let files = files::collect(Selection::on_disk(file, overrides), &Diagnostics::default());
+    let files = files.unwrap_or_default().all;
+    let suspects = files.iter().filter(|file| !file.source.text.is_ascii());
+    suspects.flat_map(|file| in_commands(&file.source)).collect()
+}
+
+fn in_commands(SourceFile { name, text, .. }: &SourceFile) -> Vec<Problem> {
     let mut found = BTreeMap::new();
-    if let Ok(root) = DeTable::parse(&text) {
+    if let Ok(root) = DeTable::parse(text) {
         for (key, value) in root.get_ref() {
             visit(key.get_ref(), value, &mut found);
         }
     }
     let warn = |(offset, message): (usize, String)| {
         let line = text[..offset].matches('\n').count() + 1;
-        Problem::on_line(&file.display().to_string(), line, message, None)
+        Problem::on_line(name, line, message, None)
     };
     let mut warnings: Vec<_> = found.into_iter().take(MAX_WARNINGS).map(warn).collect();
     warnings.dedup();

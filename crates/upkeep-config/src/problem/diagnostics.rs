@@ -31,17 +31,18 @@ pub(crate) struct Diagnostics {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SortKey {
-    /// The file: 0 for the config, and then each env file in the order read.
+    /// 0 for a config, and then each env file in the order read.
     order: usize,
-    offset: usize,
+    /// Orders the config files, and the problems within one file.
+    position: usize,
     message: String,
 }
 
 impl Diagnostics {
     pub fn add(&self, span: Span, message: impl Into<String>, help: impl Into<String>) {
-        let (order, offset) = (span.source.order, span.range.start);
+        let (order, position) = (span.source.order, span.source.start + span.range.start);
         let help = Some(error_text::sanitize_line(&help.into())).filter(|help| !help.is_empty());
-        let key = SortKey { order, offset, message: error_text::sanitize_line(&message.into()) };
+        let key = SortKey { order, position, message: error_text::sanitize_line(&message.into()) };
         let mut found = self.found.borrow_mut();
         found.entry(key).or_insert((span, help));
         if found.len() > MAX_KEPT {
@@ -70,21 +71,26 @@ impl Diagnostics {
         closest_match(typed, counted).map(|name| format!("did you mean `{name}`?"))
     }
 
-    /// Fails with the problems found so far, if any. `secrets` says what their excerpts must omit.
-    pub fn finish<'a>(&self, secrets: impl FnOnce() -> Secrets<'a>) -> Result<(), Error> {
+    /// Fails with the problems found so far, if any.
+    pub fn finish(&self) -> Result<(), Error> {
         let found = self.found.take();
         if found.is_empty() {
             return Ok(());
         }
         let omitted = found.len().saturating_sub(MAX_SHOWN) + self.discarded.take();
-        let secrets = secrets();
-        let locate = |(key, (span, help)): (SortKey, (Span, _))| {
+        let mut secrets_by_file = BTreeMap::new();
+        let mut problems = Vec::new();
+        for (key, (span, help)) in found.iter().take(MAX_SHOWN) {
             let (file, (line, column)) = (&span.source.name, span.line_and_column());
-            let help = help_for_line(&span.source.text[span.line()], help);
-            let problem = Problem::on_line(file, line, key.message, help);
-            Problem { column: Some(column), excerpt: excerpt(&span, &secrets), ..problem }
-        };
-        let problems = found.into_iter().take(MAX_SHOWN).map(locate).collect();
+            let help = help_for_line(&span.source.text[span.line()], help.clone());
+            let problem = Problem::on_line(file, line, key.message.clone(), help);
+            // The lines of an env file are never quoted.
+            let excerpt = span.source.is_config().then(|| {
+                let secrets = secrets_by_file.entry(span.source.start);
+                excerpt(span, secrets.or_insert_with(|| Secrets::of(&span.source)))
+            });
+            problems.push(Problem { column: Some(column), excerpt: excerpt.flatten(), ..problem });
+        }
         Err(Error { problems, omitted, warnings: Vec::new() })
     }
 }
@@ -92,9 +98,6 @@ impl Diagnostics {
 /// The line that contains `span`, cut off where a secret may begin. Returns `None` if the span
 /// itself would be cut off.
 fn excerpt(span: &Span, secrets: &Secrets<'_>) -> Option<Excerpt> {
-    if !span.source.is_config() {
-        return None;
-    }
     let (source, line) = (&span.source, span.line());
     let end = secrets.safe_end(line.clone()).min(line.start + MAX_EXCERPT);
     let end = source.text.floor_char_boundary(end);

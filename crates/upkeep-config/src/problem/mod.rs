@@ -6,4 +6,3 @@ mod secrets;
 
 pub(crate) use diagnostics::Diagnostics;
 pub use error::{Error, Problem};
-pub(crate) use secrets::Secrets;

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use toml::de::{DeTable, DeValue};
 
-use crate::keys;
+use crate::source::SourceFile;
+use crate::{document, keys};
 
 /// The tables whose keys are names that the user chose.
 const NAMED: [&str; 5] = ["service", "task", "gate", "mcp", "release"];
@@ -19,8 +20,14 @@ pub(crate) enum Secrets<'a> {
     Guessed(&'a str),
 }
 
-impl Secrets<'_> {
-    pub fn find_in(document: &DeTable<'_>) -> Self {
+impl<'a> Secrets<'a> {
+    pub fn of(source: &'a SourceFile) -> Self {
+        let fits = document::check_toml_size(&source.text).ok();
+        let parsed = fits.and_then(|()| document::parse(source).ok());
+        parsed.map_or(Self::Guessed(&source.text), |table| Self::find_in(&table))
+    }
+
+    fn find_in(document: &DeTable<'_>) -> Self {
         let mut secrets = Vec::new();
         for (key, value) in document {
             let key = key.get_ref().as_ref();

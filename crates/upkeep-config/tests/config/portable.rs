@@ -2,7 +2,7 @@
 
 use upkeep_config::load_portable;
 
-use crate::{Folder, web};
+use crate::{Folder, inherited, web};
 
 #[test]
 fn variables_env_files_and_users_are_left_to_the_other_machine() {
@@ -12,8 +12,8 @@ env = { HOOK = '${SECRET}' }
 ready = { http = '${HOOK}' }");
     let folder = Folder::new();
     folder.write(".env", "this is not an env file");
-    let portable = load_portable(&folder.write("upkeep.toml", &config)).unwrap();
-    assert_eq!(portable.text, config);
+    let portable = load_portable(&folder.write("upkeep.toml", &config), &inherited()).unwrap();
+    assert_eq!(portable.texts["upkeep.toml"], config);
     let env_files = Vec::from_iter(portable.env_files.iter().map(|path| path.as_str()));
     assert_eq!(env_files, [".env", "${STAGE}.env"]);
 }
@@ -22,6 +22,6 @@ ready = { http = '${HOOK}' }");
 fn what_is_wrong_on_every_machine_is_reported() {
     let folder = Folder::new();
     let config = web("needs = ['db']\nready = { http = 'not a URL' }");
-    let error = load_portable(&folder.write("upkeep.toml", config)).unwrap_err();
+    let error = load_portable(&folder.write("upkeep.toml", config), &inherited()).unwrap_err();
     assert_eq!(error.problems().len(), 2, "{error}");
 }

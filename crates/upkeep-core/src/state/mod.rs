@@ -26,6 +26,7 @@ mod upgrade_steps;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -232,6 +233,14 @@ impl RunState {
                     })
             }
         }
+    }
+
+    /// The files that a command merged over the project's config. A task run always keeps its
+    /// own. The project's are forgotten once all of the config's nodes are down.
+    pub fn overrides(&self) -> &[PathBuf] {
+        let is_up = |node: &NodeState| !node.is_down() && !node.definition.ad_hoc;
+        let are_kept = self.task_run.is_some() || self.nodes.values().any(is_up);
+        self.project.as_ref().filter(|_| are_kept).map_or(&[], |project| &project.overrides)
     }
 
     /// Whether nothing in the run is wanted, leased or in progress.

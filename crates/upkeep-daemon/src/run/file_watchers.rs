@@ -80,7 +80,7 @@ fn start(
         specs.nodes.get(node).ok_or_else(|| ContextError::Incomplete(node.clone().into()))?;
     let home = handles.home.path().into();
     let (patterns, includes_gitignored) = (spec.watched.clone(), spec.watches_gitignored);
-    let globs = Globs { base: specs.dir.clone(), patterns, includes_gitignored, home };
+    let globs = Globs { base: spec.base_dir(&specs.dir), patterns, includes_gitignored, home };
     let delay = spec.watch_delay.unwrap_or(DEFAULT_WATCH_DELAY);
     Ok(AbortOnDrop::spawn(watch(globs, delay, node.clone(), handles.sender.clone())))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Entry, History};
-use crate::order::MAX_CONFIG_BYTES;
+use crate::order::{MAX_CONFIG_BYTES, ProjectConfig};
 use crate::roster::Roster;
 
 /// How many deploys of one release to the same hosts are kept, for `fleet rollback`.
@@ -45,7 +45,7 @@ impl History {
     }
 
     fn is_too_large(&self) -> bool {
-        let configs = self.configs.values().flat_map(|it| it.files.values()).map(String::len);
+        let configs = self.configs.values().map(ProjectConfig::size);
         let selectors = self.entries.iter().map(|entry| entry.selector.to_string().len());
         self.entries.len() > MAX_ENTRIES || configs.chain(selectors).sum::<usize>() > MAX_BYTES
     }

@@ -9,6 +9,7 @@
 //! - `dry_run` says what an order would do.
 
 mod command;
+mod config_files;
 mod download;
 mod dry_run;
 mod facts;

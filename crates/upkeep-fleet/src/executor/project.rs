@@ -4,14 +4,13 @@
 //! Everything that an order names is reached through [`Project`], which refuses a folder, a link
 //! or an `id` that leads out of the root.
 
+use std::env;
 use std::path::{Component, Path, PathBuf};
-use std::{env, fs};
 
 use upkeep_client_core::{Client, Run, RunExt, project};
-use upkeep_config::{FILE_NAME, ReadError};
+use upkeep_config::FILE_NAME;
 use upkeep_core::{Environment, Plan, RunId};
-use upkeep_fleet_model::order::{MAX_CONFIG_BYTES, ProjectConfig, daemon_project};
-use upkeep_store::{IoContext, atomic};
+use upkeep_fleet_model::order::{ProjectConfig, daemon_project};
 
 use super::store;
 use crate::host::HostContext;
@@ -60,45 +59,36 @@ impl Project {
         Ok(self.find(upkeep_config::identify(&file)?, &file)?.1)
     }
 
-    pub fn read_config(&self) -> Result<Option<ProjectConfig>> {
-        let file = self.config_file()?;
-        let unreadable =
-            |cause: &str| Error::refused(format!("cannot read {}: {cause}", file.display()));
-        let bytes = match upkeep_config::read_file(&file, MAX_CONFIG_BYTES as u64) {
-            Ok(bytes) => bytes,
-            Err(ReadError::Missing) => return Ok(None),
-            Err(ReadError::TooLarge(limit)) => {
-                return Err(unreadable(&format!("a fleet's config may have {} KiB", limit >> 10)));
-            }
-            Err(error) => return Err(unreadable(&error.to_string())),
-        };
-        let text = String::from_utf8(bytes).map_err(|_| unreadable("it is not UTF-8"))?;
-        Ok(Some(ProjectConfig { files: [(FILE_NAME.into(), text)].into() }))
-    }
-
-    pub fn write_config(&self, config: &ProjectConfig) -> Result<()> {
-        let (file, text) = (self.config_file()?, text_of(config)?);
-        // Unlike the config, the folder is not private: services of other users run from it.
-        let dir = file.with_file_name("");
-        fs::create_dir_all(&dir).context("create", &dir)?;
-        Ok(atomic::write(&file, text.as_bytes())?)
-    }
-
     /// Loads the config that is in the folder now.
     pub fn load_stored(&self) -> Result<Loaded> {
-        let missing =
-            || Error::refused(format!("{} has not been deployed to this host", self.name));
-        self.load(&self.read_config()?.ok_or_else(missing)?)
+        if self.read_config()?.is_none() {
+            return Err(Error::refused(format!(
+                "{} has not been deployed to this host",
+                self.name
+            )));
+        }
+        self.load_with(upkeep_config::load_with_overrides)
     }
 
     /// Checks `config` as if it were in the folder, with the host's own env files and variables.
     pub fn load(&self, config: &ProjectConfig) -> Result<Loaded> {
+        self.check_paths(config)?;
+        self.load_with(|file, overrides, environment| {
+            upkeep_config::load_texts(file, &config.files, overrides, environment)
+        })
+    }
+
+    /// `read` gets the config's path, and the overrides and variables that a command would have.
+    fn load_with(
+        &self,
+        read: impl FnOnce(&Path, &[PathBuf], &Environment) -> Result<Plan, upkeep_config::Error>,
+    ) -> Result<Loaded> {
         let (file, present_run) = (self.config_file()?, self.run()?);
         let state = present_run.as_ref().map(Run::state).transpose()?.unwrap_or_default();
         let files = present_run.as_ref().map(|run| run.side_files(&state)).unwrap_or_default();
         let mut environment = upkeep_model::plan::stored_variables(&state, &files);
         environment.overlay(&Environment::from_iter(env::vars_os()));
-        let mut plan = upkeep_config::load_text(&file, text_of(config)?, &environment)?;
+        let mut plan = read(&file, state.overrides(), &environment)?;
         for release in &plan.releases {
             self.confine(&release.dir)?;
         }
@@ -129,7 +119,7 @@ impl Project {
         Ok((identity, run))
     }
 
-    fn confine(&self, path: &Path) -> Result<()> {
+    pub fn confine(&self, path: &Path) -> Result<()> {
         // Links are resolved as far as the path exists, so a `..` may be left in the rest.
         let real = upkeep_config::resolve(path)?;
         let climbs = real.components().any(|part| part == Component::ParentDir);
@@ -139,16 +129,5 @@ impl Project {
         let (path, root) = (path.display(), self.root.display());
         Err(Error::refused(format!("{path} is not inside {root}, the root of this host"))
             .with_help("a host acts only inside the `--root` that it joined with"))
-    }
-}
-
-/// An order cannot place any other file, such as an env file.
-fn text_of(config: &ProjectConfig) -> Result<&str> {
-    match config.files.get(FILE_NAME) {
-        Some(text) if config.files.len() == 1 && text.len() <= MAX_CONFIG_BYTES => Ok(text),
-        _ => Err(Error::refused(format!(
-            "a config must be one {FILE_NAME} of at most {} KiB",
-            MAX_CONFIG_BYTES >> 10
-        ))),
     }
 }

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Definition, EventData, FileId, InstanceId, NodeName, NodeState, Plan, RunState, SideFileCache,
-    StartMode, StoredSpecs,
+    Definition, EventData, FileId, InstanceId, NodeName, NodeState, Plan, Project, RunState,
+    SideFileCache, StartMode, StoredSpecs,
 };
 
 use super::context::PlanContext;
@@ -26,6 +26,8 @@ pub(super) struct Definitions<'a> {
     /// The releases that have restored settings, each with whether the command keeps those.
     pub restored: BTreeMap<&'a NodeName, bool>,
     pub graph: ConfigGraph<'a>,
+    /// Whether a task run is borrowing the nodes. Its override files are for that run alone.
+    pub is_lease: bool,
     state: &'a RunState,
     files: &'a SideFileCache,
     mode: StartMode,
@@ -81,6 +83,7 @@ impl<'a> Definitions<'a> {
             withheld: selection.withheld,
             restored: BTreeMap::new(),
             graph,
+            is_lease: false,
             state,
             files: &context.files,
             mode,
@@ -138,6 +141,9 @@ impl<'a> Definitions<'a> {
         let removed = Vec::from_iter(self.removed().cloned());
         let project = match &state.project {
             Some(known) if self.mode == StartMode::AdHoc => known.clone(),
+            _ if self.is_lease => {
+                Project { overrides: state.overrides().to_vec(), ..plan.project.clone() }
+            }
             _ => plan.project.clone(),
         };
         let is_changed =

@@ -180,7 +180,7 @@ fn launch_keys(
     let (before, after) = (&old.policy, &new.policy);
     vec![
         ("run", stored.run != spec.run),
-        ("dir", stored.dir != spec.dir),
+        ("dir", (&stored.dir, &stored.folder) != (&spec.dir, &spec.folder)),
         ("release", (&old.release, &stored.location) != (&new.release, &spec.location)),
         ("port", old.port != new.port),
         ("inherit_env", !inherits_alike(stored, spec)),

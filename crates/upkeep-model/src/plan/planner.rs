@@ -61,8 +61,11 @@ pub(super) struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(state: &'a RunState, args: StartArgs<'a>, context: &'a PlanContext) -> Result<Self> {
         let StartArgs { mode, names, plan, environment, update, .. } = args;
-        let config =
+        let mut config =
             plan.map(|plan| Definitions::new(state, plan, mode, names, context)).transpose()?;
+        if let Some(config) = &mut config {
+            config.is_lease = args.task_run.is_some();
+        }
         let named = names.iter().map(InstanceId::node).collect();
         let environments =
             Environments::new(state, &context.files, plan, environment, update).preferring(&named);

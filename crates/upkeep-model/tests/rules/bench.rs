@@ -111,7 +111,7 @@ pub struct Bench {
 impl Bench {
     pub fn new() -> Self {
         let name = "shop".parse().expect("a valid name");
-        let project = Project { name, key: "id:shop".into(), file: None, boot: true };
+        let project = Project::new(name, "id:shop");
         let mut bench = Self {
             run: Run::new(project.name.clone(), Default::default(), 0),
             context: PlanContext { run: project.name.clone(), ..PlanContext::default() },

@@ -20,7 +20,7 @@ fn run_of(project_key: &str, progress: Option<Progress>) -> RunState {
         spec_file: FileId(2),
         origin: None,
     };
-    let project = Project { name, key: project_key.into(), file: None, boot: true };
+    let project = Project::new(name, project_key);
     RunState { project: Some(project), task_run: progress.map(task_run), ..RunState::default() }
 }
 

@@ -167,7 +167,7 @@ fn node(rng: &mut Rng, text: &str) -> Proposed {
 impl Config {
     pub fn new(rng: &mut Rng) -> Self {
         let (name, boot) = ("shop".parse().expect("a valid name"), rng.u32(0..5) > 0);
-        let project = Project { name, key: "id:shop".into(), file: None, boot };
+        let project = Project { boot, ..Project::new(name, "id:shop") };
         let mut config = Self { project, nodes: Vec::new(), declared: 0, exported: None };
         (0..rng.u32(2..7)).for_each(|_| config.add(rng));
         config.rewire(rng);

@@ -23,7 +23,7 @@ fn name(text: &str) -> NodeName {
 }
 
 fn project() -> Project {
-    Project { name: run_id(STANDING), key: "id:shop".into(), file: None, boot: true }
+    Project::new(run_id(STANDING), "id:shop")
 }
 
 fn define(name: NodeName, kind: Kind, needs: Vec<NodeName>, policy: Policy) -> Definition {

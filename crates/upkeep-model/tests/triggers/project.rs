@@ -80,6 +80,6 @@ pub fn config(rng: &mut fastrand::Rng) -> Plan {
         define(TOOLS, Kind::Mcp, &[DB], tools),
     ];
     let name = "shop".parse().expect("a valid name");
-    let project = Project { name, key: "id:shop".into(), file: None, boot: true };
+    let project = Project::new(name, "id:shop");
     support::config(&project, nodes.iter().map(support::node).collect())
 }

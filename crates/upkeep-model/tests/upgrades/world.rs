@@ -181,7 +181,7 @@ impl World {
     }
 
     fn request(&mut self, target: &str) {
-        let project = Project { name: run_id(), key: "id:shop".into(), file: None, boot: true };
+        let project = Project::new(run_id(), "id:shop");
         let (now, request) = (self.now(), self.case.request(&project, target));
         let (current, versions) =
             (self.disk.current.clone(), self.disk.versions.iter().cloned().collect());

@@ -25,7 +25,7 @@ fn home() -> (tempfile::TempDir, Home) {
 
 fn claim(home: &Home, key: &str) -> RunId {
     let name = "shop".parse().unwrap();
-    projects::claim(home, &Project { name, key: key.to_owned(), file: None, boot: true }).unwrap()
+    projects::claim(home, &Project::new(name, key)).unwrap()
 }
 
 fn assert_closed_to_others(path: &Path) {

@@ -1,12 +1,19 @@
 //! `upkeep check` and `schema`: report the config's errors, or print its JSON Schema for an editor.
 
+use std::path::Path;
+
+use console::Alignment;
 use serde_json::json;
 use upkeep_client::Kind;
+use upkeep_config::{Origin, Origins};
+use upkeep_import::Format;
 use upkeep_text::style::{GOOD, paint};
-use upkeep_text::{count, join};
+use upkeep_text::{count, join, single_line};
 
+use crate::import::display_path;
+use crate::render::table;
 use crate::scope::{Pm2EnvArg, ProjectScope, Purpose, certificates};
-use crate::{CliError, CommandResult, GlobalArgs};
+use crate::{CliError, CommandResult, GlobalArgs, output};
 
 const NOUNS: [(Kind, &str); 4] = [
     (Kind::Service, "service"),
@@ -34,12 +41,33 @@ pub fn run(pm2: Pm2EnvArg, global: &GlobalArgs) -> CommandResult {
     })?;
     let mut described = upkeep_config::describe(&plan);
     described["warnings"] = json!(scope.warnings());
+    let origins = origins(&scope)?;
+    (described["files"], described["origins"]) = (json!(origins.files), json!(origins.values));
+    if origins.files.len() > 1 && !global.json {
+        output::line(format_args!("{}\n", origins_table(&origins.values)))?;
+    }
     let counted = |(kind, noun)| {
         let number = plan.nodes.iter().filter(|node| node.kind == kind).count();
         (number > 0 || matches!(kind, Kind::Service | Kind::Task)).then(|| count(number, noun))
     };
     let (mark, name, counts) = (paint(GOOD, "✓"), &plan.project.name, NOUNS.map(counted));
     global.succeed(&described, format_args!("{mark} {name} is valid: {}", join(counts, ", ")))
+}
+
+/// Another tool's config has no origins, because its lines are not those of the converted text.
+fn origins(scope: &ProjectScope) -> Result<Origins, CliError> {
+    match scope.file.as_deref().filter(|file| Format::detect(file).is_none()) {
+        Some(file) => Ok(upkeep_config::origins(file, &scope.project.overrides)?),
+        None => Ok(Origins::default()),
+    }
+}
+
+fn origins_table(origins: &[Origin]) -> String {
+    let row = |Origin { key, file, line }: &Origin| {
+        [single_line(key), format!("{}:{line}", display_path(Path::new(file)))]
+    };
+    let columns = [("KEY", Alignment::Left), ("FROM", Alignment::Left)];
+    table::layout(columns, origins.iter().map(row).collect())
 }
 
 pub const SCHEMA_HELP: &str = "\

@@ -71,9 +71,9 @@ fn with_name_candidates(command: Command) -> Command {
 
 /// The services and tasks in the config, and those that were started from the command line.
 fn node_names(is_offered: fn(Kind) -> bool) -> Option<BTreeSet<String>> {
-    let file = option_value("--file").map(Into::into);
-    let run = option_value("--run").and_then(|run| run.parse().ok());
-    let scope = ProjectScope::find(&GlobalArgs { file, run, json: false }).ok()?;
+    let files = option_values("--file").into_iter().map(Into::into).collect();
+    let run = option_values("--run").first().and_then(|run| run.parse().ok());
+    let scope = ProjectScope::find(&GlobalArgs { files, run, json: false }).ok()?;
     let (plan, state) = (scope.plan().unwrap_or(None), scope.state().unwrap_or_default());
     let declared = plan.iter().flat_map(|plan| &plan.nodes).map(|node| (&node.name, node.kind));
     let running = state.instances().filter_map(|(id, _)| state.definition(id));
@@ -85,11 +85,10 @@ fn run_names() -> Option<BTreeSet<String>> {
     Some(scope::client().ok()?.runs().ok()?.iter().map(|run| run.id().to_string()).collect())
 }
 
-/// The value of an option on the line that is being completed.
-fn option_value(option: &str) -> Option<String> {
+/// The values of an option on the line that is being completed.
+fn option_values(option: &str) -> Vec<String> {
     let words: Vec<_> = env::args_os().filter_map(|word| word.into_string().ok()).collect();
-    let mut words =
-        words.iter().flat_map(|word| word.splitn(2, '=')).filter(|word| !word.is_empty());
-    words.find(|word| *word == option)?;
-    words.next().map(Into::into)
+    let words = words.iter().flat_map(|word| word.splitn(2, '=')).filter(|word| !word.is_empty());
+    let words = Vec::from_iter(words);
+    words.windows(2).filter(|pair| pair[0] == option).map(|pair| pair[1].into()).collect()
 }

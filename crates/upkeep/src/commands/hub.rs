@@ -70,7 +70,7 @@ impl OwnerArgs {
 
 impl HubArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
-        if global.file.is_some() {
+        if !global.files.is_empty() {
             return Err(CliError::refused(
                 "`hub` does not accept `--file`\nhelp: name the hub's config with `--config`",
             ));

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use clap::Args;
 use serde_json::json;
-use upkeep_config::{FILE_NAME, TODO_KEY};
+use upkeep_config::{FILE_NAME, LOCAL_FILE_NAME, ReadError, TODO_KEY};
 use upkeep_import::{CLIENT_NAMES, Conversion, Format, usual_files};
 use upkeep_os::fs::file_as_private_as;
 use upkeep_text::style::{GOOD, paint};
@@ -15,6 +15,8 @@ use crate::scope::{self, discovery};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, import, output};
 
 const STARTER: &str = include_str!("starter.toml");
+
+const MAX_GITIGNORE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -40,7 +42,10 @@ impl InitArgs {
         if !self.print && target.symlink_metadata().is_ok() {
             return Err(exists_error());
         }
-        let source = match self.source.or_else(|| global.file.clone()) {
+        if global.files.len() > 1 {
+            return Err(CliError::refused("`init` converts one file\nhelp: give `--file` once"));
+        }
+        let source = match self.source.or_else(|| global.files.first().cloned()) {
             Some(named) => Some(named),
             None => find_source(&here)?,
         };
@@ -62,6 +67,13 @@ impl InitArgs {
         import::print_warnings(warnings);
         if !self.print {
             write(&target, text, source.as_deref())?;
+            match ignore_local_file(&here) {
+                Ok(true) => output::note(format_args!("added {LOCAL_FILE_NAME} to .gitignore")),
+                Ok(false) => {}
+                Err(error) => {
+                    output::warning(&format!("cannot add {LOCAL_FILE_NAME} to .gitignore: {error}"))
+                }
+            }
         }
 
         let source_name = source.as_deref().map(import::display_path);
@@ -141,6 +153,27 @@ fn write(target: &Path, text: &str, source: Option<&Path>) -> Result<(), CliErro
         let _ = fs::remove_file(target);
         cannot(error)
     })
+}
+
+/// Keeps a developer's own overrides out of git. Returns whether that took a new line in the
+/// `.gitignore` of `dir`, which is created only in a repository.
+fn ignore_local_file(dir: &Path) -> Result<bool, ReadError> {
+    let path = dir.join(".gitignore");
+    let is_in_repository = || dir.ancestors().any(|dir| dir.join(".git").exists());
+    let old = match upkeep_config::read_file(&path, MAX_GITIGNORE_BYTES) {
+        Err(ReadError::Missing) if is_in_repository() => Vec::new(),
+        Err(ReadError::Missing) => return Ok(false),
+        read => read?,
+    };
+    // A line with `!` says that the file is meant to be tracked.
+    let names_it = |line: &str| line.trim().trim_start_matches(['!', '/']) == LOCAL_FILE_NAME;
+    if String::from_utf8_lossy(&old).lines().any(names_it) {
+        return Ok(false);
+    }
+    let separator = if old.last().is_none_or(|last| *last == b'\n') { "" } else { "\n" };
+    let mut file = fs::File::options().append(true).create(true).open(path)?;
+    file.write_all(format!("{separator}{LOCAL_FILE_NAME}\n").as_bytes())?;
+    Ok(true)
 }
 
 fn exists_error() -> CliError {

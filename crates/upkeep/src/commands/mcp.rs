@@ -43,7 +43,7 @@ impl McpCommand {
 fn control(allow_gates: bool, global: &GlobalArgs) -> CommandResult {
     // Reject a bad `--file` or `--run` now, and not on every tool call.
     ProjectScope::find(global)?;
-    let file = global.file.iter().flat_map(|file| ["--file".into(), file.into()]);
+    let file = global.files.iter().flat_map(|file| ["--file".into(), file.into()]);
     let run = global.run.iter().map(|run| format!("--run={run}").into());
     upkeep_gateway::control(file.chain(run).collect(), allow_gates)?;
     Ok(ExitStatus::SUCCESS)
@@ -117,7 +117,7 @@ pub fn plan_with_server(
 pub fn user_scope(global: &GlobalArgs) -> Result<Option<ProjectScope>, CliError> {
     let file = user_config_file().filter(|file| file.exists());
     let find =
-        |file| ProjectScope::find(&GlobalArgs { file: Some(file), run: None, ..global.clone() });
+        |file| ProjectScope::find(&GlobalArgs { files: vec![file], run: None, ..global.clone() });
     file.map(find).transpose()
 }
 

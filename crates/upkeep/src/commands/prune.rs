@@ -34,7 +34,7 @@ impl PruneArgs {
         let mut runs = client.runs()?;
         if let Some(id) = &global.run {
             runs = vec![client.run(id)?];
-        } else if global.file.is_some() {
+        } else if !global.files.is_empty() {
             let key = ProjectScope::find(global)?.project.key;
             let key_of = |run: &Run| Some(run.state().ok()?.project?.key);
             runs.retain(|run| key_of(run).as_ref() == Some(&key));

@@ -11,6 +11,6 @@ pub mod rollout;
 pub mod runs;
 pub mod status;
 pub mod summary;
-mod table;
+pub mod table;
 pub mod tunnel;
 pub mod watch;

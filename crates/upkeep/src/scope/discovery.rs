@@ -1,7 +1,8 @@
 //! Finds the config file that a command applies to.
 //!
-//! An `upkeep.toml` always wins. Without one, another tool's config is found by its usual name. If
-//! there are several, the one whose project is running is chosen, or else the user is asked.
+//! An `upkeep.toml` always wins: the nearest, or the one above it that includes it. Without one,
+//! another tool's config is found by its usual name. If there are several, the one whose project is
+//! running is chosen, or else the user is asked.
 
 use std::env;
 use std::io::{self, Write};
@@ -96,14 +97,26 @@ fn nearest_config(
     let shell_dir = project::shell_dir(client, &current_dir()?);
     let real = shell_dir.canonicalize().or_else(|_| current_dir())?;
     let file = match upkeep_config::find(&real) {
-        None if purpose != Purpose::Serve => find_other_tools_config(&real, purpose, client)?,
-        native => native.inspect(|native| warn_if_old_config_is_up(native, client)),
+        Some(nearest) => Some(project_config(&nearest, client)?),
+        None if purpose == Purpose::Serve => None,
+        None => find_other_tools_config(&real, purpose, client)?,
     };
     let path = file.clone().unwrap_or_else(|| real.join(upkeep_config::FILE_NAME));
     let holds_config =
         |dir: &&Path| dir.canonicalize().is_ok_and(|dir| path.parent() == Some(&dir));
     let linked_path = shell_dir.ancestors().find(holds_config).zip(path.file_name());
     Ok((file, linked_path.map_or_else(|| path.clone(), |(dir, name)| dir.join(name))))
+}
+
+/// The config of the project that the nearest `upkeep.toml` belongs to.
+fn project_config(nearest: &Path, client: &Client) -> Result<PathBuf, CliError> {
+    let config = upkeep_config::including_config(nearest)?;
+    if config != nearest && !output::is_completing() {
+        // It may have been started before it was included.
+        warn_if_up(nearest, client);
+    }
+    warn_if_old_config_is_up(&config, client);
+    Ok(config)
 }
 
 /// Finds another tool's config in `start`, or in the nearest folder above it that has one.
@@ -134,8 +147,8 @@ fn is_up(file: &Path, client: &Client) -> Result<bool, CliError> {
     Ok(activity_of_file(file, client)? == Activity::Running)
 }
 
-/// Warns if `file` is running as a project. The `upkeep.toml` converted from it is a separate
-/// project, and would start everything a second time.
+/// Warns if `file` is running as a project. An `upkeep.toml` that includes it, or was converted
+/// from it, is a separate project, and would start everything a second time.
 pub fn warn_if_up(file: &Path, client: &Client) {
     if is_up(file, client).unwrap_or(false) {
         let file = display_path(file);

@@ -5,6 +5,7 @@
 pub mod certificates;
 pub mod discovery;
 mod env_commands;
+mod overrides;
 mod pm2_env;
 mod selector;
 
@@ -42,7 +43,7 @@ pub struct ProjectScope {
     /// The run's name, or the name it will get unless another project takes that first.
     pub name: RunId,
     purpose: Purpose,
-    /// Whether `--file` or `--run` named the project.
+    /// Whether `--file`, `UPKEEP_FILE` or `--run` named the project.
     is_explicit: bool,
     warnings: OnceCell<Vec<Problem>>,
 }
@@ -65,21 +66,28 @@ impl ProjectScope {
     }
 
     pub fn find_for(purpose: Purpose, global: &GlobalArgs) -> Result<Self, CliError> {
-        let client = client()?;
-        let (project, run, file) = if let Some(id) = &global.run {
+        let (client, named) = (client()?, global.config_files());
+        let (mut project, run, file) = if let Some(id) = &global.run {
             let run = client.run(id)?;
-            let unknown = Project { name: id.clone(), key: String::new(), file: None, boot: true };
-            let project = run.state()?.project.unwrap_or(unknown);
+            let unknown = Project::new(id.clone(), "");
+            let state = run.state()?;
+            let overrides = state.overrides().to_vec();
+            let project = Project { overrides, ..state.project.unwrap_or(unknown) };
             let file = project::config_file(&run, &project);
             (project, Some(run), file)
         } else {
-            discovery::find_project(global.file.as_deref(), purpose, &client)?
+            discovery::find_project(named.first().map(PathBuf::as_path), purpose, &client)?
         };
+        if let (Some(file), [_, named @ ..]) = (&file, named.as_slice())
+            && !named.is_empty()
+        {
+            project.overrides = overrides::resolve(file, named)?;
+        }
         let free_name = || projects::free_name(client.home_dir(), &project.name);
         let name = run.as_ref().map_or_else(free_name, |run| Ok(run.id().clone()));
         let name = name.map_err(CliError::failed)?;
         let (env_update, overrides, warnings) = Default::default();
-        let is_explicit = global.names_project();
+        let is_explicit = global.names_project() || !named.is_empty();
         Ok(Self {
             client,
             project,
@@ -169,10 +177,12 @@ impl ProjectScope {
                     import::display_path(file)
                 )));
             }
-            None => (
-                upkeep_config::load(file, &environment)?,
-                if shows_warnings { upkeep_config::pasted_in_commands(file) } else { Vec::new() },
-            ),
+            None => {
+                let overrides = &self.project.overrides;
+                let plan = upkeep_config::load_with_overrides(file, overrides, &environment)?;
+                let pasted = || upkeep_config::pasted_in_commands(file, overrides);
+                (plan, if shows_warnings { pasted() } else { Vec::new() })
+            }
         };
         // The `pasted_in` checks warn of suspicious characters that came in with pasted text.
         warnings.extend(upkeep_config::pasted_in_env_files(&plan, &environment));

@@ -67,6 +67,7 @@ mod rollout;
 mod runs;
 mod secrets;
 mod settings;
+mod several_files;
 mod shell_help;
 mod signalling;
 mod starting;

@@ -19,7 +19,7 @@ use crate::{CliError, GlobalArgs};
 pub struct Deployable {
     pub plan: Plan,
     pub config: ProjectConfig,
-    /// This machine's env files and releases of the project, which must not reach the hosts.
+    /// This machine's env files, overrides and releases, which must not reach the hosts.
     pub local_paths: Vec<PathBuf>,
 }
 
@@ -33,7 +33,15 @@ impl Deployable {
                 file.display()
             )));
         }
-        let Portable { text, plan, env_files } = upkeep_config::load_portable(&file)?;
+        if global.config_files().len() > 1 {
+            return Err(CliError::refused(
+                "a fleet takes one config with what it includes, and no override\n\
+                 help: give `--file` once",
+            ));
+        }
+        let variables: Environment = env::vars_os().collect();
+        let Portable { mut texts, local_files, plan, env_files } =
+            upkeep_config::load_portable(&file, &variables)?;
         if plan.dir.starts_with(upkeep_config::resolve(folder.path())?) {
             return Err(CliError::refused(format!(
                 "{} runs the fleet itself, and is not for its hosts\n\
@@ -41,19 +49,27 @@ impl Deployable {
                 file.display()
             )));
         }
-        if text.len() > MAX_CONFIG_BYTES {
+        // On a host, the project's own config always has the usual name.
+        let own_name = file.file_name().unwrap_or_default().to_string_lossy();
+        let own_text = texts.remove(&*own_name).unwrap_or_default();
+        if texts.insert(FILE_NAME.into(), own_text).is_some() {
             return Err(CliError::refused(format!(
-                "a fleet takes a config of at most {} KiB\nhelp: split the project",
+                "on the hosts {own_name} becomes {FILE_NAME}, so it cannot include a file of that name\n\
+                 help: rename the included file"
+            )));
+        }
+        let config = ProjectConfig { files: texts };
+        if config.size() > MAX_CONFIG_BYTES {
+            return Err(CliError::refused(format!(
+                "a fleet takes a config of at most {} KiB, with all that it includes\nhelp: split the project",
                 MAX_CONFIG_BYTES >> 10
             )));
         }
         check_name(&plan.project.name)?;
-        let variables: Environment = env::vars_os().collect();
         let local_path = |path: &Template| path.expand(|name| variables.get(name)).ok();
         let env_files = env_files.iter().filter_map(local_path).map(|path| plan.dir.join(path));
         let releases = plan.releases.iter().map(|release| release.dir.clone());
-        let local_paths = env_files.chain(releases).collect();
-        let config = ProjectConfig { files: [(FILE_NAME.into(), text)].into() };
+        let local_paths = env_files.chain(releases).chain(local_files).collect();
         Ok(Self { plan, config, local_paths })
     }
 }
@@ -63,7 +79,8 @@ pub fn find_name(global: &GlobalArgs) -> Result<Option<RunId>, CliError> {
     if global.run.is_some() {
         return Ok(global.run.clone());
     }
-    let project = find_config(global)?.map(|file| upkeep_config::identify(&file)).transpose()?;
+    let project =
+        find_config(global)?.map(|file| upkeep_config::identify_portable(&file)).transpose()?;
     Ok(project.map(|project| project.name))
 }
 

@@ -67,3 +67,23 @@ fn an_unreachable_host_is_skipped_and_named_and_catches_up() {
     web2.wait_for_version("2");
     assert_eq!(web2.migrations(), ["2"]);
 }
+
+#[test]
+fn a_deploy_sends_the_included_files_and_no_override_and_removes_those_that_are_gone() {
+    let (ops, [host]) = deployed();
+    ops.config(format!("include = 'apps/*/upkeep.toml'\n{}", sample::CONFIG));
+    ops.write("apps/a/upkeep.toml", "[task.a]\nrun = 'true'");
+    ops.write("apps/b/upkeep.toml", "[task.b]\nrun = 'true'");
+    ops.write("upkeep.local.toml", "name = 'mine'");
+    let is_on_host = |file: &str| host.fleet_root().join("app").join(file).exists();
+    let files = ["apps/a/upkeep.toml", "apps/b/upkeep.toml", "upkeep.local.toml"];
+    ops.ok("fleet deploy");
+    assert_eq!(files.map(is_on_host), [true, true, false]);
+
+    ops.remove("apps/b/upkeep.toml");
+    ops.ok("fleet deploy");
+    assert_eq!(files.map(is_on_host), [true, false, false]);
+    ops.run("fleet deploy --file upkeep.toml --file upkeep.local.toml")
+        .exits(2)
+        .says("no override");
+}

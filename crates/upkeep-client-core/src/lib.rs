@@ -55,7 +55,7 @@ pub use run::{Run, RunExt, current_runs, standing_run};
 pub use run_guard::RunGuard;
 pub use status::status_with;
 pub use surfaces::{NO_GATES_VARIABLE, Question, await_answer, record_fleet_event};
-pub use tasks::{MAX_BATCH, Overview, RunOptions, Summary, TaskReport};
+pub use tasks::{CrashedService, MAX_BATCH, Overview, RunOptions, Summary, TaskReport};
 pub use wait::{Until, Waited};
 pub use watch::{
     Condition, Ending, Failed, Frame, Heartbeat, Return, Standstill, Unread, UnreadKind,

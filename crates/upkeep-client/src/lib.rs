@@ -52,10 +52,10 @@
 //! these types.
 
 pub use upkeep_client_core::{
-    Client, Condition, DaemonStatus, Ending, Error, ErrorKind, Events, Failed, Frame, Goal,
-    Heartbeat, LogCursor, LogLine, LogStart, Logs, MAX_BATCH, NodeReport, Overview, Pending,
-    Question, Report, Return, Run, RunOptions, Since, Standstill, Stream, Summary, TaskReport,
-    Unread, UnreadKind, Until, WATCHED_KINDS, Waited, Watch, WatchOptions,
+    Client, Condition, CrashedService, DaemonStatus, Ending, Error, ErrorKind, Events, Failed,
+    Frame, Goal, Heartbeat, LogCursor, LogLine, LogStart, Logs, MAX_BATCH, NodeReport, Overview,
+    Pending, Question, Report, Return, Run, RunOptions, Since, Standstill, Stream, Summary,
+    TaskReport, Unread, UnreadKind, Until, WATCHED_KINDS, Waited, Watch, WatchOptions,
 };
 pub use upkeep_core::alert::AlertStatus;
 pub use upkeep_core::nodejs::Workers;

@@ -146,6 +146,7 @@ fn node(node: &Node, plan: &Plan) -> Value {
     described["namespace"] = json!(policy.namespace.as_ref().unwrap_or(name));
     described["rollout"] = rollout(node);
     described["daemonizes"] = json!(policy.daemonizes);
+    described["stateless"] = json!(policy.stateless);
     described["run_at_start"] = json!(policy.run_at_start);
     described["env_defaults"] = json!(!spec.omits_env_defaults);
     if !policy.need_conditions.is_empty() {

@@ -108,8 +108,10 @@ fn variable_suffix(node: &NodeName) -> String {
 pub fn is_reserved_variable(name: &str) -> bool {
     name == "PWD"
         || name.strip_prefix("UPKEEP_").is_some_and(|rest| {
-            matches!(rest, "RUN" | "NODE" | "HOME" | "REPLICA" | "MARK" | "PID" | "VERSION")
-                || rest.starts_with("PORT_")
+            matches!(
+                rest,
+                "RUN" | "NODE" | "HOME" | "DATA" | "REPLICA" | "MARK" | "PID" | "VERSION"
+            ) || rest.starts_with("PORT_")
                 || rest.starts_with("URL_")
         })
 }

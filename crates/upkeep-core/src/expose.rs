@@ -66,6 +66,12 @@ impl Expose {
             protocol,
         }
     }
+
+    /// The URL that reaches the service's process at `port`, without the proxy.
+    pub fn direct_url(&self, port: u16) -> String {
+        let scheme = if self.protocol == Protocol::Tcp { "tcp" } else { "http" };
+        format!("{scheme}://localhost:{port}{}", self.path.as_deref().unwrap_or_default())
+    }
 }
 
 impl Endpoint {

@@ -16,6 +16,7 @@ pub mod alert;
 mod change;
 mod cursor;
 pub mod cycles;
+pub mod data_folder;
 mod definition;
 pub mod duration;
 mod edit;
@@ -90,7 +91,7 @@ pub use spec::{
     Rlimit, Spec,
 };
 pub use state::{
-    BlockingSurface, ClosingReason, Daemonized, DependencyGraph, DormantState, Draining,
+    BlockingSurface, ClosingReason, Crashes, Daemonized, DependencyGraph, DormantState, Draining,
     ExitRecord, ForcedOutcome, Inbox, Incarnation, Instance, NeedCondition, NextAction, NodeState,
     ProjectOutcome, ReleaseState, RunState, ScheduleState, ServiceCondition, Standby,
     StoppedService, TaskRun, UnresolvedFailure, UpgradeState,

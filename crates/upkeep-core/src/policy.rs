@@ -83,6 +83,8 @@ pub struct Policy {
     #[serde(skip_serializing_if = "is_default")]
     pub daemonizes: bool,
     #[serde(skip_serializing_if = "is_default")]
+    pub stateless: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub run_at_start: bool,
     #[serde(with = "optional_millis", rename = "timeout_ms", skip_serializing_if = "is_default")]
     pub timeout: Option<Duration>,

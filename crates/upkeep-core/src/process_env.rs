@@ -10,7 +10,7 @@ use wildmatch::WildMatch;
 use crate::upgrade::Version;
 use crate::{
     CommandLine, DefaultsVersion, Environment, ExpandError, InheritEnv, InstanceId, Kind, NodeName,
-    RunId, RunState, SideFileCache, Spec, StoredSpecs, Template, port_variable,
+    RunId, RunState, SideFileCache, Spec, StoredSpecs, Template, data_folder, port_variable,
 };
 
 /// Variables that describe the calling process, and would mislead a child that inherited them.
@@ -21,6 +21,7 @@ const NOT_INHERITED: &[&str] = &[
     "NOTIFY_SOCKET",
     "OLDPWD",
     "PWD",
+    "UPKEEP_DATA",
     "UPKEEP_FILE",
     "UPKEEP_MARK",
     "UPKEEP_NODE",
@@ -88,6 +89,7 @@ impl EnvLayers {
         let mut builtin =
             ResolvedEnv::builtin_variables(home, run, id, definition.port_of(id), state.ports());
         builtin.overlay(&state.url_variables(id.node()));
+        builtin.set(data_folder::VARIABLE, state.data_folder(home, run, id.node()));
         let mut layers = Self::new(Arc::clone(specs), spec, inherited, builtin);
         if definition.kind == Kind::Mcp {
             // The instance without a replica number is the one that clients share.

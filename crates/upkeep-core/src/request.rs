@@ -69,6 +69,9 @@ pub struct RunRequest {
     /// The values of `-e`, which apply to the run's own tasks.
     #[serde(default)]
     pub overrides: Environment,
+    /// Whether the run starts its own copies of the services that it needs, and leases none.
+    #[serde(default)]
+    pub isolated: bool,
 }
 
 /// The request of `upkeep up`, `start` or `restart`.

@@ -155,7 +155,8 @@ impl CommandLine {
         }
     }
 
-    fn texts(&self) -> Vec<&str> {
+    /// The script or the words, unexpanded.
+    pub fn texts(&self) -> Vec<&str> {
         match self {
             Self::Shell(script) => vec![script],
             Self::Argv(words) => words.iter().map(Template::as_str).collect(),

@@ -28,6 +28,10 @@ pub fn exec(layers: EnvLayers, argv: Vec<OsString>) -> ExecError {
         Err(ContextError::Unset(unset)) => return ExecError::Unset(unset),
         Err(error) => return ExecError::Setup(error.to_string()),
     };
+    let is_in_config = true;
+    if let Err(error) = context.create_data_folder(is_in_config) {
+        return ExecError::Setup(error.to_string());
+    }
     let program = argv.first().cloned().unwrap_or_default();
     let mut launch = context.launch_argv(argv);
     // The command uses this terminal, and not the terminal that the node was started from.

@@ -19,7 +19,7 @@ use upkeep_core::{
 pub const PROTOCOL_VERSION: u32 = 1;
 
 /// Rises whenever a plan (a loaded config) gains a setting that earlier daemons refuse or ignore.
-pub const PLAN_REVISION: u32 = 3;
+pub const PLAN_REVISION: u32 = 4;
 
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
 

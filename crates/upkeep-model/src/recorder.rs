@@ -58,6 +58,9 @@ impl StateRecorder {
         let is_reported_elsewhere =
             self.state.task_run.is_some() || about.is_some_and(|id| self.state.is_upgrade_task(id));
         event.alarm &= !is_reported_elsewhere || !matches!(data, EventData::NodeSettled { .. });
+        // The same goes for the services of an isolated run, unless one leaves a process behind.
+        let is_about_copy = about.is_some_and(|id| self.state.is_service_copy(id.node()));
+        event.alarm &= !is_about_copy || matches!(data, EventData::StopFailed { .. });
         event.muted = self.state.muted_alerts(&event);
         self.state.apply_parsed(&event, data);
         self.push_event(event);

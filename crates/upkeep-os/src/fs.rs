@@ -58,6 +58,8 @@ pub struct Access(u32);
 
 impl Access {
     pub const PRIVATE_DIR: Self = Self(0o700);
+    /// Other users can reach an entry whose name they know, but cannot list or change the folder.
+    pub const UNLISTED_DIR: Self = Self(0o711);
     pub const PUBLIC_DIR: Self = Self(0o755);
     pub const READABLE: Self = Self(0o644);
     pub const EXECUTABLE: Self = Self(0o755);
@@ -74,6 +76,16 @@ impl Access {
     /// Whether the owner has every right, and nobody else can write.
     pub fn is_writable_by_owner_only(self) -> bool {
         self.0 & 0o722 == 0o700
+    }
+
+    /// Whether the owner has every right to a folder, and nobody else can list or change it.
+    pub fn is_listable_by_owner_only(self) -> bool {
+        matches!(self, Self::PRIVATE_DIR | Self::UNLISTED_DIR)
+    }
+
+    /// Whether nobody but the owner can pass through a folder, even by an access control list.
+    pub fn is_enterable_by_owner_only(self) -> bool {
+        self.0 & 0o011 == 0
     }
 
     /// Applies these rights to `path`, whatever the umask is.

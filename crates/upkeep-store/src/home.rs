@@ -64,7 +64,8 @@ impl Home {
         (home.run(&run).instance(&instance) == dir).then_some((home, run, instance))
     }
 
-    /// Creates the folder if it is missing, and makes it private to its owner.
+    /// Creates the folder if it is missing, and makes it private to its owner. Other users keep the
+    /// right to pass through it, which they need to reach [their data](crate::data_folders).
     pub fn create(&self) -> Result<(), HomeError> {
         let path = &self.path;
         files::create_dir_synced(path).context("create", path)?;
@@ -72,7 +73,7 @@ impl Home {
         if let Some(owner) = metadata.other_owner() {
             return Err(HomeError::NotOurs { path: path.clone(), owner });
         }
-        if metadata.access() != Access::PRIVATE_DIR {
+        if !metadata.access().is_listable_by_owner_only() {
             Access::PRIVATE_DIR.set(path).context("restrict access to", path)?;
         }
         Ok(())

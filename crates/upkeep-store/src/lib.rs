@@ -16,6 +16,7 @@ pub mod daemon_lock;
 pub mod daemon_log;
 pub mod daemon_state;
 pub mod daemon_upgrade;
+pub mod data_folders;
 pub mod discard;
 mod error;
 pub mod files;

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use upkeep_os::fs::{FileIdentity, MetadataExt};
+use upkeep_core::data_folder::LASTING_ROOT;
+use upkeep_os::fs::{FileIdentity, MetadataExt, copy_owner_and_access};
 
 use crate::{FileError, Home, IoContext, atomic, files, json};
 
@@ -108,9 +109,10 @@ fn is_shared(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|file| file.has_other_links())
 }
 
-/// Separates a copy's runs from the original's: deletes sockets and pipes, and copies hard links.
+/// Separates a copy's runs, and its nodes' data, from the original's: deletes sockets and pipes,
+/// and copies hard links.
 pub fn unshare_runs(home: &Home) -> Result<(), FileError> {
-    let mut pending = vec![home.runs_dir()];
+    let mut pending = vec![home.runs_dir(), home.path().join(LASTING_ROOT)];
     while let Some(dir) = pending.pop() {
         let entries = files::if_present(fs::read_dir(&dir)).context("list", &dir)?;
         // Collected first, because the copies are created in the same folder.
@@ -123,7 +125,9 @@ pub fn unshare_runs(home: &Home) -> Result<(), FileError> {
                 files::delete(&path)?;
             } else if metadata.is_file() && is_shared(&path) {
                 let temp = atomic::temp_path(&path);
-                let copied = fs::copy(&path, &temp).and_then(|_| fs::rename(&temp, &path));
+                let copied = fs::copy(&path, &temp)
+                    .and_then(|_| copy_owner_and_access(&metadata, &temp))
+                    .and_then(|()| fs::rename(&temp, &path));
                 copied.inspect_err(|_| drop(fs::remove_file(&temp))).context("copy", &path)?;
             }
         }

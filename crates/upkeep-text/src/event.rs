@@ -159,6 +159,7 @@ fn describe(data: EventData) -> String {
             Lease::Ready => format!("{name} is ready"),
             Lease::Failed(why) => why.clone(),
         })),
+        LeasedServiceCrashed { service, exit } => format!("{} {exit}", service.primary()),
         ServicesLeased { to, nodes } => format!("{} to {to}", replicas(&nodes)),
         ServicesKept { nodes }
         | ServersOffered { nodes, .. }

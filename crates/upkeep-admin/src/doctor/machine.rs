@@ -1,12 +1,14 @@
 //! `doctor`'s checks of the home (upkeep's state folder), its disk, and the OS's resource limits.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 
 use bytesize::ByteSize;
 use upkeep_client_core::ClientExt;
+use upkeep_core::data_folder::{LASTING_ROOT, SCRATCH_ROOT};
 use upkeep_os::disk::{self, FsKind};
-use upkeep_os::fs::{Access, MetadataExt};
+use upkeep_os::fs::MetadataExt;
 use upkeep_os::quota::{self, QuotaUsage};
 use upkeep_store::home::HomeError;
 use upkeep_store::{discard, journal};
@@ -45,7 +47,7 @@ pub(super) fn home(context: &CheckContext<'_>) -> Vec<Finding> {
         return unusable(HomeError::NotOurs { path: path.into(), owner }.to_string());
     }
     let mode = metadata.access();
-    let wrong_mode = (mode != Access::PRIVATE_DIR).then(|| {
+    let wrong_mode = (!mode.is_listable_by_owner_only()).then(|| {
         let (message, help) =
             (format!("the home's mode is {mode}, not 0700"), "run `chmod 700` on the home");
         // Anyone who can write to the home can replace the daemon's socket.
@@ -56,15 +58,20 @@ pub(super) fn home(context: &CheckContext<'_>) -> Vec<Finding> {
     wrong_mode.into_iter().chain(files_of_other_users(path)).collect()
 }
 
-/// `sudo upkeep` can leave such files. Named pipes are skipped: they belong to the service's user.
+/// `sudo upkeep` can leave such files. Named pipes and the nodes' data folders are skipped: they
+/// belong to the service's user.
 fn files_of_other_users(home: &Path) -> Option<Finding> {
     let mut foreign = Vec::new();
-    // `walk` deletes nothing and follows no symlink. The `.` enters a home that is a symlink.
-    discard::walk(&home.join("."), |path, metadata| {
-        if metadata.other_owner().is_some() && !metadata.is_named_pipe() {
-            foreign.push(path.strip_prefix(home).unwrap_or(path).display().to_string());
-        }
-    });
+    let entries = std::fs::read_dir(home).into_iter().flatten().flatten();
+    let holds_node_data = |name: OsString| name == LASTING_ROOT || name == SCRATCH_ROOT;
+    for entry in entries.filter(|entry| !holds_node_data(entry.file_name())) {
+        // `walk` deletes nothing and follows no symlink.
+        discard::walk(&entry.path(), |path, metadata| {
+            if metadata.other_owner().is_some() && !metadata.is_named_pipe() {
+                foreign.push(path.strip_prefix(home).unwrap_or(path).display().to_string());
+            }
+        });
+    }
     let message = format!("another user owns {}", summarize(&foreign));
     (!foreign.is_empty()).then(|| Finding::problem(message, "take them back with `sudo chown -R`"))
 }

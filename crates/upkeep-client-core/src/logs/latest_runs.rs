@@ -15,7 +15,7 @@ use upkeep_store::log::Start;
 use super::merged::Logs;
 use super::new_runs::NewRuns;
 use super::run_logs::RunLogs;
-use super::selection::{instances_on_disk, is_selected, select};
+use super::selection::{instances_on_disk, is_selected, select, service_copies};
 use super::start::LogStart;
 use crate::{Client, Result, Run, RunExt, standing_run, status_with};
 
@@ -72,7 +72,8 @@ impl LatestRuns {
             let instances = state.instances().filter(|_| project.key == key);
             for (id, instance) in instances.filter(|(id, _)| is_selected(names, id)) {
                 let time = last_start(instance).unwrap_or(task_run.began);
-                if !is_service(id) && times.get(id).is_none_or(|other| *other <= time) {
+                let is_task = !is_service(id) && !state.is_service_copy(id.node());
+                if is_task && times.get(id).is_none_or(|other| *other <= time) {
                     times.insert(id.clone(), time);
                     latest.tasks.insert(id.clone(), run.clone());
                 }
@@ -148,7 +149,8 @@ impl LatestRuns {
         };
         let is_standing = self.standing.as_ref().is_some_and(|standing| standing.id() == run.id());
         let last_ran_here = |id: &InstanceId| Some(self.tasks.get(id)?.id() == run.id());
-        let mut starts = start.locate(run, &select(&state, &on_disk, names))?;
+        let copies = service_copies(&state);
+        let mut starts = start.locate(run, &(&select(&state, &on_disk, names) - &copies))?;
         for (id, start) in &mut starts {
             // The task has run elsewhere since, so only what it prints here from now on is shown.
             if !last_ran_here(id).unwrap_or(is_standing) && !resumed.contains_key(id) {
@@ -160,7 +162,7 @@ impl LatestRuns {
         let all_ran_elsewhere = starts.keys().all(|id| last_ran_here(id) == Some(false));
         // Cursors omit a superseded run once it is read, or they would grow with each task run.
         let is_superseded = has_ended && reads_all_resumed && all_ran_elsewhere;
-        let mut logs = RunLogs::open(&run.dir, starts, &on_disk)?;
+        let mut logs = RunLogs::open(&run.dir, starts, &(&on_disk | &copies))?;
         (logs.unread_positions, logs.is_superseded) = (resumed, is_superseded);
         Ok(logs)
     }

@@ -9,7 +9,7 @@ use upkeep_store::log::Start;
 use upkeep_store::{RunDir, journal};
 
 use super::run_logs::RunLogs;
-use super::selection::select;
+use super::selection::{select, service_copies};
 use crate::{Client, Result};
 
 pub(super) struct NewRuns {
@@ -56,13 +56,14 @@ impl NewRuns {
                 continue;
             };
             self.seen.insert(id);
-            let ids = select(&state, &BTreeSet::new(), names);
+            let copies = service_copies(&state);
+            let ids = &select(&state, &BTreeSet::new(), names) - &copies;
             let is_in_project =
                 state.project.as_ref().is_some_and(|project| project.key == self.project_key);
             // The run of a project's services can get more nodes later, unlike most task runs.
             if is_in_project && (state.task_run.is_none() || !ids.is_empty()) {
                 let starts = ids.into_iter().map(|id| (id, Start::Beginning)).collect();
-                opened.push(RunLogs::open(&dir, starts, &BTreeSet::new())?);
+                opened.push(RunLogs::open(&dir, starts, &copies)?);
             }
         }
         Ok(opened)

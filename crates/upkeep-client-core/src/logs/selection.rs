@@ -20,6 +20,12 @@ pub(super) fn select(
     all.filter(|id| is_selected(names, id)).cloned().collect()
 }
 
+/// The copies of services that `upkeep run --isolated` has started in this run. A project's logs
+/// leave those out, because a service's name there means the project's own service.
+pub(super) fn service_copies(state: &RunState) -> BTreeSet<InstanceId> {
+    state.service_copies().map(|(id, _)| id.clone()).collect()
+}
+
 pub(super) fn is_selected(names: &[InstanceId], id: &InstanceId) -> bool {
     names.is_empty() || names.iter().any(|name| name.selects(id))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use upkeep_core::{
     CommandLine, ConfigOrigin, EnvLayers, Environment, Event, EventData, InstanceId, Kind,
-    OnceCommand, Progress, ReopenRequest, ResolvedEnv, RunState, Spec, StoredSpecs,
+    OnceCommand, Progress, ReopenRequest, ResolvedEnv, RunState, Spec, StoredSpecs, data_folder,
 };
 use upkeep_model::plan::stored_variables;
 use upkeep_store::side_files::SideFileDir;
@@ -70,6 +70,7 @@ impl Run {
         let mut builtins =
             ResolvedEnv::builtin_variables(home, self.id(), &placeholder, None, state.ports());
         builtins.overlay(&state.url_variables(placeholder.node()));
+        builtins.set(data_folder::VARIABLE, state.data_folder(home, self.id(), placeholder.node()));
         let empty_spec = Spec::new(CommandLine::Argv(Vec::new()));
         let layers = EnvLayers::new(specs.into(), empty_spec, inherited, builtins);
         let known =

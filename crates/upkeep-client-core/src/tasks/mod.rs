@@ -12,11 +12,12 @@ use std::path::Path;
 
 use upkeep_core::{Instance, NodeName, OnceCommand, Plan, RunId, RunRequest};
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
+use upkeep_store::data_folders;
 
 pub use self::edit::MAX_BATCH;
 pub use self::follow::{TaskOutput, TaskRunFollower, TaskRunUpdate};
 pub use self::overview::{Overview, Overviews};
-pub use self::summary::{Summary, TaskReport};
+pub use self::summary::{CrashedService, Summary, TaskReport};
 use crate::commands::once;
 use crate::follower::Follower;
 use crate::{Client, Result, Run, daemon, project, standing_run};
@@ -31,11 +32,13 @@ pub struct RunOptions {
     pub jobs: u32,
     /// Variables for the tasks, which override the config's.
     pub env: Vec<(OsString, OsString)>,
+    /// Whether the run starts its own copies of the services that it needs, with scratch data.
+    pub isolated: bool,
 }
 
 impl Default for RunOptions {
     fn default() -> Self {
-        Self { id: None, jobs: 256, env: Vec::new() }
+        Self { id: None, jobs: 256, env: Vec::new(), isolated: false }
     }
 }
 
@@ -88,7 +91,14 @@ pub fn run_plan(
     let id = options.id.clone().map_or_else(|| unused_id(client, &plan.project.name), Ok)?;
     let (names, environment) = (names.to_vec(), std::env::vars_os().collect());
     let overrides = options.env.iter().cloned().collect();
-    let request = RunRequest { plan, names, jobs: options.jobs, environment, overrides };
+    let request = RunRequest {
+        plan,
+        names,
+        jobs: options.jobs,
+        environment,
+        overrides,
+        isolated: options.isolated,
+    };
     let run = Run::new(client, &id);
     run.send_once(OnceCommand::Create(Box::new(request)))?;
     Ok(run)
@@ -104,9 +114,17 @@ fn unused_id(client: &Client, project: &RunId) -> Result<RunId> {
 }
 
 /// Waits until the services that ran only for this finished run have stopped. Gives up if no daemon
-/// is left to stop them, or one of `interruptions` is readable.
+/// is left to stop them, or one of `interruptions` is readable. An isolated run has stopped its own
+/// services by then, so this only deletes their data.
 pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedHandle<'_>]) -> Result<()> {
     let mut task_run = Follower::load(&run.dir)?;
+    if let Some(scratch) = task_run.state.scratch_folder(run.client.home(), run.id()) {
+        if task_run.state.is_down() {
+            // The daemon does the same a moment later, and logs any error.
+            let _ = data_folders::delete_scratch(&scratch);
+        }
+        return Ok(());
+    }
     let has_leases = task_run.state.task_run.as_ref().is_some_and(|run| !run.leases.is_empty());
     let project = task_run.state.project.as_ref().filter(|_| has_leases);
     let standing =

@@ -1,7 +1,10 @@
 //! The result of each node of a task run, as `upkeep run` prints it at the end.
 
 use serde::Serialize;
-use upkeep_core::{Cursor, Exit, InstanceId, Kind, NodeStatus, Progress, RunId, State, duration};
+use upkeep_core::{
+    Crashes, Cursor, Exit, InstanceId, Kind, NodeStatus, Outcome, Progress, RunId, RunState, State,
+    duration,
+};
 use upkeep_store::journal;
 
 use crate::commands::outcome;
@@ -16,7 +19,7 @@ const MAX_QUOTED: usize = 50;
 pub struct Summary {
     /// The run's name.
     pub run: RunId,
-    /// Whether the run has nodes, and all of them are done.
+    /// Whether the run has tasks or gates, and all of them are done.
     pub ok: bool,
     /// Whether the run is still running or, if not, how it ended.
     pub progress: Progress,
@@ -24,8 +27,24 @@ pub struct Summary {
     pub cursor: Cursor,
     /// How long the run took, or has taken so far, in milliseconds.
     pub took_ms: u64,
-    /// Each node, in the order of the config.
+    /// Whether the run had its own copies of the services that it needs.
+    pub isolated: bool,
+    /// Each task and gate, and each copy of a service that failed, in the order of the config.
     pub nodes: Vec<TaskReport>,
+    /// The services that crashed while the run was using them.
+    pub crashed_services: Vec<CrashedService>,
+}
+
+/// A service that crashed while a task run was using it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct CrashedService {
+    /// The service, or its replica.
+    pub name: InstanceId,
+    /// How often it crashed.
+    pub crashes: u32,
+    /// How it exited the last time.
+    pub exit: Exit,
 }
 
 /// The result of a task or gate.
@@ -34,7 +53,7 @@ pub struct Summary {
 pub struct TaskReport {
     /// The node's name.
     pub name: InstanceId,
-    /// Whether the node is a task or a gate.
+    /// Whether the node is a task, a gate, or an isolated run's copy of a service.
     pub kind: Kind,
     /// The node's state.
     pub state: State,
@@ -75,14 +94,34 @@ impl Run {
                 reason: node.reason,
             }
         };
-        let nodes: Vec<TaskReport> = status.nodes.into_iter().map(report).collect();
+        let shown = status.nodes.into_iter().filter_map(|node| task_or_failed_copy(&state, node));
+        let nodes: Vec<TaskReport> = shown.map(report).collect();
+        let mut tasks = nodes.iter().filter(|node| node.kind.is_task_or_gate());
+        let crashed = |(name, crashes): (&InstanceId, &Crashes)| CrashedService {
+            name: name.clone(),
+            crashes: crashes.count,
+            exit: crashes.last_exit,
+        };
         Ok(Summary {
             run: status.run,
-            ok: !nodes.is_empty() && nodes.iter().all(|node| node.state == State::Done),
+            ok: !nodes.is_empty() && tasks.all(|node| node.state == State::Done),
             progress: run.progress,
             cursor: status.cursor,
             took_ms: duration::to_millis(run.ended.unwrap_or(now).since(run.began)),
+            isolated: run.isolated,
             nodes,
+            crashed_services: run.crashes.iter().map(crashed).collect(),
         })
     }
+}
+
+/// Leaves out an isolated run's copy of a service, unless the copy failed. Its status alone does not
+/// show that, because every copy is `stopped` in the end.
+fn task_or_failed_copy(state: &RunState, mut node: NodeStatus) -> Option<NodeStatus> {
+    if node.kind.is_task_or_gate() {
+        return Some(node);
+    }
+    let last = state.last_exit(&node.name).filter(|_| node.pid.is_none());
+    node.state = State::Failed;
+    last.is_some_and(|last| last.outcome == Outcome::Failed).then_some(node)
 }

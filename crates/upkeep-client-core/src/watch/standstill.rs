@@ -26,7 +26,8 @@ pub(super) fn of(state: &RunState, driver: Option<Driver>) -> Option<Standstill>
 /// The nodes that failed, without the nodes that are skipped or blocked because of them.
 pub(super) fn failed(state: &RunState) -> Vec<Failed> {
     let is_relevant = |id: &InstanceId, instance: &Instance| {
-        instance.wanted || state.task_run.is_some() || state.stopped_by.as_ref() == Some(id)
+        let is_task_of_run = state.task_run.is_some() && !state.is_service_copy(id.node());
+        instance.wanted || is_task_of_run || state.stopped_by.as_ref() == Some(id)
     };
     let failure = |(id, instance): (&InstanceId, &Instance)| {
         let node = state.node_status(id, crate::now()).filter(|_| is_relevant(id, instance))?;

@@ -56,11 +56,13 @@ pub(crate) struct ProjectVariables<'a> {
     unread_files: RefCell<Vec<Template>>,
 }
 
-/// Which of the optional built-in variables (`PORT`, `UPKEEP_REPLICA`) a node has.
+/// Which of the optional built-in variables (`PORT`, `UPKEEP_REPLICA`, `UPKEEP_DATA`) a node has.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct NodeShape {
     has_port: bool,
     has_replicas: bool,
+    /// False only in the scope of an alert or a release, which is not a node.
+    has_data_folder: bool,
 }
 
 /// The expanded variables of the project (a shared layer), or of one node.
@@ -88,7 +90,11 @@ pub(crate) struct Scope<'a> {
 
 impl NodeShape {
     fn of(node: &NodeOutline<'_>) -> Self {
-        Self { has_port: node.port.is_some(), has_replicas: node.replicas > 1 }
+        Self {
+            has_port: node.port.is_some(),
+            has_replicas: node.replicas > 1,
+            has_data_folder: true,
+        }
     }
 }
 
@@ -399,6 +405,7 @@ impl Scope<'_> {
         match name {
             "UPKEEP_RUN" | "UPKEEP_NODE" | "UPKEEP_HOME" => true,
             "UPKEEP_REPLICA" => self.shape.has_replicas,
+            "UPKEEP_DATA" => self.shape.has_data_folder,
             "PORT" => self.shape.has_port,
             _ => self.variables.addresses.placeholder(name).is_some(),
         }

@@ -162,6 +162,8 @@ keys! {
     PIDFILE = "pidfile" in [Service]: Custom(Text);
     /// Whether the command starts the service in the background, with no PID file, and exits.
     DAEMONIZES = "daemonizes" in [Service]: Flag, default = false;
+    /// Whether the service stores no data, so that an isolated run may copy it without `UPKEEP_DATA`.
+    STATELESS = "stateless" in [Service]: Flag, default = false;
     /// The path of the service's control socket.
     CONTROL = "control" in [Service]: Custom(Text);
     /// When the service is restarted: `"on-failure"`, `"always"` or `"never"`.

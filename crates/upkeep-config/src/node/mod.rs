@@ -102,6 +102,7 @@ pub(crate) fn read(
     if policy.run_at_start && table.get(keys::SCHEDULE).is_none() {
         table.reject_keys(&[keys::RUN_AT_START], "`schedule`", "add a schedule, or remove this");
     }
+    policy.stateless = table.parse(keys::STATELESS).unwrap_or_default();
     supervision::check_daemonizes(table, &policy, &spec);
     Some(Node {
         needs,

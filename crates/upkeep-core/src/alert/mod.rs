@@ -110,7 +110,7 @@ pub enum WebhookFormat {
 pub const ALERT_VARIABLES: [&str; 3] = ["UPKEEP_ALERT", "UPKEEP_EVENT", "UPKEEP_SUMMARY"];
 
 /// Variables that only nodes have. The project's `env` may use them, so alerts get them empty.
-pub const NODE_VARIABLES: [&str; 2] = ["PORT", "UPKEEP_REPLICA"];
+pub const NODE_VARIABLES: [&str; 3] = ["PORT", "UPKEEP_DATA", "UPKEEP_REPLICA"];
 
 /// The working folder and variables that all of a project's alerts share.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

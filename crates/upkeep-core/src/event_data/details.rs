@@ -192,7 +192,8 @@ pub struct LogOffsets {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskRunConfig {
     pub project: Project,
-    /// The tasks and gates. A need that is not among them is leased from the standing run.
+    /// The tasks and gates, and in an isolated run the copies of services. A need that is not among
+    /// them is leased from the standing run.
     pub nodes: Vec<Definition>,
     /// How many tasks may run at once.
     pub jobs: u32,
@@ -208,6 +209,9 @@ pub struct TaskRunConfig {
     /// `None` in a run from upkeep's first release, whose side files are never deleted.
     #[serde(default)]
     pub origin: Option<ConfigOrigin>,
+    /// Whether the run has its own copies of services, and scratch folders for its nodes' data.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub isolated: bool,
 }
 
 /// What edits need to know about the run's config. This outlives the run's side files.

@@ -403,6 +403,12 @@ pub enum EventData {
         #[serde(default, skip_serializing_if = "is_default")]
         urls: BTreeMap<NodeName, String>,
     },
+    /// In a task run: a service that it leases, or that such a service needs, has crashed.
+    LeasedServiceCrashed {
+        service: InstanceId,
+        #[serde(flatten)]
+        exit: Exit,
+    },
     /// In the standing run: a task run leases these instances. An instance that was not already
     /// wanted runs only while it is leased.
     #[serde(rename = "services-lent")]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{NodeState, RunState};
 use crate::upgrade::UpgradeStep;
-use crate::{Environment, NodeName, Protocol, url_variable};
+use crate::{Environment, NodeName, url_variable};
 
 impl RunState {
     /// The port of the first replica of each node that has one.
@@ -50,8 +50,6 @@ impl NodeState {
 
     /// The URL of the first replica's own port.
     fn direct_url(&self) -> Option<String> {
-        let (endpoint, port) = (self.definition.endpoint.as_ref()?, self.first_port()?);
-        let scheme = if endpoint.protocol == Protocol::Tcp { "tcp" } else { "http" };
-        Some(format!("{scheme}://localhost:{port}{}", endpoint.path.as_deref().unwrap_or_default()))
+        Some(self.definition.policy.expose.as_ref()?.direct_url(self.first_port()?))
     }
 }

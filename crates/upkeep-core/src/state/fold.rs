@@ -220,6 +220,7 @@ impl RunState {
             }
             (RunFinished { .. }, _) => self.set_progress(Progress::Failed, Some(at)),
             (RunStopped { .. }, _) => self.set_progress(Progress::Stopped, Some(at)),
+            (LeasedServiceCrashed { service, exit }, Some(run)) => run.count_crash(&service, exit),
             (LeasesChanged { leases, ports, urls }, Some(run)) => {
                 run.urls.extend(urls);
                 run.leases.extend(leases);

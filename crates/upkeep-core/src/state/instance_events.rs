@@ -89,8 +89,16 @@ impl RunState {
         }
         // In a task run, only an edit restarts a task that was stopped, even by a halt. A task
         // that finished before its cancellation took effect stays done.
-        if self.task_run.is_some() && !instance.is_start_pending() && !instance.removed {
-            instance.wanted = exit.outcome != Outcome::Cancelled;
+        let is_task_or_gate = node.definition.kind.is_task_or_gate();
+        match &mut self.task_run {
+            Some(_) if is_task_or_gate && !instance.is_start_pending() && !instance.removed => {
+                instance.wanted = exit.outcome != Outcome::Cancelled;
+            }
+            // A service in a task run is a copy that `--isolated` has started.
+            Some(run) if !is_task_or_gate && exit.outcome == Outcome::Crashed => {
+                run.count_crash(id, exit.details.exit);
+            }
+            _ => {}
         }
         // An MCP server is not restarted, because the new process would have no client.
         if node.definition.kind == Kind::Mcp && !instance.is_start_pending() {

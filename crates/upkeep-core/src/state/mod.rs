@@ -12,6 +12,7 @@ mod inbox;
 mod incarnation;
 mod instance;
 mod instance_events;
+mod isolation;
 mod leases;
 mod need_condition;
 mod project_outcome;
@@ -39,7 +40,7 @@ pub use self::need_condition::NeedCondition;
 pub use self::project_outcome::ProjectOutcome;
 pub use self::releases::{ReleaseState, UnresolvedFailure, UpgradeState};
 pub use self::rollout::Standby;
-pub use self::task_run::{ClosingReason, TaskRun};
+pub use self::task_run::{ClosingReason, Crashes, TaskRun};
 use crate::{
     Definition, FileId, InstanceId, Kind, NodeName, Progress, Project, RunId, UnknownNode,
     is_default,

@@ -27,7 +27,7 @@ impl RunState {
             }
             Edit::Complete { reason } => {
                 let message = Some(format!("the run was completed first: {reason}"));
-                for task in self.instances_mut().filter(|task| task.is_start_pending()) {
+                for task in self.task_instances_mut().filter(|task| task.is_start_pending()) {
                     match (&task.current, task.next) {
                         (Some(_), _) => task.cancel(),
                         (_, NextAction::Retry) => {

@@ -1,5 +1,6 @@
 //! The state of a task run, which executes a graph of tasks once. It leases the services that they
 //! need: the project's own run keeps those up. Its side files hold its commands and variables.
+//! An isolated run has its own copies of those services instead, and leases them from itself.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{ForcedOutcome, Instance, NextAction, RunState};
 use crate::{
-    ConfigOrigin, Definition, FileId, Lease, NodeName, Outcome, Progress, TaskRunConfig, Timestamp,
+    ConfigOrigin, Definition, Exit, FileId, InstanceId, Lease, NodeName, Outcome, Progress,
+    TaskRunConfig, Timestamp,
 };
 
 /// `urls` and the later fields come from the run's [`TaskRunConfig`], which describes them.
@@ -22,6 +24,8 @@ pub struct TaskRun {
     #[serde(rename = "loans")]
     pub leases: BTreeMap<NodeName, Lease>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub crashes: BTreeMap<InstanceId, Crashes>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub urls: BTreeMap<NodeName, String>,
     pub ports: BTreeMap<NodeName, u16>,
     pub jobs: u32,
@@ -30,6 +34,15 @@ pub struct TaskRun {
     pub spec_file: FileId,
     #[serde(default)]
     pub origin: Option<ConfigOrigin>,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub isolated: bool,
+}
+
+/// The crashes of one service while a task run was using it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Crashes {
+    pub count: u32,
+    pub last_exit: Exit,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,7 +86,8 @@ impl RunState {
 
     /// The single instance of a task or gate, unless it has been removed.
     pub fn task_instance(&self, name: &NodeName) -> Option<&Instance> {
-        self.nodes.get(name)?.declared_instances().next().map(|(_, instance)| instance)
+        let node = self.nodes.get(name).filter(|_| !self.is_service_copy(name))?;
+        node.declared_instances().next().map(|(_, instance)| instance)
     }
 
     /// The nodes that directly need `of`, except removed nodes.
@@ -83,8 +97,17 @@ impl RunState {
     }
 
     pub(super) fn create_task_run(&mut self, config: TaskRunConfig, at: Timestamp) {
-        let TaskRunConfig { project, nodes, jobs, environment, spec_file, ports, urls, origin } =
-            config;
+        let TaskRunConfig {
+            project,
+            nodes,
+            jobs,
+            environment,
+            spec_file,
+            ports,
+            urls,
+            origin,
+            isolated,
+        } = config;
         self.project = Some(project);
         self.task_run = Some(TaskRun {
             progress: Progress::Running,
@@ -92,12 +115,14 @@ impl RunState {
             ended: None,
             closing: None,
             leases: BTreeMap::new(),
+            crashes: BTreeMap::new(),
             urls,
             ports,
             jobs,
             environment,
             spec_file,
             origin,
+            isolated,
         });
         nodes.into_iter().for_each(|definition| self.add_task(definition));
         // Leases are granted before the run is created, because only that command has the config.
@@ -106,7 +131,10 @@ impl RunState {
 
     pub(super) fn cancel(&mut self) {
         let is_open = |task: &&mut Instance| task.is_start_pending() || task.current.is_some();
-        self.instances_mut().filter(is_open).for_each(Instance::cancel);
+        self.task_instances_mut().filter(is_open).for_each(Instance::cancel);
+        for copy in self.nodes.values_mut().filter(|node| !node.is_task_or_gate()) {
+            copy.instances.values_mut().for_each(Instance::mark_unwanted);
+        }
         self.close(ClosingReason::Cancelled);
         self.set_progress(Progress::Running, None);
     }
@@ -130,6 +158,11 @@ impl RunState {
         self.nodes.values_mut().flat_map(|node| node.instances.values_mut())
     }
 
+    pub(super) fn task_instances_mut(&mut self) -> impl Iterator<Item = &mut Instance> {
+        let tasks = self.nodes.values_mut().filter(|node| node.is_task_or_gate());
+        tasks.flat_map(|node| node.instances.values_mut())
+    }
+
     pub(super) fn add_task(&mut self, definition: Definition) {
         let name = definition.name.clone();
         self.define(definition);
@@ -139,9 +172,10 @@ impl RunState {
         }
     }
 
-    /// Makes the leases match the nodes' needs. A new or failed lease gets the state `fresh`.
+    /// Makes the leases match the tasks' needs. A new or failed lease gets the state `fresh`.
     pub(super) fn sync_leases(&mut self, fresh: &Lease) {
-        let present = self.nodes.values().filter(|node| node.is_declared());
+        let present =
+            self.nodes.values().filter(|node| node.is_declared() && node.is_task_or_gate());
         let needs = present.flat_map(|node| &node.definition.needs);
         let leased = needs.filter(|need| self.task_instance(need).is_none());
         let kept = |name| self.lease(name).filter(|lease| !matches!(lease, Lease::Failed(_)));
@@ -154,6 +188,11 @@ impl RunState {
 }
 
 impl TaskRun {
+    pub(super) fn count_crash(&mut self, service: &InstanceId, exit: Exit) {
+        let crashes = self.crashes.entry(service.primary()).or_default();
+        *crashes = Crashes { count: crashes.count.saturating_add(1), last_exit: exit };
+    }
+
     pub(super) fn reset_leases(&mut self) {
         self.leases.values_mut().for_each(|lease| *lease = Lease::NotRequested);
     }

@@ -9,7 +9,7 @@ use upkeep_core::{
     Edit, Environment, Kind, Node, OnceCommand, ReopenRequest, RunId, RunRequest, StartRequest,
     StoredSpecs,
 };
-use upkeep_model::plan::{self, PlanContext};
+use upkeep_model::plan::{self, Isolation, PlanContext};
 use upkeep_model::{CommandError, Now, Run, Targets, TaskSelection, admission, cross_run};
 use upkeep_os::port;
 use upkeep_store::projects;
@@ -85,7 +85,8 @@ async fn create(
     let is_id_in_use = projects::is_in_use(&daemon.runs.home.run(run))?;
     admission::check_new_run(run, &request, is_id_in_use)?;
     let RunRequest { plan, names, environment, .. } = &request;
-    let TaskSelection { nodes, leases } = TaskSelection::of(plan, names)?;
+    let select = if request.isolated { TaskSelection::isolated } else { TaskSelection::of };
+    let TaskSelection { nodes, leases } = select(plan, names)?;
     storage::store_prune_policy(daemon, plan).await?;
     if !leases.is_empty() {
         let lease = cross_run::lease_request(leases, environment.clone());
@@ -99,6 +100,7 @@ async fn create(
         None => projects::free_name(&daemon.runs.home, &plan.project.name)?,
     };
     let context = PlanContext {
+        other_ports: daemon.runs.addresses_except(run).ports,
         other_endpoints: daemon.runs.addresses_except(&standing_id).endpoints,
         run: standing_id,
         files,
@@ -107,11 +109,18 @@ async fn create(
         home_seed: daemon.runs.home.seed(),
         ..PlanContext::default()
     };
+    // This comes before the run's folder is made, so that a refusal leaves nothing behind.
+    let isolate = || Isolation::plan(&request, &nodes, &standing, &context);
+    let isolation = request.isolated.then(isolate).transpose()?;
+    let nodes = isolation.as_ref().map_or(&nodes, |isolation| &isolation.nodes);
     let (_, driver) = storage::open(daemon, run).await?;
     driver.check_room()?;
-    let config = plan::task_run(request, &nodes, &standing, &context, |specs, environment| {
+    let mut config = plan::task_run(request, nodes, &standing, &context, |specs, environment| {
         driver.files.put_task_run(specs, environment).map_err(RequestError::from)
     })?;
+    if let Some(isolation) = isolation {
+        isolation.assign_addresses(&mut config);
+    }
     let (now, driver) = storage::sync_side_files(daemon, run).await?;
     Ok(driver.model.with_token(token, |model| model.create_task_run(now, config)))
 }

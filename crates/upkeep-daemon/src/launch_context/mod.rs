@@ -1,6 +1,7 @@
 //! Turns a node's spec, which is its command and launch settings from the config, into something
 //! that the OS can launch: arguments, environment, folder, user and limits.
 
+mod data_folder;
 mod diagnose;
 mod script;
 

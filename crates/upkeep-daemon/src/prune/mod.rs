@@ -3,7 +3,8 @@
 //!
 //! Journals are read and files are deleted on another thread. The event loop only renames each
 //! folder, so that no command can come between the last check and the removal. A pass
-//! follows the daemon's start, the end of a run, and the next expiry. Nothing polls.
+//! follows the daemon's start, the end of a run, and the next expiry. Nothing polls. Each pass also
+//! deletes the scratch data of each `upkeep run --isolated` that has ended.
 
 mod catalog;
 
@@ -15,7 +16,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, mpsc, oneshot};
 use upkeep_core::{Backoff, NodeName, RunId, RunState, StoppedService};
 use upkeep_model::daemon_policy::QUIET_PERIOD;
-use upkeep_store::Home;
+use upkeep_store::{Home, data_folders};
 
 use self::catalog::Catalog;
 pub(crate) use self::catalog::has_client;
@@ -106,6 +107,7 @@ async fn run(
         tokio::time::sleep(QUIET_PERIOD).await;
         changes.has_new_policy.set(false);
         let outcome = pass(&home, &mut catalog, changes.runs.take(), &sender).await;
+        delete_unused_scratch(home.clone()).await;
         let (next, must_retry) = outcome.unwrap_or((None, true));
         drop(busy);
 
@@ -113,6 +115,12 @@ async fn run(
         let woken = changes.wake.notified();
         let is_woken = tokio::time::timeout(wait.unwrap_or(Duration::MAX), woken).await.is_ok();
         retry = if is_woken || !must_retry { RETRY.min } else { RETRY.after(retry) };
+    }
+}
+
+async fn delete_unused_scratch(home: Home) {
+    for error in blocking::run(move || data_folders::delete_unused_scratch(&home)).await {
+        tracing::error!("{error}");
     }
 }
 

@@ -23,6 +23,10 @@ impl OtherAddresses {
                 proxy_ports.extend(proxies::bound_ports(state));
                 continue;
             }
+            // An isolated run also has a port for each service that it has not copied.
+            if state.is_isolated() {
+                ports.extend(state.ports().map(|(_, port)| port));
+            }
             for definition in state.nodes.values().map(|node| &node.definition) {
                 // The shared port of a stopped service stays available for sharing.
                 let own = definition.endpoint.as_ref().filter(|endpoint| !endpoint.is_shared);

@@ -237,6 +237,7 @@ fn supervision_keys(
         ("restart_schedule", before.restart_schedule != after.restart_schedule),
         ("max_memory", before.max_memory != after.max_memory),
         ("max_memory_of", before.max_memory_of != after.max_memory_of),
+        ("stateless", before.stateless != after.stateless),
         ("watch_delay", stored.watch_delay != spec.watch_delay),
         ("watch_gitignored", stored.watches_gitignored != spec.watches_gitignored),
         ("nodejs", stored.nodejs.is_none() && spec.nodejs.is_some()),

@@ -18,7 +18,7 @@ pub fn task_run<E: From<CommandError>>(
     context: &PlanContext,
     store: impl FnOnce(StoredSpecs, Environment) -> Result<(FileId, FileId), E>,
 ) -> Result<TaskRunConfig, E> {
-    let RunRequest { plan, jobs, environment, overrides, .. } = request;
+    let RunRequest { plan, jobs, environment, overrides, isolated, .. } = request;
     let mut ports = assign_ports(&plan.nodes, standing, context)?;
     ports.extend(standing.ports().map(|(name, port)| (name.clone(), port)));
     let mut urls = planned_urls(&plan.nodes, standing, context)?;
@@ -34,5 +34,15 @@ pub fn task_run<E: From<CommandError>>(
     let specs = StoredSpecs { dir, env, nodes: specs, overrides, ..StoredSpecs::default() };
     let (spec_file, environment) = store(specs, environment)?;
     let nodes = nodes.iter().map(|node| Definition::from_node(node, spec_file)).collect();
-    Ok(TaskRunConfig { project, nodes, jobs, environment, spec_file, ports, urls, origin })
+    Ok(TaskRunConfig {
+        project,
+        nodes,
+        jobs,
+        environment,
+        spec_file,
+        ports,
+        urls,
+        origin,
+        isolated,
+    })
 }

@@ -19,7 +19,7 @@ use crate::lifecycle::{Context, Lifecycle};
 use crate::recorder::StateRecorder;
 use crate::rollout::{self, HookRun, Rollouts};
 use crate::scheduler::{RunningCopies, Scheduler};
-use crate::task_run::{self, ForwardedPrompts, Leases, ReadyQueue};
+use crate::task_run::{self, ForwardedPrompts, LeasedProcesses, Leases, ReadyQueue};
 use crate::upgrade::Upgrades;
 use crate::work_queue::WorkQueue;
 use crate::{Adoption, Effect, Input, Moment, Now, ReleaseOpOutput, TimeZones};
@@ -40,6 +40,7 @@ pub struct Run {
     ready_tasks: ReadyQueue,
     /// In a task run: each lease keeps a service of the standing run up for the tasks.
     leases: Leases,
+    leased_processes: LeasedProcesses,
     /// In a task run: the standing run's approvals and questions that hold up a lease.
     forwarded: ForwardedPrompts,
 }
@@ -57,6 +58,7 @@ impl Run {
             rollouts: Rollouts::default(),
             ready_tasks: ReadyQueue::default(),
             leases: Leases::default(),
+            leased_processes: LeasedProcesses::default(),
             forwarded: ForwardedPrompts::default(),
         }
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use upkeep_core::{EventData, InstanceId, NodeName, OnceCommand, RunId};
 
 use super::Run;
-use crate::task_run::StandingRun;
+use crate::task_run::{LeasedProcesses, StandingRun};
 use crate::{Now, Result, RunningCopy};
 
 impl Run {
@@ -25,8 +25,13 @@ impl Run {
 
     /// Updates this task run from its standing run. Call this before each [`Run::advance`].
     pub fn sync_leases(&mut self, now: Now, standing: Option<&Self>) {
-        if self.state().task_run.as_ref().is_none_or(|run| run.ended.is_some()) {
+        if self.state().task_run.as_ref().is_none_or(|run| run.ended.is_some() || run.isolated) {
+            // An edit may resume the run, which a crash in the meantime does not concern.
+            self.leased_processes = LeasedProcesses::default();
             return;
+        }
+        if let Some(standing) = standing {
+            self.leased_processes.sync(self.recorder.at(now), standing.state());
         }
         let view =
             standing.map(|run| StandingRun { state: run.state(), instances: &run.instances });

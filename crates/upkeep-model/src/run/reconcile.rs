@@ -22,8 +22,9 @@ impl Run {
         self.forwarded.withdraw_obsolete(&mut self.recorder, &self.leases, id);
         let state = self.recorder.state();
         self.queue.priorities.update(state, id);
-        let is_task_run = state.task_run.is_some();
-        if is_task_run {
+        // An isolated run's services start as in a standing run, and do not count as its jobs.
+        let is_job = state.task_run.is_some() && !state.is_service_copy(id.node());
+        if is_job {
             self.ready_tasks.update(state, id);
         }
         match state.instance(id) {
@@ -41,7 +42,10 @@ impl Run {
             Some(instance) if instance.next == NextAction::GiveUp => {
                 let restarts = instance.consecutive_restarts.saturating_sub(1);
                 self.recorder.record(Some(id), EventData::ServiceGaveUp { restarts });
-                prompts::raise_gave_up(&mut self.recorder, id);
+                // Nobody can restart an isolated run's service, so there is nothing to ask.
+                if !self.state().is_isolated() {
+                    prompts::raise_gave_up(&mut self.recorder, id);
+                }
                 self.queue.mark_dirty(id);
             }
             Some(&Instance { dormant: Some(dormant), .. }) if !state.halted_for_shutdown => {
@@ -52,7 +56,7 @@ impl Run {
                 if !is_retry {
                     self.instances.cancel_wait(id);
                 }
-                if self.instances.is_idle(id) && is_task_run {
+                if self.instances.is_idle(id) && is_job {
                     self.queue_task(id);
                 } else if self.instances.is_idle(id) {
                     self.start_if_unblocked(id, is_retry);
@@ -79,7 +83,7 @@ impl Run {
         }
     }
 
-    /// Starts an instance of a standing run, or asks at its gate. A retry ignores `priority`.
+    /// Starts an instance that is not a job, or asks at its gate. A retry ignores `priority`.
     fn start_if_unblocked(&mut self, id: &InstanceId, is_retry: bool) {
         if self.is_blocked(id) {
             return;
@@ -138,19 +142,34 @@ impl Run {
 
     /// Starts a queued task or ends the task run, and says if it did. The work queue must be empty.
     pub(super) fn dispatch_task(&mut self) -> bool {
+        if self.leases.sync_copies(&mut self.recorder, &self.instances) {
+            self.rebuild();
+            return true;
+        }
         let is_finished = self.ready_tasks.is_finished();
         self.forwarded.update_inbox(&mut self.recorder, &self.leases, is_finished);
         if self.state().progress() != Some(Progress::Running) {
             return false;
         } else if is_finished {
-            task_run::record_end(&mut self.recorder);
-            return true;
+            return self.finish_task_run();
         }
         let Some(id) = self.ready_tasks.pop(self.recorder.state()) else { return false };
         // A deferred task is queued again when the other copy has ended.
         if !self.copies.defer_start(&mut self.recorder, &id) {
             self.instances.spawn(&mut self.recorder, &id);
             self.ready_tasks.update(self.recorder.state(), &id);
+        }
+        true
+    }
+
+    /// Takes the next step in ending a task run whose tasks have ended, and says if there was one.
+    fn finish_task_run(&mut self) -> bool {
+        if task_run::stop_copies(&mut self.recorder) {
+            self.rebuild();
+        } else if self.state().service_copies().any(|(_, copy)| copy.current.is_some()) {
+            return false;
+        } else {
+            task_run::record_end(&mut self.recorder);
         }
         true
     }

@@ -1,4 +1,5 @@
-//! How a task run (one `upkeep run`) ends: which tasks are skipped, and the run's final event.
+//! How a task run (one `upkeep run`) ends: which tasks are skipped, when an isolated run stops its
+//! own copies of services, and the run's final event.
 
 use upkeep_core::{
     ClosingReason, DependencyGraph, EventData, ForcedOutcome, InstanceId, Kind, NeedCondition,
@@ -47,9 +48,21 @@ pub(crate) fn announce_completion(recorder: &mut StateRecorder) {
     }
 }
 
+/// Stops an isolated run's services, once all tasks have ended. Returns whether any was still wanted.
+pub(crate) fn stop_copies(recorder: &mut StateRecorder) -> bool {
+    let wanted = recorder.state().service_copies().filter(|(_, copy)| copy.wanted);
+    let nodes = Vec::from_iter(wanted.map(|(id, _)| id.clone()));
+    let is_any_wanted = !nodes.is_empty();
+    if is_any_wanted {
+        recorder.record(None, EventData::StopRequested { nodes, down: false, critical: None });
+    }
+    is_any_wanted
+}
+
 pub(crate) fn record_end(recorder: &mut StateRecorder) {
     let state = recorder.state();
-    let are_all_done = state.nodes.values().all(NodeState::satisfies_dependents);
+    let mut tasks = state.nodes.values().filter(|node| node.is_task_or_gate());
+    let are_all_done = tasks.all(NodeState::satisfies_dependents);
     let stopped = |reason: &str| EventData::RunStopped { reason: reason.into() };
     let event = match state.closing() {
         Some(ClosingReason::Cancelled) => stopped("cancelled"),

@@ -53,13 +53,20 @@ fn check_batch(
             return Err(format!("only task runs can be edited\n{help}"));
         }
         Some(Progress::Stopped) => return Err("the run has been stopped".into()),
+        Some(_) if state.is_isolation_over() && state.closing().is_none() => {
+            let help = "help: start another with `upkeep run --isolated`";
+            return Err(format!("the isolated run is over, and its data is deleted\n{help}"));
+        }
         Some(_) if batch.is_empty() => return Err("the batch has no commands".into()),
         Some(_) if batch.len() > MAX_EDITS => {
             return Err(format!("a batch may have at most {MAX_EDITS} commands"));
         }
         Some(_) => {}
     }
-    let is_leasable = |name: &NodeName| services.contains(name) || state.lease(name).is_some();
+    let is_leasable = |name: &NodeName| match state.is_isolated() {
+        true => state.is_service_copy(name),
+        false => services.contains(name) || state.lease(name).is_some(),
+    };
     let mut copy = state.clone();
     let mut last_order = state.nodes.values().map(|node| node.definition.order).max().unwrap_or(0);
     for (index, edit) in batch.iter_mut().enumerate() {
@@ -76,7 +83,8 @@ fn check_batch(
         copy.apply_edit(edit.clone());
     }
     // Needs are checked last, so that a batch may add a node before a node that it needs.
-    check_graph(&copy, is_leasable).map(|()| batch)
+    // An isolated run can use only its own services, and the batch may have dropped some of them.
+    check_graph(&copy, |name| !state.is_isolated() && is_leasable(name)).map(|()| batch)
 }
 
 fn check_edit(
@@ -155,6 +163,9 @@ fn is_cancelled(task: &Instance) -> bool {
 }
 
 fn unknown_node(state: &RunState, name: &NodeName) -> String {
+    if state.is_service_copy(name) {
+        return format!("`{name}` is a service, and only tasks and gates can be edited");
+    }
     let known = state.ids_where(|task| !task.removed);
     UnknownNode::new(&name.clone().into(), known).to_string()
 }

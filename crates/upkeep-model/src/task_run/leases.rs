@@ -1,12 +1,13 @@
 //! A task run (one `upkeep run`) leases services from the project's standing run, to keep them up.
 //! The two runs have separate journals, and the daemon may die between writing them. So they send
 //! no messages. The task run compares the two states whenever it advances, and records differences.
+//!
+//! An isolated run has its own copies of the services, and so compares its leases with its own state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
     Definition, DependencyGraph, EventData, Instance, InstanceId, Kind, Lease, NodeName, RunState,
-    Timestamp,
 };
 
 use crate::Result;
@@ -78,7 +79,8 @@ impl Leases {
 
     /// The services that the daemon must now ask the standing run to start.
     pub fn to_request(&self, state: &RunState) -> Vec<InstanceId> {
-        let run = state.task_run.iter().filter(|run| self.is_request_due && run.ended.is_none());
+        let is_due = self.is_request_due && !state.is_isolated();
+        let run = state.task_run.iter().filter(|run| is_due && run.ended.is_none());
         let due =
             run.flat_map(|run| &run.leases).filter(|(_, lease)| **lease == Lease::NotRequested);
         due.map(|(name, _)| name.clone().into()).collect()
@@ -110,7 +112,7 @@ impl Leases {
         let changed = run.leases.iter().filter_map(|(name, old)| {
             let new = match (old, standing.filter(|_| is_granted(name))) {
                 (Lease::NotRequested, _) | (Lease::Failed(_), None) => return None,
-                (_, Some(standing)) => standing.lease_status(name, recorder.now().wall),
+                (_, Some(standing)) => standing.lease_status(name, recorder),
                 (_, None) => Lease::NotRequested,
             };
             (new != *old).then(|| (name.clone(), new))
@@ -123,6 +125,23 @@ impl Leases {
         let (leases, ports) = (changed.collect(), ports.collect());
         let is_first_sync = !std::mem::replace(&mut self.has_synced, true);
         record_changes(recorder, leases, ports, urls) || is_first_sync
+    }
+
+    /// As [`Self::sync`], for an isolated run. `instances` are the run's own.
+    pub fn sync_copies(&mut self, recorder: &mut StateRecorder, instances: &Instances) -> bool {
+        let state = recorder.state();
+        if !state.is_isolated() || state.is_isolation_over() {
+            return false;
+        }
+        let own = StandingRun { state, instances };
+        let leases = state.task_run.iter().flat_map(|run| &run.leases);
+        let changed = leases.filter_map(|(name, old)| {
+            let new = own.lease_status(name, recorder);
+            (new != *old).then(|| (name.clone(), new))
+        });
+        let changed = changed.collect();
+        let is_first_sync = !std::mem::replace(&mut self.has_synced, true);
+        record_changes(recorder, changed, BTreeMap::new(), BTreeMap::new()) || is_first_sync
     }
 }
 
@@ -140,7 +159,8 @@ fn record_changes(
 }
 
 impl StandingRun<'_> {
-    fn lease_status(&self, name: &NodeName, now: Timestamp) -> Lease {
+    /// `borrower` is the task run that has the lease.
+    fn lease_status(&self, name: &NodeName, borrower: &StateRecorder) -> Lease {
         let Some(node) = self.state.declared_node(name) else {
             return Lease::Failed(format!("{name} was removed from the config"));
         };
@@ -155,17 +175,21 @@ impl StandingRun<'_> {
         let failed_replica =
             instances.find(|(_, instance)| instance.blocks_dependents()).map(|(id, _)| id);
         let blocker = failed_replica.or_else(|| self.state.blockers().get(name).copied());
-        blocker.and_then(|id| self.describe_failure(id, now)).map_or(Lease::Pending, Lease::Failed)
+        blocker
+            .and_then(|id| self.describe_failure(id, borrower))
+            .map_or(Lease::Pending, Lease::Failed)
     }
 
-    fn describe_failure(&self, id: &InstanceId, now: Timestamp) -> Option<String> {
+    fn describe_failure(&self, id: &InstanceId, borrower: &StateRecorder) -> Option<String> {
+        let now = borrower.now().wall;
         let (state, instance) = (self.state.node_status(id, now)?.state, self.state.instance(id)?);
         let has_exited = instance.wanted && instance.current.is_none();
         let Some(last) = instance.last.as_ref().filter(|_| has_exited) else {
             return Some(format!("{id} is {state}"));
         };
         let cause = last.message.clone().unwrap_or_else(|| format!("it {}", last.details.exit));
-        // The logs are in the standing run, where the user of a task run would not look.
-        Some(format!("{id} is {state}: {cause} (`upkeep logs {id}`)"))
+        // A task run does not show the output of services, so its user must be told where that is.
+        let run = self.state.is_isolated().then(|| format!("--run {} ", borrower.run_id()));
+        Some(format!("{id} is {state}: {cause} (`upkeep logs {}{id}`)", run.unwrap_or_default()))
     }
 }

@@ -17,6 +17,14 @@ pub struct TaskSelection {
 }
 
 impl TaskSelection {
+    /// As [`Self::of`], for an isolated run. That leases nothing, so its nodes include the services.
+    pub fn isolated(plan: &Plan, names: &[NodeName]) -> Result<Self> {
+        let Self { nodes, .. } = Self::of(plan, names)?;
+        let reached = ConfigGraph::new(plan).with_needs(nodes.iter().map(|node| &node.name));
+        let nodes = plan.nodes.iter().filter(|node| reached.contains(&node.name));
+        Ok(Self { nodes: nodes.cloned().collect(), leases: Vec::new() })
+    }
+
     /// Selects the named tasks and gates with their needs. With no names, selects all of them.
     /// A task that a leased service needs belongs to the standing run, so it is leased too. If that
     /// task is also named, it runs in the task run after the service is ready, and so never beside

@@ -36,6 +36,7 @@ fn a_lease_ends_unless_its_task_run_is_running() {
         ports: BTreeMap::new(),
         urls: BTreeMap::new(),
         origin: None,
+        isolated: false,
     };
     borrower.create_task_run(now, config);
     runs.insert(ci, borrower);

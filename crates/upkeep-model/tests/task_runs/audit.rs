@@ -51,7 +51,7 @@ impl Truth {
 impl World {
     pub fn audit_launch(&mut self, key: &InstanceKey) {
         assert!(!self.alive().contains(key), "{key:?}: two processes at once");
-        assert!(key.0 == STANDING || self.truth.permits.remove(key), "{key:?} runs twice");
+        assert!(!self.is_job(key) || self.truth.permits.remove(key), "{key:?} runs twice");
         self.truth.exits.remove(key);
     }
 
@@ -111,14 +111,22 @@ impl World {
                 self.audit_needs(run, before, &gate, false);
                 self.truth.marked_done.insert(key(&gate));
             }
+            (EventData::NodeSpawning { .. }, Some(id)) if before.is_service_copy(id.node()) => {
+                self.audit_needs(run, before, id.node(), true);
+                assert!(!before.is_isolation_over(), "{id} starts after the last task");
+                self.covered.insert("copy-started".into());
+            }
+            (EventData::ServiceCrashed(_), _) => {
+                self.covered.insert("copy-crashed".into());
+            }
             (EventData::NodeSpawning { .. }, Some(id)) if before.current(id).is_none() => {
                 self.audit_needs(run, before, id.node(), true);
                 let task_run = before.task_run.as_ref().expect("it is a task run");
                 let asks = |id: &InstanceId| {
                     before.inbox.questions.values().any(|question| question.surface.node == *id)
                 };
-                let working =
-                    before.instances().filter(|(id, task)| task.current.is_some() && !asks(id));
+                let tasks = before.instances().filter(|(id, _)| !before.is_service_copy(id.node()));
+                let working = tasks.filter(|(id, task)| task.current.is_some() && !asks(id));
                 assert!(working.count() < task_run.jobs as usize, "{id} takes one job too many");
                 assert!(
                     task_run.closing.is_none() && !before.halted_for_shutdown,
@@ -161,7 +169,9 @@ impl World {
                     self.alive().iter().all(|process| process.0 != run),
                     "the run ends while a task runs"
                 );
-                assert!(before.instances().all(|(_, task)| task.final_outcome().is_some()));
+                assert!(before.instances().all(|(id, task)| {
+                    before.is_service_copy(id.node()) || task.final_outcome().is_some()
+                }));
                 assert!(!before.inbox.awaits_decision(), "the run ends with a question open");
             }
             _ => {}
@@ -174,7 +184,8 @@ impl World {
                 let is_done = self.truth.done.contains(&(run, need.clone().into()));
                 assert!(is_done, "{name} goes before {need} is done");
             } else if with_services {
-                let service = (STANDING, need.clone().into());
+                let service =
+                    (if state.is_isolated() { run } else { STANDING }, need.clone().into());
                 let is_unreported = self
                     .daemon
                     .as_ref()
@@ -197,7 +208,7 @@ impl World {
         assert!(self.keepers.keys().all(|(run, _)| *run == STANDING), "a task's keeper is left");
         for state in (1..RUNS).map(|run| &self.journals[run].state) {
             let is_closed = state.progress() == Some(Progress::Stopped);
-            for node in state.nodes.values() {
+            for node in state.nodes.values().filter(|node| node.is_task_or_gate()) {
                 let name = &node.definition.name;
                 let outcome = state
                     .task_instance(name)

@@ -61,6 +61,21 @@ fn config() -> Plan {
     support::config(&project(), nodes.into_iter().map(propose).collect())
 }
 
+/// An isolated run's own services, with a migration between them. `db` may use up its restarts.
+fn copies() -> [Definition; 3] {
+    let ([db, web], migrate) = (SERVICES.map(name), name("migrate"));
+    let policy = |max_restarts| Policy {
+        ready: Readiness::After(Duration::from_millis(100)),
+        max_restarts,
+        ..Policy::default()
+    };
+    [
+        define(db.clone(), Kind::Service, Vec::new(), policy(Some(1))),
+        define(migrate.clone(), Kind::Task, vec![db], Policy::default()),
+        define(web, Kind::Service, vec![migrate], policy(None)),
+    ]
+}
+
 /// Starts nodes of the standing run, for their own sake or for a task run.
 pub fn start(
     (standing, context): (&mut Run, &mut PlanContext),
@@ -132,15 +147,19 @@ impl World {
 
     fn create(&mut self, index: usize) {
         let count = self.rng.usize(1..=6);
-        let nodes: Vec<_> = (0..count).map(|at| self.node(name(TASKS[at]), &TASKS[..at])).collect();
+        let mut nodes: Vec<_> =
+            (0..count).map(|at| self.node(name(TASKS[at]), &TASKS[..at])).collect();
         let is_needed = |need: &NodeName| nodes.iter().any(|node| node.needs.contains(need));
         let leases: Vec<InstanceId> =
             SERVICES.map(name).into_iter().filter(is_needed).map(Into::into).collect();
+        let isolated = self.rng.u32(0..3) == 0;
         let (now, jobs, environment, spec_file) =
             (self.now(), self.rng.u32(1..5), FileId(2), FileId(1));
         self.wake();
         let runs = &mut self.daemon.as_mut().expect("it was just woken").runs;
-        if !leases.is_empty() {
+        if isolated {
+            nodes.extend(copies());
+        } else if !leases.is_empty() {
             let standing = (&mut runs[STANDING], &mut self.context);
             start(standing, now, leases, Some(config()), Some(run_id(index)))
                 .expect("the services are declared");
@@ -154,6 +173,7 @@ impl World {
             ports: [].into(),
             urls: [].into(),
             origin: None,
+            isolated,
         };
         runs[index].create_task_run(now, task_run);
         if self.carry_out(index).is_some() {

@@ -1,6 +1,6 @@
 //! A seeded simulation of task runs: several real [`Run`](upkeep_model::Run)s that lease services
-//! from one standing run, under edits, answers, failures, and a daemon that dies between any two
-//! effects.
+//! from one standing run, or are isolated and start their own, under edits, answers, failures, and a
+//! daemon that dies between any two effects.
 //!
 //! `simulation` covers the lifecycle of a process in depth. Here processes only run and exit, and
 //! `audit` checks the task graph against what really ran. `UPKEEP_SEEDS=10000` sets how many seeds
@@ -26,7 +26,8 @@ const COVERAGE: &str = "
     cancellation-requested run-finished run-stopped loans-changed services-lent services-kept
     services-returned surface-queued surface-read decision-pending decision-cleared halt-requested
     machine-restarted add reparent drop retry cancel requeue settle complete
-    Done Failed Skipped Cancelled timeout killed-between-effects lost-tail relayed";
+    Done Failed Skipped Cancelled timeout killed-between-effects lost-tail relayed
+    leased-service-crashed copy-started copy-crashed";
 
 #[test]
 fn no_task_runs_twice_or_before_its_needs_and_each_run_comes_to_rest() {

@@ -107,7 +107,7 @@ impl World {
             self.deliver_reports(100);
             self.advance();
             self.answer_everything();
-            for key in self.alive().into_iter().filter(|(run, _)| *run != STANDING) {
+            for key in Vec::from_iter(self.alive().into_iter().filter(|key| self.is_job(key))) {
                 self.end(&key, Exit { code: Some(0), signal: None });
             }
             let deadline = self.wake().runs.iter().filter_map(Run::deadline).min();
@@ -318,10 +318,15 @@ impl World {
         self.keepers.iter().filter(|(_, seen)| runs(seen)).map(|(key, _)| key.clone()).collect()
     }
 
+    /// Whether this is a task of a task run, and not a service of any run.
+    pub fn is_job(&self, (run, id): &InstanceKey) -> bool {
+        *run != STANDING && !self.journals[*run].state.is_service_copy(id.node())
+    }
+
     fn end_a_process(&mut self) {
         let mut alive = self.alive();
         let spares_services = self.rng.u32(0..5) > 0;
-        alive.retain(|(run, _)| *run != STANDING || !spares_services);
+        alive.retain(|key| self.is_job(key) || !spares_services);
         let code =
             self.rng.choice([Some(0), Some(0), Some(0), Some(0), Some(1), Some(1), None]).flatten();
         if let Some(key) = self.rng.choice(alive) {

@@ -10,7 +10,7 @@ use upkeep_client::InstanceId;
 use upkeep_client_core::commands::planned_urls;
 use upkeep_core::{
     EnvLayers, Environment, Kind, NodeName, Plan, Port, ProcessRole, ResolvedEnv, RunState,
-    StoredSpecs, UnknownNode, url_variable,
+    StoredSpecs, UnknownNode, data_folder, url_variable,
 };
 use upkeep_daemon::ExecError;
 use upkeep_model::plan::exec_environment;
@@ -113,6 +113,8 @@ fn declared_layers(
     let port = first_port.and_then(|first| node.policy.port_of(first, &state.active_id(id)));
     let mut builtin =
         ResolvedEnv::builtin_variables(scope.client.home(), &scope.name, id, port, ports);
+    let data = data_folder::lasting(scope.client.home(), &plan.project.key, id.node());
+    builtin.set(data_folder::VARIABLE, data);
     let urls = planned_urls(&scope.client, &scope.name, state, plan)?;
     builtin.overlay(&urls.into_iter().map(|(name, url)| (url_variable(&name), url)).collect());
 

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use console::Alignment::{Left, Right};
-use upkeep_client::{Event, NodeName, RunId, State, Summary, TaskReport};
-use upkeep_core::{EventData, Lease, Node, Outcome};
+use upkeep_client::{CrashedService, Event, NodeName, RunId, State, Summary, TaskReport};
+use upkeep_core::{EventData, Lease, Node, Outcome, RunState};
 use upkeep_text::style::{self, BAD, BOLD, DIM, GOOD, HINT, WARN, paint};
 use upkeep_text::{count, event, join, list, millis, quote_lines, single_line, wrap_if_some};
 
@@ -24,6 +24,7 @@ pub fn task_table<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
 /// as ready, and is kept up to date.
 pub fn progress_line(
     run: &RunId,
+    state: &RunState,
     event: &Event,
     data: &EventData,
     ready_services: &mut BTreeSet<NodeName>,
@@ -51,7 +52,9 @@ pub fn progress_line(
         EventData::DecisionPending(gate) if gate.gate.is_some() => {
             format!("{} {}", paint(WARN, "»"), watch::decision(run, gate))
         }
-        EventData::LeasesChanged { leases, .. } => lease_lines(leases, ready_services)?,
+        EventData::LeasesChanged { leases, .. } => {
+            lease_lines(leases, ready_services, &service_logs(run, state.is_isolated()))?
+        }
         EventData::EditCommitted { .. } | EventData::CommandAccepted { .. } => {
             paint(DIM, format!("edited: {}", event::detail(event)))
         }
@@ -63,6 +66,7 @@ pub fn progress_line(
 fn lease_lines(
     changed: &BTreeMap<NodeName, Lease>,
     ready_services: &mut BTreeSet<NodeName>,
+    logs: &str,
 ) -> Option<String> {
     let (mut lines, mut newly_ready) = (Vec::new(), Vec::new());
     for (name, lease) in changed {
@@ -73,7 +77,7 @@ fn lease_lines(
                 newly_ready.push(name);
                 continue;
             }
-            Lease::Pending if was_ready => format!("; see `upkeep logs {name}`"),
+            Lease::Pending if was_ready => format!("; see `{logs} {name}`"),
             Lease::Failed(why) if was_ready => format!(": {}", single_line(why)),
             _ => continue,
         };
@@ -86,6 +90,22 @@ fn lease_lines(
     (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
+/// The command that shows the output of a run's services. An isolated run has its own.
+fn service_logs(run: &RunId, is_isolated: bool) -> String {
+    if is_isolated { format!("upkeep logs --run {run}") } else { "upkeep logs".into() }
+}
+
+/// Names each service that crashed during the run, which may be why a task failed.
+fn warn_of_crashes(summary: &Summary) {
+    let logs = service_logs(&summary.run, summary.isolated);
+    for CrashedService { name, crashes, exit, .. } in &summary.crashed_services {
+        let times = if *crashes > 1 { format!(" {crashes} times") } else { String::new() };
+        output::warning(&format!(
+            "{name} crashed{times} during the run: it {exit}\nhelp: see its output with `{logs} {name}`"
+        ));
+    }
+}
+
 /// Prints each failure with its output to stderr, and the summary table to stdout.
 pub fn print(summary: &Summary) -> io::Result<()> {
     let run = &summary.run;
@@ -96,6 +116,7 @@ pub fn print(summary: &Summary) -> io::Result<()> {
         output::note("");
         output::error(&format!("{}{}{help}", describe_failure(node), quote_lines(&node.output)));
     }
+    warn_of_crashes(summary);
     let columns = [("NAME", Left), ("OUTCOME", Left), ("TIME", Right), ("NOTE", Left)];
     let table = table::layout(columns, summary.nodes.iter().map(row).collect());
     let progress = paint(style::of_progress(summary.progress), summary.progress);

@@ -27,6 +27,7 @@ mod crashes;
 mod daemon;
 mod daemon_upgrade;
 mod damage;
+mod data_folders;
 mod doctor;
 mod editing_files;
 mod environment;

@@ -101,6 +101,8 @@ impl Instances {
         let context = self.launch_context(cx, id)?;
         let definition =
             cx.state().definition(id).ok_or_else(|| ContextError::Incomplete(id.clone()))?;
+        let has_config = cx.state().project.as_ref().is_some_and(|project| project.file.is_some());
+        context.create_data_folder(has_config && !definition.ad_hoc)?;
         if context.spec.log.max_age.is_some() {
             log_expiry::track(self.handles.dir.instance(id));
         }

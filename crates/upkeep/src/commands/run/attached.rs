@@ -170,7 +170,7 @@ impl RunDisplay {
         let is_message =
             matches!(data, EventData::SurfaceQueued(_) | EventData::DecisionPending(_));
         let is_shown = self.mode != OutputMode::Command || is_message || event.alarm;
-        let line = summary::progress_line(run.id(), event, &data, &mut self.ready_services);
+        let line = summary::progress_line(run.id(), state, event, &data, &mut self.ready_services);
         if let Some(line) = line.filter(|_| is_shown) {
             self.prompter.hide();
             self.write(LogPrinter::flush);

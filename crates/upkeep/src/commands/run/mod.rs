@@ -25,6 +25,7 @@ Ctrl-C or SIGTERM cancels the run. If this process ends in any other way, the ru
 
 Examples:
   upkeep run test
+  upkeep run --isolated test
   upkeep run --all --jobs 4
   upkeep run --detach --id nightly -- make release")]
 pub struct RunArgs {
@@ -44,6 +45,9 @@ pub struct RunArgs {
     /// Run in the background and print the run's name, for `upkeep watch`
     #[arg(short, long)]
     detach: bool,
+    /// Start separate copies of the needed services, on fresh ports and with scratch data
+    #[arg(long)]
+    isolated: bool,
     #[command(flatten)]
     overrides: EnvArgs,
     /// Run this command as a task named `main`, without a config
@@ -74,7 +78,8 @@ impl RunArgs {
         let mut options = RunOptions::default();
         // Notes which variables the tasks take from the project's stored environment, because the
         // caller has not set them. If the selection is invalid, the daemon says so.
-        if let Ok(selection) = TaskSelection::of(&plan, &self.names) {
+        let select = if self.isolated { TaskSelection::isolated } else { TaskSelection::of };
+        if let Ok(selection) = select(&plan, &self.names) {
             let (state, files) = scope.stored_state()?;
             let caller = std::env::vars_os().chain(self.overrides.env.iter().cloned()).collect();
             let (_, kept_variables) =
@@ -82,6 +87,7 @@ impl RunArgs {
             render::changes::note_kept_variables(&kept_variables, "`-e NAME=VALUE` overrides");
         }
         (options.id, options.jobs, options.env) = (self.id, self.jobs, self.overrides.env);
+        options.isolated = self.isolated;
         // The values of `env_commands` go first, so that `-e` overrides them.
         let computed = scope.command_variables(&plan)?;
         options.env.splice(..0, computed.iter().map(|(name, value)| (name.into(), value.into())));

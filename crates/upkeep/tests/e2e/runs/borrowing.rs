@@ -131,3 +131,17 @@ fn a_task_run_stops_asking_what_was_answered_elsewhere_or_no_longer_holds_it_up(
     watch(&sandbox, "", 3);
     assert_eq!((waiting(), count(&sandbox, "decision-cleared")), (json!([]), 2));
 }
+
+#[test]
+fn a_borrowed_service_that_crashes_is_named_in_the_summary() {
+    let sandbox = started(CONFIG);
+    let run = sandbox.spawn("run test --id ci");
+    sandbox.wait_for_lines("ports", 1);
+    let db = sandbox.pid("db");
+    kill(db);
+    sandbox.wait_for_replacement("db", db);
+    sandbox.touch("go");
+    run.finish().exits(0).says("db crashed during the run").says("`upkeep logs db`");
+    assert_eq!(count(&sandbox, "leased-service-crashed"), 1);
+    assert_eq!(sandbox.json("run test")["crashed_services"], json!([]));
+}

@@ -4,6 +4,7 @@ mod answering;
 mod borrowing;
 mod editing;
 mod forgetting;
+mod isolating;
 mod jobs;
 mod pruning;
 mod running;

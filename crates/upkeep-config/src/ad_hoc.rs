@@ -45,6 +45,7 @@ pub fn ad_hoc(
     let nodes = nodes.map_err(|error| error.in_option("--ready"))?.into_iter().collect();
     Ok(Plan {
         prune: crate::prune::read_of_project(&project),
+        stale_tasks: Default::default(),
         project,
         dir,
         env: Vec::new(),

@@ -148,6 +148,8 @@ fn node(node: &Node, plan: &Plan) -> Value {
     described["daemonizes"] = json!(policy.daemonizes);
     described["stateless"] = json!(policy.stateless);
     described["run_at_start"] = json!(policy.run_at_start);
+    described["inputs"] = json!(spec.inputs);
+    described["outputs"] = json!(spec.outputs);
     described["env_defaults"] = json!(!spec.omits_env_defaults);
     if !policy.need_conditions.is_empty() {
         let with_condition =

@@ -174,6 +174,7 @@ fn read(
     let releases = release::read_all(&top, &outlines, &mut nodes, &variables, dir);
     let alerts = alert::read_all(&top, &inherit, &variables);
     let plan = Plan {
+        stale_tasks: Default::default(),
         inherit_env: inherit,
         project,
         dir: dir.into(),

@@ -71,7 +71,7 @@ use macros::{serde_as_text, string_enum};
 pub use names::{InstanceId, NameError, NodeName, RunId};
 pub use plan::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, Plan, Port, Project};
 pub use policy::{
-    CriticalEnd, DEFAULT_CALL_TIMEOUT, DEFAULT_PRIORITY, Health, HealthSource, Leftovers,
+    CacheUse, CriticalEnd, DEFAULT_CALL_TIMEOUT, DEFAULT_PRIORITY, Health, HealthSource, Leftovers,
     MemoryScope, NO_START_TIMEOUT, OnSilent, Order, Policy, Readiness, RolloutPolicy, STABLE_AFTER,
     StopPolicy, StopTarget, UNLIMITED_RETRIES,
 };

@@ -1,5 +1,6 @@
 //! The plan: a project as its config declares it, validated and with defaults filled in.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -30,15 +31,19 @@ pub struct Plan {
     /// `None` leaves the project's stored setting unchanged.
     #[serde(default)]
     pub prune: Option<crate::PrunePolicy>,
+    /// The finished tasks whose files have changed, each with the reason. This is not from the
+    /// config: the client fills it in just before it asks for a start.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stale_tasks: BTreeMap<NodeName, String>,
 }
 
 impl Plan {
     /// The plan of a project that upkeep defines for a process of its own, such as a proxy.
     pub fn built_in(name: &str, key: &str, boot: bool, node: Node) -> Self {
         let project = Project { boot, ..Project::new(RunId::sanitized(name), key) };
-        let (env, inherit_env, releases, alerts, prune) = Default::default();
+        let (env, inherit_env, releases, alerts, prune, stale_tasks) = Default::default();
         let (dir, nodes) = ("/".into(), vec![node]);
-        Self { project, dir, env, inherit_env, nodes, releases, alerts, prune }
+        Self { project, dir, env, inherit_env, nodes, releases, alerts, prune, stale_tasks }
     }
 }
 

@@ -90,6 +90,8 @@ pub struct Policy {
     pub timeout: Option<Duration>,
     #[serde(skip_serializing_if = "is_default")]
     pub retries: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache: CacheUse,
     /// Whether upkeep holds the service's listening socket.
     #[serde(skip_serializing_if = "is_default")]
     pub listens: bool,
@@ -123,6 +125,18 @@ pub struct Policy {
     pub priority: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: Option<NodeName>,
+}
+
+/// Whether a task's success is stored, so that it can take the place of a later run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CacheUse {
+    #[default]
+    Never,
+    /// The task runs unless its stored success still holds.
+    Reuse,
+    /// The task runs in any case, as under `--force`, and its success is stored.
+    Refresh,
 }
 
 fn is_default_priority(priority: &u32) -> bool {

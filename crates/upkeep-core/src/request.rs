@@ -72,6 +72,9 @@ pub struct RunRequest {
     /// Whether the run starts its own copies of the services that it needs, and leases none.
     #[serde(default)]
     pub isolated: bool,
+    /// Whether the run's own tasks run even if their cached results still hold.
+    #[serde(default)]
+    pub force: bool,
 }
 
 /// The request of `upkeep up`, `start` or `restart`.

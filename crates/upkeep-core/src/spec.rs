@@ -61,6 +61,12 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "watch_delay_ms")]
     #[serde(with = "crate::duration::optional_millis")]
     pub watch_delay: Option<Duration>,
+    /// The globs of the files that a task reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<String>,
+    /// The globs of the files that a task writes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nodejs: Option<Box<crate::nodejs::Nodejs>>,
     /// The signal's name, without `SIG`.

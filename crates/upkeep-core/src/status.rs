@@ -108,6 +108,9 @@ pub struct NodeStatus {
     /// Whether the service has crashed repeatedly, and has not stayed up for 10 seconds since.
     #[serde(default)]
     pub crash_loop: bool,
+    /// Whether the task is done without having run, because its last success still held.
+    #[serde(default)]
+    pub cached: bool,
     /// The workers of a running Node.js cluster. Left out for any other node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workers: Option<Workers>,

@@ -78,6 +78,7 @@ pub fn initial_status(name: InstanceId, kind: Kind, port: Option<u16>) -> NodeSt
         pending_settings: Vec::new(),
         dropped_bytes: 0,
         crash_loop: false,
+        cached: false,
         workers: None,
         differs: None,
     }
@@ -145,8 +146,7 @@ struct StatusBuilder<'a> {
 impl StatusBuilder<'_> {
     fn node(&self, id: &InstanceId, instance: &Instance) -> Option<NodeStatus> {
         let definition = self.state.definition(id)?;
-        // Incarnation 0 means that no process ran, as for a gate or a skipped task.
-        let last_process = instance.last.as_ref().filter(|last| last.details.incarnation > 0);
+        let last_process = instance.last.as_ref().filter(|last| last.details.had_process());
         let outgoing = self.state.current(&id.counterpart());
         let is_standing_task = definition.kind == Kind::Task && self.state.task_run.is_none();
         let mut node = NodeStatus {
@@ -159,6 +159,7 @@ impl StatusBuilder<'_> {
             last_run: instance.last_run().filter(|_| is_standing_task),
             dropped_bytes: instance.dropped_bytes,
             crash_loop: instance.is_crash_looping_at(self.now) && instance.is_running_or_pending(),
+            cached: instance.is_cached(),
             url: definition.url(),
             outgoing_pid: outgoing.and_then(|old| old.process.as_ref()).map(|process| process.pid),
             ..initial_status(id.primary(), definition.kind, definition.port_of(id))
@@ -184,10 +185,17 @@ impl StatusBuilder<'_> {
             None if has_ended_by_itself || took_project_down || self.state.task_run.is_some() => {
                 node.reason = instance.last.as_ref().and_then(|last| last.message.clone());
             }
+            // The message of a task that is done says why its result was not cached.
+            None if node.state == State::Done && definition.kind == Kind::Task => {
+                node.reason = instance.last.as_ref().and_then(|last| last.message.clone());
+            }
             None if definition.kind == Kind::Mcp && is_offered() => {
                 node.reason = Some("starts when a client calls it".into());
             }
             None => {}
+        }
+        if node.cached {
+            node.reason = Some("cached".into());
         }
         Some(node)
     }

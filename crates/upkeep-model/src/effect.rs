@@ -76,7 +76,15 @@ pub enum Action {
     CheckSocketUse(u64),
     /// Reply with a `MemoryUsage` notification. The reply is optional while under the limit.
     MeasureMemory(u64),
-    /// Cancel the probe, output watch, drain and stop request that are in flight.
+    /// Reply `CacheChecked`. Unless that is a hit, forget the task's stored success, and note the
+    /// state of its inputs.
+    CheckCache {
+        incarnation: u64,
+        may_reuse: bool,
+    },
+    /// Store the task's success unless its inputs have changed since, and reply `ResultStored`.
+    StoreResult(u64),
+    /// Cancel the probe, output watch, drain, stop request and use of the cache that are in flight.
     CancelPending,
 }
 

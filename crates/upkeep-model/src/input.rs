@@ -46,6 +46,16 @@ pub enum Input {
     Drained {
         incarnation: u64,
     },
+    /// Whether the task's last success still holds, so that the task need not run.
+    CacheChecked {
+        incarnation: u64,
+        is_hit: bool,
+    },
+    /// The error says why the task's success was not stored.
+    ResultStored {
+        incarnation: u64,
+        result: Result<(), String>,
+    },
     /// A `rollout` command has ended. Its error reads like "exited with code 1".
     HookFinished {
         incarnation: u64,

@@ -23,6 +23,7 @@
 //! will do, `command` has the simpler commands, and `inbox` has gates and surfaces. [`alerts`],
 //! [`cross_run`], [`mcp_spawn`], [`observe`], [`proxies`], [`prune`] and [`routes`] are called by
 //! the daemon directly, and [`down`], [`start_environment`] and [`watchdog`] by clients.
+//! [`task_cache`] says when a task may reuse its last success.
 //! [`daemon_policy`] decides when the daemon syncs a journal, runs a command or exits.
 
 pub mod alerts;
@@ -53,6 +54,7 @@ mod run;
 mod scheduler;
 mod stale_restart;
 pub mod start_environment;
+pub mod task_cache;
 mod task_run;
 mod time;
 mod upgrade;

@@ -116,7 +116,7 @@ pub fn set_owner(path: &Path, account: &Account) -> io::Result<()> {
 }
 
 /// Identifies a file or folder whatever its path is: on Unix, its device and inode numbers.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileIdentity(u64, u64);
 
 impl FileIdentity {

@@ -4,8 +4,9 @@ use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
+use signal_hook::SigId;
 use signal_hook::flag::register_conditional_default;
-use signal_hook::low_level::{emulate_default_handler, pipe};
+use signal_hook::low_level::{emulate_default_handler, pipe, unregister};
 
 use crate::poll::{self, Interest};
 use crate::signal::Signal;
@@ -15,7 +16,7 @@ use crate::signal::Signal;
 pub struct InterruptError(io::Error);
 
 /// Becomes readable when a caught signal arrives. Caught signals no longer end the process.
-pub struct Interrupt(UnixStream);
+pub struct Interrupt(UnixStream, Vec<SigId>);
 
 impl Interrupt {
     pub fn catch() -> Result<Self, InterruptError> {
@@ -26,10 +27,11 @@ impl Interrupt {
         let catch = || -> io::Result<Self> {
             let (reader, writer) = UnixStream::pair()?;
             reader.set_nonblocking(true)?;
+            let mut interrupt = Self(reader, Vec::new());
             for signal in signals {
-                pipe::register(signal.number(), writer.try_clone()?)?;
+                interrupt.1.push(pipe::register(signal.number(), writer.try_clone()?)?);
             }
-            Ok(Self(reader))
+            Ok(interrupt)
         };
         catch().map_err(InterruptError)
     }
@@ -52,6 +54,13 @@ impl Interrupt {
     /// Whether a signal has arrived since the last call.
     pub fn take(&self) -> bool {
         matches!((&self.0).read(&mut [0; 64]), Ok(1..))
+    }
+}
+
+/// Closes the descriptors that the handlers write to. The signals stay caught.
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        self.1.drain(..).for_each(|handler| _ = unregister(handler));
     }
 }
 

@@ -137,6 +137,8 @@ impl Home {
         /// The index from projects to their runs.
         projects = "projects",
         prune_policies = "prune",
+        /// Holds a folder for each task with `inputs`, with the record of its last run.
+        cache_dir = "cache",
         runs_dir = "runs",
     }
 

@@ -39,7 +39,7 @@ pub fn write_versioned(path: &Path, version: u32, value: &impl Serialize) -> Res
 }
 
 /// Like [`write_versioned`], without a sync. A power cut may leave the file old or empty.
-pub(crate) fn write_unsynced(path: &Path, v: u32, fields: impl Serialize) -> Result<(), FileError> {
+pub fn write_unsynced(path: &Path, v: u32, fields: impl Serialize) -> Result<(), FileError> {
     atomic::write_unsynced(path, &encode(path, &Versioned { v, fields })?)
 }
 

@@ -141,7 +141,8 @@ fn describe(data: EventData) -> String {
                 Outcome::Skipped => "skipped",
                 _ => "failed",
             };
-            let how = message.or_else(|| (end.incarnation > 0).then(|| describe_exit(&end)));
+            let message = message.or_else(|| end.cached.then(|| "cached".into()));
+            let how = message.or_else(|| end.had_process().then(|| describe_exit(&end)));
             how.map_or(word.into(), |how| format!("{word}: {how}"))
         }
         NodeRetrying { message: Some(message), end } => message + &restart_suffix(&end),

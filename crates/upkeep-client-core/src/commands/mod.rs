@@ -8,6 +8,7 @@ pub(crate) mod outcome;
 mod pending;
 mod preview;
 pub(crate) mod rollout;
+mod stale_tasks;
 
 use upkeep_core::{EnvironmentUpdate, InstanceId, OnceCommand, StartMode, StartRequest};
 use upkeep_ipc::daemon::Request;
@@ -17,6 +18,7 @@ use upkeep_store::side_files::SideFileDir;
 pub use self::outcome::{Goal, NodeReport, is_retrying};
 pub use self::pending::{Pending, Report, StartProgress, waits_for_rollout};
 pub use self::preview::{differences, planned_urls, preview};
+pub use self::stale_tasks::find_stale_tasks;
 use crate::{Client, Error, ErrorExt, Result, Run, RunExt, daemon};
 
 impl Run {

@@ -11,6 +11,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use upkeep_core::{Instance, NodeName, OnceCommand, Plan, RunId, RunRequest};
+use upkeep_model::TaskSelection;
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 use upkeep_store::data_folders;
 
@@ -18,7 +19,7 @@ pub use self::edit::MAX_BATCH;
 pub use self::follow::{TaskOutput, TaskRunFollower, TaskRunUpdate};
 pub use self::overview::{Overview, Overviews};
 pub use self::summary::{CrashedService, Summary, TaskReport};
-use crate::commands::once;
+use crate::commands::{find_stale_tasks, once};
 use crate::follower::Follower;
 use crate::{Client, Result, Run, daemon, project, standing_run};
 
@@ -34,11 +35,13 @@ pub struct RunOptions {
     pub env: Vec<(OsString, OsString)>,
     /// Whether the run starts its own copies of the services that it needs, with scratch data.
     pub isolated: bool,
+    /// Whether tasks with `inputs` run even if their cached results still hold.
+    pub force: bool,
 }
 
 impl Default for RunOptions {
     fn default() -> Self {
-        Self { id: None, jobs: 256, env: Vec::new(), isolated: false }
+        Self { id: None, jobs: 256, env: Vec::new(), isolated: false, force: false }
     }
 }
 
@@ -84,10 +87,16 @@ impl Client {
 /// As [`Client::run_tasks`], for a config that has been read already.
 pub fn run_plan(
     client: &Client,
-    plan: Plan,
+    mut plan: Plan,
     names: &[NodeName],
     options: &RunOptions,
 ) -> Result<Run> {
+    // The daemon reports a selection that is invalid.
+    let leases = TaskSelection::of(&plan, names).map(|selection| selection.leases);
+    if let Some(leases) = leases.ok().filter(|leases| !leases.is_empty() && !options.isolated) {
+        let leased = Vec::from_iter(leases.iter().map(|id| id.node().clone()));
+        find_stale_tasks(client, &mut plan, &leased)?;
+    }
     let id = options.id.clone().map_or_else(|| unused_id(client, &plan.project.name), Ok)?;
     let (names, environment) = (names.to_vec(), std::env::vars_os().collect());
     let overrides = options.env.iter().cloned().collect();
@@ -98,6 +107,7 @@ pub fn run_plan(
         environment,
         overrides,
         isolated: options.isolated,
+        force: options.force,
     };
     let run = Run::new(client, &id);
     run.send_once(OnceCommand::Create(Box::new(request)))?;

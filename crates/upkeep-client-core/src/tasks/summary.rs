@@ -57,6 +57,8 @@ pub struct TaskReport {
     pub kind: Kind,
     /// The node's state.
     pub state: State,
+    /// Whether the task is done without having run, because its last success still held.
+    pub cached: bool,
     /// How the node's last process exited, if it had a process.
     pub exit: Option<Exit>,
     /// How long that process took, in milliseconds.
@@ -79,8 +81,7 @@ impl Run {
         let mut quoted = 0..MAX_QUOTED;
         let report = |node: NodeStatus| {
             let last = state.instance(&node.name).and_then(|instance| instance.last.as_ref());
-            // Processes are numbered from 1, so 0 means that the node never had a process.
-            let end = last.map(|last| &last.details).filter(|end| end.incarnation > 0);
+            let end = last.map(|last| &last.details).filter(|end| end.had_process());
             let failed = end.filter(|_| node.state == State::Failed && quoted.next().is_some());
             let output = failed.map(|end| outcome::last_lines(&self.dir, &node.name, end));
             TaskReport {
@@ -89,6 +90,7 @@ impl Run {
                 name: node.name,
                 kind: node.kind,
                 state: node.state,
+                cached: node.cached,
                 exit: node.last_exit,
                 retries: node.restarts,
                 reason: node.reason,

@@ -222,6 +222,10 @@ keys! {
     /// How often a failed task is retried: up to 10,000, or `"unlimited"`. An attempt whose exit
     /// status was lost is not retried, since it may have succeeded.
     RETRIES = "retries" in [Task]: Custom(Retries), default = 0;
+    /// Globs of the files that the task reads. It does not run while its last success still holds.
+    INPUTS = "inputs" in [Task]: Custom(TextOrList);
+    /// Globs of the files that the task writes. It runs again if they are not as it left them.
+    OUTPUTS = "outputs" in [Task]: Custom(TextOrList);
     /// A cron expression. The task then runs by itself while the project is up.
     SCHEDULE = "schedule" in [Task]: Custom(Text);
     /// Whether a scheduled task also runs as soon as its schedule is turned on.

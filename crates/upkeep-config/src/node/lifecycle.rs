@@ -7,7 +7,7 @@ use upkeep_core::{CriticalEnd, DEFAULT_WATCH_DELAY, NodeName, Policy, Spec, Stop
 use upkeep_os::signal::Signal;
 
 use super::command::command;
-use super::watch_globs;
+use super::globs;
 use crate::document::{Parse, Table, Value};
 use crate::env::Scope;
 use crate::keys::{self, Key, Section};
@@ -22,7 +22,7 @@ pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spe
     policy.tty = node.parse(keys::TTY).unwrap_or_default();
     policy.priority = node.parse(keys::PRIORITY).unwrap_or(policy.priority);
     policy.namespace = node.read(keys::NAMESPACE, namespace);
-    spec.watched = node.read(keys::RESTART_ON_CHANGE, watch_globs::read).unwrap_or_default();
+    spec.watched = node.read(keys::RESTART_ON_CHANGE, globs::read).unwrap_or_default();
     policy.watches_files = !spec.watched.is_empty();
     spec.watches_gitignored = node.parse(keys::WATCH_GITIGNORED).unwrap_or_default();
     spec.watch_delay = node.parse(keys::WATCH_DELAY).filter(|delay| *delay != DEFAULT_WATCH_DELAY);

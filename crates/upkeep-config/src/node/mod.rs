@@ -2,8 +2,10 @@
 //! `Policy` holds the rules for supervising a node, and `Spec` how to launch, probe and stop it.
 
 mod account;
+mod cache;
 mod command;
 mod expose;
+mod globs;
 mod lifecycle;
 mod mcp_server;
 mod nodejs;
@@ -14,7 +16,6 @@ mod rollout;
 mod socket;
 mod supervision;
 pub(crate) mod timezone;
-mod watch_globs;
 
 use std::path::Path;
 
@@ -103,6 +104,7 @@ pub(crate) fn read(
         table.reject_keys(&[keys::RUN_AT_START], "`schedule`", "add a schedule, or remove this");
     }
     policy.stateless = table.parse(keys::STATELESS).unwrap_or_default();
+    cache::read(outline, &mut policy, &mut spec);
     supervision::check_daemonizes(table, &policy, &spec);
     Some(Node {
         needs,

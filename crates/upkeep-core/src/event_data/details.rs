@@ -47,6 +47,16 @@ pub struct ExitDetails {
     /// allows. Commands and dependents take that as a start that succeeded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub completed: bool,
+    /// Whether a task did not run, because its last success still holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cached: bool,
+}
+
+impl ExitDetails {
+    /// False for a gate, and for a task that was skipped, cached or settled by an edit.
+    pub fn had_process(&self) -> bool {
+        self.incarnation > 0 && !self.cached
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -205,6 +205,11 @@ impl Instance {
         self.is_wanted_as_is() && self.current.is_none() && self.outcome() == Some(Outcome::Done)
     }
 
+    /// Whether the task is done without having run, because its last success still held.
+    pub fn is_cached(&self) -> bool {
+        self.is_finished() && self.last.as_ref().is_some_and(|last| last.details.cached)
+    }
+
     /// Whether the service ran to a successful end before it was ready, which its policy allows,
     /// and has not begun another process.
     pub fn has_completed(&self) -> bool {

@@ -4,7 +4,7 @@ use super::{ExitRecord, Instance, NextAction, RunState, ScheduleState};
 use crate::{InstanceId, LastRun, Outcome, Timestamp};
 
 impl LastRun {
-    /// Returns `None` if the task reached its outcome without a process (`incarnation` is 0).
+    /// Returns `None` if the task reached its outcome without a process.
     fn of(exit_record: &ExitRecord, earlier: Option<Self>) -> Option<Self> {
         let ExitRecord { outcome, at, details, .. } = exit_record;
         let succeeded_at = match outcome {
@@ -12,7 +12,7 @@ impl LastRun {
             _ => earlier.and_then(|earlier| earlier.succeeded_at),
         };
         let (exit, duration_ms) = (details.exit, details.uptime_ms);
-        (details.incarnation > 0).then_some(Self { exit, duration_ms, succeeded_at })
+        details.had_process().then_some(Self { exit, duration_ms, succeeded_at })
     }
 }
 

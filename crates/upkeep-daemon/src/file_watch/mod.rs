@@ -3,7 +3,6 @@
 //! The OS reports only which folders may have changed. Each of those is listed and compared with
 //! its last listing, so it does not matter how an editor saves a file.
 
-mod filter;
 mod snapshot;
 mod symlinks;
 
@@ -13,12 +12,11 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use upkeep_files::{Globs, PathFilter};
 use upkeep_model::daemon_policy::Debounce;
 use upkeep_model::{FileChange, Moment};
 use upkeep_os::handle::AsHandle;
 
-pub(crate) use self::filter::Globs;
-use self::filter::PathFilter;
 use self::snapshot::TreeSnapshot;
 
 /// The limits of the pause between scans. A log file beside the sources can trigger scans endlessly.

@@ -8,12 +8,12 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use ignore::gitignore::Gitignore;
+use upkeep_files::PathFilter;
 use upkeep_model::FileChange;
 use upkeep_os::fs::{FileIdentity, MetadataExt};
 use upkeep_os::shortage::is_shortage;
 use upkeep_os::watch::Watcher;
 
-use super::filter::PathFilter;
 use super::symlinks;
 
 const MAX_ENTRIES: usize = 200_000;

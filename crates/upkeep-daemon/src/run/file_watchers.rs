@@ -7,10 +7,11 @@ use std::time::Duration;
 use std::{future, mem};
 
 use upkeep_core::{DEFAULT_WATCH_DELAY, Event, FileId, NodeName};
+use upkeep_files::Globs;
 use upkeep_model::{Now, Run, observe};
 
 use super::side_files::SideFiles;
-use crate::file_watch::{FileWatcher, Globs, WatchEvent};
+use crate::file_watch::{FileWatcher, WatchEvent};
 use crate::handles::RunHandles;
 use crate::launch_context::ContextError;
 use crate::message::{RunMessage, RunSender};

@@ -5,12 +5,12 @@
 use std::time::Duration;
 
 use upkeep_core::{
-    EventData, Exit, Incarnation, Instance, InstanceId, Kind, Leftovers, Outcome, Policy,
+    CacheUse, EventData, Exit, Incarnation, Instance, InstanceId, Kind, Leftovers, Outcome, Policy,
     ServiceCondition,
 };
 
 use crate::recorder::StateRecorder;
-use crate::{Action, Moment, Now, ProbeId};
+use crate::{Action, Moment, Now, ProbeId, task_cache};
 
 pub(crate) struct Context<'a> {
     recorder: &'a mut StateRecorder,
@@ -91,6 +91,15 @@ impl<'a> Context<'a> {
     /// Whether this is a task run (one `upkeep run`) that was cancelled or told to complete.
     pub fn is_run_closing(&self) -> bool {
         self.recorder.state().closing().is_some()
+    }
+
+    /// An isolated run works on scratch data, so its results say nothing about any other run.
+    pub fn has_cache(&self) -> bool {
+        self.policy.cache != CacheUse::Never && !self.recorder.state().is_isolated()
+    }
+
+    pub fn may_reuse_result(&self) -> bool {
+        task_cache::may_reuse(self.recorder.state(), self.id)
     }
 
     pub fn outcome_of(&self, exit: Exit) -> Outcome {

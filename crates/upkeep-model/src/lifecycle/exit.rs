@@ -17,11 +17,13 @@ const LAUNCH_TIMED_OUT: &str = "upkeep could not launch it in time";
 /// What is known of an incarnation that has ended. The default means that nothing is known.
 #[derive(Debug, Clone, Default)]
 pub(super) struct ExitInfo {
-    exit: Exit,
+    pub exit: Exit,
     leftovers: u32,
     leftover_names: Vec<ProcessName>,
     log_end: Option<LogOffsets>,
     failure: Option<StartFailure>,
+    /// The message for a task that has succeeded.
+    pub note: Option<String>,
 }
 
 impl ExitInfo {
@@ -37,7 +39,7 @@ impl From<ProcessReport> for ExitInfo {
         }
         let exit = report.stage.exit().unwrap_or_default();
         let (leftovers, leftover_names) = (report.leftovers, report.others);
-        Self { exit, leftovers, leftover_names, log_end: Some(report.log_end), failure: None }
+        Self { exit, leftovers, leftover_names, log_end: Some(report.log_end), ..Self::default() }
     }
 }
 
@@ -66,6 +68,7 @@ pub(super) fn record(cx: &mut Context<'_>, info: ExitInfo, history: &History<'_>
         log: current.process.map(|process| process.log_start).zip(info.log_end),
         restart: None,
         completed: false,
+        cached: false,
     };
     let outcome = cx.outcome_of(info.exit);
     let is_shortage = info.failure.as_ref().is_some_and(StartFailure::is_resource_shortage);
@@ -79,7 +82,8 @@ pub(super) fn record(cx: &mut Context<'_>, info: ExitInfo, history: &History<'_>
         ready_for: history.ready_for,
     };
     if cx.kind == Kind::Task {
-        return record_task(cx, ending, current.stopping, info.failure, details);
+        let message = info.failure.map(|failure| failure.message).or(info.note);
+        return record_task(cx, ending, current.stopping, message, details);
     }
     let is_replaced = matches!(current.stopping, Some(StopReason::Silent | StopReason::Memory));
     if outcome != Outcome::Stopped || is_replaced {
@@ -116,7 +120,7 @@ fn record_task(
     cx: &mut Context<'_>,
     ending: Ending,
     stop_reason: Option<StopReason>,
-    failure: Option<StartFailure>,
+    message: Option<String>,
     mut end: ExitDetails,
 ) {
     let outcome = ending.outcome;
@@ -126,7 +130,7 @@ fn record_task(
             Some(format!("it timed out after {timeout}"))
         }
         Some(StopReason::StartTimeout) => Some(LAUNCH_TIMED_OUT.into()),
-        _ => failure.map(|failure| failure.message),
+        _ => message,
     };
     // A task whose exit status was lost may have succeeded, so `retries` does not apply to it.
     let is_status_known = message.is_some() || end.exit != Exit::default();

@@ -8,9 +8,12 @@
 //!    └── the keeper has the process already: resume the phase that the journal implies
 //! ```
 //!
+//! A task with `inputs` has `CheckingCache` in place of `Precheck`, and ends with `StoringResult`.
+//!
 //! Each phase is a type with its own timers and probes, which asks for a [`Transition`]. This file
 //! makes those, and follows the keeper's reports. What must outlive the daemon is in the journal.
 
+mod caching;
 mod context;
 mod daemonized;
 mod exit;
@@ -161,8 +164,16 @@ impl Lifecycle {
             | Input::Notified { incarnation, .. }
             | Input::Cluster { incarnation, .. }
             | Input::Drained { incarnation }
+            | Input::CacheChecked { incarnation, .. }
+            | Input::ResultStored { incarnation, .. }
             | Input::StopRequestFinished { incarnation, .. }
                 if incarnation != cx.incarnation =>
+            {
+                return;
+            }
+            // The exit is known already, and a new keeper may know less.
+            Input::KeeperConnected(_) | Input::Report(_)
+                if matches!(self.phase, Phase::StoringResult(_)) =>
             {
                 return;
             }
@@ -206,6 +217,14 @@ impl Lifecycle {
                 Phase::Stopping(stopping) => return stopping.end_drain(cx),
                 _ => return,
             },
+            Input::CacheChecked { is_hit, .. } => match self.phase {
+                Phase::CheckingCache => caching::on_checked(cx, is_hit),
+                _ => return,
+            },
+            Input::ResultStored { result, .. } => match &self.phase {
+                Phase::StoringResult(info) => caching::on_stored(info.clone(), result),
+                _ => return,
+            },
             Input::Listening(_) | Input::ConnectionPending | Input::HookFinished { .. } => return,
         };
         self.apply(cx, transition);
@@ -216,6 +235,14 @@ impl Lifecycle {
         match &mut self.phase {
             Phase::Connecting(connecting) => connecting.defer_stop(cx),
             Phase::Precheck(_) | Phase::Stopping(_) => {}
+            Phase::CheckingCache => {
+                let transition = launch::launch_or_end(cx);
+                self.apply(cx, transition);
+            }
+            Phase::StoringResult(info) => {
+                let transition = Transition::Exit(info.clone());
+                self.apply(cx, transition);
+            }
             _ => self.apply(cx, Transition::Stop(StopReason::Requested)),
         }
     }
@@ -270,6 +297,10 @@ impl Lifecycle {
         match transition {
             Transition::None => {}
             Transition::Precheck => self.phase = Phase::Precheck(launch::send_precheck(cx)),
+            Transition::CheckCache => {
+                caching::check(cx);
+                self.phase = Phase::CheckingCache;
+            }
             Transition::Launch => {
                 // Sync the journal first, so that a task is not run twice even after a power cut.
                 let durably = cx.kind == Kind::Task;
@@ -293,6 +324,10 @@ impl Lifecycle {
                     self.apply(cx, transition);
                 }
             }
+            Transition::Exit(info) if self.may_store_result() && caching::has_result(cx, &info) => {
+                cx.act(Action::StoreResult(cx.incarnation));
+                self.phase = Phase::StoringResult(info);
+            }
             // The journal then has no current incarnation, so the caller drops this lifecycle.
             Transition::Exit(info) => {
                 let ready_for = self.ready.map(|(at, before)| before + cx.now.moment.since(at));
@@ -304,6 +339,11 @@ impl Lifecycle {
                 exit::record(cx, info, &history);
             }
         }
+    }
+
+    /// A task that ended while no daemon ran is not cached: its outputs may have been edited since.
+    fn may_store_result(&self) -> bool {
+        !matches!(self.phase, Phase::Connecting(_) | Phase::StoringResult(_))
     }
 
     fn become_ready(&mut self, cx: &mut Context<'_>, instance: Option<SelfReport>) {

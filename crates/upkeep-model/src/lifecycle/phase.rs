@@ -6,6 +6,7 @@ use std::time::Duration;
 use upkeep_core::{Readiness, StopReason};
 
 use super::context::Context;
+use super::exit::ExitInfo;
 use super::health::HealthChecks;
 use super::launch::{self, Connecting};
 use super::poll::{FinishedProbe, Poll};
@@ -21,6 +22,8 @@ pub(super) enum Phase {
     Connecting(Connecting),
     /// Probing before the launch, for a running service to adopt or a program that holds the port.
     Precheck(Poll),
+    /// Waiting to hear whether the task's last success still holds.
+    CheckingCache,
     /// The keeper must report the new process by this deadline.
     Launching(Moment),
     Starting(Starting),
@@ -28,6 +31,8 @@ pub(super) enum Phase {
     /// The deadline is the task's `timeout`.
     RunningTask(Option<Moment>),
     Stopping(Stopping),
+    /// The task has succeeded, and its exit is recorded once its result is stored.
+    StoringResult(ExitInfo),
 }
 
 impl Phase {
@@ -46,6 +51,7 @@ impl Phase {
             Self::Serving(serving) => serving.deadline(),
             Self::RunningTask(deadline) => *deadline,
             Self::Stopping(stopping) => stopping.deadline(),
+            Self::CheckingCache | Self::StoringResult(_) => None,
         }
     }
 
@@ -69,6 +75,7 @@ impl Phase {
             Self::Serving(serving) => serving.tick(cx),
             Self::RunningTask(_) => Transition::Stop(StopReason::Timeout),
             Self::Stopping(stopping) => stopping.tick(cx),
+            Self::CheckingCache | Self::StoringResult(_) => Transition::None,
         }
     }
 
@@ -78,7 +85,11 @@ impl Phase {
             Self::Starting(starting) => starting.on_probe(cx, probe),
             Self::Serving(serving) => serving.on_probe(cx, probe),
             Self::Stopping(stopping) => stopping.on_probe(cx, probe),
-            Self::Connecting(_) | Self::Launching(_) | Self::RunningTask(_) => Transition::None,
+            Self::Connecting(_)
+            | Self::CheckingCache
+            | Self::Launching(_)
+            | Self::RunningTask(_)
+            | Self::StoringResult(_) => Transition::None,
         }
     }
 
@@ -122,10 +133,15 @@ impl Phase {
     pub fn on_process_missing(&self, cx: &mut Context<'_>) -> Transition {
         match self {
             _ if cx.is_stopping() || cx.has_process() => Transition::exit_with_unknown_status(),
+            Self::Connecting(_) | Self::CheckingCache if cx.has_cache() && !cx.should_stop() => {
+                Transition::CheckCache
+            }
             Self::Connecting(_) if cx.policy.control || cx.policy.ready == Readiness::Polled => {
                 Transition::Precheck
             }
-            Self::Connecting(_) | Self::Launching(_) => launch::launch_or_end(cx),
+            Self::Connecting(_) | Self::CheckingCache | Self::Launching(_) => {
+                launch::launch_or_end(cx)
+            }
             _ => Transition::None,
         }
     }

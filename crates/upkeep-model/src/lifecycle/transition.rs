@@ -9,6 +9,8 @@ pub(super) enum Transition {
     None,
     /// Check that nothing else answers in the service's place.
     Precheck,
+    /// Find out whether the task's last success still holds.
+    CheckCache,
     Launch,
     /// Keep starting, and remember why the ready probe failed.
     NotReady(String),

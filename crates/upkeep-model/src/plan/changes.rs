@@ -62,6 +62,7 @@ pub(super) fn between(
 
     for (id, instance) in starting() {
         let mut reasons = differences.get(id.node()).cloned().unwrap_or_default();
+        reasons.extend(intent.stale.get(id.node()).cloned());
         match (waits_for.get(id.node()), intent.starts.get(id)) {
             (Some(need), _) if !direct.contains(id) && instance.dormant.is_none() => {
                 reasons = vec![format!("it waits for {need}")]

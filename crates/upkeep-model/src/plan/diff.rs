@@ -258,6 +258,8 @@ fn supervision_keys(
         ("namespace", before.namespace != after.namespace),
         ("timeout", before.timeout != after.timeout),
         ("retries", before.retries != after.retries),
+        ("inputs", stored.inputs != spec.inputs),
+        ("outputs", stored.outputs != spec.outputs),
     ]
 }
 

@@ -9,6 +9,7 @@ use upkeep_core::{
 };
 
 use super::planner::{Differences, Planner, StartArgs, is_left_behind};
+use super::stale_tasks;
 use crate::{Result, needs};
 
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub(super) struct Intent {
     pub awaited: BTreeSet<InstanceId>,
     /// The MCP server processes to stop. Only a client can start their replacements.
     pub stopped_servers: Vec<InstanceId>,
+    /// The finished tasks whose results are out of date, each with the reason.
+    pub stale: BTreeMap<NodeName, String>,
 }
 
 impl Intent {
@@ -106,11 +109,18 @@ impl Intent {
         });
         roots.extend(redefined.map(|(id, _)| id).chain(forced.iter().copied()));
 
+        // `up` and a task run repeat a stale task even if what needs the task is running already.
+        let stale = stale_tasks::find(planner, defined);
+        if !stale.is_empty() && (mode == StartMode::Up || task_run.is_some()) {
+            let needed = needs::with_needs(defined, roots.clone()).into_iter();
+            forced.extend(needed.filter(|id| stale.contains_key(id.node())));
+        }
+
         // A start that was already pending repeats no task, so racing commands migrate only once.
         let repeats = |dependent: &InstanceId, task: &InstanceId| {
             let is_dormant = defined.instance(dependent).is_some_and(|node| node.dormant.is_some());
             let is_fresh_up = mode == StartMode::Up && !was_pending(dependent) && !is_running(task);
-            !is_dormant && (is_changed_task(task) || is_fresh_up)
+            !is_dormant && (is_changed_task(task) || is_fresh_up || stale.contains_key(task.node()))
         };
         let starts = needs::starts(defined, &roots, &forced, repeats);
         let replaced = starts.iter().filter(|(id, needed_by)| {
@@ -125,6 +135,7 @@ impl Intent {
             awaited: awaited(defined, roots, &starts),
             starts: starts.into_iter().map(|(id, by)| (id.clone(), by.cloned())).collect(),
             stopped_servers,
+            stale,
         })
     }
 }

@@ -32,6 +32,7 @@ mod restored;
 mod restored_env;
 mod reverted;
 mod selection;
+mod stale_tasks;
 mod start;
 mod stop;
 mod stored_environments;

@@ -2,8 +2,8 @@
 //! run holds the project's services, and side files hold commands (specs) and environments.
 
 use upkeep_core::{
-    ConfigOrigin, Definition, Environment, FileId, Node, Plan, RunRequest, RunState, StoredSpecs,
-    TaskRunConfig,
+    CacheUse, ConfigOrigin, Definition, Environment, FileId, Node, Plan, RunRequest, RunState,
+    StoredSpecs, TaskRunConfig,
 };
 
 use super::{PlanContext, assign_ports, planned_urls, task_run_environment};
@@ -18,7 +18,7 @@ pub fn task_run<E: From<CommandError>>(
     context: &PlanContext,
     store: impl FnOnce(StoredSpecs, Environment) -> Result<(FileId, FileId), E>,
 ) -> Result<TaskRunConfig, E> {
-    let RunRequest { plan, jobs, environment, overrides, isolated, .. } = request;
+    let RunRequest { plan, jobs, environment, overrides, isolated, force, .. } = request;
     let mut ports = assign_ports(&plan.nodes, standing, context)?;
     ports.extend(standing.ports().map(|(name, port)| (name.clone(), port)));
     let mut urls = planned_urls(&plan.nodes, standing, context)?;
@@ -33,7 +33,10 @@ pub fn task_run<E: From<CommandError>>(
     let specs = nodes.iter().map(|node| (node.name.clone(), node.spec.clone())).collect();
     let specs = StoredSpecs { dir, env, nodes: specs, overrides, ..StoredSpecs::default() };
     let (spec_file, environment) = store(specs, environment)?;
-    let nodes = nodes.iter().map(|node| Definition::from_node(node, spec_file)).collect();
+    let mut nodes = Vec::from_iter(nodes.iter().map(|node| Definition::from_node(node, spec_file)));
+    for task in nodes.iter_mut().filter(|task| force && task.policy.cache == CacheUse::Reuse) {
+        task.policy.cache = CacheUse::Refresh;
+    }
     Ok(TaskRunConfig {
         project,
         nodes,

@@ -19,6 +19,7 @@ use crate::lifecycle::{Context, Lifecycle};
 use crate::recorder::StateRecorder;
 use crate::rollout::{self, HookRun, Rollouts};
 use crate::scheduler::{RunningCopies, Scheduler};
+use crate::task_cache::{self, LeasedVersions, NeedVersions};
 use crate::task_run::{self, ForwardedPrompts, LeasedProcesses, Leases, ReadyQueue};
 use crate::upgrade::Upgrades;
 use crate::work_queue::WorkQueue;
@@ -41,6 +42,8 @@ pub struct Run {
     /// In a task run: each lease keeps a service of the standing run up for the tasks.
     leases: Leases,
     leased_processes: LeasedProcesses,
+    /// In a task run: which processes of the standing run those leases are for.
+    leased_versions: LeasedVersions,
     /// In a task run: the standing run's approvals and questions that hold up a lease.
     forwarded: ForwardedPrompts,
 }
@@ -59,6 +62,7 @@ impl Run {
             ready_tasks: ReadyQueue::default(),
             leases: Leases::default(),
             leased_processes: LeasedProcesses::default(),
+            leased_versions: LeasedVersions::new(),
             forwarded: ForwardedPrompts::default(),
         }
     }
@@ -91,6 +95,11 @@ impl Run {
             self.rollouts.deadline,
         ];
         all.into_iter().flatten().min()
+    }
+
+    /// The present versions of the needs on which a task's cached result depends.
+    pub fn need_versions(&self, task: &InstanceId) -> NeedVersions {
+        task_cache::need_versions(self.state(), task, &self.leased_versions)
     }
 
     pub fn has_effects(&self) -> bool {

@@ -8,7 +8,7 @@ use upkeep_core::{EventData, InstanceId, NodeName, OnceCommand, RunId};
 
 use super::Run;
 use crate::task_run::{LeasedProcesses, StandingRun};
-use crate::{Now, Result, RunningCopy};
+use crate::{Now, Result, RunningCopy, task_cache};
 
 impl Run {
     /// The services that the standing run must start now for this task run. Report the result to
@@ -35,6 +35,8 @@ impl Run {
         }
         let view =
             standing.map(|run| StandingRun { state: run.state(), instances: &run.instances });
+        let versions = standing.map(|run| task_cache::leased_versions(self.state(), run.state()));
+        self.leased_versions = versions.unwrap_or_default();
         let have_leases_changed = self.leases.sync(self.recorder.at(now), view);
         let have_prompts_changed =
             self.forwarded.sync(self.recorder.state(), standing.map(Self::state));

@@ -49,6 +49,7 @@ pub fn config(project: &Project, nodes: Vec<Node>) -> Plan {
         releases,
         alerts,
         prune: None,
+        stale_tasks: Default::default(),
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Edit, Event, EventData, Exit, InstanceId, ManualOutcome, NodeName, Outcome, Progress, RunState,
-    StopReason,
+    CacheUse, Edit, Event, EventData, Exit, InstanceId, ManualOutcome, NodeName, Outcome, Progress,
+    RunState, StopReason,
 };
 
 use crate::commands::GATE;
@@ -19,6 +19,8 @@ pub struct Truth {
     retries: BTreeMap<InstanceKey, u32>,
     /// How each instance's last process ended, since it was last launched.
     pub exits: BTreeMap<InstanceKey, Exit>,
+    /// The incarnation of each task's latest look-up in the cache, and whether that was a hit.
+    pub cache_checks: BTreeMap<InstanceKey, (u64, bool)>,
     /// The nodes that a person has marked as done.
     marked_done: BTreeSet<InstanceKey>,
     /// The nodes that were correctly reported as done, and have not been edited since.
@@ -49,10 +51,23 @@ impl Truth {
 }
 
 impl World {
-    pub fn audit_launch(&mut self, key: &InstanceKey) {
+    pub fn audit_launch(&mut self, key: &InstanceKey, incarnation: u64) {
+        assert!(
+            self.cache_use(key) == CacheUse::Never
+                || self.truth.cache_checks.get(key) == Some(&(incarnation, false)),
+            "{key:?} runs, and its earlier result is still stored"
+        );
         assert!(!self.alive().contains(key), "{key:?}: two processes at once");
         assert!(!self.is_job(key) || self.truth.permits.remove(key), "{key:?} runs twice");
         self.truth.exits.remove(key);
+    }
+
+    fn cache_use(&self, (run, id): &InstanceKey) -> CacheUse {
+        let state = &self.journals[*run].state;
+        state
+            .definition(id)
+            .filter(|_| !state.is_isolated())
+            .map_or(CacheUse::Never, |node| node.policy.cache)
     }
 
     /// Checks an event that has not been applied yet.
@@ -155,6 +170,11 @@ impl World {
                 assert!(!self.alive().contains(&key), "{id} is settled while it runs");
                 let is_true = match end.incarnation {
                     0 => self.truth.marked_done.contains(&key),
+                    incarnation if end.cached => {
+                        self.covered.insert("cached".into());
+                        self.cache_use(&key) == CacheUse::Reuse
+                            && self.truth.cache_checks.get(&key) == Some(&(incarnation, true))
+                    }
                     _ => self.truth.exits.get(&key).is_some_and(|exit| exit.is_success()),
                 };
                 assert!(outcome != Outcome::Done || is_true, "{id} is not done");

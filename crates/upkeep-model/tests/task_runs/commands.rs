@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use upkeep_core::{
-    CommandLine, Definition, Dependents, Edit, FileId, InstanceId, Kind, ManualOutcome, Node,
-    NodeName, OnceCommand, Plan, Policy, Project, Readiness, RunId, Spec, StartMode, SurfaceDraft,
-    TaskRunConfig,
+    CacheUse, CommandLine, Definition, Dependents, Edit, FileId, InstanceId, Kind, ManualOutcome,
+    Node, NodeName, OnceCommand, Plan, Policy, Project, Readiness, RunId, Spec, StartMode,
+    SurfaceDraft, TaskRunConfig,
 };
 use upkeep_model::plan::{PlanContext, Request};
 use upkeep_model::{CommandError, Now, Run, Targets};
@@ -200,7 +200,9 @@ impl World {
     fn node(&mut self, name: NodeName, may_need: &[&str]) -> Definition {
         let kind = if self.rng.u32(0..6) == 0 { Kind::Gate } else { Kind::Task };
         let timeout = (self.rng.u32(0..4) == 0).then_some(Duration::from_secs(2));
+        let cache = self.rng.choice([CacheUse::Never, CacheUse::Reuse, CacheUse::Refresh]);
         let policy = Policy {
+            cache: cache.filter(|_| kind == Kind::Task).unwrap_or_default(),
             timeout,
             retries: self.rng.choice([0, 0, 1, 2, upkeep_core::UNLIMITED_RETRIES]).unwrap_or(0),
             ..Policy::default()

@@ -33,6 +33,8 @@ pub struct Daemon {
     unreported: BTreeSet<InstanceKey>,
     /// The processes that have exited under this daemon, which may not know that yet.
     pub unreported_exits: BTreeSet<InstanceKey>,
+    /// The answers about the cache that are on their way, including those to cancelled questions.
+    cache_answers: Vec<(InstanceKey, Input)>,
     /// How many more effects the daemon carries out before it dies.
     effects_until_death: Option<u32>,
 }
@@ -288,6 +290,22 @@ impl World {
                 assert!(!self.alive().contains(key), "{key:?}: let go while it runs");
                 self.keepers.remove(key);
             }
+            Action::CheckCache { incarnation, may_reuse } => {
+                let is_hit = may_reuse && self.rng.bool();
+                self.truth.cache_checks.insert(key.clone(), (incarnation, is_hit));
+                daemon
+                    .cache_answers
+                    .push((key.clone(), Input::CacheChecked { incarnation, is_hit }));
+            }
+            Action::StoreResult(incarnation) => {
+                let exit = self.truth.exits.get(key);
+                assert!(exit.is_some_and(|exit| exit.is_success()), "{key:?} has no result");
+                self.covered.insert("result-stored".into());
+                let result = if self.rng.bool() { Ok(()) } else { Err("a file changed".into()) };
+                daemon
+                    .cache_answers
+                    .push((key.clone(), Input::ResultStored { incarnation, result }));
+            }
             _ if !daemon.connected.contains(key) => {}
             Action::Launch { incarnation, durably } => self.launch(key, incarnation, durably),
             Action::SignalStop { .. } if self.rng.bool() => {}
@@ -306,7 +324,7 @@ impl World {
         if durably {
             self.sync(key.0);
         }
-        self.audit_launch(key);
+        self.audit_launch(key, incarnation);
         self.keepers.insert(key.clone(), Some(crate::support::running(incarnation)));
         self.wake().unreported.insert(key.clone());
     }
@@ -349,6 +367,10 @@ impl World {
     fn deliver_reports(&mut self, percent: u32) {
         let now = self.now();
         let Some(daemon) = &mut self.daemon else { return };
+        for (key, input) in daemon.cache_answers.extract_if(.., |_| self.rng.u32(0..100) < percent)
+        {
+            daemon.runs[key.0].handle(now, &key.1, input);
+        }
         for key in daemon.unreported.clone().into_iter().filter(|_| self.rng.u32(0..100) < percent)
         {
             daemon.unreported.remove(&key);

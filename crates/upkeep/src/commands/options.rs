@@ -33,7 +33,7 @@ impl PlanArgs {
     }
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 pub struct EnvArgs {
     /// Set a variable, overriding the config and the stored environment; can be repeated
     #[arg(short, long = "env", value_name = "NAME=VALUE",

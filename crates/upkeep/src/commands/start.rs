@@ -3,7 +3,7 @@
 
 use clap::Args;
 use upkeep_client::{InstanceId, Kind};
-use upkeep_client_core::commands::{preview, submit};
+use upkeep_client_core::commands::{find_stale_tasks, preview, submit};
 use upkeep_core::{Environment, Plan, StartMode, StartRequest};
 use upkeep_model::CommandError;
 use upkeep_model::plan::Request;
@@ -132,7 +132,7 @@ impl RestartArgs {
 pub(super) fn start_request(
     scope: &ProjectScope,
     mode: StartMode,
-    plan: Option<Plan>,
+    mut plan: Option<Plan>,
     names: Vec<InstanceId>,
     is_dry_run: bool,
 ) -> Result<StartRequest, CliError> {
@@ -152,6 +152,10 @@ pub(super) fn start_request(
             true => scope.assumed_command_variables(plan)?,
             false => scope.command_variables(plan)?,
         });
+    }
+    if let Some(plan) = &mut plan {
+        let named = Vec::from_iter(names.iter().map(|id| id.node().clone()));
+        find_stale_tasks(&scope.client, plan, &named)?;
     }
     Ok(StartRequest { mode, run, plan, names, environment, update })
 }

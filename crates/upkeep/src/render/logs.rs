@@ -139,6 +139,7 @@ fn describe_end(ended: &ProcessEnd) -> String {
     };
     let verb = match (&ended.data, outcome) {
         (EventData::ServiceStartFailed { .. }, _) => "did not start",
+        _ if end.cached => "did not run, because its result is cached",
         (EventData::NodeSettled { .. }, Outcome::Done) => "finished",
         (EventData::NodeSettled { .. }, Outcome::Skipped) => "was skipped",
         (EventData::NodeSettled { .. }, Outcome::Cancelled) => "was cancelled",

@@ -113,7 +113,13 @@ fn describe_success(node: &NodeReport) -> String {
     let already = if node.changed { "" } else { "already " };
     match (node.goal, node.status.kind) {
         (Goal::Up, Kind::Gate) => format!("is {already}open"),
-        (Goal::Up, Kind::Task) if node.changed => format!("is done{took}"),
+        (Goal::Up, Kind::Task) if node.changed && node.status.cached => "is cached".into(),
+        (Goal::Up, Kind::Task) if node.changed => {
+            format!(
+                "is done{took}{}",
+                wrap_if_some(" (", node.status.reason.as_deref().map(single_line), ")")
+            )
+        }
         (Goal::Up, Kind::Task) => "is already done".into(),
         (Goal::Up, _) if node.status.state == State::Waiting => {
             format!("is listening{address}, and starts on the first connection")

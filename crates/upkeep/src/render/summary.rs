@@ -36,7 +36,10 @@ pub fn progress_line(
         EventData::RunCreated(config) => {
             paint(DIM, format!("run {run}: {}", count(config.nodes.len(), "node")))
         }
-        EventData::NodeSettled { outcome: Outcome::Done, end, .. } if end.incarnation > 0 => {
+        EventData::NodeSettled { end, .. } if end.cached => {
+            format!("{} {node} is cached", paint(GOOD, "✓"))
+        }
+        EventData::NodeSettled { outcome: Outcome::Done, end, .. } if end.had_process() => {
             format!("{} {node} is done in {}", paint(GOOD, "✓"), millis(end.uptime_ms))
         }
         EventData::NodeSettled { outcome: Outcome::Done, .. } => marked_line(GOOD, "✓"),

@@ -5,6 +5,7 @@
 //! sockets, lookups of users, reports of Node.js clusters, and async tasks such as probes.
 
 mod accounts;
+mod cache;
 mod clusters;
 mod connect;
 mod context;
@@ -111,6 +112,10 @@ impl Instances {
             Action::RunHook { incarnation, hook, timeout } => {
                 self.run_hook(cx, id, incarnation, hook, timeout);
             }
+            Action::CheckCache { incarnation, may_reuse } => {
+                self.check_cache(cx, id, incarnation, may_reuse)
+            }
+            Action::StoreResult(incarnation) => self.store_result(cx, id, incarnation),
             Action::CancelPending => self.tasks.cancel_all(id),
         }
     }

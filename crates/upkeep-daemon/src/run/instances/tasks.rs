@@ -25,6 +25,8 @@ pub(super) enum TaskKind {
     Drain,
     /// Asks the proxy whether the service has had requests, for `idle_stop`.
     UseCheck,
+    /// Looks up or stores a task's cached result.
+    Cache,
 }
 
 pub(super) struct InstanceTasks {

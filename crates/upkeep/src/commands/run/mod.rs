@@ -3,12 +3,13 @@
 
 mod attached;
 mod prompt;
+mod watch;
 
 use clap::Args;
 use serde_json::json;
 use upkeep_client::{NodeName, RunId, RunOptions, Summary};
-use upkeep_client_core::RunExt;
 use upkeep_client_core::tasks::run_plan;
+use upkeep_client_core::{ClientExt, RunExt};
 use upkeep_core::{MAX_JOBS, Node, Plan, UnknownNode};
 use upkeep_model::TaskSelection;
 use upkeep_model::plan::task_run_environment;
@@ -18,7 +19,7 @@ use super::options::EnvArgs;
 use crate::scope::{self, ProjectScope, Purpose};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 #[command(after_help = "\
 Exits 0 if every task succeeds, and 1 otherwise. With `-- COMMAND`, exits with that command's code.
 Ctrl-C or SIGTERM cancels the run. If this process ends in any other way, the run continues.
@@ -48,6 +49,12 @@ pub struct RunArgs {
     /// Start separate copies of the needed services, on fresh ports and with scratch data
     #[arg(long)]
     isolated: bool,
+    /// Run the tasks even if their cached results still hold
+    #[arg(long)]
+    force: bool,
+    /// Run again whenever a file in the tasks' `inputs` changes
+    #[arg(short, long, conflicts_with_all = ["detach", "id"])]
+    watch: bool,
     #[command(flatten)]
     overrides: EnvArgs,
     /// Run this command as a task named `main`, without a config
@@ -57,6 +64,21 @@ pub struct RunArgs {
 
 impl RunArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        if !self.watch {
+            return self.run_once(global);
+        }
+        if self.names.is_empty() && !self.all {
+            return Err(CliError::refused("`--watch` needs the name of a task, or `--all`"));
+        }
+        let load = || {
+            let mut scope = ProjectScope::find_for(Purpose::Up, global)?;
+            scope.overrides = self.overrides.env.iter().cloned().collect();
+            watch::watched_files(scope.client.home_dir(), &scope.required_plan()?, &self.names)
+        };
+        watch::repeat(load, || self.clone().run_once(global))
+    }
+
+    fn run_once(self, global: &GlobalArgs) -> CommandResult {
         let is_command = !self.command.is_empty();
         let purpose = if is_command { Purpose::AdHoc } else { Purpose::Up };
         let mut scope = ProjectScope::find_for(purpose, global)?;
@@ -88,6 +110,7 @@ impl RunArgs {
         }
         (options.id, options.jobs, options.env) = (self.id, self.jobs, self.overrides.env);
         options.isolated = self.isolated;
+        options.force = self.force;
         // The values of `env_commands` go first, so that `-e` overrides them.
         let computed = scope.command_variables(&plan)?;
         options.env.splice(..0, computed.iter().map(|(name, value)| (name.into(), value.into())));

@@ -2,6 +2,7 @@
 
 mod answering;
 mod borrowing;
+mod caching;
 mod editing;
 mod forgetting;
 mod isolating;

@@ -1,4 +1,4 @@
-//! Reads `restart_on_change`, the globs of the files whose change restarts a service.
+//! Reads the globs of a service's `restart_on_change`, and of a task's `inputs` and `outputs`.
 
 use globset::Glob;
 
@@ -10,15 +10,15 @@ const MAX_LENGTH: usize = 1024;
 pub(super) fn read(value: &Value<'_>) -> Option<Vec<String>> {
     let items = value.items();
     if items.len() > MAX_GLOBS {
-        let message = format!("`restart_on_change` has more than the limit of {MAX_GLOBS} globs");
+        let message = format!("`{}` has more than the limit of {MAX_GLOBS} globs", value.key);
         return value.reject(message, "list their folder instead");
     }
     // Collected in two steps, so that an invalid glob does not hide the problems of later ones.
     let globs: Vec<Option<String>> = items.iter().map(glob).collect();
     let globs: Vec<String> = globs.into_iter().collect::<Option<_>>()?;
     if !globs.is_empty() && globs.iter().all(|glob| glob.starts_with('!')) {
-        return value
-            .reject("`restart_on_change` only excludes", "add what to watch, such as \"**\"");
+        let message = format!("`{}` only excludes", value.key);
+        return value.reject(message, "add what to include, such as \"**\"");
     }
     Some(globs)
 }

@@ -1,5 +1,4 @@
-//! Tells the file watcher which paths the globs of a service's `restart_on_change` match, and which
-//! folders it must watch for them.
+//! Says which paths a list of globs matches, and in which folders to look for them.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -10,7 +9,7 @@ const IGNORED_NAMES: [&str; 7] = [".git", "__pycache__", ".DS_Store", ".*.sw?", 
 
 /// The `patterns` are as written in the config, relative to `base`.
 #[derive(Clone)]
-pub(crate) struct Globs {
+pub struct Globs {
     pub base: PathBuf,
     pub patterns: Vec<String>,
     pub includes_gitignored: bool,
@@ -18,19 +17,22 @@ pub(crate) struct Globs {
 }
 
 #[derive(Default)]
-pub(super) struct PathFilter {
-    pub(super) base: PathBuf,
-    pub(super) includes_gitignored: bool,
+pub struct PathFilter {
+    pub base: PathBuf,
+    pub includes_gitignored: bool,
     scopes: Vec<GlobScope>,
+    /// Two patterns for each scope: the glob itself, and the contents of a folder that it matches.
     included: GlobSet,
     excluded: GlobSet,
     ignored: GlobSet,
-    /// upkeep's own state folder, which is not watched because each restart writes to it.
+    /// upkeep's own state folder, which is left out because each launch writes to it.
     home: PathBuf,
 }
 
 /// The part of the filesystem in which one glob can match.
 struct GlobScope {
+    /// The glob as written.
+    glob: String,
     /// The glob's literal start, up to the first component with a wildcard.
     prefix: PathBuf,
     /// How many components follow the prefix. `None` if the glob has `**`.
@@ -39,7 +41,7 @@ struct GlobScope {
 
 impl PathFilter {
     /// This can take seconds, so it must not run on the event loop.
-    pub(super) fn new(globs: &Globs) -> Result<Self, globset::Error> {
+    pub fn new(globs: &Globs) -> Result<Self, globset::Error> {
         let Globs { base, patterns, includes_gitignored, home } = globs;
         let (mut included, mut excluded) = (GlobSet::builder(), GlobSet::builder());
         let (mut ignored, mut scopes) = (GlobSet::builder(), Vec::new());
@@ -53,7 +55,7 @@ impl PathFilter {
             add(set, &format!("{whole}/**"))?;
             if !glob.starts_with('!') {
                 let depth = Some(rest.len()).filter(|_| !glob.contains("**"));
-                scopes.push(GlobScope { prefix, depth });
+                scopes.push(GlobScope { glob: glob.clone(), prefix, depth });
             }
         }
         IGNORED_NAMES.iter().try_for_each(|name| add(&mut ignored, &format!("**/{name}")))?;
@@ -69,8 +71,8 @@ impl PathFilter {
     }
 
     /// The existing folders to scan from, so that anything created below them later is noticed.
-    pub(super) fn roots(&self) -> Vec<PathBuf> {
-        let root = |GlobScope { prefix, depth }: &GlobScope| {
+    pub fn roots(&self) -> Vec<PathBuf> {
+        let root = |GlobScope { prefix, depth, .. }: &GlobScope| {
             if prefix.starts_with(&self.base) {
                 return Some(self.base.clone());
             }
@@ -84,19 +86,19 @@ impl PathFilter {
         roots
     }
 
-    pub(super) fn prefixes(&self) -> impl Iterator<Item = &Path> {
+    pub fn prefixes(&self) -> impl Iterator<Item = &Path> {
         self.scopes.iter().map(|scope| scope.prefix.as_path())
     }
 
     /// Whether a glob's literal prefix is this path or lies below it. That overrides `.gitignore`.
-    pub(super) fn is_named_literally(&self, path: &Path) -> bool {
+    pub fn is_named_literally(&self, path: &Path) -> bool {
         self.scopes.iter().any(|scope| scope.prefix.starts_with(path))
     }
 
-    /// Whether the path is a file to watch, or a folder that may contain such a file.
-    pub(super) fn matches(&self, path: &Path, is_folder: bool) -> bool {
+    /// Whether the path is a file that the globs cover, or a folder that may contain such a file.
+    pub fn matches(&self, path: &Path, is_folder: bool) -> bool {
         let text = path.to_string_lossy();
-        let may_contain_match = |GlobScope { prefix, depth }: &GlobScope| {
+        let may_contain_match = |GlobScope { prefix, depth, .. }: &GlobScope| {
             let below = path.strip_prefix(prefix).map(|below| below.components().count());
             below.is_ok_and(|below| depth.is_none_or(|depth| below < depth))
         };
@@ -107,6 +109,22 @@ impl PathFilter {
             (self.ignored.is_match(&*text) || path == self.home) && !self.is_named_literally(path)
         };
         is_included && !self.excluded.is_match(&*text) && !is_ignored()
+    }
+
+    /// The first glob that matches none of `files`, apart from the globs that exclude.
+    pub(crate) fn first_unmatched<'a>(
+        &self,
+        files: impl Iterator<Item = &'a Path>,
+    ) -> Option<&str> {
+        let (mut unmatched, mut matches) = (Vec::from_iter(0..self.scopes.len()), Vec::new());
+        for file in files {
+            if unmatched.is_empty() {
+                break;
+            }
+            self.included.matches_into(&*file.to_string_lossy(), &mut matches);
+            unmatched.retain(|scope| matches.iter().all(|pattern| pattern / 2 != *scope));
+        }
+        unmatched.first().map(|scope| self.scopes[*scope].glob.as_str())
     }
 }
 

@@ -35,7 +35,7 @@ pub fn own_variables<'a>(
 pub fn job(request: &SendRequest) -> io::Result<Job> {
     let launch = Launch::new([own_executable().into_os_string(), SENDER_ARG.into()], "/");
     // Keep leftover processes: `mail`, for one, exits before its child has sent the message.
-    Ok(Job { launch, stdin: serde_json::to_vec(request)?, keep_leftovers: true })
+    Ok(Job { launch, stdin: serde_json::to_vec(request)?, keep_leftovers: true, max_stdout: None })
 }
 
 #[derive(Debug)]
@@ -54,7 +54,7 @@ pub fn parse_outcome(
     let mut output = Vec::new();
     let mut error: SendError = match outcome {
         Some(Ok(JobOutcome::Finished { exit, .. })) if exit.code == Some(0) => return Ok(()),
-        Some(Ok(JobOutcome::Finished { exit, output: printed })) if exit.code == Some(1) => {
+        Some(Ok(JobOutcome::Finished { exit, output: printed, .. })) if exit.code == Some(1) => {
             output.extend(printed.lines().filter(|line| !line.is_empty()).map(String::from));
             let last = output.pop().unwrap_or_default();
             serde_json::from_str(&last).unwrap_or_else(|_| last.into())

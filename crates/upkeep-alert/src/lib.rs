@@ -10,11 +10,13 @@
 //!   a `webhook`, as JSON or in the format of `slack`.
 
 mod command;
+mod environment;
 mod job;
 mod payload;
 mod sender;
 mod slack;
 mod webhook;
 
+pub use environment::secret_reads;
 pub use job::{DeliveryFailure, job, own_variables, parse_outcome, send_all};
 pub use sender::main as sender_main;

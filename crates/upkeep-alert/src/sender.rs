@@ -5,13 +5,11 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use upkeep_core::alert::{
-    ALERT_VARIABLES, AlertEnv, AlertTarget, NODE_VARIABLES, SendError, SendRequest, WebhookFormat,
-};
-use upkeep_core::{CommandLine, EnvLayers, Environment, ResolvedEnv, Spec, StoredSpecs};
+use upkeep_core::ResolvedEnv;
+use upkeep_core::alert::{AlertTarget, SendError, SendRequest, WebhookFormat};
 
 use crate::payload::AlertPayload;
-use crate::{command, webhook};
+use crate::{command, environment, webhook};
 
 pub fn main() -> ExitCode {
     upkeep_os::daemon::set_name(c"upkeep-alert");
@@ -61,26 +59,6 @@ fn send_event(request: &SendRequest, payload: AlertPayload) -> Result<(), SendEr
     }
 }
 
-/// Builds the alert's environment, layered like that of a node with no `env` of its own.
 fn resolve_env(request: &SendRequest, summary: &str) -> Result<ResolvedEnv, String> {
-    let SendRequest { env: AlertEnv { dir, env, inherited }, alert, event, .. } = request;
-    let values = [alert.name.as_str(), event.as_ref().map_or("", |event| &event.kind), summary];
-    let mut builtin: Environment = ALERT_VARIABLES.into_iter().zip(values).collect();
-    builtin.overlay(&request.builtin);
-    let node = event.as_ref().and_then(|event| event.node.as_ref());
-    builtin.set("UPKEEP_NODE", node.map(ToString::to_string).unwrap_or_default());
-
-    let mut fallback: Environment = NODE_VARIABLES.into_iter().map(|name| (name, "")).collect();
-    // A node that has never been started has no port or URL.
-    let references = env.iter().flat_map(|assignment| assignment.value.variables());
-    let is_address =
-        |name: &&str| name.starts_with("UPKEEP_PORT_") || name.starts_with("UPKEEP_URL_");
-    references.filter(is_address).for_each(|name| fallback.set(name, ""));
-    let specs =
-        StoredSpecs { dir: dir.clone(), env: env.clone(), fallback, ..StoredSpecs::default() };
-    let inherit_env = alert.inherit_env.clone();
-    let spec = Spec { inherit_env, ..Spec::new(CommandLine::Argv(Vec::new())) };
-    EnvLayers::new(specs.into(), spec, inherited.clone(), builtin)
-        .resolve()
-        .map_err(|error| error.to_string())
+    environment::layers(request, summary).resolve().map_err(|error| error.to_string())
 }

@@ -21,7 +21,7 @@ pub fn post(
     let request = request(Method::POST, url, resolved)?.header(CONTENT_TYPE, "application/json");
     let mut request = request.body(body).map_err(|_| invalid_request())?;
     for (name, value) in headers {
-        let value = resolved.expand(value).map_err(|error| error.to_string())?;
+        let value = resolved.expand_with_secrets(value).map_err(|error| error.to_string())?;
         let value = HeaderValue::from_bytes(value.as_encoded_bytes()).ok();
         let (name, value) =
             name.parse::<HeaderName>().ok().zip(value).ok_or_else(invalid_request)?;
@@ -35,7 +35,7 @@ pub fn ping(url: &Template, resolved: &ResolvedEnv) -> Result<(), SendError> {
 }
 
 fn request(method: Method, url: &Template, resolved: &ResolvedEnv) -> Result<Builder, String> {
-    let url = resolved.expand(url).map_err(|error| error.to_string())?;
+    let url = resolved.expand_with_secrets(url).map_err(|error| error.to_string())?;
     Ok(url.to_str().and_then(Url::parse).ok_or_else(invalid_request)?.request(method))
 }
 

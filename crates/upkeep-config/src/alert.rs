@@ -148,8 +148,9 @@ fn heartbeat(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<Hear
     };
     let every =
         table.read(keys::ALERT_HEARTBEAT_EVERY, interval).unwrap_or(DEFAULT_HEARTBEAT_EVERY);
-    let url =
-        variables.scope_without_node().checked_template(url, |url| check_url("heartbeat", url))?;
+    let url = variables
+        .scope_without_node()
+        .checked_secret_template(url, |url| check_url("heartbeat", url))?;
     Some(HeartbeatSpec { url, every })
 }
 
@@ -172,7 +173,7 @@ fn target(table: &Table<'_>, variables: &ProjectVariables<'_>) -> Option<AlertTa
                     None => Some(headers),
                 }
             });
-            let url = scope.checked_template(url, |url| check_url("webhook", url))?;
+            let url = scope.checked_secret_template(url, |url| check_url("webhook", url))?;
             Some(AlertTarget::Webhook { url, format, headers: headers.unwrap_or_default() })
         }
         (Some(_), Some(webhook)) => {

@@ -40,6 +40,7 @@ mod requester;
 mod restart_policy;
 mod route;
 mod schedule;
+mod secret;
 mod side_files;
 mod spec;
 mod state;
@@ -85,6 +86,7 @@ pub use requester::Requester;
 pub use restart_policy::{Backoff, EarlyExit, ExitSet, Increase, Restart, RestartLimit};
 pub use route::{Backend, Route, Traffic, VersionTraffic};
 pub use schedule::{Schedule, ScheduleError};
+pub use secret::{ReadMethod, SecretOrigin, SecretRead, SecretSource, SecretValues};
 pub use side_files::{SideFile, SideFileCache, StoredSpecs};
 pub use spec::{
     Assignment, CommandLine, DEFAULT_WATCH_DELAY, DefaultsVersion, InheritEnv, LogPolicy, Probe,

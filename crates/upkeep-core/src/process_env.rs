@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
+use crate::secret::SecretVariables;
 use crate::upgrade::Version;
 use crate::{
-    CommandLine, DefaultsVersion, Environment, ExpandError, InheritEnv, InstanceId, Kind, NodeName,
-    RunId, RunState, SideFileCache, Spec, StoredSpecs, Template, data_folder, port_variable,
+    Assignment, CommandLine, DefaultsVersion, Environment, ExpandError, InheritEnv, InstanceId,
+    Kind, NodeName, RunId, RunState, SecretValues, SideFileCache, Spec, StoredSpecs, Template,
+    data_folder, port_variable,
 };
 
 /// Variables that describe the calling process, and would mislead a child that inherited them.
@@ -54,6 +56,8 @@ pub struct EnvLayers {
     pub builtin: Environment,
     pub role: ProcessRole,
     pub switches_user: bool,
+    /// The secrets that have been read. The process gets no variable that depends on any other.
+    pub secrets: SecretValues,
 }
 
 impl EnvLayers {
@@ -66,7 +70,8 @@ impl EnvLayers {
         // The values of `run -e` override every other layer.
         builtin.overlay(&specs.overrides);
         let (fallback, role) = (specs.fallback.clone(), ProcessRole::Node);
-        Self { specs, spec, inherited, fallback, builtin, role, switches_user: false }
+        let secrets = SecretValues::default();
+        Self { specs, spec, inherited, fallback, builtin, role, switches_user: false, secrets }
     }
 
     /// The layers of an instance's running process or, if it has none, of its next process. Returns
@@ -121,13 +126,18 @@ impl EnvLayers {
         let mut visible = self.fallback.clone();
         visible.overlay(inherited);
         visible.overlay(&builtin);
+        let mut secret_variables = SecretVariables::default();
 
-        let gets_shared = self.role == ProcessRole::Node;
-        let of_project = specs.env.iter().map(|variable| (variable, gets_shared));
-        let of_node =
-            spec.env.iter().map(|variable| (variable, gets_shared || !variable.is_shared));
-        for (assignment, is_passed) in of_project.chain(of_node) {
-            if builtin.get(&assignment.name).is_none() {
+        for (assignment, is_passed) in self.assignments() {
+            if builtin.get(&assignment.name).is_some() {
+                continue;
+            }
+            if secret_variables.assign(assignment, &self.secrets, &visible)? {
+                visible.assign(&assignment.name, None);
+                if is_passed {
+                    env.assign(&assignment.name, secret_variables.get(&assignment.name));
+                }
+            } else {
                 let value = assignment.value.expand(|name| visible.get(name))?;
                 let name = assignment.name.as_str();
                 let is_inherited = inherited.get(name).is_some() && inherit.allows(name.as_ref());
@@ -157,7 +167,16 @@ impl EnvLayers {
         }
         env.set("PWD", &dir);
         visible.set("PWD", &dir);
-        Ok(ResolvedEnv { env, dir, base, visible })
+        Ok(ResolvedEnv { env, dir, base, visible, secret_variables })
+    }
+
+    /// The assignments in order, each with whether the process gets its variable.
+    pub(crate) fn assignments(&self) -> impl DoubleEndedIterator<Item = (&Assignment, bool)> {
+        let gets_shared = self.role == ProcessRole::Node;
+        let of_project = self.specs.env.iter().map(move |variable| (variable, gets_shared));
+        let of_node = self.spec.env.iter();
+        of_project
+            .chain(of_node.map(move |variable| (variable, gets_shared || !variable.is_shared)))
     }
 
     fn inherit(&self) -> InheritEnv {
@@ -205,6 +224,8 @@ pub struct ResolvedEnv {
     pub base: PathBuf,
     /// The variables that templates can use. This includes some that the process does not get.
     visible: Environment,
+    /// These are kept out of `visible`, so that no argument, path or address can hold a secret.
+    secret_variables: SecretVariables,
 }
 
 impl ResolvedEnv {
@@ -238,6 +259,15 @@ impl ResolvedEnv {
 
     pub fn expand(&self, template: &Template) -> Result<OsString, ExpandError> {
         template.expand(|name| self.visible.get(name))
+    }
+
+    /// Expands a header or a webhook's URL, which is never shown and so may use secrets.
+    pub fn expand_with_secrets(&self, template: &Template) -> Result<OsString, ExpandError> {
+        template.expand(|name| self.secret_variables.get(name).or_else(|| self.visible.get(name)))
+    }
+
+    pub(crate) fn template_variables(&self) -> &Environment {
+        &self.visible
     }
 
     /// Expands a path. A relative one starts at [`Self::base`].

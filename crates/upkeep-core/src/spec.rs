@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
-use crate::Template;
+use crate::{SecretSource, Template};
 
 pub const DEFAULT_WATCH_DELAY: Duration = Duration::from_millis(200);
 
@@ -139,12 +139,12 @@ impl Spec {
         texts.extend(self.hooks().flat_map(CommandLine::texts));
         texts.extend(self.ready.iter().chain(&self.health).flat_map(Probe::texts));
         texts.extend(self.paths().map(Template::as_str));
-        texts.extend(self.env.iter().map(|assignment| assignment.value.as_str()));
+        texts.extend(self.env.iter().flat_map(Assignment::texts));
         texts
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum CommandLine {
     /// A script for `sh -c`. The shell expands its variables.
@@ -230,6 +230,9 @@ pub struct Assignment {
     /// can use it, but the server does not get it.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub is_shared: bool,
+    /// Where the value is read for each spawn, if the variable is a secret. `value` is then empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Box<SecretSource>>,
 }
 
 impl Assignment {
@@ -242,7 +245,19 @@ impl Assignment {
             wins_in_templates: false,
             script: None,
             is_shared: false,
+            secret: None,
         }
+    }
+
+    /// The variables in the templates of the value, or of a secret's source.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        let of_secret = self.secret.iter().flat_map(|source| source.templates());
+        of_secret.chain([&self.value]).flat_map(Template::variables)
+    }
+
+    /// Every string in which the assignment may mention a variable, including a secret's script.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.secret.iter().flat_map(|source| source.texts()).chain([self.value.as_str()])
     }
 }
 

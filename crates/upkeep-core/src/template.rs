@@ -15,7 +15,7 @@ const MAX_DEPTH: usize = 16;
 const MAX_EXPANSION: usize = 128 * 1024;
 
 /// A string whose variable references are known to be well formed.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Display)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Display)]
 pub struct Template(String);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

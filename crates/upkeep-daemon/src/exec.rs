@@ -3,16 +3,17 @@
 use std::ffi::OsString;
 use std::io::ErrorKind;
 
-use upkeep_core::{EnvLayers, ExpandError};
+use upkeep_core::{EnvLayers, ExpandError, SecretValues};
 use upkeep_os::launch::LaunchStep;
 
 use crate::launch_context::{ContextError, LaunchContext};
+use crate::secrets::read_secrets;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExecError {
     #[error(transparent)]
     Unset(ExpandError),
-    /// The node's user, release or stored settings cannot be used.
+    /// The node's user, release, secrets or stored settings cannot be used.
     #[error("{0}")]
     Setup(String),
     #[error("{0}")]
@@ -22,7 +23,11 @@ pub enum ExecError {
 }
 
 /// Replaces this process with `argv`, run with a node's environment, folder, user and limits.
-pub fn exec(layers: EnvLayers, argv: Vec<OsString>) -> ExecError {
+pub fn exec(mut layers: EnvLayers, argv: Vec<OsString>) -> ExecError {
+    layers.secrets = match read_own_secrets(&layers) {
+        Ok(secrets) => secrets,
+        Err(error) => return error,
+    };
     let context = match LaunchContext::new(layers) {
         Ok(context) => context,
         Err(ContextError::Unset(unset)) => return ExecError::Unset(unset),
@@ -42,4 +47,12 @@ pub fn exec(layers: EnvLayers, argv: Vec<OsString>) -> ExecError {
         (LaunchStep::Exec, ErrorKind::NotFound) => ExecError::NotFound(message),
         _ => ExecError::NotRunnable(message),
     }
+}
+
+/// The user could print the secrets with `exec`, so an error may quote what a command printed.
+fn read_own_secrets(layers: &EnvLayers) -> Result<SecretValues, ExecError> {
+    read_secrets(&layers.secret_reads().map_err(ExecError::Unset)?).map_err(|error| {
+        let quoted = error.stderr().lines().map(|line| format!("\n  │ {line}"));
+        ExecError::Setup(format!("{error}{}", String::from_iter(quoted)))
+    })
 }

@@ -14,6 +14,7 @@
 //! - `run` has the driver of each run, and the parts of that driver.
 //! - `prune` removes old runs, `server` talks to clients, and `home` guards the daemon's own files.
 //! - `alert`, `upgrade`, `probe`, `proxy` and `file_watch` do the I/O of those features.
+//! - `secrets` reads the variables that come from a file or a command.
 //! - `keeper` talks to services' parent processes, and `launch_context` builds what they launch.
 //!
 //! The crate is internal and has no stable API.
@@ -39,6 +40,7 @@ mod probe;
 mod proxy;
 mod prune;
 mod run;
+mod secrets;
 mod server;
 mod service_manager;
 mod task;
@@ -48,3 +50,4 @@ pub use daemon::run;
 pub use error::Error;
 pub use exec::{ExecError, exec};
 pub use options::Options;
+pub use secrets::{SecretError, read_secrets};

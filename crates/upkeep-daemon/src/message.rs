@@ -8,7 +8,9 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use upkeep_core::alert::{AlertId, SendError};
 use upkeep_core::upgrade::UpgradeError;
-use upkeep_core::{InstanceId, NodeName, Requester, RunId, StartFailure, StartMode, Timestamp};
+use upkeep_core::{
+    InstanceId, NodeName, Requester, RunId, SecretValues, StartFailure, StartMode, Timestamp,
+};
 use upkeep_ipc::daemon::{Reply, Request};
 use upkeep_model::Input;
 use upkeep_model::alerts::{AttemptId, DeliveryReport};
@@ -73,6 +75,10 @@ pub(crate) enum RunMessage {
     /// The number identifies the connection task, since an earlier task may still be sending.
     Keeper(InstanceId, u64, Box<KeeperEvent>),
     Synced(Result<Synced, FileError>),
+    /// The secrets that the launch needs.
+    SecretsRead(PendingLaunch, Result<SecretValues, StartFailure>),
+    /// The secrets for the probes of a running process, whose own values have been lost.
+    SecretsReread(InstanceId, Result<SecretValues, StartFailure>),
     /// No proxy is about to release the port that the launch needs.
     PortReleased(PendingLaunch),
     /// No proxy is about to release the port on which a dormant service must listen. The duration

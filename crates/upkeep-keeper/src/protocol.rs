@@ -9,7 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use upkeep_core::LogOffsets;
+use upkeep_core::{LogOffsets, SecretValues};
 use upkeep_os::launch::{Launch, LaunchError};
 use upkeep_os::process::{Exit, Identity, Snapshot};
 use upkeep_os::signal::Signal;
@@ -147,6 +147,9 @@ pub struct Spawn {
     /// process that gets a listening socket does not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub report_file: bool,
+    /// The secrets in the launch's environment. The keeper holds them in memory for a later daemon.
+    #[serde(default, skip_serializing_if = "SecretValues::is_empty")]
+    pub secrets: SecretValues,
     pub log: Retention,
 }
 
@@ -194,6 +197,9 @@ pub enum Report {
         /// Absent from earlier keepers, whose capabilities follow from `version`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         capabilities: Option<Vec<Capability>>,
+        /// The [`Spawn::secrets`] of the last incarnation that this keeper started.
+        #[serde(default, skip_serializing_if = "SecretValues::is_empty")]
+        secrets: SecretValues,
     },
     /// The keeper's latest state. Earlier states may have been skipped.
     State { state: KeeperState },
@@ -387,6 +393,9 @@ pub struct Job {
     pub stdin: Vec<u8>,
     /// Whether to leave the job's other processes running when its main process exits.
     pub keep_leftovers: bool,
+    /// Keeps stdout apart from stderr, and closes it once it is longer than this many bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_stdout: Option<usize>,
 }
 
 /// The only message from a job runner to the daemon.
@@ -397,6 +406,10 @@ pub enum JobOutcome {
         exit: Exit,
         /// The last [`MAX_OUTPUT`] bytes of stdout and stderr together.
         output: String,
+        /// With [`Job::max_stdout`], the start of stdout, which `output` then lacks. It is one byte
+        /// over the limit if the command wrote too much.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        stdout: Vec<u8>,
     },
     /// The program never ran.
     Unlaunchable { error: LaunchError },

@@ -33,6 +33,8 @@ pub enum Action {
         /// Sync the journal first, so that the launch is not repeated even after a power cut.
         durably: bool,
     },
+    /// Go on with a launch whose secrets could not be read, with the values of the last launch.
+    ReuseSecrets(u64),
     /// Run a probe, replacing any probe in flight, and reply `ProbeFinished`.
     Probe {
         probe: ProbeId,

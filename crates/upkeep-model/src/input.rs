@@ -25,6 +25,18 @@ pub enum Input {
         incarnation: u64,
         failure: StartFailure,
     },
+    /// The launch begins by reading the instance's secrets, which may take this long.
+    ReadingSecrets {
+        incarnation: u64,
+        timeout: Duration,
+    },
+    /// A secret could not be read, and the launch waits for the model's decision.
+    SecretUnread {
+        incarnation: u64,
+        failure: StartFailure,
+        /// Whether the daemon has a value for each secret from the instance's last launch.
+        has_last_values: bool,
+    },
     /// Whether the socket could be bound. This answers [`Action::Listen`](crate::Action::Listen).
     Listening(Result<(), StartFailure>),
     /// A client is waiting at the socket of a socket-activated service that has no process.

@@ -68,8 +68,8 @@ impl StateRecorder {
 
     pub fn request_start(&mut self, nodes: Vec<InstanceId>, environment: Option<FileId>) {
         if !nodes.is_empty() {
-            let replace = Vec::new();
-            self.record(None, EventData::StartRequested { nodes, replace, environment });
+            let (replace, automatic) = (Vec::new(), false);
+            self.record(None, EventData::StartRequested { nodes, replace, environment, automatic });
         }
     }
 

@@ -25,9 +25,13 @@ pub(crate) fn restart_older(
     let nodes = Vec::from_iter(stale.map(|(id, _)| id.clone()));
     if let Some(first) = nodes.first() {
         recorder.record(Some(first), cause);
-        let (replace, environment) = (nodes.clone(), None);
-        recorder
-            .record(None, EventData::StartRequested { nodes: nodes.clone(), replace, environment });
+        let request = EventData::StartRequested {
+            nodes: nodes.clone(),
+            replace: nodes.clone(),
+            environment: None,
+            automatic: true,
+        };
+        recorder.record(None, request);
         // `None` means that a plain stop and start will do, with no rollout.
         if let Some(event) = rollout::start_event(recorder.state(), &nodes) {
             recorder.record(None, event);

@@ -22,6 +22,7 @@ pub fn headline(event: &Event) -> String {
         (Some(node), "signal-sent") => format!("{node} was sent a signal"),
         (Some(node), "service-start-failed") => format!("{node} did not start"),
         (Some(node), "service-unresponsive") => format!("{node} is not responding"),
+        (Some(node), "secrets-reused") => format!("{node} restarts with its last secrets"),
         (Some(node), "stop-failed") => format!("{node} could not be stopped"),
         (Some(node), kind) => {
             let verb = kind.trim_start_matches("service-").trim_start_matches("node-");

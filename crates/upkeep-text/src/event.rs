@@ -93,7 +93,9 @@ fn describe(data: EventData) -> String {
             format!("the proxy at {address} {cause}, and is being replaced")
         }
         HomeCopied { original } => format!("from {original}; nothing runs in this copy"),
-        SupervisionImpaired { reason } | FilesUnwatched { reason } => reason,
+        SupervisionImpaired { reason }
+        | FilesUnwatched { reason }
+        | SecretsReused { reason, .. } => reason,
         SupervisionRestored {} => "upkeep can check every process again".into(),
         MachineRestarted { resume: true } => "services that were running will start again".into(),
         MachineRestarted { resume: false } => "services will not start again".into(),

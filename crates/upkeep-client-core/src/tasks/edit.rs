@@ -113,7 +113,7 @@ impl Run {
         let plan = upkeep_config::load_with_overrides(&file, &project.overrides, &visible)
             .map_err(|error| unreadable(&error))?;
         let mut environment = caller;
-        for name in plan.env.iter().flat_map(|assignment| assignment.value.variables()) {
+        for name in plan.env.iter().flat_map(|assignment| assignment.variables()) {
             environment.assign(name, visible.get(name));
         }
         Ok((StoredSpecs { env: plan.env, ..specs }, environment))

@@ -9,6 +9,7 @@ mod files;
 mod foreman;
 mod godotenv;
 mod scope;
+mod secret;
 mod table;
 
 pub(crate) use declaration::read_inherit_env;

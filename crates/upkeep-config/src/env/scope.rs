@@ -4,7 +4,7 @@
 //! Merging these layers would take quadratic time, with thousands of nodes that see every port.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::rc::Rc;
@@ -69,6 +69,8 @@ struct NodeShape {
 #[derive(Default)]
 struct Layer {
     values: BTreeMap<String, OsString>,
+    /// Which of those are secrets, or are made from secrets. Their values are placeholders.
+    secrets: BTreeSet<String>,
     /// Whether an error hid some declarations, so that no variable should be reported as unset.
     is_partial: bool,
     /// In a shared layer: the `exec` size of its variables, and of inherited ones they override.
@@ -162,8 +164,9 @@ impl<'a> ProjectVariables<'a> {
         let is_partial = lacks_defaults || lacks_others;
         // Services get these, so none may name a port that moves when its process is replaced.
         for Declaration { assignment, value_span, .. } in &declared {
-            let text = assignment.value.as_str();
-            self.addresses.reject_changing_ports(text, value_span, self.diagnostics);
+            for text in assignment.texts() {
+                self.addresses.reject_changing_ports(text, value_span, self.diagnostics);
+            }
         }
         for node in nodes {
             if !self.shared.contains_key(&NodeShape::of(node)) {
@@ -320,10 +323,21 @@ impl Scope<'_> {
         value: &Value<'_>,
         check: impl FnOnce(&str) -> Result<(), (String, &'static str)>,
     ) -> Option<Template> {
+        let template = self.checked_secret_template(value, check)?;
+        self.reject_secrets(&template, &value.span());
+        Some(template)
+    }
+
+    /// Like [`Self::checked_template`], for a value that is never shown, and so may use secrets.
+    pub fn checked_secret_template(
+        &self,
+        value: &Value<'_>,
+        check: impl FnOnce(&str) -> Result<(), (String, &'static str)>,
+    ) -> Option<Template> {
         let template = value.template()?;
         let expanded = self.expand(&template, &value.span());
-        let is_unknown =
-            self.variables.is_on_other_machine && template.variables().next().is_some();
+        let is_unknown = self.first_secret(&template).is_some()
+            || self.variables.is_on_other_machine && template.variables().next().is_some();
         match expanded.filter(|_| !is_unknown).map(|text| check(&text.to_string_lossy())) {
             Some(Err((message, help))) => value.reject(message, help),
             _ => Some(template),
@@ -392,12 +406,44 @@ impl Scope<'_> {
     fn assign(&mut self, declared: &[Declaration], is_partial: bool) {
         self.own.is_partial |= is_partial;
         for entry in declared {
-            let Declaration { assignment: Assignment { name, value, .. }, value_span, .. } = entry;
-            if !self.is_set_by_upkeep(name) {
-                let value = self.expand(value, value_span).unwrap_or_else(|| PLACEHOLDER.into());
-                exec_limits::check_variable(entry, &value, self.variables.diagnostics);
-                self.own.values.insert(name.clone(), value);
+            let Declaration {
+                assignment: Assignment { name, value, secret, .. }, value_span, ..
+            } = entry;
+            if self.is_set_by_upkeep(name) {
+                continue;
             }
+            let is_secret = secret.is_some() || self.first_secret(value).is_some();
+            let value = self.expand(value, value_span).filter(|_| secret.is_none());
+            let value = value.unwrap_or_else(|| PLACEHOLDER.into());
+            exec_limits::check_variable(entry, &value, self.variables.diagnostics);
+            self.own.values.insert(name.clone(), value);
+            match is_secret {
+                true => self.own.secrets.insert(name.clone()),
+                false => self.own.secrets.remove(name),
+            };
+            for template in secret.iter().flat_map(|source| source.templates()) {
+                self.expand(template, value_span);
+                self.reject_secrets(template, value_span);
+            }
+        }
+    }
+
+    /// The first variable in `template` that is a secret, or is made from one.
+    fn first_secret<'t>(&self, template: &'t Template) -> Option<&'t str> {
+        template.variables().find(|name| {
+            let layer = self.layers().find(|layer| layer.values.contains_key(*name));
+            layer.is_some_and(|layer| layer.secrets.contains(*name))
+        })
+    }
+
+    /// Other users can list a process's arguments, and errors quote paths and addresses.
+    fn reject_secrets(&self, template: &Template, span: &Span) {
+        if let Some(name) = self.first_secret(template) {
+            let message = format!(
+                "{name} holds a secret, so only `env`, headers and an alert's URLs can use it"
+            );
+            let help = "have the program read it from its environment";
+            self.variables.diagnostics.add(span.narrow(&format!("${{{name}}}")), message, help);
         }
     }
 

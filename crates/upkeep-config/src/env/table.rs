@@ -6,6 +6,7 @@ use toml::de::DeValue;
 use upkeep_core::{Assignment, Template, cycles};
 
 use super::declaration::{Declaration, NAME_HELP, is_name};
+use super::secret;
 use crate::document::Value;
 
 /// Returns the entries sorted so that each comes after the entries that it uses, and otherwise by
@@ -13,6 +14,7 @@ use crate::document::Value;
 pub(super) fn read(value: &Value<'_>) -> Option<Vec<Declaration>> {
     let entries = value.entries("env = { NAME = \"value\" }")?;
     let mut declared: Vec<_> = entries.iter().filter_map(entry).collect();
+    secret::check_count(&declared, value.diagnostics);
     declared.sort_by(|a, b| a.assignment.name.cmp(&b.assignment.name));
 
     let uses: Vec<_> = (0..declared.len()).map(|index| uses(index, &declared)).collect();
@@ -58,11 +60,14 @@ fn entry(value: &Value<'_>) -> Option<Declaration> {
         DeValue::Integer(_) | DeValue::Float(_) | DeValue::Boolean(_) => {
             Some(Template::literal(value.span().text()))
         }
-        DeValue::Table(_) => value.type_error("a string", "a name with a dot in it goes in quotes"),
+        // A secret's value is known only at launch.
+        DeValue::Table(_) => None,
         _ => value.type_error("a string, a number or a boolean", "put the value in quotes"),
     };
+    let secret = value.raw.as_table().and_then(|_| secret::read(value)).map(Box::new);
     // An invalid value still declares its name. Otherwise each use would be reported too.
-    let assignment = Assignment::new(value.key, template.unwrap_or_default());
+    let assignment =
+        Assignment { secret, ..Assignment::new(value.key, template.unwrap_or_default()) };
     Some(Declaration { assignment, name_span: value.key_span(), value_span: value.span() })
 }
 
@@ -70,7 +75,7 @@ fn entry(value: &Value<'_>) -> Option<Declaration> {
 fn uses(index: usize, sorted: &[Declaration]) -> Vec<usize> {
     let position =
         |name: &str| sorted.binary_search_by(|entry| entry.assignment.name.as_str().cmp(name));
-    let used = sorted[index].assignment.value.variables().filter_map(|name| position(name).ok());
+    let used = sorted[index].assignment.variables().filter_map(|name| position(name).ok());
     used.filter(|used| *used != index).collect()
 }
 

@@ -22,6 +22,8 @@ pub(crate) enum Section {
     Log,
     /// One entry of `limits`.
     Limit,
+    /// An entry of `env` that is a table.
+    Secret,
     Alert,
     Release,
     Prune,
@@ -29,10 +31,10 @@ pub(crate) enum Section {
 
 impl Section {
     #[rustfmt::skip]
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::Top, Self::Service, Self::Task, Self::Gate, Self::Mcp, Self::Ready, Self::Health,
         Self::Expose, Self::Tls, Self::Rollout, Self::Backoff, Self::Stop, Self::Log, Self::Limit,
-        Self::Alert, Self::Release, Self::Prune, Self::RestartLimit, Self::Nodejs,
+        Self::Alert, Self::Release, Self::Prune, Self::RestartLimit, Self::Nodejs, Self::Secret,
     ];
 
     pub fn of_node(kind: Kind) -> Self {
@@ -56,6 +58,7 @@ impl Section {
         match self {
             Self::Top | Self::Service | Self::Task | Self::Gate | Self::Mcp => String::new(),
             Self::Limit => "limits.NAME.".into(),
+            Self::Secret => "env.NAME.".into(),
             Self::Tls => "expose.tls.".into(),
             _ => self.name() + ".",
         }
@@ -79,6 +82,7 @@ impl Section {
             Self::Stop => r#"stop = { signal = "INT", grace = "30s" }"#,
             Self::Log => r#"log = { max_size = "10MiB", keep = 5 }"#,
             Self::Limit => "nofile = { soft = 1024, hard = 4096 }",
+            Self::Secret => r#"TOKEN = { file = "token.txt" }"#,
             Self::Alert => "[[alert]]",
             Self::Release => r#"app = { settle = "30s" }"#,
             Self::Prune => r#"prune = { max_age = "30d", keep = 500 }"#,

@@ -350,6 +350,12 @@ keys! {
     LOG_KEEP = "keep" in [Log]: Integer(1, 1000), default = 5;
     /// How long output is kept, at least 1s.
     LOG_MAX_AGE = "max_age" in [Log]: AnyDuration;
+    /// The file that holds the value.
+    SECRET_FILE = "file" in [Secret]: Custom(Text);
+    /// A command whose stdout is the value.
+    SECRET_COMMAND = "command" in [Secret]: Custom(TextOrList);
+    /// How long the read may take.
+    SECRET_TIMEOUT = "timeout" in [Secret]: PositiveDuration, default = "10s";
     /// The limit that is enforced.
     LIMIT_SOFT = "soft" in [Limit]: Custom(TextOrInteger), default: "required";
     /// How far the process may raise the soft limit.

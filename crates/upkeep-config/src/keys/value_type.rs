@@ -104,7 +104,10 @@ impl ValueType for Custom {
             }
             Shape::DurationOrFalse => either(AnyDuration.schema(), json!({"const": false})),
             Shape::FlagOrList => json!({"type": ["boolean", "array"], "items": text}),
-            Shape::EnvTable => map_of(json!({"type": ["string", "number", "boolean"]})),
+            Shape::EnvTable => map_of(either(
+                json!({"type": ["string", "number", "boolean"]}),
+                table(Section::Secret),
+            )),
             Shape::Headers | Shape::TextTable => map_of(text),
             Shape::Needs => {
                 either(or_list(text), map_of(json!({"enum": ["ready", "started", "ended"]})))

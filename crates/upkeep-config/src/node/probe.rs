@@ -161,7 +161,7 @@ pub(crate) fn headers(value: &Value<'_>, scope: &Scope<'_>) -> Option<BTreeMap<S
             let message = format!("the header {} contains a control character", entry.key);
             HeaderValue::from_str(text).map(drop).map_err(|_| (message, "keep it to one line"))
         };
-        Some((entry.key.to_owned(), scope.checked_template(entry, check)?))
+        Some((entry.key.to_owned(), scope.checked_secret_template(entry, check)?))
     };
     Some(value.entries("headers = { Host = \"shop.test\" }")?.iter().filter_map(header).collect())
 }

@@ -71,6 +71,8 @@ fn config_without(section: &str, name: &str) -> String {
         ("ready" | "health", _) => format!("{service}[service.a.{section}]\n{probe}"),
         ("limit", "soft") => format!("{service}[service.a.limits.nofile]\n"),
         ("limit", _) => format!("{service}[service.a.limits.nofile]\nsoft = 1\n"),
+        ("secret", "timeout") => "[env.A]\nfile = 'a'\n".into(),
+        ("secret", _) => "[env.A]\n".into(),
         ("alert", "run" | "webhook") => "[[alert]]\n".into(),
         ("alert", "heartbeat") => "[[alert]]\nrun = 'x'\n".into(),
         ("alert", _) => "[[alert]]\nwebhook = 'http://a'\nheartbeat = 'http://a'\n".into(),
@@ -131,6 +133,7 @@ fn the_reference_gives_each_key_with_its_default_and_description() {
     let row = |Key { section, name, default, description }| {
         let prefix = match &*section {
             "limit" => "limits.NAME.".into(),
+            "secret" => "env.NAME.".into(),
             "tls" => "expose.tls.".into(),
             section if section == "top" || NODE_SECTIONS.contains(&section) => String::new(),
             section => format!("{section}."),

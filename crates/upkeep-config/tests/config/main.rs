@@ -21,6 +21,7 @@ mod portable;
 mod projects;
 mod releases;
 mod rollouts;
+mod secrets;
 mod settings;
 mod variables;
 

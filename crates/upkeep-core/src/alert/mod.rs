@@ -28,8 +28,8 @@ pub use self::subscription::{
 };
 use crate::duration::{millis, optional_millis};
 use crate::{
-    Assignment, CommandLine, Environment, Event, InheritEnv, LogOffsets, NodeName, Template,
-    is_default,
+    Assignment, CommandLine, Environment, Event, InheritEnv, LogOffsets, NodeName, SecretValues,
+    Template, is_default,
 };
 
 /// The first argument that makes the binary deliver the [`SendRequest`] on its stdin.
@@ -137,7 +137,7 @@ impl StoredAlerts {
     /// and that neither the alerts nor the project's `env` name.
     pub fn drop_unnamed_variables(&mut self) {
         let AlertEnv { env, inherited, .. } = &mut self.env;
-        let mut texts: Vec<&str> = env.iter().map(|assignment| assignment.value.as_str()).collect();
+        let mut texts: Vec<&str> = env.iter().flat_map(Assignment::texts).collect();
         let mut allowed = vec![InheritEnv::minimal()];
         for (_, alert) in &self.alerts {
             texts.extend(alert.templates().into_iter().map(Template::as_str));
@@ -174,6 +174,9 @@ pub struct SendRequest {
     pub log: Option<(LogOffsets, Option<LogOffsets>)>,
     /// Whether the event comes from `upkeep alert test`.
     pub is_test: bool,
+    /// The values of the secrets that the alert mentions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secrets: SecretValues,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -52,6 +52,9 @@ pub enum EventData {
         replace: Vec<InstanceId>,
         /// The environment of the requesting command, if there was one.
         environment: Option<FileId>,
+        /// Whether `restart_on_change` or `restart_schedule` asked for this, and no command did.
+        #[serde(default, skip_serializing_if = "is_default")]
+        automatic: bool,
     },
     StopRequested {
         nodes: Vec<InstanceId>,
@@ -214,6 +217,11 @@ pub enum EventData {
     /// A process is about to be launched. If the daemon dies now, its successor looks for it.
     NodeSpawning {
         incarnation: u64,
+    },
+    /// A secret could not be read for an automatic restart, which uses the last values instead.
+    SecretsReused {
+        incarnation: u64,
+        reason: String,
     },
     /// A service's process exists.
     ServiceSpawned(SpawnInfo),
@@ -562,6 +570,7 @@ impl EventData {
                 | Self::FleetRolloutFailed { .. }
                 | Self::ServiceOverMemory { .. }
                 | Self::FilesUnwatched { .. }
+                | Self::SecretsReused { .. }
                 | Self::StopFailed { .. }
                 | Self::RolloutHalted { by_hook: true, .. }
                 | Self::DaemonCrashed { .. }

@@ -122,7 +122,7 @@ impl RunState {
                     self.nodes.entry(name).and_modify(|node| node.set_environment(environment));
                 }
             }
-            StartRequested { nodes, replace, environment } => {
+            StartRequested { nodes, replace, environment, automatic } => {
                 self.stopped_by = None;
                 // A snapshot from upkeep's first release keeps a node's readiness after `down`.
                 for id in &nodes {
@@ -132,6 +132,11 @@ impl RunState {
                     {
                         node.forget_success();
                     }
+                }
+                for id in &replace {
+                    self.update_instance(id, |instance| {
+                        instance.is_restart_triggered = automatic && instance.restarts_by_itself();
+                    });
                 }
                 self.request_each(&nodes, environment, Instance::mark_wanted);
                 self.update_each(&replace, Instance::queue_replacement);

@@ -70,6 +70,9 @@ pub struct Instance {
     /// Whether the service was ready since its last requested start. If so, restarts await no task.
     #[serde(rename = "proven")]
     pub ready_since_request: bool,
+    /// Whether that request came from changed files or a schedule, until the service is ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_restart_triggered: bool,
     /// Whether the service was ready before that request, at some time since the project came up.
     #[serde(
         rename = "was_ready",
@@ -182,6 +185,12 @@ impl Instance {
 
     pub fn has_been_ready(&self) -> bool {
         self.ready_since_request || self.ready_before_request
+    }
+
+    /// Whether a new process would be an automatic restart: the last start that a command asked for
+    /// has succeeded.
+    pub fn restarts_by_itself(&self) -> bool {
+        self.ready_since_request || self.is_restart_triggered
     }
 
     pub fn is_crash_looping(&self) -> bool {

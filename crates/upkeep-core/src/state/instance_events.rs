@@ -128,7 +128,7 @@ impl RunState {
         // The readiness of a process that is being replaced does not count.
         let responds = matches!(data, ServiceStarted { .. } | ServiceRecovered { .. });
         if responds && instance.next == NextAction::Nothing {
-            instance.ready_since_request = true;
+            (instance.ready_since_request, instance.is_restart_triggered) = (true, false);
             node.pinned |= instance.wanted && !current.has_client_environment;
         }
         if matches!(data, ServiceUnresponsive { .. }) {

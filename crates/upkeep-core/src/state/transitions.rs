@@ -214,7 +214,7 @@ impl Instance {
             (false, None, None, None);
         (self.wanted, self.next, self.environment) = (false, NextAction::Nothing, None);
         (self.kept, self.replacement, self.rollout_error, self.standby) = (None, None, None, None);
-        self.waits_for = None;
+        (self.waits_for, self.is_restart_triggered) = (None, false);
     }
 
     pub(super) fn remove(&mut self) {

@@ -5,16 +5,18 @@
 //! hosts, so the daemon does none of that. Secrets reach that process only on its stdin.
 
 use upkeep_core::alert::{AlertId, PendingRange, SendError, SendRequest, StoredAlerts};
-use upkeep_core::{Environment, Event, EventData, FileId, InstanceId, LogOffsets, RunState};
+use upkeep_core::{
+    Environment, Event, EventData, FileId, InstanceId, LogOffsets, RunState, SecretValues,
+};
 use upkeep_model::alerts::{DeliveryReport, DeliveryResult};
 use upkeep_store::alerts::{self, NextEvent};
 use upkeep_store::side_files::SideFileDir;
 use upkeep_store::{FileError, RunDir, journal};
 
-use crate::blocking;
 use crate::handles::RunHandles;
 use crate::keeper::spawner::Spawner;
 use crate::message::SyncReceiver;
+use crate::{blocking, secrets};
 
 /// An event's `data` is left out above this size, which only the event of a huge plan reaches.
 const MAX_EVENT_DATA: usize = 64 << 10;
@@ -50,7 +52,7 @@ impl AlertSender {
             Err(error) => return failed(error.to_string()),
         };
         let (offset, result) = match (found.next.zip(request), sync_failure) {
-            (Some(((event, end), request)), _) => match send(&request, &spawner).await {
+            (Some(((event, end), request)), _) => match send(request, &spawner).await {
                 Ok(()) => (end, DeliveryResult::Delivered(event.seq)),
                 Err(SendError { is_rejection: true, reason, .. }) => {
                     let is_about_alert = event.kind.starts_with("alert-");
@@ -70,7 +72,7 @@ impl AlertSender {
         let spawner = self.spawner.clone();
         let request = blocking::run(move || self.read_request()).await;
         let request = request.map_err(|error| error.to_string())?;
-        send(&request.ok_or("its settings are missing")?, &spawner).await
+        send(request.ok_or("its settings are missing")?, &spawner).await
     }
 
     /// A request with no event, which is a heartbeat. `None` if the side file lacks the alert.
@@ -78,7 +80,15 @@ impl AlertSender {
         let StoredAlerts { env, alerts } = SideFileDir::of(&self.dir).get(self.alerts_file)?;
         Ok(alerts.into_iter().find(|(id, _)| *id == self.id).map(|(_, alert)| {
             let builtin = self.builtin.clone();
-            SendRequest { env, builtin, alert, event: None, log: None, is_test: false }
+            SendRequest {
+                env,
+                builtin,
+                alert,
+                event: None,
+                log: None,
+                is_test: false,
+                secrets: SecretValues::default(),
+            }
         }))
     }
 
@@ -98,9 +108,11 @@ impl AlertSender {
     }
 }
 
-async fn send(request: &SendRequest, spawner: &Spawner) -> Result<(), SendError> {
+async fn send(mut request: SendRequest, spawner: &Spawner) -> Result<(), SendError> {
+    let reads = upkeep_alert::secret_reads(&request).map_err(|error| error.to_string())?;
+    request.secrets = secrets::read(&reads, spawner).await.map_err(|error| error.to_string())?;
     let timeout = request.alert.timeout;
-    let sending = async { spawner.run_job(&upkeep_alert::job(request)?).await };
+    let sending = async { spawner.run_job(&upkeep_alert::job(&request)?).await };
     let outcome = tokio::time::timeout(timeout, sending).await.ok();
     upkeep_alert::parse_outcome(outcome, timeout).map_err(|failure| failure.error)
 }

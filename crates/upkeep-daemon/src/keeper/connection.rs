@@ -45,6 +45,8 @@ pub(crate) enum KeeperEvent {
         state: KeeperState,
         /// The socket that the keeper holds for the service.
         holds: Option<ListenSocket>,
+        /// The secrets that the keeper's last process was launched with.
+        secrets: upkeep_core::SecretValues,
     },
     State(KeeperState),
     /// The log has grown.
@@ -143,11 +145,12 @@ impl<F: AsyncFn(KeeperEvent)> ConnectionTask<F> {
         let (mut report, mut expects_ack) = (*hello, false);
         loop {
             match report {
-                Report::Hello { version, pid, state, holds, capabilities } => {
+                Report::Hello { version, pid, state, holds, capabilities, secrets } => {
                     let missing = Capability::missing(version, capabilities.as_deref());
                     expects_ack = !missing.contains(&Capability::Ack);
                     let holds = take_socket(&mut connection, holds);
-                    (self.on_event)(KeeperEvent::Hello { missing, pid, state, holds }).await;
+                    (self.on_event)(KeeperEvent::Hello { missing, pid, state, holds, secrets })
+                        .await;
                     acknowledge(&mut connection, expects_ack).await;
                 }
                 Report::State { state } => {

@@ -14,7 +14,7 @@ use upkeep_os::async_io::AsyncLocalStream;
 use upkeep_os::socket::LocalStream;
 use upkeep_store::RunDir;
 
-fn open_connection(stream: LocalStream) -> io::Result<AsyncConnection> {
+pub(crate) fn open_connection(stream: LocalStream) -> io::Result<AsyncConnection> {
     Ok(AsyncConnection::new(AsyncLocalStream::new(stream)?, MAX_MESSAGE))
 }
 

@@ -12,7 +12,7 @@ use upkeep_core::nodejs::NodejsLaunch;
 use upkeep_core::upgrade::ReleaseLocation;
 use upkeep_core::{
     CommandLine, DefaultsVersion, EnvLayers, Exit, ExpandError, InstanceId, Kind, Policy, Probe,
-    ResolvedEnv, Rlimit, Spec,
+    ResolvedEnv, Rlimit, SecretValues, Spec,
 };
 use upkeep_keeper::Job;
 use upkeep_keeper::protocol::MAX_MESSAGE;
@@ -61,6 +61,8 @@ impl AccountName {
 pub(crate) struct LaunchContext {
     pub env: ResolvedEnv,
     pub spec: Spec,
+    /// The secrets that `env` was built with.
+    pub secrets: SecretValues,
     account: Option<Account>,
 }
 
@@ -83,7 +85,7 @@ impl LaunchContext {
             layers.switches_user = !account.is_current();
         }
         layers.spec.location = layers.spec.location.map(pin_version).transpose()?;
-        Ok(Self { env: layers.resolve()?, spec: layers.spec, account })
+        Ok(Self { env: layers.resolve()?, spec: layers.spec, secrets: layers.secrets, account })
     }
 
     fn launch(&self, command: &CommandLine) -> Result<Launch, ContextError> {
@@ -92,7 +94,8 @@ impl LaunchContext {
 
     /// A short command, such as a probe, with no input. Whatever it leaves running is killed.
     pub fn job(&self, command: &CommandLine) -> Result<Job, ContextError> {
-        Ok(Job { launch: self.launch(command)?, stdin: Vec::new(), keep_leftovers: false })
+        let launch = self.launch(command)?;
+        Ok(Job { launch, stdin: Vec::new(), keep_leftovers: false, max_stdout: None })
     }
 
     /// A service with the `nodejs` key runs upkeep's own JavaScript wrapper in place of its `run`.

@@ -66,7 +66,7 @@ impl HttpProbe {
         let mut headers = HeaderMap::new();
         headers.insert(HOST, authority.as_str().parse().map_err(|_| invalid("the host"))?);
         for (name, value) in extra {
-            let value = HeaderValue::from_bytes(env.expand(value)?.as_encoded_bytes());
+            let value = HeaderValue::from_bytes(env.expand_with_secrets(value)?.as_encoded_bytes());
             let header = name.parse::<HeaderName>().ok().zip(value.ok());
             let (name, value) = header.ok_or_else(|| invalid(&format!("the header {name}")))?;
             headers.insert(name, value);

@@ -155,6 +155,10 @@ impl RunDriver {
             RunMessage::Keeper(id, task, event) => {
                 instances.on_keeper_event(&mut cx, &id, task, *event)
             }
+            RunMessage::SecretsRead(launch, result) => {
+                instances.on_secrets_read(&mut cx, launch, result)
+            }
+            RunMessage::SecretsReread(id, result) => instances.on_secrets_reread(&id, result),
             RunMessage::PortReleased(launch) => instances.bind_and_launch(&mut cx, launch),
             RunMessage::ListenPortReleased(id, pause) => {
                 instances.bind_and_listen(&mut cx, &id, pause)

@@ -36,8 +36,9 @@ pub(crate) fn main(_: &[u8], mut handles: Vec<OwnedFd>) {
     }
     runner.drain();
     let output = String::from_utf8_lossy(&runner.output_tail).into();
+    let stdout = runner.stdout.finish();
     // If the daemon is gone, nobody needs the outcome.
-    let _ = daemon.send(&JobOutcome::Finished { exit, output });
+    let _ = daemon.send(&JobOutcome::Finished { exit, output, stdout });
     drop(daemon);
     if job.keep_leftovers {
         runner.drain_leftovers();
@@ -49,6 +50,7 @@ enum Wake {
     Child,
     Input,
     Output,
+    Stdout,
 }
 
 struct JobRunner<'a> {
@@ -60,6 +62,41 @@ struct JobRunner<'a> {
     input: Option<(PipeWriter, &'a [u8])>,
     output: Option<PipeReader>,
     output_tail: Vec<u8>,
+    stdout: CapturedStdout,
+}
+
+/// The command's stdout, if the job keeps that apart from its stderr.
+#[derive(Default)]
+struct CapturedStdout {
+    pipe: Option<PipeReader>,
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl CapturedStdout {
+    /// Also returns the end of the pipe that the command writes to.
+    fn open(job: &Job) -> io::Result<(Self, Option<PipeWriter>)> {
+        let Some(limit) = job.max_stdout else { return Ok((Self::default(), None)) };
+        let (reader, writer) = io::pipe()?;
+        pipe::set_nonblocking(&reader)?;
+        fifo::chown(&writer, job.launch.account.as_ref())?;
+        Ok((Self { pipe: Some(reader), bytes: Vec::new(), limit }, Some(writer)))
+    }
+
+    /// Reads what is waiting, and closes the pipe at its end or past the limit.
+    fn read(&mut self) {
+        let Some(pipe) = &mut self.pipe else { return };
+        let room = (self.limit + 1).saturating_sub(self.bytes.len());
+        match pipe.take(room as u64).read_to_end(&mut self.bytes) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            _ => self.pipe = None,
+        }
+    }
+
+    fn finish(&mut self) -> Vec<u8> {
+        self.read();
+        std::mem::take(self).bytes
+    }
 }
 
 impl<'a> JobRunner<'a> {
@@ -75,7 +112,9 @@ impl<'a> JobRunner<'a> {
         };
         let (stdin, input, output, stdout) =
             pipes().map_err(|error| LaunchError::new(LaunchStep::Stdio, error))?;
-        let stdio = [stdin.as_fd(), stdout.as_fd(), stdout.as_fd()];
+        let (captured, own_stdout) = CapturedStdout::open(job)
+            .map_err(|error| LaunchError::new(LaunchStep::Stdio, error))?;
+        let stdio = [stdin.as_fd(), own_stdout.as_ref().unwrap_or(&stdout).as_fd(), stdout.as_fd()];
         let handles = ChildFds {
             stdio,
             backups: &[],
@@ -92,7 +131,8 @@ impl<'a> JobRunner<'a> {
             return Err(LaunchError::new(LaunchStep::Spawn, io::ErrorKind::Interrupted));
         }
         let (input, output) = (Some((input, job.stdin.as_slice())), Some(output));
-        Ok(Self { reaper, main_pid, tree, exit: None, input, output, output_tail: Vec::new() })
+        let (output_tail, stdout) = (Vec::new(), captured);
+        Ok(Self { reaper, main_pid, tree, exit: None, input, output, output_tail, stdout })
     }
 
     /// Feeds and drains the command until it exits. Returns `None` if the daemon disconnects first.
@@ -107,6 +147,7 @@ impl<'a> JobRunner<'a> {
                 Some((Wake::Child, Interest::read(&self.reaper))),
                 self.input.as_ref().map(|(input, _)| (Wake::Input, Interest::write(input))),
                 self.output.as_ref().map(|output| (Wake::Output, Interest::read(output))),
+                self.stdout.pipe.as_ref().map(|pipe| (Wake::Stdout, Interest::read(pipe))),
             ];
             let deadline = has_more_to_reap.then(Instant::now);
             for wake in poll::wait(interests.into_iter().flatten(), deadline)? {
@@ -115,6 +156,7 @@ impl<'a> JobRunner<'a> {
                     Wake::Child => {}
                     Wake::Input => self.write_input(),
                     Wake::Output => _ = self.read_output(),
+                    Wake::Stdout => self.stdout.read(),
                 }
             }
         }

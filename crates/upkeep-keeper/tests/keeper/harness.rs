@@ -203,6 +203,7 @@ impl Instance {
             pidfile: None,
             ready_pattern: None,
             report_file: false,
+            secrets: upkeep_core::SecretValues::default(),
             notify: true,
             log: RETENTION,
         }

@@ -13,6 +13,7 @@ use crate::stopping::DETACH;
 crate::tests![
     a_job_runner_feeds_its_command_and_keeps_the_end_of_its_output,
     a_command_that_ignores_its_input_still_finishes,
+    a_job_runner_can_keep_stdout_apart_up_to_a_limit,
     a_job_runner_ends_what_its_command_leaves_behind,
     a_job_runner_can_spare_what_its_command_leaves_behind,
     a_closed_link_ends_the_jobs_tree,
@@ -20,7 +21,7 @@ crate::tests![
 ];
 
 fn job(script: &str, dir: &Path) -> Job {
-    Job { launch: shell(script, dir), stdin: Vec::new(), keep_leftovers: false }
+    Job { launch: shell(script, dir), stdin: Vec::new(), keep_leftovers: false, max_stdout: None }
 }
 
 fn begin(job: &Job) -> Connection {
@@ -37,12 +38,26 @@ fn a_job_runner_feeds_its_command_and_keeps_the_end_of_its_output() {
     let job =
         Job { stdin: vec![b'x'; 500_000], ..job("cat; printf end >&2; exit 3", "/".as_ref()) };
     let output = "x".repeat(MAX_OUTPUT - 3) + "end";
-    assert_eq!(outcome(begin(&job)), JobOutcome::Finished { exit: code(3), output });
+    assert_eq!(
+        outcome(begin(&job)),
+        JobOutcome::Finished { exit: code(3), output, stdout: Vec::new() }
+    );
+}
+
+fn a_job_runner_can_keep_stdout_apart_up_to_a_limit() {
+    let run = |script| outcome(begin(&Job { max_stdout: Some(4), ..job(script, "/".as_ref()) }));
+    let expected =
+        JobOutcome::Finished { exit: code(0), output: "err".into(), stdout: "out".into() };
+    assert_eq!(run("printf out; printf err >&2"), expected);
+    assert!(matches!(run("exec yes"), JobOutcome::Finished { stdout, .. } if stdout == b"y\ny\ny"));
 }
 
 fn a_command_that_ignores_its_input_still_finishes() {
     let job = Job { stdin: vec![b'x'; 500_000], ..job("", "/".as_ref()) };
-    assert_eq!(outcome(begin(&job)), JobOutcome::Finished { exit: code(0), output: String::new() });
+    assert_eq!(
+        outcome(begin(&job)),
+        JobOutcome::Finished { exit: code(0), output: String::new(), stdout: Vec::new() }
+    );
 }
 
 fn a_job_runner_ends_what_its_command_leaves_behind() {

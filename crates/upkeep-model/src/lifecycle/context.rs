@@ -77,6 +77,12 @@ impl<'a> Context<'a> {
         self.recorder.state().is_managed_by_upgrade(self.id)
     }
 
+    /// Whether an upgrade of the node's release has failed, and is going back by itself.
+    pub fn is_rolling_back(&self) -> bool {
+        let upgrade = self.recorder.state().upgrade_of(self.id.node());
+        upgrade.is_some_and(|upgrade| upgrade.is_rolling_back())
+    }
+
     /// Whether another process of the same replica has taken this one's place.
     pub fn is_superseded(&self) -> bool {
         self.recorder.state().is_superseded(self.id)

@@ -22,6 +22,7 @@ mod launch;
 mod phase;
 mod poll;
 mod resource_monitor;
+mod secrets;
 mod serving;
 mod starting;
 mod stopping;
@@ -161,6 +162,8 @@ impl Lifecycle {
     pub fn handle(&mut self, cx: &mut Context<'_>, input: Input) {
         let transition = match input {
             Input::LaunchFailed { incarnation, .. }
+            | Input::ReadingSecrets { incarnation, .. }
+            | Input::SecretUnread { incarnation, .. }
             | Input::Notified { incarnation, .. }
             | Input::Cluster { incarnation, .. }
             | Input::Drained { incarnation }
@@ -188,8 +191,17 @@ impl Lifecycle {
             }
             Input::Report(report) => self.on_report(cx, report),
             // A repeated launch may find the port taken by the process of the first launch.
-            Input::LaunchFailed { .. } if cx.has_process() => return,
+            Input::LaunchFailed { .. } | Input::SecretUnread { .. } if cx.has_process() => return,
             Input::LaunchFailed { failure, .. } => Transition::start_failed(failure),
+            Input::ReadingSecrets { timeout, .. } => {
+                if let Phase::Launching(deadline) = &mut self.phase {
+                    *deadline = launch::deadline(cx) + timeout;
+                }
+                return;
+            }
+            Input::SecretUnread { failure, has_last_values, .. } => {
+                secrets::on_unread(&self.phase, cx, failure, has_last_values)
+            }
             Input::Notified { notification, .. } => match notification {
                 Notification::OutputDropped(bytes) => {
                     return cx.record(EventData::OutputDropped { bytes });

@@ -135,7 +135,9 @@ impl<'a> Comparison<'a> {
         }
         names.retain(|name| !is_overridden(name) && hash(before(name)) != hash(after(name)));
         // List only the edited variables, and not those that merely refer to one.
-        let text = |value: Option<Value<'_>>| value.map(|value| value.assignment.value.clone());
+        let text = |value: Option<Value<'_>>| {
+            value.map(|value| (value.assignment.value.clone(), value.assignment.secret.clone()))
+        };
         let is_edited = |name: &&str| text(before(name)) != text(after(name));
         if names.iter().any(is_edited) {
             names.retain(is_edited);

@@ -73,7 +73,7 @@ pub(super) fn propose_nodes<'a>(
     let port_variables = assigned.keys().map(|name| (port_variable(name), name));
     let url_variables = endpoints.keys().map(|name| (url_variable(name), name));
     let variables = BTreeMap::from_iter(port_variables.chain(url_variables));
-    let project_values = plan.env.iter().map(|assignment| assignment.value.as_str());
+    let project_values = plan.env.iter().flat_map(|assignment| assignment.texts());
     let mentioned_by_all = mentions(project_values, &variables);
     let comparison = Comparison::new(state, &context.files, &plan.dir, &plan.env);
     let propose = |name: &&'a NodeName| {

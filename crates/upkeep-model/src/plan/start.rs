@@ -199,7 +199,7 @@ fn record_intent(builder: &mut PlanBuilder, planner: &Planner<'_>, intent: &Inte
     if !intent.starts.is_empty() {
         let (nodes, replace) = (intent.starts.keys().cloned().collect(), intent.replace.clone());
         let environment = needs_base.then(|| builder.store_environment(base));
-        builder.record(EventData::StartRequested { nodes, replace, environment });
+        builder.record(EventData::StartRequested { nodes, replace, environment, automatic: false });
     }
     if !schedules.is_empty() {
         let environment = builder.store_environment(base);

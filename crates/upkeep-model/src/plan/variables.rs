@@ -24,8 +24,8 @@ impl<'a> Layer<'a> {
         let mut layer = Self::default();
         for assignment in assignments {
             let mut hasher = DefaultHasher::new();
-            assignment.value.as_str().hash(&mut hasher);
-            for name in assignment.value.variables() {
+            (&assignment.value, &assignment.secret).hash(&mut hasher);
+            for name in assignment.variables() {
                 layer.get(name).or(below.get(name)).map(|used| used.hash).hash(&mut hasher);
             }
             layer.0.insert(&assignment.name, Value { assignment, hash: hasher.finish() });
@@ -86,7 +86,7 @@ fn used_from_below<'a>(
     let mut in_paths = BTreeSet::new();
     for assignment in assignments.iter().rev() {
         if names.remove(assignment.name.as_str()) || are_all_passed {
-            names.extend(assignment.value.variables());
+            names.extend(assignment.variables());
             in_paths.extend(path_variables(assignment));
         }
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use upkeep_core::{
     ChangeSet, Definition, Event, Exit, FileId, Health, InstanceId, Kind, Order, Policy, Project,
-    Readiness, StartMode, StartRequest, State,
+    Readiness, StartFailure, StartMode, StartRequest, State,
 };
 use upkeep_model::plan::{PlanContext, Request};
 use upkeep_model::{
@@ -98,6 +98,8 @@ pub struct Bench {
     pub signals_work: bool,
     pub kills_work: bool,
     pub hooks_finish: bool,
+    /// Whether a launch can read its secrets. If not, the values of the last launch are at hand.
+    pub secrets_are_readable: bool,
     /// The result of every request to stop. With `None`, the request hangs.
     pub stop_result: Option<StopRequestResult>,
     pub folder: Folder,
@@ -123,6 +125,7 @@ impl Bench {
             signals_work: true,
             kills_work: true,
             hooks_finish: true,
+            secrets_are_readable: true,
             stop_result: Some(StopRequestResult::NotConfigured),
             folder: Folder::default(),
             unreachable: BTreeSet::new(),
@@ -303,6 +306,11 @@ impl Bench {
             Action::ConnectKeeper => {
                 Some(Input::KeeperConnected(self.keepers.entry(id.clone()).or_default().clone()))
             }
+            Action::Launch { incarnation, .. } if !self.secrets_are_readable => {
+                let failure = StartFailure { reason: "secret".into(), message: String::new() };
+                Some(Input::SecretUnread { incarnation, failure, has_last_values: true })
+            }
+            Action::ReuseSecrets(incarnation) => return self.launch(id, incarnation, false),
             Action::Launch { incarnation, durably } => {
                 return self.launch(id, incarnation, durably);
             }

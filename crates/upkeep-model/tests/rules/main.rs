@@ -24,6 +24,7 @@ mod restarting;
 mod rollouts;
 mod scale;
 mod schedules;
+mod secrets;
 mod starting;
 mod stopping;
 mod surviving;

@@ -171,7 +171,15 @@ impl World {
         let (incarnation, spares) = match action {
             Action::RetireKeeper => return self.retire(id),
             Action::Launch { incarnation, durably } => {
+                if self.has_fault(4) && !self.has_launched(id, incarnation) {
+                    return self.fail_to_read_secret(id, incarnation);
+                }
                 return self.launch(id, incarnation, durably);
+            }
+            Action::ReuseSecrets(incarnation) => {
+                let instance = self.journal.state.instance(id).expect("it is launching");
+                assert!(instance.has_been_ready(), "{id}: its first start reused secrets");
+                return self.launch(id, incarnation, false);
             }
             Action::SignalStop { incarnation, main_only }
             | Action::Kill { incarnation, main_only } => (incarnation, Some(main_only)),
@@ -208,8 +216,21 @@ impl World {
         self.daemon.as_mut().and_then(|daemon| daemon.connections.remove(id));
     }
 
+    fn has_launched(&self, id: &InstanceId, incarnation: u64) -> bool {
+        self.keeper_state(id).is_some_and(|last| last.incarnation == incarnation)
+    }
+
+    fn fail_to_read_secret(&mut self, id: &InstanceId, incarnation: u64) {
+        self.journal.launch_failures.entry(id.clone()).or_default().push("secret");
+        let (failure, has_last_values) = (failure("secret"), self.rng.bool());
+        if let Some(daemon) = &mut self.daemon {
+            let unread = Input::SecretUnread { incarnation, failure, has_last_values };
+            daemon.answers.push((id.clone(), unread));
+        }
+    }
+
     fn launch(&mut self, id: &InstanceId, incarnation: u64, durably: bool) {
-        if self.keeper_state(id).is_some_and(|last| last.incarnation == incarnation) {
+        if self.has_launched(id, incarnation) {
             return;
         }
         if durably && !self.try_sync() {

@@ -48,7 +48,7 @@ const COVERAGE: &str = "
     leftovers-ended output-dropped service-start-failed service-crashed service-exited
     service-stopped service-gave-up node-settled
     failed:exited failed:timeout failed:launch failed:port-taken critical-failure watchdog-alarm
-    watchdog-triggered requested-watchdog-alarm
+    watchdog-triggered requested-watchdog-alarm failed:secret secrets-reused
     unknown-exit spared-leftovers killed-after-grace external-ended interrupted-task blocked
     daemon-killed killed-between-effects keeper-killed no-keeper dropped-action power-cut lost-tail
     clock-jump lost-reply late-reply command-before-keepers ad-hoc refusal

@@ -16,12 +16,13 @@ use upkeep_core::{
 
 use super::digests::{self, Digests};
 use super::mask::Secrets;
-use super::rules;
+use super::{read_values, rules};
 use crate::side_files::SideFileDir;
 use crate::{FileError, RunDir};
 
 /// Collects the values of a run's env files and `env` tables, and of the inherited variables that
-/// its config names or whose names suggest a secret.
+/// its config names or whose names suggest a secret. Those that were read from files and commands
+/// are known by their digests.
 ///
 /// An error means that a file could not be read, so some values may be missing.
 pub fn of_run(run: &RunDir) -> (Secrets, Result<(), FileError>) {
@@ -38,6 +39,12 @@ pub fn of_run(run: &RunDir) -> (Secrets, Result<(), FileError>) {
     match Digests::load(run) {
         Ok(digests) => found.secrets.digests = digests,
         Err(error) => result = Err(error),
+    }
+    for instance in run.instances().map_err(|error| result = Err(error)).unwrap_or_default() {
+        match read_values::load(run, &instance) {
+            Ok(digests) => found.secrets.read_digests.extend(digests),
+            Err(error) => result = Err(error),
+        }
     }
     (found.finish(), result)
 }
@@ -81,9 +88,9 @@ impl Collector {
         }
     }
 
-    fn add_assignment(&mut self, Assignment { name, value, .. }: &Assignment) {
-        self.add_names_in(value.as_str());
-        self.add_literal_text(name, value);
+    fn add_assignment(&mut self, assignment: &Assignment) {
+        assignment.texts().for_each(|text| self.add_names_in(text));
+        self.add_literal_text(&assignment.name, &assignment.value);
     }
 
     /// Adds each piece of text between a template's variables as a line, and so as its own secret.

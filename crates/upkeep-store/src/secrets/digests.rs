@@ -26,7 +26,7 @@ pub(super) struct Digests {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct SecretDigest {
+pub(super) struct SecretDigest {
     length: usize,
     /// The sum of the secret's bytes, which rules out most positions in a text without hashing.
     checksum: u8,
@@ -34,14 +34,25 @@ struct SecretDigest {
     matching: Matching,
 }
 
+impl SecretDigest {
+    pub fn new(salt: &str, text: &str, matching: Matching) -> Self {
+        let checksum = text.bytes().fold(0, u8::wrapping_add);
+        Self { length: text.len(), checksum, sha256: hash(salt, text), matching }
+    }
+}
+
 impl Digests {
+    pub fn new(salt: String, secrets: Vec<SecretDigest>) -> Self {
+        Self { v: VERSION, salt, secrets }
+    }
+
     pub fn load(run: &RunDir) -> Result<Option<Self>, FileError> {
         json::optional(json::read(&path(run), VERSION))
     }
 
     /// Stops masking these texts, which are shown elsewhere anyway.
     pub fn allow(&mut self, public: &BTreeSet<&str>) {
-        let hashes: BTreeSet<_> = public.iter().map(|text| self.hash(text)).collect();
+        let hashes: BTreeSet<_> = public.iter().map(|text| hash(&self.salt, text)).collect();
         self.secrets.retain(|secret| !hashes.contains(&secret.sha256));
     }
 
@@ -54,16 +65,18 @@ impl Digests {
             let ranges = (secret.length..=text.len()).map(|end| end - secret.length..end);
             found.extend(ranges.filter(|range| {
                 sums[range.end].wrapping_sub(sums[range.start]) == secret.checksum
-                    && text.get(range.clone()).is_some_and(|part| self.hash(part) == secret.sha256)
+                    && text
+                        .get(range.clone())
+                        .is_some_and(|part| hash(&self.salt, part) == secret.sha256)
                     && secret.matching.accepts(text, range)
             }));
         }
         found
     }
+}
 
-    fn hash(&self, text: &str) -> [u8; 32] {
-        Sha256::new().chain_update(&self.salt).chain_update(text).finalize().into()
-    }
+fn hash(salt: &str, text: &str) -> [u8; 32] {
+    Sha256::new().chain_update(salt).chain_update(text).finalize().into()
 }
 
 pub(super) fn add(
@@ -72,11 +85,8 @@ pub(super) fn add(
     values: BTreeMap<String, Matching>,
 ) -> Result<(), FileError> {
     let salt = upkeep_os::random::secret().context("write", &path(run))?;
-    let mut digests = stored.unwrap_or(Digests { v: VERSION, salt, secrets: Vec::new() });
-    let digest = |(text, matching): (String, Matching)| {
-        let (checksum, sha256) = (text.bytes().fold(0, u8::wrapping_add), digests.hash(&text));
-        SecretDigest { length: text.len(), checksum, sha256, matching }
-    };
+    let mut digests = stored.unwrap_or(Digests::new(salt, Vec::new()));
+    let digest = |(text, how): (String, Matching)| SecretDigest::new(&digests.salt, &text, how);
     let present: BTreeSet<_> = values.into_iter().map(digest).collect();
     let before = digests.secrets.clone();
     digests.secrets.retain(|secret| !present.contains(secret));

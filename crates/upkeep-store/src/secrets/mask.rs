@@ -18,6 +18,8 @@ pub struct Secrets {
     pub(super) values: BTreeMap<String, Matching>,
     /// Secrets whose values are no longer on disk.
     pub(super) digests: Option<Digests>,
+    /// Secrets that were read from files and commands, with one entry for each instance.
+    pub(super) read_digests: Vec<Digests>,
 }
 
 impl Secrets {
@@ -43,14 +45,22 @@ impl Secrets {
         }
     }
 
+    /// Adds the value of a variable that the config declares as a secret, whatever its name.
+    pub(super) fn add_secret_variable(&mut self, name: &str, value: &str) {
+        self.insert(value, rules::for_secret);
+        self.add_variable(name, value);
+    }
+
     pub fn extend(&mut self, other: Self) {
         other.values.into_iter().for_each(|(text, matching)| self.insert_exact(text, matching));
+        self.read_digests.extend(other.read_digests);
     }
 
     /// Stops masking these texts. Masking a word that is shown elsewhere would reveal it as secret.
     pub fn allow(&mut self, public: &BTreeSet<&str>) {
         self.values.retain(|text, _| !public.contains(text.as_str()));
-        self.digests.iter_mut().for_each(|digests| digests.allow(public));
+        let digests = self.digests.iter_mut().chain(&mut self.read_digests);
+        digests.for_each(|digests| digests.allow(public));
     }
 
     /// Output is quoted line by line, so each line of a value is a separate secret.
@@ -75,7 +85,8 @@ impl Secrets {
     /// Masks each secret. All are found before any is masked, because secrets may overlap.
     pub fn scrub(&self, text: &str) -> String {
         let mut is_secret = vec![false; text.len()];
-        for found in self.digests.iter().flat_map(|digests| digests.find(text)) {
+        let digests = self.digests.iter().chain(&self.read_digests);
+        for found in digests.flat_map(|digests| digests.find(text)) {
             is_secret[found].fill(true);
         }
         for (secret, matching) in &self.values {

@@ -7,7 +7,7 @@ use upkeep_client::{Event, NodeName};
 use upkeep_client_core::ClientExt;
 use upkeep_client_core::commands::planned_urls;
 use upkeep_core::alert::{AlertEnv, AlertSpec, SendRequest};
-use upkeep_core::{EventData, Plan, Port, closest_match};
+use upkeep_core::{EventData, Plan, Port, SecretValues, closest_match};
 use upkeep_text::quote_lines;
 use upkeep_text::style::{BOLD, GOOD, paint};
 
@@ -93,12 +93,16 @@ fn test_request(
     // `HaltLifted` is only a placeholder with no fields. The kind is replaced below.
     let mut event = Event::new(0, now, run, None, &EventData::HaltLifted {});
     event.kind = "alert-test".into();
-    Ok(SendRequest {
+    let request = SendRequest {
         env: AlertEnv { dir: plan.dir.clone(), env: plan.env.clone(), inherited },
         builtin: upkeep_alert::own_variables(home, &scope.name, ports, urls),
         alert: alert.clone(),
         event: Some(event),
         log: None,
         is_test: true,
-    })
+        secrets: SecretValues::default(),
+    };
+    let reads = upkeep_alert::secret_reads(&request).map_err(CliError::failed)?;
+    let secrets = upkeep_daemon::read_secrets(&reads).map_err(CliError::failed)?;
+    Ok(SendRequest { secrets, ..request })
 }

@@ -62,6 +62,7 @@ mod probes;
 mod projects;
 mod promises;
 mod prune;
+mod read_secrets;
 mod removed_files;
 mod reports;
 mod rollout;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use upkeep_core::{EnvLayers, InstanceId};
+use upkeep_core::{EnvLayers, InstanceId, Spec};
 use upkeep_os::account::{Account, AccountError};
 
 use crate::blocking;
@@ -46,8 +46,13 @@ impl Accounts {
 
     /// Builds a launch context without blocking, from the last result for the node's user.
     pub fn launch_context(&mut self, layers: EnvLayers) -> Result<LaunchContext, ContextError> {
-        let account = AccountName::of(&layers.spec).map(|name| self.get(name)).transpose()?;
+        let account = self.account_of(&layers.spec)?;
         LaunchContext::with_account(layers, account)
+    }
+
+    /// The last result for the user and group in `spec`, or `None` if it has neither.
+    pub fn account_of(&mut self, spec: &Spec) -> Result<Option<Account>, ContextError> {
+        AccountName::of(spec).map(|name| self.get(name)).transpose()
     }
 
     /// Starts a lookup for an instance. Returns whether the instance must wait for the result.

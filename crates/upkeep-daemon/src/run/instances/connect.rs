@@ -2,7 +2,7 @@
 //! and pass their reports to the model. A keeper is the parent process of one instance. It outlives
 //! the daemon, and begins each connection with a "hello" that has its whole state.
 
-use upkeep_core::InstanceId;
+use upkeep_core::{InstanceId, Kind};
 use upkeep_keeper::RecoveryHint;
 use upkeep_model::{Input, Notification};
 use upkeep_os::account::{Account, AccountError};
@@ -47,6 +47,11 @@ impl Instances {
         self.sockets.release(id, &self.keepers);
         self.tasks.cancel_all(id);
         self.clusters.forget(id);
+        // A service that has failed may still be restarted by a rollback, its files or its schedule.
+        let is_service = cx.state().definition(id).is_some_and(|node| node.kind == Kind::Service);
+        if !(is_service && cx.state().instance(id).is_some_and(|instance| instance.wanted)) {
+            self.secrets.forget(id);
+        }
         self.keepers.retire(id);
     }
 
@@ -63,7 +68,8 @@ impl Instances {
         }
         match event {
             KeeperEvent::Connected(_) => {}
-            KeeperEvent::Hello { holds, .. } => {
+            KeeperEvent::Hello { holds, secrets, .. } => {
+                self.secrets.inherit(id, secrets);
                 self.accounts.stop_waiting(id);
                 self.sockets.on_hello(cx.state(), id, holds, &self.keepers);
                 self.forward_keeper_state(cx, id, ReportKind::Hello);

@@ -25,10 +25,11 @@ impl Instances {
         hook: Hook,
         timeout: Duration,
     ) {
-        let (context, pid) = (self.launch_context(cx, id), cx.process(id).map(|main| main.pid));
+        let context = self.command_context(cx, id, true);
+        let pid = cx.process(id).map(|main| main.pid);
         let (handles, id) = (self.handles.clone(), id.clone());
         tokio::task::spawn_local(async move {
-            let result = match context {
+            let result = match context.await {
                 Ok(context) => run(&handles, &id, hook, context, pid, timeout).await,
                 Err(error) => Err(not_run(error)),
             };
@@ -63,7 +64,7 @@ async fn run(
     };
     match outcome.map_err(not_run)? {
         JobOutcome::Finished { exit, .. } if exit.code == Some(0) => Ok(()),
-        JobOutcome::Finished { exit, output } => {
+        JobOutcome::Finished { exit, output, .. } => {
             let path = handles.dir.instance(id).join(format!("{hook}.log"));
             let hint = save(path, output).await.unwrap_or_default();
             Err(format!("{}{hint}", launch_context::exit(exit)))

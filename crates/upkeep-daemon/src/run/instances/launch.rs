@@ -25,7 +25,9 @@ impl Instances {
         cx.input(&launch.id, Input::LaunchFailed { incarnation: launch.incarnation, failure });
     }
 
+    /// If the instance has secrets, this is called again once they have been read.
     pub(super) fn launch(&mut self, cx: &mut Context, launch: PendingLaunch) {
+        let Some(launch) = self.read_secrets(cx, launch) else { return };
         let Some(port) = self.port_held_by_proxy(cx, &launch.id) else {
             return self.bind_and_launch(cx, launch);
         };
@@ -79,7 +81,7 @@ impl Instances {
     }
 
     /// Whether the keeper connection and the incarnation are still those that `launch` was for.
-    fn is_current(&self, cx: &Context, launch: &PendingLaunch) -> bool {
+    pub(super) fn is_current(&self, cx: &Context, launch: &PendingLaunch) -> bool {
         let (connection, current) =
             (self.keepers.connection(&launch.id), cx.state().current(&launch.id));
         connection.is_some_and(|connection| connection.number == launch.connection)
@@ -93,7 +95,7 @@ impl Instances {
         incarnation: u64,
     ) -> Result<Request, StartFailure> {
         if is_stopping(cx.state(), id) {
-            return Err(spawn_request::failure("it was stopped before it ran"));
+            return Err(stopped_before_launch());
         }
         if let Some(connection) = self.keepers.connection(id) {
             cx.read_spec(id, |spec| connection.check_supports(spec)).transpose()?;
@@ -110,6 +112,10 @@ impl Instances {
     }
 }
 
-fn is_stopping(state: &RunState, id: &InstanceId) -> bool {
+pub(super) fn stopped_before_launch() -> StartFailure {
+    spawn_request::failure("it was stopped before it ran")
+}
+
+pub(super) fn is_stopping(state: &RunState, id: &InstanceId) -> bool {
     state.current(id).is_some_and(|current| current.stopping.is_some())
 }

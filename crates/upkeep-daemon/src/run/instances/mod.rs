@@ -1,8 +1,8 @@
 //! Carries out the model's actions on a run's instances: its nodes and their replicas. Each has a
 //! keeper, which is the parent of its process. An incarnation is one such process, by number.
 //!
-//! [`Instances`] coordinates five parts, each with its own state: connections to keepers, `listen`
-//! sockets, lookups of users, reports of Node.js clusters, and async tasks such as probes.
+//! [`Instances`] coordinates six parts, each with its own state: connections to keepers, `listen`
+//! sockets, lookups of users, secrets, reports of Node.js clusters, and async tasks such as probes.
 
 mod accounts;
 mod cache;
@@ -10,6 +10,7 @@ mod clusters;
 mod connect;
 mod context;
 mod exposed;
+mod held_secrets;
 mod hook;
 mod keeper_state;
 mod keepers;
@@ -19,6 +20,7 @@ mod listen_sockets;
 mod memory;
 mod port_conflict;
 mod probes;
+mod secrets;
 mod spawn_request;
 mod stop;
 mod tasks;
@@ -31,6 +33,7 @@ use upkeep_os::signal::Signal;
 use self::accounts::Accounts;
 use self::clusters::Clusters;
 pub(super) use self::context::Context;
+use self::held_secrets::HeldSecrets;
 use self::keepers::Keepers;
 use self::listen_sockets::ListenSockets;
 use self::tasks::InstanceTasks;
@@ -43,6 +46,7 @@ pub(super) struct Instances {
     keepers: Keepers,
     sockets: ListenSockets,
     accounts: Accounts,
+    secrets: HeldSecrets,
     clusters: Clusters,
     tasks: InstanceTasks,
 }
@@ -52,7 +56,8 @@ impl Instances {
         let accounts = Accounts::new(handles.sender.clone());
         let tasks = InstanceTasks::new(handles.sender.clone());
         let (keepers, sockets) = (Keepers::default(), ListenSockets::default());
-        Self { handles, keepers, sockets, accounts, clusters: Clusters::default(), tasks }
+        let (secrets, clusters) = (HeldSecrets::default(), Clusters::default());
+        Self { handles, keepers, sockets, accounts, secrets, clusters, tasks }
     }
 
     pub fn has_keeper(&self, id: &InstanceId) -> bool {
@@ -84,6 +89,7 @@ impl Instances {
                     self.launch_after_sync(cx, released);
                 }
             }
+            Action::ReuseSecrets(incarnation) => self.reuse_secrets(cx, id, incarnation),
             Action::Probe { probe, kind, timeout } => self.probe(cx, id, probe, kind, timeout),
             Action::WatchOutput(incarnation) => {
                 if let Err(error) = self.watch_output(cx, id, incarnation) {
@@ -135,6 +141,7 @@ impl Instances {
         cx: &mut Context,
         id: &InstanceId,
     ) -> Result<LaunchContext, ContextError> {
-        self.accounts.launch_context(cx.files.layers(cx.model.state(), id)?)
+        let layers = self.layers(cx, id)?;
+        self.accounts.launch_context(layers)
     }
 }

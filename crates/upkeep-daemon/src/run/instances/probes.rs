@@ -26,7 +26,8 @@ impl Instances {
         let finished = move |result| Input::ProbeFinished { probe, result };
         let prepared = match self.tasks.cached_probe(id, kind) {
             Some(prepared) => Ok(prepared),
-            None => (self.launch_context(cx, id))
+            None => (self.require_probe_secrets(cx, id, kind))
+                .and_then(|()| self.launch_context(cx, id))
                 .and_then(|context| PreparedProbe::of_kind(kind, id, &context).map(Rc::new)),
         };
         let spawner = self.handles.spawner.clone();

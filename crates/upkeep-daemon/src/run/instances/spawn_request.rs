@@ -38,6 +38,7 @@ pub(super) fn build(
         // A Node.js cluster reports on its workers to the daemon through this file.
         report_file: context.spec.nodejs.as_ref().is_some_and(|nodejs| nodejs.cluster.is_some()),
         ready_pattern: context.ready_pattern()?,
+        secrets: context.secrets.clone(),
         log: retention(context.spec.log),
     }));
     // A request that is too large to send would break the connection on every attempt.

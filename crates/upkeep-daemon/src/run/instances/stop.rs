@@ -36,18 +36,20 @@ impl Instances {
         if can_be_asked == Some(false) {
             return cx.input(id, finished(StopRequestResult::NotConfigured));
         }
-        let context = match self.launch_context(cx, id) {
-            Ok(context) => context,
-            Err(error) => {
-                let cause = format!("the request to stop could not be made: {error}");
-                return cx.input(id, finished(StopRequestResult::Failed(cause)));
-            }
-        };
+        let has_command = cx.read_spec(id, |spec| spec.stop_run.is_some()) == Some(true);
+        let context = self.command_context(cx, id, has_command);
         // The PID of a command that has daemonized may belong to another process by now.
         let has_main = cx.state().current(id).is_some_and(|current| current.daemonized.is_none());
         let pid = cx.process(id).filter(|_| has_main).map(|process| process.pid);
         let (spawner, name) = (self.handles.spawner.clone(), id.clone());
         self.tasks.spawn(id, TaskKind::StopRequest, async move {
+            let context = match context.await {
+                Ok(context) => context,
+                Err(error) => {
+                    let cause = format!("the request to stop could not be made: {error}");
+                    return Some(finished(StopRequestResult::Failed(cause)));
+                }
+            };
             Some(finished(match probe::stop_request::send(context, pid, &spawner).await {
                 Ok(()) => StopRequestResult::Delivered,
                 Err(error) => {

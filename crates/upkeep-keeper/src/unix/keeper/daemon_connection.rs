@@ -8,7 +8,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use upkeep_core::LogOffsets;
+use upkeep_core::{LogOffsets, SecretValues};
 use upkeep_ipc::Connection;
 use upkeep_os::socket::LocalStream;
 
@@ -117,10 +117,11 @@ impl DaemonConnection {
         backups: &[(BackupHandle, BorrowedFd<'_>)],
         log_end: LogOffsets,
         held: Option<&HeldSocket>,
+        secrets: &SecretValues,
     ) -> io::Result<()> {
         let mut send_all = || {
             self.send_rest()?;
-            self.send_state(state, held)?;
+            self.send_state(state, held, secrets)?;
             match state.incarnation.as_ref().filter(|current| current.phase.is_alive()) {
                 Some(live) => self.send_backups(live.number, backups)?,
                 None => self.sent.backups_of = None,
@@ -153,7 +154,12 @@ impl DaemonConnection {
     }
 
     /// Sends a hello on a new connection or from a new process, and otherwise a changed state.
-    fn send_state(&mut self, state: &KeeperState, held: Option<&HeldSocket>) -> io::Result<()> {
+    fn send_state(
+        &mut self,
+        state: &KeeperState,
+        held: Option<&HeldSocket>,
+        secrets: &SecretValues,
+    ) -> io::Result<()> {
         let pid = std::process::id();
         if self.sent.pid != Some(pid) {
             let hello = Report::Hello {
@@ -162,6 +168,7 @@ impl DaemonConnection {
                 state: state.clone(),
                 holds: held.map(|held| held.address.clone()),
                 capabilities: Some(Capability::ALL.into()),
+                secrets: secrets.clone(),
             };
             self.start_send(&hello, held.map(|held| held.socket.as_fd()).as_slice())?;
         } else if self.sent.state.as_ref() != Some(state) {

@@ -29,6 +29,7 @@ use output::Output;
 use record_file::RecordFile;
 use serde::{Deserialize, Serialize};
 use spawn::Spawner;
+use upkeep_core::SecretValues;
 use upkeep_os::handle::AsHandle;
 use upkeep_os::poll::{self, Interest};
 use upkeep_os::process::Exit;
@@ -60,6 +61,8 @@ struct Keeper {
     live: Option<LiveIncarnation>,
     /// A listening socket that stays open for the service from one incarnation to the next.
     held_socket: Option<HeldSocket>,
+    /// The secrets of the last launch, which are in no file. Each new daemon is given them.
+    secrets: SecretValues,
     reaper: Reaper,
     /// More children had exited than one iteration reaps.
     has_more_to_reap: bool,
@@ -134,6 +137,7 @@ impl Keeper {
             daemon: None,
             monitor: DaemonMonitor::default(),
             held_socket: None,
+            secrets: SecretValues::default(),
             has_more_to_reap: false,
             sweep_at: None,
         };
@@ -245,7 +249,9 @@ impl Keeper {
         let backups = self.output.backups(self.live.as_ref().and_then(|live| live.notify.as_ref()));
         let (state, held) = (&self.record.data.state, self.held_socket.as_ref());
         let log_end = self.output.position();
-        self.daemon.take_if(|daemon| daemon.flush(state, &backups, log_end, held).is_err());
+        let secrets = &self.secrets;
+        self.daemon
+            .take_if(|daemon| daemon.flush(state, &backups, log_end, held, secrets).is_err());
     }
 
     /// Reaps children, and brings the incarnation's phase up to date.
@@ -338,7 +344,7 @@ impl Keeper {
         ControlFlow::Continue(())
     }
 
-    fn spawn(&mut self, spawn: Spawn) {
+    fn spawn(&mut self, mut spawn: Spawn) {
         // The new process must be on a record that others can read.
         if self.folder.has_lost_files() {
             self.restore_files();
@@ -347,6 +353,7 @@ impl Keeper {
         if last.is_some_and(|last| last.phase.is_alive() || last.number >= spawn.incarnation) {
             return;
         }
+        self.secrets = std::mem::take(&mut spawn.secrets);
         let spawner = Spawner {
             record: &mut self.record,
             output: &mut self.output,
@@ -373,7 +380,7 @@ impl Keeper {
 
     /// Clears the record and exits, because the daemon has no more use for this keeper.
     fn retire(&mut self) -> ControlFlow<ExitReason> {
-        self.held_socket = None;
+        (self.held_socket, self.secrets) = (None, SecretValues::default());
         self.record.data.clear();
         self.record.save();
         self.output.drain();

@@ -127,6 +127,26 @@ fn an_event_leaves_its_host_with_the_values_of_variables_masked() {
 }
 
 #[test]
+fn a_secret_that_was_read_for_a_spawn_is_masked_in_events_reports_and_logs() {
+    let ops = fleet();
+    let web1 = ops.add_host("web1", "");
+    web1.write("key", "hush-key");
+    web1.config(
+        r#"[service.web]
+        env.WORD.file = 'key'
+        ready.notify = true
+        run = """upkeep emit note "{\\"text\\": \\"told $WORD\\"}"
+            exec fixture "print=printed $WORD" "notify=STATUS=has $WORD" notify=READY=1""""#,
+    );
+    let watching = ops.spawn("fleet watch --all --filter kind=note");
+    web1.ok("up");
+    watching.wait_for_stdout("told [redacted]");
+    let report = || ops.run("fleet status --json").omits("hush").stdout;
+    wait_until("the service's status text", || report().contains("has [redacted]"));
+    ops.ok("fleet logs web").prints("printed [redacted]").omits("hush");
+}
+
+#[test]
 fn a_cursor_needs_its_file_or_its_stream() {
     let ops = fleet();
     let web1 = host_with_service(&ops, "web1", "");

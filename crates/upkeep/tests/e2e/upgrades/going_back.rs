@@ -205,3 +205,15 @@ fn a_needed_task_that_fails_in_the_new_version_does_not_hold_up_the_old_one() {
     upgrade(&sandbox, "2", GOOD).exits(4).prints("because assets is not up");
     assert_eq!(served(&sandbox, "api"), "1");
 }
+
+#[test]
+fn an_upgrade_that_cannot_read_a_secret_goes_back_with_the_last_value() {
+    let sandbox = app("");
+    sandbox.config(format!("{API}env.TOKEN.file = 'token'\n[release.app]\nsettle = '300ms'"));
+    sandbox.write("token", "hush");
+    upgrade(&sandbox, "1", GOOD).exits(0);
+    sandbox.remove("token");
+    upgrade(&sandbox, "2", GOOD).exits(4).says("cannot read TOKEN");
+    assert_eq!(served(&sandbox, "api"), "1");
+    assert!(sandbox.alarms().contains(&"api secrets-reused".into()));
+}

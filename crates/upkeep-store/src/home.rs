@@ -160,7 +160,8 @@ fn folders_in<T: FromStr + Ord>(dir: &Path) -> Result<Vec<T>, FileError> {
     let mut names: Vec<T> = Vec::new();
     for entry in files::if_present(fs::read_dir(dir)).context("list", dir)?.into_iter().flatten() {
         let entry = entry.context("list", dir)?;
-        if entry.path().is_dir() {
+        // The listing has each entry's type, so only a link needs a look of its own.
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) || entry.path().is_dir() {
             names.extend(entry.file_name().to_str().and_then(|name| name.parse().ok()));
         }
     }
@@ -202,6 +203,8 @@ impl RunDir {
         alerts = "alerts",
         /// Records whose services the run holds. A task run has no such file.
         project = "project.json",
+        /// An empty file that tells a task run from a standing run. Older task runs lack it.
+        task_run_marker = "task-run",
         /// Each `upkeep watch` of the run holds a shared lock on this file.
         watch_lock = "watch.lock",
         instances_dir = "nodes",

@@ -34,6 +34,7 @@ pub mod release_dir;
 pub mod secrets;
 pub mod side_files;
 pub mod spare_inodes;
+pub mod task_runs;
 
 pub use error::{FileError, IoContext};
 pub use home::{Home, RunDir};

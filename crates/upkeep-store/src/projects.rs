@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use upkeep_core::{Project, RunId};
 
-use crate::{FileError, Home, IoContext, RunDir, atomic, discard, files, journal, json};
+use crate::{FileError, Home, IoContext, RunDir, atomic, discard, files, journal, json, task_runs};
 
 const VERSION: u32 = 1;
 const HASH_BYTES: usize = 16;
@@ -42,7 +42,7 @@ pub fn find(home: &Home, key: &str) -> Result<Option<RunId>, FileError> {
     }
     let has_matching_record =
         |run: &RunId| matches!(read(&home.run(run).project()), Ok(Some(owner)) if owner.key == key);
-    let runs = runs(home)?;
+    let runs = possible_standing_runs(home)?;
     let has_matching_journal = |run: &&RunId| {
         let run = home.run(run);
         !run.project().exists()
@@ -115,6 +115,13 @@ impl SavedRecord {
 /// Every run, sorted by name. [Copies](original_of) are left out, or each boot would start them.
 pub fn runs(home: &Home) -> Result<Vec<RunId>, FileError> {
     Ok(home.runs()?.into_iter().filter(|run| original_of(home, run).is_none()).collect())
+}
+
+/// As [`runs`], without those that are marked as task runs, of which there may be thousands.
+pub fn possible_standing_runs(home: &Home) -> Result<Vec<RunId>, FileError> {
+    let mut runs = home.runs()?;
+    runs.retain(|run| !task_runs::is_marked(&home.run(run)) && original_of(home, run).is_none());
+    Ok(runs)
 }
 
 /// The standing run that this folder is a copy of, as when someone made a backup beside it.

@@ -157,7 +157,7 @@ impl SideFileDir {
         FILES.list(&self.dir).context("list", &self.dir)
     }
 
-    fn path(&self, id: FileId) -> PathBuf {
+    pub(crate) fn path(&self, id: FileId) -> PathBuf {
         FILES.path(&self.dir, id.0)
     }
 }

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use upkeep_core::{Plan, Project, RunId, RunState};
 use upkeep_store::config_paths::{self, ConfigPaths};
+use upkeep_store::projects;
 
 pub use self::checkout::{Checkout, LocatedStatus, SameNameProject};
 pub use self::paths::{absolute_keeping_links, shell_dir};
@@ -61,7 +62,8 @@ fn best_match(
     link: Option<&Path>,
 ) -> Result<Option<Candidate>> {
     let (mut matches, mut guesses) = (Vec::new(), Vec::new());
-    for run in client.runs()?.into_iter().filter(Run::is_standing) {
+    let ids = projects::possible_standing_runs(&client.home)?;
+    for run in ids.iter().map(|id| Run::new(client, id)).filter(Run::is_standing) {
         let Some(candidate) = Candidate::load(run) else { continue };
         let ConfigPaths { linked, real: earlier } = &candidate.paths;
         let is_linked = linked.iter().any(leads_to(real));

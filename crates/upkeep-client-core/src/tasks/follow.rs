@@ -6,15 +6,22 @@ use std::time::{Duration, Instant};
 use upkeep_core::{Event, EventData, InstanceId, LogOffsets, RunState};
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 use upkeep_os::lock::Lock;
+use upkeep_os::poll::{self, Interest};
+use upkeep_os::watch::Woken;
 use upkeep_store::log::{Start, Unfinished};
 
 use crate::daemon::{self, ConnectError, Connection};
-use crate::follower::Follower;
+use crate::follower::{Follower, watch_error};
 use crate::logs::InstanceLog;
 use crate::{Client, LogLine, Result, Run};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// For how long the run's files are polled before they are watched. Linux takes 10 to 20 ms to close
+/// a file watcher, which is longer than a short run takes.
+const POLLING_PERIOD: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// How many folders of finished tasks stay watched before the watcher is reset.
 const MAX_STALE_WATCHES: usize = 256;
@@ -40,6 +47,7 @@ pub struct TaskRunFollower {
     follower: Follower,
     connection: Connection,
     last_ping: Instant,
+    opened_at: Instant,
     output: TaskOutput,
     /// How many bytes of finished tasks' output were rotated away before they could be read.
     pub missed_bytes: u64,
@@ -62,6 +70,7 @@ impl TaskRunFollower {
             follower: Follower::new(run.dir.clone(), Default::default())?,
             connection: daemon::connect_or_start(&run.client)?,
             last_ping: Instant::now(),
+            opened_at: Instant::now(),
             output,
             missed_bytes: 0,
             sources: BTreeMap::new(),
@@ -120,18 +129,23 @@ impl TaskRunFollower {
     ) -> Result<Vec<usize>> {
         let retries = self.sources.values().filter_map(InstanceLog::retry_in);
         let longest = retries.fold(longest.min(PING_INTERVAL), Duration::min);
-        let is_watcher_new = self.stale_watches > MAX_STALE_WATCHES || !self.follower.is_watching();
-        if is_watcher_new {
-            self.stale_watches = 0;
-            self.follower.reset_watcher()?;
-        }
         let handles: Vec<_> =
             extra_handles.iter().copied().chain([self.connection.as_handle()]).collect();
-        let timeout = if is_watcher_new { Duration::ZERO } else { longest };
-        let mut woken = self.follower.sleep(Some(timeout), &handles)?;
+        let is_polling = self.opened_at.elapsed() < POLLING_PERIOD;
+        let needs_watcher = self.stale_watches > MAX_STALE_WATCHES || !self.follower.is_watching();
+        let mut woken = if is_polling {
+            Woken { ready: wait_for_any(&handles, longest.min(POLL_INTERVAL))?, ..Woken::default() }
+        } else if needs_watcher {
+            self.stale_watches = 0;
+            self.follower.reset_watcher()?;
+            self.follower.sleep(Some(Duration::ZERO), &handles)?
+        } else {
+            self.follower.sleep(Some(longest), &handles)?
+        };
 
+        // Without a watcher from before the sleep, any log may have grown.
         let is_due = |source: &InstanceLog| {
-            is_watcher_new
+            needs_watcher
                 || source.dir.ancestors().take(2).any(|dir| woken.changed.contains(dir))
                 || source.retry_in().is_some()
         };
@@ -180,4 +194,10 @@ impl TaskRunFollower {
         }
         Ok(None)
     }
+}
+
+/// Returns the indexes of the readable handles, or none after `timeout`.
+fn wait_for_any(handles: &[BorrowedHandle<'_>], timeout: Duration) -> Result<Vec<usize>> {
+    let interests = handles.iter().map(Interest::read).enumerate();
+    poll::wait(interests, Some(Instant::now() + timeout)).map_err(watch_error)
 }

@@ -139,9 +139,8 @@ pub fn wait_for_leased_services(run: &Run, interruptions: &[BorrowedHandle<'_>])
     let project = task_run.state.project.as_ref().filter(|_| has_leases);
     let standing =
         project.map(|project| standing_run(&run.client, &project.key)).transpose()?.flatten();
-    let (Some(standing), (_, Some(daemon))) = (standing, daemon::probe(&run.client)) else {
-        return Ok(());
-    };
+    let Some(standing) = standing else { return Ok(()) };
+    let (_, Some(daemon)) = daemon::probe(&run.client) else { return Ok(()) };
     let mut standing = Follower::load(&standing.dir)?;
     let handles = [interruptions, &[daemon.as_handle()]].concat();
     loop {

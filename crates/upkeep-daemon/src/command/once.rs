@@ -93,9 +93,11 @@ async fn create(
         start::start(daemon, &StartRequest { plan: Some(plan.clone()), ..lease }, Some(run))
             .await?;
     }
-    let (standing, files) = daemon.runs.standing_state_with_files(&plan.project.key);
+    let found = projects::find(&daemon.runs.home, &plan.project.key)?;
+    let (standing, files) =
+        found.as_ref().map(|id| daemon.runs.state_with_files(id)).unwrap_or_default();
     // The URLs hold the name that the standing run has, or will get.
-    let standing_id = match projects::find(&daemon.runs.home, &plan.project.key)? {
+    let standing_id = match found {
         Some(id) => id,
         None => projects::free_name(&daemon.runs.home, &plan.project.name)?,
     };
@@ -113,7 +115,7 @@ async fn create(
     let isolate = || Isolation::plan(&request, &nodes, &standing, &context);
     let isolation = request.isolated.then(isolate).transpose()?;
     let nodes = isolation.as_ref().map_or(&nodes, |isolation| &isolation.nodes);
-    let (_, driver) = storage::open(daemon, run).await?;
+    let driver = storage::open_task_run(daemon, run).await?;
     driver.check_room()?;
     let mut config = plan::task_run(request, nodes, &standing, &context, |specs, environment| {
         driver.files.put_task_run(specs, environment).map_err(RequestError::from)
@@ -121,7 +123,8 @@ async fn create(
     if let Some(isolation) = isolation {
         isolation.assign_addresses(&mut config);
     }
-    let (now, driver) = storage::sync_side_files(daemon, run).await?;
+    let side_files = [config.spec_file, config.environment];
+    let (now, driver) = storage::sync_task_run(daemon, run, side_files).await?;
     Ok(driver.model.with_token(token, |model| model.create_task_run(now, config)))
 }
 

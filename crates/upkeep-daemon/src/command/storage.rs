@@ -1,10 +1,10 @@
 //! The steps of a command that wait for the disk, while the event loop keeps running. A project's
 //! *standing run* holds its services. A run's *side files* hold its commands and environments.
 
-use upkeep_core::{Plan, RunId};
+use upkeep_core::{FileId, Plan, RunId};
 use upkeep_model::Now;
 use upkeep_os::process;
-use upkeep_store::{FileError, config_paths, journal, projects, prune_policy, spare_inodes};
+use upkeep_store::{FileError, config_paths, journal, projects, prune_policy, spare_inodes, task_runs};
 
 use crate::event_loop::EventLoop;
 use crate::run::RunDriver;
@@ -58,6 +58,34 @@ pub(super) async fn open<'a>(
     Ok((now, daemon.runs.load(now, run)?))
 }
 
+/// Loads a task run that is about to be created. Its folder is not durable before [`sync_task_run`].
+pub(super) async fn open_task_run<'a>(
+    daemon: &'a mut EventLoop,
+    run: &RunId,
+) -> Result<&'a mut RunDriver, FileError> {
+    let home = daemon.runs.home.clone();
+    let dir = home.run(run);
+    if daemon.runs.get(run).is_none() && !dir.journal().exists() {
+        let create = move || {
+            spare_inodes::retry_if_full(&home, || task_runs::create(&home, &dir, &process::epoch()))
+        };
+        daemon.run_blocking(create).await?;
+    }
+    let now = daemon.now();
+    daemon.runs.load(now, run)
+}
+
+/// Syncs the folders of a new task run, and its two side files.
+pub(super) async fn sync_task_run<'a>(
+    daemon: &'a mut EventLoop,
+    run: &RunId,
+    side_files: [FileId; 2],
+) -> Result<(Now, &'a mut RunDriver), FileError> {
+    let (home, dir) = (daemon.runs.home.clone(), daemon.runs.home.run(run));
+    daemon.run_blocking(move || task_runs::sync_new(&home, &dir, &side_files)).await?;
+    load_synced(daemon, run)
+}
+
 pub(super) async fn sync_side_files<'a>(
     daemon: &'a mut EventLoop,
     run: &RunId,
@@ -65,6 +93,13 @@ pub(super) async fn sync_side_files<'a>(
     if let Some(sync) = daemon.runs.get(run).and_then(|driver| driver.files.sync_job()) {
         daemon.run_blocking(sync).await?;
     }
+    load_synced(daemon, run)
+}
+
+fn load_synced<'a>(
+    daemon: &'a mut EventLoop,
+    run: &RunId,
+) -> Result<(Now, &'a mut RunDriver), FileError> {
     let now = daemon.now();
     let driver = daemon.runs.load(now, run)?;
     driver.files.mark_synced();

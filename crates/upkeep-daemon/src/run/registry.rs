@@ -292,12 +292,16 @@ impl Runs {
         journal::load(&self.home.run(&run)).ok().map(|(state, _)| state)
     }
 
-    /// Side files hold commands and variables. Both results are empty for a project never started.
-    pub fn standing_state_with_files(&self, project_key: &str) -> (RunState, SideFileCache) {
-        let state = self.standing_state(project_key).unwrap_or_default();
-        let run = projects::find(&self.home, project_key).ok().flatten();
-        let files = run.map(|run| SideFileDir::of(&self.home.run(&run)).load(&state));
-        (state, files.unwrap_or_default())
+    /// A run's state, and its side files, which hold commands and variables. Both are empty if the
+    /// run is unreadable.
+    pub fn state_with_files(&self, run: &RunId) -> (RunState, SideFileCache) {
+        let dir = self.home.run(run);
+        let state = match self.get(run) {
+            Some(driver) => driver.state().clone(),
+            None => journal::load(&dir).map(|(state, _)| state).unwrap_or_default(),
+        };
+        let files = SideFileDir::of(&dir).load(&state);
+        (state, files)
     }
 }
 

@@ -4,7 +4,7 @@
 //! Lines go to the newest segment file, which has a reserve of preallocated space for a full disk.
 //! A snapshot saves the run's state, so that older segments can be trimmed away.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ const SNAPSHOT_AFTER_BYTES: u64 = 64 * 1024;
 /// The same limit for a quiet run, whose readers would replay those bytes again and again.
 const QUIET_SNAPSHOT_AFTER_BYTES: u64 = 16 * 1024;
 const EPOCH_VERSION: u32 = 1;
+const EPOCH: &str = "epoch.json";
 
 /// The content of `epoch.json`: the boot in which the journal was last opened.
 #[derive(Serialize, Deserialize)]
@@ -71,6 +72,16 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// Creates an empty journal and the folders above it. The caller must sync those folders, the
+    /// journal's own included, before it acknowledges an event.
+    pub(crate) fn create_unsynced(run: &RunDir, epoch: &str) -> Result<(), FileError> {
+        let dir = run.journal();
+        files::create_dir(&dir).context("create", &dir)?;
+        Segment::open(&dir, 0)?;
+        record_epoch(&dir, epoch);
+        Ok(())
+    }
+
     /// Opens or creates the journal of `run`, and returns the run's state.
     ///
     /// `epoch` must change whenever unsynced writes may have been lost. The boot id does.
@@ -98,7 +109,7 @@ impl Writer {
             unsynced,
             progress: Arc::new(Mutex::new(progress)),
         };
-        let epoch_path = writer.dir.join("epoch.json");
+        let epoch_path = writer.dir.join(EPOCH);
         let same_epoch =
             json::read(&epoch_path, EPOCH_VERSION).is_ok_and(|last: Epoch| last.epoch == epoch);
         // Readers may have seen events that a power cut has since undone.
@@ -112,9 +123,7 @@ impl Writer {
         // On a full disk the run must still open, so that it can be stopped.
         let _ = writer.ensure_reserve();
         if !same_epoch {
-            // Without this file, the next writer only leaves an unnecessary gap. No sync is needed:
-            // any failure that loses the file also starts a new epoch.
-            let _ = json::write_unsynced(&epoch_path, EPOCH_VERSION, Epoch { epoch: epoch.into() });
+            record_epoch(&writer.dir, epoch);
         }
         Ok((writer, state))
     }
@@ -286,6 +295,12 @@ impl Writer {
         let _ = self.segment.refill_reserve();
         Ok(())
     }
+}
+
+/// Without this file, the next writer only leaves an unnecessary gap. No sync is needed: any failure
+/// that loses the file also starts a new epoch.
+fn record_epoch(dir: &Path, epoch: &str) {
+    let _ = json::write_unsynced(&dir.join(EPOCH), EPOCH_VERSION, Epoch { epoch: epoch.into() });
 }
 
 fn encode(events: &[Event]) -> Result<Vec<u8>, AppendError> {

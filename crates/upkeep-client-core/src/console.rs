@@ -1,11 +1,11 @@
-//! Typing to a service and reading its output as it is written, for `upkeep attach`.
+//! Typing to a service or task and reading its output as it is written, for `upkeep attach`.
 
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use upkeep_core::{InstanceId, Kind, LogOffsets};
+use upkeep_core::{Definition, InstanceId, Kind, LogOffsets};
 use upkeep_ipc::daemon::Request;
 use upkeep_keeper::{Incarnation, Phase};
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
@@ -58,7 +58,7 @@ fn replay_start(dir: &Path, first: LogOffsets) -> LogOffsets {
 }
 
 impl Console {
-    /// Attaches to a service that has a process. This works without a daemon, and starts none.
+    /// Attaches to a node that has a process. This works without a daemon, and starts none.
     pub fn attach(run: &Run, name: &InstanceId) -> Result<Self> {
         let state = run.state()?;
         let mut selected = state.resolve(std::slice::from_ref(name))?;
@@ -68,9 +68,10 @@ impl Console {
             let help = format!("name one, as in `upkeep attach '{name}#1'`");
             return Err(Error::refused(format!("{name} has replicas")).with_help(help));
         };
-        let service = state.definition(&instance).filter(|node| node.kind == Kind::Service);
-        let Some(definition) = service else {
-            return Err(Error::refused(format!("{name} is not a service, so it reads no input")));
+        let reads_input = |node: &&Definition| node.kind == Kind::Service || node.policy.tty;
+        let Some(definition) = state.definition(&instance).filter(reads_input) else {
+            let message = format!("{name} is not a service and has no `tty`, so it reads no input");
+            return Err(Error::refused(message));
         };
         let not_running = || Error::failed(format!("{name} has no process to attach to"));
         let spawned = state.current(&instance).and_then(|current| current.process.as_ref());

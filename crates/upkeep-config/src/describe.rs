@@ -82,7 +82,7 @@ fn alert(alert: &AlertSpec) -> Value {
 fn node(node: &Node, plan: &Plan) -> Value {
     let Node { name, kind, needs, prompt, policy, spec, .. } = node;
     if *kind == Kind::Gate {
-        return json!({"name": name, "kind": kind, "needs": needs, "prompt": prompt});
+        return json!({"name": name, "kind": kind, "description": node.description, "needs": needs, "prompt": prompt});
     }
     let root = spec.location.as_ref().and_then(|location| location.root.as_ref());
     let dir = spec.dir.as_ref().map_or(".", |dir| dir.as_str());
@@ -167,6 +167,10 @@ fn node(node: &Node, plan: &Plan) -> Value {
         if !delay.is_zero() {
             described[key]["delay"] = json!(exact_duration(delay));
         }
+    }
+    described["description"] = json!(node.description);
+    if policy.has_only_needs {
+        described["run"] = Value::Null;
     }
     described["max_memory_of"] = json!(policy.max_memory_of);
     described["watch_gitignored"] = json!(spec.watches_gitignored);

@@ -74,7 +74,7 @@ pub use plan::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, Plan, Port, Project};
 pub use policy::{
     CacheUse, CriticalEnd, DEFAULT_CALL_TIMEOUT, DEFAULT_PRIORITY, Health, HealthSource, Leftovers,
     MemoryScope, NO_START_TIMEOUT, OnSilent, Order, Policy, Readiness, RolloutPolicy, STABLE_AFTER,
-    StopPolicy, StopTarget, UNLIMITED_RETRIES,
+    StopPolicy, StopTarget, TerminalSize, UNLIMITED_RETRIES,
 };
 pub use port_use::PortUse;
 pub use process_env::{EnvLayers, ProcessRole, ResolvedEnv};

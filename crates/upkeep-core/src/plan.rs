@@ -73,6 +73,12 @@ impl Project {
 pub struct Node {
     pub name: NodeName,
     pub kind: Kind,
+    /// One line that says what the node is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// Whether the config says `tty = false`, so that `upkeep run` gives the task no terminal.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub declines_terminal: bool,
     /// The nodes that must be ready or done before this node starts.
     pub needs: Vec<NodeName>,
     /// The port of the first instance. Further replicas take the ports after it.
@@ -101,6 +107,8 @@ impl Node {
         Self {
             name,
             kind,
+            description: None,
+            declines_terminal: false,
             needs,
             port,
             replicas,

@@ -112,6 +112,12 @@ pub struct Policy {
     pub call_timeout: Duration,
     #[serde(skip_serializing_if = "is_default")]
     pub tty: bool,
+    /// Set for the task whose terminal `upkeep run` relays: the size that the terminal starts with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub relayed_terminal: Option<TerminalSize>,
+    /// Whether this is a task with no command, which is done as soon as its needs are met.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_only_needs: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub watches_files: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -137,6 +143,12 @@ pub enum CacheUse {
     Reuse,
     /// The task runs in any case, as under `--force`, and its success is stored.
     Refresh,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalSize {
+    pub columns: u16,
+    pub rows: u16,
 }
 
 fn is_default_priority(priority: &u32) -> bool {

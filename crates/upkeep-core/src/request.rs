@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     Edit, Environment, EnvironmentUpdate, InstanceId, Node, NodeName, Plan, RunId, StoredSpecs,
-    SurfaceDraft, SurfaceId,
+    SurfaceDraft, SurfaceId, TerminalSize,
 };
 
 /// The most tasks that one task run may execute at once.
@@ -75,6 +75,15 @@ pub struct RunRequest {
     /// Whether the run's own tasks run even if their cached results still hold.
     #[serde(default)]
     pub force: bool,
+    /// The arguments for the target, which is the only task in `names`.
+    #[serde(default)]
+    pub arguments: Vec<String>,
+    /// The size of the client's terminal, if the client would relay that to the target.
+    #[serde(default)]
+    pub terminal: Option<TerminalSize>,
+    /// Whether the first task that fails ends the others.
+    #[serde(default)]
+    pub fail_fast: bool,
 }
 
 /// The request of `upkeep up`, `start` or `restart`.

@@ -16,6 +16,10 @@ pub const DEFAULT_WATCH_DELAY: Duration = Duration::from_millis(200);
 pub struct Spec {
     #[default(CommandLine::Argv(Vec::new()))]
     pub run: CommandLine,
+    /// The words after `--` of `upkeep run`. They follow the words of `run`, or are the positional
+    /// parameters of its script.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<String>,
     /// The working folder. `None` means [`Self::base_dir`].
     pub dir: Option<Template>,
     /// The folder of the included config that declares the node, unless that is the project's

@@ -133,6 +133,9 @@ pub struct Spawn {
     /// The keeper adds [`MARK_VARIABLE`](crate::MARK_VARIABLE) to the environment.
     pub launch: Launch,
     pub stdin: Stdin,
+    /// The first size of a [`Stdin::Terminal`], if that is not 80 columns by 24 rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terminal_size: Option<upkeep_core::TerminalSize>,
     /// Named pipes that replace stdin and stdout. Another process must hold their other ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relay: Option<RelayPipes>,

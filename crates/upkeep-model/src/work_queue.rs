@@ -64,7 +64,8 @@ impl WorkQueue {
     pub fn mark_changed(&mut self, state: &RunState, id: &InstanceId, waiting_needs: &[NodeName]) {
         let was_vacating = self.is_any_vacating();
         self.update_stopping(state, id);
-        if was_vacating && !self.is_any_vacating() {
+        // Under `--fail-fast`, a failure changes what is wanted of every other task.
+        if (was_vacating && !self.is_any_vacating()) || state.has_failed_fast(id) {
             self.needs_rebuild = true;
             return;
         }

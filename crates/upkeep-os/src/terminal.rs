@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::time::Duration;
 
-use rustix::termios::{self, OptionalActions, Termios};
+use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 
 use crate::fs::MetadataExt;
 use crate::handle::AsHandle;
@@ -36,6 +36,12 @@ pub fn suspend() -> std::io::Result<()> {
     signal_hook::low_level::raise(libc::SIGTSTP)
 }
 
+/// The columns and rows of this process's terminal. A serial line, for example, has no size.
+pub fn size() -> Option<(u16, u16)> {
+    let size = termios::tcgetwinsize(io::stdin()).ok()?;
+    (size.ws_col > 0 && size.ws_row > 0).then_some((size.ws_col, size.ws_row))
+}
+
 /// Gives a pseudo-terminal the size of this process's terminal. On a change its program gets WINCH.
 pub fn copy_size_to(master: &impl AsHandle) -> io::Result<()> {
     let size = termios::tcgetwinsize(io::stdin())?;
@@ -48,7 +54,11 @@ pub fn copy_size_to(master: &impl AsHandle) -> io::Result<()> {
 
 /// Until this is dropped, the terminal passes on every key, even Ctrl-C, and echoes none.
 #[derive(Debug)]
-pub struct RawMode(Termios);
+pub struct RawMode {
+    /// `None` if another process, such as a second `upkeep run`, had made the terminal raw. That
+    /// process may restore the terminal first, and this one must not make it raw again.
+    to_restore: Option<Termios>,
+}
 
 impl RawMode {
     /// Fails if stdin is not a terminal.
@@ -57,12 +67,15 @@ impl RawMode {
         let mut raw = before.clone();
         raw.make_raw();
         termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-        Ok(Self(before))
+        let was_raw = !before.local_modes.intersects(LocalModes::ICANON | LocalModes::ISIG);
+        Ok(Self { to_restore: (!was_raw).then_some(before) })
     }
 }
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
+        if let Some(before) = &self.to_restore {
+            let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, before);
+        }
     }
 }

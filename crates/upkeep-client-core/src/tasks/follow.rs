@@ -87,6 +87,11 @@ impl TaskRunFollower {
         &self.follower.state
     }
 
+    /// Whether the task's terminal is meant for the user's. Its output is then never held back.
+    pub fn has_relayed_terminal(&self, id: &InstanceId) -> bool {
+        self.state().definition(id).is_some_and(|task| task.policy.relayed_terminal.is_some())
+    }
+
     /// The next event or line of output, or `None` until [`Self::sleep`] has found more.
     pub fn update(&mut self) -> Result<Option<TaskRunUpdate>> {
         loop {
@@ -172,7 +177,7 @@ impl TaskRunFollower {
         // The log's folder is created with the first output, inside the instance's folder.
         self.follower.add_watch(&self.follower.dir.instance(&id));
         self.follower.add_watch(&self.follower.dir.log(&id));
-        let is_raw = self.output == TaskOutput::Bytes;
+        let is_raw = self.output == TaskOutput::Bytes || self.has_relayed_terminal(&id);
         self.refresh_log(id, if is_raw { Unfinished::Yield } else { Unfinished::Hold });
     }
 

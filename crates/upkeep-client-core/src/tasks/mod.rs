@@ -10,7 +10,7 @@ mod summary;
 use std::ffi::OsString;
 use std::path::Path;
 
-use upkeep_core::{Instance, NodeName, OnceCommand, Plan, RunId, RunRequest};
+use upkeep_core::{Instance, NodeName, OnceCommand, Plan, RunId, RunRequest, TerminalSize};
 use upkeep_model::TaskSelection;
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 use upkeep_store::data_folders;
@@ -37,11 +37,23 @@ pub struct RunOptions {
     pub isolated: bool,
     /// Whether tasks with `inputs` run even if their cached results still hold.
     pub force: bool,
+    /// Arguments for the named task, of which there must be exactly one.
+    pub arguments: Vec<String>,
+    /// Whether the first task that fails ends the others.
+    pub fail_fast: bool,
 }
 
 impl Default for RunOptions {
     fn default() -> Self {
-        Self { id: None, jobs: 256, env: Vec::new(), isolated: false, force: false }
+        Self {
+            id: None,
+            jobs: 256,
+            env: Vec::new(),
+            arguments: Vec::new(),
+            fail_fast: false,
+            isolated: false,
+            force: false,
+        }
     }
 }
 
@@ -61,7 +73,7 @@ impl Client {
         let (project, _) = project::find(self, upkeep_config::identify(config)?, config)?;
         let mut plan = upkeep_config::load_with_overrides(config, &project.overrides, &variables)?;
         project::assign(&mut plan, &project);
-        run_plan(self, plan, names, options)
+        run_plan(self, plan, names, options, None)
     }
 
     /// Starts a run with one task, `main`, which runs this program with its arguments in `dir`.
@@ -80,16 +92,20 @@ impl Client {
             None => upkeep_config::folder_project(dir)?,
         };
         let command = command.into_iter().map(Into::into).collect();
-        run_plan(self, upkeep_config::ad_hoc_task(project, dir, command)?, &[], options)
+        let plan = upkeep_config::ad_hoc_task(project, dir, command)?;
+        let names = Vec::from_iter(plan.nodes.iter().map(|main| main.name.clone()));
+        run_plan(self, plan, &names, options, None)
     }
 }
 
-/// As [`Client::run_tasks`], for a config that has been read already.
+/// As [`Client::run_tasks`], for a config that has been read already. `terminal` is the size of the
+/// caller's terminal, if the caller will relay it to the one task that it names.
 pub fn run_plan(
     client: &Client,
     mut plan: Plan,
     names: &[NodeName],
     options: &RunOptions,
+    terminal: Option<TerminalSize>,
 ) -> Result<Run> {
     // The daemon reports a selection that is invalid.
     let leases = TaskSelection::of(&plan, names).map(|selection| selection.leases);
@@ -98,14 +114,15 @@ pub fn run_plan(
         find_stale_tasks(client, &mut plan, &leased)?;
     }
     let id = options.id.clone().map_or_else(|| unused_id(client, &plan.project.name), Ok)?;
-    let (names, environment) = (names.to_vec(), std::env::vars_os().collect());
-    let overrides = options.env.iter().cloned().collect();
     let request = RunRequest {
         plan,
-        names,
+        names: names.to_vec(),
         jobs: options.jobs,
-        environment,
-        overrides,
+        environment: std::env::vars_os().collect(),
+        overrides: options.env.iter().cloned().collect(),
+        arguments: options.arguments.clone(),
+        terminal,
+        fail_fast: options.fail_fast,
         isolated: options.isolated,
         force: options.force,
     };

@@ -43,10 +43,11 @@ const ALIASES: &[(&[Section], &str, &[&str])] = &[
     (&[Service], "listen", &["socket", "sockets", "listenstream"]),
     (&[Service], "max_memory", &["max_memory_restart", "memorymax", "mem_limit"]),
     (&[Service], "restart_on_change", &["watch", "watch_files", "reload"]),
-    (&[Service], "tty", &["pty", "is_tty", "interactive", "stdin_open"]),
+    (NODE, "tty", &["pty", "is_tty", "interactive", "stdin_open"]),
     (&[Task], "schedule", &["cron", "crontab", "oncalendar"]),
     (&[Task], "retries", &["max_retries"]),
-    (&[Gate], "prompt", &["message", "question", "text", "description"]),
+    (&[Gate], "prompt", &["message", "question", "text"]),
+    (&[Service, Task, Gate], "description", &["desc", "doc", "help", "summary"]),
     (&[Mcp], "run", &["command", "args"]),
     (&[Mcp], "dir", &["cwd"]),
     (&[Mcp], "share", &["shared"]),
@@ -96,7 +97,7 @@ pub(crate) fn advise(section: Section, name: &str) -> Option<String> {
     Some(match (owner, section) {
         (Top, _) => format!("`{name}` goes above the first [table] of the file"),
         (Gate, _) => format!("`{name}` goes under [gate.NAME]"),
-        (_, Gate) => "a gate has only `prompt` and `needs`".into(),
+        (_, Gate) => "a gate has only `prompt`, `needs` and `description`".into(),
         (Mcp, _) => format!("`{name}` goes under [mcp.NAME]"),
         (_, Mcp) => {
             format!("an MCP server has only {}", Vec::from_iter(keys::names(section)).join(", "))

@@ -66,6 +66,8 @@ keys! {
     BOOT = "boot" in [Top]: Flag, default = true;
     /// The time zone of every schedule that sets none, such as `"Europe/Berlin"`.
     DEFAULT_TIMEZONE = "timezone" in [Top]: Custom(Text), default: "the machine's";
+    /// The `tty` of every service and task that sets none.
+    DEFAULT_TTY = "tty" in [Top]: Flag;
     /// A table that says how long finished runs are kept, or `false` to keep them all.
     PRUNE = "prune" in [Top]: Custom(FlagOrTable(Prune)), default = true;
     /// Env files whose variables a process gets only if it does not inherit them.
@@ -93,7 +95,11 @@ keys! {
     ALERT = "alert" in [Top]: Custom(TableOrList(Alert));
 
     /// The command: a shell script, or a list of words.
-    RUN = "run" in [Service, Task, Mcp]: Custom(TextOrList), default: "required";
+    RUN = "run" in [Service, Mcp]: Custom(TextOrList), default: "required";
+    /// The command. A task without one has only `needs`, and is done once they are met.
+    TASK_RUN = "run" in [Task]: Custom(TextOrList);
+    /// One line that says what the node is for, shown by `run --list` and by completions.
+    DESCRIPTION = "description" in [Service, Task, Gate]: Custom(Text);
     /// The services that must be ready, tasks done and gates open before this node starts. A table
     /// gives each a condition.
     NEEDS = "needs" in [Service, Task, Gate, Mcp]: Custom(Needs);
@@ -131,6 +137,8 @@ keys! {
         ("kill", Leftovers::Kill), ("keep", Leftovers::Keep),
         ("keep-on-success", Leftovers::KeepOnSuccess),
     ]), default = "kill";
+    /// Whether the process gets a terminal, for colours and `attach`. All of its output is then stdout.
+    TTY = "tty" in [Service, Task]: Flag, default: "the project's, else only for the target of `run`";
     /// How much output is kept.
     LOG = "log" in [Service, Task, Mcp]: Custom(Table(Log));
     /// Whether the project is taken down if this node fails for good, or is blocked by a failure. A
@@ -198,8 +206,6 @@ keys! {
     WATCH_DELAY = "watch_delay" in [Service]: AnyDuration, default = "200ms";
     /// `true`, or a table, gives a Node.js script `process.send`, and workers that share a port.
     NODEJS = "nodejs" in [Service]: Custom(FlagOrTable(Nodejs)), default = false;
-    /// Whether the service gets a terminal, for `attach`. All of its output is then stdout.
-    TTY = "tty" in [Service]: Flag, default = false;
     /// A socket that upkeep holds and passes to the service.
     LISTEN = "listen" in [Service]: Custom(Address);
     /// Whether the service starts only on the first connection. Until then it is `waiting`, and

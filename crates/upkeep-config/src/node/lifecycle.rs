@@ -19,7 +19,6 @@ pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spe
         node.read(keys::IS_CRITICAL, critical).unwrap_or_default();
     policy.max_memory = node.read(keys::MAX_MEMORY, max_memory);
     policy.max_memory_of = node.parse(keys::MAX_MEMORY_OF).unwrap_or_default();
-    policy.tty = node.parse(keys::TTY).unwrap_or_default();
     policy.priority = node.parse(keys::PRIORITY).unwrap_or(policy.priority);
     policy.namespace = node.read(keys::NAMESPACE, namespace);
     spec.watched = node.read(keys::RESTART_ON_CHANGE, globs::read).unwrap_or_default();

@@ -15,6 +15,7 @@ mod restart;
 mod rollout;
 mod socket;
 mod supervision;
+pub(crate) mod terminal;
 pub(crate) mod timezone;
 
 use std::path::Path;
@@ -30,8 +31,11 @@ use upkeep_core::{
 
 use crate::document::Value;
 use crate::env::{self, ProjectVariables};
+use crate::graph;
+use crate::keys::{self, Key, Section};
 use crate::outline::NodeOutline;
-use crate::{graph, keys};
+
+const MAX_DESCRIPTION: usize = 256;
 
 /// `project_dir` is the project's folder. A gate only waits for approval, and so has no process.
 pub(crate) fn read(
@@ -43,9 +47,11 @@ pub(crate) fn read(
 ) -> Option<Node> {
     let table = &outline.table;
     let mut policy = Policy { need_conditions: graph::need_conditions(table), ..Policy::default() };
-    if outline.kind == Kind::Gate {
-        let gate = outline.to_node(policy, Spec::new(CommandLine::Argv(Vec::new())));
-        return Some(Node { needs, prompt: table.read(keys::PROMPT, prompt), ..gate });
+    let description = table.read(keys::DESCRIPTION, description);
+    policy.has_only_needs = !needs.is_empty() && has_only_needs(outline);
+    if outline.kind == Kind::Gate || policy.has_only_needs {
+        let node = outline.to_node(policy, Spec::new(CommandLine::Argv(Vec::new())));
+        return Some(Node { needs, description, prompt: table.read(keys::PROMPT, prompt), ..node });
     }
     // A template can use only the variables that are in the scope when it is read. So each built-in
     // is added just before the first key that gets it at launch.
@@ -59,7 +65,8 @@ pub(crate) fn read(
     // `PWD` is the value of `dir`, so neither `dir` nor `env` can use it.
     scope.add_builtin("PWD");
 
-    if table.get(keys::RUN).is_none() && !table.had_unknown_key {
+    let run_key = if outline.kind == Kind::Task { keys::TASK_RUN } else { keys::RUN };
+    if table.get(run_key).is_none() && !table.had_unknown_key {
         let message = format!("the {} `{}` has no `run`", outline.kind, outline.key());
         table.value.error_at_key(message, "add its command, as in `run = \"npm start\"`");
     }
@@ -81,7 +88,7 @@ pub(crate) fn read(
         }
     };
     scope.set_process(outline.kind, &spec);
-    if let Some(run) = table.read(keys::RUN, |value| command(value, &scope)) {
+    if let Some(run) = table.read(run_key, |value| command(value, &scope)) {
         spec.run = run;
     }
     spec.nodejs = table.read(keys::NODEJS, |value| nodejs::read(value, table, &spec.run));
@@ -106,12 +113,35 @@ pub(crate) fn read(
     policy.stateless = table.parse(keys::STATELESS).unwrap_or_default();
     cache::read(outline, &mut policy, &mut spec);
     supervision::check_daemonizes(table, &policy, &spec);
-    Some(Node {
+    let mut node = Node {
         needs,
+        description,
         schedule: table.read(keys::SCHEDULE, schedule),
         timezone: timezone::of_node(outline),
         ..outline.to_node(policy, spec)
-    })
+    };
+    terminal::read(table, &mut node);
+    Some(node)
+}
+
+/// Whether this is a task that says nothing about a process. With a key such as `env` or `timeout`,
+/// a missing `run` is a mistake.
+fn has_only_needs(outline: &NodeOutline<'_>) -> bool {
+    let is_about_process =
+        |key: &&Key| ![keys::NEEDS.name, keys::DESCRIPTION.name].contains(&key.name);
+    let mut process_keys = keys::of(Section::Task).filter(is_about_process);
+    outline.kind == Kind::Task
+        && outline.release.is_none()
+        && !process_keys.any(|key| outline.table.get(key).is_some())
+}
+
+fn description(value: &Value<'_>) -> Option<String> {
+    let text = value.non_empty_text()?;
+    if text.len() > MAX_DESCRIPTION || text.contains(char::is_control) {
+        let message = format!("`description` must be one line of at most {MAX_DESCRIPTION} bytes");
+        return value.reject(message, "put the rest in a comment");
+    }
+    Some(text.into())
 }
 
 fn prompt(value: &Value<'_>) -> Option<String> {

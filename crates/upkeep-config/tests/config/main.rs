@@ -23,6 +23,7 @@ mod releases;
 mod rollouts;
 mod secrets;
 mod settings;
+mod tasks;
 mod variables;
 
 use std::fs;

@@ -80,7 +80,7 @@ fn every_key_reaches_the_plan() {
     let defaults = json!({
         "nodejs": false, "env_defaults": true, "daemonizes": false, "namespace": "web",
         "priority": 999, "max_memory_of": "tree", "watch_gitignored": false, "timezone": null,
-        "watch_delay": "200ms",
+        "watch_delay": "200ms", "description": null,
         "restart_schedule": null, "restart_limit": null, "early_exit": "fail",
         "success_codes": [0], "no_restart_on": [],
     });

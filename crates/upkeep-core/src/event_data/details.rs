@@ -207,6 +207,9 @@ pub struct TaskRunConfig {
     pub nodes: Vec<Definition>,
     /// How many tasks may run at once.
     pub jobs: u32,
+    /// Whether the first task that fails ends the others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fail_fast: bool,
     pub environment: FileId,
     /// The side file (a private file of the run) with the folder and variables for added nodes.
     #[serde(rename = "recipes")]

@@ -20,8 +20,11 @@ impl RunState {
         }
         if let Some((outcome, details)) = data.exit_details() {
             let message = self.exit_message(id, &data, outcome);
-            return self
-                .apply_exit(id, ExitRecord { outcome, at, details: details.clone(), message });
+            self.apply_exit(id, ExitRecord { outcome, at, details: details.clone(), message });
+            if self.has_failed_fast(id) {
+                self.end_tasks_after(id);
+            }
+            return;
         }
         match data {
             NodeSpawning { incarnation } => self.apply_spawning(id, incarnation, at),

@@ -29,6 +29,8 @@ pub struct TaskRun {
     pub urls: BTreeMap<NodeName, String>,
     pub ports: BTreeMap<NodeName, u16>,
     pub jobs: u32,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub fail_fast: bool,
     pub environment: FileId,
     #[serde(rename = "recipes")]
     pub spec_file: FileId,
@@ -71,6 +73,14 @@ impl RunState {
         self.task_run.as_ref().map(|run| run.progress)
     }
 
+    /// Whether the task has failed for good, in a run in which that ends the other tasks.
+    pub fn has_failed_fast(&self, id: &InstanceId) -> bool {
+        let has_failed = |task: &Instance| task.final_outcome() == Some(Outcome::Failed);
+        self.task_run.as_ref().is_some_and(|run| run.fail_fast)
+            && self.definition(id).is_some_and(|node| node.kind.is_task_or_gate())
+            && self.instance(id).is_some_and(has_failed)
+    }
+
     /// Whether this is a task run that is done or stopped, and so has deleted its side files. A run
     /// without `origin` is from upkeep's first release, and never deletes them.
     pub fn has_deleted_files(&self) -> bool {
@@ -107,6 +117,7 @@ impl RunState {
             urls,
             origin,
             isolated,
+            fail_fast,
         } = config;
         self.project = Some(project);
         self.task_run = Some(TaskRun {
@@ -119,6 +130,7 @@ impl RunState {
             urls,
             ports,
             jobs,
+            fail_fast,
             environment,
             spec_file,
             origin,
@@ -137,6 +149,20 @@ impl RunState {
         }
         self.close(ClosingReason::Cancelled);
         self.set_progress(Progress::Running, None);
+    }
+
+    /// For `--fail-fast`: cancels the tasks that have begun, and skips the rest. The run stays open
+    /// to edits, and the next edit queues the skipped tasks again.
+    pub(super) fn end_tasks_after(&mut self, failed: &InstanceId) {
+        let message = format!("{failed} failed, and the run has --fail-fast");
+        let tasks = self.nodes.values_mut().filter(|node| node.is_task_or_gate());
+        for task in tasks.flat_map(|node| node.instances.values_mut()) {
+            if task.current.is_some() || task.next == NextAction::Retry {
+                task.cancel();
+            } else if task.is_start_pending() {
+                task.force_outcome(Outcome::Skipped, Some(message.clone()));
+            }
+        }
     }
 
     pub(super) fn set_progress(&mut self, progress: Progress, ended: Option<Timestamp>) {

@@ -84,9 +84,8 @@ async fn create(
 ) -> Result<Targets, RequestError> {
     let is_id_in_use = projects::is_in_use(&daemon.runs.home.run(run))?;
     admission::check_new_run(run, &request, is_id_in_use)?;
-    let RunRequest { plan, names, environment, .. } = &request;
-    let select = if request.isolated { TaskSelection::isolated } else { TaskSelection::of };
-    let TaskSelection { nodes, leases } = select(plan, names)?;
+    let RunRequest { plan, environment, .. } = &request;
+    let TaskSelection { nodes, leases } = TaskSelection::for_request(&request)?;
     storage::store_prune_policy(daemon, plan).await?;
     if !leases.is_empty() {
         let lease = cross_run::lease_request(leases, environment.clone());

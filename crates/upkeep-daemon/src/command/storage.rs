@@ -4,7 +4,9 @@
 use upkeep_core::{FileId, Plan, RunId};
 use upkeep_model::Now;
 use upkeep_os::process;
-use upkeep_store::{FileError, config_paths, journal, projects, prune_policy, spare_inodes, task_runs};
+use upkeep_store::{
+    FileError, config_paths, journal, projects, prune_policy, spare_inodes, task_runs,
+};
 
 use crate::event_loop::EventLoop;
 use crate::run::RunDriver;

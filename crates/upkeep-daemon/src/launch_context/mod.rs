@@ -101,11 +101,23 @@ impl LaunchContext {
     /// A service with the `nodejs` key runs upkeep's own JavaScript wrapper in place of its `run`.
     pub(crate) fn launch_main(&self, kind: Kind, policy: &Policy) -> Result<Launch, ContextError> {
         let Some(NodejsLaunch { command, program }) = NodejsLaunch::of(&self.spec, policy) else {
-            return self.launch_run(&self.spec.run, kind);
+            return self.launch_run(&self.spec.run, kind).and_then(|run| self.add_arguments(run));
         };
         let mut launch = self.launch_run(&command, kind)?;
         launch.env.insert(NodejsLaunch::VARIABLE.into(), program.into());
         Ok(launch)
+    }
+
+    fn add_arguments(&self, mut launch: Launch) -> Result<Launch, ContextError> {
+        if self.spec.arguments.is_empty() {
+            return Ok(launch);
+        }
+        // The first word after a script is its `$0`, which is the shell's path if there are no words.
+        if matches!(self.spec.run, CommandLine::Shell(_)) {
+            launch.argv.push(upkeep_os::launch::SHELL.into());
+        }
+        launch.argv.extend(self.spec.arguments.iter().map(Into::into));
+        check_size(launch)
     }
 
     fn launch_run(&self, run: &CommandLine, kind: Kind) -> Result<Launch, ContextError> {

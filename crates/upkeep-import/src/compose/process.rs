@@ -60,12 +60,13 @@ pub(super) fn read(
     let launch_timeout = fields.read("launch_timeout_seconds", cx, Item::number::<u64>);
     let grace =
         shutdown(fields.section("shutdown", cx), daemon.is_some(), at, shared, &mut table, cx);
+    terminal.inspect(|at| table.set("tty", Value::Flag(true), at));
     if is_task {
         let mut take = |key| fields.take(key).map(|item| item.at);
         for at in [take("liveness_probe"), take("ready_log_line")].into_iter().flatten() {
             cx.warn(&at, "is ignored: this process runs to its end, so it is a task");
         }
-        for at in [take("readiness_probe"), take("watch"), terminal, daemon].into_iter().flatten() {
+        for at in [take("readiness_probe"), take("watch"), daemon].into_iter().flatten() {
             cx.error(&at, "works only for a service, and this process is a task", TASK_HELP);
         }
         // process-compose leaves a daemon running that a finished process has started.
@@ -74,7 +75,6 @@ pub(super) fn read(
         }
     } else {
         namespace(&mut fields, &mut table, cx);
-        terminal.inspect(|at| table.set("tty", Value::Flag(true), at));
         let process = Probed { dir, restart, is_daemon: daemon.is_some(), shared, vars };
         probe::read(&mut fields, &process, &mut table, cx);
         if table.has("health.every") {

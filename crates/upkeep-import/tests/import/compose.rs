@@ -108,10 +108,10 @@ fn aliases_cannot_fill_memory_or_the_stack() {
 }
 
 #[test]
-fn a_process_that_wants_a_terminal_gets_one_or_is_refused_if_it_is_a_task() {
+fn a_process_that_wants_a_terminal_gets_one_even_if_it_is_a_task() {
     let awaited = "processes:\n  a: {command: x, is_tty: true}\n  \
                    b: {command: y, depends_on: {a: process_completed_successfully}}";
-    folder("a.yml", awaited).is_refused(2, "is a task");
+    assert_eq!(folder("a.yml", awaited).node("a")["tty"], true);
     assert_eq!(process("command: x\nis_tty: true").node("a")["tty"], true);
 }
 
@@ -381,7 +381,7 @@ fn a_cascade_is_refused_if_there_is_a_dependent() {
 
 #[test]
 fn a_setting_that_would_change_a_task_is_refused() {
-    for setting in ["is_tty: true", "is_daemon: true", "watch: {paths: [{path: src}]}"] {
+    for setting in ["is_daemon: true", "watch: {paths: [{path: src}]}"] {
         let task = process(&format!("command: x\nschedule: {{interval: 1h}}\n{setting}"));
         task.is_refused(5, "is a task");
     }

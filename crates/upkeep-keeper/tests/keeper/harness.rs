@@ -199,6 +199,7 @@ impl Instance {
             incarnation,
             launch,
             stdin: Stdin::Open,
+            terminal_size: None,
             relay: None,
             pidfile: None,
             ready_pattern: None,

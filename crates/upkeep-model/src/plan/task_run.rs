@@ -18,7 +18,7 @@ pub fn task_run<E: From<CommandError>>(
     context: &PlanContext,
     store: impl FnOnce(StoredSpecs, Environment) -> Result<(FileId, FileId), E>,
 ) -> Result<TaskRunConfig, E> {
-    let RunRequest { plan, jobs, environment, overrides, isolated, force, .. } = request;
+    let RunRequest { plan, jobs, environment, overrides, isolated, force, fail_fast, .. } = request;
     let mut ports = assign_ports(&plan.nodes, standing, context)?;
     ports.extend(standing.ports().map(|(name, port)| (name.clone(), port)));
     let mut urls = planned_urls(&plan.nodes, standing, context)?;
@@ -41,6 +41,7 @@ pub fn task_run<E: From<CommandError>>(
         project,
         nodes,
         jobs,
+        fail_fast,
         environment,
         spec_file,
         ports,

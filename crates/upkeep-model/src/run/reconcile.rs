@@ -91,6 +91,8 @@ impl Run {
         let state = self.recorder.state();
         if state.definition(id).is_some_and(|definition| definition.kind == Kind::Gate) {
             prompts::ask_at_gate(&mut self.recorder, id);
+        } else if state.definition(id).is_some_and(|definition| definition.policy.has_only_needs) {
+            self.finish_without_process(id);
         } else if is_retry || !self.queue.priorities.defer_start(state, id) {
             self.spawn(id);
         }
@@ -135,6 +137,9 @@ impl Run {
             }
             Lease::Ready if node.definition.kind == Kind::Gate => {
                 prompts::ask_at_gate(&mut self.recorder, id);
+            }
+            Lease::Ready if node.definition.policy.has_only_needs => {
+                self.finish_without_process(id)
             }
             Lease::Ready => self.ready_tasks.push(&node.definition, id),
         }
@@ -195,6 +200,10 @@ impl Run {
             self.recorder.record(None, event);
         }
         self.finish_command(self.all_running());
+    }
+
+    fn finish_without_process(&mut self, id: &InstanceId) {
+        self.record_outcome(id, ForcedOutcome { outcome: Outcome::Done, message: None });
     }
 
     fn record_outcome(&mut self, id: &InstanceId, forced: ForcedOutcome) {

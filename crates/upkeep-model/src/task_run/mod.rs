@@ -3,6 +3,7 @@
 //! run has services of its own, which are copies of those.
 
 pub mod admission;
+mod arguments;
 mod completion;
 mod crashes;
 mod edit;
@@ -10,6 +11,7 @@ mod forwarded_prompts;
 mod leases;
 mod ready_queue;
 mod selection;
+mod target;
 
 pub(crate) use self::completion::{
     announce_completion, dependents_to_skip, record_end, stop_copies,

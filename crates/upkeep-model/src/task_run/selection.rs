@@ -3,8 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_core::{InstanceId, Kind, Node, NodeName, Plan, UnknownNode};
+use upkeep_core::{InstanceId, Kind, Node, NodeName, Plan, RunRequest, UnknownNode};
 
+use super::target;
 use crate::config_graph::ConfigGraph;
 use crate::{CommandError, Result};
 
@@ -17,6 +18,14 @@ pub struct TaskSelection {
 }
 
 impl TaskSelection {
+    /// Selects a request's nodes, and gives its arguments and terminal to the task that it names.
+    pub fn for_request(request: &RunRequest) -> Result<Self> {
+        let select = if request.isolated { Self::isolated } else { Self::of };
+        let mut selection = select(&request.plan, &request.names)?;
+        target::prepare(&mut selection.nodes, request)?;
+        Ok(selection)
+    }
+
     /// As [`Self::of`], for an isolated run. That leases nothing, so its nodes include the services.
     pub fn isolated(plan: &Plan, names: &[NodeName]) -> Result<Self> {
         let Self { nodes, .. } = Self::of(plan, names)?;

@@ -31,6 +31,7 @@ fn a_lease_ends_unless_its_task_run_is_running() {
         project: project.clone(),
         nodes: vec![task("test", &["db"])],
         jobs: 1,
+        fail_fast: false,
         environment: FileId(2),
         spec_file: FileId(1),
         ports: BTreeMap::new(),

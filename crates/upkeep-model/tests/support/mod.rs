@@ -23,8 +23,6 @@ pub fn node(definition: &Definition) -> Node {
     let autostart = true;
     let timezone = definition.timezone.clone();
     Node {
-        name,
-        kind,
         needs,
         port,
         replicas,
@@ -33,8 +31,7 @@ pub fn node(definition: &Definition) -> Node {
         schedule,
         timezone,
         release,
-        policy,
-        spec,
+        ..Node::new(name, kind, policy, spec)
     }
 }
 

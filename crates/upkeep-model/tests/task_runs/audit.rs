@@ -25,12 +25,15 @@ pub struct Truth {
     marked_done: BTreeSet<InstanceKey>,
     /// The nodes that were correctly reported as done, and have not been edited since.
     done: BTreeSet<InstanceKey>,
+    /// The runs with `--fail-fast` in which a task has failed since the last edit.
+    failed_fast: BTreeSet<usize>,
 }
 
 impl Truth {
     /// A power cut may lose the events since the last sync. It permits no second run of a task that
     /// was launched, because a launch follows a sync.
     pub fn lose_tail(&mut self, journals: &[Journal]) {
+        self.failed_fast.clear();
         for (run, journal) in journals.iter().enumerate() {
             for (id, instance) in journal.state.instances() {
                 let key = (run, id.clone());
@@ -96,6 +99,7 @@ impl World {
                     Some(Progress::Stopped),
                     "a stopped run took an edit"
                 );
+                self.truth.failed_fast.remove(&run);
                 let mut after = before.clone();
                 after.apply(event);
                 for edit in commands {
@@ -136,6 +140,8 @@ impl World {
             }
             (EventData::NodeSpawning { .. }, Some(id)) if before.current(id).is_none() => {
                 self.audit_needs(run, before, id.node(), true);
+                assert!(!self.truth.failed_fast.contains(&run), "{id} starts after a failure");
+                assert!(!before.nodes[id.node()].definition.policy.has_only_needs);
                 let task_run = before.task_run.as_ref().expect("it is a task run");
                 let asks = |id: &InstanceId| {
                     before.inbox.questions.values().any(|question| question.surface.node == *id)
@@ -168,7 +174,20 @@ impl World {
                 self.covered.insert(format!("{outcome:?}"));
                 let key = key(id.node());
                 assert!(!self.alive().contains(&key), "{id} is settled while it runs");
+                if outcome == Outcome::Failed && fails_fast(before) {
+                    self.covered.insert("failed-fast".into());
+                    self.truth.failed_fast.insert(run);
+                }
+                let has_only_needs = before.nodes[id.node()].definition.policy.has_only_needs;
                 let is_true = match end.incarnation {
+                    0 if outcome == Outcome::Done
+                        && has_only_needs
+                        && !self.truth.marked_done.contains(&key) =>
+                    {
+                        self.covered.insert("only-needs".into());
+                        self.audit_needs(run, before, id.node(), true);
+                        true
+                    }
                     0 => self.truth.marked_done.contains(&key),
                     incarnation if end.cached => {
                         self.covered.insert("cached".into());
@@ -235,10 +254,15 @@ impl World {
                     .and_then(|task| task.final_outcome())
                     .expect("it is settled");
                 let is_held = |need| state.task_instance(need).is_some_and(|task| !task.is_done());
-                let has_cause = is_closed || node.definition.needs.iter().any(is_held);
+                let has_cause =
+                    is_closed || fails_fast(state) || node.definition.needs.iter().any(is_held);
                 assert!(outcome != Outcome::Skipped || has_cause, "{name} is skipped for nothing");
                 assert!(outcome == Outcome::Done || state.progress() != Some(Progress::Done));
             }
         }
     }
+}
+
+fn fails_fast(state: &RunState) -> bool {
+    state.task_run.as_ref().is_some_and(|run| run.fail_fast)
 }

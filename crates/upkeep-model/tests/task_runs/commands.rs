@@ -27,22 +27,8 @@ fn project() -> Project {
 }
 
 fn define(name: NodeName, kind: Kind, needs: Vec<NodeName>, policy: Policy) -> Definition {
-    let (spec, (port, prompt, schedule)) =
-        (Spec::new(CommandLine::Argv(Vec::new())), Default::default());
-    let node = Node {
-        release: None,
-        name,
-        kind,
-        needs,
-        port,
-        replicas: 1,
-        autostart: true,
-        prompt,
-        schedule,
-        timezone: None,
-        policy,
-        spec,
-    };
+    let spec = Spec::new(CommandLine::Argv(Vec::new()));
+    let node = Node { needs, ..Node::new(name, kind, policy, spec) };
     Definition::from_node(&node, FileId(1))
 }
 
@@ -155,6 +141,7 @@ impl World {
         let isolated = self.rng.u32(0..3) == 0;
         let (now, jobs, environment, spec_file) =
             (self.now(), self.rng.u32(1..5), FileId(2), FileId(1));
+        let fail_fast = self.rng.u32(0..4) == 0;
         self.wake();
         let runs = &mut self.daemon.as_mut().expect("it was just woken").runs;
         if isolated {
@@ -168,6 +155,7 @@ impl World {
             project: project(),
             nodes,
             jobs,
+            fail_fast,
             environment,
             spec_file,
             ports: [].into(),
@@ -204,6 +192,7 @@ impl World {
         let policy = Policy {
             cache: cache.filter(|_| kind == Kind::Task).unwrap_or_default(),
             timeout,
+            has_only_needs: kind == Kind::Task && self.rng.u32(0..8) == 0,
             retries: self.rng.choice([0, 0, 1, 2, upkeep_core::UNLIMITED_RETRIES]).unwrap_or(0),
             ..Policy::default()
         };

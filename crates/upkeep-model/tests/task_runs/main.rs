@@ -27,7 +27,7 @@ const COVERAGE: &str = "
     services-returned surface-queued surface-read decision-pending decision-cleared halt-requested
     machine-restarted add reparent drop retry cancel requeue settle complete
     Done Failed Skipped Cancelled timeout killed-between-effects lost-tail relayed
-    leased-service-crashed copy-started copy-crashed cached result-stored";
+    leased-service-crashed copy-started copy-crashed cached result-stored failed-fast only-needs";
 
 #[test]
 fn no_task_runs_twice_or_before_its_needs_and_each_run_comes_to_rest() {

@@ -1,7 +1,7 @@
-//! Pseudo-terminals, for services with `tty = true`.
+//! Pseudo-terminals, for services and tasks with `tty = true`.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -22,4 +22,8 @@ pub fn open() -> io::Result<(OwnedFd, OwnedFd)> {
     termios::tcsetwinsize(&slave, INITIAL_SIZE)?;
     crate::pipe::set_nonblocking(&master)?;
     Ok((master, slave))
+}
+
+pub fn resize(master: BorrowedFd<'_>, columns: u16, rows: u16) -> io::Result<()> {
+    Ok(termios::tcsetwinsize(master, Winsize { ws_row: rows, ws_col: columns, ..INITIAL_SIZE })?)
 }

@@ -1,7 +1,7 @@
 //! `upkeep completions`: prints a shell completion script, and answers that script's requests. The
 //! script calls upkeep for every completion, so it offers the project's current node names.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::env;
 
 use clap::builder::PossibleValuesParser;
@@ -16,6 +16,9 @@ use crate::{CliError, CommandResult, GlobalArgs, output};
 
 /// The script sets this environment variable to the name of its shell.
 const COMPLETE_VAR: &str = "UPKEEP_COMPLETE";
+
+/// The names to offer, each with its description if it has one.
+type Names = BTreeMap<String, Option<String>>;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -53,7 +56,7 @@ pub fn complete_if_requested(command: fn() -> Command) {
 /// Chooses candidates by each argument's value name, so new commands get them automatically.
 fn with_name_candidates(command: Command) -> Command {
     let add_candidates = |arg: Arg| {
-        let names: fn() -> Option<BTreeSet<String>> = match arg.get_value_names() {
+        let names: fn() -> Option<Names> = match arg.get_value_names() {
             Some([name]) if name == "NAME" && arg.is_positional() => || node_names(|_| true),
             Some([name]) if name == "TASK" => {
                 || node_names(|kind| matches!(kind, Kind::Task | Kind::Gate))
@@ -62,27 +65,32 @@ fn with_name_candidates(command: Command) -> Command {
             Some([name]) if name == "RUN" => run_names,
             _ => return arg,
         };
-        let candidates =
-            move || names().into_iter().flatten().map(CompletionCandidate::new).collect();
+        let candidate = |(name, description): (String, Option<String>)| {
+            CompletionCandidate::new(name).help(description.map(Into::into))
+        };
+        let candidates = move || names().into_iter().flatten().map(candidate).collect();
         arg.add(ArgValueCandidates::new(candidates))
     };
     command.mut_args(add_candidates).mut_subcommands(with_name_candidates)
 }
 
 /// The services and tasks in the config, and those that were started from the command line.
-fn node_names(is_offered: fn(Kind) -> bool) -> Option<BTreeSet<String>> {
+fn node_names(is_offered: fn(Kind) -> bool) -> Option<Names> {
     let files = option_values("--file").into_iter().map(Into::into).collect();
     let run = option_values("--run").first().and_then(|run| run.parse().ok());
     let scope = ProjectScope::find(&GlobalArgs { files, run, json: false }).ok()?;
     let (plan, state) = (scope.plan().unwrap_or(None), scope.state().unwrap_or_default());
-    let declared = plan.iter().flat_map(|plan| &plan.nodes).map(|node| (&node.name, node.kind));
+    let declared = plan.iter().flat_map(|plan| &plan.nodes).filter(|node| is_offered(node.kind));
     let running = state.instances().filter_map(|(id, _)| state.definition(id));
-    let all = declared.chain(running.map(|node| (&node.name, node.kind)));
-    Some(all.filter(|(_, kind)| is_offered(*kind)).map(|(name, _)| name.to_string()).collect())
+    let running = running.filter(|node| is_offered(node.kind));
+    let mut names = Names::from_iter(running.map(|node| (node.name.to_string(), None)));
+    names.extend(declared.map(|node| (node.name.to_string(), node.description.clone())));
+    Some(names)
 }
 
-fn run_names() -> Option<BTreeSet<String>> {
-    Some(scope::client().ok()?.runs().ok()?.iter().map(|run| run.id().to_string()).collect())
+fn run_names() -> Option<Names> {
+    let runs = scope::client().ok()?.runs().ok()?;
+    Some(runs.iter().map(|run| (run.id().to_string(), None)).collect())
 }
 
 /// The values of an option on the line that is being completed.

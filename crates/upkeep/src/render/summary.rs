@@ -16,8 +16,14 @@ use super::watch;
 use crate::output;
 
 pub fn task_table<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
-    let row = |node: &Node| [node.name.to_string(), node.kind.to_string(), list(&node.needs)];
-    table::layout([("NAME", Left), ("KIND", Left), ("NEEDS", Left)], nodes.map(row).collect())
+    let row = |node: &Node| {
+        let description = node.description.clone().unwrap_or_default();
+        [node.name.to_string(), node.kind.to_string(), list(&node.needs), description]
+    };
+    let rows = Vec::from_iter(nodes.map(row));
+    let has_descriptions = rows.iter().any(|[.., description]| !description.is_empty());
+    let last = if has_descriptions { "DESCRIPTION" } else { "" };
+    table::layout([("NAME", Left), ("KIND", Left), ("NEEDS", Left), (last, Left)], rows)
 }
 
 /// `None` if the event is not shown. `ready_services` has the leased services that were last shown

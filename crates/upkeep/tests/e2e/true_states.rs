@@ -152,7 +152,7 @@ fn up_waits_for_the_start_retries_of_a_first_start() {
 fn a_script_of_several_lines_stops_at_its_first_failure() {
     let lines = task("lines", "\nsh -c 'exit 3'\ntouch reached\n", "");
     let sandbox = project(&(lines + &task("one", "false; \\\n true", "")));
-    assert_eq!(sandbox.run("run lines --json").exits(1).json()["nodes"][0]["exit"]["code"], 3);
+    assert_eq!(sandbox.run("run lines --json").exits(3).json()["nodes"][0]["exit"]["code"], 3);
     sandbox.run("start lines").exits(1);
     assert!(!sandbox.path("reached").exists());
     sandbox.ok("run one");

@@ -28,10 +28,11 @@ pub(super) fn build(
         incarnation,
         launch,
         stdin: match kind {
-            Kind::Service if policy.tty => Stdin::Terminal,
+            _ if policy.tty => Stdin::Terminal,
             Kind::Service => Stdin::Open,
             _ => Stdin::Empty,
         },
+        terminal_size: policy.relayed_terminal,
         relay,
         pidfile: pidfile.transpose().map_err(failure)?.map(|path| Pidfile { path }),
         notify: policy.uses_notify(),

@@ -11,7 +11,7 @@ use upkeep_os::fs::private_file;
 use upkeep_os::launch::{LaunchError, LaunchStep};
 use upkeep_os::unix::notify_socket::NotifySocket;
 use upkeep_os::unix::paused::{ChildFds, ResumeOutcome};
-use upkeep_os::unix::{fifo, reaper};
+use upkeep_os::unix::{fifo, pty, reaper};
 use upkeep_os::{pipe, random};
 use upkeep_store::files;
 
@@ -94,6 +94,9 @@ impl Spawner<'_> {
 
         let account = launch.account.as_ref();
         let mut stdio = self.output.create(&mark, spawn.stdin, account).map_err(failed)?;
+        if let Some((size, master)) = spawn.terminal_size.zip(self.output.terminal()) {
+            pty::resize(master, size.columns, size.rows).map_err(failed)?;
+        }
         if let Some(relay) = &spawn.relay {
             [stdio[0], stdio[1]] = open_relay(relay, account).map_err(failed)?;
         }

@@ -1,13 +1,14 @@
 //! `upkeep attach`: relays this terminal's input to a service, and the service's output back.
 
-mod terminal;
+pub(super) mod terminal;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::time::Duration;
 
 use clap::Args;
-use upkeep_client::InstanceId;
+use upkeep_client::{InstanceId, LogStart, Run};
+use upkeep_client_core::LatestRuns;
 use upkeep_client_core::console::Console;
 use upkeep_os::handle::AsHandle;
 use upkeep_os::interrupt::Interrupt;
@@ -34,7 +35,7 @@ Examples:
   upkeep attach web
   echo reload | upkeep attach worker")]
 pub struct AttachArgs {
-    /// A service, or one replica such as web#2
+    /// A service, one replica such as web#2, or a task that has a terminal
     name: InstanceId,
 }
 
@@ -51,8 +52,7 @@ impl AttachArgs {
             ));
         }
         let scope = ProjectScope::find(global)?;
-        let run = scope.run_with(&self.name)?;
-        let mut console = Console::attach(run, &self.name)?;
+        let mut console = Console::attach(&self.find_run(&scope, global)?, &self.name)?;
         let stop = Interrupt::on([Signal::INT, Signal::TERM, Signal::HUP])?;
         let resize = Interrupt::on([Signal::WINCH])?;
 
@@ -77,6 +77,19 @@ impl AttachArgs {
             AttachEnd::ProcessExited => output::note(format_args!("{name} has exited")),
         }
         Ok(ExitStatus::SUCCESS)
+    }
+
+    /// Without `--run`, a task is looked for in the run where it last ran.
+    fn find_run(&self, scope: &ProjectScope, global: &GlobalArgs) -> Result<Run, CliError> {
+        if global.run.is_none() {
+            let names = std::slice::from_ref(&self.name);
+            let runs = LatestRuns::find(&scope.client, &scope.project.key, names)?;
+            let latest = runs.locate(&self.name, &LogStart::Beginning)?;
+            if let Some((run, _)) = latest.filter(|(run, _)| !run.is_standing()) {
+                return Ok(run);
+            }
+        }
+        scope.run_with(&self.name).cloned()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Tracks the terminal modes that an attached service turns on, so that detaching can reset them.
+//! Tracks the terminal modes that a relayed process turns on, so that they can be reset afterwards.
 
 /// Ctrl-] as a plain byte, and in xterm's and kitty's extended keyboard protocols.
 const DETACH_KEYS: [&[u8]; 3] = [b"\x1d", b"\x1b[27;5;93~", b"\x1b[93;5u"];
@@ -19,7 +19,7 @@ const RESET_MODES: &str =
 /// The modes that must be reset only if they are set. For example, leaving an alternate screen that
 /// was never entered moves the cursor to where an earlier program saved it.
 #[derive(Default)]
-pub(super) struct TerminalModes {
+pub(in crate::commands) struct TerminalModes {
     is_alternate: bool,
     has_extended_keys: bool,
     /// The last few bytes of output, which may hold the start of a split sequence.

@@ -3,14 +3,17 @@
 
 mod attached;
 mod prompt;
+mod terminal;
 mod watch;
+
+use std::io;
 
 use clap::Args;
 use serde_json::json;
-use upkeep_client::{NodeName, RunId, RunOptions, Summary};
+use upkeep_client::{NodeName, RunId, RunOptions, State, Summary, TaskReport};
 use upkeep_client_core::tasks::run_plan;
 use upkeep_client_core::{ClientExt, RunExt};
-use upkeep_core::{MAX_JOBS, Node, Plan, UnknownNode};
+use upkeep_core::{MAX_JOBS, Node, Plan, RunState, UnknownNode};
 use upkeep_model::TaskSelection;
 use upkeep_model::plan::task_run_environment;
 
@@ -21,21 +24,29 @@ use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
 
 #[derive(Debug, Clone, Args)]
 #[command(after_help = "\
-Exits 0 if every task succeeds, and 1 otherwise. With `-- COMMAND`, exits with that command's code.
-Ctrl-C or SIGTERM cancels the run. If this process ends in any other way, the run continues.
+Exits 0 if every task succeeds. If one task or a command is named and fails, exits with its code, and
+otherwise with 1. That task also gets this terminal, and so Ctrl-C. At other times Ctrl-C cancels the
+run, as SIGTERM does. If this process ends in any other way, the run continues.
 
 Examples:
   upkeep run test
+  upkeep run test -- -k login
   upkeep run --isolated test
-  upkeep run --all --jobs 4
+  upkeep run --all --jobs 4 --fail-fast
   upkeep run --detach --id nightly -- make release")]
 pub struct RunArgs {
     /// The tasks or gates to run; leave out to list them
-    #[arg(value_name = "TASK", conflicts_with_all = ["all", "command", "run"])]
+    #[arg(value_name = "TASK", conflicts_with_all = ["all", "run"])]
     names: Vec<NodeName>,
     /// Run every task and gate
     #[arg(long, conflicts_with_all = ["command", "run"])]
     all: bool,
+    /// List the tasks and gates, with their descriptions
+    #[arg(short, long, conflicts_with_all = ["names", "all", "command", "watch"])]
+    list: bool,
+    /// Cancel the other tasks as soon as one fails
+    #[arg(long)]
+    fail_fast: bool,
     /// A name for the run [default: a generated name]
     #[arg(long)]
     id: Option<RunId>,
@@ -57,7 +68,7 @@ pub struct RunArgs {
     watch: bool,
     #[command(flatten)]
     overrides: EnvArgs,
-    /// Run this command as a task named `main`, without a config
+    /// The named task's arguments; with no task, a command to run as `main`, without a config
     #[arg(last = true, value_name = "COMMAND", conflicts_with = "run")]
     command: Vec<String>,
 }
@@ -79,21 +90,25 @@ impl RunArgs {
     }
 
     fn run_once(self, global: &GlobalArgs) -> CommandResult {
-        let is_command = !self.command.is_empty();
+        let is_command = self.names.is_empty() && !self.command.is_empty();
         let purpose = if is_command { Purpose::AdHoc } else { Purpose::Up };
         let mut scope = ProjectScope::find_for(purpose, global)?;
         scope.overrides = self.overrides.env.iter().cloned().collect();
-        let plan = if is_command {
-            upkeep_config::ad_hoc_task(scope.project.clone(), &scope::current_dir()?, self.command)?
+        let (plan, names, arguments) = if is_command {
+            let dir = scope::current_dir()?;
+            let plan = upkeep_config::ad_hoc_task(scope.project.clone(), &dir, self.command)?;
+            let main = Vec::from_iter(plan.nodes.iter().map(|main| main.name.clone()));
+            (plan, main, Vec::new())
         } else {
-            scope.required_plan()?
+            (scope.required_plan()?, self.names, self.command)
         };
-        if self.names.is_empty() && !self.all && !is_command {
-            return list(&plan, global);
+        if names.is_empty() && !self.all {
+            list(&plan, global)?;
+            return if self.list { Ok(ExitStatus::SUCCESS) } else { Err(nothing_named(&plan)) };
         }
         // The daemon checks this too, but a typo should not start a daemon.
         let is_declared = |name: &NodeName| plan.nodes.iter().any(|node| node.name == *name);
-        if let Some(name) = self.names.iter().find(|name| !is_declared(name)) {
+        if let Some(name) = names.iter().find(|name| !is_declared(name)) {
             let known = tasks(&plan).map(|node| node.name.clone().into());
             return Err(UnknownNode::new(&name.clone().into(), known).into());
         }
@@ -101,7 +116,7 @@ impl RunArgs {
         // Notes which variables the tasks take from the project's stored environment, because the
         // caller has not set them. If the selection is invalid, the daemon says so.
         let select = if self.isolated { TaskSelection::isolated } else { TaskSelection::of };
-        if let Ok(selection) = select(&plan, &self.names) {
+        if let Ok(selection) = select(&plan, &names) {
             let (state, files) = scope.stored_state()?;
             let caller = std::env::vars_os().chain(self.overrides.env.iter().cloned()).collect();
             let (_, kept_variables) =
@@ -114,7 +129,9 @@ impl RunArgs {
         // The values of `env_commands` go first, so that `-e` overrides them.
         let computed = scope.command_variables(&plan)?;
         options.env.splice(..0, computed.iter().map(|(name, value)| (name.into(), value.into())));
-        let start = || Ok(run_plan(&scope.client, plan, &self.names, &options)?);
+        (options.arguments, options.fail_fast) = (arguments, self.fail_fast);
+        let terminal = terminal::size_to_relay().filter(|_| !self.detach && !global.json);
+        let start = || Ok(run_plan(&scope.client, plan, &names, &options, terminal)?);
         if self.detach {
             let run = start()?;
             return global.succeed(&json!({"run": run.id()}), run.id());
@@ -127,7 +144,10 @@ impl RunArgs {
         let start =
             || start().inspect(|run: &upkeep_client::Run| _prune_lock = run.lock_against_pruning());
         let (run, write_result) = attached::follow(start, mode)?;
-        let summary = run.summary()?;
+        let mut summary = run.summary()?;
+        if terminal.is_some() && !summary.ok {
+            omit_relayed_output(&mut summary, &run.state()?);
+        }
         let shown = match mode {
             OutputMode::Json => output::json(&summary),
             OutputMode::Graph => render::summary::print(&summary),
@@ -139,7 +159,7 @@ impl RunArgs {
         // A run that succeeded still fails the command if its output could not be written.
         match write_result.and(shown).map_err(|error| CliError::from(error).report()) {
             Err(status) if summary.ok => Ok(status),
-            _ => Ok(exit_status(&summary, is_command)),
+            _ => Ok(exit_status(&summary, &names, is_command)),
         }
     }
 }
@@ -148,14 +168,19 @@ fn tasks(plan: &Plan) -> impl Iterator<Item = &Node> {
     plan.nodes.iter().filter(|node| node.kind.is_task_or_gate())
 }
 
-fn list(plan: &Plan, global: &GlobalArgs) -> CommandResult {
-    let describe = |node: &Node| json!({"name": node.name, "kind": node.kind, "needs": node.needs});
+fn list(plan: &Plan, global: &GlobalArgs) -> io::Result<()> {
+    let describe = |Node { name, kind, description, needs, .. }: &Node| json!({"name": name, "kind": kind, "description": description, "needs": needs});
     if global.json {
-        output::json(&json!({"nodes": tasks(plan).map(describe).collect::<Vec<_>>()}))?;
+        output::json(&json!({"nodes": tasks(plan).map(describe).collect::<Vec<_>>()}))
     } else if tasks(plan).next().is_some() {
-        output::line(render::summary::task_table(tasks(plan)))?;
+        output::line(render::summary::task_table(tasks(plan)))
+    } else {
+        Ok(())
     }
-    Err(CliError::refused(match tasks(plan).next() {
+}
+
+fn nothing_named(plan: &Plan) -> CliError {
+    CliError::refused(match tasks(plan).next() {
         Some(first) => format!(
             "no task was named\n\
              help: try `upkeep run {}`, `upkeep run --all` or `upkeep run -- COMMAND…`",
@@ -164,12 +189,28 @@ fn list(plan: &Plan, global: &GlobalArgs) -> CommandResult {
         None => {
             "the config has no tasks\nhelp: add [task.NAME], or use `upkeep run -- COMMAND…`".into()
         }
-    }))
+    })
 }
 
-fn exit_status(summary: &Summary, is_command: bool) -> ExitStatus {
-    let main = summary.nodes.iter().find(|node| is_command && node.name.node().as_str() == "main");
-    match main.and_then(|main| main.exit).filter(|exit| !summary.ok && !exit.is_success()) {
+/// The last lines of a task that had the terminal are on the screen, and need not be quoted.
+fn omit_relayed_output(summary: &mut Summary, state: &RunState) {
+    for node in &mut summary.nodes {
+        if state.definition(&node.name).is_some_and(|task| task.policy.relayed_terminal.is_some()) {
+            node.output.clear();
+        }
+    }
+}
+
+/// Passes on the exit status of a single target that failed by itself. A task's status says nothing
+/// if upkeep stopped the task, but a command's is passed on even then.
+fn exit_status(summary: &Summary, names: &[NodeName], is_command: bool) -> ExitStatus {
+    let is_target = |node: &&TaskReport| matches!(names, [name] if name == node.name.node());
+    let failed_by_itself =
+        |node: &&TaskReport| node.state == State::Failed && node.reason.is_none();
+    let target = summary.nodes.iter().find(is_target);
+    let exit =
+        target.filter(|node| is_command || failed_by_itself(node)).and_then(|node| node.exit);
+    match exit.filter(|exit| !summary.ok && !exit.is_success()) {
         Some(exit) => ExitStatus::from_exit(exit),
         None => ExitStatus::success_if(summary.ok),
     }

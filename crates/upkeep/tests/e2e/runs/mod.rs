@@ -10,6 +10,8 @@ mod jobs;
 mod pruning;
 mod running;
 mod scheduling;
+mod targets;
+mod terminal;
 mod watching;
 
 use upkeep_testkit::{Event, Output, Sandbox, Value, json, wait_for, wait_until};

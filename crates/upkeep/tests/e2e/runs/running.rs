@@ -48,7 +48,7 @@ fn a_failure_skips_its_dependents_alone_and_is_summed_up_with_its_output() {
     assert_eq!(states(&sandbox), "bad=failed next=skipped last=skipped other=done");
     assert!(events(&sandbox).iter().all(|event| !event.alarm));
 
-    let summary = sandbox.run("run bad --json").exits(1).json();
+    let summary = sandbox.run("run bad --json").exits(3).json();
     assert_eq!((&summary["ok"], &summary["progress"]), (&json!(false), &json!("failed")));
     assert_eq!(summary["nodes"][0]["exit"], json!({"code": 3, "signal": null}));
     assert_eq!(summary["nodes"][0]["output"], json!(["boom"]));

@@ -1,4 +1,4 @@
-//! The socket over which `upkeep attach` receives the terminal of a service with `tty = true`.
+//! The socket over which `upkeep attach` and `upkeep run` receive the terminal of a process.
 
 use std::fs;
 use std::path::{Path, PathBuf};

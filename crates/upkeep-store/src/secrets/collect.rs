@@ -10,6 +10,7 @@ use std::ffi::OsStr;
 use serde::Deserialize;
 use serde_json::Value;
 use upkeep_core::alert::StoredAlerts;
+use upkeep_core::upgrade::FetchRequest;
 use upkeep_core::{
     Assignment, Environment, InheritEnv, StoredSpecs, Template, mentioned_variables,
 };
@@ -90,7 +91,14 @@ impl Collector {
 
     fn add_assignment(&mut self, assignment: &Assignment) {
         assignment.texts().for_each(|text| self.add_names_in(text));
-        self.add_literal_text(&assignment.name, &assignment.value);
+        match fetch_request(assignment) {
+            // Only a URL can be secret. The paths and hashes are in the command that recovers from a
+            // failed rollback, which must stay usable.
+            Some(request) => {
+                self.secrets.add(request.source.iter().filter(|it| it.contains("://")))
+            }
+            None => self.add_literal_text(&assignment.name, &assignment.value),
+        }
     }
 
     /// Adds each piece of text between a template's variables as a line, and so as its own secret.
@@ -123,4 +131,13 @@ impl Collector {
         }
         self.secrets
     }
+}
+
+/// The job that upkeep gives to its own task that fetches a version, if `assignment` passes that.
+fn fetch_request(assignment: &Assignment) -> Option<FetchRequest> {
+    if assignment.name != FetchRequest::VARIABLE {
+        return None;
+    }
+    let json = assignment.value.expand(|_| None).ok()?;
+    serde_json::from_str(json.to_str()?).ok()
 }

@@ -74,3 +74,22 @@ fn a_value_that_was_rotated_before_delivery_is_masked_and_then_forgotten() {
     let search = || sandbox.shell("grep -rq hush-old \"$UPKEEP_HOME/runs/app/private\"").run();
     wait_for("the old value to be deleted", || (search().code == Some(1)).then_some(()));
 }
+
+#[test]
+fn the_source_of_an_upgrade_is_masked_only_if_it_is_a_url() {
+    let sandbox = project(
+        r#"[service.api]
+        release = 'app'
+        run = ['./api']
+        [release.app]
+        [[alert]]
+        on = ['upgrade-requested']
+        run = 'cat >> got'"#,
+    );
+    crate::upgrades::upgrade(&sandbox, "1", crate::upgrades::EXITS).exits(1);
+    let url = format!("http://127.0.0.1:{}/hush-path/app.tar.gz", sandbox.port());
+    sandbox.run(&format!("upgrade app {url} --version 2 --sha256 {}", "0".repeat(64))).exits(1);
+    let alerts = sandbox.wait_for_lines("got", 2);
+    assert!(alerts[0].contains("app-1.tar.gz") && !alerts[0].contains("[redacted]"), "{alerts:?}");
+    assert!(!alerts[1].contains("hush"), "{alerts:?}");
+}

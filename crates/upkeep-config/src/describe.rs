@@ -144,6 +144,7 @@ fn node(node: &Node, plan: &Plan) -> Value {
     described["order"] = json!(policy.order);
     described["priority"] = json!(policy.priority);
     described["namespace"] = json!(policy.namespace.as_ref().unwrap_or(name));
+    described["profiles"] = json!(policy.profiles);
     described["rollout"] = rollout(node);
     described["daemonizes"] = json!(policy.daemonizes);
     described["stateless"] = json!(policy.stateless);

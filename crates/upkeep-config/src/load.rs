@@ -153,6 +153,8 @@ fn read(
     // An outline is the part of a node that other nodes depend on, such as its name and port.
     let mut outlines = NodeOutline::all(&top)?;
     included::assign(document, &mut outlines);
+    let inherited = if let Machine::This(inherited) = machine { Some(inherited) } else { None };
+    env::numbers::expand(&top, &mut outlines, dir, inherited)?;
     let needs = graph::check(&outlines);
 
     let nothing = Environment::default();

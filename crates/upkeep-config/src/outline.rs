@@ -3,10 +3,13 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use upkeep_core::{Kind, MAX_INSTANCES, Node, NodeName, Order, Policy, Port, RunId, Spec};
+use upkeep_core::{
+    Kind, MAX_INSTANCES, MAX_REPLICAS, Node, NodeName, Order, Policy, Port, RunId, Spec,
+};
 use upkeep_os::listen_socket::Address;
 
 use crate::document::{Table, Value};
+use crate::env::numbers::is_template;
 use crate::keys::{self, Key, Section};
 
 pub(crate) struct NodeOutline<'a> {
@@ -40,18 +43,9 @@ impl<'a> NodeOutline<'a> {
         }
         values.sort_by_key(|(_, value)| value.position());
 
-        let (mut outlines, mut instances) = (Vec::new(), 0);
-        for outline in values.iter().filter_map(|(kind, value)| Self::declared(*kind, value)) {
-            instances += outline.replicas as usize;
-            if instances > MAX_INSTANCES {
-                let message = format!(
-                    "a project may have at most {MAX_INSTANCES} instances, replicas included"
-                );
-                outline.table.value.error_at_key(message, "split it into several projects");
-                return None;
-            }
-            outlines.push(outline);
-        }
+        let declared = values.iter().filter_map(|(kind, value)| Self::declared(*kind, value));
+        let mut outlines = Vec::from_iter(declared.take(MAX_INSTANCES + 1));
+        check_instance_count(&outlines)?;
         assign_releases(top, &mut outlines);
         Some(outlines)
     }
@@ -82,14 +76,17 @@ impl<'a> NodeOutline<'a> {
         let table = Table::from_entries(value, entries, section);
         // An invalid port still counts as a port. Otherwise each use would be reported too.
         let port = table.get(keys::PORT).map(|value| read_port(value).unwrap_or(Port::Auto));
-        let replicas = table.parse(keys::REPLICAS).unwrap_or(1);
+        let replicas = table.get(keys::REPLICAS).map_or(Some(1), read_replicas);
         // Without `port`, a node has the port of its `listen`, or any free port if exposed.
-        let port = port.or_else(|| table.read(keys::LISTEN, listen_port).filter(|_| replicas == 1));
+        let is_single = replicas == Some(1);
+        let port = port.or_else(|| table.read(keys::LISTEN, listen_port).filter(|_| is_single));
+        let replicas = replicas.unwrap_or(1);
         let is_exposed =
             table.get(keys::EXPOSE).is_some_and(|value| value.raw.as_bool() != Some(false));
         let port = port.or(is_exposed.then_some(Port::Auto));
         let order = table.parse(keys::ORDER).unwrap_or_default();
-        let autostart = table.parse(keys::AUTOSTART).unwrap_or(true);
+        let has_profiles = table.get(keys::PROFILES).is_some_and(|value| !value.items().is_empty());
+        let autostart = table.parse(keys::AUTOSTART).unwrap_or(!has_profiles);
         Some(Self {
             name,
             kind,
@@ -121,15 +118,37 @@ impl<'a> NodeOutline<'a> {
     }
 }
 
+/// `None` for a template too, which `numbers::expand` reads later.
 fn read_port(value: &Value<'_>) -> Option<Port> {
     let help = match value.raw.as_str() {
         Some("auto") => return Some(Port::Auto),
+        Some(_) if is_template(value) => return None,
         None if value.raw.is_integer() => return value.integer(1..=u16::MAX).map(Port::Fixed),
         Some(text) if text.parse::<u16>().is_ok() => format!("drop the quotes: `port = {text}`"),
-        Some(text) if text.contains('$') => "variables are not expanded in `port`".into(),
+        Some(text) if text.contains('$') => "write a variable with braces, as in `${NAME}`".into(),
         _ => "write `port = 8000`, or `port = \"auto\"` to have one picked".into(),
     };
     value.reject("`port` must be a number or \"auto\"", help)
+}
+
+/// `None` for a template too, which `numbers::expand` reads later.
+fn read_replicas(value: &Value<'_>) -> Option<u32> {
+    if is_template(value) { None } else { value.integer(1..=MAX_REPLICAS) }
+}
+
+/// Reports the node at which the project has too many instances, and returns `None` then.
+pub(crate) fn check_instance_count(outlines: &[NodeOutline<'_>]) -> Option<()> {
+    let mut instances = 0;
+    for outline in outlines {
+        instances += outline.replicas as usize;
+        if instances > MAX_INSTANCES {
+            let message =
+                format!("a project may have at most {MAX_INSTANCES} instances, replicas included");
+            outline.table.value.error_at_key(message, "split it into several projects");
+            return None;
+        }
+    }
+    Some(())
 }
 
 /// The port in a `listen` without variables, which then serves as the node's port.

@@ -131,6 +131,9 @@ pub struct Policy {
     pub priority: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: Option<NodeName>,
+    /// The names by which `--profile` selects the node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub profiles: Vec<NodeName>,
 }
 
 /// Whether a task's success is stored, so that it can take the place of a later run.

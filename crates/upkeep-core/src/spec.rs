@@ -83,6 +83,10 @@ pub struct Spec {
     pub before_stop: Option<CommandLine>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after_ready: Option<CommandLine>,
+    /// The templates in `port` and `replicas`. The config's reader has expanded them already, and
+    /// they are kept so that their variables are stored like those of any other template.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub number_templates: Vec<Template>,
     #[serde(default)]
     #[default(DefaultsVersion::LATEST)]
     pub defaults: DefaultsVersion,

@@ -61,6 +61,14 @@ impl<'a> Value<'a> {
         self.key_range.start
     }
 
+    /// The same value, whose problems go to other diagnostics.
+    pub(crate) fn reporting_to<'b>(&self, diagnostics: &'b Diagnostics) -> Value<'b>
+    where
+        'a: 'b,
+    {
+        Value { diagnostics, ..self.clone() }
+    }
+
     pub(crate) fn span(&self) -> Span {
         self.source_at(self.range.start).span_at(self.range.clone())
     }

@@ -9,7 +9,8 @@ use upkeep_core::{Assignment, Environment, ExpandError, Template};
 
 use super::declaration::{Declaration, reject_reserved};
 use super::dotenv::{self, EnvSyntax};
-use crate::document::Value;
+use crate::document::{Table, Value};
+use crate::keys::{self, Section};
 use crate::problem::{Diagnostics, Error};
 use crate::size_limit::TOO_LARGE_HELP;
 use crate::source::{self, ReadError, SourceFile};
@@ -30,13 +31,34 @@ pub(super) struct EnvFiles<'a> {
     total: Cell<usize>,
 }
 
+/// One item of `env_file`: a path, or a table with a path.
+pub(super) struct EnvFile<'a> {
+    pub path: Value<'a>,
+    is_required: bool,
+}
+
+impl<'a> EnvFile<'a> {
+    pub fn read(item: &Value<'a>) -> Option<Self> {
+        if !item.raw.is_table() {
+            return Some(Self { path: item.clone(), is_required: true });
+        }
+        let table = Table::new(item, Section::EnvFile)?;
+        let is_required = table.parse(keys::ENV_FILE_IS_REQUIRED).unwrap_or(true);
+        let help = || format!("write it like `{}`", Section::EnvFile.example());
+        let path = table.get(keys::ENV_FILE_PATH).cloned();
+        let path = path.or_else(|| item.reject("this env file has no `path`", help()))?;
+        Some(Self { path, is_required })
+    }
+}
+
 impl<'a> EnvFiles<'a> {
     pub fn new(dir: &'a Path) -> Self {
         Self { dir, syntax: EnvSyntax::default(), parsed: RefCell::default(), total: Cell::new(0) }
     }
 
     pub fn read(&self, item: &Value<'_>, inherited: &Environment) -> Entries {
-        let template = path_from_project(item, inherited)?;
+        let EnvFile { path: item, is_required } = EnvFile::read(item)?;
+        let template = path_from_project(&item, inherited)?;
         let path = match template.expand(|name| inherited.get(name)) {
             Ok(path) => self.dir.join(path),
             Err(error @ ExpandError::TooLong(_)) => return item.reject(error.to_string(), ""),
@@ -55,7 +77,10 @@ impl<'a> EnvFiles<'a> {
         // Errors show the path unexpanded, because it may contain a secret variable.
         let shown = self.dir.join(template.as_str()).display().to_string();
         let report = |error: &_| item.error(format!("cannot read {shown}: {error}"), help(error));
-        let bytes = source::read(&path, MAX_ENV_FILE).inspect_err(report).ok()?;
+        let bytes = match source::read(&path, MAX_ENV_FILE) {
+            Err(ReadError::Missing) if !is_required => return Some(Rc::default()),
+            read => read.inspect_err(report).ok()?,
+        };
         self.total.update(|total| total + bytes.len());
         if self.total.get() > MAX_TOTAL {
             return item.reject(total_too_large(), TOO_LARGE_HELP);
@@ -148,7 +173,9 @@ fn total_too_large() -> String {
 
 fn help(error: &ReadError) -> &'static str {
     match error {
-        ReadError::Missing => "create it, or remove it from `env_file`",
+        ReadError::Missing => {
+            "create it, or make it optional: `{ path = \"…\", required = false }`"
+        }
         ReadError::IsFolder | ReadError::NotRegular => "an env file must be a regular file",
         ReadError::TooLarge(_) => "put large values in files, and pass their paths",
         ReadError::Other(_) => "check the path and its permissions",

@@ -8,6 +8,7 @@ mod exec_limits;
 mod files;
 mod foreman;
 mod godotenv;
+pub(crate) mod numbers;
 mod scope;
 mod secret;
 mod table;

@@ -15,7 +15,7 @@ use upkeep_core::{Assignment, CommandLine, Environment, ExpandError, Kind, Spec,
 use super::addresses::AddressVariables;
 use super::declaration::{Declaration, reject_reserved};
 use super::exec_limits::{self, ExecSettings, SCRIPT_PREFIX, variable_size};
-use super::files::{EnvFiles, path_from_project};
+use super::files::{EnvFile, EnvFiles, path_from_project};
 use super::table;
 use crate::document::{Table, Value};
 use crate::keys;
@@ -232,7 +232,8 @@ impl<'a> ProjectVariables<'a> {
         let (mut declared, mut is_partial) = (Vec::new(), false);
         for item in paths.map(Value::items).unwrap_or_default() {
             if self.is_on_other_machine {
-                let path = path_from_project(&item, self.local_environment);
+                let file = EnvFile::read(&item);
+                let path = file.and_then(|it| path_from_project(&it.path, self.local_environment));
                 self.unread_files.borrow_mut().extend(path);
                 continue;
             }

@@ -9,6 +9,8 @@ pub(crate) enum Section {
     Task,
     Gate,
     Mcp,
+    /// An item of `env_file` that is a table.
+    EnvFile,
     Ready,
     Health,
     Expose,
@@ -31,10 +33,11 @@ pub(crate) enum Section {
 
 impl Section {
     #[rustfmt::skip]
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 21] = [
         Self::Top, Self::Service, Self::Task, Self::Gate, Self::Mcp, Self::Ready, Self::Health,
         Self::Expose, Self::Tls, Self::Rollout, Self::Backoff, Self::Stop, Self::Log, Self::Limit,
         Self::Alert, Self::Release, Self::Prune, Self::RestartLimit, Self::Nodejs, Self::Secret,
+        Self::EnvFile,
     ];
 
     pub fn of_node(kind: Kind) -> Self {
@@ -48,6 +51,7 @@ impl Section {
 
     pub fn name(self) -> String {
         match self {
+            Self::EnvFile => "env_file".into(),
             Self::RestartLimit => "restart_limit".into(),
             _ => format!("{self:?}").to_lowercase(),
         }
@@ -71,6 +75,7 @@ impl Section {
             Self::Service | Self::Task => r#"web = { run = "./server" }"#,
             Self::Gate => r#"approve = { prompt = "Ship it?" }"#,
             Self::Mcp => r#"files = { run = ["./server"] }"#,
+            Self::EnvFile => r#"env_file = [{ path = ".env.local", required = false }]"#,
             Self::Ready => r#"ready = { http = "/healthz" }"#,
             Self::Health => r#"health = { http = "/healthz" }"#,
             Self::Expose => r#"expose = { listen = "0.0.0.0:80", host = "example.com" }"#,

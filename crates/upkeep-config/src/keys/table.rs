@@ -103,6 +103,8 @@ keys! {
     /// The services that must be ready, tasks done and gates open before this node starts. A table
     /// gives each a condition.
     NEEDS = "needs" in [Service, Task, Gate, Mcp]: Custom(Needs);
+    /// The profiles that the node is in, by which `--profile` selects it.
+    PROFILES = "profiles" in [Service, Task]: Custom(TextOrList);
     /// The release that the node runs in.
     RELEASE = "release" in [Service, Task]: Custom(Text);
     /// The working folder. A relative path starts at the default.
@@ -110,8 +112,8 @@ keys! {
         default: "the config's folder, or the release's current version";
     /// A table of variables. Numbers and booleans are passed as written.
     ENV = "env" in [Top, Service, Task, Mcp]: Custom(EnvTable);
-    /// One or more env files, which must exist.
-    ENV_FILE = "env_file" in [Top, Service, Task, Mcp]: Custom(TextOrList);
+    /// One or more env files. Each is the path of a file that must exist, or a table.
+    ENV_FILE = "env_file" in [Top, Service, Task, Mcp]: Custom(EnvFiles);
     /// Whether the node gets the variables of the project's `env_defaults`.
     USES_ENV_DEFAULTS = "env_defaults" in [Service, Task]: Flag, default = true;
     /// Which of the caller's variables are inherited: `true`, `false`, a list of names, or a list
@@ -145,12 +147,12 @@ keys! {
     /// list picks among `"failure"`, `"blocked"` and `"success"`.
     IS_CRITICAL = "critical" in [Service, Task]: Custom(FlagOrList), default = false;
 
-    /// A number, or `"auto"`. The service gets it as `PORT`.
+    /// A number, `"auto"`, or a template that gives one of those. The service gets it as `PORT`.
     PORT = "port" in [Service]: Custom(PortOrAuto);
-    /// The number of instances: `api#1`, `api#2` and so on. Their ports count up.
-    REPLICAS = "replicas" in [Service]: Integer(1, MAX_REPLICAS), default = 1;
+    /// The number of instances: `api#1`, `api#2` and so on. Their ports count up. It can be a template.
+    REPLICAS = "replicas" in [Service]: Custom(CountOrTemplate(MAX_REPLICAS)), default = 1;
     /// Whether `upkeep up` without names starts the service.
-    AUTOSTART = "autostart" in [Service]: Flag, default = true;
+    AUTOSTART = "autostart" in [Service]: Flag, default: "`true`, unless it has `profiles`";
     /// The service's place in the order of starts and stops. The lowest starts first and stops last.
     PRIORITY = "priority" in [Service]: Integer(0, u32::MAX), default = 999;
     /// A name for several services, which commands then take as `NAMESPACE:*`.
@@ -362,6 +364,11 @@ keys! {
     SECRET_COMMAND = "command" in [Secret]: Custom(TextOrList);
     /// How long the read may take.
     SECRET_TIMEOUT = "timeout" in [Secret]: PositiveDuration, default = "10s";
+    /// The path of the env file.
+    ENV_FILE_PATH = "path" in [EnvFile]: Custom(Text), default: "required";
+    /// With `false`, a file that does not exist counts as empty.
+    ENV_FILE_IS_REQUIRED = "required" in [EnvFile]: Flag, default = true;
+
     /// The limit that is enforced.
     LIMIT_SOFT = "soft" in [Limit]: Custom(TextOrInteger), default: "required";
     /// How far the process may raise the soft limit.

@@ -32,6 +32,9 @@ pub(crate) enum Shape {
     Address,
     AddressOrTable(Section),
     PortOrAuto,
+    /// A whole number from 1 to this limit, or a template.
+    CountOrTemplate(u32),
+    EnvFiles,
     HttpStatuses,
     Retries,
     ExitCodes,
@@ -84,6 +87,7 @@ impl ValueType for Custom {
     fn schema(&self) -> Json {
         let text = json!({"type": "string"});
         let text_or_integer = json!({"type": ["string", "integer"]});
+        let template = json!({"type": "string", "pattern": "\\$\\{"});
         let address = json!({"type": ["string", "integer", "boolean"]});
         let either = |first: Json, second: Json| json!({"anyOf": [first, second]});
         let or_list = |item: Json| either(item.clone(), json!({"type": "array", "items": item}));
@@ -95,7 +99,11 @@ impl ValueType for Custom {
             Shape::TextOrInteger => text_or_integer,
             Shape::Address => address,
             Shape::AddressOrTable(section) => either(address, table(section)),
-            Shape::PortOrAuto => either(Integer(1, 65_535).schema(), json!({"const": "auto"})),
+            Shape::PortOrAuto => {
+                json!({"anyOf": [Integer(1, 65_535).schema(), {"const": "auto"}, template]})
+            }
+            Shape::CountOrTemplate(limit) => either(Integer(1, limit).schema(), template),
+            Shape::EnvFiles => or_list(either(text, table(Section::EnvFile))),
             Shape::HttpStatuses => or_list(Integer(100, 599).schema()),
             Shape::Retries => either(Integer(0, 10_000).schema(), json!({"const": "unlimited"})),
             Shape::ExitCodes => or_list(Integer(0, 255).schema()),

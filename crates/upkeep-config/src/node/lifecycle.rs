@@ -1,6 +1,7 @@
 //! Reads the keys that say how a node is limited, watched and stopped. `Policy` holds the rules for
 //! supervising a node, and `Spec` how to launch, probe and stop it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use upkeep_core::{CriticalEnd, DEFAULT_WATCH_DELAY, NodeName, Policy, Spec, StopPolicy};
@@ -12,6 +13,8 @@ use crate::document::{Parse, Table, Value};
 use crate::env::Scope;
 use crate::keys::{self, Key, Section};
 
+const MAX_PROFILES: usize = 64;
+
 pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spec: &mut Spec) {
     policy.timeout = node.parse(keys::TIMEOUT);
     policy.leftovers = node.parse(keys::LEFTOVERS).unwrap_or_default();
@@ -21,6 +24,11 @@ pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spe
     policy.max_memory_of = node.parse(keys::MAX_MEMORY_OF).unwrap_or_default();
     policy.priority = node.parse(keys::PRIORITY).unwrap_or(policy.priority);
     policy.namespace = node.read(keys::NAMESPACE, namespace);
+    policy.profiles = node.read(keys::PROFILES, profiles).unwrap_or_default();
+    if node.get(keys::SCHEDULE).is_some() {
+        let help = "`up` turns on every schedule, whatever its profile; remove one of the two";
+        node.reject_keys(&[keys::PROFILES], "a task with no `schedule`", help);
+    }
     spec.watched = node.read(keys::RESTART_ON_CHANGE, globs::read).unwrap_or_default();
     policy.watches_files = !spec.watched.is_empty();
     spec.watches_gitignored = node.parse(keys::WATCH_GITIGNORED).unwrap_or_default();
@@ -51,6 +59,18 @@ pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spe
 fn namespace(value: &Value<'_>) -> Option<NodeName> {
     let name = value.text()?.parse::<NodeName>();
     name.map_err(|error| value.error("`namespace` is not a valid name", error.to_string())).ok()
+}
+
+fn profiles(value: &Value<'_>) -> Option<Vec<NodeName>> {
+    let items = value.items();
+    if items.len() > MAX_PROFILES {
+        return value.reject(format!("a node may be in at most {MAX_PROFILES} profiles"), "");
+    }
+    let name = |item: &Value<'_>| {
+        let name = item.text()?.parse::<NodeName>();
+        name.map_err(|error| item.error("this is not a valid profile", error.to_string())).ok()
+    };
+    Some(Vec::from_iter(BTreeSet::from_iter(items.iter().filter_map(name))))
 }
 
 /// Reads `critical`: a flag, or a list of the ways of ending that take the project down.

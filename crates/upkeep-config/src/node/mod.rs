@@ -72,6 +72,7 @@ pub(crate) fn read(
     }
     let mut spec = Spec { env, dir, ..Spec::new(CommandLine::Argv(Vec::new())) };
     spec.folder = Some(table.value.folder().to_owned()).filter(|it| !it.as_os_str().is_empty());
+    spec.number_templates = env::numbers::templates(table);
     process::read(table, &mut spec);
     spec.omits_env_defaults = table.parse(keys::USES_ENV_DEFAULTS) == Some(false);
     let of_included = outline.included_default(keys::INHERIT_ENV).and_then(env::read_inherit_env);

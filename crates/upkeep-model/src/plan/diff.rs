@@ -258,6 +258,7 @@ fn supervision_keys(
         ("run_at_start", before.run_at_start != after.run_at_start),
         ("priority", before.priority != after.priority),
         ("namespace", before.namespace != after.namespace),
+        ("profiles", before.profiles != after.profiles),
         ("timeout", before.timeout != after.timeout),
         ("retries", before.retries != after.retries),
         ("inputs", stored.inputs != spec.inputs),

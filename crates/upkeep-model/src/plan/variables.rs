@@ -72,6 +72,13 @@ impl<'a> ProjectLayer<'a> {
         // The path of an env file can use only inherited variables.
         names.extend(spec.env.iter().flat_map(path_variables));
         names.retain(|name| !(is_reserved_variable(name) || has_port && *name == "PORT"));
+        // These are expanded before the node has a port, so `${PORT}` in them is the caller's.
+        let in_numbers = spec.number_templates.iter().flat_map(Template::variables).collect();
+        names.append(&mut used_from_below(
+            self.assignments,
+            used_from_below(&spec.env, in_numbers, false),
+            false,
+        ));
         names
     }
 }

@@ -17,7 +17,7 @@ use upkeep_model::plan::exec_environment;
 
 use super::options::EnvArgs;
 use crate::render::changes;
-use crate::scope::{self, ProjectScope};
+use crate::scope::{self, ProjectScope, Selector};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs};
 
 #[derive(Debug, Args)]
@@ -28,7 +28,7 @@ Example:
   upkeep exec web -- sh -c 'psql \"$DATABASE_URL\"'")]
 pub struct ExecArgs {
     /// A service or task, or one replica such as web#2
-    name: InstanceId,
+    name: Selector,
     #[command(flatten)]
     overrides: EnvArgs,
     /// The command to run
@@ -40,6 +40,7 @@ impl ExecArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let mut scope = ProjectScope::find(global)?;
         scope.overrides = self.overrides.env.into_iter().collect();
+        let name = scope.select_one(&self.name)?;
         let (state, files) = scope.stored_state()?;
         let mut caller = std::env::vars_os().collect::<Environment>();
         // A running instance keeps the layers that it was started with, even if the config changes.
@@ -48,8 +49,8 @@ impl ExecArgs {
             state.current(id).is_some() || scope.file.is_none() || is_ad_hoc
         };
         // While a replica is being replaced, `web` means its current process, and `web@b` is exact.
-        let is_selected = |id: &&InstanceId| self.name.is_alternate() || !state.is_superseded(id);
-        let stored = state.select(&self.name).filter(is_selected).find(uses_stored).map(|id| {
+        let is_selected = |id: &&InstanceId| name.is_alternate() || !state.is_superseded(id);
+        let stored = state.select(&name).filter(is_selected).find(uses_stored).map(|id| {
             let help = "`upkeep up` stores them again";
             let damaged = format!("the stored settings of {id} are damaged\nhelp: {help}");
             EnvLayers::for_instance(&state, &files, scope.client.home(), &scope.name, id)
@@ -62,11 +63,11 @@ impl ExecArgs {
             }
             _ => {
                 let plan = scope.required_plan()?;
-                (declared_layers(&scope, &state, &plan, &self.name)?, Some(plan))
+                (declared_layers(&scope, &state, &plan, &name)?, Some(plan))
             }
         };
         let (inherited, kept_variables) =
-            exec_environment(&state, &files, plan.as_ref(), self.name.node(), &caller);
+            exec_environment(&state, &files, plan.as_ref(), name.node(), &caller);
         changes::note_kept_variables(&kept_variables, "`-e NAME=VALUE` overrides");
         layers.inherited = inherited;
         layers.builtin.overlay(&scope.overrides);

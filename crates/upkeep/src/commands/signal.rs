@@ -5,7 +5,7 @@ use serde_json::json;
 use upkeep_client::InstanceId;
 use upkeep_os::signal::Signal;
 
-use crate::scope::{ProjectScope, Selector};
+use crate::scope::{GlobRange, ProjectScope, Selection, Selector};
 use crate::{CommandResult, GlobalArgs};
 
 #[derive(Debug, Args)]
@@ -26,8 +26,8 @@ fn parse_signal(text: &str) -> Result<Signal, String> {
 impl SignalArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let (scope, signal) = (ProjectScope::find(global)?, self.signal.name());
-        let mut selected = scope.select(&[self.name])?;
-        // Stopped members of `NAMESPACE:*` are skipped, unless all of the members are stopped.
+        let mut selected = scope.select(Selection::of(&[self.name]), GlobRange::Started)?;
+        // Stopped members of a glob or a namespace are skipped, unless all of the members are stopped.
         let state = scope.state()?;
         let is_running =
             |name: &InstanceId| state.select(name).any(|id| state.current(id).is_some());

@@ -10,7 +10,7 @@ use upkeep_model::plan::Request;
 
 use super::options::{PlanArgs, print_dry_run};
 use crate::render::{changes, progress, status};
-use crate::scope::{self, Pm2EnvArg, ProjectScope, Purpose, Selector};
+use crate::scope::{self, GlobRange, Pm2EnvArg, ProfileArg, ProjectScope, Purpose, Selector};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Args)]
@@ -18,6 +18,8 @@ pub struct UpArgs {
     /// Start only these services or tasks, and what they need
     #[arg(value_name = "NAME")]
     names: Vec<Selector>,
+    #[command(flatten)]
+    profiles: ProfileArg,
     /// Stay attached, show output, and stop everything on Ctrl-C or SIGTERM; works as PID 1
     #[arg(long, conflicts_with = "dry_run")]
     foreground: bool,
@@ -38,8 +40,10 @@ Examples:
   upkeep start dev --ready 'output=Local:' -- npm run dev")]
 pub struct StartArgs {
     /// A service or task in the config, or a name for COMMAND
-    #[arg(value_name = "NAME", required = true)]
+    #[arg(value_name = "NAME", required_unless_present = "profile")]
     names: Vec<Selector>,
+    #[command(flatten)]
+    profiles: ProfileArg,
     /// The command's port, or `auto` for a free one; passed in $PORT
     #[arg(long, value_name = "PORT", requires = "command")]
     port: Option<String>,
@@ -48,7 +52,7 @@ pub struct StartArgs {
     #[arg(long, value_name = "PROBE", requires = "command")]
     ready: Option<String>,
     /// Supervise this command as a service, without a config
-    #[arg(last = true, value_name = "COMMAND")]
+    #[arg(last = true, value_name = "COMMAND", conflicts_with = "profile")]
     command: Vec<String>,
     #[command(flatten)]
     options: PlanArgs,
@@ -57,25 +61,29 @@ pub struct StartArgs {
 #[derive(Debug, Args)]
 pub struct RestartArgs {
     /// Services or tasks, or single replicas such as web#2
-    #[arg(value_name = "NAME", required = true)]
+    #[arg(value_name = "NAME", required_unless_present = "profile")]
     names: Vec<Selector>,
+    #[command(flatten)]
+    profiles: ProfileArg,
     #[command(flatten)]
     options: PlanArgs,
 }
 
 impl UpArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
+        let selection = self.profiles.with(&self.names);
         if self.foreground {
-            return super::foreground::run(&self.names, self.options, self.pm2, global);
+            return super::foreground::run(selection, self.options, self.pm2, global);
         }
         let mut scope = self.options.scope(Purpose::Up, global)?;
         scope.pm2_env = self.pm2.pm2_env;
         let mut plan = scope.required_plan()?;
         upkeep_fleet::executor::leave_out(&mut plan, &self.leave_out.into_iter().collect());
+        let names = scope.select_for_up(selection, &mut plan)?;
         if scope.run.is_none() {
             status::note_other_checkouts(&scope.checkout(), global);
         }
-        start(&scope, StartMode::Up, Some(plan), scope.select(&self.names)?, self.options, global)
+        start(&scope, StartMode::Up, Some(plan), names, self.options, global)
     }
 }
 
@@ -84,7 +92,8 @@ impl StartArgs {
         let purpose = if self.command.is_empty() { Purpose::Start } else { Purpose::AdHoc };
         let scope = self.options.scope(purpose, global)?;
         if self.command.is_empty() {
-            let (plan, names) = (scope.plan()?, scope.select(&self.names)?);
+            let plan = scope.plan()?;
+            let names = scope.select(self.profiles.with(&self.names), GlobRange::Services)?;
             // Several names, of which the first is unknown, suggest a command without its `--`.
             if let ([name, _, ..], Some(plan)) = (names.as_slice(), &plan)
                 && let Err(unknown) = scope::check_names(&names[..1], &scope.state()?, Some(plan))
@@ -99,7 +108,7 @@ impl StartArgs {
             [Selector::Name(name)] if name.replica().is_none() => name.node().clone(),
             _ => {
                 return Err(CliError::refused(
-                    "a command needs exactly one name, without `#` or `:`",
+                    "a command needs exactly one name, without `#`, `:` or `*`",
                 ));
             }
         };
@@ -117,14 +126,9 @@ impl StartArgs {
 impl RestartArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let scope = self.options.scope(Purpose::Start, global)?;
-        start(
-            &scope,
-            StartMode::Restart,
-            scope.plan()?,
-            scope.select(&self.names)?,
-            self.options,
-            global,
-        )
+        let plan = scope.plan()?;
+        let names = scope.select(self.profiles.with(&self.names), GlobRange::WantedServices)?;
+        start(&scope, StartMode::Restart, plan, names, self.options, global)
     }
 }
 

@@ -12,7 +12,7 @@ use upkeep_client_core::project::{Checkout, LocatedStatus};
 use upkeep_client_core::{LatestRuns, current_runs, status_with};
 use upkeep_core::{Plan, Port, RunState, State};
 
-use crate::scope::{self, ProjectScope, Selector};
+use crate::scope::{self, GlobRange, ProfileArg, ProjectScope, Selector};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
 
 #[derive(Debug, Args)]
@@ -20,8 +20,10 @@ pub struct StatusArgs {
     /// Show only these services or tasks
     #[arg(value_name = "NAME")]
     names: Vec<Selector>,
+    #[command(flatten)]
+    profiles: ProfileArg,
     /// Show every project and every unfinished task run
-    #[arg(long, conflicts_with_all = ["file", "run", "names"])]
+    #[arg(long, conflicts_with_all = ["file", "run", "names", "profile"])]
     all: bool,
 }
 
@@ -31,7 +33,7 @@ impl StatusArgs {
             return show_all_runs(global);
         }
         let scope = ProjectScope::find(global)?;
-        let names = scope.select(&self.names)?;
+        let names = scope.select(self.profiles.with(&self.names), GlobRange::All)?;
         let driver = daemon_state(&scope.client);
         let mut status = match &scope.run {
             Some(run) => status_with(run, driver)?,
@@ -51,7 +53,12 @@ impl StatusArgs {
         let plan = loaded_plan.and_then(|loaded| loaded.ok()?);
         let unlisted = names_without_rows(&names, &status);
         if scope.run.is_none() {
-            status.nodes.extend(never_started(&scope.required_plan()?, |_| true));
+            let plan = scope.required_plan().or_else(|_| {
+                let plan = scope.plan_for_listing()?;
+                output::warning("the project cannot start yet\nhelp: `upkeep check` says why");
+                Ok::<_, CliError>(plan)
+            })?;
+            status.nodes.extend(never_started(&plan, |_| true));
         } else if !unlisted.is_empty() {
             let is_asked_for = |id: &InstanceId| unlisted.iter().any(|name| name.selects(id));
             status.nodes.extend(plan.iter().flat_map(|plan| never_started(plan, is_asked_for)));

@@ -15,14 +15,16 @@ use upkeep_model::plan::Request;
 use super::fleet::warn_unless_reporting;
 use super::options::{DRY_RUN_NOTE, dry_run_report, print_dry_run};
 use crate::render::{changes, progress, status};
-use crate::scope::{self, ProjectScope, Selector};
+use crate::scope::{self, GlobRange, ProfileArg, ProjectScope, Selector};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Args)]
 pub struct StopArgs {
     /// Services or tasks, or single replicas such as web#2
-    #[arg(value_name = "NAME", required = true)]
+    #[arg(value_name = "NAME", required_unless_present = "profile")]
     names: Vec<Selector>,
+    #[command(flatten)]
+    profiles: ProfileArg,
     /// Stop only the current run of a scheduled task, and keep its schedule
     #[arg(long)]
     this_run: bool,
@@ -41,7 +43,8 @@ pub struct DownArgs {
 impl StopArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let scope = ProjectScope::find(global)?;
-        let (known, never_started) = scope.split_known(&scope.select(&self.names)?)?;
+        let names = scope.select(self.profiles.with(&self.names), GlobRange::Started)?;
+        let (known, never_started) = scope.split_known(&names)?;
         for name in never_started.iter().filter(|_| !global.json) {
             output::line(format_args!("{name} has never been started"))?;
         }

@@ -10,7 +10,7 @@ use upkeep_client_core::{LatestRuns, RunExt};
 use upkeep_core::duration;
 
 use super::logs::{parse_cursor, parse_since};
-use crate::scope::ProjectScope;
+use crate::scope::{ProjectScope, Selector};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Args)]
@@ -23,7 +23,7 @@ Examples:
 Exits 0 when the condition is met, 1 if it can no longer be met, and 5 on timeout.")]
 pub struct WaitArgs {
     /// A service or task, or one replica such as web#2
-    name: InstanceId,
+    name: Selector,
     /// What to wait for: ready, exit, success or output=REGEX
     #[arg(long = "for", value_name = "CONDITION", default_value = "ready", value_parser = parse_until)]
     until: Until,
@@ -56,7 +56,8 @@ impl WaitArgs {
                 "`--since` and `--cursor` work only with `--for output=REGEX`",
             ));
         }
-        let (scope, name) = (ProjectScope::find(global)?, &self.name);
+        let scope = ProjectScope::find(global)?;
+        let name = &scope.select_one(&self.name)?;
         let (run, log_start) = run_and_log_start_for(name, requested_start, &scope, global)?;
         let until = match (self.until, log_start) {
             (Until::Output(pattern), Some(start)) => Until::OutputFrom(pattern, start),

@@ -26,7 +26,7 @@ use upkeep_store::projects;
 
 pub use self::discovery::{Purpose, current_dir};
 pub use self::pm2_env::Pm2EnvArg;
-pub use self::selector::Selector;
+pub use self::selector::{GlobRange, ProfileArg, Selection, Selector};
 use crate::{CliError, GlobalArgs, import};
 
 pub struct ProjectScope {
@@ -121,6 +121,17 @@ impl ProjectScope {
         self.load(self.file.as_deref().ok_or_else(no_config_error)?)
     }
 
+    /// The config, for a command that only needs its names. A missing env file or variable, as in a
+    /// new checkout, does not keep it from loading.
+    pub fn plan_for_listing(&self) -> Result<Plan, CliError> {
+        self.required_plan().or_else(|error| {
+            let file = self.file.as_deref().filter(|file| Format::detect(file).is_none());
+            let portable =
+                file.map(|file| upkeep_config::load_portable(file, &Environment::default()));
+            portable.and_then(Result::ok).map(|portable| portable.plan).ok_or(error)
+        })
+    }
+
     pub fn required_run(&self) -> Result<&Run, CliError> {
         match (&self.run, &self.file) {
             (Some(run), _) => Ok(run),
@@ -157,8 +168,8 @@ impl ProjectScope {
             names.iter().cloned().partition(|name| state.select(name).next().is_some());
         if !rest.is_empty() {
             let plan = match self.run {
-                Some(_) => self.plan().unwrap_or(None),
-                None => Some(self.required_plan()?),
+                Some(_) => self.plan_for_listing().ok(),
+                None => Some(self.plan_for_listing()?),
             };
             check_names(&rest, &state, plan.as_ref())?;
         }

@@ -16,7 +16,7 @@ use upkeep_os::signal::Signal;
 use upkeep_os::terminal::{RawMode, copy_size_to};
 
 use self::terminal::{TerminalModes, find_detach_key};
-use crate::scope::ProjectScope;
+use crate::scope::{ProjectScope, Selector};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 /// How long to wait before writing again to a process that is not reading its input.
@@ -36,7 +36,7 @@ Examples:
   echo reload | upkeep attach worker")]
 pub struct AttachArgs {
     /// A service, one replica such as web#2, or a task that has a terminal
-    name: InstanceId,
+    name: Selector,
 }
 
 enum AttachEnd {
@@ -52,7 +52,8 @@ impl AttachArgs {
             ));
         }
         let scope = ProjectScope::find(global)?;
-        let mut console = Console::attach(&self.find_run(&scope, global)?, &self.name)?;
+        let name = scope.select_one(&self.name)?;
+        let mut console = Console::attach(&find_run(&name, &scope, global)?, &name)?;
         let stop = Interrupt::on([Signal::INT, Signal::TERM, Signal::HUP])?;
         let resize = Interrupt::on([Signal::WINCH])?;
 
@@ -78,19 +79,19 @@ impl AttachArgs {
         }
         Ok(ExitStatus::SUCCESS)
     }
+}
 
-    /// Without `--run`, a task is looked for in the run where it last ran.
-    fn find_run(&self, scope: &ProjectScope, global: &GlobalArgs) -> Result<Run, CliError> {
-        if global.run.is_none() {
-            let names = std::slice::from_ref(&self.name);
-            let runs = LatestRuns::find(&scope.client, &scope.project.key, names)?;
-            let latest = runs.locate(&self.name, &LogStart::Beginning)?;
-            if let Some((run, _)) = latest.filter(|(run, _)| !run.is_standing()) {
-                return Ok(run);
-            }
+/// Without `--run`, a task is looked for in the run where it last ran.
+fn find_run(name: &InstanceId, scope: &ProjectScope, global: &GlobalArgs) -> Result<Run, CliError> {
+    if global.run.is_none() {
+        let names = std::slice::from_ref(name);
+        let runs = LatestRuns::find(&scope.client, &scope.project.key, names)?;
+        let latest = runs.locate(name, &LogStart::Beginning)?;
+        if let Some((run, _)) = latest.filter(|(run, _)| !run.is_standing()) {
+            return Ok(run);
         }
-        scope.run_with(&self.name).cloned()
     }
+    scope.run_with(name).cloned()
 }
 
 fn relay(

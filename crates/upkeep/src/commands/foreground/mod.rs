@@ -24,7 +24,7 @@ use upkeep_text::event::replicas;
 use self::stream::{OutputThread, StartPoint};
 use super::options::PlanArgs;
 use super::start::start_request;
-use crate::scope::{Pm2EnvArg, ProjectScope, Purpose, Selector};
+use crate::scope::{Pm2EnvArg, ProjectScope, Purpose, Selection};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, pid1, render};
 
 /// How long to wait for undelivered alerts once the project is down.
@@ -35,7 +35,7 @@ const ALERT_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn run(
-    names: &[Selector],
+    selection: Selection<'_>,
     options: PlanArgs,
     pm2: Pm2EnvArg,
     global: &GlobalArgs,
@@ -47,13 +47,14 @@ pub fn run(
     upkeep_os::daemon::set_name(c"upkeep");
     let mut scope = options.scope(Purpose::Up, global)?;
     scope.pm2_env = pm2.pm2_env;
-    let plan = scope.required_plan()?;
+    let mut plan = scope.required_plan()?;
+    let names = scope.select_for_up(selection, &mut plan)?;
     let term_signals =
         [Signal::TERM].into_iter().chain(Some(Signal::HUP).filter(|hup| !hup.is_ignored()));
     let signals = [Interrupt::on([Signal::INT])?, Interrupt::on(term_signals)?];
     let loaded = scope.run.as_ref().map(|run| journal::load(run.dir())).transpose();
     let start = StartPoint { time: SystemTime::now(), journal: loaded.map_err(CliError::failed)? };
-    let (names, is_dry_run) = (scope.select(names)?, false);
+    let is_dry_run = false;
     let request = start_request(&scope, StartMode::Up, Some(plan), names, is_dry_run)?;
     let pending = submit(&scope.client, scope.run.as_ref(), request)?;
     render::changes::announce(pending.planned());

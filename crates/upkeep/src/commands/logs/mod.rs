@@ -16,7 +16,7 @@ use upkeep_store::log::Pattern;
 
 use self::grep::Grep;
 use crate::render::logs::{LogFormat, LogPrinter, note};
-use crate::scope::{ProjectScope, Selector};
+use crate::scope::{GlobRange, ProfileArg, ProjectScope, Selector};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs};
 
 pub const DEFAULT_LINES: usize = 100;
@@ -29,6 +29,8 @@ pub struct LogsArgs {
     /// Show only these services or tasks
     #[arg(value_name = "NAME")]
     names: Vec<Selector>,
+    #[command(flatten)]
+    profiles: ProfileArg,
     /// Keep showing new lines
     #[arg(short, long)]
     follow: bool,
@@ -157,7 +159,7 @@ impl LogsArgs {
         start: &LogStart,
         shows_notes: bool,
     ) -> Result<Logs, CliError> {
-        let names = scope.select(&self.names)?;
+        let names = scope.select(self.profiles.with(&self.names), GlobRange::Started)?;
         let explain = |error: upkeep_client::Error| {
             never_started_error(scope, global, &names).unwrap_or(error.into())
         };

@@ -13,13 +13,13 @@ use serde_json::json;
 use upkeep_client::{NodeName, RunId, RunOptions, State, Summary, TaskReport};
 use upkeep_client_core::tasks::run_plan;
 use upkeep_client_core::{ClientExt, RunExt};
-use upkeep_core::{MAX_JOBS, Node, Plan, RunState, UnknownNode};
+use upkeep_core::{InstanceId, MAX_JOBS, Node, Plan, RunState, UnknownNode};
 use upkeep_model::TaskSelection;
 use upkeep_model::plan::task_run_environment;
 
 use self::attached::OutputMode;
 use super::options::EnvArgs;
-use crate::scope::{self, ProjectScope, Purpose};
+use crate::scope::{self, GlobRange, ProfileArg, ProjectScope, Purpose, Selection, Selector};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
 
 #[derive(Debug, Clone, Args)]
@@ -37,12 +37,14 @@ Examples:
 pub struct RunArgs {
     /// The tasks or gates to run; leave out to list them
     #[arg(value_name = "TASK", conflicts_with_all = ["all", "run"])]
-    names: Vec<NodeName>,
+    names: Vec<Selector>,
+    #[command(flatten)]
+    profiles: ProfileArg,
     /// Run every task and gate
-    #[arg(long, conflicts_with_all = ["command", "run"])]
+    #[arg(long, conflicts_with_all = ["command", "run", "profile"])]
     all: bool,
     /// List the tasks and gates, with their descriptions
-    #[arg(short, long, conflicts_with_all = ["names", "all", "command", "watch"])]
+    #[arg(short, long, conflicts_with_all = ["names", "profile", "all", "command", "watch"])]
     list: bool,
     /// Cancel the other tasks as soon as one fails
     #[arg(long)]
@@ -78,19 +80,32 @@ impl RunArgs {
         if !self.watch {
             return self.run_once(global);
         }
-        if self.names.is_empty() && !self.all {
+        if self.selection().is_empty() && !self.all {
             return Err(CliError::refused("`--watch` needs the name of a task, or `--all`"));
         }
         let load = || {
             let mut scope = ProjectScope::find_for(Purpose::Up, global)?;
             scope.overrides = self.overrides.env.iter().cloned().collect();
-            watch::watched_files(scope.client.home_dir(), &scope.required_plan()?, &self.names)
+            let plan = scope.required_plan()?;
+            watch::watched_files(scope.client.home_dir(), &plan, &self.task_names(&scope)?)
         };
         watch::repeat(load, || self.clone().run_once(global))
     }
 
+    fn selection(&self) -> Selection<'_> {
+        self.profiles.with(&self.names)
+    }
+
+    fn task_names(&self, scope: &ProjectScope) -> Result<Vec<NodeName>, CliError> {
+        let name = |id: InstanceId| match id.replica() {
+            None => Ok(id.node().clone()),
+            Some(_) => Err(CliError::refused(format!("`{id}` is a replica, and tasks have none"))),
+        };
+        scope.select(self.selection(), GlobRange::Tasks)?.into_iter().map(name).collect()
+    }
+
     fn run_once(self, global: &GlobalArgs) -> CommandResult {
-        let is_command = self.names.is_empty() && !self.command.is_empty();
+        let is_command = self.selection().is_empty() && !self.command.is_empty();
         let purpose = if is_command { Purpose::AdHoc } else { Purpose::Up };
         let mut scope = ProjectScope::find_for(purpose, global)?;
         scope.overrides = self.overrides.env.iter().cloned().collect();
@@ -100,7 +115,7 @@ impl RunArgs {
             let main = Vec::from_iter(plan.nodes.iter().map(|main| main.name.clone()));
             (plan, main, Vec::new())
         } else {
-            (scope.required_plan()?, self.names, self.command)
+            (scope.required_plan()?, self.task_names(&scope)?, self.command)
         };
         if names.is_empty() && !self.all {
             list(&plan, global)?;

@@ -41,9 +41,9 @@ fn with_parameters(script: &str) -> Option<String> {
     }
     // `2>&1` is only a redirection.
     let outer_text = outer_text.replace(">&", ">");
-    let mut commands = outer_text.split("&&").map(str::trim);
+    let mut commands = outer_text.rsplit("&&").map(str::trim);
     let is_simple = !outer_text.replace("&&", "").contains([';', '&', '|', '(', '#', '\n']);
-    let has_one_program = commands.next_back().is_some_and(|last| !last.is_empty())
+    let has_one_program = commands.next().is_some_and(|last| !last.is_empty())
         && commands.all(|earlier| earlier.starts_with("cd "));
     (is_simple && has_one_program).then(|| format!("{} \"$@\"", script.trim_end()))
 }

@@ -201,7 +201,8 @@ impl Stream {
         }
         let Reply { mut info, ts } = into_result(self.call("INFO", &json!({})).await?)?;
         if info.cluster.is_some_and(|cluster| cluster.leader.is_none()) {
-            return Err(NatsError::Unavailable("its servers have not elected a leader".into()));
+            let cause = "its servers have not elected a leader, which needs more than half of them";
+            return Err(NatsError::Unavailable(cause.into()));
         }
         Ok(StreamInfo {
             id: info.config.metadata.remove(ID_KEY).unwrap_or_default(),

@@ -8,8 +8,8 @@ const CONFIG: &str = r#"
 env_file = '.env'
 
 [service.api]
-run = 'exec fixture "print=key $API_KEY" "notify=STATUS=using $API_KEY" notify=READY=1'
-ready = { notify = true }
+run = 'echo "key $API_KEY"; exec upkeep surface --blocking "may I use $API_KEY?"'
+ready = { output = 'key' }
 
 [task.tell]
 run = 'echo "told $GIVEN"; upkeep emit note "{\"text\": \"told $GIVEN\"}"'
@@ -22,8 +22,8 @@ fn reports_and_logs_are_masked_also_after_a_secret_is_rotated() {
     web1.config(CONFIG);
     web1.write(".env", "API_KEY=hunter2-first");
     web1.ok("up");
-    ops.wait_for_host("web1", "reporting a status", |it| {
-        it.to_string().contains("using [redacted]")
+    ops.wait_for_host("web1", "reporting a question", |it| {
+        it.to_string().contains("may I use [redacted]?")
     });
 
     web1.write(".env", "API_KEY=hunter2-second");

@@ -110,7 +110,7 @@ fn a_signed_release_reaches_a_host_and_one_that_is_invited_later() {
     let archive = fs::read(ops.path("app-1.tar.gz")).unwrap();
     ops.run(&deploy).exits(2).says("minisig");
     ops.write("app-1.tar.gz.minisig", Signer::new(2).sign(&archive));
-    ops.run(&deploy).exits(2).says("sign");
+    ops.run(&deploy).exits(2).says("made with another key");
     assert!(!web1.path("upkeep.toml").exists());
 
     ops.write("app-1.tar.gz.minisig", signer.sign(&archive));

@@ -24,7 +24,6 @@ pub(super) fn read(node: &Table<'_>, scope: &Scope<'_>, policy: &mut Policy, spe
     policy.max_memory_of = node.parse(keys::MAX_MEMORY_OF).unwrap_or_default();
     policy.priority = node.parse(keys::PRIORITY).unwrap_or(policy.priority);
     policy.namespace = node.read(keys::NAMESPACE, namespace);
-    policy.profiles = node.read(keys::PROFILES, profiles).unwrap_or_default();
     if node.get(keys::SCHEDULE).is_some() {
         let help = "`up` turns on every schedule, whatever its profile; remove one of the two";
         node.reject_keys(&[keys::PROFILES], "a task with no `schedule`", help);
@@ -61,7 +60,7 @@ fn namespace(value: &Value<'_>) -> Option<NodeName> {
     name.map_err(|error| value.error("`namespace` is not a valid name", error.to_string())).ok()
 }
 
-fn profiles(value: &Value<'_>) -> Option<Vec<NodeName>> {
+pub(super) fn profiles(value: &Value<'_>) -> Option<Vec<NodeName>> {
     let items = value.items();
     if items.len() > MAX_PROFILES {
         return value.reject(format!("a node may be in at most {MAX_PROFILES} profiles"), "");

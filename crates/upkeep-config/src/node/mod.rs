@@ -48,6 +48,7 @@ pub(crate) fn read(
     let table = &outline.table;
     let mut policy = Policy { need_conditions: graph::need_conditions(table), ..Policy::default() };
     let description = table.read(keys::DESCRIPTION, description);
+    policy.profiles = table.read(keys::PROFILES, lifecycle::profiles).unwrap_or_default();
     policy.has_only_needs = !needs.is_empty() && has_only_needs(outline);
     if outline.kind == Kind::Gate || policy.has_only_needs {
         let node = outline.to_node(policy, Spec::new(CommandLine::Argv(Vec::new())));
@@ -128,8 +129,8 @@ pub(crate) fn read(
 /// Whether this is a task that says nothing about a process. With a key such as `env` or `timeout`,
 /// a missing `run` is a mistake.
 fn has_only_needs(outline: &NodeOutline<'_>) -> bool {
-    let is_about_process =
-        |key: &&Key| ![keys::NEEDS.name, keys::DESCRIPTION.name].contains(&key.name);
+    let allowed = [keys::NEEDS.name, keys::DESCRIPTION.name, keys::PROFILES.name];
+    let is_about_process = |key: &&Key| !allowed.contains(&key.name);
     let mut process_keys = keys::of(Section::Task).filter(is_about_process);
     outline.kind == Kind::Task
         && outline.release.is_none()

@@ -22,7 +22,11 @@ fn the_projects_tty_is_for_services_and_tasks_that_set_none() {
 #[test]
 fn a_task_may_lack_a_command_only_if_it_has_needs_and_nothing_about_a_process() {
     let with = |keys: &str| load(&format!("[task.a]\nrun = 'x'\n[task.b]\n{keys}"));
-    assert!(with("needs = 'a'\ndescription = 'All'").unwrap().nodes[1].policy.has_only_needs);
+    assert!(
+        with("needs = 'a'\ndescription = 'All'\nprofiles = 'ci'").unwrap().nodes[1]
+            .policy
+            .has_only_needs
+    );
     for keys in
         ["", "needs = []", "needs = 'a'\nenv.A = 1", "needs = 'a'\n[release.r]\nverify = 'b'"]
     {

@@ -8,12 +8,13 @@ use crate::outline::NodeOutline;
 
 /// The top-level keys that an included config may have, besides its nodes. `name` and `id` are
 /// ignored, so that a config can be a project of its own in another checkout.
-const ALLOWED: [&Key; 7] = [
+const ALLOWED: [&Key; 8] = [
     keys::INCLUDE,
     keys::ENV,
     keys::ENV_FILE,
     keys::INHERIT_ENV,
     keys::DEFAULT_TIMEZONE,
+    keys::DEFAULT_TTY,
     keys::NAME,
     keys::ID,
 ];

@@ -122,7 +122,7 @@ pub(crate) fn read(
         timezone: timezone::of_node(outline),
         ..outline.to_node(policy, spec)
     };
-    terminal::read(table, &mut node);
+    terminal::read(outline, &mut node);
     Some(node)
 }
 

@@ -2,24 +2,28 @@
 
 use upkeep_core::{Kind, Node};
 
-use crate::document::Table;
+use crate::document::{Table, Value};
 use crate::keys;
+use crate::outline::NodeOutline;
 
 /// A node without the key differs from one with `false`: `upkeep run` may give it a terminal.
-pub(super) fn read(table: &Table<'_>, node: &mut Node) {
-    if let Some(has_terminal) = table.parse(keys::TTY) {
+pub(super) fn read(outline: &NodeOutline<'_>, node: &mut Node) {
+    let of_included = outline.included_default(keys::DEFAULT_TTY).and_then(Value::boolean);
+    let of_included = of_included.filter(|_| can_have_terminal(node));
+    if let Some(has_terminal) = outline.table.parse(keys::TTY).or(of_included) {
         set(node, has_terminal);
     }
 }
 
 pub(crate) fn apply_default(top: &Table<'_>, nodes: &mut [Node]) {
     let Some(has_terminal) = top.parse(keys::DEFAULT_TTY) else { return };
-    let takes_default = |node: &&mut Node| {
-        let has_process =
-            matches!(node.kind, Kind::Service | Kind::Task) && !node.policy.has_only_needs;
-        has_process && !node.policy.tty && !node.declines_terminal
-    };
+    let takes_default =
+        |node: &&mut Node| can_have_terminal(node) && !node.policy.tty && !node.declines_terminal;
     nodes.iter_mut().filter(takes_default).for_each(|node| set(node, has_terminal));
+}
+
+fn can_have_terminal(node: &Node) -> bool {
+    matches!(node.kind, Kind::Service | Kind::Task) && !node.policy.has_only_needs
 }
 
 fn set(node: &mut Node, has_terminal: bool) {

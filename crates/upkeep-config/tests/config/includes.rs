@@ -76,9 +76,13 @@ fn an_mcp_server_gets_only_those_of_its_files_variables_that_it_names() {
 fn an_included_files_defaults_win_over_the_projects() {
     let folder = Folder::new();
     let nightly = task("nightly") + "schedule = '@daily'";
-    folder.write("apps/a/upkeep.toml", format!("inherit_env = false\ntimezone = 'UTC'\n{nightly}"));
-    let plan = folder.load(format!("{APPS}inherit_env = true")).unwrap();
+    folder.write(
+        "apps/a/upkeep.toml",
+        format!("inherit_env = false\ntty = true\ntimezone = 'UTC'\n{nightly}"),
+    );
+    let plan = folder.load(format!("{APPS}inherit_env = true\ntty = false")).unwrap();
     assert_eq!(plan.nodes[0].timezone.as_deref(), Some("UTC"));
+    assert!(plan.nodes[0].policy.tty);
     assert_eq!(resolve(&plan, "nightly", ProcessRole::Node).env.get("TOKEN"), None);
 }
 

@@ -79,6 +79,7 @@ pub(crate) enum RunMessage {
     SecretsRead(PendingLaunch, Result<SecretValues, StartFailure>),
     /// The secrets for the probes of a running process, whose own values have been lost.
     SecretsReread(InstanceId, Result<SecretValues, StartFailure>),
+    SecretsReadForCache(CacheCheck, Result<SecretValues, StartFailure>),
     /// No proxy is about to release the port that the launch needs.
     PortReleased(PendingLaunch),
     /// No proxy is about to release the port on which a dormant service must listen. The duration
@@ -107,6 +108,13 @@ pub(crate) struct PendingLaunch {
     pub incarnation: u64,
     /// The keeper connection that the launch is for. After a reconnect the model decides again.
     pub connection: u64,
+}
+
+/// A look-up of a task's cached result, which may have to wait for the task's secrets.
+pub(crate) struct CacheCheck {
+    pub id: InstanceId,
+    pub incarnation: u64,
+    pub may_reuse: bool,
 }
 
 /// Sends messages to the driver of one run. Sending fails only while the daemon exits.

@@ -158,6 +158,9 @@ impl RunDriver {
             RunMessage::SecretsRead(launch, result) => {
                 instances.on_secrets_read(&mut cx, launch, result)
             }
+            RunMessage::SecretsReadForCache(check, result) => {
+                instances.on_secrets_read_for_cache(&mut cx, check, result)
+            }
             RunMessage::SecretsReread(id, result) => instances.on_secrets_reread(&id, result),
             RunMessage::PortReleased(launch) => instances.bind_and_launch(&mut cx, launch),
             RunMessage::ListenPortReleased(id, pause) => {

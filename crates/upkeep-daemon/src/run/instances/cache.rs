@@ -6,23 +6,59 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use upkeep_core::{CommandLine, EnvLayers, InheritEnv, InstanceId, Kind, mentioned_variables};
+use upkeep_core::{
+    CommandLine, EnvLayers, InheritEnv, InstanceId, Kind, SecretValues, StartFailure,
+    mentioned_variables,
+};
 use upkeep_files::{Attempt, Digest, TaskCache, TaskFiles};
 use upkeep_model::Input;
 
+use super::secrets::read_and_mask;
 use super::tasks::TaskKind;
 use super::{Context, Instances};
 use crate::blocking;
 use crate::launch_context::ContextError;
+use crate::message::{CacheCheck, RunMessage};
 
 impl Instances {
-    pub(super) fn check_cache(
+    /// Reads the task's secrets first, since a new value is a change. Its launch gets the same values.
+    pub(super) fn check_cache(&mut self, cx: &mut Context, check: CacheCheck) {
+        let reads = self.due_secret_reads(cx, &check.id, check.incarnation).unwrap_or_default();
+        if reads.is_empty() {
+            return self.look_up_result(cx, &check);
+        }
+        let (id, handles) = (check.id.clone(), self.handles.clone());
+        self.tasks.spawn(&id, TaskKind::Cache, async move {
+            let result = read_and_mask(&handles, &check.id, &reads).await;
+            handles.sender.send(RunMessage::SecretsReadForCache(check, result)).await;
+            None
+        });
+    }
+
+    pub fn on_secrets_read_for_cache(
         &mut self,
         cx: &mut Context,
-        id: &InstanceId,
-        incarnation: u64,
-        may_reuse: bool,
+        check: CacheCheck,
+        result: Result<SecretValues, StartFailure>,
     ) {
+        let (id, incarnation) = (&check.id, check.incarnation);
+        let is_current =
+            cx.state().current(id).is_some_and(|current| current.number == incarnation);
+        // If the model has repeated the check, the other read may have finished first.
+        if !is_current || self.secrets.are_for(id, incarnation) {
+            return;
+        }
+        match result {
+            Ok(values) => {
+                self.secrets.set(id, incarnation, values);
+                self.look_up_result(cx, &check);
+            }
+            Err(failure) => cx.input(id, Input::LaunchFailed { incarnation, failure }),
+        }
+    }
+
+    fn look_up_result(&mut self, cx: &mut Context, check: &CacheCheck) {
+        let CacheCheck { ref id, incarnation, may_reuse } = *check;
         let checked = move |is_hit| Input::CacheChecked { incarnation, is_hit };
         // The launch meets the same error, and reports it.
         let (Ok(cache), Ok(settings)) = (self.task_cache(cx, id), self.settings_digest(cx, id))

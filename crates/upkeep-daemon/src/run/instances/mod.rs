@@ -39,7 +39,7 @@ use self::listen_sockets::ListenSockets;
 use self::tasks::InstanceTasks;
 use crate::handles::RunHandles;
 use crate::launch_context::{AccountName, ContextError, LaunchContext};
-use crate::message::PendingLaunch;
+use crate::message::{CacheCheck, PendingLaunch};
 
 pub(super) struct Instances {
     handles: RunHandles,
@@ -119,7 +119,7 @@ impl Instances {
                 self.run_hook(cx, id, incarnation, hook, timeout);
             }
             Action::CheckCache { incarnation, may_reuse } => {
-                self.check_cache(cx, id, incarnation, may_reuse)
+                self.check_cache(cx, CacheCheck { id: id.clone(), incarnation, may_reuse })
             }
             Action::StoreResult(incarnation) => self.store_result(cx, id, incarnation),
             Action::CancelPending => self.tasks.cancel_all(id),

@@ -33,6 +33,19 @@ impl Instances {
         Ok(EnvLayers { secrets: self.secrets.values(id), ..layers })
     }
 
+    /// The reads that must be done before this incarnation's variables are known.
+    pub(super) fn due_secret_reads(
+        &self,
+        cx: &mut Context,
+        id: &InstanceId,
+        incarnation: u64,
+    ) -> Result<Vec<SecretRead>, ContextError> {
+        let needs_read = declares_secrets(cx, id)
+            && !self.secrets.are_for(id, incarnation)
+            && !is_stopping(cx.state(), id);
+        if needs_read { Ok(self.layers(cx, id)?.secret_reads()?) } else { Ok(Vec::new()) }
+    }
+
     /// Begins to read the secrets of `launch`, or returns the launch if it need not wait for any.
     pub(super) fn read_secrets(
         &mut self,
@@ -40,13 +53,7 @@ impl Instances {
         launch: PendingLaunch,
     ) -> Option<PendingLaunch> {
         let (id, incarnation) = (launch.id.clone(), launch.incarnation);
-        let needs_read = declares_secrets(cx, &id)
-            && !self.secrets.are_for(&id, incarnation)
-            && !is_stopping(cx.state(), &id);
-        if !needs_read {
-            return Some(launch);
-        }
-        let reads = match self.layers(cx, &id).and_then(|layers| Ok(layers.secret_reads()?)) {
+        let reads = match self.due_secret_reads(cx, &id, incarnation) {
             Ok(reads) if reads.is_empty() => return Some(launch),
             Ok(reads) => reads,
             Err(error) => {
@@ -179,7 +186,7 @@ fn probe_uses_variables(spec: &Spec, kind: ProbeKind) -> bool {
 }
 
 /// No process may get a value before alerts and reports can mask it.
-async fn read_and_mask(
+pub(super) async fn read_and_mask(
     handles: &RunHandles,
     id: &InstanceId,
     reads: &[SecretRead],

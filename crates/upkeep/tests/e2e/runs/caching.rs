@@ -102,6 +102,34 @@ fn the_command_and_declared_variables_count_and_other_variables_do_not() {
 }
 
 #[test]
+fn other_arguments_or_another_secret_are_a_change_and_the_secret_is_read_once() {
+    let sandbox = with_source(
+        "[task.show]\nrun = ['sh', '-c', 'echo $TOKEN $1 >>ran', 'sh']\ninputs = 'src'\n\
+         env.TOKEN = { command = 'echo x >>reads; cat token' }",
+    );
+    sandbox.write("token", "one");
+    assert_eq!([ran(&sandbox, "run show -- a"), ran(&sandbox, "run show -- a")], ["one a", ""]);
+    assert_eq!(ran(&sandbox, "run show -- b"), "one b");
+    sandbox.write("token", "two");
+    assert_eq!(ran(&sandbox, "run show -- b"), "two b");
+    assert_eq!(sandbox.read("reads").lines().count(), 4);
+    sandbox.remove("token");
+    sandbox.run("run show -- b").exits(1).says("TOKEN");
+}
+
+#[test]
+fn the_globs_of_an_included_config_start_at_its_folder() {
+    let sandbox = with_source("include = ['web/upkeep.toml']");
+    sandbox.write("web/upkeep.toml", "[task.build]\nrun = 'echo build >>../ran'\ninputs = 'src'");
+    sandbox.write("web/src/a", "1");
+    sandbox.ok("run build");
+    sandbox.write("src/a", "2");
+    assert_eq!(ran(&sandbox, "run build"), "");
+    sandbox.write("web/src/a", "2");
+    assert_eq!(ran(&sandbox, "run build"), "build");
+}
+
+#[test]
 fn a_task_runs_again_once_a_task_that_it_needs_has_run() {
     let sandbox = with_source(&format!(
         "{BUILD}[task.pack]\nrun = 'echo pack >>ran'\ninputs = 'upkeep.toml'\nneeds = 'build'\n\

@@ -225,6 +225,9 @@ pub struct TaskRunConfig {
     /// Whether the run has its own copies of services, and scratch folders for its nodes' data.
     #[serde(default, skip_serializing_if = "is_default")]
     pub isolated: bool,
+    /// In an isolated run: each port of the project's own services, which no variable may hold.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub original_ports: Vec<(u16, NodeName)>,
 }
 
 /// What edits need to know about the run's config. This outlives the run's side files.

@@ -38,6 +38,8 @@ pub struct TaskRun {
     pub origin: Option<ConfigOrigin>,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub isolated: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub original_ports: Vec<(u16, NodeName)>,
 }
 
 /// The crashes of one service while a task run was using it.
@@ -117,6 +119,7 @@ impl RunState {
             urls,
             origin,
             isolated,
+            original_ports,
             fail_fast,
         } = config;
         self.project = Some(project);
@@ -135,6 +138,7 @@ impl RunState {
             spec_file,
             origin,
             isolated,
+            original_ports,
         });
         nodes.into_iter().for_each(|definition| self.add_task(definition));
         // Leases are granted before the run is created, because only that command has the config.

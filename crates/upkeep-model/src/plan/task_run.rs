@@ -48,5 +48,6 @@ pub fn task_run<E: From<CommandError>>(
         urls,
         origin,
         isolated,
+        original_ports: Vec::new(),
     })
 }

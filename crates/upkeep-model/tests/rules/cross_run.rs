@@ -38,6 +38,7 @@ fn a_lease_ends_unless_its_task_run_is_running() {
         urls: BTreeMap::new(),
         origin: None,
         isolated: false,
+        original_ports: Vec::new(),
     };
     borrower.create_task_run(now, config);
     runs.insert(ci, borrower);

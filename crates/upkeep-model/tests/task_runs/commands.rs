@@ -162,6 +162,7 @@ impl World {
             urls: [].into(),
             origin: None,
             isolated,
+            original_ports: Vec::new(),
         };
         runs[index].create_task_run(now, task_run);
         if self.carry_out(index).is_some() {

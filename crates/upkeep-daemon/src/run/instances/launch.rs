@@ -7,6 +7,7 @@
 use upkeep_core::{InstanceId, RunState, StartFailure};
 use upkeep_keeper::Request;
 use upkeep_model::Input;
+use upkeep_model::plan::Isolation;
 use upkeep_os::port;
 
 use super::exposed::Exposed;
@@ -103,6 +104,9 @@ impl Instances {
         let context = self.launch_context(cx, id)?;
         let definition =
             cx.state().definition(id).ok_or_else(|| ContextError::Incomplete(id.clone()))?;
+        if let Some(refusal) = Isolation::launch_refusal(cx.state(), &context.env.env) {
+            return Err(spawn_request::failure(refusal));
+        }
         let has_config = cx.state().project.as_ref().is_some_and(|project| project.file.is_some());
         context.create_data_folder(has_config && !definition.ad_hoc)?;
         if context.spec.log.max_age.is_some() {

@@ -12,7 +12,7 @@ mod variable_use;
 
 use std::collections::BTreeMap;
 
-use upkeep_core::{Node, NodeName, RunRequest, RunState, TaskRunConfig};
+use upkeep_core::{Environment, Node, NodeName, RunRequest, RunState, TaskRunConfig};
 
 use super::{PlanContext, assign_ports, task_run_environment};
 use crate::Result;
@@ -26,6 +26,8 @@ pub struct Isolation {
     /// uses a service without needing it fails to connect, and does not reach the original.
     ports: BTreeMap<NodeName, u16>,
     urls: BTreeMap<NodeName, String>,
+    /// Each port of an original, with that service.
+    original_ports: BTreeMap<u16, NodeName>,
 }
 
 impl Isolation {
@@ -37,9 +39,9 @@ impl Isolation {
         context: &PlanContext,
     ) -> Result<Self> {
         let RunRequest { plan, environment, .. } = request;
-        let originals = port_search::original_ports(plan, standing);
+        let original_ports = port_search::original_ports(plan, standing);
         let mut avoiding_originals = context.clone();
-        avoiding_originals.other_ports.extend(originals.keys());
+        avoiding_originals.other_ports.extend(original_ports.keys());
         let all_copies = Vec::from_iter(plan.nodes.iter().map(|node| copy::of(node, plan)));
         let ports = assign_ports(&all_copies, &RunState::default(), &avoiding_originals)?;
 
@@ -50,11 +52,11 @@ impl Isolation {
         };
         let urls = plan.nodes.iter().filter_map(direct_url).collect();
         let nodes = selected.iter().map(|node| copy::of(node, plan)).collect();
-        let isolation = Self { nodes, ports, urls };
+        let isolation = Self { nodes, ports, urls, original_ports };
 
         let (inherited, _) =
             task_run_environment(standing, &context.files, plan, &isolation.nodes, environment);
-        refusals::check(request, selected, &isolation, &originals, &inherited)?;
+        refusals::check(request, selected, &isolation, &inherited)?;
         Ok(isolation)
     }
 
@@ -64,5 +66,17 @@ impl Isolation {
             node.port = self.ports.get(&node.name).copied();
         }
         (config.ports, config.urls) = (self.ports, self.urls);
+        config.original_ports = self.original_ports.into_iter().collect();
+    }
+
+    /// Says why a process of this run must not be launched with the variables `env`. [`Self::plan`]
+    /// cannot see a secret, which is read only for the launch, nor a task that an edit adds later.
+    pub fn launch_refusal(state: &RunState, env: &Environment) -> Option<String> {
+        let run = state.task_run.as_ref().filter(|run| run.isolated)?;
+        let original_ports = run.original_ports.iter().cloned().collect();
+        env.iter().find_map(|(name, value)| {
+            let place = || format!("the variable {}", name.to_string_lossy());
+            refusals::of_ports(&port_search::in_variable(name, value), &original_ports, place)
+        })
     }
 }

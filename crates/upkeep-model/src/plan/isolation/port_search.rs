@@ -2,6 +2,7 @@
 //! isolated run (`upkeep run --isolated`) uses both to keep its processes away from those services.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 
 use upkeep_core::{NodeName, Plan, Port, Probe, RunState, Template};
 
@@ -57,6 +58,11 @@ pub(super) fn listen_port(listen: &Template) -> Option<u16> {
 /// As [`in_text`], for a `HOST:PORT` that may also be a bare port.
 pub(super) fn in_address(address: &str) -> Vec<u16> {
     address.parse().map_or_else(|_| in_text(address), |port| vec![port])
+}
+
+/// As [`in_text`], for a variable, whose name may say that its value is a port.
+pub(super) fn in_variable(name: &OsStr, value: &OsStr) -> Vec<u16> {
+    in_text(&format!("{}={}", name.to_string_lossy(), value.to_string_lossy()))
 }
 
 /// The numbers that a text uses as ports of this machine, as in `localhost:80`, `PGPORT=80` and

@@ -18,19 +18,18 @@ use crate::{CommandError, Result};
 
 const MAX_LISTED: usize = 20;
 
-/// `selected` are the nodes of `isolation` as the config has them, `original_ports` maps each port
-/// of an original to its service, and `inherited` is the environment that the nodes inherit.
+/// `selected` are the nodes of `isolation` as the config has them, and `inherited` is the
+/// environment that they inherit.
 pub(super) fn check(
     request: &RunRequest,
     selected: &[Node],
     isolation: &Isolation,
-    original_ports: &BTreeMap<u16, NodeName>,
     inherited: &Environment,
 ) -> Result<()> {
     let (dir, env) = (request.plan.dir.clone(), request.plan.env.clone());
     let specs =
         StoredSpecs { dir, env, overrides: request.overrides.clone(), ..Default::default() };
-    let search = PortCheck { request, isolation, original_ports, inherited, specs: specs.into() };
+    let search = PortCheck { request, isolation, inherited, specs: specs.into() };
     // This is a set because a variable of the project is found again in each node.
     let mut refusals = BTreeSet::new();
     for (original, copy) in selected.iter().zip(&isolation.nodes) {
@@ -101,11 +100,21 @@ fn shared_with_original(original: &Node, copy: &Node, request: &RunRequest) -> V
     refusals
 }
 
+/// The refusal for a `place`, such as a key, if one of the `ports` that it holds is an original's.
+pub(super) fn of_ports(
+    ports: &[u16],
+    originals: &BTreeMap<u16, NodeName>,
+    place: impl FnOnce() -> String,
+) -> Option<String> {
+    let (port, owner) = ports.iter().find_map(|port| originals.get_key_value(port))?;
+    let (place, variable) = (place(), port_variable(owner));
+    Some(format!("{place} holds {port}, the port of the original `{owner}`; use ${{{variable}}}"))
+}
+
 /// Looks for the originals' ports in what each node would be launched with.
 struct PortCheck<'a> {
     request: &'a RunRequest,
     isolation: &'a Isolation,
-    original_ports: &'a BTreeMap<u16, NodeName>,
     inherited: &'a Environment,
     specs: Arc<StoredSpecs>,
 }
@@ -116,17 +125,16 @@ impl PortCheck<'_> {
             Ok(resolved) => resolved,
             Err(error) => return vec![format!("{}: {error}", key_of(node, "env"))],
         };
-        let mut refusals = Vec::new();
+        let (mut refusals, originals) = (Vec::new(), &self.isolation.original_ports);
         for (name, value) in resolved.env.iter() {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-            let ports = port_search::in_text(&format!("{name}={value}"));
-            refusals.extend(self.refusal(ports, || self.describe_variable(node, &name)));
+            let place = || self.describe_variable(node, &name.to_string_lossy());
+            refusals.extend(of_ports(&port_search::in_variable(name, value), originals, place));
         }
         let spec = &node.spec;
         let commands = [("run", Some(&spec.run)), ("stop.run", spec.stop_run.as_ref())];
         for (key, command) in commands {
             let ports = command.map(|command| ports_in_command(command, &resolved));
-            refusals.extend(self.refusal(ports.unwrap_or_default(), || key_of(node, key)));
+            refusals.extend(of_ports(&ports.unwrap_or_default(), originals, || key_of(node, key)));
         }
         for (key, probe) in [("ready", &spec.ready), ("health", &spec.health)] {
             let ports = match probe {
@@ -135,18 +143,9 @@ impl PortCheck<'_> {
                 Some(Probe::Exec(command)) => ports_in_command(command, &resolved),
                 Some(Probe::Output(_) | Probe::Control) | None => Vec::new(),
             };
-            refusals.extend(self.refusal(ports, || key_of(node, key)));
+            refusals.extend(of_ports(&ports, originals, || key_of(node, key)));
         }
         refusals
-    }
-
-    fn refusal(&self, ports: Vec<u16>, place: impl FnOnce() -> String) -> Option<String> {
-        let (port, owner) =
-            ports.iter().find_map(|port| self.original_ports.get_key_value(port))?;
-        let (place, variable) = (place(), port_variable(owner));
-        Some(format!(
-            "{place} holds {port}, the port of the original `{owner}`; use ${{{variable}}}"
-        ))
     }
 
     /// The variables of the node's first instance. No path is known yet, and none holds a port.
@@ -160,7 +159,13 @@ impl PortCheck<'_> {
         let mut builtin = ResolvedEnv::builtin_variables(any_folder, run, &id, own_port, all_ports);
         builtin.overlay(&urls.iter().map(|(name, url)| (url_variable(name), url)).collect());
         builtin.set(data_folder::VARIABLE, any_folder);
-        EnvLayers::new(Arc::clone(&self.specs), node.spec.clone(), self.inherited.clone(), builtin)
+        let (specs, inherited) = (Arc::clone(&self.specs), self.inherited.clone());
+        let mut layers = EnvLayers::new(specs, node.spec.clone(), inherited, builtin);
+        // With a stand-in for each secret, the variables that are built from secrets can be checked.
+        for read in layers.secret_reads().unwrap_or_default() {
+            layers.secrets.insert(&read, "secret".into());
+        }
+        layers
     }
 
     /// Says where the value that `node` gets for a variable is set.

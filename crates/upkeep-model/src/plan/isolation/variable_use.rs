@@ -35,11 +35,12 @@ impl<'a> VariableUse<'a> {
         names.into_iter().filter(|_| self.node.port.is_some()).collect()
     }
 
-    /// The service's own `run`, `dir` and variables. The project's variables are left out: every
-    /// node gets those, so they do not show what this program reads.
+    /// The service's own `run`, `dir` and variables. A config's top-level variables are left out:
+    /// all of its nodes get those, so they do not show what this program reads.
     fn program_texts(&self) -> Vec<&'a str> {
         let spec = &self.node.spec;
-        let templates = spec.env.iter().map(|assignment| &assignment.value).chain(&spec.dir);
+        let own = spec.env.iter().filter(|assignment| !assignment.is_shared);
+        let templates = own.map(|assignment| &assignment.value).chain(&spec.dir);
         spec.run.texts().into_iter().chain(templates.map(Template::as_str)).collect()
     }
 

@@ -189,3 +189,19 @@ fn a_run_that_could_reach_an_original_is_refused_with_each_key_and_starts_nothin
         .says(&format!("`service.web.ready` holds {web}"));
     assert!(!sandbox.path("started").exists() && !sandbox.home().join("runs/ci").exists());
 }
+
+#[test]
+fn a_secret_with_the_port_of_an_original_keeps_its_task_from_running() {
+    let sandbox = crate::sandbox();
+    let port = sandbox.port();
+    sandbox.write("secret", format!("redis://:hunter2@localhost:{port}"));
+    sandbox.config(format!(
+        "[service.cache]\nrun = 'true'\nport = {port}\n\
+         [task.read]\nrun = 'touch started'\nenv.URL = {{ file = 'secret' }}\n\
+         [task.built]\nrun = 'touch started'\nenv.KEY = {{ command = 'echo key' }}\n\
+         env.URL = 'redis://:${{KEY}}@localhost:{port}'"
+    ));
+    sandbox.run("run --isolated built").exits(2).says("`task.built.env.URL` holds");
+    sandbox.run("run --isolated read").exits(1).says("the variable URL holds").omits("hunter2");
+    assert!(!sandbox.path("started").exists());
+}

@@ -1,7 +1,7 @@
 //! What is wrong on a host, in words, from the host's report.
 
 use upkeep_core::error_text::{escape, truncate_middle};
-use upkeep_core::{Driver, NodeStatus, State, Status};
+use upkeep_core::{Driver, Kind, NodeStatus, State, Status};
 
 use crate::report::{Outcome, Report};
 
@@ -21,7 +21,7 @@ pub(super) fn of(report: &Report) -> Vec<String> {
     let unreadable = report.unreadable.iter().cloned();
     let refused = report.refused.iter().map(|order| format!("refused an order: {}", order.cause));
     let orders = report.orders.iter().filter_map(|(project, order)| match order.outcome? {
-        Outcome::Held => Some(format!("{project} is held back: {}", order.detail)),
+        Outcome::Held => Some(format!("{project}: {}", order.detail)),
         Outcome::Failed | Outcome::RolledBack => {
             Some(format!("the last order for {project} failed: {}", order.detail))
         }
@@ -29,12 +29,26 @@ pub(super) fn of(report: &Report) -> Vec<String> {
         Outcome::Success | Outcome::RollbackNeeded | Outcome::RollbackCriticalFailed => None,
     });
     let all = upgrades.chain(daemon).chain(runs).chain(unreadable).chain(refused).chain(orders);
+    let all = all.chain(stopped_projects(report));
     all.take(MAX_PROBLEMS).map(|text| printable(&text)).collect()
 }
 
 /// A host's text as one line of limited length, with no control character.
 pub(super) fn printable(text: &str) -> String {
     escape(&truncate_middle(text, MAX_PROBLEM_BYTES).replace('\n', " "), |_| false).into_owned()
+}
+
+/// The projects that the fleet has deployed, that have services, and of which nothing is to run.
+fn stopped_projects(report: &Report) -> impl Iterator<Item = String> {
+    let ended = report.orders.iter().filter(|(_, order)| order.outcome.is_some());
+    ended.filter_map(|(project, order)| {
+        let nodes = &report.runs.iter().find(|it| Some(&it.run) == order.run.as_ref())?.nodes;
+        let is_service = |node: &NodeStatus| node.kind == Kind::Service;
+        let is_to_run =
+            |node: &NodeStatus| is_service(node) && node.wanted || node.next_run.is_some();
+        let is_stopped = nodes.iter().any(is_service) && !nodes.iter().any(is_to_run);
+        is_stopped.then(|| format!("{project} is stopped"))
+    })
 }
 
 fn failed_upgrades(status: &Status) -> impl Iterator<Item = String> {

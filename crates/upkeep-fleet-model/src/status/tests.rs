@@ -2,6 +2,8 @@ use serde_json::json;
 use upkeep_core::initial_status;
 
 use super::*;
+use crate::order::Generation;
+use crate::report::{OrderStatus, Outcome};
 use crate::testing::{at, report_of, roster};
 
 fn run(version: &str, state: State) -> Status {
@@ -51,6 +53,24 @@ fn a_host_that_differs_from_most_has_drifted_and_trouble_ranks_above_that() {
     assert_eq!(standings, [Healthy, InTrouble, Drifted, Healthy]);
     assert_eq!(hosts[1].problems, ["shop/api crashed"]);
     assert_eq!(hosts[2].drift, ["shop/app is at 2, not 1"]);
+}
+
+#[test]
+fn a_host_on_which_a_deployed_project_is_stopped_is_not_healthy() {
+    let mut roster = roster(1);
+    let mut shop = run("1", State::Stopped);
+    shop.nodes[0].wanted = false;
+    let order = OrderStatus {
+        generation: Generation(1),
+        proof: Default::default(),
+        outcome: Some(Outcome::Success),
+        detail: String::new(),
+        run: Some(shop.run.clone()),
+    };
+    report_of(&mut roster, "h0").report.runs = vec![shop.clone()];
+    assert_eq!(status(&roster).hosts[0].standing(), Standing::Healthy);
+    report_of(&mut roster, "h0").report.orders.insert(shop.run, order);
+    assert_eq!(status(&roster).hosts[0].problems, ["shop is stopped"]);
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! The wording that the commands, `top` and alerts share. It is internal, with no stable API.
 //!
 //! Each function turns a value into text for people, and prints nothing. [`event`] describes
-//! journal events, [`alert`] sums them up in one line, [`node`] describes a node's status, and
-//! [`style`] has the colours. The functions here format counts, sizes, lists and times.
+//! journal events, [`alert`] sums them up in one line, [`node`] describes a node's status,
+//! [`json_log`] shows a JSON log line, and [`style`] has the colours. The functions here format
+//! counts, sizes, lists and times.
 
 pub mod alert;
 pub mod event;
+pub mod json_log;
 pub mod node;
 pub mod style;
 

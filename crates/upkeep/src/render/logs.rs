@@ -1,14 +1,15 @@
 //! Prints log lines, and upkeep's notes on process exits. A service's output is passed through
-//! unchanged, including its colours.
+//! unchanged, including its colours, except that a terminal gets JSON log entries in a readable form.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use anstyle::{AnsiColor, Style};
 use console::measure_text_width;
 use upkeep_client::{InstanceId, LogLine, Stream};
 use upkeep_client_core::{LogEntry, ProcessEnd};
 use upkeep_core::{EventData, Outcome, StopReason};
+use upkeep_text::json_log::JsonLine;
 use upkeep_text::style::{DIM, has_colour, paint};
 use upkeep_text::{exit, local_time, millis, single_line};
 
@@ -31,6 +32,8 @@ pub struct LogPrinter {
     format: LogFormat,
     out: BufWriter<Stdout>,
     has_colour: bool,
+    /// Whether [`LogFormat::Text`] shows JSON log entries in a readable form.
+    pub is_pretty: bool,
     labels: BTreeMap<InstanceId, String>,
     label_width: usize,
     reported_lost_bytes: u64,
@@ -42,6 +45,7 @@ impl LogPrinter {
             format,
             out: BufWriter::with_capacity(64 << 10, io::stdout()),
             has_colour: has_colour(&io::stdout()),
+            is_pretty: io::stdout().is_terminal(),
             labels: BTreeMap::new(),
             label_width: nodes.map(|id| measure_text_width(&id.to_string())).max().unwrap_or(0),
             reported_lost_bytes: 0,
@@ -70,7 +74,8 @@ impl LogPrinter {
                 if is_labelled {
                     self.write_label(&line.node)?;
                 }
-                self.out.write_all(&line.bytes)?;
+                let readable = self.readable(line, timestamps);
+                self.out.write_all(readable.as_ref().map_or(&*line.bytes, String::as_bytes))?;
                 self.out.write_all(b"\n")
             }
         }
@@ -99,6 +104,15 @@ impl LogPrinter {
         if let lost @ 1.. = total - std::mem::replace(&mut self.reported_lost_bytes, total) {
             output::warning(&format!("{lost} bytes of output were lost to log rotation"));
         }
+    }
+
+    /// The entry's own time is replaced by the time of day, unless the line has a time already.
+    fn readable(&self, line: &LogLine, has_time: bool) -> Option<String> {
+        let entry = self.is_pretty.then(|| JsonLine::parse(&line.bytes)).flatten()?;
+        let text = entry.readable(self.has_colour)?;
+        let (dim, time) = (self.style(DIM), local_time(line.ts));
+        let time_of_day = time.split_once(' ').filter(|_| !has_time).map(|(_, time)| time);
+        Some(time_of_day.map(|time| format!("{dim}{time}{dim:#} ")).unwrap_or_default() + &text)
     }
 
     fn write_label(&mut self, node: &InstanceId) -> io::Result<()> {

@@ -42,6 +42,7 @@ mod impairment;
 mod imported_restarts;
 mod importing;
 mod input_limits;
+mod json_logs;
 mod latest_run;
 mod links;
 mod listening;

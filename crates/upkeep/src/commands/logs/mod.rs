@@ -6,13 +6,14 @@ mod grep;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use upkeep_client::{CursorError, InstanceId, LogLine, LogStart, Logs, Run};
 use upkeep_client_core::{LatestRuns, LogEntry, LogsExt};
 use upkeep_core::duration;
 use upkeep_os::handle::AsHandle;
 use upkeep_os::interrupt::Interrupt;
 use upkeep_store::log::Pattern;
+use upkeep_text::json_log::FieldFilter;
 
 use self::grep::Grep;
 use crate::render::logs::{LogFormat, LogPrinter, note};
@@ -25,6 +26,7 @@ pub const DEFAULT_LINES: usize = 100;
 const MAX_BUFFERED_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Args)]
+#[command(group = ArgGroup::new("filter").args(["grep", "field"]).multiple(true))]
 pub struct LogsArgs {
     /// Show only these services or tasks
     #[arg(value_name = "NAME")]
@@ -44,8 +46,14 @@ pub struct LogsArgs {
     /// Show only lines that match this regular expression
     #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
     grep: Option<Pattern>,
-    /// With --grep, also show N lines before and after each match
-    #[arg(short = 'C', long, value_name = "N", requires = "grep", value_parser = clap::value_parser!(u16).range(..=1000))]
+    /// Show only JSON lines with such a field, as in user.id=7 or 'level>=warn'; can be repeated
+    #[arg(long, value_name = "CONDITION")]
+    field: Vec<FieldFilter>,
+    /// Show JSON lines readably even if the output is not a terminal
+    #[arg(long, conflicts_with_all = ["json", "raw"])]
+    pretty: bool,
+    /// With --grep or --field, also show N lines before and after each match
+    #[arg(short = 'C', long, value_name = "N", requires = "filter", value_parser = clap::value_parser!(u16).range(..=1000))]
     context: Option<u16>,
     /// Print the output exactly as written, stdout to stdout and stderr to stderr
     #[arg(long, conflicts_with_all = ["json", "timestamps"])]
@@ -98,28 +106,30 @@ impl LogsArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         let scope = ProjectScope::find(global)?;
         let lines = self.lines.filter(|count| *count != usize::MAX);
-        let reads_whole_log = self.lines.is_some() || self.grep.is_some() || self.raw;
+        let is_filtered = self.grep.is_some() || !self.field.is_empty();
+        let reads_whole_log = self.lines.is_some() || is_filtered || self.raw;
         let start = match (&self.cursor, self.since, lines) {
             (Some(cursor), ..) => cursor.clone(),
             (_, Some(time), _) => LogStart::Since(time),
-            (_, _, Some(count)) if self.grep.is_none() => LogStart::Last(count),
+            (_, _, Some(count)) if !is_filtered => LogStart::Last(count),
             _ if reads_whole_log => LogStart::Beginning,
             _ => LogStart::Last(DEFAULT_LINES),
         };
-        // Notes, such as of an exit, would mix with --raw's stderr. --json and --grep want none.
-        let shows_notes = !global.json && !self.raw && self.grep.is_none();
+        // Notes, such as of an exit, would mix with --raw's stderr. --json and filters want none.
+        let shows_notes = !global.json && !self.raw && !is_filtered;
         let mut logs = self.open(&scope, global, &start, shows_notes)?;
         if shows_notes {
             logs.include_ends()?;
         }
-        let needs_whole_lines = !self.raw || self.grep.is_some();
+        let needs_whole_lines = !self.raw || is_filtered;
         logs.hold_partial_lines(self.follow && needs_whole_lines);
         let is_labelled = self.names.len() != 1 || logs.nodes().count() > 1;
         let text = LogFormat::Text { is_labelled, timestamps: self.timestamps };
         let plain = if self.raw { LogFormat::Raw } else { text };
         let format = if global.json { LogFormat::Json } else { plain };
         let mut printer = LogPrinter::new(format, logs.nodes());
-        let mut grep = Grep::new(self.grep, self.context.unwrap_or(0).into());
+        printer.is_pretty |= self.pretty;
+        let mut grep = Grep::new(self.grep, self.field, self.context.unwrap_or(0).into());
         // JSON ends with a cursor, so it must catch SIGINT. Otherwise the default action is better,
         // as it also ends a blocked write.
         let interrupt = (self.follow && global.json).then(Interrupt::catch).transpose()?;

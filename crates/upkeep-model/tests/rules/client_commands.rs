@@ -19,6 +19,10 @@ fn run_of(project_key: &str, progress: Option<Progress>) -> RunState {
         environment: FileId(1),
         spec_file: FileId(2),
         origin: None,
+        crashes: Default::default(),
+        fail_fast: false,
+        isolated: false,
+        original_ports: Vec::new(),
     };
     let project = Project::new(name, project_key);
     RunState { project: Some(project), task_run: progress.map(task_run), ..RunState::default() }

@@ -4,8 +4,6 @@
 mod filter;
 mod level;
 
-use std::fmt::Write;
-
 use anstyle::Style;
 use serde_json::{Map, Value};
 
@@ -65,10 +63,10 @@ impl JsonLine {
                     below.push(format!("{dim}{key}:{dim:#}"));
                     below.extend(lines.lines().map(single_line));
                 }
-                None => drop(write!(text, "  {dim}{key}={dim:#}{}", inline(value))),
+                None => text += &format!("  {dim}{key}={dim:#}{}", inline(value)),
             }
         }
-        below.iter().for_each(|line| drop(write!(text, "\n      {line}")));
+        text.extend(below.iter().map(|line| format!("\n      {line}")));
         Some(text)
     }
 

@@ -10,9 +10,10 @@ use rmcp::model::CallToolResult;
 use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
-use upkeep_os::daemon::upkeep_command;
+use upkeep_os::daemon::{isolate, upkeep_command};
 
-use super::tools::{OutputFormat, ToolCommand};
+use super::capture::capture;
+use super::command::{OutputFormat, ToolCommand};
 
 const MAX_RESULT_BYTES: usize = 48 << 10;
 const MAX_STDERR_BYTES: u64 = 8 << 10;
@@ -36,6 +37,11 @@ pub async fn run(
     }
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let failed = |cause: io::Error| format!("cannot run upkeep: {cause}");
+    if let OutputFormat::Program(timeout) = tool.output {
+        isolate(command.as_std_mut());
+        let reply = capture(command.spawn().map_err(failed)?, timeout).await.map_err(failed)?;
+        return Ok(tool_result(reply["code"] == 0, shrink_to_fit(reply)));
+    }
     let mut child = command.spawn().map_err(failed)?;
     let pipes = child.stdout.take().zip(child.stderr.take());
     let (stdout, stderr) = pipes.ok_or("upkeep was run with no pipes")?;
@@ -46,9 +52,15 @@ pub async fn run(
     let reply = shrink_to_fit(reply.ok_or(stderr_text)?);
     // The exit code of `watch` only says why it returned, which the result says too.
     let is_success = status.success() || tool.output == OutputFormat::Frames;
-    let result =
-        if is_success { CallToolResult::structured } else { CallToolResult::structured_error };
-    Ok(result(reply))
+    Ok(tool_result(is_success, reply))
+}
+
+fn tool_result(is_success: bool, reply: Value) -> CallToolResult {
+    if is_success {
+        CallToolResult::structured(reply)
+    } else {
+        CallToolResult::structured_error(reply)
+    }
 }
 
 async fn read_stderr(mut stderr: impl AsyncRead + Unpin) -> io::Result<String> {

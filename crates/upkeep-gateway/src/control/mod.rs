@@ -1,9 +1,11 @@
 //! `upkeep mcp control`: an MCP server whose tools let an agent drive upkeep.
 //!
-//! `tools` turns each call into an `upkeep` command line, and `execute` runs that as a child
+//! `tools` turns each call into an `upkeep` `command` line, and `execute` runs that as a child
 //! process. So a tool does exactly what its command does, and cancelling a call kills the process.
 //! Messages pass through upkeep's MCP relay, as for any server, so the same input limits apply.
 
+mod capture;
+mod command;
 mod execute;
 mod tools;
 

@@ -1,45 +1,24 @@
 //! The tools of `upkeep mcp control`, and the `upkeep` command line that each call becomes. The
 //! agent reads the arguments' doc comments. A *gate* is a step that needs a person's approval.
 
-use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rmcp::handler::server::common::schema_for_input;
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use upkeep_client::{InstanceId, RunId, SurfaceId};
+use upkeep_client::SurfaceId;
+
+use super::command::{CommandResult, OutputFormat, ToolCommand};
 
 const DEFAULT_LINES: usize = 50;
 const MAX_LINES: usize = 200;
 
-/// How long `watch` waits, in seconds. Many MCP clients time out after 60.
+/// How long `watch`, `wait` and `exec` wait, in seconds. Many MCP clients time out after 60.
 const DEFAULT_WAIT: f64 = 50.0;
 const MAX_WAIT: f64 = 3600.0;
-
-/// An `upkeep` command line, and how to read its output.
-#[derive(Debug)]
-pub struct ToolCommand {
-    pub args: Vec<String>,
-    /// Whether the command names no run, and so needs the flags that select the project.
-    pub uses_project: bool,
-    /// Whether the command opens a gate, or runs a program of the agent's choice, which might.
-    /// Commands from the config are the user's, so they are never restricted.
-    pub can_open_gates: bool,
-    pub output: OutputFormat,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OutputFormat {
-    Record,
-    /// Log lines, of which this many are kept, and then a record with a cursor.
-    Lines(usize),
-    /// The events of `watch`, and then a record that says why it returned.
-    Frames,
-}
-
-type CommandResult = Result<ToolCommand, String>;
 
 trait ToolArguments: DeserializeOwned + JsonSchema + 'static {
     const IS_READ_ONLY: bool = false;
@@ -63,7 +42,7 @@ const fn tool<A: ToolArguments>(name: &'static str, description: &'static str) -
     ToolSpec { name, is_read_only: A::IS_READ_ONLY, description, schema, into_command }
 }
 
-const TOOLS: [ToolSpec; 7] = [
+const TOOLS: [ToolSpec; 10] = [
     tool::<Start>(
         "start",
         "Start a service and what it needs, and return once it is ready or has failed. It is restarted if \
@@ -74,12 +53,26 @@ const TOOLS: [ToolSpec; 7] = [
         "Stop services, or cancel a task run, and return once their whole process trees are gone. \
          Stopping a scheduled task also ends its schedule.",
     ),
+    tool::<Restart>(
+        "restart",
+        "Restart services with the config as it is now, and return once they are ready or have failed. \
+         Pass the reply's `cursor` to `logs` or `wait` to see only the new process's output.",
+    ),
     tool::<Status>("status", "Show each node's state, PID, port and last exit, and why it waits."),
     tool::<Logs>("logs", "Read what nodes have printed: the last lines, or those after a cursor."),
     tool::<Run>(
         "run",
         "Start tasks of upkeep.toml with what they need, or one command, in the background. This returns \
          the run's name at once; `watch` waits for it.",
+    ),
+    tool::<Exec>(
+        "exec",
+        "Run a short command with a service's or task's environment, folder and user, and return its exit \
+         code and last output. It is killed at the timeout, so use `run` for a long one.",
+    ),
+    tool::<Wait>(
+        "wait",
+        "Wait until one service or task is ready, exits, succeeds or prints a line.",
     ),
     tool::<Watch>(
         "watch",
@@ -94,6 +87,10 @@ const TOOLS: [ToolSpec; 7] = [
     ),
 ];
 
+fn seconds(timeout: Option<f64>) -> f64 {
+    timeout.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT)
+}
+
 pub fn all() -> Vec<Tool> {
     let tool = |spec: &ToolSpec| {
         Tool::new(spec.name, spec.description, (spec.schema)())
@@ -107,58 +104,12 @@ pub fn parse_call(name: &str, arguments: JsonObject) -> Option<CommandResult> {
     TOOLS.iter().find(|spec| spec.name == name).map(|spec| (spec.into_command)(arguments))
 }
 
-/// The agent's text enters the command line only as a flag's value, as a validated name, or after
-/// `--`. So the agent cannot inject a flag.
-impl ToolCommand {
-    fn new(command: &str) -> Self {
-        let args = vec![command.into()];
-        Self { args, uses_project: true, can_open_gates: false, output: OutputFormat::Record }
-    }
-
-    fn flag(mut self, name: &str, value: Option<impl Display>) -> Self {
-        self.args.extend(value.map(|value| format!("--{name}={value}")));
-        self
-    }
-
-    fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.args.extend(args.into_iter().map(Into::into));
-        self
-    }
-
-    fn names(self, names: impl IntoIterator<Item = String>) -> CommandResult {
-        let check = |name: String| {
-            name.parse::<InstanceId>()
-                .map(|id| id.to_string())
-                .map_err(|why| format!("{name:.64?} is not a name: {why}"))
-        };
-        Ok(self.args(names.into_iter().map(check).collect::<Result<Vec<_>, _>>()?))
-    }
-
-    fn command(self, command: Vec<String>) -> Self {
-        self.args((!command.is_empty()).then_some("--")).args(command)
-    }
-
-    fn can_open_gates(self, can_open_gates: bool) -> Self {
-        Self { can_open_gates, ..self }
-    }
-
-    fn run_flag(self, run: Option<String>) -> Self {
-        Self { uses_project: run.is_none(), ..self.flag("run", run) }
-    }
-
-    /// Adds a run as a positional argument.
-    fn run_arg(self, run: &str) -> CommandResult {
-        let run: RunId = run.parse().map_err(|why| format!("{run:.64?} is not a run: {why}"))?;
-        Ok(Self { uses_project: false, ..self.args([run.as_str()]) })
-    }
-}
-
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Start {
     /// A service of upkeep.toml, or a name for `command`.
     name: Option<String>,
-    /// A program and its arguments, to run with no config and no shell.
+    /// A program and its arguments, to run with the project's variables and no shell.
     command: Vec<String>,
     /// With `command`: its port, or "auto". It is passed as PORT, and as ${PORT} in the arguments.
     port: Option<Port>,
@@ -191,7 +142,7 @@ impl ToolArguments for Start {
                 .names(name)?
                 .flag("port", port)
                 .flag("ready", self.ready)
-                .command(self.command)),
+                .in_project_env(self.command)),
         }
     }
 }
@@ -214,6 +165,19 @@ impl ToolArguments for Stop {
             }
             run => ToolCommand::new("stop").run_flag(run).names(self.names),
         }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Restart {
+    /// The services to restart.
+    names: Vec<String>,
+}
+
+impl ToolArguments for Restart {
+    fn into_command(self) -> CommandResult {
+        ToolCommand::new("restart").names(self.names)
     }
 }
 
@@ -268,7 +232,7 @@ impl ToolArguments for Logs {
 struct Run {
     /// Tasks and gates of upkeep.toml.
     tasks: Vec<String>,
-    /// Or a program and its arguments, to run with no shell as the task `main`.
+    /// Or a program and its arguments, to run with the project's variables and no shell.
     command: Vec<String>,
     /// A name for the run. By default one is made up.
     id: Option<String>,
@@ -284,7 +248,56 @@ impl ToolArguments for Run {
             .args(["--detach"])
             .flag("id", self.id)
             .names(self.tasks)?
-            .command(self.command))
+            .in_project_env(self.command))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Exec {
+    /// The service or task whose environment the command gets.
+    name: String,
+    /// A program and its arguments, to run with no shell.
+    command: Vec<String>,
+    /// Seconds that it may take: 50 by default, and at most 3600.
+    timeout: Option<f64>,
+}
+
+impl ToolArguments for Exec {
+    fn into_command(self) -> CommandResult {
+        let timeout = Duration::try_from_secs_f64(seconds(self.timeout));
+        let output = OutputFormat::Program(timeout.or(Err("`timeout` cannot be negative"))?);
+        let command = ToolCommand { output, ..ToolCommand::new("exec") }.can_open_gates(true);
+        Ok(command.names([self.name])?.command(self.command))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Wait {
+    /// A service or task.
+    name: String,
+    /// "ready" (the default), "exit", "success" or "output=REGEX".
+    #[serde(rename = "for")]
+    condition: Option<String>,
+    /// Seconds to wait: 50 by default, and at most 3600.
+    timeout: Option<f64>,
+    /// With "output=": match only lines after this cursor, from `logs` or `restart`.
+    cursor: Option<String>,
+    /// A run, if not this project's.
+    run: Option<String>,
+}
+
+impl ToolArguments for Wait {
+    const IS_READ_ONLY: bool = true;
+
+    fn into_command(self) -> CommandResult {
+        ToolCommand::new("wait")
+            .run_flag(self.run)
+            .flag("for", self.condition)
+            .flag("timeout", Some(seconds(self.timeout)))
+            .flag("cursor", self.cursor)
+            .names([self.name])
     }
 }
 
@@ -307,11 +320,10 @@ impl ToolArguments for Watch {
     fn into_command(self) -> CommandResult {
         let command = ToolCommand { output: OutputFormat::Frames, ..ToolCommand::new("watch") };
         let until = self.until.iter().map(|until| format!("--until={until}"));
-        let timeout = self.timeout.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT);
         Ok(command
             .run_flag(self.run)
             .args(until)
-            .flag("timeout", Some(timeout))
+            .flag("timeout", Some(seconds(self.timeout)))
             .flag("tick-interval", Some(0))
             .flag("cursor", self.cursor))
     }

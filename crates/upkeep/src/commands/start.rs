@@ -10,7 +10,9 @@ use upkeep_model::plan::Request;
 
 use super::options::{PlanArgs, print_dry_run};
 use crate::render::{changes, progress, status};
-use crate::scope::{self, GlobRange, Pm2EnvArg, ProfileArg, ProjectScope, Purpose, Selector};
+use crate::scope::{
+    self, GlobRange, Pm2EnvArg, ProfileArg, ProjectEnvArg, ProjectScope, Purpose, Selector,
+};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output};
 
 #[derive(Debug, Args)]
@@ -51,6 +53,8 @@ pub struct StartArgs {
     /// after=2s or notify
     #[arg(long, value_name = "PROBE", requires = "command")]
     ready: Option<String>,
+    #[command(flatten)]
+    project_env: ProjectEnvArg,
     /// Supervise this command as a service, without a config
     #[arg(last = true, value_name = "COMMAND", conflicts_with = "profile")]
     command: Vec<String>,
@@ -118,7 +122,9 @@ impl StartArgs {
         }
         let (port, ready) = (self.port.as_deref(), self.ready.as_deref());
         let (project, dir) = (scope.project.clone(), scope::current_dir()?);
-        let plan = upkeep_config::ad_hoc(project, &dir, name.clone(), self.command, port, ready)?;
+        let mut plan =
+            upkeep_config::ad_hoc(project, &dir, name.clone(), self.command, port, ready)?;
+        self.project_env.apply(&scope, &mut plan)?;
         start(&scope, StartMode::AdHoc, Some(plan), vec![name.into()], self.options, global)
     }
 }

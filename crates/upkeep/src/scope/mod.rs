@@ -7,6 +7,7 @@ pub mod discovery;
 mod env_commands;
 mod overrides;
 mod pm2_env;
+mod project_env;
 mod selector;
 
 use std::cell::OnceCell;
@@ -26,6 +27,7 @@ use upkeep_store::projects;
 
 pub use self::discovery::{Purpose, current_dir};
 pub use self::pm2_env::Pm2EnvArg;
+pub use self::project_env::ProjectEnvArg;
 pub use self::selector::{GlobRange, ProfileArg, Selection, Selector};
 use crate::{CliError, GlobalArgs, import};
 

@@ -19,7 +19,9 @@ use upkeep_model::plan::task_run_environment;
 
 use self::attached::OutputMode;
 use super::options::EnvArgs;
-use crate::scope::{self, GlobRange, ProfileArg, ProjectScope, Purpose, Selection, Selector};
+use crate::scope::{
+    self, GlobRange, ProfileArg, ProjectEnvArg, ProjectScope, Purpose, Selection, Selector,
+};
 use crate::{CliError, CommandResult, ExitStatus, GlobalArgs, output, render};
 
 #[derive(Debug, Clone, Args)]
@@ -70,6 +72,8 @@ pub struct RunArgs {
     watch: bool,
     #[command(flatten)]
     overrides: EnvArgs,
+    #[command(flatten)]
+    project_env: ProjectEnvArg,
     /// The named task's arguments; with no task, a command to run as `main`, without a config
     #[arg(last = true, value_name = "COMMAND", conflicts_with = "run")]
     command: Vec<String>,
@@ -111,7 +115,8 @@ impl RunArgs {
         scope.overrides = self.overrides.env.iter().cloned().collect();
         let (plan, names, arguments) = if is_command {
             let dir = scope::current_dir()?;
-            let plan = upkeep_config::ad_hoc_task(scope.project.clone(), &dir, self.command)?;
+            let mut plan = upkeep_config::ad_hoc_task(scope.project.clone(), &dir, self.command)?;
+            self.project_env.apply(&scope, &mut plan)?;
             let main = Vec::from_iter(plan.nodes.iter().map(|main| main.name.clone()));
             (plan, main, Vec::new())
         } else {

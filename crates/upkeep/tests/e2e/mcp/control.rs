@@ -186,3 +186,67 @@ fn a_watch_holds_up_no_other_call_and_ends_when_it_is_cancelled_or_its_agent_goe
     wait_for_watch(false);
     ask(&mut self::agent(&sandbox), "stop", json!({ "run": "long" }));
 }
+
+const SHOP: &str = r#"
+env = { MODE = "dev", WEB = "127.0.0.1:${UPKEEP_PORT_WEB}" }
+[service.web]
+run = "echo started $$; exec fixture http"
+port = "auto"
+env.OWN = "mine"
+"#;
+
+#[test]
+fn an_agents_commands_have_the_projects_variables() {
+    let sandbox = project(SHOP);
+    let mut agent = agent(&sandbox);
+    let printed = |agent: &mut Stdio| {
+        let command = json!({ "command": ["sh", "-c", "echo $MODE $WEB"] });
+        let run = ask(agent, "run", command)["run"].take();
+        ask(agent, "watch", json!({ "run": run }));
+        ask(agent, "logs", json!({ "run": run }))["lines"][0]["line"].take()
+    };
+    assert_eq!(printed(&mut agent), "dev");
+    ask(&mut agent, "start", json!({}));
+    let expected = format!("dev 127.0.0.1:{}", sandbox.port_of("web"));
+    assert_eq!(printed(&mut agent), expected);
+
+    let command = ["sh", "-c", "echo $MODE $WEB; exec sleep 1000"];
+    ask(&mut agent, "start", json!({ "name": "side", "command": command, "ready": "output=dev" }));
+    assert_eq!(sandbox.log("side").trim(), expected);
+}
+
+#[test]
+fn an_agent_restarts_a_service_and_waits_for_its_new_output() {
+    let sandbox = crate::started(SHOP);
+    let (mut agent, old) = (agent(&sandbox), sandbox.pid("web"));
+    let cursor = ask(&mut agent, "restart", json!({ "names": ["web"] }))["cursor"].take();
+    let new = sandbox.pid("web");
+    let wait = |pid, timeout| {
+        let condition = format!("output=started {pid}$");
+        json!({ "name": "web", "for": condition, "cursor": cursor, "timeout": timeout })
+    };
+    assert_eq!(ask(&mut agent, "wait", wait(new, 50))["result"], "met");
+    let missed = agent.ok(tool(1, "wait", wait(old, 0)));
+    assert_eq!(missed["structuredContent"]["result"], "elapsed");
+}
+
+#[test]
+fn exec_gives_the_code_and_output_and_ends_the_whole_group_at_its_timeout() {
+    let sandbox = crate::started(SHOP);
+    let mut agent = agent(&sandbox);
+    let mut exec = |script: &str, timeout: f64| {
+        let call = json!({ "name": "web", "command": ["sh", "-c", script], "timeout": timeout });
+        agent.ok(tool(1, "exec", call))["structuredContent"].take()
+    };
+    let reply = exec("echo $OWN; seq 100000 >&2; exit 3", 50.0);
+    assert_eq!((&reply["code"], &reply["stdout"]), (&json!(3), &json!(["mine"])));
+    assert_eq!(reply["stderr"].as_array().unwrap().last().unwrap(), "100000");
+
+    // On a busy machine, the time may be up before the script has begun.
+    let child = (1..).find_map(|seconds| {
+        let reply = exec("sleep 1000 & echo $!; wait", f64::from(seconds) / 2.0);
+        assert_eq!(reply["timed_out"], true);
+        reply["stdout"][0].as_str()?.parse::<u32>().ok()
+    });
+    wait_until("the child has ended", || !is_alive(child.unwrap()));
+}

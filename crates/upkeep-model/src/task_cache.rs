@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    CacheUse, DependencyGraph, Instance, InstanceId, Node, NodeName, NodeState, Plan, RunState,
-    Timestamp,
+    CacheUse, Definition, DependencyGraph, Instance, InstanceId, Kind, NeedCondition, Node,
+    NodeName, NodeState, Plan, RunId, RunState, Timestamp,
 };
 
 use crate::config_graph::ConfigGraph;
@@ -57,6 +57,38 @@ pub(crate) fn may_reuse(state: &RunState, id: &InstanceId) -> bool {
     };
     let is_allowed = state.definition(id).is_some_and(|task| task.policy.cache == CacheUse::Reuse);
     is_allowed && (state.task_run.is_some() || !state.nodes.values().any(awaits_task))
+}
+
+/// The tasks behind a `leased` node that `task_run` must wait for, although that node is ready. A
+/// lease repeats a task whose inputs have changed, and the tasks after it, while services run on.
+pub(crate) fn unmet_tasks_behind<'a>(
+    standing: &'a RunState,
+    leased: &'a NodeState,
+    task_run: &RunId,
+) -> Vec<&'a NodeState> {
+    let behind = || DependencyGraph::walk_needs(standing, &leased.definition.needs, |_| true);
+    let has_cache = |node: &NodeState| node.definition.policy.cache != CacheUse::Never;
+    let Some(granted) = standing.granted_leases.get(task_run).filter(|_| behind().any(has_cache))
+    else {
+        return Vec::new();
+    };
+    // A lease leaves out a task that failed earlier and is not repeated.
+    let is_leased_task = |need: &NodeState| {
+        need.definition.kind == Kind::Task
+            && need.definition.schedule.is_none()
+            && need.declared_instances().any(|(id, _)| granted.contains(id))
+    };
+    let mut unmet = Vec::new();
+    for Definition { needs, policy, .. } in behind().chain([leased]).map(|node| &node.definition) {
+        let needs = needs.iter().filter_map(|name| standing.nodes.get(name));
+        unmet.extend(needs.filter(|need| {
+            let condition = policy.need_condition(&need.definition.name);
+            let will_never_run =
+                || condition == NeedCondition::Ended && standing.is_blocked_for_good(need);
+            is_leased_task(need) && !need.meets(condition) && !will_never_run()
+        }));
+    }
+    unmet
 }
 
 pub(crate) fn leased_versions(task_run: &RunState, standing: &RunState) -> LeasedVersions {

@@ -7,12 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    Definition, DependencyGraph, EventData, Instance, InstanceId, Kind, Lease, NodeName, RunState,
+    Definition, DependencyGraph, EventData, Instance, InstanceId, Kind, Lease, NodeName, NodeState,
+    RunState,
 };
 
-use crate::Result;
 use crate::instances::Instances;
 use crate::recorder::StateRecorder;
+use crate::{Result, task_cache};
 
 #[derive(Debug, Default)]
 pub(crate) struct Leases {
@@ -170,11 +171,32 @@ impl StandingRun<'_> {
             let is_confirmed = instances.all(|(id, instance)| {
                 instance.is_done() || instance.has_completed() || self.instances.is_serving(id)
             });
-            return if is_confirmed { Lease::Ready } else { Lease::Pending };
+            return if is_confirmed {
+                self.status_of_tasks(node, borrower)
+            } else {
+                Lease::Pending
+            };
         }
         let failed_replica =
             instances.find(|(_, instance)| instance.blocks_dependents()).map(|(id, _)| id);
         let blocker = failed_replica.or_else(|| self.state.blockers().get(name).copied());
+        blocker
+            .and_then(|id| self.describe_failure(id, borrower))
+            .map_or(Lease::Pending, Lease::Failed)
+    }
+
+    /// The state of the lease of a node that is ready, going by the tasks that run again behind it.
+    fn status_of_tasks(&self, leased: &NodeState, borrower: &StateRecorder) -> Lease {
+        let unmet = task_cache::unmet_tasks_behind(self.state, leased, borrower.run_id());
+        if unmet.is_empty() {
+            return Lease::Ready;
+        }
+        let blockers = self.state.blockers();
+        let mut tasks = unmet.iter().flat_map(|task| task.declared_instances());
+        let blocker = tasks.find_map(|(id, task)| match task.blocks_dependents() {
+            true => Some(id),
+            false => blockers.get(id.node()).copied(),
+        });
         blocker
             .and_then(|id| self.describe_failure(id, borrower))
             .map_or(Lease::Pending, Lease::Failed)

@@ -176,6 +176,9 @@ fn up_repeats_a_needed_task_whose_inputs_changed_and_restarts_no_service() {
     assert_eq!([ran(&sandbox, "up"), ran(&sandbox, "up")], ["migrate seed", ""]);
 
     sandbox.write("src/c", "1");
+    sandbox.touch("broken");
+    sandbox.run("run test").exits(1).says("migrate is failed");
+    sandbox.remove("broken");
     assert_eq!(ran(&sandbox, "run test"), "migrate seed test");
     assert_eq!(sandbox.pid("api"), api);
 }

@@ -2,11 +2,9 @@
 
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver};
 use std::{env, io};
 
-use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{Args, Command};
+use clap::Args;
 use serde::Serialize;
 use upkeep_client::RunId;
 
@@ -29,6 +27,14 @@ pub struct GlobalArgs {
 }
 
 impl GlobalArgs {
+    /// Adds the `--file` values from before the subcommand. clap drops those if there are any after
+    /// it, which would make an override the project.
+    pub fn with_all_files(self) -> Self {
+        let files = files_on_command_line();
+        let extends_parsed = !self.files.is_empty() && files.ends_with(&self.files);
+        if extends_parsed { Self { files, ..self } } else { self }
+    }
+
     pub fn names_project(&self) -> bool {
         !self.files.is_empty() || self.run.is_some()
     }
@@ -61,14 +67,16 @@ impl GlobalArgs {
     }
 }
 
-/// Makes `command` send each `--file` to the receiver as it is parsed. clap itself drops the values
-/// before a subcommand if there are any after it, which would make an override the project.
-pub fn record_files(command: Command) -> (Command, Receiver<PathBuf>) {
-    let (sender, receiver) = mpsc::channel();
-    let recording = PathBufValueParser::new().map(move |path: PathBuf| {
-        // This fails only if nobody wants the values any more.
-        let _ = sender.send(path.clone());
-        path
-    });
-    (command.mut_arg("file", |file| file.value_parser(recording)), receiver)
+/// The value of each `--file` on this process's command line, in order.
+fn files_on_command_line() -> Vec<PathBuf> {
+    let mut words = env::args_os().take_while(|word| word != "--");
+    let mut files = Vec::new();
+    while let Some(word) = words.next() {
+        if word == "--file" {
+            files.extend(words.next().map(PathBuf::from));
+        } else if let Some(file) = word.to_str().and_then(|word| word.strip_prefix("--file=")) {
+            files.push(file.into());
+        }
+    }
+    files
 }

@@ -172,11 +172,10 @@ enum Command {
 
 pub fn run() -> CommandResult {
     completions::complete_if_requested(Cli::command);
-    let (cli, files) = crate::args::record_files(Cli::command());
-    let matches = help::group_commands(cli, &GROUPS).try_get_matches();
+    let matches = help::group_commands(Cli::command(), &GROUPS).try_get_matches();
     let parsed = matches.and_then(|matches| Cli::from_arg_matches(&matches));
     let Cli { command, global } = parsed.unwrap_or_else(|error| exit_with_usage(error));
-    let global = GlobalArgs { files: files.try_iter().collect(), ..global };
+    let global = global.with_all_files();
     restore_removed_files(&command)?;
     match command {
         Command::Up(up) => up.run(&global),

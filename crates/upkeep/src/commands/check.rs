@@ -10,7 +10,6 @@ use upkeep_import::Format;
 use upkeep_text::style::{GOOD, paint};
 use upkeep_text::{count, join, single_line};
 
-use crate::import::display_path;
 use crate::render::table;
 use crate::scope::{Pm2EnvArg, ProjectScope, Purpose, certificates};
 use crate::{CliError, CommandResult, GlobalArgs, output};
@@ -44,7 +43,7 @@ pub fn run(pm2: Pm2EnvArg, global: &GlobalArgs) -> CommandResult {
     let origins = origins(&scope)?;
     (described["files"], described["origins"]) = (json!(origins.files), json!(origins.values));
     if origins.files.len() > 1 && !global.json {
-        output::line(format_args!("{}\n", origins_table(&origins.values)))?;
+        output::line(format_args!("{}\n", origins_table(&origins.values, &plan.dir)))?;
     }
     let counted = |(kind, noun)| {
         let number = plan.nodes.iter().filter(|node| node.kind == kind).count();
@@ -62,9 +61,12 @@ fn origins(scope: &ProjectScope) -> Result<Origins, CliError> {
     }
 }
 
-fn origins_table(origins: &[Origin]) -> String {
+/// Files are named from the project's folder, since many of them are called `upkeep.toml`.
+fn origins_table(origins: &[Origin], project_dir: &Path) -> String {
     let row = |Origin { key, file, line }: &Origin| {
-        [single_line(key), format!("{}:{line}", display_path(Path::new(file)))]
+        let file = Path::new(file);
+        let file = file.strip_prefix(project_dir).unwrap_or(file).display();
+        [single_line(key), single_line(&format!("{file}:{line}"))]
     };
     let columns = [("KEY", Alignment::Left), ("FROM", Alignment::Left)];
     table::layout(columns, origins.iter().map(row).collect())

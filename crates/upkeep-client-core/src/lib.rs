@@ -24,6 +24,7 @@ pub mod daemon;
 mod error;
 mod events;
 mod follower;
+pub mod forwarder;
 #[allow(missing_docs, reason = "not part of upkeep-client")]
 pub mod hosting;
 pub mod liveness;
@@ -49,7 +50,8 @@ pub use daemon::DaemonStatus;
 pub use error::{Error, ErrorExt, ErrorKind, Result};
 pub use events::{Events, Since};
 pub use logs::{
-    LatestRuns, LogCursor, LogEntry, LogLine, LogStart, Logs, LogsExt, ProcessEnd, Stream,
+    LatestRuns, LogCursor, LogCursorExt, LogEntry, LogLine, LogStart, Logs, LogsExt, ProcessEnd,
+    Stream,
 };
 pub use run::{Run, RunExt, current_runs, standing_run};
 pub use run_guard::RunGuard;

@@ -13,7 +13,7 @@ use upkeep_ipc::daemon::Request;
 use upkeep_store::journal::{self, Reader};
 
 use crate::commands::outcome;
-use crate::{Client, Error, ErrorExt, Result, Run, RunGuard, daemon};
+use crate::{Client, Error, ErrorExt, Result, Run, RunGuard, daemon, forwarder};
 
 /// How often to ask the daemon for progress that it could not write to the journal.
 const UNRECORDED_POLL_INTERVAL: Duration = Duration::from_secs(3);
@@ -60,7 +60,12 @@ impl PendingUpgrade {
         let (_, accepted) = daemon::send_command(client, &Request::Start(Box::new(offer)))?;
         let run = Run::new(client, accepted.cursor.run());
 
+        let forwards_logs = forwarder::is_needed_by(config);
         let found = run.send_once_and_follow(OnceCommand::Upgrade(Box::new(request)))?;
+        if forwards_logs {
+            // The upgrade goes on in any case. `status` warns if the logs are not forwarded.
+            let _ = forwarder::start(client);
+        }
         match found.and_then(|(event, reader)| Some((event.parse_data()?, reader))) {
             Some((EventData::UpgradeRequested { plan, record }, reader)) => {
                 let (guard, last_poll) = (RunGuard::new(&run)?, Instant::now());

@@ -145,6 +145,9 @@ fn node(node: &Node, plan: &Plan) -> Value {
     described["priority"] = json!(policy.priority);
     described["namespace"] = json!(policy.namespace.as_ref().unwrap_or(name));
     described["profiles"] = json!(policy.profiles);
+    if let Some(destination) = &spec.log_forward {
+        described["log"]["forward"] = json!(destination.kind());
+    }
     described["rollout"] = rollout(node);
     described["daemonizes"] = json!(policy.daemonizes);
     described["stateless"] = json!(policy.stateless);

@@ -172,6 +172,7 @@ fn read(
     let mut nodes: Vec<_> = outlines.iter().zip(needs).filter_map(read_node).collect();
     node::timezone::apply_default(&top, &mut nodes);
     node::terminal::apply_default(&top, &mut nodes);
+    node::log::apply_default(&top, &outlines, &mut nodes);
     let project = project::read(&top, project);
     endpoints::check(&outlines, &nodes, &project.name);
     let releases = release::read_all(&top, &outlines, &mut nodes, &variables, dir);

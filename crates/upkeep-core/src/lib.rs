@@ -27,6 +27,7 @@ mod event_data;
 mod expose;
 mod filter;
 pub mod json_size;
+mod log_forward;
 mod macros;
 mod names;
 pub mod nodejs;
@@ -68,6 +69,7 @@ pub use event_data::{
 };
 pub use expose::{Endpoint, Expose, Protocol, TlsFiles, proxy_name, proxy_socket_name};
 pub use filter::{Filter, FilterError};
+pub use log_forward::LogDestination;
 use macros::{serde_as_text, string_enum};
 pub use names::{InstanceId, NameError, NodeName, RunId};
 pub use plan::{Kind, MAX_INSTANCES, MAX_REPLICAS, Node, Plan, Port, Project};

@@ -44,6 +44,8 @@ pub struct Spec {
     /// Keyed by lower-case name, such as `nofile`.
     pub limits: BTreeMap<String, Rlimit>,
     pub log: LogPolicy,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_forward: Option<crate::LogDestination>,
     /// `None` for an `after` or `notify` probe.
     pub ready: Option<Probe>,
     /// `None` for a `notify` probe, or if the config has no health check.

@@ -44,6 +44,7 @@ pub mod account;
 #[cfg(feature = "tokio")]
 pub mod async_io;
 pub mod daemon;
+pub mod datagram;
 pub mod disk;
 pub mod fs;
 pub mod handle;

@@ -118,6 +118,8 @@ impl Home {
         /// Locked by the gateway while it runs.
         gateway_lock = "gateway.lock",
         gateway_settings = "gateway.json",
+        /// Locked while the process that forwards logs is being started or stopped.
+        forwarder_lock = "forwarder.lock",
         /// The tunnel's credentials, and the values that its hub has sent.
         tunnel = "tunnel.json",
         /// Holds the files of a home that has joined a fleet, among them its credentials.
@@ -201,6 +203,8 @@ impl RunDir {
         /// The folder for what may be secret, such as commands and variables.
         private = "private",
         alerts = "alerts",
+        /// Records how far the logs have been forwarded.
+        forwarding = "forwarding.json",
         /// Records whose services the run holds. A task run has no such file.
         project = "project.json",
         /// An empty file that tells a task run from a standing run. Older task runs lack it.

@@ -20,6 +20,7 @@ pub mod data_folders;
 pub mod discard;
 mod error;
 pub mod files;
+pub mod forwarding;
 pub mod gateway;
 pub mod home;
 pub mod installation;

@@ -44,6 +44,9 @@ fn run() -> ExitCode {
         Some(upkeep_proxy::ARG) => {
             upkeep_proxy::main().map(|()| ExitStatus::SUCCESS).map_err(CliError::failed)
         }
+        Some(upkeep_client_core::forwarder::ARG) => {
+            upkeep_forward::main().map(|()| ExitStatus::SUCCESS).map_err(CliError::failed)
+        }
         Some(upkeep_fleet::host::service::ARG) => {
             upkeep_fleet::agent::main().map(|()| ExitStatus::SUCCESS).map_err(CliError::failed)
         }

@@ -19,7 +19,7 @@ pub use self::outcome::{Goal, NodeReport, is_retrying};
 pub use self::pending::{Pending, Report, StartProgress, waits_for_rollout};
 pub use self::preview::{differences, planned_urls, preview};
 pub use self::stale_tasks::find_stale_tasks;
-use crate::{Client, Error, ErrorExt, Result, Run, RunExt, daemon};
+use crate::{Client, Error, ErrorExt, Result, Run, RunExt, daemon, forwarder};
 
 impl Run {
     /// Starts nodes, and the nodes that they need, as last defined. The config is not read.
@@ -109,7 +109,16 @@ impl Run {
 
 /// Sends a start request. `run` is the project's standing run, if that exists yet.
 pub fn submit(client: &Client, run: Option<&Run>, start: StartRequest) -> Result<Pending> {
-    Pending::send(client, run, &Request::Start(Box::new(start)))
+    let forwards_logs = match (&start.plan, run) {
+        (Some(plan), _) => forwarder::is_needed_by(plan),
+        (None, run) => run.is_some_and(|run| run.dir.forwarding().exists()),
+    };
+    let pending = Pending::send(client, run, &Request::Start(Box::new(start)))?;
+    if forwards_logs {
+        // The nodes are starting in any case. `status` warns if their logs are not forwarded.
+        let _ = forwarder::start(client);
+    }
+    Ok(pending)
 }
 
 /// Stops a run for a shutdown. Unlike [`Run::down`], it keeps the record of what should run.

@@ -40,6 +40,24 @@ impl LogCursor {
     }
 }
 
+/// The parts of [`LogCursor`] that only upkeep's own crates may use.
+pub trait LogCursorExt {
+    /// A cursor for one run. An instance that `positions` lacks is read from its beginning.
+    fn at(run: RunId, positions: Positions) -> Self;
+    /// The position in the log of each of the run's instances.
+    fn into_positions(self, run: &RunId) -> Positions;
+}
+
+impl LogCursorExt for LogCursor {
+    fn at(run: RunId, positions: Positions) -> Self {
+        Self { runs: [(run, positions)].into(), is_partial: false }
+    }
+
+    fn into_positions(mut self, run: &RunId) -> Positions {
+        self.runs.remove(run).unwrap_or_default()
+    }
+}
+
 impl fmt::Display for LogCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, (run, positions)) in self.runs.iter().enumerate() {

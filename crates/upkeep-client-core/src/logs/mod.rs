@@ -16,7 +16,7 @@ mod run_logs;
 mod selection;
 mod start;
 
-pub use self::cursor::LogCursor;
+pub use self::cursor::{LogCursor, LogCursorExt};
 pub use self::ends::ProcessEnd;
 pub(crate) use self::instance_log::InstanceLog;
 pub use self::latest_runs::LatestRuns;

@@ -22,6 +22,8 @@ pub(crate) enum Section {
     RestartLimit,
     Stop,
     Log,
+    /// The `forward` table of `log`.
+    Forward,
     /// One entry of `limits`.
     Limit,
     /// An entry of `env` that is a table.
@@ -33,11 +35,11 @@ pub(crate) enum Section {
 
 impl Section {
     #[rustfmt::skip]
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::Top, Self::Service, Self::Task, Self::Gate, Self::Mcp, Self::Ready, Self::Health,
         Self::Expose, Self::Tls, Self::Rollout, Self::Backoff, Self::Stop, Self::Log, Self::Limit,
         Self::Alert, Self::Release, Self::Prune, Self::RestartLimit, Self::Nodejs, Self::Secret,
-        Self::EnvFile,
+        Self::EnvFile, Self::Forward,
     ];
 
     pub fn of_node(kind: Kind) -> Self {
@@ -63,6 +65,7 @@ impl Section {
             Self::Top | Self::Service | Self::Task | Self::Gate | Self::Mcp => String::new(),
             Self::Limit => "limits.NAME.".into(),
             Self::Secret => "env.NAME.".into(),
+            Self::Forward => "log.forward.".into(),
             Self::Tls => "expose.tls.".into(),
             _ => self.name() + ".",
         }
@@ -85,6 +88,7 @@ impl Section {
             Self::Backoff => r#"backoff = { min = "1s", max = "1m" }"#,
             Self::RestartLimit => "restart_limit = { total = 5 }",
             Self::Stop => r#"stop = { signal = "INT", grace = "30s" }"#,
+            Self::Forward => r#"forward = { syslog = "tcp://logs.example:514" }"#,
             Self::Log => r#"log = { max_size = "10MiB", keep = 5 }"#,
             Self::Limit => "nofile = { soft = 1024, hard = 4096 }",
             Self::Secret => r#"TOKEN = { file = "token.txt" }"#,

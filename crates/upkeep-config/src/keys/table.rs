@@ -141,8 +141,8 @@ keys! {
     ]), default = "kill";
     /// Whether the process gets a terminal, for colours and `attach`. All of its output is then stdout.
     TTY = "tty" in [Service, Task]: Flag, default: "the project's, else only for the target of `run`";
-    /// How much output is kept.
-    LOG = "log" in [Service, Task, Mcp]: Custom(Table(Log));
+    /// How much output is kept, and where it is forwarded.
+    LOG = "log" in [Top, Service, Task, Mcp]: Custom(Table(Log));
     /// Whether the project is taken down if this node fails for good, or is blocked by a failure. A
     /// list picks among `"failure"`, `"blocked"` and `"success"`.
     IS_CRITICAL = "critical" in [Service, Task]: Custom(FlagOrList), default = false;
@@ -358,6 +358,14 @@ keys! {
     LOG_KEEP = "keep" in [Log]: Integer(1, 1000), default = 5;
     /// How long output is kept, at least 1s.
     LOG_MAX_AGE = "max_age" in [Log]: AnyDuration;
+    /// Where output is also sent: `"journald"`, `"syslog"`, a table, or `false` for nowhere.
+    LOG_FORWARD = "forward" in [Log]: Custom(Destination);
+    /// The path of journald's socket.
+    FORWARD_JOURNALD = "journald" in [Forward]: Custom(Text);
+    /// A syslog server, as `"udp://HOST:PORT"` or `"tcp://HOST:PORT"`, or the path of a socket.
+    FORWARD_SYSLOG = "syslog" in [Forward]: Custom(Text);
+    /// A script that gets each batch of lines on stdin.
+    FORWARD_COMMAND = "command" in [Forward]: Custom(Text);
     /// The file that holds the value.
     SECRET_FILE = "file" in [Secret]: Custom(Text);
     /// A command whose stdout is the value.

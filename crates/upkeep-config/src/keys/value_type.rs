@@ -35,6 +35,8 @@ pub(crate) enum Shape {
     /// A whole number from 1 to this limit, or a template.
     CountOrTemplate(u32),
     EnvFiles,
+    /// Where logs are forwarded.
+    Destination,
     HttpStatuses,
     Retries,
     ExitCodes,
@@ -103,6 +105,9 @@ impl ValueType for Custom {
                 json!({"anyOf": [Integer(1, 65_535).schema(), {"const": "auto"}, template]})
             }
             Shape::CountOrTemplate(limit) => either(Integer(1, limit).schema(), template),
+            Shape::Destination => {
+                either(json!({"enum": ["journald", "syslog", false]}), table(Section::Forward))
+            }
             Shape::EnvFiles => or_list(either(text, table(Section::EnvFile))),
             Shape::HttpStatuses => or_list(Integer(100, 599).schema()),
             Shape::Retries => either(Integer(0, 10_000).schema(), json!({"const": "unlimited"})),

@@ -7,6 +7,7 @@ mod command;
 mod expose;
 mod globs;
 mod lifecycle;
+pub(crate) mod log;
 mod mcp_server;
 mod nodejs;
 mod probe;

@@ -2,19 +2,14 @@
 //! and `log`. They go into its `Spec`, which says how it is launched.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use toml::de::DeValue;
-use upkeep_core::{LogPolicy, Rlimit, Spec};
+use upkeep_core::{Rlimit, Spec};
 use upkeep_os::launch::limit_names;
 
-use super::account;
+use super::{account, log};
 use crate::document::{Table, Value};
 use crate::keys::{self, Section};
-
-const LOG_SIZES: RangeInclusive<u64> = 1 << 10..=1 << 40;
-const MIN_LOG_AGE: Duration = Duration::from_secs(1);
 
 /// Only these limits accept a unit. Otherwise `cpu = "10m"` would mean ten million seconds.
 const BYTE_LIMITS: [&str; 8] =
@@ -25,7 +20,7 @@ pub(super) fn read(node: &Table<'_>, spec: &mut Spec) {
     spec.group = node.read(keys::GROUP, account::read);
     spec.umask = node.read(keys::UMASK, umask);
     spec.limits = node.read(keys::LIMITS, limits).unwrap_or_default();
-    spec.log = node.read(keys::LOG, log).unwrap_or_default();
+    log::read(node, spec);
 }
 
 fn umask(value: &Value<'_>) -> Option<u32> {
@@ -92,18 +87,4 @@ fn amount(value: &Value<'_>, in_bytes: bool) -> Option<u64> {
         _ => "write a number with no unit and no quotes, or \"unlimited\"",
     };
     value.reject(format!("this is not a limit for `{}`", value.key), help)
-}
-
-fn log(value: &Value<'_>) -> Option<LogPolicy> {
-    let (table, default) = (Table::new(value, Section::Log)?, LogPolicy::default());
-    let max_size = table.read(keys::LOG_MAX_SIZE, |value| match value.size()? {
-        size if LOG_SIZES.contains(&size) => Some(size),
-        _ => value.reject("`max_size` must be from 1KiB to 1TiB", "write it like \"10MiB\""),
-    });
-    let keep = table.parse(keys::LOG_KEEP).unwrap_or(default.keep);
-    let max_age = table.read(keys::LOG_MAX_AGE, |value| match value.duration()? {
-        age if age >= MIN_LOG_AGE => Some(age),
-        _ => value.reject("`max_age` must be at least 1s", "remove it to keep output of any age"),
-    });
-    Some(LogPolicy { max_size: max_size.unwrap_or(default.max_size), keep, max_age })
 }

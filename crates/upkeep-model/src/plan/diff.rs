@@ -257,6 +257,7 @@ fn supervision_keys(
         ),
         ("run_at_start", before.run_at_start != after.run_at_start),
         ("priority", before.priority != after.priority),
+        ("log.forward", stored.log_forward != spec.log_forward),
         ("namespace", before.namespace != after.namespace),
         ("profiles", before.profiles != after.profiles),
         ("timeout", before.timeout != after.timeout),

@@ -9,7 +9,7 @@ use serde_json::json;
 use upkeep_client::{Client, Cursor, Driver, InstanceId, NodeName, NodeStatus, Run, Status};
 use upkeep_client_core::commands::differences;
 use upkeep_client_core::project::{Checkout, LocatedStatus};
-use upkeep_client_core::{LatestRuns, current_runs, status_with};
+use upkeep_client_core::{LatestRuns, current_runs, forwarder, status_with};
 use upkeep_core::{Plan, Port, RunState, State};
 
 use crate::scope::{self, GlobRange, ProfileArg, ProjectScope, Selector};
@@ -77,6 +77,9 @@ impl StatusArgs {
         let shown = LocatedStatus { status, checkout: scope.checkout() };
         global.print_with(&shown, || render::status::table(&shown))?;
         render::status::note_other_checkouts(&shown.checkout, global);
+        for problem in scope.run.iter().flat_map(forwarder::problems) {
+            output::warning(&problem);
+        }
         Ok(ExitStatus::SUCCESS)
     }
 }

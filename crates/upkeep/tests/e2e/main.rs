@@ -47,6 +47,7 @@ mod latest_run;
 mod links;
 mod listening;
 mod log_ends;
+mod log_forwarding;
 mod log_loss;
 mod logs;
 mod manager;

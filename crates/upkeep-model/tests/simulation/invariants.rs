@@ -43,6 +43,9 @@ impl World {
                     "{id}: gave up too soon"
                 );
             }
+            EventData::SecretsReused { .. } => {
+                assert!(pid.is_none(), "{id}: it was launched already")
+            }
             EventData::OutputDropped { .. } | EventData::NodeAdopted { .. } => {}
             EventData::ReplacementProgress { .. } | EventData::StandbyReleased {} => {}
             EventData::SurfaceQueued(_)

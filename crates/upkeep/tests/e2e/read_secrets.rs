@@ -141,7 +141,7 @@ fn tasks_exec_and_mcp_servers_read_the_secrets_that_they_get() {
     let sandbox = project(
         r#"env.PW = { file = '${STAGE:-dev}.txt' }
         env.URL = 'pg://ann:${PW}@db'
-        env.SESSION = { command = 'echo >> reads; echo "hush-$LOGIN"' }
+        env.SESSION = { command = 'echo >> reads; echo "$(cat prefix)-$LOGIN"' }
         [task.show]
         run = 'echo $URL $SESSION $LOGIN > shown'
         inherit_env = false
@@ -150,6 +150,7 @@ fn tasks_exec_and_mcp_servers_read_the_secrets_that_they_get() {
         env.DB = '${URL}'"#,
     );
     sandbox.write("dev.txt", "hush-pw\r\n");
+    sandbox.write("prefix", "hush");
     sandbox.upkeep("run show").env("LOGIN", "ann").ok();
     assert_eq!(sandbox.read("shown"), "pg://ann:hush-pw@db hush-ann\n");
     let echo = ["/bin/sh", "-c", "echo $PW $SESSION"];

@@ -134,15 +134,16 @@ fn a_secret_that_was_read_for_a_spawn_is_masked_in_events_reports_and_logs() {
     web1.config(
         r#"[service.web]
         env.WORD.file = 'key'
-        ready.notify = true
+        ready.output = 'printed'
         run = """upkeep emit note "{\\"text\\": \\"told $WORD\\"}"
-            exec fixture "print=printed $WORD" "notify=STATUS=has $WORD" notify=READY=1""""#,
+            echo printed $WORD; exec upkeep surface --blocking "use $WORD?" """"#,
     );
     let watching = ops.spawn("fleet watch --all --filter kind=note");
     web1.ok("up");
     watching.wait_for_stdout("told [redacted]");
-    let report = || ops.run("fleet status --json").omits("hush").stdout;
-    wait_until("the service's status text", || report().contains("has [redacted]"));
+    ops.wait_for_host("web1", "reporting a question", |it| {
+        it.to_string().contains("use [redacted]?")
+    });
     ops.ok("fleet logs web").prints("printed [redacted]").omits("hush");
 }
 

@@ -207,13 +207,20 @@ fn a_needed_task_that_fails_in_the_new_version_does_not_hold_up_the_old_one() {
 }
 
 #[test]
-fn an_upgrade_that_cannot_read_a_secret_goes_back_with_the_last_value() {
+fn an_upgrade_that_cannot_read_a_secret_stops_nothing_or_goes_back_with_the_last_value() {
     let sandbox = app("");
-    sandbox.config(format!("{API}env.TOKEN.file = 'token'\n[release.app]\nsettle = '300ms'"));
+    let token = "env.TOKEN.command = 'cat token && if test -e only-once; then rm token; fi'";
+    sandbox.config(format!("{API}{token}\n[release.app]\nsettle = '300ms'"));
     sandbox.write("token", "hush");
     upgrade(&sandbox, "1", GOOD).exits(0);
-    sandbox.remove("token");
-    upgrade(&sandbox, "2", GOOD).exits(4).says("cannot read TOKEN");
+
+    // The fetch has the service's variables, so it makes the first read.
+    sandbox.touch("only-once");
+    upgrade(&sandbox, "2", GOOD).exits(4).prints("cannot read TOKEN");
     assert_eq!(served(&sandbox, "api"), "1");
     assert!(sandbox.alarms().contains(&"api secrets-reused".into()));
+
+    let pid = sandbox.pid("api");
+    upgrade(&sandbox, "3", GOOD).exits(1).prints("cannot read TOKEN");
+    assert_eq!(sandbox.pid("api"), pid);
 }

@@ -28,9 +28,11 @@ fn reports_and_logs_are_masked_also_after_a_secret_is_rotated() {
 
     web1.write(".env", "API_KEY=hunter2-second");
     web1.ok("up");
+    // The file of the process that `up` replaced is deleted at the next command.
+    web1.ok("restart api");
     let stored = || web1.shell("grep -rls hunter2-first \"$UPKEEP_HOME\"/runs/*/private").run();
     wait_until("the first key to be deleted", || stored().stdout.is_empty());
-    assert_eq!(ops.ok("fleet logs api").lines(), ["web1 api | key [redacted]"; 2]);
+    assert_eq!(ops.ok("fleet logs api --grep ^key").lines(), ["web1 api | key [redacted]"; 3]);
     ops.ok("fleet status --json").omits("hunter2");
     web1.ok("logs api").prints("key hunter2-first");
 }

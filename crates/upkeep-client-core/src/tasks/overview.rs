@@ -68,7 +68,9 @@ impl Run {
         if is_in_copy {
             state.reset_for_copy();
         }
-        let instances = || state.instances().map(|(_, instance)| instance);
+        // An isolated run stops its own services at its end, which must not read as unmet.
+        let counted = || state.instances().filter(|(id, _)| !state.is_service_copy(id.node()));
+        let instances = || counted().map(|(_, instance)| instance);
         let is_up = || state.nodes.values().any(|node| node.is_in_use());
         let standing = || if is_up() { Progress::Running } else { Progress::Stopped };
         Overview {

@@ -217,9 +217,7 @@ impl Watch {
     fn end(&mut self) -> Option<Return> {
         let state = &self.follower.state;
         let is_over = state.task_run.as_ref().is_some_and(|run| run.progress != Progress::Running);
-        let has_succeeded = is_over
-            && !state.nodes.is_empty()
-            && state.nodes.values().all(|node| node.satisfies_dependents());
+        let has_succeeded = is_over && !state.nodes.is_empty() && state.are_all_tasks_done();
         let reason = standstill::of(state, self.driver).filter(|_| !has_succeeded);
         let applies = |ending: &Ending| match ending {
             Ending::Settled => has_succeeded,

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ForcedOutcome, Instance, NextAction, RunState};
+use super::{ForcedOutcome, Instance, NextAction, NodeState, RunState};
 use crate::{
     ConfigOrigin, Definition, Exit, FileId, InstanceId, Lease, NodeName, Outcome, Progress,
     TaskRunConfig, Timestamp,
@@ -94,6 +94,12 @@ impl RunState {
     pub fn is_file_deleted(&self, file: FileId) -> bool {
         let is_earlier = |run: &TaskRun| file < run.spec_file;
         self.has_deleted_files() || self.task_run.as_ref().is_some_and(is_earlier)
+    }
+
+    /// Whether each task and gate is done. An isolated run's own services do not count.
+    pub fn are_all_tasks_done(&self) -> bool {
+        let mut tasks = self.nodes.values().filter(|node| node.is_task_or_gate());
+        tasks.all(NodeState::satisfies_dependents)
     }
 
     /// The single instance of a task or gate, unless it has been removed.

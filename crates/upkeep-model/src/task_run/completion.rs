@@ -3,7 +3,7 @@
 
 use upkeep_core::{
     ClosingReason, DependencyGraph, EventData, ForcedOutcome, InstanceId, Kind, NeedCondition,
-    NodeName, NodeState, Outcome, RunState, State,
+    NodeName, Outcome, RunState, State,
 };
 
 use crate::recorder::StateRecorder;
@@ -61,13 +61,11 @@ pub(crate) fn stop_copies(recorder: &mut StateRecorder) -> bool {
 
 pub(crate) fn record_end(recorder: &mut StateRecorder) {
     let state = recorder.state();
-    let mut tasks = state.nodes.values().filter(|node| node.is_task_or_gate());
-    let are_all_done = tasks.all(NodeState::satisfies_dependents);
     let stopped = |reason: &str| EventData::RunStopped { reason: reason.into() };
     let event = match state.closing() {
         Some(ClosingReason::Cancelled) => stopped("cancelled"),
         Some(ClosingReason::Completed { .. }) => stopped("completed"),
-        None if are_all_done => EventData::RunFinished { outcome: Outcome::Done },
+        None if state.are_all_tasks_done() => EventData::RunFinished { outcome: Outcome::Done },
         None => EventData::RunFinished { outcome: Outcome::Failed },
     };
     recorder.record(None, event);

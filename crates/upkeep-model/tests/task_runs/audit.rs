@@ -174,7 +174,8 @@ impl World {
                 self.covered.insert(format!("{outcome:?}"));
                 let key = key(id.node());
                 assert!(!self.alive().contains(&key), "{id} is settled while it runs");
-                if outcome == Outcome::Failed && fails_fast(before) {
+                let is_dropped = before.instance(id).is_some_and(|task| task.removed);
+                if outcome == Outcome::Failed && fails_fast(before) && !is_dropped {
                     self.covered.insert("failed-fast".into());
                     self.truth.failed_fast.insert(run);
                 }

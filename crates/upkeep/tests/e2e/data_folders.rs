@@ -34,6 +34,22 @@ fn data_outlasts_down_a_prune_of_the_whole_project_and_a_move_of_the_home() {
 }
 
 #[test]
+fn a_home_that_is_copied_with_hard_links_gets_data_of_its_own() {
+    let sandbox = started(COUNTER);
+    sandbox.ok("down");
+    sandbox.ok("daemon stop");
+    let copy = sandbox.root().join("copy");
+    sandbox.program("cp").arg("-al").arg(sandbox.home()).arg(&copy).ok();
+    for words in ["up", "down", "daemon stop"] {
+        sandbox.upkeep(words).env("UPKEEP_HOME", &copy).ok();
+    }
+    assert_eq!(
+        sandbox.shell("upkeep exec db -- sh -c 'cat $UPKEEP_DATA/starts'").ok().lines(),
+        ["x"]
+    );
+}
+
+#[test]
 fn each_node_of_each_project_has_one_folder_whichever_command_starts_it() {
     let config = "env.DIR = '${UPKEEP_DATA}'\n[task.a]\nrun = 'cd $DIR && pwd >>$OUT'\n[task.b]\nrun = 'cd $DIR && pwd >>$OUT'";
     let mut sandbox = project(config);

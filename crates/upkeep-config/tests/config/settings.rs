@@ -212,7 +212,7 @@ fn the_schema_gives_each_kind_of_node_its_own_keys() {
     let schema = upkeep_config::schema();
     assert_eq!(schema["properties"]["task"]["additionalProperties"]["$ref"], "#/definitions/task");
     let (service, task) = (&schema["definitions"]["service"], &schema["definitions"]["task"]);
-    assert_eq!(task["required"], json!(["run"]));
+    assert_eq!((&service["required"], task.get("required")), (&json!(["run"]), None));
     assert_eq!(task["properties"]["retries"]["anyOf"][0]["maximum"], 10_000);
     assert_eq!(service["properties"].get("retries"), None);
     let restart = &service["properties"]["restart"];

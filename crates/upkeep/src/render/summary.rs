@@ -48,6 +48,9 @@ pub fn progress_line(
         EventData::NodeSettled { outcome: Outcome::Done, end, .. } if end.had_process() => {
             format!("{} {node} is done in {}", paint(GOOD, "✓"), millis(end.uptime_ms))
         }
+        EventData::NodeSettled { outcome: Outcome::Done, message: None, .. } => {
+            format!("{} {node} is done", paint(GOOD, "✓"))
+        }
         EventData::NodeSettled { outcome: Outcome::Done, .. } => marked_line(GOOD, "✓"),
         EventData::NodeSettled { outcome: Outcome::Failed, .. } => marked_line(BAD, "✗"),
         EventData::NodeSettled { .. } => marked_line(DIM, "-"),

@@ -174,7 +174,10 @@ impl TerminalRelay {
         if exit.signal.is_none() {
             return Ok(());
         }
-        let mut stdout = io::stdout().lock();
-        stdout.write_all(self.modes.reset_sequence().as_bytes()).and_then(|()| stdout.flush())
+        let (mut stdout, reset) = (io::stdout(), self.modes.reset_sequence());
+        let written = stdout.write_all(reset.as_bytes()).and_then(|()| stdout.flush());
+        // The cursor is usually behind a `^C`.
+        self.pause();
+        written
     }
 }

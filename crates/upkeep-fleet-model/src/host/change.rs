@@ -63,9 +63,6 @@ pub(super) struct Change {
     /// The releases whose first deploy had been taken back.
     #[serde(default)]
     withdrawn_before: BTreeSet<NodeName>,
-    /// Those of `wanted_before` that belonged to the release already.
-    #[serde(default)]
-    wanted_in_release_before: BTreeSet<NodeName>,
 }
 
 impl Change {
@@ -78,7 +75,6 @@ impl Change {
         facts: &Facts,
     ) -> Self {
         let version_before = subject.release().and_then(|name| memory.live_version(name, facts));
-        let wanted_in_release = subject.release().map(|name| facts.wanted_of(name));
         Self {
             generation,
             config_before: facts.config.clone().filter(|old| config.is_some_and(|new| new != old)),
@@ -88,7 +84,6 @@ impl Change {
             wanted_before: facts.wanted(),
             was_down: facts.is_down(),
             withdrawn_before: memory.withdrawn_releases(facts),
-            wanted_in_release_before: wanted_in_release.unwrap_or_default(),
             subject,
         }
     }
@@ -135,10 +130,7 @@ impl Change {
             (Subject::Release { name, .. }, None) => {
                 let started = &facts.wanted() - &self.wanted_before;
                 let in_release = &facts.wanted_of(name) | &facts.scheduled_of(name);
-                // The earlier config runs these services outside the release.
-                let ran_outside = &self.wanted_before - &self.wanted_in_release_before;
-                let moved_in = Scope::of(&in_release & &ran_outside);
-                [stop(&started | &in_release), restore.clone(), apply(moved_in)]
+                [stop(&started | &in_release), restore, None]
             }
             (Subject::Release { name, .. }, Some(before))
                 if facts.current(name) == Some(before) =>
@@ -173,7 +165,7 @@ impl Change {
                     return Some(Ending::new(Outcome::Held, detail));
                 }
                 // A package may have been installed, and running, before upkeep deployed a version.
-                let was_running = !self.wanted_in_release_before.is_empty();
+                let was_running = !facts.services_of(name).is_disjoint(&self.wanted_before);
                 if before.is_none() && was_running && facts.is_packaged(name) {
                     let detail = format!(
                         "{name} still has version {version}, because the version that ran before \

@@ -1,7 +1,7 @@
 //! Hosts on which a release has no version yet, or has only one that was taken back.
 
 use upkeep_testkit::Value;
-use upkeep_testkit::fleet::{Host, Operator, sample};
+use upkeep_testkit::fleet::{Host, sample};
 
 use super::fleet;
 
@@ -22,23 +22,15 @@ fn active(host: &Host) -> Vec<String> {
     names
 }
 
-/// `web1` has `config`, and then version 1 of the sample with `more` until that is taken back.
-fn taken_back(config: &str, more: &str) -> (Operator, Host) {
-    let ops = fleet();
-    let [web1, web2] = ["web1", "web2"].map(|name| ops.add_host(name, ""));
-    ops.config(config);
-    ops.ok("fleet deploy --on web1");
-    ops.config(format!("{}{more}", sample::CONFIG));
-    web2.break_version("1");
-    ops.deploy("1").exits(4).prints("took back web1");
-    (ops, web1)
-}
-
 #[test]
 fn a_first_version_that_was_taken_back_stays_stopped_while_the_rest_of_a_config_applies() {
     let report = format!("[task.report]\nrelease = 'app'\n{NIGHTLY}");
-    let old = format!("{report}{}", service("old"));
-    let (ops, web1) = taken_back(&format!("{}{old}", sample::CONFIG), &old);
+    let ops = fleet();
+    let [web1, web2] = ["web1", "web2"].map(|name| ops.add_host(name, ""));
+    ops.config(format!("{}{report}{}", sample::CONFIG, service("old")));
+    ops.ok("fleet deploy --on web1");
+    web2.break_version("1");
+    ops.deploy("1").exits(4).prints("took back web1");
     assert_eq!(active(&web1), ["old"]);
 
     ops.config(format!("{}{report}{}[task.backup]\n{NIGHTLY}", sample::CONFIG, service("new")));
@@ -50,10 +42,4 @@ fn a_first_version_that_was_taken_back_stays_stopped_while_the_rest_of_a_config_
     assert_eq!(active(&web1), ["backup", "new"]);
     ops.ok(&format!("{} --on web1", ops.publish("3")));
     assert_eq!(active(&web1), ["api", "backup", "new", "report"]);
-}
-
-#[test]
-fn a_service_that_a_first_deploy_moved_into_a_release_runs_again_after_a_take_back() {
-    let (_ops, web1) = taken_back(&service("api"), "");
-    assert_eq!(active(&web1), ["api"]);
 }

@@ -42,6 +42,7 @@ enum FleetCommand {
     /// Take this machine out of its fleet; its services keep running
     Leave(membership::LeaveArgs),
     /// Show the hosts, their versions and the rollouts, with trouble first
+    #[command(after_help = crate::help::examples(&["fleet status", "fleet status --on role=web --all"]))]
     Status(status::StatusArgs),
     /// Raise the fleet's alarms, and repair NATS after a loss; the fleet's project runs this
     #[command(after_help = crate::help::examples(&["fleet monitor --fleet ops"]))]

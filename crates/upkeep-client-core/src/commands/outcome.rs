@@ -105,13 +105,17 @@ impl Target {
         let other = state.instance(&other).is_some_and(|other| !other.wanted).then_some(other);
         let to_stop = [id.clone()].into_iter().chain(other).filter(|_| goal == Goal::Down);
         let incarnation = |id: &InstanceId| state.current(id).map(|current| current.number);
+        let is_planned = |action| {
+            planned.changes.iter().any(|change| change.node == name && change.action == action)
+        };
+        // A task with no command may be done before the daemon answers, and has no event after that.
+        let has_only_needs = state.definition(id).is_some_and(|task| task.policy.has_only_needs);
         Self {
             goal,
             to_stop: to_stop.map(|id| (id.clone(), incarnation(&id))).collect(),
-            has_changed: false,
+            has_changed: has_only_needs && is_planned(ChangeAction::Run),
             is_updated: planned.updated.iter().any(|update| update.node == *id.node()),
-            needs_new_process: (planned.changes.iter())
-                .any(|change| change.node == name && change.action == ChangeAction::Restart),
+            needs_new_process: is_planned(ChangeAction::Restart),
             follows_rollouts,
             queued: None,
             replaced: None,
@@ -282,7 +286,9 @@ fn add_evidence(report: &mut NodeReport, id: &InstanceId, instance: &Instance, d
     let ended = instance.last.as_ref().filter(|_| instance.current.is_none() && report.changed);
     match (report.goal, ended.map(|last| &last.details)) {
         (Goal::Down, end) => report.killed = end.is_some_and(|end| end.killed),
-        (Goal::Up, Some(end)) if report.ok => report.took_ms = Some(end.uptime_ms),
+        (Goal::Up, Some(end)) if report.ok => {
+            report.took_ms = (end.incarnation > 0).then_some(end.uptime_ms);
+        }
         (Goal::Up, Some(end)) if instance.wanted => report.output = last_lines(dir, id, end),
         (Goal::Up, _) => {
             let current = instance.current.as_ref().filter(|_| report.changed);

@@ -78,7 +78,7 @@ fn a_task_with_only_needs_is_done_when_they_are_and_has_no_process() {
     sandbox.ok("up");
     sandbox.ok("up");
     assert_eq!(sandbox.read("log").lines().count(), 4);
-    sandbox.ok("start both");
+    sandbox.ok("restart both").prints("both is done\n");
     sandbox.run("start never").exits(1);
 }
 

@@ -71,6 +71,9 @@ fn config_without(section: &str, name: &str) -> String {
         ("ready" | "health", _) => format!("{service}[service.a.{section}]\n{probe}"),
         ("limit", "soft") => format!("{service}[service.a.limits.nofile]\n"),
         ("limit", _) => format!("{service}[service.a.limits.nofile]\nsoft = 1\n"),
+        ("env_file", "path") => "[env_file]\n".into(),
+        ("env_file", _) => "[env_file]\npath = 'tests/config/empty.env'\n".into(),
+        ("forward", _) => "[log.forward]\n".into(),
         ("secret", "timeout") => "[env.A]\nfile = 'a'\n".into(),
         ("secret", _) => "[env.A]\n".into(),
         ("alert", "run" | "webhook") => "[[alert]]\n".into(),
@@ -133,6 +136,7 @@ fn the_reference_gives_each_key_with_its_default_and_description() {
     let row = |Key { section, name, default, description }| {
         let prefix = match &*section {
             "limit" => "limits.NAME.".into(),
+            "forward" => "log.forward.".into(),
             "secret" => "env.NAME.".into(),
             "tls" => "expose.tls.".into(),
             section if section == "top" || NODE_SECTIONS.contains(&section) => String::new(),

@@ -79,6 +79,7 @@ fn every_key_reaches_the_plan() {
     // One `json!` for all keys would pass the compiler's recursion limit.
     let defaults = json!({
         "nodejs": false, "env_defaults": true, "daemonizes": false, "namespace": "web",
+        "profiles": [], "stateless": false,
         "priority": 999, "max_memory_of": "tree", "watch_gitignored": false, "timezone": null,
         "watch_delay": "200ms", "description": null,
         "restart_schedule": null, "restart_limit": null, "early_exit": "fail",

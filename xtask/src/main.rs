@@ -13,6 +13,7 @@
 mod bench;
 mod chaos;
 mod dashboard;
+mod day;
 mod deploy;
 mod dist;
 mod example;
@@ -34,6 +35,7 @@ mod scale;
 mod soak;
 mod stack;
 mod support;
+mod task_bench;
 mod top;
 mod tunnel;
 
@@ -50,6 +52,8 @@ enum Lane {
     Example(example::Options),
     /// Run PostgreSQL, Redis and gunicorn, and break them
     Stack(stack::Options),
+    /// Go through a day of development with Vite, FastAPI, Redis and PostgreSQL, in two worktrees
+    Day(day::Options),
     /// Follow nginx as it daemonizes, reloads and stops, and replace replicas behind it
     Nginx(nginx::Options),
     /// Take over services that the previous release has started
@@ -72,6 +76,8 @@ enum Lane {
     Idle(idle::Options),
     /// Measure how soon a watch returns, and what watches and large graphs cost
     Runs(runs::Options),
+    /// Measure a task that does nothing, and one with unchanged inputs, beside make and just
+    TaskBench(task_bench::Options),
     /// Reuse a PID, fill the disk and set the clock, without touching this machine's
     Namespaces(namespaces::Options),
     /// Kill upkeep and its services at random, and look for anything lost or untrue
@@ -112,6 +118,7 @@ fn main() -> ExitCode {
     match Lane::parse() {
         Lane::Example(options) => lane("example", |report| example::run(&options, report)),
         Lane::Stack(options) => lane("stack", |report| stack::run(&options, report)),
+        Lane::Day(options) => lane("day", |report| day::run(&options, report)),
         Lane::Nginx(options) => lane("nginx", |report| nginx::run(&options, report)),
         Lane::Previous(options) => lane("previous", |report| previous::run(&options, report)),
         Lane::Migrate(options) => lane("migrate", |report| migrate::run(&options, report)),
@@ -119,6 +126,7 @@ fn main() -> ExitCode {
         Lane::Expose(options) => lane("expose", |report| expose::run(&options, report)),
         Lane::Idle(options) => lane("idle", |report| idle::run(&options, report)),
         Lane::Runs(options) => lane("runs", |report| runs::run(&options, report)),
+        Lane::TaskBench(options) => lane("task-bench", |report| task_bench::run(&options, report)),
         Lane::Namespaces(options) => lane("namespaces", |report| namespaces::run(&options, report)),
         Lane::Chaos(options) => lane("chaos", |report| chaos::run(&options, report)),
         Lane::Guest(options) => lane("guest", |report| guest::run(&options, report)),

@@ -74,6 +74,12 @@ impl Kit {
     }
 }
 
+/// The folder of a Node.js that is new enough, for a lane that installs its own packages.
+pub fn node() -> Result<Option<PathBuf>> {
+    let _alone = support::lock("mcp")?;
+    node_folder(&support::target_folder()?.join("mcp"))
+}
+
 /// Installs Node.js from conda-forge and returns its folder, unless the system's is new enough.
 fn node_folder(root: &Path) -> Result<Option<PathBuf>> {
     let version = command::output(Command::new("node").arg("--version")).unwrap_or_default();

@@ -124,14 +124,15 @@ fn merge_entry<'a>(table: &mut DeTable<'a>, parent: &str, key: Name<'a>, value: 
 }
 
 /// Whether the tables are alternatives, whose keys would be invalid together: two kinds of probe,
-/// or two sources of a variable.
+/// two sources of a variable, or two destinations of a log.
 fn is_other_choice(parent: &str, key: &str, old: &DeTable<'_>, new: &DeTable<'_>) -> bool {
     let probe = |table: &DeTable<'_>| PROBE_KEYS.into_iter().find(|key| table.contains_key(*key));
     let is_probe = key == keys::READY.name || key == keys::HEALTH.name;
     let is_other_probe = probe(old).zip(probe(new)).is_some_and(|(old, new)| old != new);
     // Below a node that is named `env`, the key is a setting and not a variable.
     let is_variable = parent == keys::ENV.name && !keys::is_known(key);
-    is_probe && is_other_probe || is_variable
+    let is_destination = parent == keys::LOG.name && key == keys::LOG_FORWARD.name;
+    is_probe && is_other_probe || is_variable || is_destination
 }
 
 /// Turns the offsets in one file's table into positions. The parser limits the depth of recursion.

@@ -30,6 +30,15 @@ fn another_kind_of_probe_replaces_the_whole_probe() {
 }
 
 #[test]
+fn another_destination_replaces_that_of_a_log() {
+    let folder = Folder::new();
+    folder.write("upkeep.local.toml", "service.web.log.forward.command = 'cat'");
+    let merged = folder.load(web("log = { keep = 2, forward.syslog = '/log' }")).unwrap();
+    let plain = crate::plan(&web("log = { keep = 2, forward.command = 'cat' }"));
+    assert_eq!(merged.nodes, plain.nodes);
+}
+
+#[test]
 fn named_overrides_are_merged_in_order_after_the_local_file() {
     let folder = Folder::new();
     let config = folder.write("upkeep.toml", web("port = 1"));

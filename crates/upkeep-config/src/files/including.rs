@@ -24,8 +24,12 @@ pub fn including_config(config: &Path) -> Result<PathBuf, Error> {
 
 fn includes(outer: &Path, inner: &Path) -> Result<bool, Error> {
     let diagnostics = Diagnostics::default();
+    let selection = Selection::on_disk(outer, &[]);
+    // A local override that cannot be read is an error of the outer project, and must not hide it.
+    let files = collect(selection, &diagnostics)
+        .or_else(|_| collect(Selection { has_local_files: false, ..selection }, &diagnostics));
     // A config that this user cannot read is not one of this user's projects.
-    let Ok(files) = collect(Selection::on_disk(outer, &[]), &diagnostics) else { return Ok(false) };
+    let Ok(files) = files else { return Ok(false) };
     let real = resolve(inner)?;
     let is_included = files.all.iter().any(|file| resolve(&file.path).is_ok_and(|it| it == real));
     let (outer_name, inner_name) = (outer.display(), inner.display());

@@ -208,3 +208,12 @@ fn a_portable_config_has_its_includes_and_no_local_file() {
         "outside the project's folder",
     );
 }
+
+#[test]
+fn a_local_file_that_cannot_be_read_does_not_hide_the_including_project() {
+    let folder = Folder::new();
+    let outer = folder.write("upkeep.toml", "include = 'api/upkeep.toml'");
+    let inner = folder.write("api/upkeep.toml", "");
+    std::fs::create_dir(folder.path().join("upkeep.local.toml")).unwrap();
+    assert_eq!(including_config(&inner).unwrap(), outer);
+}

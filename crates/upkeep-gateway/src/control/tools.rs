@@ -209,6 +209,8 @@ struct Logs {
     lines: Option<usize>,
     /// Only lines that match this regular expression.
     grep: Option<String>,
+    /// Only JSON lines that pass all of these conditions, such as "level>=warn" or "req.url=/cart".
+    fields: Vec<String>,
     /// Go on from where an earlier reply ended.
     cursor: Option<String>,
 }
@@ -219,6 +221,7 @@ impl ToolArguments for Logs {
     fn into_command(self) -> CommandResult {
         let lines = self.lines.unwrap_or(DEFAULT_LINES).min(MAX_LINES);
         ToolCommand { output: OutputFormat::Lines(lines), ..ToolCommand::new("logs") }
+            .args(self.fields.iter().map(|condition| format!("--field={condition}")))
             .run_flag(self.run)
             .flag("lines", Some(lines))
             .flag("grep", self.grep)

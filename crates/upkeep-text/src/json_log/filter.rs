@@ -10,9 +10,10 @@ use super::{JsonLine, Level};
 const MAX_BYTES: usize = 4 << 10;
 
 /// Each operator with the results of a comparison that it accepts. The longer ones come first.
-const OPERATORS: [(&str, &[Ordering]); 6] = [
+const OPERATORS: [(&str, &[Ordering]); 7] = [
     (">=", &[Greater, Equal]),
     ("<=", &[Less, Equal]),
+    ("==", &[Equal]),
     ("!=", &[Less, Greater]),
     ("=", &[Equal]),
     (">", &[Greater]),
@@ -48,10 +49,17 @@ impl FromStr for FieldFilter {
         let found = OPERATORS.into_iter().find(|(operator, _)| rest.starts_with(operator));
         let (operator, accepted) = found.filter(|_| !key.trim().is_empty()).ok_or(FORMS)?;
         let (key, value) = (key.trim(), rest[operator.len()..].trim());
+        let is_bound = |text: &str| text.parse::<f64>().is_ok() || Level::named(text).is_some();
+        if operator == "=" && value.strip_prefix(['<', '>']).is_some_and(|it| is_bound(it.trim())) {
+            return Err("write `>=` or `<=`, with the `=` last");
+        }
         let operand = match Level::named(value).filter(|_| key == "level") {
             Some(level) => Operand::Level(level),
-            None if matches!(operator, "=" | "!=") => Operand::Text(value.into()),
-            None => Operand::Number(value.parse().or(Err("`<` and `>` take a number or a level"))?),
+            None if matches!(operator, "=" | "==" | "!=") => Operand::Text(value.into()),
+            None => {
+                let number = value.parse::<f64>().ok().filter(|number| number.is_finite());
+                Operand::Number(number.ok_or("`<` and `>` take a number or a level")?)
+            }
         };
         Ok(Self { key: key.into(), accepted, operand })
     }
@@ -66,9 +74,11 @@ impl FieldFilter {
             Operand::Number(number) => {
                 value.and_then(as_number).and_then(|it| it.partial_cmp(number))
             }
-            Operand::Text(text) => value.map(|value| match value.as_str() {
-                Some(own) => own.cmp(text),
-                None => value.to_string().cmp(text),
+            Operand::Text(text) => value.and_then(|value| match value.as_str() {
+                Some(own) => Some(own.cmp(text)),
+                // `1.50` equals `1.5`. Integers are compared as text, since a long id has no exact float.
+                None if value.is_f64() => value.as_f64()?.partial_cmp(&text.parse::<f64>().ok()?),
+                None => Some(value.to_string().cmp(text)),
             }),
         };
         ordering.map_or(self.accepted == [Less, Greater], |it| self.accepted.contains(&it))
@@ -86,13 +96,13 @@ mod tests {
     #[test]
     fn fields_are_compared_as_levels_numbers_or_text() {
         let line =
-            br#"{"level":50,"status":503,"req":{"url":"/a=b"},"http.method":"GET","ok":false}"#;
+            br#"{"level":50,"status":503,"req":{"url":"/a=b"},"http.method":"GET","ok":false,"ms":2.0}"#;
         let line = JsonLine::parse(line).unwrap();
         let matches = |text: &str| text.parse::<FieldFilter>().unwrap().matches(&line);
         for text in ["level>=warn", "level=ERROR", "level=50", "status>=500", "status=503"] {
             assert!(matches(text), "{text}");
         }
-        for text in ["req.url=/a=b", "http.method = GET", "ok=false", "user!=ann"] {
+        for text in ["req.url=/a=b", "http.method = GET", "ok=false", "user!=ann", "ms=2", "status==503"] {
             assert!(matches(text), "{text}");
         }
         for text in ["level>error", "status<500", "status!=503", "user=ann", "req>1"] {
@@ -102,7 +112,7 @@ mod tests {
 
     #[test]
     fn a_condition_with_no_key_or_no_number_is_refused() {
-        for text in ["level", "=x", "a!b", "status>high", "level>=wran"] {
+        for text in ["level", "=x", "a!b", "status>high", "level>=wran", "status=>500", "ms>nan"] {
             assert!(text.parse::<FieldFilter>().is_err(), "{text}");
         }
     }

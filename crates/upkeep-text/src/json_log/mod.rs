@@ -50,6 +50,8 @@ impl JsonLine {
                 flatten(key.clone(), value, 0, &mut fields);
             }
         }
+        // The level may be nested, as in `{"log": {"level": "warn"}}`.
+        fields.retain(|(key, _)| key != level_key);
 
         let (colour, dim) = (style(level.style()), style(DIM));
         let mut message_lines = message.map_or("", |it| it.1).lines().map(single_line);
@@ -119,6 +121,7 @@ mod tests {
             r#"{"level":40,"time":1,"pid":7,"hostname":"a","msg":"slow query","ms":812}"#,
             r#"{"v":0,"level":40,"pid":7,"hostname":"a","time":"x","msg":"slow query","ms":812}"#,
             r#"{"event":"slow query","ms":812,"level":"warning","timestamp":"x"}"#,
+            r#"{"log":{"level":"warn"},"message":"slow query","ms":812}"#,
             r#"{"level":"warn","ts":1.5,"msg":"slow query","ms":812}"#,
             r#"{"time":"x","level":"WARN","msg":"slow query","ms":812}"#,
             "{\"asctime\":\"x\",\"levelname\":\"WARNING\",\"message\":\"slow query\",\"ms\":812}\r",

@@ -67,6 +67,8 @@ fn an_agent_follows_a_run_through_its_question_and_its_gate() {
     ask(&mut agent, "reply", json!({ "run": run, "gate": gated["waiting"][0]["gate"] }));
     assert_eq!(ask(&mut agent, "watch", json!({ "run": run }))["condition"], "settled");
     assert_eq!(ask(&mut agent, "logs", json!({ "run": run }))["lines"][0]["line"], "--this one");
+    let filtered = ask(&mut agent, "logs", json!({ "run": run, "fields": ["level>=warn"] }));
+    assert_eq!(filtered["lines"], json!([]));
 }
 
 #[test]

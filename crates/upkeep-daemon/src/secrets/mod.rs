@@ -96,10 +96,11 @@ fn read_file(path: &Path) -> Result<Vec<u8>, Cause> {
     if bytes.len() > MAX_VALUE { Err(Cause::TooLong) } else { Ok(bytes) }
 }
 
-/// Drops the final line breaks, as a shell's `$(…)` does.
+/// Drops the final line breaks, as a shell's `$(…)` does, and the byte order mark that some editors
+/// put first.
 fn parse_value(bytes: Vec<u8>) -> Result<String, Cause> {
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    match text.ok_or(Cause::NotText)?.trim_end_matches(['\n', '\r']) {
+    match text.ok_or(Cause::NotText)?.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']) {
         // A pipeline whose first command fails still exits with 0, and prints nothing.
         "" => Err(Cause::Empty),
         value => Ok(value.into()),
@@ -111,8 +112,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_loses_only_its_final_line_breaks() {
+    fn a_value_loses_only_its_byte_order_mark_and_final_line_breaks() {
         assert_eq!(parse_value(" a\n\tb \r\n\n".into()).unwrap(), " a\n\tb ");
+        assert_eq!(parse_value("\u{feff}a\r\n".into()).unwrap(), "a");
         assert!(matches!(parse_value("\n".into()), Err(Cause::Empty)));
         assert!(matches!(parse_value("a\0".into()), Err(Cause::NotText)));
         assert!(matches!(parse_value(vec![0xff]), Err(Cause::NotText)));

@@ -15,7 +15,11 @@ pub enum LogDestination {
     SyslogUdp(String),
     SyslogTcp(String),
     /// A shell script, which gets each batch of lines on its stdin.
-    Command(String),
+    Command {
+        script: String,
+        /// Where the script runs: the folder of the config that has it, from the project's folder.
+        folder: PathBuf,
+    },
 }
 
 impl LogDestination {
@@ -24,7 +28,7 @@ impl LogDestination {
         match self {
             Self::Journald(_) => "journald",
             Self::LocalSyslog(_) | Self::SyslogUdp(_) | Self::SyslogTcp(_) => "syslog",
-            Self::Command(_) => "command",
+            Self::Command { .. } => "command",
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -47,10 +48,10 @@ pub fn deliver(job: &Job, run: &RunId, lines: &[LogLine]) -> io::Result<()> {
                 connect(address, |server| TcpStream::connect_timeout(&server, CONNECT_TIMEOUT))?;
             send_over_tcp(stream, remote())
         }
-        LogDestination::Command(script) => {
+        LogDestination::Command { script, folder } => {
             let unknown =
                 || io::Error::other("the project's variables are not known; run `upkeep up`");
-            run_command(script, job.launch.as_ref().ok_or_else(unknown)?, lines)
+            run_command(script, folder, job.launch.as_ref().ok_or_else(unknown)?, lines)
         }
     }
 }
@@ -79,7 +80,7 @@ fn send_over_tcp(mut stream: TcpStream, messages: impl Iterator<Item = Vec<u8>>)
 }
 
 /// The lines are in a file, so that a command that reads none of them cannot block this thread.
-fn run_command(script: &str, launch: &Launch, lines: &[LogLine]) -> io::Result<()> {
+fn run_command(script: &str, folder: &Path, launch: &Launch, lines: &[LogLine]) -> io::Result<()> {
     let mut input = BufWriter::new(tempfile::tempfile()?);
     for line in lines {
         serde_json::to_writer(&mut input, line)?;
@@ -88,7 +89,8 @@ fn run_command(script: &str, launch: &Launch, lines: &[LogLine]) -> io::Result<(
     let mut input = input.into_inner()?;
     input.rewind()?;
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", script]).current_dir(&launch.dir).env_clear().envs(launch.env.iter());
+    command.args(["-c", script]).current_dir(launch.dir.join(folder));
+    command.env_clear().envs(launch.env.iter());
     let mut child =
         upkeep_os::daemon::isolate(command.stdin(input).stdout(Stdio::null())).spawn()?;
     let leader = Snapshot::of(child.id());

@@ -1,5 +1,6 @@
 //! A log line as journald and syslog take it. Its identifier is `PROJECT.NODE`.
 
+use std::iter;
 use std::time::SystemTime;
 
 use upkeep_client_core::{LogLine, Stream};
@@ -46,8 +47,19 @@ pub fn remote_syslog(host: &str, run: &RunId, line: &LogLine) -> Vec<Vec<u8>> {
 }
 
 fn with_header(header: &str, line: &LogLine) -> Vec<Vec<u8>> {
-    let parts = line.bytes.chunks(MAX_SYSLOG_TEXT);
-    parts.map(|part| [header.as_bytes(), part].concat()).collect()
+    parts(&line.bytes).map(|part| [header.as_bytes(), part].concat()).collect()
+}
+
+/// Splits between characters, because a server may reject or garble text that is not UTF-8.
+fn parts(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    iter::from_fn(move || {
+        let longest = &text[..text.len().min(MAX_SYSLOG_TEXT)];
+        let unfinished = longest.utf8_chunks().last()?.invalid().len();
+        let length = longest.len() - if longest.len() < text.len() { unfinished } else { 0 };
+        let (part, rest) = text.split_at(length);
+        text = rest;
+        Some(part)
+    })
 }
 
 fn tag(run: &RunId, line: &LogLine) -> String {
@@ -60,4 +72,18 @@ fn printable(text: &str) -> String {
 
 fn stream(line: &LogLine) -> &'static str {
     if line.stream == Stream::Stdout { "stdout" } else { "stderr" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_line_is_split_between_characters() {
+        let line = format!("x{}", "é".repeat(MAX_SYSLOG_TEXT));
+        let texts = parts(line.as_bytes()).map(|part| std::str::from_utf8(part).unwrap());
+        let texts = Vec::from_iter(texts);
+        assert_eq!((texts.len(), texts.concat()), (3, line.clone()));
+        assert_eq!(parts(&[0xff; MAX_SYSLOG_TEXT + 1]).flatten().count(), MAX_SYSLOG_TEXT + 1);
+    }
 }

@@ -39,7 +39,7 @@ pub fn all_of(run: &Run, previous: &[Job]) -> Result<Vec<Job>> {
         }
     }
     let job = |(destination, nodes): (&LogDestination, Vec<InstanceId>)| {
-        let is_command = matches!(destination, LogDestination::Command(_));
+        let is_command = matches!(destination, LogDestination::Command { .. });
         let launch = is_command.then(|| launch(run, &state, &files, &nodes)).flatten();
         Job { destination: destination.clone(), nodes, launch, is_last: !state.is_active() }
     };

@@ -6,8 +6,10 @@
 //!
 //! - `job` works out from a project's state what is to be sent where.
 //! - A `worker` thread follows the logs of one job, and stores how far they have been delivered.
+//! - `clean` removes secrets and terminal codes from the lines.
 //! - `destination` delivers one batch of lines, which `format` has put into the right form.
 
+mod clean;
 mod destination;
 mod format;
 mod job;

@@ -12,6 +12,7 @@ use upkeep_client_core::{
 use upkeep_store::RunDir;
 use upkeep_store::forwarding::{self, Progress};
 
+use crate::clean::clean;
 use crate::destination;
 use crate::job::Job;
 
@@ -120,8 +121,10 @@ impl Task {
         logs.hold_partial_lines(!self.job.is_last);
         let mut counted_loss = 0;
         while !self.is_stopped() {
-            let (batch, is_full) = next_batch(&mut logs)?;
+            let (mut batch, is_full) = next_batch(&mut logs)?;
             if !batch.is_empty() {
+                clean(&mut batch, self.run.dir(), &self.job.destination)
+                    .map_err(|cause| Error::failed(format!("cannot mask its secrets: {cause}")))?;
                 destination::deliver(&self.job, self.run.id(), &batch).map_err(|cause| {
                     Error::failed(format!("{}: {cause}", self.job.destination.kind()))
                 })?;

@@ -97,7 +97,8 @@ fn destination(value: &Value<'_>) -> Option<LogDestination> {
         },
         [None, Some(address), None] => syslog(address),
         [None, None, Some(script)] => {
-            Some(LogDestination::Command(script.non_empty_text()?.into()))
+            let folder = script.folder().into();
+            Some(LogDestination::Command { script: script.non_empty_text()?.into(), folder })
         }
         _ if table.had_unknown_key => None,
         _ => invalid(),

@@ -100,7 +100,8 @@ fn read_file(path: &Path) -> Result<Vec<u8>, Cause> {
 /// put first.
 fn parse_value(bytes: Vec<u8>) -> Result<String, Cause> {
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    match text.ok_or(Cause::NotText)?.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']) {
+    match text.ok_or(Cause::NotText)?.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r'])
+    {
         // A pipeline whose first command fails still exits with 0, and prints nothing.
         "" => Err(Cause::Empty),
         value => Ok(value.into()),

@@ -14,4 +14,4 @@ mod rules;
 pub use self::collect::{of_run, store_digests};
 pub use self::digests::remove_digests;
 pub use self::mask::Secrets;
-pub use self::read_values::mask_read_values;
+pub use self::read_values::{mask_read_values, read_for};

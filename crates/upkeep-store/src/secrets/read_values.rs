@@ -54,6 +54,12 @@ pub fn mask_read_values(
     json::write(&path, &stored)
 }
 
+/// Only the secrets that were read for one instance. `None` if there are none.
+pub fn read_for(run: &RunDir, instance: &InstanceId) -> Result<Option<Secrets>, FileError> {
+    let digests = load(run, instance)?;
+    Ok(digests.map(|digests| Secrets { read_digests: vec![digests], ..Secrets::default() }))
+}
+
 /// `None` if no secret has been read for the instance.
 pub(super) fn load(run: &RunDir, instance: &InstanceId) -> Result<Option<Digests>, FileError> {
     let stored = json::optional(json::read::<Stored>(&path(run, instance), VERSION))?;

@@ -102,7 +102,9 @@ mod tests {
         for text in ["level>=warn", "level=ERROR", "level=50", "status>=500", "status=503"] {
             assert!(matches(text), "{text}");
         }
-        for text in ["req.url=/a=b", "http.method = GET", "ok=false", "user!=ann", "ms=2", "status==503"] {
+        for text in
+            ["req.url=/a=b", "http.method = GET", "ok=false", "user!=ann", "ms=2", "status==503"]
+        {
             assert!(matches(text), "{text}");
         }
         for text in ["level>error", "status<500", "status!=503", "user=ann", "req>1"] {

@@ -64,6 +64,21 @@ fn a_killed_forwarder_goes_on_from_its_cursor_and_stops_after_the_last_line() {
 }
 
 #[test]
+fn an_included_command_runs_in_its_own_folder_and_gets_no_secret() {
+    let sandbox = project("include = 'api/upkeep.toml'");
+    sandbox.write("api/token", "hunter2-first");
+    sandbox.write(
+        "api/upkeep.toml",
+        "[service.api]\nrun = 'echo using $A; exec sleep 1000'\nready.output = 'using'\n\
+         env.A.file = 'token'\nlog.forward.command = 'cat >> ../sent'",
+    );
+    sandbox.ok("up");
+    sandbox.write("api/token", "hunter2-second");
+    sandbox.ok("restart api");
+    assert_eq!(delivered(&sandbox, 2), ["using [redacted]"; 2]);
+}
+
+#[test]
 fn a_new_destination_restarts_nothing() {
     let sandbox = crate::started(ECHO);
     let pid = sandbox.pid("web");

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use upkeep_core::{
-    CommandLine, EnvLayers, InheritEnv, InstanceId, Kind, SecretValues, StartFailure,
+    EnvLayers, InheritEnv, InstanceId, Kind, SecretValues, StartFailure,
     mentioned_variables,
 };
 use upkeep_files::{Attempt, Digest, TaskCache, TaskFiles};
@@ -131,7 +131,7 @@ impl Instances {
     }
 }
 
-/// The variables that the config or `-e` sets, that `inherit_env` lists, or that the script names.
+/// The variables that the config or `-e` sets, that `inherit_env` lists, or that `run` names.
 fn declared_variables(layers: &EnvLayers) -> Vec<&OsStr> {
     let EnvLayers { specs, spec, .. } = layers;
     let assigned = specs.env.iter().chain(&spec.env).map(|assignment| OsStr::new(&assignment.name));
@@ -139,9 +139,8 @@ fn declared_variables(layers: &EnvLayers) -> Vec<&OsStr> {
     if let InheritEnv::Only(listed) = &spec.inherit_env {
         names.extend(listed.iter().map(OsStr::new));
     }
-    if let CommandLine::Shell(script) = &spec.run {
-        names.extend(mentioned_variables(script).map(OsStr::new));
-    }
+    // A list of words can hold a script too, as in `["bash", "-c", "make $TARGET"]`.
+    names.extend(spec.run.texts().into_iter().flat_map(mentioned_variables).map(OsStr::new));
     names
 }
 

@@ -102,6 +102,16 @@ fn the_command_and_declared_variables_count_and_other_variables_do_not() {
 }
 
 #[test]
+fn a_variable_that_a_script_in_a_list_of_words_names_counts() {
+    let sandbox =
+        with_source("[task.build]\nrun = ['sh', '-c', 'echo $MODE >>ran']\ninputs = 'src'");
+    for mode in ["debug", "debug", "release"] {
+        sandbox.upkeep("run build").env("MODE", mode).ok();
+    }
+    assert_eq!(sandbox.read("ran"), "debug\nrelease\n");
+}
+
+#[test]
 fn other_arguments_or_another_secret_are_a_change_and_the_secret_is_read_once() {
     let sandbox = with_source(
         "[task.show]\nrun = ['sh', '-c', 'echo $TOKEN $1 >>ran', 'sh']\ninputs = 'src'\n\

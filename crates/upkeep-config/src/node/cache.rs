@@ -9,8 +9,8 @@ use crate::outline::NodeOutline;
 
 pub(super) fn read(outline: &NodeOutline<'_>, policy: &mut Policy, spec: &mut Spec) {
     let table = &outline.table;
-    spec.inputs = table.read(keys::INPUTS, globs::read).unwrap_or_default();
-    spec.outputs = table.read(keys::OUTPUTS, globs::read).unwrap_or_default();
+    spec.inputs = table.read(keys::INPUTS, globs::read_for_task).unwrap_or_default();
+    spec.outputs = table.read(keys::OUTPUTS, globs::read_for_task).unwrap_or_default();
     if table.get(keys::INPUTS).is_none() {
         let help = "list the files that the task reads, or remove this";
         table.reject_keys(&[keys::OUTPUTS], "`inputs`", help);

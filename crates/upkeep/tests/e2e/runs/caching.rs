@@ -231,6 +231,7 @@ fn bad_globs_are_errors_with_their_place() {
     for (keys, place, message) in [
         ("outputs = 'out'", "upkeep.toml:3", "`outputs` requires `inputs`"),
         ("inputs = '!src'", "upkeep.toml:3", "`inputs` only excludes"),
+        ("inputs = '{a,../b}'", "upkeep.toml:3", "match nothing inside braces"),
         (many.as_str(), "upkeep.toml:3", "the limit of 256 globs"),
         (long.as_str(), "upkeep.toml:4", "the limit of 1024 bytes"),
     ] {

@@ -18,7 +18,7 @@ mod input_watcher;
 mod listing;
 mod task_files;
 
-pub use cache::{Attempt, TaskCache, remove_unused_results};
+pub use cache::{Attempt, RecordDir, TaskCache, remove_unused_results};
 pub use digest::Digest;
 pub use error::Error;
 pub use filter::{Globs, PathFilter};

@@ -18,6 +18,9 @@ use crate::config_graph::ConfigGraph;
 pub enum NeedVersion {
     /// The number and a time of each instance's latest process. Empty for a gate, which has none.
     Processes(Vec<(u64, Timestamp)>),
+    /// The same, for a task of the standing run that has no cache. A task run can repeat such a task
+    /// without the standing run's knowledge, so the cache must check for that as well.
+    StandingTask(Vec<(u64, Timestamp)>),
     /// A task with a cache of its own, which knows when the task last ran in any run.
     CachedResult,
     /// A leased node of which nothing is known. It matches no version.
@@ -37,6 +40,13 @@ pub fn tasks_with_inputs<'a>(plan: &'a Plan, names: &[NodeName]) -> Vec<&'a Node
         tasks.retain(|task| reached.contains(&task.name));
     }
     tasks
+}
+
+/// Whether a launch of this instance bypasses the cache, and so outdates what the cache knows of it.
+pub fn is_uncached_task(state: &RunState, id: &InstanceId) -> bool {
+    let has_no_cache =
+        |node: &Definition| node.kind == Kind::Task && node.policy.cache == CacheUse::Never;
+    !state.is_isolated() && state.definition(id).is_some_and(has_no_cache)
 }
 
 /// Whether the launch of a task may be replaced by the task's last success. It may not under
@@ -95,7 +105,7 @@ pub(crate) fn leased_versions(task_run: &RunState, standing: &RunState) -> Lease
     let leased = task_run.task_run.iter().flat_map(|run| run.leases.keys());
     let with_versions = |name: &NodeName| {
         let nodes = DependencyGraph::walk_needs(standing, std::slice::from_ref(name), |_| true);
-        (name.clone(), NeedVersions::from_iter(nodes.map(version)))
+        (name.clone(), NeedVersions::from_iter(nodes.map(|node| version(standing, node))))
     };
     leased.map(with_versions).collect()
 }
@@ -108,7 +118,7 @@ pub(crate) fn need_versions(
 ) -> NeedVersions {
     let Some(task) = state.definition(id) else { return NeedVersions::new() };
     let own = Vec::from_iter(DependencyGraph::walk_needs(state, &task.needs, |_| true));
-    let mut versions = NeedVersions::from_iter(own.iter().copied().map(version));
+    let mut versions = NeedVersions::from_iter(own.iter().map(|node| version(state, node)));
     let needs = own.iter().flat_map(|node| &node.definition.needs).chain(&task.needs);
     for name in needs.filter(|name| !state.nodes.contains_key(*name)) {
         match leased.get(name) {
@@ -119,7 +129,7 @@ pub(crate) fn need_versions(
     versions
 }
 
-fn version(node: &NodeState) -> (NodeName, NeedVersion) {
+fn version(state: &RunState, node: &NodeState) -> (NodeName, NeedVersion) {
     // The number alone is not enough, because each run counts its processes from 1.
     let latest_process = |instance: &Instance| match &instance.current {
         Some(current) => Some((current.number, current.since)),
@@ -132,7 +142,12 @@ fn version(node: &NodeState) -> (NodeName, NeedVersion) {
         CacheUse::Reuse | CacheUse::Refresh => NeedVersion::CachedResult,
         CacheUse::Never => {
             let instances = node.declared_instances().map(|(_, instance)| instance);
-            NeedVersion::Processes(instances.filter_map(latest_process).collect())
+            let processes = instances.filter_map(latest_process).collect();
+            if node.definition.kind == Kind::Task && state.task_run.is_none() {
+                NeedVersion::StandingTask(processes)
+            } else {
+                NeedVersion::Processes(processes)
+            }
         }
     };
     (node.definition.name.clone(), version)

@@ -20,8 +20,8 @@ use upkeep_core::NodeName;
 use upkeep_model::task_cache::{NeedVersion, NeedVersions};
 use upkeep_store::Home;
 
-pub use self::record::remove_unused_results;
-use self::record::{Record, RecordDir};
+use self::record::Record;
+pub use self::record::{RecordDir, remove_unused_results};
 use crate::error::{Error, Result};
 use crate::fingerprint::{Fingerprint, KnownContents};
 use crate::listing::Listing;
@@ -148,12 +148,17 @@ impl TaskCache {
 
     /// A need whose version is unknown gets the attempt's own id, which no other attempt matches.
     fn key(&self, attempt: &Attempt) -> Digest {
+        let dir_of = |task: &NodeName| RecordDir::of(&self.home, &self.project_key, task);
         let last_success = |task: &NodeName| {
-            let record = RecordDir::of(&self.home, &self.project_key, task).read()?;
+            let record = dir_of(task).read()?;
             record.outputs.map(|_| record.attempt)
         };
         let needs = attempt.needs.iter().map(|(name, version)| match version {
             NeedVersion::Processes(processes) => (name, Digest::of(processes)),
+            NeedVersion::StandingTask(processes) => {
+                let mark = dir_of(name).mark(attempt.id).unwrap_or(attempt.id);
+                (name, Digest::of(&(processes, mark)))
+            }
             NeedVersion::CachedResult => (name, last_success(name).unwrap_or(attempt.id)),
             NeedVersion::Unknown => (name, attempt.id),
         });

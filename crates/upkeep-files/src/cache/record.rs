@@ -15,6 +15,7 @@ use crate::fingerprint::Fingerprint;
 const VERSION: u32 = 1;
 const RECORD_FILE: &str = "result.json";
 const LOCK_FILE: &str = "lock";
+const MARK_FILE: &str = "mark";
 
 /// How long a record outlasts its last use, as when its project has been deleted.
 const MAX_UNUSED: Duration = Duration::from_secs(90 * 24 * 60 * 60);
@@ -33,19 +34,21 @@ pub(super) struct Record {
     pub is_for_services: bool,
 }
 
-pub(super) struct RecordDir(PathBuf);
+/// The folder in which the cache keeps what it knows of one task.
+#[derive(Clone)]
+pub struct RecordDir(PathBuf);
 
 impl RecordDir {
     pub fn of(home: &Home, project_key: &str, task: &NodeName) -> Self {
         Self(home.cache_dir().join(String::from(Digest::of(&(project_key, task.as_str())))))
     }
 
-    pub fn path(&self) -> &Path {
+    pub(super) fn path(&self) -> &Path {
         &self.0
     }
 
     /// Creates the folder, waits for its other writers, and marks it as used.
-    pub fn lock(&self) -> Result<Lock, FileError> {
+    pub(super) fn lock(&self) -> Result<Lock, FileError> {
         files::create_dir_synced(&self.0).context("create", &self.0)?;
         let path = self.0.join(LOCK_FILE);
         let lock = Lock::acquire(&path).context("lock", &path)?;
@@ -55,18 +58,34 @@ impl RecordDir {
         Ok(lock)
     }
 
+    /// For a task without `inputs`: a value that stays the same until the task next runs. If the task
+    /// has run since the last call, `fresh` becomes that value.
+    pub(super) fn mark(&self, fresh: Digest) -> Result<Digest, FileError> {
+        let (_lock, path) = (self.lock()?, self.0.join(MARK_FILE));
+        match fs::read(&path).ok().and_then(|bytes| bytes.try_into().ok()) {
+            Some(bytes) => Ok(Digest(bytes)),
+            None => atomic::write_unsynced(&path, &fresh.0).map(|()| fresh),
+        }
+    }
+
+    /// Forgets the task's earlier runs, because it is about to run without the cache.
+    pub fn forget(&self) -> Result<(), FileError> {
+        let paths = [MARK_FILE, RECORD_FILE].map(|name| self.0.join(name));
+        paths.iter().filter(|file| file.exists()).try_for_each(|file| files::remove_synced(file))
+    }
+
     /// A record that is damaged, or of another version, is no record.
-    pub fn read(&self) -> Option<Record> {
+    pub(super) fn read(&self) -> Option<Record> {
         json::read(&self.0.join(RECORD_FILE), VERSION).ok()
     }
 
     /// Not synced, because losing a record only makes the task run again.
-    pub fn write(&self, record: &Record) -> Result<(), FileError> {
+    pub(super) fn write(&self, record: &Record) -> Result<(), FileError> {
         json::write_unsynced(&self.0.join(RECORD_FILE), VERSION, record)
     }
 
     /// Synced, because a success must not come back after a power cut once the task has run again.
-    pub fn remove(&self) -> Result<(), FileError> {
+    pub(super) fn remove(&self) -> Result<(), FileError> {
         files::remove_synced(&self.0.join(RECORD_FILE))
     }
 }

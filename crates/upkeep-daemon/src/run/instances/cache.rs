@@ -10,8 +10,9 @@ use upkeep_core::{
     EnvLayers, InheritEnv, InstanceId, Kind, SecretValues, StartFailure,
     mentioned_variables,
 };
-use upkeep_files::{Attempt, Digest, TaskCache, TaskFiles};
+use upkeep_files::{Attempt, Digest, RecordDir, TaskCache, TaskFiles};
 use upkeep_model::Input;
+use upkeep_model::task_cache::is_uncached_task;
 
 use super::secrets::read_and_mask;
 use super::tasks::TaskKind;
@@ -86,6 +87,16 @@ impl Instances {
             }),
             Err(error) => cx.input(id, stored(Err(error.to_string()))),
         }
+    }
+
+    /// Before a task without `inputs` is launched, ends the results of the tasks that need it.
+    pub(super) fn outdate_results(&self, cx: &Context, id: &InstanceId) -> Result<(), ContextError> {
+        let state = cx.state();
+        let Some(project) = state.project.as_ref().filter(|_| is_uncached_task(state, id)) else {
+            return Ok(());
+        };
+        let forgotten = RecordDir::of(&self.handles.home, &project.key, id.node()).forget();
+        forgotten.map_err(|error| ContextError::Spec(error.to_string()))
     }
 
     fn use_cache(

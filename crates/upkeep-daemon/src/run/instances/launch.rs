@@ -109,6 +109,7 @@ impl Instances {
         }
         let has_config = cx.state().project.as_ref().is_some_and(|project| project.file.is_some());
         context.create_data_folder(has_config && !definition.ad_hoc)?;
+        self.outdate_results(cx, id)?;
         if context.spec.log.max_age.is_some() {
             log_expiry::track(self.handles.dir.instance(id));
         }

@@ -209,6 +209,24 @@ fn a_result_holds_across_runs_until_a_service_that_the_task_needs_restarts() {
 }
 
 #[test]
+fn a_result_ends_when_a_task_behind_a_needed_service_runs_by_itself() {
+    let sandbox = with_source(STACK);
+    sandbox.ok("up");
+    assert_eq!([ran(&sandbox, "run test"), ran(&sandbox, "run seed")], ["test", "seed"]);
+    assert_eq!([ran(&sandbox, "run test"), ran(&sandbox, "run test")], ["test", ""]);
+}
+
+#[test]
+fn a_result_ends_when_its_task_runs_from_a_config_without_inputs() {
+    let sandbox = with_source(BUILD);
+    sandbox.ok("run build");
+    sandbox.config("[task.build]\nrun = 'true'");
+    sandbox.ok("run build");
+    sandbox.config(BUILD);
+    assert_eq!(ran(&sandbox, "run build"), "build");
+}
+
+#[test]
 fn a_scheduled_task_is_never_cached() {
     let sandbox = with_source(&format!("{BUILD}schedule = '@yearly'\nrun_at_start = true"));
     assert_eq!([ran(&sandbox, "run build"), ran(&sandbox, "run build")], ["build"; 2]);

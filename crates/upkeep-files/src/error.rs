@@ -24,6 +24,8 @@ pub enum Error {
     ChangedDuringRun(Option<PathBuf>),
     #[error("the task also ran elsewhere meanwhile, or its inputs could not be read at its start")]
     UnknownStart,
+    #[error("the task got Ctrl-C")]
+    Interrupted,
     #[error("the task was stopped")]
     Cancelled,
     #[error("cannot wait for changes: {0}")]

@@ -96,7 +96,7 @@ impl TaskCache {
         self.dir.remove()?;
         let (began_at, inputs) = inputs?;
         let Attempt { id, is_for_services, .. } = *attempt;
-        let record = Record { attempt: id, key, began_at, inputs, outputs: None, is_for_services };
+        let record = Record { attempt: id, key, began_at, inputs, outputs: None, is_interrupted: false, is_for_services };
         self.dir.write(&record)?;
         Ok(false)
     }
@@ -114,6 +114,9 @@ impl TaskCache {
         let known = record.map(|record| record.inputs);
         let inputs = self.fingerprint(Side::Inputs, &listing, known)?;
         let record = record.ok_or(Error::UnknownStart)?;
+        if record.is_interrupted {
+            return Err(Error::Interrupted);
+        }
         // The stamps count too: the task may have read an edit that has been undone since.
         if (inputs.contents, inputs.stamps) != (record.inputs.contents, record.inputs.stamps) {
             return Err(Error::ChangedDuringRun(self.newest_since(&listing, record.began_at)));

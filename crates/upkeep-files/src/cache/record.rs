@@ -30,6 +30,9 @@ pub(super) struct Record {
     pub inputs: Fingerprint,
     /// `None` unless the attempt has succeeded.
     pub outputs: Option<Fingerprint>,
+    /// Whether the user has typed Ctrl-C to the attempt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_interrupted: bool,
     /// Whether the run that holds the project's services has made this result, or has used it.
     pub is_for_services: bool,
 }
@@ -72,6 +75,14 @@ impl RecordDir {
     pub fn forget(&self) -> Result<(), FileError> {
         let paths = [MARK_FILE, RECORD_FILE].map(|name| self.0.join(name));
         paths.iter().filter(|file| file.exists()).try_for_each(|file| files::remove_synced(file))
+    }
+
+    /// Keeps the current attempt from counting as a success. A program that catches Ctrl-C may exit
+    /// with 0 although it has done only half of its work.
+    pub fn note_interruption(&self) -> Result<(), FileError> {
+        let _lock = self.lock()?;
+        let Some(record) = self.read() else { return Ok(()) };
+        self.write(&Record { is_interrupted: true, outputs: None, ..record })
     }
 
     /// A record that is damaged, or of another version, is no record.

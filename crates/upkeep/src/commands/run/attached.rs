@@ -12,9 +12,11 @@ use upkeep_client::{Event, InstanceId, LogLine, NodeName, NodeStatus, Progress, 
 use upkeep_client_core::tasks::{
     TaskOutput, TaskRunFollower, TaskRunUpdate, wait_for_leased_services,
 };
-use upkeep_core::{EventData, RunState};
+use upkeep_core::{CacheUse, EventData, RunState};
+use upkeep_files::RecordDir;
 use upkeep_os::handle::AsHandle;
 use upkeep_os::interrupt::Interrupt;
+use upkeep_store::Home;
 
 use super::prompt::Prompter;
 use super::terminal::TerminalRelay;
@@ -33,7 +35,16 @@ pub enum OutputMode {
     Json,
 }
 
+/// What following a run to its end has shown.
+pub struct Followed {
+    /// The first error in writing the output, if any.
+    pub printed: io::Result<()>,
+    /// Whether Ctrl-C has ended the target. This process gets no signal from that key.
+    pub is_interrupted: bool,
+}
+
 struct RunDisplay {
+    home: Home,
     mode: OutputMode,
     printer: LogPrinter,
     bar: ProgressBar,
@@ -45,18 +56,21 @@ struct RunDisplay {
     prompter: Prompter,
     /// Set while a task whose terminal is relayed has a process.
     relay: Option<TerminalRelay>,
-    /// Whether Ctrl-C has ended that process, and the task's `retries` would start another.
+    /// Whether Ctrl-C has ended that process.
+    is_interrupted: bool,
+    /// Whether the task's `retries` would then start another.
     is_retry_unwanted: bool,
     /// The first error in printing, if any. The run continues despite the error.
     printed: io::Result<()>,
 }
 
 /// Calls `start` to create a run, and returns once the run has ended and released the services that
-/// it leased. Also returns the first error in writing the output.
+/// it leased.
 pub fn follow(
+    home: &Home,
     start: impl FnOnce() -> Result<Run, CliError>,
     mode: OutputMode,
-) -> Result<(Run, io::Result<()>), CliError> {
+) -> Result<(Run, Followed), CliError> {
     // Catch signals before the run exists, so that Ctrl-C can never leave it running.
     let interrupt = Interrupt::catch()?;
     let run = start()?;
@@ -74,26 +88,27 @@ pub fn follow(
     };
     let mut follower =
         TaskRunFollower::open(&run, output).map_err(|error| warn_still_running(error.into()))?;
-    let printed =
-        follow_until_done(&run, &mut follower, &interrupt, mode).map_err(warn_still_running)?;
+    let display = RunDisplay::new(home, mode);
+    let followed =
+        follow_until_done(&run, &mut follower, &interrupt, display).map_err(warn_still_running)?;
     wait_for_leased_services(&run, &[interrupt.as_handle()])?;
-    Ok((run, printed))
+    Ok((run, followed))
 }
 
 fn follow_until_done(
     run: &Run,
     follower: &mut TaskRunFollower,
     interrupt: &Interrupt,
-    mode: OutputMode,
-) -> Result<io::Result<()>, CliError> {
-    let (mut display, mut is_cancelled) = (RunDisplay::new(mode), false);
+    mut display: RunDisplay,
+) -> Result<Followed, CliError> {
+    let mut is_cancelled = false;
     loop {
         let is_caught_up = display.show_updates(run, follower)?;
         if is_caught_up && follower.state().progress() != Some(Progress::Running) {
             display.prompter.hide();
             display.bar.finish_and_clear();
             display.printer.warn_of_missed(follower.missed_bytes);
-            return Ok(display.printed);
+            return Ok(Followed { printed: display.printed, is_interrupted: display.is_interrupted });
         }
         if interrupt.take() || std::mem::take(&mut display.is_retry_unwanted) {
             display.make_room();
@@ -114,10 +129,11 @@ fn follow_until_done(
 }
 
 impl RunDisplay {
-    fn new(mode: OutputMode) -> Self {
+    fn new(home: &Home, mode: OutputMode) -> Self {
         let bar = if mode == OutputMode::Command { ProgressBar::hidden() } else { progress::bar() };
         let printer = LogPrinter::new(LogFormat::Raw, std::iter::empty());
         Self {
+            home: home.clone(),
             mode,
             printer,
             has_bar: !bar.is_hidden(),
@@ -127,6 +143,7 @@ impl RunDisplay {
             ready_services: BTreeSet::new(),
             prompter: Prompter::new(),
             relay: None,
+            is_interrupted: false,
             is_retry_unwanted: false,
             printed: Ok(()),
         }
@@ -246,7 +263,8 @@ impl RunDisplay {
             (EventData::NodeStarted(_), Some(id)) if follower.has_relayed_terminal(id) => {
                 self.prompter.hide();
                 self.flush();
-                self.relay.insert(TerminalRelay::new(run, id.clone())).resume();
+                let cache = self.cache_of(state, id);
+                self.relay.insert(TerminalRelay::new(run, id.clone(), cache)).resume();
             }
             (_, Some(id)) if data.exit_details().is_some() => drop(self.running.remove(id)),
             _ => {}
@@ -264,11 +282,19 @@ impl RunDisplay {
         self.relay.take_if(|_| has_relay_ended);
     }
 
+    /// Where the result of a task will be stored, if it is to be cached.
+    fn cache_of(&self, state: &RunState, task: &InstanceId) -> Option<RecordDir> {
+        let (project, policy) = (state.project.as_ref()?, &state.definition(task)?.policy);
+        let is_cached = policy.cache != CacheUse::Never && !state.is_isolated();
+        is_cached.then(|| RecordDir::of(&self.home, &project.key, task.node()))
+    }
+
     /// Cleans up and returns true, if the event is the exit of the process that has the terminal.
     fn end_relay(&mut self, event: &Event, data: &EventData) -> bool {
         let relay = self.relay.as_mut().filter(|relay| event.node.as_ref() == Some(&relay.task));
         let Some((relay, (_, end))) = relay.zip(data.exit_details()) else { return false };
-        self.is_retry_unwanted = end.restart.is_some() && relay.was_interrupted();
+        self.is_interrupted = relay.was_interrupted();
+        self.is_retry_unwanted = self.is_interrupted && end.restart.is_some();
         let written = relay.clean_up_after(end.exit);
         self.keep_first_error(written);
         true

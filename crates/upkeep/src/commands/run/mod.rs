@@ -17,7 +17,7 @@ use upkeep_core::{InstanceId, MAX_JOBS, Node, Plan, RunState, UnknownNode};
 use upkeep_model::TaskSelection;
 use upkeep_model::plan::task_run_environment;
 
-use self::attached::OutputMode;
+use self::attached::{Followed, OutputMode};
 use super::options::EnvArgs;
 use crate::scope::{
     self, GlobRange, ProfileArg, ProjectEnvArg, ProjectScope, Purpose, Selection, Selector,
@@ -79,10 +79,23 @@ pub struct RunArgs {
     command: Vec<String>,
 }
 
+/// How one run has ended.
+struct Outcome {
+    status: ExitStatus,
+    /// Whether Ctrl-C has ended the task that had the terminal.
+    is_interrupted: bool,
+}
+
+impl From<ExitStatus> for Outcome {
+    fn from(status: ExitStatus) -> Self {
+        Self { status, is_interrupted: false }
+    }
+}
+
 impl RunArgs {
     pub fn run(self, global: &GlobalArgs) -> CommandResult {
         if !self.watch {
-            return self.run_once(global);
+            return self.run_once(global).map(|outcome| outcome.status);
         }
         if self.selection().is_empty() && !self.all {
             return Err(CliError::refused("`--watch` needs the name of a task, or `--all`"));
@@ -108,7 +121,7 @@ impl RunArgs {
         scope.select(self.selection(), GlobRange::Tasks)?.into_iter().map(name).collect()
     }
 
-    fn run_once(self, global: &GlobalArgs) -> CommandResult {
+    fn run_once(self, global: &GlobalArgs) -> Result<Outcome, CliError> {
         let is_command = self.selection().is_empty() && !self.command.is_empty();
         let purpose = if is_command { Purpose::AdHoc } else { Purpose::Up };
         let mut scope = ProjectScope::find_for(purpose, global)?;
@@ -124,7 +137,7 @@ impl RunArgs {
         };
         if names.is_empty() && !self.all {
             list(&plan, global)?;
-            return if self.list { Ok(ExitStatus::SUCCESS) } else { Err(nothing_named(&plan)) };
+            return if self.list { Ok(ExitStatus::SUCCESS.into()) } else { Err(nothing_named(&plan)) };
         }
         // The daemon checks this too, but a typo should not start a daemon.
         let is_declared = |name: &NodeName| plan.nodes.iter().any(|node| node.name == *name);
@@ -154,7 +167,7 @@ impl RunArgs {
         let start = || Ok(run_plan(&scope.client, plan, &names, &options, terminal)?);
         if self.detach {
             let run = start()?;
-            return global.succeed(&json!({"run": run.id()}), run.id());
+            return global.succeed(&json!({"run": run.id()}), run.id()).map(Outcome::from);
         }
 
         let text_mode = if is_command { OutputMode::Command } else { OutputMode::Graph };
@@ -163,7 +176,8 @@ impl RunArgs {
         let mut _prune_lock = None;
         let start =
             || start().inspect(|run: &upkeep_client::Run| _prune_lock = run.lock_against_pruning());
-        let (run, write_result) = attached::follow(start, mode)?;
+        let (run, Followed { printed, is_interrupted }) =
+ attached::follow(scope.client.home_dir(), start, mode)?;
         let mut summary = run.summary()?;
         if terminal.is_some() && !summary.ok {
             omit_relayed_output(&mut summary, &run.state()?);
@@ -177,10 +191,11 @@ impl RunArgs {
             }
         };
         // A run that succeeded still fails the command if its output could not be written.
-        match write_result.and(shown).map_err(|error| CliError::from(error).report()) {
-            Err(status) if summary.ok => Ok(status),
-            _ => Ok(exit_status(&summary, &names, is_command)),
-        }
+        let status = match printed.and(shown).map_err(|error| CliError::from(error).report()) {
+            Err(status) if summary.ok => status,
+            _ => exit_status(&summary, &names, is_command),
+        };
+        Ok(Outcome { status, is_interrupted })
     }
 }
 

@@ -12,6 +12,7 @@ use std::time::Duration;
 use upkeep_client::{Exit, InstanceId, LogLine, Run};
 use upkeep_client_core::RunExt;
 use upkeep_core::TerminalSize;
+use upkeep_files::RecordDir;
 use upkeep_os::handle::{AsHandle, BorrowedHandle};
 use upkeep_os::interrupt::Interrupt;
 use upkeep_os::poll::{self, Interest};
@@ -44,6 +45,8 @@ pub struct TerminalRelay {
     pub task: InstanceId,
     /// The folder in which the task's keeper, its parent process, hands out the task's terminal.
     folder: PathBuf,
+    /// Where the task's result will be stored, if it has `inputs`.
+    cache: Option<RecordDir>,
     /// Writes never block. `None` until the keeper has handed it out.
     task_input: Option<File>,
     /// Stdin without the buffer of `io::Stdin`, which would hide waiting keys. `None` once it ends.
@@ -58,10 +61,11 @@ pub struct TerminalRelay {
 }
 
 impl TerminalRelay {
-    pub fn new(run: &Run, task: InstanceId) -> Self {
+    pub fn new(run: &Run, task: InstanceId, cache: Option<RecordDir>) -> Self {
         Self {
             folder: run.dir().instance(&task),
             task,
+            cache,
             task_input: None,
             keyboard: io::stdin().duplicate().ok().map(File::from),
             resized: Interrupt::on([Signal::WINCH]).ok(),
@@ -135,6 +139,10 @@ impl TerminalRelay {
         let mut buffer = [0; 4096];
         match keyboard.read(&mut buffer) {
             Ok(count @ 1..) => {
+                if let Some(cache) = self.cache.take_if(|_| buffer[..count].contains(&CTRL_C)) {
+                    // The key must reach the task even if the home cannot be written to.
+                    let _ = cache.note_interruption();
+                }
                 self.unsent.extend(&buffer[..count]);
                 self.last_key = self.unsent.last().copied();
             }

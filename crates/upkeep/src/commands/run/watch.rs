@@ -14,6 +14,7 @@ use upkeep_store::Home;
 use upkeep_text::single_line;
 use upkeep_text::style::{DIM, paint};
 
+use super::Outcome;
 use crate::{CliError, CommandResult, output};
 
 /// If inputs change during this many runs in a row, the tasks are taken to be changing them.
@@ -38,15 +39,15 @@ pub fn watched_files(
 
 /// Calls `run` until a signal comes, and returns its last result. `load` reads the config, which may
 /// change between runs. After the first run, an error is only reported.
-pub fn repeat(
+pub(super) fn repeat(
     load: impl Fn() -> Result<Vec<TaskFiles>, CliError>,
-    run: impl Fn() -> CommandResult,
+    run: impl Fn() -> Result<Outcome, CliError>,
 ) -> CommandResult {
     let (mut watcher, mut tasks) = (InputWatcher::default(), load()?);
     watcher.reset(&tasks).map_err(cannot_watch)?;
     let interrupt = Interrupt::catch()?;
-    let (mut status, mut runs_in_a_row) = (run()?, 0);
-    while !interrupt.take() {
+    let (mut outcome, mut runs_in_a_row) = (run()?, 0);
+    while !outcome.is_interrupted && !interrupt.take() {
         let changed = watcher.changed_file().map_err(cannot_watch)?;
         runs_in_a_row = if changed.is_some() { runs_in_a_row + 1 } else { 0 };
         if let Some(file) = changed.filter(|_| runs_in_a_row >= MAX_RUNS_IN_A_ROW) {
@@ -68,9 +69,9 @@ pub fn repeat(
         if interrupt.take() {
             break;
         }
-        status = run().unwrap_or_else(CliError::report);
+        outcome = run().unwrap_or_else(|error| error.report().into());
     }
-    Ok(status)
+    Ok(outcome.status)
 }
 
 fn describe(file: &Path) -> String {

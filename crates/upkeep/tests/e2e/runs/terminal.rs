@@ -75,6 +75,20 @@ fn ctrl_c_ends_a_target_that_prints_without_a_pause_and_it_is_not_retried() {
 }
 
 #[test]
+fn ctrl_c_ends_a_watch_and_leaves_no_cached_result_even_if_the_target_exits_with_0() {
+    let sandbox = project(
+        "[task.build]\ninputs = 'upkeep.toml'\n\
+         run = \"trap 'exit 0' INT; echo working; test -e go || read line\"",
+    );
+    let (run, mut keyboard) = sandbox.upkeep("run --watch build").spawn_with_keyboard();
+    run.wait_for_stdout("working");
+    keyboard.write_all(b"\x03").unwrap();
+    run.finish().exits(0).prints("not cached: the task got Ctrl-C");
+    sandbox.touch("go");
+    sandbox.ok("run build").prints("working");
+}
+
+#[test]
 fn a_question_from_the_target_is_answered_on_the_same_terminal() {
     let sandbox = project(
         "[task.ask]\nrun = 'a=$(upkeep surface --blocking Where); echo got-$a; read b; echo got-$b'",

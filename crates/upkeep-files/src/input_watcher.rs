@@ -18,7 +18,7 @@ use upkeep_os::watch::Watcher;
 use crate::error::{Error, Result};
 use crate::fingerprint::KnownContents;
 use crate::listing::{FollowLinks, Listing};
-use crate::{Digest, PathFilter, TaskFiles};
+use crate::{Digest, PathFilter, TaskCache};
 
 /// The limits of the pause between scans. A log file beside the inputs can trigger scans endlessly.
 const MIN_SCAN_PAUSE: Duration = Duration::from_millis(25);
@@ -30,8 +30,8 @@ type Contents = BTreeMap<OsString, Digest>;
 #[derive(Default)]
 pub struct InputWatcher {
     inputs: Vec<PathFilter>,
-    /// No task's output is watched, or each run would cause another.
-    outputs: Vec<PathFilter>,
+    /// Each task's outputs, which may be inputs too, and the cache that knows how the task left them.
+    outputs: Vec<(PathFilter, TaskCache)>,
     watcher: Watcher,
     known: KnownContents,
     baseline: Contents,
@@ -39,12 +39,12 @@ pub struct InputWatcher {
 
 impl InputWatcher {
     /// Watches these tasks from now on, and takes their present inputs as the baseline.
-    pub fn reset(&mut self, tasks: &[TaskFiles]) -> Result<()> {
+    pub fn reset(&mut self, tasks: &[TaskCache]) -> Result<()> {
         self.inputs.clear();
         self.outputs.clear();
         for task in tasks {
-            self.inputs.push(PathFilter::new(&task.inputs)?);
-            self.outputs.push(PathFilter::new(&task.outputs)?);
+            self.inputs.push(PathFilter::new(&task.files.inputs)?);
+            self.outputs.push((PathFilter::new(&task.files.outputs)?, task.clone()));
         }
         self.accept_changes()
     }
@@ -55,9 +55,19 @@ impl InputWatcher {
         Ok(())
     }
 
-    /// A file that differs from the baseline now.
+    /// A file that differs from the baseline now that a run has ended. What the tasks have written
+    /// to their own outputs joins the baseline, or each run would cause another.
     pub fn changed_file(&mut self) -> Result<Option<PathBuf>> {
         let current = self.scan()?;
+        for (outputs, cache) in &self.outputs {
+            let is_output = |path: &OsString| outputs.matches(Path::new(path), false);
+            let has_new_outputs = differences(&self.baseline, &current).any(is_output);
+            if has_new_outputs && !cache.have_outputs_changed() {
+                self.baseline.retain(|path, _| !is_output(path));
+                let written = current.iter().filter(|(path, _)| is_output(path));
+                self.baseline.extend(written.map(|(path, contents)| (path.clone(), *contents)));
+            }
+        }
         Ok(first_difference(&self.baseline, &current))
     }
 
@@ -93,13 +103,15 @@ impl InputWatcher {
             all.began_at = all.began_at.min(listing.began_at);
             all.files.extend(listing.files);
         }
-        all.files.retain(|file| !self.outputs.iter().any(|made| made.matches(file.path(), false)));
         let contents = self.known.read(&all, &AtomicBool::new(false))?;
         Ok(all.files.into_iter().map(|file| file.path).zip(contents).collect())
     }
 }
 
+fn differences<'a>(before: &'a Contents, after: &'a Contents) -> impl Iterator<Item = &'a OsString> {
+    after.keys().chain(before.keys()).filter(move |path| before.get(*path) != after.get(*path))
+}
+
 fn first_difference(before: &Contents, after: &Contents) -> Option<PathBuf> {
-    let mut paths = after.keys().chain(before.keys());
-    paths.find(|path| before.get(*path) != after.get(*path)).map(PathBuf::from)
+    differences(before, after).next().map(PathBuf::from)
 }

@@ -41,11 +41,12 @@ pub struct Attempt {
     pub is_for_services: bool,
 }
 
+#[derive(Clone)]
 pub struct TaskCache {
     home: Home,
     project_key: String,
     dir: RecordDir,
-    files: TaskFiles,
+    pub(crate) files: TaskFiles,
     is_cancelled: Arc<AtomicBool>,
 }
 
@@ -132,21 +133,32 @@ impl TaskCache {
         else {
             return Some("it has no cached result");
         };
-        let has_changed = |side, listing: Result<Listing>, earlier: Fingerprint| {
-            let has_same_contents = |listing: &Listing| {
-                let now = self.read(side, listing);
-                now.is_ok_and(|(now, _)| now.contents == earlier.contents)
-            };
-            !listing.is_ok_and(|now| earlier.still_describes(&now) || has_same_contents(&now))
-        };
-        if has_changed(Side::Inputs, self.files.list_inputs(), inputs) {
+        if self.has_changed(Side::Inputs, inputs) {
             Some("its inputs changed")
-        } else if has_changed(Side::Outputs, self.files.list_outputs(), outputs) {
+        } else if self.has_changed(Side::Outputs, outputs) {
             Some("its outputs changed")
         } else {
             // That run may have had other arguments or variables, such as another database's URL.
             (!is_for_services).then_some("`upkeep run` has run it since")
         }
+    }
+
+    /// Whether the task's last run was a success, and something else has changed its outputs since.
+    pub(crate) fn have_outputs_changed(&self) -> bool {
+        let left = self.dir.read().and_then(|record| record.outputs);
+        left.is_some_and(|left| self.has_changed(Side::Outputs, left))
+    }
+
+    fn has_changed(&self, side: Side, earlier: Fingerprint) -> bool {
+        let listing = match side {
+            Side::Inputs => self.files.list_inputs(),
+            Side::Outputs => self.files.list_outputs(),
+        };
+        let has_same_contents = |listing: &Listing| {
+            let now = self.read(side, listing);
+            now.is_ok_and(|(now, _)| now.contents == earlier.contents)
+        };
+        !listing.is_ok_and(|now| earlier.still_describes(&now) || has_same_contents(&now))
     }
 
     /// A need whose version is unknown gets the attempt's own id, which no other attempt matches.

@@ -4,8 +4,8 @@
 use std::path::Path;
 
 use upkeep_client::NodeName;
-use upkeep_core::Plan;
-use upkeep_files::{InputWatcher, TaskFiles};
+use upkeep_core::{Node, Plan};
+use upkeep_files::{InputWatcher, TaskCache, TaskFiles};
 use upkeep_model::TaskSelection;
 use upkeep_model::task_cache::tasks_with_inputs;
 use upkeep_os::handle::AsHandle;
@@ -25,7 +25,7 @@ pub fn watched_files(
     home: &Home,
     plan: &Plan,
     names: &[NodeName],
-) -> Result<Vec<TaskFiles>, CliError> {
+) -> Result<Vec<TaskCache>, CliError> {
     TaskSelection::of(plan, names).map_err(CliError::refused)?;
     let tasks = tasks_with_inputs(plan, names);
     if tasks.is_empty() {
@@ -34,13 +34,17 @@ pub fn watched_files(
              help: list what a task reads, as in `inputs = [\"src\"]`",
         ));
     }
-    Ok(tasks.iter().map(|task| TaskFiles::new(home, &plan.dir, &task.spec)).collect())
+    let cache_of = |task: &Node| {
+        let files = TaskFiles::new(home, &plan.dir, &task.spec);
+        TaskCache::new(home, &plan.project.key, &task.name, files)
+    };
+    Ok(tasks.into_iter().map(cache_of).collect())
 }
 
 /// Calls `run` until a signal comes, and returns its last result. `load` reads the config, which may
 /// change between runs. After the first run, an error is only reported.
 pub(super) fn repeat(
-    load: impl Fn() -> Result<Vec<TaskFiles>, CliError>,
+    load: impl Fn() -> Result<Vec<TaskCache>, CliError>,
     run: impl Fn() -> Result<Outcome, CliError>,
 ) -> CommandResult {
     let (mut watcher, mut tasks) = (InputWatcher::default(), load()?);

@@ -280,6 +280,21 @@ fn watch_runs_again_after_each_change_and_survives_a_failure() {
 }
 
 #[test]
+fn watch_sees_an_edit_to_a_file_that_a_task_rewrites_and_not_the_rewrite() {
+    let sandbox = with_source(
+        "[task.format]\nrun = 'echo format >>ran; echo x >>src/a'\ninputs = 'src'\noutputs = 'src'",
+    );
+    let watcher = sandbox.spawn("run --watch format");
+    watcher.wait_for_stderr("waiting for changes");
+    sandbox.write("src/b", "1");
+    let finished = || watcher.stderr().matches("waiting for changes").count();
+    wait_until("the end of the second run", || finished() == 2);
+    watcher.signal("TERM");
+    watcher.finish().exits(0).says("src/b changed").omits("src/a changed");
+    assert_eq!(sandbox.read("ran"), "format\n".repeat(2));
+}
+
+#[test]
 fn watch_does_not_loop_on_a_task_that_changes_its_own_inputs() {
     let sandbox = with_source("[task.grow]\nrun = 'echo x >>src/a'\ninputs = 'src'");
     let watcher = sandbox.spawn("run --watch grow");

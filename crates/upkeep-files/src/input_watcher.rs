@@ -108,7 +108,10 @@ impl InputWatcher {
     }
 }
 
-fn differences<'a>(before: &'a Contents, after: &'a Contents) -> impl Iterator<Item = &'a OsString> {
+fn differences<'a>(
+    before: &'a Contents,
+    after: &'a Contents,
+) -> impl Iterator<Item = &'a OsString> {
     after.keys().chain(before.keys()).filter(move |path| before.get(*path) != after.get(*path))
 }
 

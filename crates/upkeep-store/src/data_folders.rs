@@ -13,7 +13,20 @@ use crate::{FileError, Home, IoContext, discard, files, journal};
 
 /// Creates a folder for the daemon's own user, unless it exists.
 pub fn create(folder: &Path) -> Result<(), FileError> {
-    files::create_dir(folder).context("create", folder)
+    files::create_dir(folder).context("create", folder)?;
+    // Only root opens the way to a folder, and root can change the mode of any.
+    let _ = make_private(folder);
+    Ok(())
+}
+
+/// A program may have opened its folder, as `cp -a` does, or a task may have made it with `mkdir`.
+fn make_private(folder: &Path) -> Result<(), FileError> {
+    let is_open =
+        |found: fs::Metadata| found.is_dir() && !found.access().is_enterable_by_owner_only();
+    if fs::symlink_metadata(folder).is_ok_and(is_open) {
+        Access::PRIVATE_DIR.set(folder).context("set the mode of", folder)?;
+    }
+    Ok(())
 }
 
 /// Creates a folder in `home` for another user, and lets all users pass through the folders between
@@ -21,6 +34,9 @@ pub fn create(folder: &Path) -> Result<(), FileError> {
 pub fn create_for(account: &Account, home: &Path, folder: &Path) -> Result<(), FileError> {
     create(folder)?;
     set_owner(folder, account).context("set the owner of", folder)?;
+    // The other nodes' folders are about to come within reach.
+    let mut neighbours = folder.parent().into_iter().flat_map(files::readable_entries);
+    neighbours.try_for_each(|neighbour| make_private(&neighbour.path()))?;
     let mut parents = folder.ancestors().skip(1).take_while(|parent| parent.starts_with(home));
     parents
         .try_for_each(|parent| Access::UNLISTED_DIR.set(parent).context("give access to", parent))

@@ -97,7 +97,15 @@ impl TaskCache {
         self.dir.remove()?;
         let (began_at, inputs) = inputs?;
         let Attempt { id, is_for_services, .. } = *attempt;
-        let record = Record { attempt: id, key, began_at, inputs, outputs: None, is_interrupted: false, is_for_services };
+        let record = Record {
+            attempt: id,
+            key,
+            began_at,
+            inputs,
+            outputs: None,
+            is_interrupted: false,
+            is_for_services,
+        };
         self.dir.write(&record)?;
         Ok(false)
     }

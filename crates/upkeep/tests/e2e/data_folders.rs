@@ -84,6 +84,15 @@ fn a_service_of_another_user_writes_its_data_and_nothing_else_opens_up() {
 }
 
 #[test]
+fn a_folder_that_a_task_has_made_for_another_node_is_private_once_that_node_starts() {
+    let sandbox = started(&format!(
+        "{COUNTER}needs = 'prepare'\n[task.prepare]\nrun = 'mkdir -m 755 $UPKEEP_DATA/../db'"
+    ));
+    let folder = sandbox.ok("exec db -- printenv UPKEEP_DATA");
+    assert_eq!(fs::metadata(folder.stdout.trim()).unwrap().permissions().mode() & 0o777, 0o700);
+}
+
+#[test]
 fn a_user_who_cannot_reach_the_home_is_told_why() {
     let sandbox = Sandbox::with_paths(UPKEEP, "app", "closed/state");
     sandbox.config(format!("{COUNTER}user = 4001"));

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use upkeep_core::{
-    EnvLayers, InheritEnv, InstanceId, Kind, SecretValues, StartFailure,
-    mentioned_variables,
+    EnvLayers, InheritEnv, InstanceId, Kind, SecretValues, StartFailure, mentioned_variables,
 };
 use upkeep_files::{Attempt, Digest, RecordDir, TaskCache, TaskFiles};
 use upkeep_model::Input;
@@ -90,7 +89,11 @@ impl Instances {
     }
 
     /// Before a task without `inputs` is launched, ends the results of the tasks that need it.
-    pub(super) fn outdate_results(&self, cx: &Context, id: &InstanceId) -> Result<(), ContextError> {
+    pub(super) fn outdate_results(
+        &self,
+        cx: &Context,
+        id: &InstanceId,
+    ) -> Result<(), ContextError> {
         let state = cx.state();
         let Some(project) = state.project.as_ref().filter(|_| is_uncached_task(state, id)) else {
             return Ok(());

@@ -108,7 +108,10 @@ fn follow_until_done(
             display.prompter.hide();
             display.bar.finish_and_clear();
             display.printer.warn_of_missed(follower.missed_bytes);
-            return Ok(Followed { printed: display.printed, is_interrupted: display.is_interrupted });
+            return Ok(Followed {
+                printed: display.printed,
+                is_interrupted: display.is_interrupted,
+            });
         }
         if interrupt.take() || std::mem::take(&mut display.is_retry_unwanted) {
             display.make_room();

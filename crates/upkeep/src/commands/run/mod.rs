@@ -137,7 +137,11 @@ impl RunArgs {
         };
         if names.is_empty() && !self.all {
             list(&plan, global)?;
-            return if self.list { Ok(ExitStatus::SUCCESS.into()) } else { Err(nothing_named(&plan)) };
+            return if self.list {
+                Ok(ExitStatus::SUCCESS.into())
+            } else {
+                Err(nothing_named(&plan))
+            };
         }
         // The daemon checks this too, but a typo should not start a daemon.
         let is_declared = |name: &NodeName| plan.nodes.iter().any(|node| node.name == *name);
@@ -177,7 +181,7 @@ impl RunArgs {
         let start =
             || start().inspect(|run: &upkeep_client::Run| _prune_lock = run.lock_against_pruning());
         let (run, Followed { printed, is_interrupted }) =
- attached::follow(scope.client.home_dir(), start, mode)?;
+            attached::follow(scope.client.home_dir(), start, mode)?;
         let mut summary = run.summary()?;
         if terminal.is_some() && !summary.ok {
             omit_relayed_output(&mut summary, &run.state()?);

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use upkeep_core::CacheUse::{Never, Reuse};
+
 use crate::{assert_says, error, plan, web};
 
 fn release(service: &str, release: &str) -> String {
@@ -15,6 +17,17 @@ fn a_verify_task_becomes_part_of_the_release() {
     assert_eq!(plan.releases[0].verify, [plan.nodes[1].name.clone()]);
     assert_eq!(plan.nodes[1].release, plan.nodes[0].release);
     assert_eq!(plan.nodes[2].release, None);
+}
+
+#[test]
+fn a_task_of_a_release_is_never_cached() {
+    for (key, expected) in
+        [("before_swap = 'check'", Never), ("verify = 'check'", Never), ("", Reuse)]
+    {
+        let plan = plan(&release("", &format!("{key}\n[task.check]\nrun = 'x'\ninputs = 'src'")));
+        let task = plan.nodes.iter().find(|node| node.name.as_str() == "check").unwrap();
+        assert_eq!(task.policy.cache, expected, "{key}");
+    }
 }
 
 #[test]

@@ -130,14 +130,11 @@ fn follows_vite_recipe(checkout: &Checkout) -> Result<()> {
     let recipe = code_spans.find(|span| span.contains("--strictPort"));
     let recipe = recipe.context("the agents' guide has no recipe for Vite")?;
 
-    // Vite allows one dev server in a folder.
-    checkout.json(&["stop", "web"])?;
     command::output(&mut checkout.shell("apps/web", recipe))?;
     let port = checkout.upkeep.node("dev")?.port.context("dev has no port")?;
     let page = request(&Site::on(port), "GET", "/", "")?;
     ensure!(page.contains("/@vite/client"), "the page is {page}");
-    checkout.json(&["stop", "dev"])?;
-    checkout.json(&["start", "web"]).map(drop)
+    checkout.json(&["stop", "dev"]).map(drop)
 }
 
 /// Waits until the app lists these notes. The worker fills in `words` a moment after a POST.

@@ -235,6 +235,10 @@ impl ToolArguments for Logs {
 struct Run {
     /// Tasks and gates of upkeep.toml.
     tasks: Vec<String>,
+    /// With one task: arguments for its command, such as ["-k", "login"].
+    arguments: Vec<String>,
+    /// Give the tasks empty copies of their services, so that a test cannot change the user's data.
+    isolated: bool,
     /// Or a program and its arguments, to run with the project's variables and no shell.
     command: Vec<String>,
     /// A name for the run. By default one is made up.
@@ -246,11 +250,18 @@ impl ToolArguments for Run {
         if self.tasks.is_empty() == self.command.is_empty() {
             return Err("give either `tasks` or `command`".into());
         }
+        if self.tasks.is_empty() && (self.isolated || !self.arguments.is_empty()) {
+            return Err("`arguments` and `isolated` go with `tasks`".into());
+        }
+        // Arguments can choose what a task runs, as they do for `sh` or `npx`.
+        let has_agents_words = !self.command.is_empty() || !self.arguments.is_empty();
         Ok(ToolCommand::new("run")
-            .can_open_gates(!self.command.is_empty())
+            .can_open_gates(has_agents_words)
             .args(["--detach"])
+            .args(self.isolated.then_some("--isolated"))
             .flag("id", self.id)
             .names(self.tasks)?
+            .command(self.arguments)
             .in_project_env(self.command))
     }
 }

@@ -153,6 +153,7 @@ fn a_mistake_is_an_error_that_says_what_is_wrong() {
         ("start", json!({ "name": "wbe" }), "web"),
         ("start", json!({ "name": "web" }), "no key"),
         ("status", json!({ "names": ["--all"] }), "is not a name"),
+        ("run", json!({ "command": ["true"], "isolated": true }), "go with `tasks`"),
         ("logs", json!({ "tail": 5 }), "unknown field `tail`"),
         ("watch", json!({ "cursor": "nonsense" }), "cursor"),
     ] {
@@ -215,6 +216,23 @@ fn an_agents_commands_have_the_projects_variables() {
     let command = ["sh", "-c", "echo $MODE $WEB; exec sleep 1000"];
     ask(&mut agent, "start", json!({ "name": "side", "command": command, "ready": "output=dev" }));
     assert_eq!(sandbox.log("side").trim(), expected);
+}
+
+#[test]
+fn an_agent_runs_a_task_in_isolation_and_its_arguments_cannot_open_gates() {
+    let sandbox = project("[task.test]\nrun = ['sh', '-c']");
+    let mut agent = agent(&sandbox);
+    let mut printed = |isolated: bool, script: &str| {
+        let call = json!({ "tasks": ["test"], "arguments": [script], "isolated": isolated });
+        let run = ask(&mut agent, "run", call)["run"].take();
+        ask(&mut agent, "watch", json!({ "run": run }));
+        ask(&mut agent, "logs", json!({ "run": run }))["lines"][0]["line"].take()
+    };
+    let visit = "cd $UPKEEP_DATA; test -e visited && echo used || echo empty; touch visited";
+    assert_eq!(printed(false, visit), "empty");
+    assert_eq!(printed(false, visit), "used");
+    assert_eq!(printed(true, visit), "empty");
+    assert_eq!(printed(false, "echo ${UPKEEP_NO_GATES:+closed}"), "closed");
 }
 
 #[test]

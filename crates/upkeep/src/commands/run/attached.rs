@@ -162,6 +162,8 @@ impl RunDisplay {
     ) -> Result<(), CliError> {
         let is_asking = self.prompter.ask(run, follower.state(), || {
             self.bar.set_message("");
+            // The bar skips a redraw that comes soon after the last, and would stay on the screen.
+            self.bar.force_draw();
             self.relay.iter_mut().for_each(TerminalRelay::pause);
         });
         if is_asking {

@@ -13,7 +13,7 @@ pub(super) fn read_for_task(value: &Value<'_>) -> Option<Vec<String>> {
     match items.iter().find(|item| item.raw.as_str().is_some_and(has_misplaced_start)) {
         Some(item) => item.reject(
             "`.`, `..` and a leading `/` match nothing inside braces or after a wildcard",
-            "give that path a glob of its own, as in \"../shared/{a,b}\"",
+            "give that path a glob of its own, as in \"../common/{a,b}\"",
         ),
         None => Some(globs),
     }

@@ -209,8 +209,11 @@ impl Shared {
         sync(parent(&in_version))?;
         // The version may have written more files since the first pass.
         let rest = Merge { from: &old, is_in_use: false, ..merge };
-        rest.add()?;
-        self.clean_up_conflicts(rest)
+        let move_rest = || rest.add().and_then(|()| self.clean_up_conflicts(rest));
+        move_rest()?;
+        // A call that found the old folder just before the exchange can create its file after that
+        // pass has listed the folder. The folder is then still there.
+        if old.is_dir() { move_rest() } else { Ok(()) }
     }
 
     /// An unused path under `conflicts`, whose parent exists. `origin` says whose files it is for.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use upkeep_core::{
-    CacheUse, Edit, Event, EventData, Exit, InstanceId, ManualOutcome, NodeName, Outcome, Progress,
-    RunState, StopReason,
+    CacheUse, Edit, Event, EventData, Exit, InstanceId, ManualOutcome, NextAction, NodeName,
+    Outcome, Progress, RunState, StopReason,
 };
 
 use crate::commands::GATE;
@@ -175,7 +175,9 @@ impl World {
                 let key = key(id.node());
                 assert!(!self.alive().contains(&key), "{id} is settled while it runs");
                 let is_dropped = before.instance(id).is_some_and(|task| task.removed);
-                if outcome == Outcome::Failed && fails_fast(before) && !is_dropped {
+                // An edit can ask for a retry while the process is still being stopped.
+                let is_retried = before.instance(id).is_some_and(|it| it.next == NextAction::Start);
+                if outcome == Outcome::Failed && fails_fast(before) && !is_dropped && !is_retried {
                     self.covered.insert("failed-fast".into());
                     self.truth.failed_fast.insert(run);
                 }
